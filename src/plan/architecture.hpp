@@ -1,0 +1,76 @@
+// The one table of GPU architectures, and where their stack cliff lies.
+//
+// AMD's runtime sizes a kernel's scratch memory for every wave that the device can hold. Up to a limit it
+// keeps that memory. Past it, it acquires and frees it on each launch, which takes 20 times as long.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "support/math.hpp"
+
+namespace tutti {
+
+enum class Scratch : std::uint8_t {
+  kCliff,
+  kKept,  ///< whatever its size, or at least far beyond any stack
+};
+
+/// What the scratch memory of one device is sized for.
+struct WaveSlots {
+  std::uint32_t compute_units = 0;
+  std::uint32_t shader_engines = 1;
+  std::uint32_t per_compute_unit = 32;
+};
+
+/// The default of HSA_SCRATCH_SINGLE_LIMIT.
+inline constexpr std::uint64_t kScratchLimit = std::uint64_t{140} * kMiB;
+
+struct Architecture {
+  std::string_view prefix;  ///< of its targets' names
+  std::uint32_t wave;       ///< lanes
+  std::uint32_t lanes;      ///< the most in one of our blocks
+  bool fnuz;                ///< its fp8 encodings are the FNUZ pair
+  Scratch scratch;
+  std::uint32_t wave_granule;  ///< a wave's scratch is a multiple of this many bytes
+  WaveSlots largest;           ///< of its devices, and so the one with the lowest cliff
+
+  /// The most bytes of scratch for each lane that launch at full speed. Nothing if there is no cliff.
+  [[nodiscard]] constexpr std::optional<std::uint32_t> cliff(WaveSlots device,
+                                                             std::uint64_t limit = kScratchLimit) const {
+    if (scratch != Scratch::kCliff) return std::nullopt;
+    const std::uint64_t waves =
+        std::uint64_t{round_up(device.compute_units, device.shader_engines)} * device.per_compute_unit;
+    return static_cast<std::uint32_t>(lesser(limit / waves / wave_granule * wave_granule / wave, UINT32_MAX));
+  }
+
+  /// The cliff that holds on all its devices.
+  [[nodiscard]] constexpr std::optional<std::uint32_t> scratch_budget() const { return cliff(largest); }
+};
+
+/// AMD's blocks have 256 lanes: each wave may then use all of a SIMD's registers, and nothing spills. The
+/// last row is for the unknown. It has the smallest blocks and the lowest cliff.
+inline constexpr std::array kArchitectures{
+    Architecture{"gfx906", 64, 256, true, Scratch::kCliff, 1024, {64, 4}},
+    Architecture{"gfx908", 64, 256, true, Scratch::kCliff, 1024, {120, 8}},
+    Architecture{"gfx90a", 64, 256, true, Scratch::kCliff, 1024, {110, 8}},
+    Architecture{"gfx942", 64, 256, true, Scratch::kKept, 1024, {304, 32}},
+    Architecture{"gfx950", 64, 256, false, Scratch::kKept, 1024, {256, 32}},
+    Architecture{"gfx103", 32, 256, true, Scratch::kCliff, 1024, {80, 4}},
+    Architecture{"gfx110", 32, 256, true, Scratch::kCliff, 256, {96, 6}},
+    Architecture{"gfx115", 32, 256, true, Scratch::kCliff, 256, {40, 2}},
+    Architecture{"gfx12", 32, 256, false, Scratch::kCliff, 256, {64, 4}},
+    Architecture{"sm_", 32, 512, false, Scratch::kKept, 512, {}},
+    Architecture{"", 64, 256, true, Scratch::kCliff, 1024, {128, 8}},
+};
+
+/// `target` is a name such as "gfx90a", "gfx942:xnack-" or "sm_90".
+constexpr const Architecture& architecture_of(std::string_view target) {
+  return *std::ranges::find_if(kArchitectures,
+                               [&](const Architecture& row) { return target.starts_with(row.prefix); });
+}
+
+}  // namespace tutti
