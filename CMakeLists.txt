@@ -11,6 +11,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(GTest QUIET)
 find_package(rapidcheck QUIET)
 option(TUTTI_BUILD_COMMAND "Build the tutti command" ${PROJECT_IS_TOP_LEVEL})

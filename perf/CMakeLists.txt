@@ -1,6 +1,12 @@
 # The reference and the platform layer, which the tests use too.
-add_library(tutti_harness STATIC harness/api.cpp harness/exact.cpp harness/layout.cpp harness/numbers.cpp
-  $<IF:$<STREQUAL:${TUTTI_BACKEND},host>,harness/platform_host.cpp,harness/platform_hip.cpp>)
+add_library(tutti_harness STATIC harness/api.cpp harness/exact.cpp harness/layout.cpp harness/numbers.cpp)
+if(TUTTI_BACKEND_HOST)
+  target_sources(tutti_harness PRIVATE harness/platform_host.cpp)
+else()
+  target_sources(tutti_harness PRIVATE harness/increment.hip harness/platform_hip.cpp)
+  set_source_files_properties(harness/increment.hip PROPERTIES
+    LANGUAGE ${TUTTI_KERNEL_LANGUAGE} SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 target_include_directories(tutti_harness PUBLIC . PRIVATE ../src)
 target_link_libraries(tutti_harness PUBLIC tutti fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -9,12 +15,12 @@ if(NOT TUTTI_BUILD_PERF)
 endif()
 
 find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
 find_package(MPI COMPONENTS C)
 
 add_library(tutti_perf STATIC
-  bench.cpp job.cpp library_mpi.cpp library_nccl.cpp options.cpp program.cpp report.cpp sweep.cpp workload.cpp)
-target_link_libraries(tutti_perf PUBLIC tutti_harness PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+  batches.cpp bench.cpp job.cpp library_mpi.cpp library_nccl.cpp options.cpp program.cpp report.cpp sweep.cpp
+  tune/arenas.cpp tune/search.cpp tune/tune.cpp workload.cpp)
+target_link_libraries(tutti_perf PUBLIC tutti_harness tutti_base PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti_perf PUBLIC TUTTI_PERF_MPI=$<BOOL:${MPI_C_FOUND}> PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 if(MPI_C_FOUND)
   target_link_libraries(tutti_perf PRIVATE MPI::MPI_C)
@@ -29,4 +35,11 @@ foreach(name pattern IN ZIP_LISTS names patterns)
   target_compile_definitions(${name}_perf PRIVATE TUTTI_PERF_PATTERN=k${pattern})
   target_link_libraries(${name}_perf PRIVATE tutti_perf)
   install(TARGETS ${name}_perf RUNTIME DESTINATION bin)
+endforeach()
+
+add_executable(batch_perf batch_main.cpp)
+add_executable(tutti-tune tune/main.cpp)  # `tutti tune` runs it, so that the command itself needs no MPI
+foreach(program batch_perf tutti-tune)
+  target_link_libraries(${program} PRIVATE tutti_perf)
+  install(TARGETS ${program} RUNTIME DESTINATION bin)
 endforeach()

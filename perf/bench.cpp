@@ -21,11 +21,6 @@ double combine(Average average, const std::vector<double>& times) {
   return std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
 }
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 }  // namespace
 
 Bench::Bench(const Stage& stage, const Workload& workload, const harness::Case& call, bool in_place)
@@ -113,20 +108,26 @@ std::uint64_t Bench::count_wrong(Library& library) {
   constexpr std::byte kPoison{0xfb};
   thread_local std::size_t salt = 0;  // fresh data each time, so that what an earlier call left cannot pass
   salt += 7919;
+  const std::size_t calls =
+      std::clamp<std::size_t>(stage_.capacity / std::max<std::size_t>(bytes_, 1), 1, options_.grouped);
 
   for (std::size_t local = 0; local < stage_.ranks.size(); ++local) {
     const Rank& rank = stage_.ranks[local];
     harness::use_device(rank.device);
-    harness::fill(rank.out, kPoison, bytes_, rank.stream);
-    workload_.write_input(input(local), layouts_[local].in_count, rank.number, salt, rank.stream);
+    harness::fill(rank.out, kPoison, calls * bytes_, rank.stream);
+    for (std::size_t i = 0; i < calls; ++i) {
+      workload_.write_input(input(local) + i * bytes_, layouts_[local].in_count, rank.number, salt + i,
+                            rank.stream);
+    }
   }
   stage_.worker.barrier();
   if (options_.graph_launches > 0) {
-    const Graphs graphs = capture(library, 1, 1);
+    const Graphs graphs = capture(library, 1, static_cast<int>(calls));
     replay(graphs);
     wait(library);
   } else {
-    run_once(library);
+    issue(library, 1, static_cast<int>(calls));
+    wait(library);
   }
   stage_.worker.barrier();
 
@@ -134,7 +135,10 @@ std::uint64_t Bench::count_wrong(Library& library) {
   for (std::size_t local = 0; local < stage_.ranks.size(); ++local) {
     const Rank& rank = stage_.ranks[local];
     harness::use_device(rank.device);
-    wrong += workload_.count_wrong(output(local), layouts_[local].segments, salt, rank.stream);
+    for (std::size_t i = 0; i < calls; ++i) {
+      wrong +=
+          workload_.count_wrong(output(local) + i * bytes_, layouts_[local].segments, salt + i, rank.stream);
+    }
   }
   const std::vector<std::uint64_t> all = stage_.worker.all_gather(wrong);
   return std::reduce(all.begin(), all.end());
@@ -164,7 +168,8 @@ std::vector<Measurement> Bench::measure(std::span<Library* const> libraries) {
   const bool exchanges = call_.pattern == kAllToAll || call_.pattern == kAllToAllv;
   std::vector<Measurement> measurements;
   for (std::size_t i = 0; i < libraries.size(); ++i) {
-    Measurement& measurement = measurements.emplace_back(Measurement{median(times[i])});
+    Measurement& measurement =
+        measurements.emplace_back(Measurement{.microseconds = median(times[i]), .trials = times[i]});
     const bool defined = !in_place_ || (call_.pattern != kSendRecv && (i == 0 || !exchanges));
     for (int check = 0; defined && check < options_.checks; ++check) {
       measurement.wrong = measurement.wrong.value_or(0) + count_wrong(*libraries[i]);

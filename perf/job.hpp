@@ -3,7 +3,11 @@
 
 #include <barrier>
 #include <cstddef>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
 #include <span>
+#include <string>
 #include <type_traits>
 #include <vector>
 
@@ -29,6 +33,19 @@ class Processes {
   int index_ = 0;
   int count_ = 1;
 };
+
+/// Runs `body`, and ends the process if it throws: other workers would wait for this one for ever. The
+/// launcher then ends the other processes.
+template <class Body>
+auto or_exit(const std::string& program, Body body) noexcept {
+  try {
+    return body();
+  } catch (const std::exception& error) {
+    static_cast<void>(std::fprintf(stderr, "%s: %s\n", program.c_str(), error.what()));
+    static_cast<void>(std::fflush(nullptr));
+    std::_Exit(1);
+  }
+}
 
 /// What the threads of one process share.
 struct Job {
@@ -60,11 +77,30 @@ class Worker {
 
   void barrier() { all_gather(std::byte{}); }
 
+  /// Only the first worker prints.
+  void print(const std::string& text) const {
+    if (index() != 0) return;
+    static_cast<void>(std::fputs(text.c_str(), stdout));
+    static_cast<void>(std::fflush(stdout));
+  }
+
  private:
   void exchange(std::span<const std::byte> own, std::span<std::byte> all);
 
   Job& job_;
   int thread_;
 };
+
+/// For a program with one thread in each process. Returns the exit code that `body(worker)` gives.
+template <class Body>
+int run_as_one_worker(const std::string& program, Body body) noexcept {
+  return or_exit(program, [&] {
+    const Processes processes;
+    Job job(processes, 1);
+    Worker worker(job, 0);
+    // Exits before `processes` is destroyed, which would wait for the other processes.
+    return or_exit(program, [&] { return body(worker); });
+  });
+}
 
 }  // namespace tutti::perf

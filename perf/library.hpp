@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <string>
 
 #include "harness/api.hpp"
@@ -23,6 +24,19 @@ struct Rank {
   std::byte* out = nullptr;
   std::size_t capacity = 0;  ///< of each
 };
+
+/// Selects a rank's device, and returns it. Ranks go round the devices, and share them if there are too few.
+inline int take_device(int rank) {
+  const int devices = harness::device_count();
+  if (devices == 0) throw std::runtime_error("no GPU found; without one, build with -DTUTTI_BACKEND=host");
+  harness::use_device(rank % devices);
+  return rank % devices;
+}
+
+using OwnedComm = std::unique_ptr<ncclComm, decltype(&ncclCommAbort)>;
+
+/// Collective. A communicator of Tutti's, with a rank for each worker.
+OwnedComm open_communicator(Worker& worker);
 
 class Library {
  public:

@@ -12,13 +12,17 @@
 namespace tutti::perf {
 namespace {
 
+ncclUniqueId share_id(const harness::Api& api, Worker& worker) {
+  ncclUniqueId id{};
+  if (worker.index() == 0) api.check(api.get_unique_id(&id));
+  return worker.all_gather(id)[0];
+}
+
 class NcclLibrary : public Library {
  public:
   NcclLibrary(const harness::Api& api, std::string title, Worker& worker, std::span<const Rank> ranks)
       : api_(api), title_(std::move(title)), sites_(ranks.size()) {
-    ncclUniqueId id{};
-    if (worker.index() == 0) api_.check(api_.get_unique_id(&id));
-    id = worker.all_gather(id)[0];
+    const ncclUniqueId id = share_id(api, worker);
     const int total = worker.count() * static_cast<int>(ranks.size());
     api_.check(api_.group_start());
     for (std::size_t i = 0; i < ranks.size(); ++i) {
@@ -96,6 +100,12 @@ class NcclLibrary : public Library {
 };
 
 }  // namespace
+
+OwnedComm open_communicator(Worker& worker) {
+  ncclComm_t comm = nullptr;
+  harness::Api{}.check(ncclCommInitRank(&comm, worker.count(), share_id({}, worker), worker.index()));
+  return {comm, ncclCommAbort};
+}
 
 std::unique_ptr<Library> open_nccl(const harness::Api& api, std::string title, Worker& worker,
                                    std::span<const Rank> ranks, Registration registration) {

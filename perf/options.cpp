@@ -6,47 +6,14 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cctype>
-#include <cmath>
-#include <cstdlib>
-#include <span>
 
+#include "flags.hpp"
 #include "harness/numbers.hpp"
 
 namespace tutti::perf {
 namespace {
 
 constexpr int kMost = 1'000'000'000;
-
-/// "8", "1.5K", "256M", "2GiB": powers of 1024, in any letter case.
-std::size_t parse_size(const std::string& flag, const std::string& text) {
-  char* end = nullptr;
-  double size = std::strtod(text.c_str(), &end);
-  const std::string unit = CLI::detail::to_lower(end);
-  const std::size_t power = unit.empty() ? std::string::npos : std::string("kmgt").find(unit[0]);
-  const std::string rest = power == std::string::npos ? unit : unit.substr(1);
-  if (power != std::string::npos) size = std::ldexp(size, 10 * static_cast<int>(power + 1));
-  if (end == text.c_str() || !(size >= 0 && size < 1e15) || !(rest.empty() || rest == "b" || rest == "ib")) {
-    throw CLI::ValidationError(flag, fmt::format("\"{}\" is not a size such as 8, 64K or 1.5G", text));
-  }
-  return static_cast<std::size_t>(size);
-}
-
-/// The enum values that `text` names: one, or all.
-template <class Enum>
-std::vector<Enum> parse_choice(const std::string& flag, const std::string& text,
-                               std::span<const std::string_view> names) {
-  std::string wanted = CLI::detail::to_lower(text);
-  if (wanted.starts_with("f8")) wanted.replace(0, 2, "fp8_");  // nccl-tests' spelling
-  std::vector<Enum> chosen;
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    if (wanted == names[i] || wanted == "all") chosen.push_back(static_cast<Enum>(i));
-  }
-  if (chosen.empty()) {
-    throw CLI::ValidationError(flag,
-                               fmt::format("\"{}\" is not all or one of {}", text, fmt::join(names, ", ")));
-  }
-  return chosen;
-}
 
 class Parser {
  public:
@@ -64,14 +31,9 @@ class Parser {
   }
 
   std::variant<Options, int> parse(int argc, char** argv, bool speaks) {
-    try {
-      app_.parse(argc, argv);
-      settle();
-      return options_;
-    } catch (const CLI::ParseError& error) {
-      if (speaks) app_.exit(error);
-      return error.get_exit_code() == 0 ? 0 : 2;
-    }
+    app_.callback([this] { settle(); });
+    if (const std::optional<int> code = parse_flags(app_, argc, argv, speaks)) return *code;
+    return options_;
   }
 
  private:

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <stdexcept>
@@ -14,19 +13,7 @@
 namespace tutti::perf {
 namespace {
 
-/// Runs `body`, and ends the process if it throws: other workers would wait for this one for ever. The
-/// launcher then ends the other processes.
-template <class Body>
-auto or_exit(harness::Pattern pattern, Body body) noexcept {
-  try {
-    return body();
-  } catch (const std::exception& error) {
-    static_cast<void>(
-        std::fprintf(stderr, "%s_perf: %s\n", std::string(name_of(pattern)).c_str(), error.what()));
-    static_cast<void>(std::fflush(nullptr));
-    std::_Exit(1);
-  }
-}
+std::string program_name(harness::Pattern pattern) { return fmt::format("{}_perf", name_of(pattern)); }
 
 void check_peer(const Options& options, const Processes& processes) {
   if (options.versus != "mpi") return;
@@ -51,7 +38,7 @@ int run(const Options& options, const Processes& processes) {
   Job job(processes, options.threads);
   const auto work = [&](int thread) {
     Worker worker(job, thread);
-    return or_exit(options.pattern, [&] { return run_sweep(options, worker); });
+    return or_exit(program_name(options.pattern), [&] { return run_sweep(options, worker); });
   };
   std::vector<std::jthread> threads;
   for (int thread = 1; thread < options.threads; ++thread) threads.emplace_back(work, thread);
@@ -65,12 +52,12 @@ int run(const Options& options, const Processes& processes) {
 }  // namespace
 
 int run_program(harness::Pattern pattern, int argc, char** argv) noexcept {
-  return or_exit(pattern, [&] {
+  return or_exit(program_name(pattern), [&] {
     const Processes processes;
     const std::variant<Options, int> parsed = parse_options(pattern, argc, argv, processes.index() == 0);
     if (const int* code = std::get_if<int>(&parsed)) return *code;
     // Exits before `processes` is destroyed, which would wait for the other processes.
-    return or_exit(pattern, [&] { return run(std::get<Options>(parsed), processes); });
+    return or_exit(program_name(pattern), [&] { return run(std::get<Options>(parsed), processes); });
   });
 }
 

@@ -1,6 +1,7 @@
 // What a run finds out.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -28,9 +29,15 @@ struct LibraryInfo {
   std::optional<double> mib_per_rank;  ///< the device memory that this took
 };
 
+inline double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
 struct Measurement {
   double microseconds = 0;
   std::optional<std::uint64_t> wrong;  ///< elements, over all ranks; nothing if unchecked
+  std::vector<double> trials{};        ///< of which `microseconds` is the median
 };
 
 /// One size, out of place or in place.

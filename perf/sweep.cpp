@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
 #include <stdexcept>
 #include <thread>
 
@@ -32,6 +31,13 @@ std::size_t count_for(Pattern pattern, std::size_t elements, int ranks) {
   return split ? part : elements;
 }
 
+/// Calls of one group that shared a buffer would depend on each other.
+std::size_t room_for_a_group(const Options& options) {
+  const std::size_t wanted =
+      std::min(options.max_bytes, kRotationBytes) * static_cast<std::size_t>(options.grouped);
+  return std::max(options.max_bytes, std::min(wanted, kRotationBytes));
+}
+
 class Sweep {
  public:
   Sweep(const Options& options, Worker& worker)
@@ -43,8 +49,9 @@ class Sweep {
       throw std::runtime_error(fmt::format("-r names a rank past the last, which is {}", total_ - 1));
     }
     // The first call, which is part of init, has one float for each rank.
-    stage_.capacity = std::max(options.max_bytes, sizeof(float) * 4 * static_cast<std::size_t>(total_)) +
-                      (options.rotate ? kRotationBytes : 0);
+    stage_.capacity =
+        std::max(room_for_a_group(options), sizeof(float) * 4 * static_cast<std::size_t>(total_)) +
+        (options.rotate ? kRotationBytes : 0);
     for (int local = 0; local < options.ranks_per_thread; ++local) add_rank(local);
     std::ranges::sort(results_.ranks, {}, &RankInfo::rank);
     stage_.ranks = ranks_;
@@ -62,7 +69,7 @@ class Sweep {
   }
 
   Results run() {
-    print(format_heading(options_, results_));
+    worker_.print(format_heading(options_, results_));
     for (int cycle = 0; cycle < options_.cycles; ++cycle) {
       for (const ncclDataType_t type : options_.types) {
         for (const ncclRedOp_t op : options_.ops) {
@@ -70,7 +77,7 @@ class Sweep {
         }
       }
     }
-    print(format_summary(summarise(results_)));
+    worker_.print(format_summary(summarise(results_)));
     worker_.barrier();
     return results_;
   }
@@ -82,13 +89,9 @@ class Sweep {
     return harness::allocate_shareable(stage_.capacity);
   }
 
-  /// Ranks go round the devices, and share them if there are too few.
   void add_rank(int local) {
     const int number = worker_.index() * options_.ranks_per_thread + local;
-    const int devices = harness::device_count();
-    if (devices == 0) throw std::runtime_error("no GPU found; without one, build with -DTUTTI_BACKEND=host");
-    Rank rank{.number = number, .device = number % devices, .capacity = stage_.capacity};
-    harness::use_device(rank.device);
+    Rank rank{.number = number, .device = take_device(number), .capacity = stage_.capacity};
     if (!options_.null_stream) rank.stream = streams_.emplace_back(harness::create_stream()).get();
     rank.in = buffers_.emplace_back(allocate()).get();
     rank.out = buffers_.emplace_back(allocate()).get();
@@ -150,7 +153,7 @@ class Sweep {
          ++call.root) {
       for (const std::size_t size : options_.sizes()) {
         call.count = count_for(call.pattern, size / element_bytes, total_);
-        print(format_row(options_, results_.rows.emplace_back(run_row(call, workload))));
+        worker_.print(format_row(options_, results_.rows.emplace_back(run_row(call, workload))));
       }
     }
   }
@@ -173,12 +176,6 @@ class Sweep {
     }
     row.in_place = run_cell(true);
     return row;
-  }
-
-  void print(const std::string& text) const {
-    if (worker_.index() != 0) return;
-    fmt::print("{}", text);
-    static_cast<void>(std::fflush(stdout));
   }
 
   const Options& options_;

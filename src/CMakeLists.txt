@@ -5,23 +5,31 @@ target_link_libraries(tutti_headers INTERFACE tutti_gpu_runtime)
 
 # What needs no device. The tutti command links it too.
 add_library(tutti_base STATIC
+  plan/signature.cpp
+  plan/stack.cpp
   settings/settings.cpp
   settings/sources.cpp
   settings/table.cpp
+  settings/tuning_file.cpp
+  support/cliff.cpp
   support/log.cpp
   support/process.cpp
   support/shared_memory.cpp)
 target_include_directories(tutti_base PUBLIC .)
-target_link_libraries(tutti_base PUBLIC tutti_headers fmt::fmt-header-only Threads::Threads)
+target_link_libraries(tutti_base PUBLIC tutti_headers fmt::fmt-header-only Threads::Threads
+  PRIVATE nlohmann_json::nlohmann_json)
 
 # Everything else below the C API. Tests of the parts link it directly.
 add_library(tutti_core STATIC
+  backend/ranges.cpp
+  batch/batch.cpp
+  batch/graph_cache.cpp
   bootstrap/address.cpp
   bootstrap/protocol.cpp
   bootstrap/rendezvous.cpp
   bootstrap/session.cpp
   bootstrap/socket.cpp
-  comm/batch.cpp
+  comm/calls.cpp
   comm/chores.cpp
   comm/communicator.cpp
   comm/company.cpp
@@ -29,23 +37,28 @@ add_library(tutti_core STATIC
   comm/group.cpp
   comm/handles.cpp
   comm/imports.cpp
+  comm/launcher.cpp
   comm/lineage.cpp
   comm/operators.cpp
+  comm/preparation.cpp
   comm/registry.cpp
   comm/resources.cpp
   comm/roster.cpp
+  plan/fusion.cpp
   plan/lowering.cpp
   plan/machine.cpp
   plan/planner.cpp
-  plan/signature.cpp
   plan/transfers.cpp
+  trace/recorder.cpp
+  trace/timeline.cpp
   ../transports/peer/peer.cpp
   ../transports/shm/shm.cpp)
 target_include_directories(tutti_core PUBLIC ../transports)
-target_link_libraries(tutti_core PUBLIC tutti_base)
+target_link_libraries(tutti_core PUBLIC tutti_base ${CMAKE_DL_LIBS})
 set_target_properties(tutti_base tutti_core PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 add_library(tutti_api OBJECT
+  api/batches.cpp
   api/checks.cpp
   api/communication.cpp
   api/communicators.cpp
@@ -59,13 +72,14 @@ target_link_libraries(tutti_api PUBLIC tutti_core)
 
 if(TUTTI_BACKEND_HOST)
   target_sources(tutti_api PRIVATE api/host_streams.cpp)
-  target_sources(tutti_core PRIVATE backend/host/memory.cpp backend/host/runtime.cpp backend/host/stream.cpp)
+  target_sources(tutti_core PRIVATE
+    backend/host/graph.cpp backend/host/memory.cpp backend/host/runtime.cpp backend/host/stream.cpp)
   set(kernels backend/host/kernels.cpp)
   # Lets the compiler compute both arms of a select, and so vectorise the conversions.
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 else()
-  target_sources(tutti_core PRIVATE backend/hip/runtime.cpp)
-  set(kernels bulk bias packet signal transfer word zero_copy)
+  target_sources(tutti_core PRIVATE backend/hip/graph.cpp backend/hip/runtime.cpp)
+  set(kernels bulk bias fusion packet signal transfer word zero_copy)
   list(TRANSFORM kernels REPLACE ".+" "backend/hip/\\0_kernel.hip")
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE ${TUTTI_KERNEL_LANGUAGE})
 endif()

@@ -24,9 +24,11 @@ endfunction()
 tutti_add_tests(api_tests
   api/arguments_test.cpp
   api/arithmetic_test.cpp
+  api/batches_test.cpp
   api/bias_test.cpp
   api/collectives_test.cpp
   api/failures_test.cpp
+  api/fusion_test.cpp
   api/header.c
   api/lifecycle_test.cpp
   api/lineage_test.cpp
@@ -37,10 +39,13 @@ tutti_add_tests(api_tests
   api/properties_test.cpp
   api/registration_test.cpp
   api/settings_test.cpp
-  api/stages_test.cpp)
-target_link_libraries(api_tests PRIVATE rapidcheck)
+  api/stages_test.cpp
+  api/tracing_test.cpp
+  api/tuning_test.cpp)
+target_link_libraries(api_tests PRIVATE rapidcheck nlohmann_json::nlohmann_json)
 
-tutti_add_tests(unit_tests unit/bootstrap_test.cpp unit/minifloat_test.cpp unit/planner_test.cpp unit/settings_test.cpp)
+tutti_add_tests(unit_tests unit/bootstrap_test.cpp unit/minifloat_test.cpp unit/planner_test.cpp unit/settings_test.cpp
+  unit/stack_test.cpp unit/tuning_file_test.cpp)
 target_link_libraries(unit_tests PRIVATE tutti_core)
 target_compile_definitions(unit_tests PRIVATE TUTTI_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
@@ -63,12 +68,13 @@ if(TUTTI_BUILD_PERF)
 
   add_library(faulty MODULE programs/faulty_library.c)
   target_link_libraries(faulty PRIVATE tutti)
+  add_library(profiler MODULE programs/profiler.c)
+  target_link_libraries(profiler PRIVATE tutti_headers)
   add_executable(mpi_tests programs/mpi_tests.cpp)  # program_tests starts it
   target_link_libraries(mpi_tests PRIVATE tutti_test_support tutti_perf)
-  find_package(nlohmann_json REQUIRED)
   tutti_add_tests(program_tests programs/exports_test.cpp programs/perf_programs_test.cpp)
   if(TUTTI_BUILD_COMMAND)
-    target_sources(program_tests PRIVATE programs/command_test.cpp)
+    target_sources(program_tests PRIVATE programs/command_test.cpp programs/trace_test.cpp programs/tune_test.cpp)
   endif()
   target_link_libraries(program_tests PRIVATE tutti_perf nlohmann_json::nlohmann_json)
 endif()

@@ -46,6 +46,13 @@ void synchronize(tuttiStream_t stream);
 void copy(std::byte* to, const std::byte* from, std::size_t bytes, tuttiStream_t stream);
 void fill(std::byte* to, std::byte value, std::size_t bytes, tuttiStream_t stream);
 
+/// The work of an application between its collectives: a small kernel that adds 1 to each of some words.
+inline constexpr std::size_t kIncremented = 256;
+void increment(std::uint32_t* words, tuttiStream_t stream);
+
+/// Queues a call on a thread of the runtime's.
+void call_on_host(void (*function)(void*), void* argument, tuttiStream_t stream);
+
 /// Launches a captured graph on a stream. There are no graphs on the host back end.
 using Graph = std::function<void(tuttiStream_t)>;
 void begin_capture(tuttiStream_t stream);

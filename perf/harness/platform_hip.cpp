@@ -10,6 +10,9 @@
 #include "harness/platform.hpp"
 
 namespace tutti::harness {
+
+const void* increment_kernel();
+
 namespace {
 
 namespace vendor = backend::vendor;
@@ -41,7 +44,7 @@ Device describe_device() {
   check(hipGetDeviceProperties(&properties, device), "read the GPU's properties");
   check(hipDeviceGetPCIBusId(bus_id.data(), static_cast<int>(bus_id.size()), device),
         "read the GPU's bus id");
-  return {properties.name, bus_id.data(), vendor::uses_fnuz(vendor::architecture(properties))};
+  return {properties.name, bus_id.data(), architecture_of(vendor::architecture(properties)).fnuz};
 }
 
 std::optional<std::size_t> free_device_memory() {
@@ -85,6 +88,16 @@ void fill(std::byte* to, std::byte value, std::size_t bytes, tuttiStream_t strea
     check(hipMemsetAsync(to, static_cast<int>(value), bytes, stream), "fill a buffer");
   }
   synchronize(stream);
+}
+
+void increment(std::uint32_t* words, tuttiStream_t stream) {
+  void* argument = static_cast<void*>(&words);
+  check(hipLaunchKernel(increment_kernel(), dim3(1), dim3(kIncremented), &argument, 0, stream),
+        "launch a kernel");
+}
+
+void call_on_host(void (*function)(void*), void* argument, tuttiStream_t stream) {
+  check(hipLaunchHostFunc(stream, function, argument), "queue a call");
 }
 
 void begin_capture(tuttiStream_t stream) {

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <new>
+#include <span>
 #include <stdexcept>
 
 #include "harness/api.hpp"
@@ -43,6 +44,17 @@ void copy(std::byte* to, const std::byte* from, std::size_t bytes, tuttiStream_t
 void fill(std::byte* to, std::byte value, std::size_t bytes, tuttiStream_t stream) {
   synchronize(stream);
   std::memset(to, static_cast<int>(value), bytes);
+}
+
+void increment(std::uint32_t* words, tuttiStream_t stream) {
+  const auto add_one = [](void* first) {
+    for (std::uint32_t& word : std::span(static_cast<std::uint32_t*>(first), kIncremented)) ++word;
+  };
+  call_on_host(add_one, words, stream);
+}
+
+void call_on_host(void (*function)(void*), void* argument, tuttiStream_t stream) {
+  Api{}.check(tuttiStreamLaunchHostFunc(stream, function, argument));
 }
 
 void begin_capture(tuttiStream_t /*stream*/) { refuse_graphs(); }

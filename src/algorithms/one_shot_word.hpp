@@ -39,8 +39,9 @@ TUTTI_DEVICE void one_shot_word(Ctx& ctx, const Endpoint& self, const Work& work
   }
   if (exchange_greetings(channel) && at < bytes) {
     std::uint64_t result = 0;
-    with_math<Ctx>(work.arithmetic,
-                   [&](auto math) { result = fold_word(channel, math, {0, self.ranks()}, own, at); });
+    with_math<Ctx>(work.arithmetic, [&](auto math) {
+      result = fold_word(channel, math, channel.weights(channel.round()), {0, self.ranks()}, own, at);
+    });
     store_payload(ctx, {work.out + start, bytes}, at, result);
   }
   if (channel.advance()) channel.close();

@@ -85,6 +85,7 @@ TUTTI_DEVICE bool ring_hop(Channel<Ctx>& channel, const Hop& hop, PipeState& cou
   const auto inbound = PipeStep<Ctx>::ring(ctx, self, previous, counts.received);
   const auto outbound = PipeStep<Ctx>::ring(ctx, self, next, counts.sent);
 
+  tracing::start_waiting(ctx, self);
   if (ctx.lane() == 0) {
     channel.watch.wait([&] {
       std::uint64_t ignored = 0;
@@ -93,6 +94,7 @@ TUTTI_DEVICE bool ring_hop(Channel<Ctx>& channel, const Hop& hop, PipeState& cou
     });
     ctx.acquire();  // pairs with the neighbours' release below
   }
+  tracing::stop_waiting(ctx, self);
   if (!channel.watch.all_well()) return false;
 
   // Source 0 is what arrived and source 1 is our own. A result that is complete is only passed on.

@@ -14,6 +14,7 @@
 #include "backend/portable.hpp"
 #include "device/copy.hpp"
 #include "device/pipe.hpp"
+#include "device/tracing.hpp"
 #include "device/watch.hpp"
 #include "device/work.hpp"
 #include "support/math.hpp"
@@ -38,7 +39,11 @@ class SendReceive {
   TUTTI_DEVICE void run() {
     number_pieces();
     TUTTI_NO_UNROLL
-    while (await_any()) {
+    while (true) {
+      tracing::start_waiting(ctx_, self_);
+      const bool some_ready = await_any();
+      tracing::stop_waiting(ctx_, self_);
+      if (!some_ready) return;
       move_ready();
       signal_ready();
     }

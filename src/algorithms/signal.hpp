@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "backend/portable.hpp"
+#include "device/tracing.hpp"
 #include "device/watch.hpp"
 #include "device/work.hpp"
 
@@ -16,16 +17,21 @@ TUTTI_DEVICE void run_signal(Ctx& ctx, const Endpoint& self, const Signal& signa
   const auto word = [&](int owner, int sender) {
     return reinterpret_cast<std::uint64_t*>(self.windows[owner] + self.geometry.signal(sender));
   };
+  tracing::start(ctx, self);
   Watch<Ctx> watch(ctx, self, ctx.load_word(self.faulted));
   PipeState& counts = self.signals[signal.peer];
   if (signal.awaited != 0) {
     const std::uint64_t wanted = counts.received += signal.awaited;
+    tracing::start_waiting(ctx, self);
     watch.wait([&] { return ctx.load_word(word(self.rank, signal.peer)) >= wanted ? kNobody : signal.peer; });
     ctx.acquire();  // pairs with the peer's release below
+    tracing::stop_waiting(ctx, self);
   }
-  if (!watch.all_well() || signal.awaited != 0) return;
-  ctx.release();  // pairs with the peer's acquire above
-  ctx.store_word(word(signal.peer, self.rank), ++counts.sent);
+  if (watch.all_well() && signal.awaited == 0) {
+    ctx.release();  // pairs with the peer's acquire above
+    ctx.store_word(word(signal.peer, self.rank), ++counts.sent);
+  }
+  tracing::finish(ctx, self);
 }
 
 }  // namespace tutti

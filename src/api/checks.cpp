@@ -38,14 +38,13 @@ void check_buffer(std::string_view name, const void* buffer, std::uint64_t bytes
 }
 
 void check_buffers(const Collective& call, int rank, int ranks) {
-  const Work roles{.root = call.root, .kind = call.kind};
   const bool split_in = input_is_split(call.kind);
   const bool split_out = output_is_split(call.kind);
   const DataType& type = checked_type(call.type);
   const std::uint64_t in_bytes =
-      roles.gives(rank) ? checked_bytes(call.count, type, split_in ? ranks : 1) : 0;
+      has_input(call.kind, call.root, rank) ? checked_bytes(call.count, type, split_in ? ranks : 1) : 0;
   const std::uint64_t out_bytes =
-      roles.takes(rank) ? checked_bytes(call.count, type, split_out ? ranks : 1) : 0;
+      has_output(call.kind, call.root, rank) ? checked_bytes(call.count, type, split_out ? ranks : 1) : 0;
   check_buffer("sendbuff", call.in, in_bytes);
   check_buffer("recvbuff", call.out, out_bytes);
   if (in_bytes == 0 || out_bytes == 0) return;

@@ -26,7 +26,7 @@ struct Arguments {
   const void* bias = nullptr;
 };
 
-ncclResult_t collective(std::string_view function, Kind kind, const Arguments& arguments, ncclComm_t comm,
+ncclResult_t collective(const char* function, Kind kind, const Arguments& arguments, ncclComm_t comm,
                         tuttiStream_t stream) {
   return guard(function, [&] {
     const auto communicator = handles::find(comm);

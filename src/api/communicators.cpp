@@ -13,8 +13,7 @@ namespace {
 using namespace tutti;
 using namespace tutti::api;
 
-ncclResult_t query(std::string_view function, ncclComm_t comm, int* answer,
-                   int (Communicator::*ask)() const) {
+ncclResult_t query(const char* function, ncclComm_t comm, int* answer, int (Communicator::*ask)() const) {
   return guard(
       function, [&] { required(answer, "the pointer for the answer") = (*handles::find(comm).*ask)(); },
       InGroup::kHarmless);
@@ -42,8 +41,8 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags) {
   return guard(__func__, [&] {
     check_flags("revokeFlags", revokeFlags, NCCL_REVOKE_DEFAULT);
     handles::find(comm)->revoke();
-    return submit_chore(comm,
-                        [](Communicator& communicator, const std::stop_token&) { communicator.drain(); });
+    return submit_chore(
+        comm, [](Communicator& communicator, const std::stop_token&) { communicator.launcher().drain(); });
   });
 }
 
@@ -61,7 +60,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     if (handles::inspect(comm).is_inherited()) return;
     // It waits while it is still in the table, where a watchdog can abort it.
     if (const auto task = handles::inspect(comm).task) static_cast<void>(task->failure());
-    if (const auto communicator = handles::inspect(comm).communicator) communicator->drain();
+    if (const auto communicator = handles::inspect(comm).communicator) communicator->launcher().drain();
     handles::remove(comm);
   });
 }
@@ -100,7 +99,7 @@ ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t*
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
-  const std::string_view function = __func__;
+  const char* function = __func__;
   return guard(
       function,
       [&] {

@@ -181,7 +181,7 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeR
                   [=](Communicator& parent, Application& child, const std::stop_token&) {
                     if (shrinkFlags == NCCL_SHRINK_ABORT) {
                       parent.revoke();
-                      parent.drain();
+                      parent.launcher().drain();
                     }
                     lineage::shrink(parent.company(), excluded, child);
                     return true;

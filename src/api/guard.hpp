@@ -4,9 +4,11 @@
 #include <rccl/rccl.h>
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <type_traits>
 
+#include "backend/ranges.hpp"
 #include "support/error.hpp"
 
 namespace tutti::api {
@@ -20,9 +22,11 @@ ncclResult_t report(std::string_view function, const Error& error, InGroup effec
 /// The latest message. It stays valid until the calling thread's next call.
 const char* last_error() noexcept;
 
-/// `body` returns nothing, or a code that is no failure.
+/// `body` returns nothing, or a code that is no failure. Calls that are not queries show in a profiler.
 template <class Body>
-ncclResult_t guard(std::string_view function, Body body, InGroup effect = InGroup::kPoisons) noexcept {
+ncclResult_t guard(const char* function, Body body, InGroup effect = InGroup::kPoisons) noexcept {
+  std::optional<backend::Range> range;
+  if (effect == InGroup::kPoisons) range.emplace(function);
   try {
     if constexpr (std::is_void_v<decltype(body())>) {
       body();

@@ -22,7 +22,10 @@ ncclResult_t tuttiStreamDestroy(tuttiStream_t stream) {
 }
 
 ncclResult_t tuttiStreamSynchronize(tuttiStream_t stream) {
-  return guard(__func__, [&] { backend::end_of(stream).await(); });
+  return guard(__func__, [&] {
+    if (backend::capture_id(stream) != 0) fail(ncclInvalidUsage, "a batch's body cannot wait for its stream");
+    backend::end_of(stream).await();
+  });
 }
 
 ncclResult_t tuttiStreamQuery(tuttiStream_t stream) {

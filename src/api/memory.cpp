@@ -34,7 +34,7 @@ void deregister(ncclComm_t comm, const void* handle) {
   auto communicator = handles::inspect(comm).communicator;  // even if it is busy: an abort may follow
   if (!communicator) communicator = handles::find(comm);
   if (handle != nullptr) communicator->registry().remove(serial_of(handle));
-  communicator->sweep();
+  communicator->launcher().sweep();
 }
 
 }  // namespace
@@ -69,7 +69,7 @@ ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** h
   return guard(__func__, [&] {
     required(handle, "handle") = nullptr;
     const auto communicator = handles::find(comm);
-    communicator->sweep();
+    communicator->launcher().sweep();
     const backend::DeviceScope scope(communicator->device());
     *handle = handle_of<void>(communicator->registry().add(checked_span(buff, size)));
   });
@@ -86,6 +86,7 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, nc
     check_flags("winFlags", winFlags, NCCL_WIN_COLL_SYMMETRIC | NCCL_WIN_STRICT_ORDERING);
     const auto work = [win, buffer = checked_span(buff, size)](Communicator& communicator,
                                                                const std::stop_token& stop) {
+      communicator.launcher().sweep();
       bootstrap::Session session = communicator.company().meet(stop);
       const backend::DeviceScope scope(communicator.device());
       *win = handle_of<ncclWindow_vidmem>(communicator.registry().add_window(buffer, session));

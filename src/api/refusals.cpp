@@ -6,7 +6,7 @@
 
 namespace {
 
-ncclResult_t refuse(std::string_view function, const char* reason) {
+ncclResult_t refuse(const char* function, const char* reason) {
   return tutti::api::guard(function, [=] { throw tutti::Error(ncclInvalidUsage, reason); });
 }
 

@@ -1,12 +1,14 @@
-// The three words that let one source compile as GPU code and as ordinary C++.
+// The few words that let one source compile as GPU code and as ordinary C++.
 #pragma once
 
 #if defined(__CUDACC__) || defined(__HIP__)
 #define TUTTI_DEVICE __device__ inline __attribute__((always_inline))
+#define TUTTI_INLINE __attribute__((always_inline))  // for a large lambda
 #define TUTTI_UNROLL _Pragma("unroll")
 #define TUTTI_NO_UNROLL _Pragma("unroll 1")
 #else
 #define TUTTI_DEVICE inline
+#define TUTTI_INLINE
 #define TUTTI_UNROLL
 #define TUTTI_NO_UNROLL
 #endif

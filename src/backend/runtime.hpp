@@ -5,10 +5,12 @@
 #include <tutti/backend.h>
 
 #include <array>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 
@@ -26,6 +28,7 @@ struct DeviceInfo {
   Processor processor = Processor::kCpu;
   std::array<char, 32> bus_id{};  ///< names the device on this host, whatever ordinal a process gives it
   std::array<char, 64> name{};
+  std::array<char, 16> target{};  ///< such as gfx90a; empty for a CPU
   std::uint32_t compute_units = 1;
   std::uint32_t lanes = 1;  ///< the most in a block
   std::uint64_t ticks_per_second = 0;
@@ -37,7 +40,12 @@ int current_device();
 DeviceInfo describe_device();
 
 /// Loads the kernels now. Loaded at first use, one might wait for ever behind a kernel that is spinning.
-void load_kernels();
+/// Returns the most bytes of stack that a lane of one needs.
+std::size_t load_kernels();
+
+/// Bytes for each lane; nothing if the runtime has no such limit. To set it may wait for the device.
+std::optional<std::size_t> stack_limit();
+void set_stack_limit(std::size_t bytes);
 
 /// Makes a device current and puts the caller's back afterwards.
 class DeviceScope {
@@ -67,6 +75,15 @@ bool is_shared_default(Stream stream);
 
 /// Whether work on `later` is sure to follow what was put on `earlier`, perhaps by another thread.
 bool same_queue(Stream earlier, Stream later);
+
+/// When two threads first use a stream each at the same moment, NVIDIA's driver may give both the same
+/// hardware queue, where one rank's second kernel then holds up the other's first for ever. So threads that
+/// share a device take turns to submit. One goes ahead without the turn if its holder is stuck, behind a
+/// queue that the application has filled.
+inline std::unique_lock<std::timed_mutex> take_turn() {
+  static std::timed_mutex turn;
+  return {turn, std::chrono::system_clock::now() + std::chrono::milliseconds(100)};
+}
 
 /// Identifies the graph capture that `stream` is in; 0 if none.
 std::uint64_t capture_id(Stream stream);
@@ -134,9 +151,13 @@ struct Launch {
 };
 
 void launch(const Endpoint& self, const Work& work, const Launch& how);
+void launch(const Endpoint& self, const Fusion& fusion, const Launch& how);
 void launch(const Endpoint& self, const Transfers& transfers, const Launch& how);
 void launch(const Endpoint& self, const Signal& signal, const Launch& how);
 void launch(const Endpoint& self, const Bias& bias, const Launch& how);
+
+/// Queues a store of the device's clock in host-visible memory.
+void stamp_time(std::uint64_t* ticks, Stream stream);
 
 /// Queues a copy within the memory that the device can reach.
 void copy_async(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream);

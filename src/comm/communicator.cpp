@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "comm/diagnosis.hpp"
-#include "plan/lowering.hpp"
+#include "comm/preparation.hpp"
 #include "plan/signature.hpp"
 #include "support/math.hpp"
 #include "support/text.hpp"
@@ -26,17 +26,6 @@ std::string label_of(const Application& application) {
   return fmt::format("communicator {}, rank {} of {}", name.empty() ? number : name, application.rank,
                      application.ranks);
 }
-
-class Raised {
- public:
-  explicit Raised(std::atomic<bool>& flag) : flag_(flag) { flag_.store(true, std::memory_order_relaxed); }
-  Raised(const Raised&) = delete;
-  Raised& operator=(const Raised&) = delete;
-  ~Raised() { flag_.store(false, std::memory_order_release); }
-
- private:
-  std::atomic<bool>& flag_;
-};
 
 }  // namespace
 
@@ -59,22 +48,29 @@ std::shared_ptr<Communicator> Communicator::join(const Application& application,
 Communicator::Communicator(const Application& application, bootstrap::Session& session)
     : application_(application), label_(label_of(application)) {
   const Settings& settings = application.settings;
-  backend::load_kernels();
+  const backend::DeviceInfo own_device = prepare_device(settings.stack, label_);
+  const Tuning tuning = settings.tuning_file.empty() ? Tuning{} : read_tuning(settings.tuning_file);
   const auto imports = std::make_shared<Imports>(device());
   venue_ = std::make_unique<bootstrap::Venue>(settings.network,
                                               [imports](auto request) { return imports->serve(request); });
-  const Member self = describe_self(application, venue_->invitation());
+  const Member self = describe_self(application, own_device, venue_->invitation(), tuning.hash());
   company_ = Company(session.all_gather(self), session.rank(), settings);
 
   const std::span<const Member> members = company_.members();
-  crowded_ = outnumber_cores(members);
   has_sibling_on_device_ = shares_device_in_process(members, self);
-  if (has_sibling_on_device_ && self.device.processor == backend::Processor::kGpu) order_.share_device();
   fp8_encodings_differ_ = std::ranges::any_of(
       members, [&](const Member& member) { return member.device.fnuz != self.device.fnuz; });
   resources_ = pool_with_siblings(job(), connect_ranks(session, members, settings));
   resources_->imports = imports;
   registry_ = std::make_unique<Registry>(company_, *resources_, label_);
+  apply_tuning(tuning, members, resources_->machine, label_);
+  launcher_ =
+      std::make_unique<Launcher>(Launcher::Options{.device = device(),
+                                                   .label = label_,
+                                                   .crowded = outnumber_cores(members),
+                                                   .shares_device = shares_gpu_in_process(),
+                                                   .fuses = settings.fuses},
+                                 *resources_, *registry_, start_trace(application, company_, *resources_));
   // Nobody goes on before all have mapped every window. Twice: a rank that times out in the first
   // exchange may free its window although the others pass. By the second, its siblings hold it too.
   session.barrier();
@@ -98,88 +94,11 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
                   geometry.window_bytes() / kKiB, self.venue.address.text()));
 }
 
-Communicator::~Communicator() {
-  try {
-    drain();
-  } catch (const Error& error) {
-    log(LogLevel::kWarn, Topic::kInit, error.what());
-  }
-}
-
 void Communicator::check_encoding(const Collective& call) const {
   if (fp8_encodings_differ_ && reduces(call.kind) && kDataTypes.at(call.type).element == Element::kFp8) {
     fail(ncclInvalidUsage,
          "the ranks' GPUs use different fp8 encodings (OCP and FNUZ); reduce in a wider type");
   }
-}
-
-void Communicator::log_call(const Work& work, bool repeated) const {
-  const LogLevel level = repeated ? LogLevel::kTrace : LogLevel::kInfo;
-  if (!logs(level, Topic::kCollectives)) return;
-  log(level, Topic::kCollectives,
-      fmt::format("{} takes {}{}: {} blocks of {} lanes, pieces of {} bytes",
-                  describe_signature(work.signature),
-                  work.offers ? "zero-copy if all ranks have registered, else " : "", name_of(plan_.variant),
-                  plan_.grid.blocks, plan_.grid.lanes, plan_.piece));
-}
-
-void Communicator::launch(const Collective& call, backend::Stream stream) {
-  const backend::DeviceScope scope(device());
-  const std::uint64_t signature = signature_of(call);
-  const bool repeated = signature == planned_signature_.load(std::memory_order_relaxed);
-  if (!repeated) {
-    plan_ = plan_collective(machine(), call.kind, call.bytes());
-    planned_signature_.store(signature, std::memory_order_relaxed);
-  }
-
-  if (ranks() > 1 || call.reduction.op == kPreMulSum) {
-    const Raised launching(launching_);  // the registry's lock shows it to sweep()
-    Work work = lower(machine(), call, plan_);
-    add_offers(work, rank(), ranks(), [this](const std::byte* begin, std::uint64_t bytes) {
-      return registry_->offer(begin, bytes);
-    });
-    log_call(work, repeated);
-    order_.in_turn(stream, [&] { backend::launch(endpoint(), work, {plan_.grid, stream, crowded_}); });
-  } else if (call.in != call.out) {
-    order_.in_turn(stream, [&] { backend::copy_async(call.out, call.in, call.bytes(), stream); });
-  }
-  if (call.bias == nullptr) return;
-  const backend::Launch how{plan_bias(machine(), call.bytes()), stream};
-  order_.in_turn(stream, [&] { backend::launch(endpoint(), lower_bias(machine(), call), how); });
-}
-
-void Communicator::launch(const TransferLaunch& launch, backend::Stream stream) {
-  const backend::DeviceScope scope(device());
-  if (logs(LogLevel::kTrace, Topic::kMessages) && launch.transfers.action != Transfers::Action::kFileItems) {
-    log(LogLevel::kTrace, Topic::kMessages,
-        fmt::format("{} sends and receives take {} blocks", launch.transfers.filed + launch.transfers.count,
-                    launch.grid.blocks));
-  }
-  order_.in_turn(stream,
-                 [&] { backend::launch(endpoint(), launch.transfers, {launch.grid, stream, crowded_}); });
-}
-
-void Communicator::launch(const OneSided& call, backend::Stream stream) {
-  const backend::DeviceScope scope(device());
-  order_.in_turn(stream, [&] {
-    if (call.bytes != 0 && call.from != call.to) backend::copy_async(call.to, call.from, call.bytes, stream);
-    backend::launch(endpoint(), call.signal, {{}, stream, crowded_});
-  });
-}
-
-void Communicator::link(backend::Stream earlier, backend::Stream later) {
-  const backend::DeviceScope scope(device());
-  order_.link(earlier, later);
-}
-
-void Communicator::drain() {
-  const backend::DeviceScope scope(device());
-  order_.drain();
-}
-
-void Communicator::sweep() {
-  const backend::DeviceScope scope(device());
-  registry_->sweep([this] { return !launching_ && order_.idle(); });
 }
 
 void Communicator::abort() { std::atomic_ref(endpoint().status->abort).store(1); }
@@ -198,7 +117,7 @@ void Communicator::finalize() {
     fail(ncclInvalidArgument, "{} has been {} already", label_, name_of(stage));
   }
   change_stage(stage, Stage::kFinalized);
-  drain();
+  launcher_->drain();
 }
 
 /// If `change` fails here, it fails on all ranks.
@@ -218,11 +137,11 @@ void Communicator::meet_for(const std::stop_token& stop,
 void Communicator::suspend(const std::stop_token& stop) {
   meet_for(stop, [this](bootstrap::Session&) {
     throw_if_stopped();
-    order_.drain();
+    launcher_->drain();
   });
   change_stage(Stage::kActive, Stage::kSuspended);
   resources_->windows.reset();  // all ranks have drained, so none writes to it any more
-  sweep();
+  launcher_->sweep();
 }
 
 void Communicator::resume(const std::stop_token& stop) {
@@ -247,7 +166,7 @@ void Communicator::throw_if_stopped() const {
 
 std::map<std::string, std::string> Communicator::describe() const {
   const std::optional<Error> error = failure();
-  const std::uint64_t latest = planned_signature_;
+  const std::uint64_t latest = launcher_->latest();
   return {{"commHash", json_string(fmt::format("{:x}", job()))},
           {"commName", json_string(application_.config.name)},
           {"rank", std::to_string(rank())},
@@ -256,6 +175,9 @@ std::map<std::string, std::string> Communicator::describe() const {
           {"state", json_string(name_of(stage()))},
           {"error", error ? json_string(error->what()) : "null"},
           {"transport", json_string(resources_->transport())},
+          {"deviceName", json_string(company_.member(rank()).device.name.data())},
+          {"medium", json_string(name_of(machine().medium))},
+          {"lanes", std::to_string(machine().lanes)},
           {"channels", std::to_string(machine().geometry.channels())},
           {"registrations", std::to_string(registry_->size())},
           {"latestCollective", latest != 0 ? json_string(describe_signature(latest)) : "null"}};

@@ -1,4 +1,4 @@
-// One rank's communicator: it plans calls and launches them.
+// One rank's communicator: its parts, and the stages of its life.
 #pragma once
 
 #include <atomic>
@@ -14,18 +14,15 @@
 #include "bootstrap/rendezvous.hpp"
 #include "comm/application.hpp"
 #include "comm/company.hpp"
-#include "comm/launch_order.hpp"
+#include "comm/launcher.hpp"
 #include "comm/operators.hpp"
 #include "comm/registry.hpp"
 #include "comm/resources.hpp"
-#include "plan/planner.hpp"
-#include "plan/transfers.hpp"
 #include "support/error.hpp"
 
 namespace tutti {
 
-/// One thread at a time may launch or change the stage. abort(), revoke(), sweep() and the const members are
-/// for any.
+/// One thread at a time may launch or change the stage. abort(), revoke() and the const members are for any.
 class Communicator {
  public:
   enum class Stage : std::uint8_t { kActive, kSuspended, kFinalized, kRevoked };
@@ -38,7 +35,7 @@ class Communicator {
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   /// Waits for eager launches.
-  ~Communicator();
+  ~Communicator() = default;
 
   [[nodiscard]] int rank() const { return endpoint().rank; }
   [[nodiscard]] int ranks() const { return endpoint().ranks(); }
@@ -52,8 +49,12 @@ class Communicator {
   [[nodiscard]] Company& company() { return company_; }
   [[nodiscard]] Operators& operators() { return operators_; }
   [[nodiscard]] Registry& registry() { return *registry_; }
+  [[nodiscard]] Launcher& launcher() { return *launcher_; }
 
   [[nodiscard]] bool has_sibling_on_device() const { return has_sibling_on_device_; }
+  [[nodiscard]] bool shares_gpu_in_process() const {
+    return has_sibling_on_device_ && company_.member(0).device.processor == backend::Processor::kGpu;
+  }
   /// Whether another rank of the job may be using the very same queue when this one is given `stream`.
   [[nodiscard]] bool contends_for(backend::Stream stream) const {
     return has_sibling_on_device_ && backend::is_shared_default(stream);
@@ -62,16 +63,6 @@ class Communicator {
 
   /// Throws if the ranks' devices would read the call's type differently.
   void check_encoding(const Collective& call) const;
-
-  void launch(const Collective& call, backend::Stream stream);
-  void launch(const TransferLaunch& launch, backend::Stream stream);
-  void launch(const OneSided& call, backend::Stream stream);
-  /// What is put on `later` from now on waits for what is on `earlier` now.
-  void link(backend::Stream earlier, backend::Stream later);
-  void drain();
-  /// Finishes deregistrations, unless work is queued. It never waits: a watchdog deregisters before it
-  /// aborts.
-  void sweep();
 
   /// Makes running and queued kernels give up as soon as they have to wait.
   void abort();
@@ -94,25 +85,19 @@ class Communicator {
   [[nodiscard]] const Endpoint& endpoint() const { return resources_->endpoint; }
   void change_stage(Stage from, Stage to);
   void meet_for(const std::stop_token& stop, const std::function<void(bootstrap::Session&)>& change);
-  void log_call(const Work& work, bool repeated) const;
   void log(LogLevel level, Topic topic, std::string_view message) const;
 
   Application application_;
   std::string label_;  ///< for messages
   Company company_;
-  bool crowded_ = false;
   bool has_sibling_on_device_ = false;
   bool fp8_encodings_differ_ = false;
   std::shared_ptr<Resources> resources_;
   std::unique_ptr<bootstrap::Venue> venue_;
   std::unique_ptr<Registry> registry_;
-  LaunchOrder order_;
   Operators operators_;
   std::atomic<Stage> stage_{Stage::kActive};
-  std::atomic<std::uint64_t> planned_signature_{
-      0};  ///< of the call that plan_ is for; no call with elements has 0
-  Plan plan_;
-  std::atomic<bool> launching_{false};  ///< from looking up a registration until the launch is in order_
+  std::unique_ptr<Launcher> launcher_;  ///< ends first, and waits for the kernels that use the rest
 };
 
 }  // namespace tutti

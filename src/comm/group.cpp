@@ -35,17 +35,23 @@ Pending leave() {
 }  // namespace
 
 void start() { ++depth; }
+bool is_open() { return depth > 0; }
 
 ncclResult_t end() {
   Pending group = leave();
-  launch_batch(group.calls);
+  launch_calls(group.calls);
   return run_chores(std::move(group.chores));
 }
 
 double simulate() {
   const Pending group = leave();
   withdraw_handles(group.chores);
-  return price_batch(group.calls);
+  return price_calls(group.calls);
+}
+
+void discard() {
+  depth = 0;
+  withdraw_handles(std::exchange(pending, {}).chores);
 }
 
 void poison(const Error& error) {
@@ -74,7 +80,7 @@ void submit(const std::shared_ptr<Communicator>& communicator, const Collective&
             backend::Stream stream) {
   if (depth == 0 && !communicator->contends_for(stream)) {  // the common case, which allocates nothing
     communicator->throw_if_stopped();
-    communicator->launch(call, stream);
+    communicator->launcher().launch(call, stream);
     communicator->throw_if_stopped();
     return;
   }

@@ -7,17 +7,21 @@
 #include <span>
 #include <vector>
 
-#include "comm/batch.hpp"
+#include "comm/calls.hpp"
 #include "comm/chores.hpp"
 
 namespace tutti::group {
 
 void start();
+bool is_open();
 /// ncclSuccess or ncclInProgress, as for chores that are submitted outside a group.
 ncclResult_t end();
 
 /// Ends the group without starting anything, and predicts its time in microseconds.
 double simulate();
+
+/// Ends the group, however deeply it is nested, and starts nothing.
+void discard();
 
 /// Makes the open group, if there is one, end with `error` and start nothing.
 void poison(const Error& error);

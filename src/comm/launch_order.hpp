@@ -2,23 +2,22 @@
 // share sequence numbers and windows, so two must never run at once.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 
 #include "backend/runtime.hpp"
+#include "support/override.hpp"
 
 namespace tutti {
 
-/// Eager launches are ordered among themselves, and so are those of one capture. Graph launches are not
-/// seen here: ordering them against other work is the caller's job.
+/// Eager launches are ordered among themselves, and so are those of one capture. The application's own graph
+/// launches are not seen here: ordering them against other work is its job.
 class LaunchOrder {
  public:
-  /// For a rank that shares its GPU with another in this process. When two threads first use a stream each
-  /// at the same moment, NVIDIA's driver may give both the same hardware queue, where one rank's second
-  /// kernel then holds up the other's first for ever. So such ranks submit one at a time.
-  void share_device() { shares_device_ = true; }
+  /// `shares_device` is for a rank whose GPU another in this process uses too. They take turns to submit.
+  explicit LaunchOrder(bool shares_device) : shares_device_(shares_device) {}
 
   /// Runs `launch`, which puts work on `stream`, behind all earlier launches.
   template <class Launch>
@@ -27,7 +26,7 @@ class LaunchOrder {
     const bool marks_stride = shares_device_ && capture == 0 && ++launches_ % kStride == 0;
     if (marks_stride) stride_.synchronize();
     const auto turn = take_turn();
-    Tail& tail = capture == 0 ? eager_ : captured_;
+    Tail& tail = capture == 0 ? eager_ : *captured_;
     if (tail.stream && tail.capture == capture && !backend::same_queue(*tail.stream, stream)) {
       tail.event.hold(stream);
     }
@@ -36,6 +35,13 @@ class LaunchOrder {
     tail.stream = stream;
     tail.capture = capture;
     if (marks_stride) stride_.record(stream);
+  }
+
+  /// Runs `enqueue`, which makes a capture of its own, without losing the place in one that is under way.
+  template <class Enqueue>
+  void aside(Enqueue enqueue) {
+    const Override fresh(captured_, std::make_unique<Tail>());
+    enqueue();
   }
 
   /// What is put on `later` from now on waits for what is on `earlier` now.
@@ -61,17 +67,14 @@ class LaunchOrder {
     std::uint64_t capture = 0;
   };
 
-  /// Goes ahead without the turn if its holder is stuck, behind a queue that the application has filled.
   [[nodiscard]] std::unique_lock<std::timed_mutex> take_turn() const {
-    static std::timed_mutex turn;
-    if (!shares_device_) return {};
-    return {turn, std::chrono::system_clock::now() + std::chrono::milliseconds(100)};
+    return shares_device_ ? backend::take_turn() : std::unique_lock<std::timed_mutex>{};
   }
 
   Tail eager_;
-  Tail captured_;
+  std::unique_ptr<Tail> captured_ = std::make_unique<Tail>();
   backend::Event link_;
-  bool shares_device_ = false;
+  bool shares_device_;
   std::uint32_t launches_ = 0;
   backend::Event stride_;
 };

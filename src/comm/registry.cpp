@@ -38,6 +38,7 @@ std::vector<std::uint64_t> Registry::share(Serial serial, const Entry& entry) co
   if (!allocation || entry.buffer.data() + entry.buffer.size() > allocation->base + allocation->bytes) {
     fail(ncclInvalidUsage, "it does not lie in one allocation that can be shared; take it from ncclMemAlloc");
   }
+  // Also for peers in this process: what a GPU cannot export, other devices may not reach either.
   const Imports::Request request{Action::kMap, company_.rank(), serial,
                                  backend::export_memory(allocation->base)};
   for (int peer = 0; peer < company_.size(); ++peer) {

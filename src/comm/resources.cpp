@@ -55,6 +55,8 @@ void for_each_table(Resources& resources, Place place) {
   place(endpoint.signals, ranks);
   place(endpoint.windows, ranks);
   place(endpoint.faulted, 1);
+  place(endpoint.verdicts, channels);
+  place(resources.trace_tally, 1);
   place(endpoint.offered, channels * 2 * ranks);
   place(endpoint.registrations, resources.registration_rows * (ranks + 1));
   place(endpoint.backlog, backlog);

@@ -19,12 +19,14 @@ struct Resources {
   // Freeing device memory waits for the device, so `state` comes last and is freed first.
   backend::OwnedStream stream = backend::create_stream();  ///< the rank's own
   backend::Memory status;
+  backend::Memory trace_log;  ///< none unless tracing is on
   std::shared_ptr<Imports> imports;
   std::unique_ptr<transport::Windows> windows;  ///< none while suspended
   backend::Memory state;
 
   Machine machine;
   Endpoint endpoint;
+  TraceTally* trace_tally = nullptr;
   std::size_t state_bytes = 0;
   std::uint32_t registration_rows = 0;
   bool staged = false;   ///< the windows are in shared host memory

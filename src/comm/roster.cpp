@@ -25,6 +25,10 @@ void check_compatible(const Member& first, const Member& member, std::ptrdiff_t 
          "NCCL_PROTO, NCCL_ALGO or TUTTI_ALGO differs between ranks 0 and {}; give all ranks the same value",
          rank);
   }
+  if (member.tuning != first.tuning) {
+    fail(ncclInvalidUsage, "TUTTI_TUNING_FILE differs between ranks 0 and {}; give all ranks the same file",
+         rank);
+  }
   if (member.device.processor != first.device.processor) {
     fail(ncclInvalidUsage, "ranks 0 and {} use different back ends of Tutti", rank);
   }
@@ -38,15 +42,17 @@ Medium medium_of(std::span<const Member> members, bool staged) {
 
 }  // namespace
 
-Member describe_self(const Application& application, const bootstrap::Invitation& venue) {
+Member describe_self(const Application& application, const backend::DeviceInfo& device,
+                     const bootstrap::Invitation& venue, std::uint64_t tuning) {
   const Settings& settings = application.settings;
   const Config& config = application.config;
   Member self{
       .process = process_identity(),
-      .device = backend::describe_device(),
+      .device = device,
       .venue = venue,
       .host_id = std::hash<std::string>{}(settings.host_id),
       .choice = settings.choice,
+      .tuning = tuning,
       .limits = {.min_blocks = settings.min_blocks.value_or(config.min_blocks.value_or(1)),
                  .max_blocks = settings.max_blocks.value_or(config.max_blocks.value_or(Limits::kNone)),
                  .staging_bytes = settings.staging_bytes.value_or(Limits::kNone)},

@@ -19,13 +19,14 @@ struct Member {
   bootstrap::Invitation venue;
   std::uint64_t host_id = 0;  ///< a hash of NCCL_HOSTID
   Choice choice;
+  std::uint64_t tuning = 0;  ///< Tuning::hash()
   Limits limits;
   std::uint32_t share = Limits::kNone;  ///< Application::share
   bool peer_memory = true;
 };
 
-/// This rank, on the current device.
-Member describe_self(const Application& application, const bootstrap::Invitation& venue);
+Member describe_self(const Application& application, const backend::DeviceInfo& device,
+                     const bootstrap::Invitation& venue, std::uint64_t tuning);
 
 /// Throws ncclInvalidUsage if the ranks cannot work together. `staged` says that the windows are in
 /// host memory.

@@ -17,8 +17,9 @@ namespace tutti {
 template <Context Ctx>
 class BulkWire {
  public:
-  TUTTI_DEVICE explicit BulkWire(Channel<Ctx>& channel)
-      : channel_(channel), ctx_(channel.ctx), self_(channel.self) {}
+  /// Its data lies at `offset` in each slot.
+  TUTTI_DEVICE explicit BulkWire(Channel<Ctx>& channel, std::uint32_t offset = 0)
+      : channel_(channel), ctx_(channel.ctx), self_(channel.self), offset_(offset) {}
 
   /// Pushes `span_for(peer)`, a Source, to each peer.
   template <class SpanFor>
@@ -37,7 +38,7 @@ class BulkWire {
     return channel_.advance();
   }
 
-  /// After an exchange(): what was sent before it must be sent again.
+  /// After an exchange(): some ranks offered zero copy and sent no data, so the round must be made again.
   [[nodiscard]] TUTTI_DEVICE bool false_start() { return channel_.false_start(); }
 
   TUTTI_DEVICE void combine(const Combine& combine) {
@@ -75,12 +76,13 @@ class BulkWire {
 
  private:
   [[nodiscard]] TUTTI_DEVICE std::uint32_t slot(std::uint32_t round, Phase phase, int source) const {
-    return self_.geometry.bulk_slot(ctx_.block(), round, phase, source);
+    return self_.geometry.bulk_slot(ctx_.block(), round, phase, source) + offset_;
   }
 
   Channel<Ctx>& channel_;
   Ctx& ctx_;
   const Endpoint& self_;
+  std::uint32_t offset_;
 };
 
 }  // namespace tutti

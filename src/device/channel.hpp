@@ -12,6 +12,7 @@
 
 #include "backend/portable.hpp"
 #include "device/fold.hpp"
+#include "device/tracing.hpp"
 #include "device/watch.hpp"
 #include "device/work.hpp"
 
@@ -62,15 +63,18 @@ class Channel {
       std::byte* greeting = self.windows[self.after(step)] + offset;
       if (kRelease) ctx.release();  // pairs with the acquire in hear()
       if (watch.failed()) return;
-      ctx.store_packets(greeting + offsetof(Greeting, weight), Packets::of(weight_, round()));
+      ctx.store_packets(greeting + offsetof(Greeting, weight),
+                        Packets::of(work.arithmetic.weights_differ ? weight_ : work.terms, round()));
       ctx.store_packets(greeting + offsetof(Greeting, signature),
                         Packets::of(work.signature | offering, round()));
     }
   }
 
-  /// Each peer's greeting is heard by one lane; the others learn of it at the next barrier.
+  /// Each peer's greeting is heard by one lane; the others learn of it at the next barrier. With
+  /// `compares_terms`, a peer whose terms differ counts as dissenting.
   template <bool kAcquire>
-  TUTTI_DEVICE void hear(std::uint64_t offering = 0) {
+  TUTTI_DEVICE void hear(std::uint64_t offering = 0, bool compares_terms = false) {
+    tracing::start_waiting(ctx, self);
     TUTTI_NO_UNROLL
     for (int step = first_step(); step < self.ranks(); step += static_cast<int>(ctx.lanes())) {
       const int peer = self.after(step);
@@ -81,7 +85,8 @@ class Channel {
         const Packets weight = ctx.load_packets(greeting + offsetof(Greeting, weight));
         if (!signature.carry(round()) || !weight.carry(round())) return peer;
         theirs = signature.payload() & ~kOffering;
-        dissent_ = dissent_ || (signature.payload() & kOffering) != offering;
+        dissent_ = dissent_ || (signature.payload() & kOffering) != offering ||
+                   (compares_terms && weight.payload() != work.terms);
         // Channel 0 sees every mismatch and knows the call's number. The others wait for its verdict.
         return theirs == work.signature || ctx.block() == 0 ? kNobody : peer;
       });
@@ -90,6 +95,7 @@ class Channel {
       }
       if (kAcquire) ctx.acquire();  // pairs with the release in greet()
     }
+    tracing::stop_waiting(ctx, self);
   }
 
   /// Ends the round, at a block barrier. False if the collective has failed.
@@ -100,8 +106,7 @@ class Channel {
     return true;
   }
 
-  /// Whether the round that has just ended was the first, and only some ranks made an offer in it. Those
-  /// sent no data, so the round must be made again.
+  /// Whether the greetings just heard were the first, and the ranks did not all offer the same.
   [[nodiscard]] TUTTI_DEVICE bool false_start() {
     if (!opening_) return false;
     opening_ = false;
@@ -109,9 +114,9 @@ class Channel {
   }
 
   /// Saves the state for the next launch. Every lane has read it by now: a round has ended in a barrier.
-  TUTTI_DEVICE void close() {
-    if (ctx.lane() == 0 && !watch.failed())
-      self.channels[ctx.block()] = {state_.rounds, false, state_.calls + 1};
+  TUTTI_DEVICE void close(int calls = 1) {
+    state_.calls += static_cast<std::uint64_t>(calls);
+    if (ctx.lane() == 0 && !watch.failed()) self.channels[ctx.block()] = {state_.rounds, false, state_.calls};
   }
   /// The same, for a kernel that leaves the call to the next.
   TUTTI_DEVICE void hand_over(bool done) {
@@ -151,7 +156,7 @@ class Channel {
   ChannelState state_;
   std::uint64_t weight_;
   bool opening_ = true;
-  bool dissent_ = false;  ///< this lane has heard an offer where we made none, or the reverse
+  bool dissent_ = false;  ///< this lane has heard an offer, or terms, unlike ours
 };
 
 }  // namespace tutti

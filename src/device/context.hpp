@@ -36,8 +36,9 @@ concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, typen
   { ctx.load_word(word) } -> std::same_as<std::uint64_t>;
   ctx.store_word(word, 0);
 
-  // Sets a word in the device's own memory; true for the first lane to do so.
-  { ctx.claim(word) } -> std::same_as<bool>;
+  // Atomic, on a word in the device's own memory. increment() gives the old value; raise() keeps the larger.
+  { ctx.increment(word) } -> std::same_as<std::uint64_t>;
+  ctx.raise(word, 0);
 
   // Bulk data: a Pack is the widest access, and needs kPackAlignment. kSerial says that a block is one
   // lane, for which copies are memcpy; it also has vectorised(), to run a loop on its best vector unit.

@@ -37,9 +37,8 @@ TUTTI_DEVICE void run_variant(Channel<Ctx>& channel) {
   }
 }
 
-/// The body of the kernel of family kFamily, which holds that family's cases only.
 template <Family kFamily, Context Ctx>
-TUTTI_DEVICE void run_family(Ctx& ctx, const Endpoint& self, const Work& work) {
+TUTTI_DEVICE void run_call(Ctx& ctx, const Endpoint& self, const Work& work) {
   if constexpr (kFamily == Family::kWord) {
     one_shot_word(ctx, self, work);
   } else {
@@ -51,39 +50,62 @@ TUTTI_DEVICE void run_family(Ctx& ctx, const Endpoint& self, const Work& work) {
   }
 }
 
+/// For contexts that have no kernels to choose between.
+template <Context Ctx>
+TUTTI_DEVICE void run_any_call(Ctx& ctx, const Endpoint& self, const Work& work) {
+  switch (family_of(work.variant)) {
+    case Family::kWord:
+      return run_call<Family::kWord>(ctx, self, work);
+    case Family::kPacket:
+      return run_call<Family::kPacket>(ctx, self, work);
+    case Family::kBulk:
+      return run_call<Family::kBulk>(ctx, self, work);
+  }
+}
+
+/// The body of the kernel of family kFamily, which holds that family's cases only.
+template <Family kFamily, Context Ctx>
+TUTTI_DEVICE void run_family(Ctx& ctx, const Endpoint& self, const Work& work) {
+  if (kFamily != Family::kBulk || !work.offers) tracing::start(ctx, self);
+  run_call<kFamily>(ctx, self, work);
+  tracing::finish(ctx, self);
+}
+
 /// The body of the kernel that goes before the bulk one if the work has offers. In one kernel, the two
 /// would spill registers.
 template <Context Ctx>
 TUTTI_DEVICE void run_zero_copy(Ctx& ctx, const Endpoint& self, const Work& work) {
+  tracing::start(ctx, self);
   Channel<Ctx> channel(ctx, self, work, read_standing(ctx, self));
-  if (channel.watch.all_well()) channel.hand_over(ZeroCopy<Ctx>(channel).run());
+  if (!channel.watch.all_well()) return;
+  const bool done = ZeroCopy<Ctx>(channel).run();
+  channel.hand_over(done);
+  if (done) tracing::note_unstaged(ctx, self);
 }
 
-/// For contexts that have no kernels to choose between.
+/// Stands for the kernels of one collective, where there are none to choose between.
 template <Context Ctx>
 TUTTI_DEVICE void run_collective(Ctx& ctx, const Endpoint& self, const Work& work) {
   if (work.offers) {
     run_zero_copy(ctx, self, work);
     ctx.barrier();
+  } else {
+    tracing::start(ctx, self);
   }
-  switch (family_of(work.variant)) {
-    case Family::kWord:
-      return run_family<Family::kWord>(ctx, self, work);
-    case Family::kPacket:
-      return run_family<Family::kPacket>(ctx, self, work);
-    case Family::kBulk:
-      return run_family<Family::kBulk>(ctx, self, work);
-  }
+  run_any_call(ctx, self, work);
+  tracing::finish(ctx, self);
 }
 
 /// The body of the point-to-point kernel. `table` is shared by the lanes of a block.
 template <Context Ctx>
 TUTTI_DEVICE void run_transfers(Ctx& ctx, const Endpoint& self, const Transfers& transfers,
                                 ProgressTable& table) {
+  tracing::start(ctx, self);
   switch (transfers.action) {
     case Transfers::Action::kRunItems:
-      return SendReceive<Ctx>(ctx, self, transfers.items.data(), transfers.count, table.data()).run();
-    case Transfers::Action::kFileItems:
+      SendReceive<Ctx>(ctx, self, transfers.items.data(), transfers.count, table.data()).run();
+      break;
+    case Transfers::Action::kFileItems:  // its time counts towards the launch that runs them
       TUTTI_NO_UNROLL
       for (auto i = static_cast<int>(ctx.lane()); i < transfers.count; i += static_cast<int>(ctx.lanes())) {
         self.backlog[transfers.filed + i] = transfers.items[i];
@@ -91,8 +113,10 @@ TUTTI_DEVICE void run_transfers(Ctx& ctx, const Endpoint& self, const Transfers&
       return;
     case Transfers::Action::kRunBacklog:
       Progress* progress = self.backlog_progress + std::size_t{ctx.block()} * transfers.filed;
-      return SendReceive<Ctx>(ctx, self, self.backlog, transfers.filed, progress).run();
+      SendReceive<Ctx>(ctx, self, self.backlog, transfers.filed, progress).run();
+      break;
   }
+  tracing::finish(ctx, self);
 }
 
 }  // namespace tutti

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "device/trace_log.hpp"
 #include "device/window.hpp"
 #include "device/work.hpp"
 
@@ -41,7 +42,7 @@ struct Endpoint {
   int rank = 0;
   Geometry geometry;
   PipeState* pipes = nullptr;        ///< [channel][peer]
-  std::uint64_t* faulted = nullptr;  ///< in device memory; claimed, for good, by the first lane to fail
+  std::uint64_t* faulted = nullptr;  ///< in device memory; counts the lanes that have failed
   Status* status = nullptr;
   std::uint64_t patience = 0;  ///< clock ticks that one wait may last; 0 is no limit
   std::uint64_t grace = 0;     ///< ticks that a failed rank waits for peers to leave its buffers
@@ -51,7 +52,9 @@ struct Endpoint {
   Progress* backlog_progress = nullptr;  ///< [channel][transfer]
   /// A row for each registered buffer: its address as each rank sees it, then its serial number.
   std::uint64_t* registrations = nullptr;
-  std::byte** offered = nullptr;  ///< [channel][input, output][peer], during a collective
+  std::byte** offered = nullptr;      ///< [channel][input, output][peer], during a collective
+  std::uint64_t* verdicts = nullptr;  ///< [channel], during a fusion
+  Trace trace;
 
   [[nodiscard]] constexpr int ranks() const { return geometry.ranks(); }
 

@@ -47,7 +47,8 @@ class PacketWire {
       TUTTI_NO_UNROLL
       for (std::uint32_t at = ctx_.lane() * kPayloadBytes; at < combine.bytes; at += stride) {
         const std::uint64_t own = contributes ? load_payload(ctx_, {combine.own, combine.bytes}, at) : 0;
-        const std::uint64_t result = fold_word(channel_, math, combine.sources, own, at);
+        const std::uint64_t result =
+            fold_word(channel_, math, channel_.weights(channel_.round()), combine.sources, own, at);
         const std::uint32_t offset = packet_offset(channel_, Phase::kGather, self_.rank, at);
         TUTTI_NO_UNROLL
         for (int target = 0; target < combine.targets.count; ++target) {

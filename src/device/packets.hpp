@@ -55,20 +55,25 @@ TUTTI_DEVICE Words take_words(Channel<Ctx>& channel, Describe awaited) {
   return words;
 }
 
+/// Waits for the words at offset `at` that the sources from `base` on have scattered.
+template <Context Ctx>
+TUTTI_DEVICE Words take_scattered(Channel<Ctx>& channel, Ranks sources, int base, std::uint32_t at) {
+  const std::uint32_t offset = packet_offset(channel, Phase::kScatter, 0, at);
+  return take_words(channel, [&](int i) {
+    const int source = lesser(base + i, sources.end() - 1);
+    return Awaited{source,
+                   offset + static_cast<std::uint32_t>(source) * channel.self.geometry.packet_pitch()};
+  });
+}
+
 /// Combines the words at offset `at` that `sources` scattered, in rank order, as they arrive.
 template <Context Ctx, class M>
-TUTTI_DEVICE std::uint64_t fold_word(Channel<Ctx>& channel, const M& math, Ranks sources, std::uint64_t own,
-                                     std::uint32_t at) {
-  const Weights weights = channel.weights(channel.round());
-  const std::uint32_t offset = packet_offset(channel, Phase::kScatter, 0, at);
+TUTTI_DEVICE std::uint64_t fold_word(Channel<Ctx>& channel, const M& math, Weights weights, Ranks sources,
+                                     std::uint64_t own, std::uint32_t at) {
   auto total = math.template start<std::uint64_t>();
   TUTTI_NO_UNROLL
   for (int base = sources.first; base < sources.end(); base += kPacketDepth) {
-    const Words words = take_words(channel, [&](int i) {
-      const int source = lesser(base + i, sources.end() - 1);
-      return Awaited{source,
-                     offset + static_cast<std::uint32_t>(source) * channel.self.geometry.packet_pitch()};
-    });
+    const Words words = take_scattered(channel, sources, base, at);
     TUTTI_UNROLL
     for (int i = 0; i < kPacketDepth; ++i) {
       const int source = base + i;
@@ -83,12 +88,12 @@ TUTTI_DEVICE std::uint64_t fold_word(Channel<Ctx>& channel, const M& math, Ranks
 /// Opens a round of packets. Greetings are heard before any wait for data, which a peer that is in
 /// another call would never send. False on failure.
 template <Context Ctx>
-[[nodiscard]] TUTTI_DEVICE bool exchange_greetings(Channel<Ctx>& channel) {
+[[nodiscard]] TUTTI_DEVICE bool exchange_greetings(Channel<Ctx>& channel, bool compares_terms = false) {
   channel.template greet<false>();
   // No lane goes on before all have sent: its in-place result might overwrite another's input, and its
   // report of a mismatch would silence a lane that has yet to greet. The stores' flight hides the cost.
   channel.ctx.barrier();
-  channel.template hear<false>();
+  channel.template hear<false>(0, compares_terms);
   return !channel.work.arithmetic.weights_differ || channel.watch.all_well();  // all lanes read the weights
 }
 

@@ -48,7 +48,7 @@ class Watch {
   /// Fails this lane and, if it is the first to fail, tells the host why.
   TUTTI_DEVICE void report(Fault fault, int peer, std::uint64_t ours, std::uint64_t theirs) {
     failed_ = true;
-    if (!ctx_.claim(self_.faulted)) return;
+    if (ctx_.increment(self_.faulted) != 0) return;
     Status* status = self_.status;
     ctx_.store_word(&status->peer, static_cast<std::uint64_t>(peer));
     ctx_.store_word(&status->calls, ctx_.load_word(&self_.channels[0].calls));

@@ -31,7 +31,7 @@ inline constexpr std::uint32_t kPayloadBytes = 8;
 /// Opens every round. It heads a packet slot, so the smallest messages share its cache line.
 struct Greeting {
   Packets signature;
-  Packets weight;
+  Packets weight;  ///< or terms
 };
 
 /// The two halves of a two-shot round. One-shot uses the first.
@@ -39,6 +39,7 @@ enum class Phase : std::uint8_t { kScatter, kGather };
 
 inline constexpr std::uint32_t kLineBytes = 128;  ///< keeps different writers off one cache line
 inline constexpr std::uint32_t kPipeDepth = 2;
+inline constexpr std::uint32_t kMostChannels = 64;
 
 /// Offsets into a window. All ranks of a communicator have the same geometry.
 class Geometry {

@@ -68,6 +68,14 @@ constexpr bool has_root(Kind kind) {
   return kind == Kind::kBroadcast || kind == Kind::kReduce || kind == Kind::kGather || kind == Kind::kScatter;
 }
 
+/// Whether `rank` has an input, and an output.
+constexpr bool has_input(Kind kind, int root, int rank) {
+  return rank == root || (kind != Kind::kBroadcast && kind != Kind::kScatter);
+}
+constexpr bool has_output(Kind kind, int root, int rank) {
+  return rank == root || (kind != Kind::kReduce && kind != Kind::kGather);
+}
+
 /// Whether the input, or the output, holds one part for each rank.
 constexpr bool input_is_split(Kind kind) {
   return kind == Kind::kReduceScatter || kind == Kind::kScatter || kind == Kind::kAllToAll;
@@ -107,14 +115,42 @@ struct Work {
   bool offers = false;  ///< this rank could do without staging (algorithms/zero_copy.hpp)
   Offer in_offer;
   Offer out_offer;
+  std::uint64_t terms = 0;  ///< the hash of the fusion that it opens; greetings carry it in place of a weight
 
-  /// Whether `rank` has an input, and an output, in this collective.
-  [[nodiscard]] constexpr bool gives(int rank) const {
-    return rank == root || (kind != Kind::kBroadcast && kind != Kind::kScatter);
-  }
-  [[nodiscard]] constexpr bool takes(int rank) const {
-    return rank == root || (kind != Kind::kReduce && kind != Kind::kGather);
-  }
+  [[nodiscard]] constexpr bool gives(int rank) const { return has_input(kind, root, rank); }
+  [[nodiscard]] constexpr bool takes(int rank) const { return has_output(kind, root, rank); }
+};
+
+/// Small collectives that share a launch. It must fit a kernel's 4 KiB of arguments.
+///
+/// A rank does not know how its peers have grouped their calls. So the first call is made just as it would be
+/// alone, but that its greeting has the hash of all the calls for its terms. If all ranks have the same
+/// terms, the other calls share rounds. If not, they go one by one, which to a peer looks like so many
+/// launches.
+struct Fusion {
+  static constexpr int kCapacity = 64;
+
+  /// The fields of a Work that a small one needs.
+  struct Call {
+    const std::byte* in;
+    std::byte* out;
+    std::uint64_t signature;
+    std::uint64_t weight;
+    Arithmetic arithmetic;
+    std::uint16_t bytes;
+    std::uint16_t piece;
+    std::uint16_t root;
+    Kind kind;
+    Variant variant;
+  };
+
+  std::uint64_t hash = 0;  ///< of the signatures, and not 0
+  int count = 0;
+  /// With packets, the calls' words lie in one row, of which a block takes `piece` bytes in a round. `starts`
+  /// has where each call begins, and then where the last ends.
+  std::uint32_t piece = 0;
+  std::array<std::uint32_t, kCapacity + 1> starts{};
+  std::array<Call, kCapacity> calls{};
 };
 
 /// A send (no `out`), a receive (no `in`) or a copy within the rank, cut into pieces that are dealt

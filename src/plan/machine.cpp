@@ -29,7 +29,8 @@ std::uint32_t channel_count(const MachineFacts& facts) {
   // Ranks that share one must all be resident at once, or they would wait for each other for ever.
   const Limits limits = facts.limits;
   const std::uint32_t usual = std::max(facts.shares_devices ? 64U : 32U, limits.min_blocks);
-  const std::uint32_t wanted = std::min(limits.max_blocks != Limits::kNone ? limits.max_blocks : usual, 64U);
+  const std::uint32_t wanted =
+      std::min(limits.max_blocks != Limits::kNone ? limits.max_blocks : usual, kMostChannels);
   const std::uint32_t affordable = 512 / static_cast<std::uint32_t>(facts.ranks);  // keeps slots large
   return std::max(std::min({wanted, facts.compute_units, affordable}), 1U);
 }
@@ -63,7 +64,8 @@ Machine model_machine(const MachineFacts& facts) {
           .prices = prices_of(facts.medium),
           .fnuz = facts.fnuz,
           .choice = facts.choice,
-          .backlog = facts.ranks == 1 ? Transfers::kCapacity : 1024};
+          .backlog = facts.ranks == 1 ? Transfers::kCapacity : 1024,
+          .medium = facts.medium};
 }
 
 }  // namespace tutti

@@ -1,8 +1,11 @@
 // What the planner knows of a communicator. All ranks derive it from the same shared facts.
 #pragma once
 
+#include <array>
 #include <bitset>
 #include <cstdint>
+#include <string_view>
+#include <vector>
 
 #include "device/window.hpp"
 #include "device/work.hpp"
@@ -28,6 +31,22 @@ enum class Medium : std::uint8_t {
   kHostStaged,  ///< PCIe to host memory and back
 };
 
+inline constexpr std::array<std::string_view, 4> kMediumNames{"cpu-memory", "one-gpu", "gpu-links",
+                                                              "host-staged"};
+
+constexpr std::string_view name_of(Medium medium) {
+  return kMediumNames.at(static_cast<std::size_t>(medium));
+}
+
+/// What has been measured to beat the planner's own choice, for some sizes of one collective.
+struct Rule {
+  Kind kind = Kind::kAllReduce;
+  std::uint64_t min_bytes = 0;  ///< of Work::bytes, inclusive
+  std::uint64_t max_bytes = 0;
+  Variant variant = Variant::kOneShotPacket;
+  Grid grid;  ///< fewer blocks are taken if the call or the machine has no use for so many
+};
+
 /// Times are in microseconds and rates in bytes per microsecond.
 struct Prices {
   double packet_hop;   ///< from a store to its being seen
@@ -45,6 +64,8 @@ struct Machine {
   bool fnuz = false;
   Choice choice;
   int backlog = Transfers::kCapacity;  ///< the most sends and receives that can run together
+  Medium medium = Medium::kCpuMemory;
+  std::vector<Rule> rules{};
 };
 
 /// What a user can ask of a communicator's size.

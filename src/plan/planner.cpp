@@ -45,11 +45,11 @@ Shape shape_of(Variant variant, Kind kind, int ranks) {
 }
 
 /// The most that a block can send to one peer in one step.
-std::uint32_t largest_piece(const Machine& machine, Variant variant) {
+std::uint32_t largest_piece(const Machine& machine, Variant variant, std::uint32_t lanes) {
   const Geometry::Slots slots = machine.geometry.slots();
   switch (family_of(variant)) {
     case Family::kWord:  // half of the lanes; the others greet
-      return std::min(slots.packet, std::max(machine.lanes / 2, 1U) * kPayloadBytes);
+      return std::min(slots.packet, std::max(lanes / 2, 1U) * kPayloadBytes);
     case Family::kPacket:
       return slots.packet;
     case Family::kBulk:
@@ -67,33 +67,36 @@ struct Cut {
   std::uint64_t rounds;
 };
 
-/// Adds blocks while each still has a piece worth having, then shares out `slice`, the bytes for one
-/// peer, evenly among blocks and rounds.
-Cut cut(const Machine& machine, Variant variant, std::uint64_t slice) {
+/// Adds blocks while each still has a piece worth having, or as `tuned` says. Then it shares out `slice`, the
+/// bytes for one peer, evenly among blocks and rounds.
+Cut cut(const Machine& machine, Variant variant, std::uint64_t slice, std::optional<Grid> tuned) {
   const Family family = family_of(variant);
   const bool bulk = family == Family::kBulk;
   const auto peers = static_cast<std::uint32_t>(std::max(machine.geometry.ranks() - 1, 1));
   const std::uint32_t crews = family == Family::kWord ? 1 : std::bit_ceil(peers);
-  const std::uint32_t most = largest_piece(machine, variant);
+  const std::uint32_t lanes = tuned ? std::min(tuned->lanes, machine.lanes) : machine.lanes;
+  const std::uint32_t most = largest_piece(machine, variant, lanes);
   const std::uint32_t per_lane = kLeastBytesPerLane.at(static_cast<std::size_t>(family));
-  const std::uint32_t grain = std::min(std::max(machine.lanes * per_lane / crews, kLineBytes), most);
+  const std::uint32_t grain = std::min(std::max(lanes * per_lane / crews, kLineBytes), most);
 
-  const std::uint64_t blocks = std::min<std::uint64_t>(ceil_div(slice, grain), machine.geometry.channels());
+  const std::uint64_t wanted = tuned ? tuned->blocks : ceil_div(slice, grain);
+  const std::uint64_t blocks = std::min<std::uint64_t>(wanted, machine.geometry.channels());
   const std::uint64_t rounds = ceil_div(slice, blocks * most);
   const std::uint64_t piece = round_up(ceil_div(slice, blocks * rounds), bulk ? kLineBytes : kPayloadBytes);
   // With packets, a lane for each word to be sent and as many again to greet: idle lanes cost time.
   const std::uint64_t useful = std::bit_ceil(std::max<std::uint64_t>(2 * piece / kPayloadBytes * crews, 64));
-  return {.grid = {static_cast<std::uint32_t>(std::min(blocks, ceil_div(slice, piece))),
-                   bulk ? machine.lanes
-                        : static_cast<std::uint32_t>(std::min<std::uint64_t>(useful, machine.lanes))},
-          .piece = static_cast<std::uint32_t>(piece),
-          .rounds = rounds};
+  return {
+      .grid = {static_cast<std::uint32_t>(std::min(blocks, ceil_div(slice, piece))),
+               bulk || tuned ? lanes : static_cast<std::uint32_t>(std::min<std::uint64_t>(useful, lanes))},
+      .piece = static_cast<std::uint32_t>(piece),
+      .rounds = rounds};
 }
 
-std::optional<Plan> plan_variant(const Machine& machine, Variant variant, Kind kind, std::uint64_t bytes) {
+std::optional<Plan> plan_variant(const Machine& machine, Variant variant, Kind kind, std::uint64_t bytes,
+                                 std::optional<Grid> tuned = std::nullopt) {
   if (!implements(variant, kind, machine.geometry.ranks())) return std::nullopt;
   const Shape shape = shape_of(variant, kind, machine.geometry.ranks());
-  const auto [grid, piece, rounds] = cut(machine, variant, ceil_div(bytes, shape.slices));
+  const auto [grid, piece, rounds] = cut(machine, variant, ceil_div(bytes, shape.slices), tuned);
   if (variant == Variant::kOneShotWord && rounds > 1) return std::nullopt;
 
   const Prices& prices = machine.prices;
@@ -105,12 +108,26 @@ std::optional<Plan> plan_variant(const Machine& machine, Variant variant, Kind k
   const double on_links = wire * (prices.one_port ? shape.port : shape.pair) / prices.link_rate;
   const double in_blocks =
       size * shape.touched / (grid.blocks * (bulk ? prices.bulk_rate : prices.packet_rate));
-  return Plan{variant, grid, piece, wire * shape.port, waiting + std::max(on_links, in_blocks)};
+  return Plan{variant,          grid, piece, wire * shape.port, waiting + std::max(on_links, in_blocks),
+              tuned.has_value()};
+}
+
+/// The ring rounds at every hop. It reduces only when asked for, so that bits never depend on size.
+VariantSet fit_for(Kind kind, VariantSet among) {
+  return reduces(kind) && among.count() > 1 ? among.reset(static_cast<std::size_t>(Variant::kRing)) : among;
+}
+
+std::optional<Plan> follow_rules(const Machine& machine, Kind kind, std::uint64_t bytes) {
+  const auto rule = std::ranges::find_if(machine.rules, [&](const Rule& one) {
+    return one.kind == kind && one.min_bytes <= bytes && bytes <= one.max_bytes;
+  });
+  if (rule == machine.rules.end()) return std::nullopt;
+  if (!fit_for(kind, machine.choice.preferred)[static_cast<std::size_t>(rule->variant)]) return std::nullopt;
+  return plan_variant(machine, rule->variant, kind, bytes, rule->grid);
 }
 
 std::optional<Plan> cheapest(const Machine& machine, VariantSet among, Kind kind, std::uint64_t bytes) {
-  // The ring rounds at every hop. It reduces only when asked for, so that bits never depend on size.
-  if (reduces(kind) && among.count() > 1) among.reset(static_cast<std::size_t>(Variant::kRing));
+  among = fit_for(kind, among);
   std::optional<Plan> best;
   for (std::size_t i = 0; i < kVariantCount; ++i) {
     if (!among[i]) continue;
@@ -122,23 +139,8 @@ std::optional<Plan> cheapest(const Machine& machine, VariantSet among, Kind kind
 
 }  // namespace
 
-bool implements(Variant variant, Kind kind, int ranks) {
-  switch (variant) {
-    case Variant::kOneShotWord:
-      return ranks > 1 && kind == Kind::kAllReduce;
-    case Variant::kOneShotPacket:
-    case Variant::kOneShotBulk:
-      return true;
-    case Variant::kTwoShotPacket:
-    case Variant::kTwoShotBulk:
-      return ranks > 1 && !input_is_split(kind) && !output_is_split(kind);
-    case Variant::kRing:
-      break;
-  }
-  return ranks > 1 && kind != Kind::kGather && kind != Kind::kScatter && kind != Kind::kAllToAll;
-}
-
 Plan plan_collective(const Machine& machine, Kind kind, std::uint64_t bytes) {
+  if (const auto plan = follow_rules(machine, kind, bytes)) return *plan;
   if (const auto plan = cheapest(machine, machine.choice.preferred, kind, bytes)) return *plan;
   return cheapest(machine, machine.choice.fallback, kind, bytes).value_or(Plan{});  // it has a one-shot
 }

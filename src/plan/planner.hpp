@@ -24,10 +24,25 @@ struct Plan {
   std::uint32_t piece = 0;
   double sent = 0;          ///< bytes that leave or enter the busiest rank, flags included
   double microseconds = 0;  ///< predicted, without the launch
+  bool tuned = false;       ///< it follows one of the machine's rules
 };
 
 /// Whether `variant` can carry out `kind` among `ranks` ranks.
-bool implements(Variant variant, Kind kind, int ranks);
+constexpr bool implements(Variant variant, Kind kind, int ranks) {
+  switch (variant) {
+    case Variant::kOneShotWord:
+      return ranks > 1 && kind == Kind::kAllReduce;
+    case Variant::kOneShotPacket:
+    case Variant::kOneShotBulk:
+      return true;
+    case Variant::kTwoShotPacket:
+    case Variant::kTwoShotBulk:
+      return ranks > 1 && !input_is_split(kind) && !output_is_split(kind);
+    case Variant::kRing:
+      break;
+  }
+  return ranks > 1 && kind != Kind::kGather && kind != Kind::kScatter && kind != Kind::kAllToAll;
+}
 
 /// `bytes` is Work::bytes, and not zero.
 Plan plan_collective(const Machine& machine, Kind kind, std::uint64_t bytes);

@@ -5,7 +5,7 @@
 namespace tutti {
 
 std::string describe_signature(std::uint64_t signature) {
-  const auto kind = static_cast<Kind>(signature % 8);
+  const Kind kind = kind_in(signature);
   std::string text = fmt::format("{}(count {}, {}", name_of(kind), signature >> 23,
                                  kDataTypes.at((signature >> 3) % 16).name);
   if (reduces(kind)) text += fmt::format(", {}", kOperatorNames.at((signature >> 7) % 8));

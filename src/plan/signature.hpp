@@ -18,6 +18,8 @@ constexpr std::uint64_t signature_of(const Collective& call) {
          (std::uint64_t{call.count} << 23 & ~kOffering);
 }
 
+constexpr Kind kind_in(std::uint64_t signature) { return static_cast<Kind>(signature % 8); }
+
 /// For example "Reduce(count 1024, float, sum, root 3)".
 std::string describe_signature(std::uint64_t signature);
 

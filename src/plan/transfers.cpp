@@ -131,6 +131,7 @@ std::vector<TransferLaunch> plan_transfers(const Machine& machine, int rank,
     if (count > Transfers::kCapacity) launches.push_back({{.filed = count}});
     launches.back().transfers.action = count > Transfers::kCapacity ? kRunBacklog : kRunItems;
     launches.back().grid = grid_for(machine, run);
+    for (const Transfer& transfer : run) launches.back().bytes += transfer.bytes;
   }
   return launches;
 }

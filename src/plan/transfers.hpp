@@ -13,6 +13,7 @@ namespace tutti {
 struct TransferLaunch {
   Transfers transfers;
   Grid grid;
+  std::uint64_t bytes = 0;  ///< that it sends, receives and copies
 };
 
 /// Usually one launch. More messages than the backlog holds are split in an order on which all ranks

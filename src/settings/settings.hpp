@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "plan/machine.hpp"
+#include "plan/stack.hpp"
 #include "settings/sources.hpp"
 #include "support/log.hpp"
 
@@ -23,6 +24,9 @@ struct Network {
   std::uint16_t root_port = 0;
 };
 
+/// How a batch is launched.
+enum class Path : std::uint8_t { kPlain, kGraph };
+
 struct Settings {
   LogOptions log;
   Network network;
@@ -35,6 +39,12 @@ struct Settings {
   std::optional<std::uint32_t> staging_bytes;
   std::optional<bool> blocking;
   std::optional<std::chrono::duration<double>> timeout;
+  StackPolicy stack;
+  bool fuses = true;
+  std::optional<Path> batch_path;  ///< nothing for the faster
+  std::uint32_t batch_cache = 8;
+  std::string tuning_file;
+  std::string trace_folder;
 
   std::vector<std::string> errors;      ///< bad values, with which no communicator is made
   std::vector<std::string> complaints;  ///< mistakes that do no harm

@@ -6,9 +6,9 @@
 
 #include <array>
 #include <cstdlib>
-#include <fstream>
 #include <optional>
 
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace tutti {
@@ -49,15 +49,12 @@ void read_environment(Sources& sources) {
 
 /// False if there is no such file to read.
 bool read_file(const std::string& path, Sources& sources) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) return false;
-  std::string contents(kMostFileBytes + 1, '\0');
-  if (file.read(contents.data(), std::ssize(contents)).bad()) return false;
-  contents.resize(static_cast<std::size_t>(file.gcount()));
-  if (contents.size() > kMostFileBytes) {
+  std::optional<std::string> contents = read_start_of(path, kMostFileBytes + 1);
+  if (!contents) return false;
+  if (contents->size() > kMostFileBytes) {
     sources.complaints.push_back(fmt::format("{} is longer than 1 MiB, and is ignored", path));
   } else {
-    read_configuration(std::move(contents), path, sources);
+    read_configuration(std::move(*contents), path, sources);
   }
   return true;
 }
@@ -74,11 +71,7 @@ std::string home_directory() {
 }  // namespace
 
 void read_configuration(std::string contents, std::string_view path, Sources& sources) {
-  // Settings are ASCII, so UTF-16 is that with zeros between.
-  if (contents.starts_with("\xff\xfe") || contents.starts_with("\xfe\xff"))
-    std::erase(contents.erase(0, 2), '\0');
-  if (contents.starts_with("\xef\xbb\xbf")) contents.erase(0, 3);
-
+  contents = as_ascii(std::move(contents));
   int number = 0;
   for (std::string_view line : split(contents, contents.find('\n') != std::string::npos ? "\n" : "\r")) {
     const std::string origin = fmt::format("{}:{}", path, ++number);

@@ -186,6 +186,47 @@ bool parse_timeout(std::string_view value, Settings& settings) {
   return true;
 }
 
+bool parse_stack_bytes(std::string_view value, Settings& settings) {
+  const std::optional<std::uint32_t> bytes = parse_number<std::uint32_t>(value);
+  if (bytes) settings.stack = {StackPolicy::Mode::kBytes, *bytes};
+  return bytes.has_value();
+}
+
+bool parse_stack_override(std::string_view value, Settings& settings) {
+  return value == "0" || parse_stack_bytes(value, settings);
+}
+
+bool parse_set_stack(std::string_view value, Settings& settings) {
+  using enum StackPolicy::Mode;
+  const std::optional<bool> sets = parse_switch(value);
+  if (sets == false) settings.stack.mode = kOff;
+  if (sets == true && settings.stack.mode != kBytes) settings.stack.mode = kFit;
+  return sets.has_value();
+}
+
+bool parse_stack_limit(std::string_view value, Settings& settings) {
+  const auto place = place_of(value, {"auto", "fit", "off"});
+  if (place) settings.stack.mode = static_cast<StackPolicy::Mode>(*place);
+  return place.has_value() || parse_stack_bytes(value, settings);
+}
+
+bool parse_fusion(std::string_view value, Settings& settings) {
+  const std::optional<bool> fuses = parse_switch(value);
+  settings.fuses = fuses.value_or(true);
+  return fuses.has_value();
+}
+
+bool parse_batch_path(std::string_view value, Settings& settings) {
+  const auto place = place_of(value, {"plain", "graph"});
+  if (place) settings.batch_path = static_cast<Path>(*place);
+  return place.has_value() || lower_case(value) == "auto";
+}
+
+bool parse_batch_cache(std::string_view value, Settings& settings) {
+  settings.batch_cache = parse_number<std::uint32_t>(value).value_or(0);
+  return settings.batch_cache >= 1 && settings.batch_cache <= 1024;
+}
+
 bool keep_text(std::string_view value, std::string& field) {
   field = value;
   return true;
@@ -264,6 +305,32 @@ constexpr std::array kSettings{
             "How long to wait for a peer, during init or in a kernel, before failing with `ncclTimeout`. "
             "Default: 0, which is no limit.",
             parse_timeout},
+    Setting{"RCCL_STACK_SIZE_OVERRIDE", "bytes", "As `TUTTI_STACK_LIMIT` with a number. 0 counts as unset.",
+            parse_stack_override},
+    Setting{"NCCL_SET_STACK_SIZE", "0 or 1",
+            "0 is `TUTTI_STACK_LIMIT=off`. 1 is `fit`, unless the setting above gives a number.",
+            parse_set_stack},
+    Setting{"TUTTI_STACK_LIMIT", "auto, fit, off or bytes",
+            "What init does to the device's stack limit; overrides the two above. auto raises it if Tutti "
+            "needs more, fit also lowers it to the cliff, and off leaves it. Default: auto.",
+            parse_stack_limit},
+    Setting{"TUTTI_FUSION", "0 or 1", "0 gives each small collective of a group its own launch. Default: 1.",
+            parse_fusion},
+    Setting{"TUTTI_BATCH", "auto, graph or plain",
+            "How batches are launched. Default: auto, which times both ways and takes the faster.",
+            parse_batch_path},
+    Setting{"TUTTI_BATCH_CACHE", "a whole number from 1 to 1024",
+            "The most graphs that a batch keeps, one for each set of buffers. Default: 8.",
+            parse_batch_cache},
+    Setting{
+        "TUTTI_TUNING_FILE", "a path",
+        "A file from `tutti tune`, whose rules go before the planner's choice. Must have the same rules on "
+        "all ranks.",
+        [](std::string_view value, Settings& settings) { return keep_text(value, settings.tuning_file); }},
+    Setting{
+        "TUTTI_TRACE", "a path",
+        "A folder, made if need be, in which each rank of each communicator writes a timeline.",
+        [](std::string_view value, Settings& settings) { return keep_text(value, settings.trace_folder); }},
 };
 
 }  // namespace

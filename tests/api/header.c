@@ -1,6 +1,7 @@
 /* The public headers must be valid C, with the layouts that programs built for RCCL have. */
 
 #include <nccl.h>
+#include <tutti/batch.h>
 #include <tutti/stream.h>
 
 #define PIN(fact) _Static_assert(fact, #fact)

@@ -27,6 +27,15 @@ TEST(Command, EnvShowsValuesOriginsAndMistakes) {
   EXPECT_THAT(bad.output, ContainsRegex("error: NCCL_PROTO is \"fast\""));
 }
 
+using Probe = DeviceTest;
+
+TEST_F(Probe, ShowsTheMeasuredCliffBesideThePredictedOne) {
+  const Outcome outcome = run("", "tutti", "probe stack");
+  EXPECT_EQ(outcome.code, harness::kOnGpu ? 0 : 1);
+  EXPECT_THAT(outcome.output, ContainsRegex(harness::kOnGpu ? "4096 .*predicted cliff: .*measured cliff: "
+                                                            : "host back end"));
+}
+
 TEST(Command, RunPassesOnArgumentsEnvironmentAndExitCode) {
   for (const char* separator : {"--", ""}) {
     const Outcome outcome = run("env LD_PRELOAD=libm.so.6", "tutti",

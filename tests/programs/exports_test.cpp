@@ -28,6 +28,9 @@ constexpr const char* kCommDump =
     "St4hash"
     "IS7_ESt8equal_toIS7_ESaISt4pairIKS7_S7_EEE";
 
+constexpr const char* kBatches =
+    "tuttiBatchCreate tuttiBatchDestroy tuttiBatchGetStat tuttiBatchLaunch tuttiBatchRebind";
+
 constexpr const char* kHostStreams =
     "tuttiStreamCreate tuttiStreamDestroy tuttiStreamLaunchHostFunc tuttiStreamQuery tuttiStreamSynchronize";
 
@@ -39,6 +42,7 @@ std::set<std::string> words_of(const std::string& text) {
 TEST(Exports, AreTheApiAndNothingElse) {
   std::set<std::string> expected = words_of(TUTTI_BACKEND_HOST ? kHostStreams : "");
   expected.insert(kCommDump);
+  expected.merge(words_of(kBatches));
   for (const std::string& name : words_of(kWithTwins)) expected.insert({name, "p" + name});
 
   for (const std::string name : {"libtutti.so.0", TUTTI_BACKEND_NVIDIA ? "libnccl.so.2" : "librccl.so.1"}) {

@@ -16,11 +16,6 @@ using ::testing::HasSubstr;
 
 Outcome all_reduce(const std::string& flags) { return run("", "all_reduce_perf", flags); }
 
-std::string mpirun(int processes) {
-  return fmt::format("mpirun --allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader -np {}",
-                     processes);
-}
-
 ::testing::AssertionResult is_clean(const Outcome& outcome, std::size_t rows) {
   const bool checked =
       std::ranges::all_of(outcome.rows, [](const Row& row) { return row.size() >= 9 && row[8] == "0"; });
@@ -32,13 +27,14 @@ std::string mpirun(int processes) {
 
 using PerfPrograms = DeviceTest;
 
-class UnderMpi : public DeviceTest {
- protected:
-  void SetUp() override {
-    if (!TUTTI_PERF_MPI) GTEST_SKIP() << "needs Open MPI";
-    DeviceTest::SetUp();
-  }
-};
+using UnderMpi = MpiTest;
+
+TEST_F(UnderMpi, BatchPerfChecksBothWays) {
+  const Outcome outcome = run(mpirun(3), "batch_perf", "--calls 5 -n 2 --trials 1");
+  EXPECT_EQ(outcome.code, 0) << outcome.output;
+  ASSERT_EQ(outcome.rows.size(), 2U);
+  for (const Row& row : outcome.rows) EXPECT_EQ(row.at(2), "0");
+}
 
 TEST_F(UnderMpi, EveryProgramIsRightOnThreeProcesses) {
   for (const std::string_view name : harness::kPatternNames) {

@@ -1,4 +1,4 @@
-#include "device/dispatch.hpp"
+#include "device/dispatch_fusion.hpp"
 #include "simulator/scheduler.hpp"
 
 namespace tutti::test {
@@ -40,7 +40,8 @@ class SimulatedContext {
 
   static std::uint64_t load_word(const std::uint64_t* from) { return *from; }
   static void store_word(std::uint64_t* to, std::uint64_t word) { *to = word; }
-  static bool claim(std::uint64_t* word) { return std::exchange(*word, 1) == 0; }
+  static std::uint64_t increment(std::uint64_t* word) { return (*word)++; }
+  static void raise(std::uint64_t* word, std::uint64_t value) { *word = std::max(*word, value); }
 
   template <Place, class Unit>
   Unit load(const std::byte* from) {
@@ -83,6 +84,8 @@ void run_lane(Scheduler& scheduler, Lane& lane, const Endpoint& self, const Simu
   SimulatedContext ctx(scheduler, lane);
   if (const auto* collective = std::get_if<CollectiveLaunch>(&launch)) {
     run_collective(ctx, self, collective->work);
+  } else if (const auto* fused = std::get_if<FusionLaunch>(&launch)) {
+    run_fusion(ctx, self, fused->fusion);
   } else {
     run_transfers(ctx, self, std::get<TransferLaunch>(launch).transfers, lane.block->shared);
   }

@@ -61,6 +61,30 @@ class Program {
     machine_.choice = {};
   }
 
+  /// Small calls, which all ranks group alike or each as it pleases.
+  void add_group(bool alike) {
+    const std::size_t count = 2 + random_() % 14;
+    machine_.choice.preferred = only(Variant::kOneShotWord) | only(Variant::kOneShotPacket);
+    for (std::size_t i = 0; i < count; ++i)
+      trials_.emplace_back(random_scenario(random_, ranks_, 50), machine_.fnuz);
+    for (int rank = 0; rank < ranks_; ++rank) {
+      std::deque<Collective> calls;
+      std::vector<const Collective*> all;
+      for (std::size_t i = trials_.size() - count; i < trials_.size(); ++i) {
+        all.push_back(&calls.emplace_back(collective_of(trials_[i], rank)));
+      }
+      auto& launches = simulator.rank(rank).launches;
+      for (std::span rest(all); !rest.empty();) {
+        const auto fused = plan_fusion(
+            machine_, rank, alike || random_() % 2 == 0 ? rest : rest.first(1 + random_() % rest.size()));
+        const Plan plan = plan_collective(machine_, rest[0]->kind, rest[0]->bytes());
+        launches.push_back(fused ? SimulatedLaunch(*fused)
+                                 : CollectiveLaunch{lower(machine_, *rest[0], plan), plan.grid});
+        rest = rest.subspan(fused ? fused->fusion.count : 1);
+      }
+    }
+  }
+
   /// An uneven all-to-all, as sends and receives.
   void add_messages() {
     // Several messages each way share a pipe. Many need the backlog, or overflow even that.
@@ -88,6 +112,7 @@ class Program {
 
   void add_random(int calls) {
     for (int i = 0; i < calls; ++i) {
+      if (random_() % 8 == 0) add_group(random_() % 2 == 0);
       const std::size_t choice = random_() % (kVariantCount + 3);
       if (choice == kVariantCount) add_messages();
       if (choice > kVariantCount) add_registered(choice % 2 == 0 ? random_() : ~0ULL);
@@ -106,6 +131,7 @@ class Program {
   }
 
   [[nodiscard]] int ranks() const { return ranks_; }
+  [[nodiscard]] std::size_t calls() const { return trials_.size(); }
   [[nodiscard]] Fault fault(int rank) { return static_cast<Fault>(simulator.rank(rank).status.fault); }
 
  private:
@@ -131,6 +157,56 @@ TEST(Simulated, MixedProgramsAreRightUnderAnySchedule) {
   }
 }
 
+TEST(Simulated, RanksThatGroupAlikeShareRoundsAndOthersKeepInStep) {
+  std::array<std::uint64_t, 2> rounds{};
+  std::array<std::uint64_t, 2> calls{};
+  for (std::uint64_t seed = 0; seed < seeds(); ++seed) {
+    Program program(seed);
+    for (int i = 0; i < 3; ++i) program.add_group(seed % 2 == 0);
+    ASSERT_TRUE(program.run()) << "seed " << seed;
+    const ChannelState first = program.simulator.rank(0).channels[0];
+    ASSERT_EQ(first.calls, program.calls()) << "seed " << seed;
+    rounds.at(seed % 2) += first.rounds;
+    calls.at(seed % 2) += first.calls;
+  }
+  EXPECT_LT(rounds[0], calls[0] * 2 / 3);
+  EXPECT_GT(rounds[1], calls[1] * 2 / 3);
+}
+
+TEST(Simulated, AFusionEndsOnAllBlocksWhenAPeerIsAbsentFromSomePointOn) {
+  for (std::uint64_t seed = 0; seed < seeds() / 3; ++seed) {
+    Program program(seed);
+    program.add_group(false);
+    program.simulator.rank(1).launches.pop_back();
+    for (int rank = 0; rank < program.ranks(); ++rank)
+      program.simulator.rank(rank).endpoint.patience = 50'000;
+    ASSERT_TRUE(program.simulator.run()) << "seed " << seed;
+    EXPECT_EQ(program.fault(0), Fault::kTimeout) << "seed " << seed;
+  }
+}
+
+TEST(Simulated, ATraceHasOneRecordForEachLaunch) {
+  const auto log = std::make_unique<TraceLog>();
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    Program program(seed);
+    TraceTally tally{};
+    SimulatedRank& own = program.simulator.rank(1);
+    own.endpoint.trace = {&tally, log.get()};
+    program.add_random(10);
+    ASSERT_TRUE(program.run()) << "seed " << seed;
+
+    const auto only_files = [](const SimulatedLaunch& launch) {
+      const auto* messages = std::get_if<TransferLaunch>(&launch);
+      return messages != nullptr && messages->transfers.action == Transfers::Action::kFileItems;
+    };
+    ASSERT_EQ(log->written, own.launches.size() - std::ranges::count_if(own.launches, only_files));
+    for (std::uint64_t end = 0; const TraceRecord& record : std::span(log->records).first(log->written)) {
+      ASSERT_LE(std::exchange(end, record.end), record.start);
+      ASSERT_LE(record.waited, record.end - record.start);
+    }
+  }
+}
+
 TEST(Simulated, SequenceNumbersWrapAround) {
   // The windows start as zeros, which is what the packets of round 0 left 2^32 rounds ago would look like.
   constexpr std::uint64_t kLastLap = 0xffffffff;
@@ -152,6 +228,7 @@ TEST(Simulated, SequenceNumbersWrapAround) {
     }
     program.add({{.count = 1}}, seed % 2 == 0 ? Variant::kOneShotBulk : Variant::kOneShotWord);
     if (seed % 3 == 0) program.add_registered(~0ULL);  // its offers lie in slots that are being scrubbed
+    if (seed % 3 == 1) program.add_group(true);
     program.add({{.count = 700}}, Variant::kTwoShotPacket);
     program.add_random(6);
     ASSERT_TRUE(program.run()) << "seed " << seed;

@@ -31,6 +31,7 @@ Simulator::Simulator(const Machine& machine, std::uint64_t seed, Flaw flaw)
     own.registrations.resize(ranks_.size());
     own.registrations.push_back(1);
     own.offered.resize(own.pipes.size() * 2);
+    own.verdicts.resize(geometry.channels());
     own.buffers.push_back(std::as_bytes(std::span(own.window)));
     own.endpoint = {.windows = windows_.data(),
                     .channels = own.channels.data(),
@@ -42,7 +43,8 @@ Simulator::Simulator(const Machine& machine, std::uint64_t seed, Flaw flaw)
                     .backlog = own.backlog.data(),
                     .backlog_progress = own.backlog_progress.data(),
                     .registrations = own.registrations.data(),
-                    .offered = own.offered.data()};
+                    .offered = own.offered.data(),
+                    .verdicts = own.verdicts.data()};
   }
 }
 

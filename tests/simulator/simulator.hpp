@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "device/endpoint.hpp"
+#include "plan/fusion.hpp"
 #include "plan/machine.hpp"
 #include "plan/transfers.hpp"
 
@@ -21,7 +22,7 @@ struct CollectiveLaunch {
   Work work;
   Grid grid;
 };
-using SimulatedLaunch = std::variant<CollectiveLaunch, TransferLaunch>;
+using SimulatedLaunch = std::variant<CollectiveLaunch, FusionLaunch, TransferLaunch>;
 
 /// A flaw planted in the imaginary GPU, to show that the tests would notice its like in a kernel.
 enum class Flaw : std::uint8_t { kNone, kNoRelease, kNoBarrier, kNoFlush };
@@ -34,6 +35,7 @@ struct SimulatedRank {
   std::vector<Progress> backlog_progress;
   std::vector<std::uint64_t> registrations;  ///< one row, of serial 1, in which offsets are addresses
   std::vector<std::byte*> offered;
+  std::vector<std::uint64_t> verdicts;
   std::vector<std::span<const std::byte>> buffers;  ///< that peers' stores reach late, like the window
   std::uint64_t faulted = 0;
   Status status{};

@@ -47,7 +47,8 @@ void Team::issue(Trial& trial, int rank, std::byte* arena) const {
   if (call.op == harness::kMulSum) api.check(ncclRedOpDestroy(site.op, site.comm));
 }
 
-::testing::AssertionResult Team::run(std::span<const Scenario> scenarios, unsigned registering) {
+::testing::AssertionResult Team::run(std::span<const Scenario> scenarios, unsigned registering,
+                                     const std::vector<std::size_t>& grouped) {
   constexpr std::size_t kAlignment = 256;
   std::vector<Trial> trials;
   std::vector<std::size_t> offsets;  // of each trial's and each rank's arena in one allocation
@@ -69,7 +70,12 @@ void Team::issue(Trial& trial, int rank, std::byte* arena) const {
     EXPECT_OK(ncclCommRegister(comm(rank), memory.data(), memory.size(), &handles[rank]));
   }
   each([&](int rank) {
-    for (std::size_t i = 0; i < trials.size(); ++i) issue(trials[i], rank, memory.data() + offset(i, rank));
+    const std::size_t group = grouped.empty() ? 1 : grouped.at(static_cast<std::size_t>(rank));
+    for (std::size_t i = 0; i < trials.size(); ++i) {
+      if (group > 1 && i % group == 0) ncclGroupStart();
+      issue(trials[i], rank, memory.data() + offset(i, rank));
+      if (group > 1 && ((i + 1) % group == 0 || i + 1 == trials.size())) harness::Api{}.check(ncclGroupEnd());
+    }
   });
   for (int rank = 0; rank < size(); ++rank) {
     if (outcome(rank) != ncclSuccess) return ::testing::AssertionFailure() << ncclGetLastError(nullptr);

@@ -123,8 +123,9 @@ class Team {
   [[nodiscard]] ncclResult_t outcome(int rank) const;
 
   /// Makes the calls back to back, with no wait in between, and checks them all. The ranks whose bits are
-  /// set in `registering` register their buffers first.
-  [[nodiscard]] ::testing::AssertionResult run(std::span<const Scenario> scenarios, unsigned registering = 0);
+  /// set in `registering` register their buffers first. Rank r makes groups of `grouped[r]` calls.
+  [[nodiscard]] ::testing::AssertionResult run(std::span<const Scenario> scenarios, unsigned registering = 0,
+                                               const std::vector<std::size_t>& grouped = {});
   [[nodiscard]] ::testing::AssertionResult run(const Scenario& scenario) { return run({&scenario, 1}); }
 
  private:

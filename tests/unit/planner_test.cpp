@@ -33,6 +33,9 @@ TEST(Planner, EveryPlanFitsItsSlotsAndGivesEachBlockWork) {
     machine.choice.preferred = VariantSet(random());
     const auto kind = static_cast<Kind>(random() % kKindNames.size());
     const std::uint64_t bytes = 1 + random() % (std::uint64_t{2} << random() % 36);
+    const Grid tuned{1 + static_cast<std::uint32_t>(random() % kMostChannels), 1U << random() % 11};
+    if (i % 3 == 0)
+      machine.rules = {{kind, 0, UINT64_MAX, static_cast<Variant>(random() % kVariantCount), tuned}};
     const Plan plan = plan_collective(machine, kind, bytes);
 
     const Geometry::Slots slots = machine.geometry.slots();

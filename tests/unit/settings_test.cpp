@@ -49,10 +49,9 @@ TEST(Settings, AreReadAsPeopleTypeThem) {
 }
 
 TEST(Settings, ABadValueGetsTheNameAndWhatIsAccepted) {
-  const std::vector<std::string_view> free_text{"NCCL_CONF_FILE", "NCCL_DEBUG_FILE", "NCCL_SOCKET_IFNAME",
-                                                "NCCL_HOSTID"};
+  const std::vector<std::string_view> free_text{"NCCL_SOCKET_IFNAME", "NCCL_HOSTID"};
   for (const Setting& setting : all_settings()) {
-    if (std::ranges::count(free_text, setting.name) != 0) continue;
+    if (setting.accepts == "a path" || std::ranges::count(free_text, setting.name) != 0) continue;
     for (const char* value : {"banana", "-1", "1x", "nan", "-", "^", ":"}) {
       const Settings settings = with(std::string(setting.name), value);
       EXPECT_THAT(setting.name.starts_with("NCCL_DEBUG") ? settings.complaints : settings.errors,

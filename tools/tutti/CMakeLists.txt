@@ -1,10 +1,17 @@
 find_package(CLI11 REQUIRED)
 
-add_executable(tutti_command env.cpp main.cpp run.cpp)
+add_executable(tutti_command env.cpp main.cpp run.cpp stragglers.cpp trace.cpp trace_reader.cpp)
+if(TUTTI_BACKEND_HOST)
+  target_sources(tutti_command PRIVATE probe_host.cpp)
+else()
+  target_sources(tutti_command PRIVATE probe_gpu.cpp probe_kernels.hip)
+  set_source_files_properties(probe_kernels.hip PROPERTIES
+    LANGUAGE ${TUTTI_KERNEL_LANGUAGE} SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 set_target_properties(tutti_command PROPERTIES OUTPUT_NAME tutti)
-target_link_libraries(tutti_command PRIVATE tutti_base CLI11::CLI11)
+target_link_libraries(tutti_command PRIVATE tutti_base CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti_command PRIVATE
   TUTTI_OWN_FILE="$<TARGET_SONAME_FILE_NAME:tutti>"
   TUTTI_DROP_IN_FILE="$<TARGET_SONAME_FILE_NAME:tutti_drop_in>")
-target_compile_options(tutti_command PRIVATE -O1)  # most of it is CLI11, which is slow to optimise
+target_compile_options(tutti_command PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)  # most of it is CLI11, which is slow to optimise
 install(TARGETS tutti_command RUNTIME DESTINATION bin)

@@ -2,12 +2,14 @@
 
 #include "commands.hpp"
 #include "settings/settings.hpp"
+#include "settings/tuning_file.hpp"
+#include "support/error.hpp"
 
 namespace tutti::command {
 
 int env(bool explains) {
   const Sources sources = gather_sources();
-  constexpr std::string_view kRow = "{:<19} {:<23} {}\n";
+  constexpr std::string_view kRow = "{:<24} {:<23} {}\n";
   fmt::print(kRow, "SETTING", "VALUE", "ORIGIN");
   for (const Setting& setting : all_settings()) {
     const auto found = sources.values.find(setting.name);
@@ -17,7 +19,12 @@ int env(bool explains) {
     if (explains) fmt::print("    {}\n    Accepts {}.\n", setting.meaning, setting.accepts);
   }
 
-  const Settings settings = read_settings(sources);
+  Settings settings = read_settings(sources);
+  try {
+    if (!settings.tuning_file.empty()) read_tuning(settings.tuning_file);
+  } catch (const Error& error) {
+    settings.errors.emplace_back(error.what());
+  }
   for (const std::string& note : settings.notes) fmt::print("note: {}\n", note);
   static_cast<void>(std::fflush(stdout));
   for (const std::string& complaint : settings.complaints) fmt::print(stderr, "warning: {}\n", complaint);

@@ -9,31 +9,73 @@
 
 namespace {
 
+namespace command = tutti::command;
+
+/// Each subcommand's callback runs it. What they parse into lives as long as they do.
+class Commands {
+ public:
+  Commands() {
+    app_.set_version_flag("--version", "Tutti " TUTTI_VERSION ", " TUTTI_BACKEND " back end");
+    app_.require_subcommand(1);
+    app_.add_subcommand("run", "Run a program with Tutti swapped in: tutti run -- COMMAND [ARGUMENT...]")
+        ->callback([] { throw CLI::RequiredError("A command to run"); });
+    add_env();
+    add_probe();
+    app_.add_subcommand("tune", "Find what beats the default here: mpirun -np N tutti tune");
+    add_trace();
+  }
+
+  int dispatch(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+      return code_;
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : 2;
+    }
+  }
+
+ private:
+  void add_env() {
+    CLI::App* env = app_.add_subcommand("env", "List every setting with its value and origin");
+    env->add_flag("-v,--verbose", explains_, "Say what each means");
+    env->callback([this] { code_ = command::env(explains_); });
+  }
+
+  void add_probe() {
+    CLI::App* stack = app_.add_subcommand("probe", "Measure a property of the GPU")
+                          ->require_subcommand(1)
+                          ->add_subcommand("stack", "Find the stack limit past which launches are slow");
+    stack->add_option("-d,--device", device_, "The GPU")
+        ->check(CLI::NonNegativeNumber)
+        ->capture_default_str();
+    stack->callback([this] { code_ = command::probe_stack(device_); });
+  }
+
+  void add_trace() {
+    CLI::App* trace =
+        app_.add_subcommand("trace", "Merge the timelines from TUTTI_TRACE, and name the straggler");
+    trace->add_option("paths", paths_, "The folder, or files")->required()->check(CLI::ExistingPath);
+    trace->add_option("-o,--output", output_, "Write the merged timeline here, for Perfetto");
+    trace->callback([this] { code_ = command::trace(paths_, output_); });
+  }
+
+  CLI::App app_{"GPU collectives behind the RCCL and NCCL C API.", "tutti"};
+  int code_ = 0;
+  bool explains_ = false;
+  int device_ = 0;
+  std::vector<std::string> paths_;
+  std::string output_;
+};
+
 int dispatch(int argc, char** argv) {
-  CLI::App app("GPU collectives behind the RCCL and NCCL C API.", "tutti");
-  app.set_version_flag("--version", "Tutti " TUTTI_VERSION ", " TUTTI_BACKEND " back end");
-  app.require_subcommand(1);
-
-  CLI::App* run =
-      app.add_subcommand("run", "Run a program with Tutti swapped in: tutti run -- COMMAND [ARGUMENT...]");
-  bool explains = false;
-  app.add_subcommand("env", "List every setting with its value and origin")
-      ->add_flag("-v,--verbose", explains, "Say what each means");
-
-  // What follows "run" belongs to the program, flags and all.
-  std::vector<std::string> words;
-  if (argc > 2 && std::string_view(argv[1]) == "run" &&
-      (argv[2][0] != '-' || std::string_view(argv[2]) == "--")) {
-    words.assign(argv + (argv[2][0] == '-' ? 3 : 2), argv + argc);
-    argc = 2;
+  // What follows these two belongs to another program, flags and all.
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  if (!words.empty() && words[0] == "tune") return command::tune({words.begin() + 1, words.end()});
+  if (words.size() > 1 && words[0] == "run") {
+    if (!words[1].starts_with('-')) return command::run({words.begin() + 1, words.end()});
+    if (words[1] == "--" && words.size() > 2) return command::run({words.begin() + 2, words.end()});
   }
-  try {
-    app.parse(argc, argv);
-    if (run->parsed() && words.empty()) throw CLI::RequiredError("A command to run");
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
-  }
-  return run->parsed() ? tutti::command::run(words) : tutti::command::env(explains);
+  return Commands().dispatch(argc, argv);
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+// The subcommands that become another program.
+
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -17,11 +19,22 @@ void prepend(const char* name, const std::string& entry) {
   setenv(name, (old == nullptr || *old == '\0' ? entry : entry + ':' + old).c_str(), 1);
 }
 
+std::filesystem::path own_folder() { return std::filesystem::canonical("/proc/self/exe").parent_path(); }
+
+int become(std::vector<std::string> words) {
+  std::vector<char*> arguments;
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  execvp(arguments[0], arguments.data());
+  const int error = errno;
+  fmt::print(stderr, "tutti: cannot run {}: {}\n", words[0], std::strerror(error));
+  return error == ENOENT ? 127 : 126;  // as a shell does
+}
+
 }  // namespace
 
 int run(std::vector<std::string> words) {
-  const std::filesystem::path folder =
-      std::filesystem::canonical("/proc/self/exe").parent_path().parent_path() / "lib";
+  const std::filesystem::path folder = own_folder().parent_path() / "lib";
   const std::string library = folder / TUTTI_DROP_IN_FILE;
   if (!std::filesystem::exists(library)) throw std::runtime_error(fmt::format("{} is missing", library));
   if (library.find_first_of(":;") != std::string::npos) {
@@ -35,13 +48,12 @@ int run(std::vector<std::string> words) {
   prepend("LD_LIBRARY_PATH", folder);
   setenv("VLLM_NCCL_SO_PATH", library.c_str(), 1);
 
-  std::vector<char*> arguments;
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  execvp(arguments[0], arguments.data());
-  const int error = errno;
-  fmt::print(stderr, "tutti: cannot run {}: {}\n", words[0], std::strerror(error));
-  return error == ENOENT ? 127 : 126;  // as a shell does
+  return become(std::move(words));
+}
+
+int tune(std::vector<std::string> flags) {
+  flags.insert(flags.begin(), own_folder() / "tutti-tune");
+  return become(std::move(flags));
 }
 
 }  // namespace tutti::command

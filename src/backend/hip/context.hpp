@@ -40,8 +40,11 @@ struct GpuContext {
   static TUTTI_DEVICE void store_word(std::uint64_t* to, std::uint64_t word) {
     intrinsics::store_word(to, word);
   }
-  static TUTTI_DEVICE bool claim(std::uint64_t* word) {
-    return atomicExch(reinterpret_cast<unsigned long long*>(word), 1ULL) == 0;
+  static TUTTI_DEVICE std::uint64_t increment(std::uint64_t* word) {
+    return atomicAdd(reinterpret_cast<unsigned long long*>(word), 1ULL);
+  }
+  static TUTTI_DEVICE void raise(std::uint64_t* word, unsigned long long value) {
+    atomicMax(reinterpret_cast<unsigned long long*>(word), value);
   }
 
   template <Place kPlace, class Unit>

@@ -14,14 +14,17 @@
 
 #define hipDeviceCanAccessPeer cudaDeviceCanAccessPeer
 #define hipDeviceEnablePeerAccess cudaDeviceEnablePeerAccess
+#define hipDeviceGetLimit cudaDeviceGetLimit
 #define hipDeviceGetPCIBusId cudaDeviceGetPCIBusId
 #define hipDeviceGetStreamPriorityRange cudaDeviceGetStreamPriorityRange
 #define hipDeviceProp_t cudaDeviceProp
+#define hipDeviceSetLimit cudaDeviceSetLimit
 #define hipErrorPeerAccessAlreadyEnabled cudaErrorPeerAccessAlreadyEnabled
 #define hipError_t cudaError_t
 #define hipEventCreateWithFlags cudaEventCreateWithFlags
 #define hipEventDestroy cudaEventDestroy
 #define hipEventDisableTiming cudaEventDisableTiming
+#define hipEventElapsedTime cudaEventElapsedTime
 #define hipEventQuery cudaEventQuery
 #define hipEventRecord cudaEventRecord
 #define hipEventSynchronize cudaEventSynchronize
@@ -54,7 +57,9 @@
 #define hipIpcMemHandle_t cudaIpcMemHandle_t
 #define hipIpcMemLazyEnablePeerAccess cudaIpcMemLazyEnablePeerAccess
 #define hipIpcOpenMemHandle cudaIpcOpenMemHandle
+#define hipLaunchHostFunc cudaLaunchHostFunc
 #define hipLaunchKernel cudaLaunchKernel
+#define hipLimitStackSize cudaLimitStackSize
 #define hipMalloc cudaMalloc
 #define hipMallocManaged cudaMallocManaged
 #define hipMemGetInfo cudaMemGetInfo

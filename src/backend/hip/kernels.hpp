@@ -7,8 +7,12 @@ const void* word_kernel();
 const void* packet_kernel();
 const void* bulk_kernel();
 const void* zero_copy_kernel();
+const void* fusion_kernel();
 const void* transfer_kernel();
 const void* signal_kernel();
 const void* bias_kernel();
+
+/// Takes only the word in which to store the time.
+const void* clock_kernel();
 
 }  // namespace tutti::backend

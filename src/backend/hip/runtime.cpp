@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
-#include <mutex>
 
-#include "backend/hip/hip.hpp"
+#include "backend/hip/calls.hpp"
 #include "backend/hip/kernels.hpp"
 #include "backend/hip/vendor.hpp"
 #include "support/error.hpp"
@@ -14,30 +14,6 @@
 
 namespace tutti::backend {
 namespace {
-
-/// For results that nobody can act on. The runtime's own record of the error is cleared, or the
-/// application would find it there.
-void discard(hipError_t result) {
-  if (result != hipSuccess) static_cast<void>(hipGetLastError());
-}
-
-void check(hipError_t result, std::string_view action, std::string_view advice = "") {
-  if (result == hipSuccess) return;
-  discard(result);
-  fail(ncclUnhandledCudaError, "cannot {}: {}{}", action, hipGetErrorString(result), advice);
-}
-
-/// While it lives, this thread may wait and allocate without spoiling a graph capture that is under way.
-class BesideCapture {
- public:
-  BesideCapture() { discard(hipThreadExchangeStreamCaptureMode(&mode_)); }
-  BesideCapture(const BesideCapture&) = delete;
-  BesideCapture& operator=(const BesideCapture&) = delete;
-  ~BesideCapture() { discard(hipThreadExchangeStreamCaptureMode(&mode_)); }
-
- private:
-  hipStreamCaptureMode mode_ = hipStreamCaptureModeRelaxed;
-};
 
 /// `release` will run with the device that is current now.
 template <class Release>
@@ -70,8 +46,7 @@ Memory allocate_zeroed(Allocator allocate, std::size_t bytes, Stream stream) {
   const BesideCapture relaxed;
   Memory memory = allocate_with(allocate, bytes);
   {
-    static std::mutex first_use;  // of the stream: two at once may be given the same hardware queue
-    const std::scoped_lock lock(first_use);
+    const auto turn = take_turn();
     check(hipMemsetAsync(memory.get(), 0, bytes, stream), "clear device memory");
   }
   check(hipStreamSynchronize(stream), "clear device memory");
@@ -119,9 +94,10 @@ DeviceInfo describe_device() {
   check(vendor::clock_rate(&kilohertz, current_device()), "read the device's clock rate");
   DeviceInfo info{.processor = Processor::kGpu,
                   .compute_units = static_cast<std::uint32_t>(device.multiProcessorCount),
-                  .lanes = vendor::kLanes,
+                  .lanes = std::min(architecture_of(architecture).lanes, vendor::kLanes),
                   .ticks_per_second = static_cast<std::uint64_t>(kilohertz) * 1000,
-                  .fnuz = vendor::uses_fnuz(architecture)};
+                  .fnuz = architecture_of(architecture).fnuz};
+  architecture.copy(info.target.data(), info.target.size() - 1);
   check(hipDeviceGetPCIBusId(info.bus_id.data(), static_cast<int>(info.bus_id.size()), current_device()),
         "read the device's bus id");
   fmt::format_to_n(info.name.data(), info.name.size() - 1, "{} ({})", static_cast<const char*>(device.name),
@@ -129,15 +105,32 @@ DeviceInfo describe_device() {
   return info;
 }
 
-void load_kernels() {
-  for (const void* kernel : {word_kernel(), packet_kernel(), bulk_kernel(), zero_copy_kernel(),
-                             transfer_kernel(), signal_kernel(), bias_kernel()}) {
+std::size_t load_kernels() {
+  std::size_t stack = 0;
+  for (const void* kernel :
+       {word_kernel(), packet_kernel(), bulk_kernel(), zero_copy_kernel(), fusion_kernel(), transfer_kernel(),
+        signal_kernel(), bias_kernel(), clock_kernel()}) {
     hipFuncAttributes attributes{};
-    const hipError_t result = hipFuncGetAttributes(&attributes, kernel);
-    if (result == hipSuccess) continue;
-    check(result, "load the kernels",
-          fmt::format("; check that Tutti was built for {}", vendor::architecture(properties())));
+    if (const hipError_t result = hipFuncGetAttributes(&attributes, kernel); result != hipSuccess) {
+      check(result, "load the kernels",
+            fmt::format("; check that Tutti was built for {}", vendor::architecture(properties())));
+    }
+    stack = std::max(stack, attributes.localSizeBytes);
   }
+  return stack;
+}
+
+std::optional<std::size_t> stack_limit() {
+  const BesideCapture relaxed;
+  std::size_t bytes = 0;
+  const hipError_t result = hipDeviceGetLimit(&bytes, hipLimitStackSize);
+  discard(result);
+  return result == hipSuccess ? std::optional(bytes) : std::nullopt;
+}
+
+void set_stack_limit(std::size_t bytes) {
+  const BesideCapture relaxed;
+  check(hipDeviceSetLimit(hipLimitStackSize, bytes), fmt::format("set the stack limit to {} bytes", bytes));
 }
 
 DeviceScope::DeviceScope(int device) {
@@ -227,7 +220,10 @@ Memory allocate_host_visible(std::size_t bytes) {
 
 void upload(std::byte* to, std::span<const std::byte> from, Stream stream) {
   const BesideCapture relaxed;
-  copy_async(to, from.data(), from.size(), stream);
+  {
+    const auto turn = take_turn();
+    copy_async(to, from.data(), from.size(), stream);
+  }
   check(hipStreamSynchronize(stream), "copy to the device");
 }
 
@@ -274,6 +270,10 @@ void launch(const Endpoint& self, const Work& work, const Launch& how) {
   launch_kernel(kernel_of(family_of(work.variant)), self, &work, how);
 }
 
+void launch(const Endpoint& self, const Fusion& fusion, const Launch& how) {
+  launch_kernel(fusion_kernel(), self, &fusion, how);
+}
+
 void launch(const Endpoint& self, const Transfers& transfers, const Launch& how) {
   launch_kernel(transfer_kernel(), self, &transfers, how);
 }
@@ -284,6 +284,12 @@ void launch(const Endpoint& self, const Signal& signal, const Launch& how) {
 
 void launch(const Endpoint& self, const Bias& bias, const Launch& how) {
   launch_kernel(bias_kernel(), self, &bias, how);
+}
+
+void stamp_time(std::uint64_t* ticks, Stream stream) {
+  const auto turn = take_turn();
+  void* argument = static_cast<void*>(&ticks);
+  check(hipLaunchKernel(clock_kernel(), dim3(1), dim3(1), &argument, 0, stream), "read the device's clock");
 }
 
 void copy_async(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream) {

@@ -9,6 +9,9 @@ __global__ void tutti_signal(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_
   run_signal(ctx, self, signal);
 }
 
+__global__ void tutti_clock(std::uint64_t* ticks) { GpuContext::store_word(ticks, GpuContext::clock()); }
+
 const void* signal_kernel() { return reinterpret_cast<const void*>(tutti_signal); }
+const void* clock_kernel() { return reinterpret_cast<const void*>(tutti_clock); }
 
 }  // namespace tutti::backend

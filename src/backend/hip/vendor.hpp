@@ -7,13 +7,14 @@
 #include <string>
 
 #include "backend/hip/hip.hpp"
+#include "plan/architecture.hpp"
 
 namespace tutti::backend::vendor {
 
 #if TUTTI_BACKEND_AMD
 
-/// Four waves of 64: each may then use all of a SIMD's registers, and nothing spills on any target.
-inline constexpr std::uint32_t kLanes = 256;
+/// The kernels' launch bound.
+inline constexpr std::uint32_t kLanes = architecture_of("gfx").lanes;
 
 inline constexpr const char* kQueueSetting = "GPU_MAX_HW_QUEUES";
 inline constexpr const char* kIpcAdvice = " (in a container, look at HSA_ENABLE_IPC_MODE_LEGACY)";
@@ -29,14 +30,19 @@ inline hipError_t clock_rate(int* kilohertz, int device) {
   return hipDeviceGetAttribute(kilohertz, hipDeviceAttributeWallClockRate, device);
 }
 
+/// Each takes memory for the new arguments, which is freed only with the graph.
+inline constexpr std::uint64_t kMostGraphUpdates = 256;
+
+inline hipError_t update_graph(hipGraphExec_t executable, hipGraph_t graph) {
+  hipGraphNode_t culprit = nullptr;
+  hipGraphExecUpdateResult why{};
+  return hipGraphExecUpdate(executable, graph, &culprit, &why);
+}
+
 /// For example "gfx90a", without the features that follow a colon.
 inline std::string architecture(const hipDeviceProp_t& properties) {
   const std::string name = properties.gcnArchName;
   return name.substr(0, name.find(':'));
-}
-
-inline bool uses_fnuz(const std::string& architecture) {
-  return architecture != "gfx950" && !architecture.starts_with("gfx12");
 }
 
 inline bool describe_allocation(const void* address, std::byte** base, std::size_t* bytes,
@@ -52,7 +58,7 @@ inline bool describe_allocation(const void* address, std::byte** base, std::size
 
 #else
 
-inline constexpr std::uint32_t kLanes = 512;
+inline constexpr std::uint32_t kLanes = architecture_of("sm_").lanes;
 
 inline constexpr const char* kQueueSetting = "CUDA_DEVICE_MAX_CONNECTIONS";
 inline constexpr const char* kIpcAdvice = "";
@@ -64,11 +70,16 @@ inline hipError_t clock_rate(int* kilohertz, int /*device*/) {
   return hipSuccess;
 }
 
+inline constexpr std::uint64_t kMostGraphUpdates = UINT64_MAX;
+
+inline hipError_t update_graph(hipGraphExec_t executable, hipGraph_t graph) {
+  cudaGraphExecUpdateResultInfo why{};
+  return cudaGraphExecUpdate(executable, graph, &why);
+}
+
 inline std::string architecture(const hipDeviceProp_t& properties) {
   return "sm_" + std::to_string(properties.major * 10 + properties.minor);
 }
-
-inline bool uses_fnuz(const std::string& /*architecture*/) { return false; }
 
 /// Only the driver's API tells. It is looked up, so that the library loads where there is no driver.
 inline bool describe_allocation(const void* address, std::byte** base, std::size_t* bytes,

@@ -1,6 +1,7 @@
 // The execution context on a CPU: one block of one lane, whose packs are cache lines.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -51,7 +52,8 @@ class HostContext {
   static void store_word(std::uint64_t* to, std::uint64_t word) {
     std::atomic_ref(*to).store(word, std::memory_order_release);
   }
-  static bool claim(std::uint64_t* word) { return std::atomic_ref(*word).exchange(1) == 0; }
+  static std::uint64_t increment(std::uint64_t* word) { return std::atomic_ref(*word)++; }
+  static void raise(std::uint64_t* word, std::uint64_t value) { *word = std::max(*word, value); }
 
   template <Place, class Unit>
   static Unit load(const std::byte* from) {

@@ -3,13 +3,18 @@
 #include "algorithms/bias.hpp"
 #include "algorithms/signal.hpp"
 #include "backend/host/context.hpp"
-#include "device/dispatch.hpp"
+#include "device/dispatch_fusion.hpp"
 
 namespace tutti::backend {
 
 void run_kernel(const Endpoint& self, const Work& work, bool crowded, VectorUnit unit) {
   HostContext ctx(crowded, unit);
   run_collective(ctx, self, work);
+}
+
+void run_kernel(const Endpoint& self, const Fusion& fusion, bool crowded, VectorUnit unit) {
+  HostContext ctx(crowded, unit);
+  run_fusion(ctx, self, fusion);
 }
 
 void run_kernel(const Endpoint& self, const Transfers& transfers, bool crowded, VectorUnit unit) {

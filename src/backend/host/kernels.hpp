@@ -8,6 +8,7 @@
 namespace tutti::backend {
 
 void run_kernel(const Endpoint& self, const Work& work, bool crowded, VectorUnit unit);
+void run_kernel(const Endpoint& self, const Fusion& fusion, bool crowded, VectorUnit unit);
 void run_kernel(const Endpoint& self, const Transfers& transfers, bool crowded, VectorUnit unit);
 void run_kernel(const Endpoint& self, const Signal& signal, bool crowded, VectorUnit unit);
 void run_kernel(const Endpoint& self, const Bias& bias, bool crowded, VectorUnit unit);

@@ -3,10 +3,13 @@
 #include <fmt/format.h>
 
 #include <cstring>
+#include <fstream>
 
+#include "backend/host/context.hpp"
 #include "backend/host/kernels.hpp"
 #include "backend/host/stream.hpp"
 #include "support/error.hpp"
+#include "support/text.hpp"
 
 namespace tutti::backend {
 namespace {
@@ -18,8 +21,16 @@ void launch_kernel(const Endpoint& self, const Descriptor& descriptor, const Lau
 }
 
 const char* name_of(VectorUnit unit) {
-  if (unit == VectorUnit::kAvx512) return "CPU with AVX-512";
-  return unit == VectorUnit::kAvx2 ? "CPU with AVX2" : "CPU";
+  if (unit == VectorUnit::kAvx512) return " with AVX-512";
+  return unit == VectorUnit::kAvx2 ? " with AVX2" : "";
+}
+
+std::string processor_model() {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line) && !line.empty();) {
+    if (line.starts_with("model name")) return std::string(trim(line.substr(line.find(':') + 1)));
+  }
+  return "CPU";
 }
 
 }  // namespace
@@ -33,11 +44,14 @@ int current_device() { return 0; }
 
 DeviceInfo describe_device() {
   DeviceInfo info{.ticks_per_second = 1'000'000'000};
-  fmt::format_to_n(info.name.data(), info.name.size() - 1, "{}", name_of(best_vector_unit()));
+  fmt::format_to_n(info.name.data(), info.name.size() - 1, "{}{}", processor_model(),
+                   name_of(best_vector_unit()));
   return info;
 }
 
-void load_kernels() {}
+std::size_t load_kernels() { return 0; }
+std::optional<std::size_t> stack_limit() { return std::nullopt; }
+void set_stack_limit(std::size_t /*bytes*/) { fail(ncclInternalError, "a CPU has no stack limit to set"); }
 
 DeviceScope::DeviceScope(int /*device*/) {}
 DeviceScope::~DeviceScope() = default;
@@ -50,7 +64,9 @@ OwnedStream create_stream() {
 bool blocks_caller(Stream stream) { return stream == nullptr; }
 bool is_shared_default(Stream /*stream*/) { return false; }
 bool same_queue(Stream earlier, Stream later) { return earlier == later; }
-std::uint64_t capture_id(Stream /*stream*/) { return 0; }
+std::uint64_t capture_id(Stream stream) {
+  return stream != nullptr ? HostStream::from(stream)->capture_id() : 0;
+}
 
 struct Event::State {
   Milestone read() {
@@ -60,12 +76,14 @@ struct Event::State {
 
   std::mutex mutex;
   Milestone milestone;  ///< the thread that records it may read it without the lock
+  bool captured = false;
 };
 
 Event::Event() : state_(std::make_unique<State>()) {}
 Event::~Event() = default;
 
 void Event::record(Stream stream) {
+  state_->captured = capture_id(stream) != 0;
   if (stream == nullptr && !state_->milestone.of) return;
   const Milestone end = end_of(stream);
   const std::scoped_lock lock(state_->mutex);
@@ -73,6 +91,9 @@ void Event::record(Stream stream) {
 }
 
 void Event::hold(Stream stream) const {
+  if (state_->captured || capture_id(stream) != 0) {
+    fail(ncclInvalidUsage, "on the host back end, a batch can use only the stream that its body is given");
+  }
   if (stream == nullptr) {
     synchronize();
   } else if (!state_->milestone.reached()) {
@@ -85,6 +106,10 @@ void Event::synchronize() const { state_->read().await(); }
 
 void launch(const Endpoint& self, const Work& work, const Launch& how) { launch_kernel(self, work, how); }
 
+void launch(const Endpoint& self, const Fusion& fusion, const Launch& how) {
+  launch_kernel(self, fusion, how);
+}
+
 void launch(const Endpoint& self, const Transfers& transfers, const Launch& how) {
   launch_kernel(self, transfers, how);
 }
@@ -93,6 +118,10 @@ void launch(const Endpoint& self, const Signal& signal, const Launch& how) {
   launch_kernel(self, signal, how);
 }
 void launch(const Endpoint& self, const Bias& bias, const Launch& how) { launch_kernel(self, bias, how); }
+
+void stamp_time(std::uint64_t* ticks, Stream /*stream*/) {
+  HostContext::store_word(ticks, HostContext::clock());
+}
 
 void copy_async(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream) {
   run_in(stream, [=] { std::memcpy(to, from, bytes); });

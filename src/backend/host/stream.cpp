@@ -1,5 +1,6 @@
 #include "backend/host/stream.hpp"
 
+#include <atomic>
 #include <utility>
 
 namespace tutti::backend {
@@ -31,6 +32,7 @@ HostStream::~HostStream() {
 
 void HostStream::push(std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
+  if (capture_ != 0) return captured_.push_back(std::move(task));
   if (!worker_.joinable()) worker_ = std::thread(&HostStream::serve, this);
   tasks_.push_back(std::move(task));
   ++count_;
@@ -40,6 +42,23 @@ void HostStream::push(std::function<void()> task) {
 Milestone HostStream::end() {
   const std::scoped_lock lock(mutex_);
   return {done_, count_};
+}
+
+void HostStream::begin_capture() {
+  static std::atomic<std::uint64_t> captures{0};
+  const std::scoped_lock lock(mutex_);
+  capture_ = ++captures;
+}
+
+std::vector<std::function<void()>> HostStream::end_capture() {
+  const std::scoped_lock lock(mutex_);
+  capture_ = 0;
+  return std::exchange(captured_, {});
+}
+
+std::uint64_t HostStream::capture_id() {
+  const std::scoped_lock lock(mutex_);
+  return capture_;
 }
 
 void HostStream::serve() {

@@ -11,6 +11,7 @@
 #include <mutex>
 #include <thread>
 #include <utility>
+#include <vector>
 
 namespace tutti::backend {
 
@@ -53,6 +54,12 @@ class HostStream {
   /// The point after all that has been pushed.
   Milestone end();
 
+  /// In between, what is pushed does not run, but is kept for a graph.
+  void begin_capture();
+  std::vector<std::function<void()>> end_capture();
+  /// 0 outside a capture.
+  std::uint64_t capture_id();
+
  private:
   void serve();
 
@@ -61,6 +68,8 @@ class HostStream {
   std::condition_variable pushed_;
   std::deque<std::function<void()>> tasks_;
   std::uint64_t count_ = 0;
+  std::uint64_t capture_ = 0;
+  std::vector<std::function<void()>> captured_;
   bool closing_ = false;
   std::thread worker_;  ///< started by the first push
 };

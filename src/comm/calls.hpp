@@ -19,12 +19,12 @@ struct Call {
   Operation operation;
 };
 
-/// Launches the puts and signals, the collectives in order, each communicator's sends and receives
-/// together, and last the waits for signals. If the calls do not fit together, it throws before launching
-/// any.
-void launch_batch(std::span<const Call> calls);
+/// Launches the puts and signals, the collectives in order and the small ones fused, each communicator's
+/// sends and receives together, and last the waits for signals. If the calls do not fit together, it throws
+/// before launching any.
+void launch_calls(std::span<const Call> calls);
 
 /// Predicts the time of the slowest communicator's share, in microseconds.
-double price_batch(std::span<const Call> calls);
+double price_calls(std::span<const Call> calls);
 
 }  // namespace tutti

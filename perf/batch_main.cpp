@@ -1,0 +1,3 @@
+#include "batches.hpp"
+
+int main(int argc, char** argv) { return tutti::perf::run_batches(argc, argv); }

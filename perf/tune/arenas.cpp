@@ -1,0 +1,101 @@
+#include "tune/arenas.hpp"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+namespace tutti::perf {
+namespace {
+
+std::string make_scratch_file() {
+  std::string path = std::filesystem::temp_directory_path() / "tutti-tune-XXXXXX";
+  const int file = mkstemp(path.data());
+  if (file < 0) throw std::runtime_error("cannot make a file such as " + path);
+  close(file);
+  return path;
+}
+
+}  // namespace
+
+Arenas::Arenas(Worker& worker, std::uint64_t most_bytes, int trials)
+    : worker_(worker),
+      rank_{.number = worker.index(),
+            .device = take_device(worker.index()),
+            .capacity = most_bytes * static_cast<std::size_t>(worker.count())},
+      // Variants differ in the time of their kernels, which plain launches would hide.
+      options_{.warmups = 1,
+               .graph_launches = harness::kOnGpu ? 1 : 0,
+               .trials = trials,
+               .average = Average::kMax},
+      scratch_(make_scratch_file()),
+      stream_(harness::create_stream()),
+      buffers_{harness::allocate(rank_.capacity), harness::allocate(rank_.capacity)} {
+  if (harness::kOnGpu) rank_.stream = stream_.get();
+  rank_.in = buffers_[0].get();
+  rank_.out = buffers_[1].get();
+  harness::fill(rank_.in, std::byte{}, rank_.capacity, rank_.stream);
+
+  setenv("TUTTI_TUNING_FILE", scratch_.c_str(), 1);
+  use_rules({});
+  describe();
+  standard_ = open_library();
+  twin_ = open_library();
+}
+
+Arenas::~Arenas() { unlink(scratch_.c_str()); }
+
+void Arenas::describe() {
+  std::unordered_map<std::string, std::string> dump;
+  harness::Api{}.check(ncclCommDump(open_communicator(worker_).get(), dump));
+  const auto value = [&](const char* name) { return nlohmann::json::parse(dump.at(name)); };
+  const auto* medium = std::ranges::find(kMediumNames, value("medium").get<std::string>());
+  layout_ = {worker_.count(), static_cast<Medium>(medium - kMediumNames.begin()), value("channels")};
+  lanes_ = value("lanes");
+  device_ = value("deviceName");
+
+  const std::vector<std::size_t> devices = worker_.all_gather(std::hash<std::string>{}(device_));
+  if (std::ranges::count(devices, devices[0]) != std::ssize(devices)) {
+    throw std::runtime_error("the ranks have different devices, and a tuning file is for one sort");
+  }
+}
+
+void Arenas::use_rules(std::vector<TunedRule> rules) const {
+  Tuning tuning{device_};
+  if (!rules.empty()) tuning.sections.push_back({layout_, std::move(rules)});
+  if (!(std::ofstream(scratch_) << format_tuning(tuning) << std::flush)) {
+    throw std::runtime_error("cannot write " + scratch_);
+  }
+}
+
+std::shared_ptr<Library> Arenas::open_library() { return open_nccl({}, "Tutti", worker_, {&rank_, 1}); }
+
+Arena Arenas::open(Kind kind, std::optional<Candidate> candidate) {
+  std::vector<TunedRule> rules;
+  if (candidate) rules.push_back({{kind, 0, UINT64_MAX, candidate->variant, candidate->grid}});
+  use_rules(rules);
+  const std::shared_ptr<Library> own = open_library();
+
+  const harness::Case series{.pattern = static_cast<harness::Pattern>(kind), .ranks = worker_.count()};
+  std::optional<Workload>& made = workloads_.at(reduces(kind) ? 1 : 0);
+  const Workload& workload = made ? *made : made.emplace(series, false);
+  const std::array libraries{standard_.get(), twin_.get(), own.get()};
+  for (Library* library : libraries) library->prepare(series, workload);
+
+  return [this, own, libraries, series, &workload](std::uint64_t bytes, bool checks) {
+    harness::Case call = series;
+    call.count = bytes / sizeof(float);
+    options_.checks = checks ? 1 : 0;
+    options_.iterations =
+        static_cast<int>(std::clamp<std::uint64_t>((std::uint64_t{16} << 20) / bytes, 4, 40));
+    const Stage stage{options_, worker_, {&rank_, 1}, rank_.capacity};
+    const std::vector<Measurement> measured = Bench(stage, workload, call, false).measure(libraries);
+    for (const Measurement& measurement : measured) {
+      if (measurement.wrong > 0U) throw std::runtime_error("a result is wrong; please report this");
+    }
+    return Contest{measured[0].trials, measured[1].trials, measured[2].trials};
+  };
+}
+
+}  // namespace tutti::perf

@@ -1,0 +1,3 @@
+#include "tune/tune.hpp"
+
+int main(int argc, char** argv) { return tutti::perf::run_tune(argc, argv); }

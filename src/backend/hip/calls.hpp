@@ -1,0 +1,45 @@
+// How the library calls the GPU runtime.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <type_traits>
+
+#include "backend/hip/hip.hpp"
+#include "support/error.hpp"
+
+namespace tutti::backend {
+
+/// For results that nobody can act on. The runtime's own record of the error is cleared, or the
+/// application would find it there.
+inline void discard(hipError_t result) {
+  if (result != hipSuccess) static_cast<void>(hipGetLastError());
+}
+
+inline void check(hipError_t result, std::string_view action, std::string_view advice = "") {
+  if (result == hipSuccess) return;
+  discard(result);
+  fail(ncclUnhandledCudaError, "cannot {}: {}{}", action, hipGetErrorString(result), advice);
+}
+
+template <auto kDestroy>
+struct Destroy {
+  void operator()(auto* handle) const { discard(kDestroy(handle)); }
+};
+
+template <class Handle, auto kDestroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<kDestroy>>;
+
+/// While it lives, this thread may wait and allocate without spoiling a graph capture that is under way.
+class BesideCapture {
+ public:
+  BesideCapture() { discard(hipThreadExchangeStreamCaptureMode(&mode_)); }
+  BesideCapture(const BesideCapture&) = delete;
+  BesideCapture& operator=(const BesideCapture&) = delete;
+  ~BesideCapture() { discard(hipThreadExchangeStreamCaptureMode(&mode_)); }
+
+ private:
+  hipStreamCaptureMode mode_ = hipStreamCaptureModeRelaxed;
+};
+
+}  // namespace tutti::backend

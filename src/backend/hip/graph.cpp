@@ -1,0 +1,90 @@
+#include "backend/graph.hpp"
+
+#include "backend/hip/calls.hpp"
+#include "backend/hip/vendor.hpp"
+
+namespace tutti::backend {
+namespace {
+
+using Recording = Owned<hipGraph_t, hipGraphDestroy>;
+using Timestamp = Owned<hipEvent_t, hipEventDestroy>;
+
+Recording capture(Stream stream, const std::function<void()>& enqueue) {
+  check(hipStreamBeginCapture(stream, hipStreamCaptureModeRelaxed), "begin a capture");
+  hipGraph_t graph = nullptr;
+  try {
+    enqueue();
+  } catch (...) {
+    discard(hipStreamEndCapture(stream, &graph));
+    const Recording unwanted(graph);
+    throw;
+  }
+  check(hipStreamEndCapture(stream, &graph), "capture a graph");
+  return Recording(graph);
+}
+
+Timestamp create_timestamp() {
+  hipEvent_t event = nullptr;
+  check(hipEventCreateWithFlags(&event, 0), "create an event");
+  return Timestamp(event);
+}
+
+}  // namespace
+
+struct Graph::State {
+  Owned<hipGraphExec_t, hipGraphExecDestroy> executable;
+  std::uint64_t updates = 0;
+};
+
+Graph::Graph() : state_(std::make_unique<State>()) {}
+
+Graph::~Graph() {
+  const BesideCapture relaxed;
+  state_.reset();
+}
+
+void Graph::build(Stream stream, const std::function<void()>& enqueue) {
+  const BesideCapture relaxed;
+  const Recording recording = capture(stream, enqueue);
+  hipGraphExec_t executable = nullptr;
+  check(hipGraphInstantiateWithFlags(&executable, recording.get(), 0), "instantiate a graph");
+  state_->executable.reset(executable);
+  state_->updates = 0;
+}
+
+bool Graph::update(Stream stream, const std::function<void()>& enqueue) {
+  if (!state_->executable || ++state_->updates > vendor::kMostGraphUpdates) return false;
+  const BesideCapture relaxed;
+  const hipError_t result = vendor::update_graph(state_->executable.get(), capture(stream, enqueue).get());
+  discard(result);
+  return result == hipSuccess;
+}
+
+void Graph::launch(Stream stream) const {
+  check(hipGraphLaunch(state_->executable.get(), stream), "launch a graph");
+}
+
+struct Stopwatch::State {
+  Timestamp start = create_timestamp();
+  Timestamp stop = create_timestamp();
+};
+
+Stopwatch::Stopwatch() : state_(std::make_shared<State>()) {}
+Stopwatch::~Stopwatch() = default;
+
+void Stopwatch::start(Stream stream) {
+  const auto turn = take_turn();  // this may be the stream's first use
+  check(hipEventRecord(state_->start.get(), stream), "record an event");
+}
+
+void Stopwatch::stop(Stream stream) { check(hipEventRecord(state_->stop.get(), stream), "record an event"); }
+
+std::optional<double> Stopwatch::read() const {
+  const BesideCapture relaxed;
+  float milliseconds = 0;
+  const hipError_t result = hipEventElapsedTime(&milliseconds, state_->start.get(), state_->stop.get());
+  discard(result);
+  return result == hipSuccess ? std::optional(milliseconds * 1000.0) : std::nullopt;
+}
+
+}  // namespace tutti::backend

@@ -1,0 +1,31 @@
+// Named ranges for the vendors' profilers.
+#pragma once
+
+namespace tutti::backend {
+
+/// Null unless the process has ROCTX loaded, or an NVTX profiler attached. Decided at first use.
+struct Profiler {
+  int (*push)(const char*) = nullptr;
+  int (*pop)() = nullptr;
+};
+Profiler find_profiler();
+
+class Range {
+ public:
+  explicit Range(const char* name) {
+    if (profiler().push != nullptr) profiler().push(name);
+  }
+  Range(const Range&) = delete;
+  Range& operator=(const Range&) = delete;
+  ~Range() {
+    if (profiler().push != nullptr) profiler().pop();
+  }
+
+ private:
+  static const Profiler& profiler() {
+    static const Profiler found = find_profiler();
+    return found;
+  }
+};
+
+}  // namespace tutti::backend

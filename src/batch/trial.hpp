@@ -1,0 +1,54 @@
+// The trial that decides how a batch is launched.
+//
+// It times launches that the caller makes anyway, so nothing runs twice. Which of them take which path
+// depends on their number alone. The ranks, whose times depend on each other's paths, so try each together.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "settings/settings.hpp"
+
+namespace tutti {
+
+struct PathTrial {
+  static constexpr std::size_t kWarmUps = 2;
+  static constexpr std::size_t kTimed = 10;
+  /// Launches from one trial to the next. What is faster changes, as when buffers begin to change each time.
+  static constexpr std::uint64_t kPeriod = 4096;
+
+  struct Turn {
+    Path path;
+    std::optional<std::size_t> timed;  ///< its place among the timed launches
+  };
+
+  /// Nothing if that launch is no part of a trial.
+  static constexpr std::optional<Turn> turn(std::uint64_t launch) {
+    const std::size_t place = launch % kPeriod;
+    if (place >= kWarmUps + kTimed) return std::nullopt;
+    return Turn{place % 2 == 0 ? Path::kGraph : Path::kPlain,
+                place >= kWarmUps ? std::optional(place - kWarmUps) : std::nullopt};
+  }
+
+  /// Takes medians, so that a peer that is late once or twice does not decide.
+  explicit constexpr PathTrial(const std::array<double, kTimed>& microseconds)
+      : graph(median(microseconds, 0)), plain(median(microseconds, 1)) {}
+
+  [[nodiscard]] constexpr Path winner() const { return graph < plain ? Path::kGraph : Path::kPlain; }
+
+  double graph;
+  double plain;
+
+ private:
+  static constexpr double median(const std::array<double, kTimed>& all, std::size_t first) {
+    std::array<double, kTimed / 2> own{};
+    for (std::size_t i = 0; i < own.size(); ++i) own.at(i) = all.at(first + 2 * i);
+    std::ranges::sort(own);
+    return own[own.size() / 2];
+  }
+};
+
+}  // namespace tutti

@@ -1,0 +1,164 @@
+#include "comm/launcher.hpp"
+
+#include <utility>
+
+#include "plan/fusion.hpp"
+#include "plan/lowering.hpp"
+#include "plan/signature.hpp"
+
+namespace tutti {
+namespace {
+
+using Sort = TraceTag::Sort;
+
+class Raised {
+ public:
+  explicit Raised(std::atomic<bool>& flag) : flag_(flag) { flag_.store(true, std::memory_order_relaxed); }
+  Raised(const Raised&) = delete;
+  Raised& operator=(const Raised&) = delete;
+  ~Raised() { flag_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool>& flag_;
+};
+
+}  // namespace
+
+Launcher::Launcher(Options options, const Resources& resources, Registry& registry,
+                   std::unique_ptr<trace::Recorder> recorder)
+    : options_(std::move(options)),
+      machine_(resources.machine),
+      endpoint_(resources.endpoint),
+      registry_(registry),
+      recorder_(std::move(recorder)),
+      order_(options_.shares_device) {}
+
+Launcher::~Launcher() {
+  try {
+    drain();
+  } catch (const Error& error) {
+    log(LogLevel::kWarn, Topic::kInit, error.what());
+  }
+}
+
+template <class Descriptor>
+void Launcher::submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag) {
+  const backend::Launch how{grid, stream, options_.crowded};
+  if (!recorder_) return order_.in_turn(stream, [&] { backend::launch(endpoint_, descriptor, how); });
+
+  Endpoint traced = endpoint_;
+  traced.trace = recorder_->trace(tag, backend::capture_id(stream) != 0);
+  order_.in_turn(stream, [&] { backend::launch(traced, descriptor, how); });
+}
+
+void Launcher::launch(const Collective& call, backend::Stream stream) {
+  const backend::DeviceScope scope(options_.device);
+  const std::uint64_t signature = signature_of(call);
+  latest_.store(signature, std::memory_order_relaxed);
+
+  if (endpoint_.ranks() > 1 || call.reduction.op == kPreMulSum) {
+    const bool repeated = std::exchange(planned_, signature) == signature;
+    if (!repeated) plan_ = plan_collective(machine_, call.kind, call.bytes());
+    const Raised launching(launching_);  // the registry's lock shows it to sweep()
+    Work work = lower(machine_, call, plan_);
+    if (!recording_) {
+      add_offers(
+          work, endpoint_.rank, endpoint_.ranks(),
+          [this](const std::byte* begin, std::uint64_t bytes) { return registry_.offer(begin, bytes); });
+    }
+    log_call(work, repeated);
+    submit(work, plan_.grid, stream,
+           {.signature = signature, .bytes = work.bytes, .variant = static_cast<std::uint8_t>(work.variant)});
+  } else if (call.in != call.out) {
+    order_.in_turn(stream, [&] { backend::copy_async(call.out, call.in, call.bytes(), stream); });
+  }
+  if (call.bias != nullptr) submit(lower_bias(machine_, call), plan_bias(machine_, call.bytes()), stream, {});
+}
+
+std::size_t Launcher::launch_first(std::span<const Collective* const> calls, backend::Stream stream) {
+  const auto fused = options_.fuses ? plan_fusion(machine_, endpoint_.rank, calls) : std::nullopt;
+  if (!fused) {
+    launch(*calls.front(), stream);
+    return 1;
+  }
+
+  const backend::DeviceScope scope(options_.device);
+  const auto& [fusion, grid] = *fused;
+  const auto taken = std::span(fusion.calls).first(static_cast<std::size_t>(fusion.count));
+  TraceTag tag{.signature = taken.front().signature,
+               .calls = static_cast<std::uint32_t>(taken.size()),
+               .sort = Sort::kFusion};
+  for (const Fusion::Call& call : taken) tag.bytes += call.bytes;
+  latest_.store(taken.back().signature, std::memory_order_relaxed);
+
+  const LogLevel level =
+      std::exchange(fused_, fusion.hash) == fusion.hash ? LogLevel::kTrace : LogLevel::kInfo;
+  if (logs(level, Topic::kCollectives)) {
+    log(level, Topic::kCollectives,
+        fmt::format("{} collectives from {} on are fused: {} blocks of {} lanes", taken.size(),
+                    describe_signature(tag.signature), grid.blocks, grid.lanes));
+  }
+  submit(fusion, grid, stream, tag);
+  return taken.size();
+}
+
+void Launcher::launch(const TransferLaunch& launch, backend::Stream stream) {
+  const backend::DeviceScope scope(options_.device);
+  const auto count = static_cast<std::uint32_t>(launch.transfers.filed + launch.transfers.count);
+  if (logs(LogLevel::kTrace, Topic::kMessages) && launch.transfers.action != Transfers::Action::kFileItems) {
+    log(LogLevel::kTrace, Topic::kMessages,
+        fmt::format("{} sends and receives take {} blocks", count, launch.grid.blocks));
+  }
+  submit(launch.transfers, launch.grid, stream,
+         {.bytes = launch.bytes, .calls = count, .sort = Sort::kTransfers});
+}
+
+void Launcher::launch(const OneSided& call, backend::Stream stream) {
+  const backend::DeviceScope scope(options_.device);
+  if (call.bytes != 0 && call.from != call.to) {
+    order_.in_turn(stream, [&] { backend::copy_async(call.to, call.from, call.bytes, stream); });
+  }
+  submit(call.signal, {}, stream,
+         {.bytes = call.bytes, .sort = call.signal.awaited != 0 ? Sort::kWait : Sort::kSignal});
+}
+
+void Launcher::record(const std::function<void()>& enqueue) {
+  const Override recording(recording_, true);
+  order_.aside(enqueue);
+}
+
+void Launcher::launch(const backend::Graph& graph, backend::Stream stream) {
+  const backend::DeviceScope scope(options_.device);
+  order_.in_turn(stream, [&] { graph.launch(stream); });
+}
+
+void Launcher::link(backend::Stream earlier, backend::Stream later) {
+  const backend::DeviceScope scope(options_.device);
+  order_.link(earlier, later);
+}
+
+void Launcher::drain() {
+  const backend::DeviceScope scope(options_.device);
+  order_.drain();
+}
+
+void Launcher::sweep() {
+  const backend::DeviceScope scope(options_.device);
+  registry_.sweep([this] { return !launching_ && order_.idle(); });
+}
+
+void Launcher::log_call(const Work& work, bool repeated) const {
+  const LogLevel level = repeated ? LogLevel::kTrace : LogLevel::kInfo;
+  if (!logs(level, Topic::kCollectives)) return;
+  log(level, Topic::kCollectives,
+      fmt::format("{} takes {}{}: {} blocks of {} lanes, pieces of {} bytes{}",
+                  describe_signature(work.signature),
+                  work.offers ? "zero-copy if all ranks have registered, else " : "", name_of(plan_.variant),
+                  plan_.grid.blocks, plan_.grid.lanes, plan_.piece, plan_.tuned ? ", as tuned" : ""));
+}
+
+void Launcher::log(LogLevel level, Topic topic, std::string_view message) const {
+  write_log(level, topic, fmt::format("{}: {}", options_.label, message));
+}
+
+}  // namespace tutti

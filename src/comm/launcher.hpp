@@ -1,0 +1,81 @@
+// Plans one rank's calls and launches them.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "backend/graph.hpp"
+#include "comm/launch_order.hpp"
+#include "comm/registry.hpp"
+#include "comm/resources.hpp"
+#include "plan/planner.hpp"
+#include "plan/transfers.hpp"
+#include "trace/recorder.hpp"
+
+namespace tutti {
+
+/// One thread at a time may launch. drain(), sweep() and latest() are for any.
+class Launcher {
+ public:
+  struct Options {
+    int device = 0;
+    std::string label;           ///< for messages
+    bool crowded = false;        ///< backend::Launch::crowded
+    bool shares_device = false;  ///< a GPU, with another rank in this process
+    bool fuses = true;
+  };
+
+  /// Expects the device to be current. `recorder` may be null.
+  Launcher(Options options, const Resources& resources, Registry& registry,
+           std::unique_ptr<trace::Recorder> recorder);
+  Launcher(const Launcher&) = delete;
+  Launcher& operator=(const Launcher&) = delete;
+  /// Waits for eager launches.
+  ~Launcher();
+
+  void launch(const Collective& call, backend::Stream stream);
+  /// Launches the first call, and those after it that can share its launch. Returns how many that is.
+  std::size_t launch_first(std::span<const Collective* const> calls, backend::Stream stream);
+  void launch(const TransferLaunch& launch, backend::Stream stream);
+  void launch(const OneSided& call, backend::Stream stream);
+
+  /// Runs `enqueue`, whose calls go into a batch's graph. They offer no zero copy: unknown to the caller, the
+  /// graph may outlive a buffer, and be replayed for another at the same address.
+  void record(const std::function<void()>& enqueue);
+  void launch(const backend::Graph& graph, backend::Stream stream);
+
+  /// What is put on `later` from now on waits for what is on `earlier` now.
+  void link(backend::Stream earlier, backend::Stream later);
+  void drain();
+  /// Finishes deregistrations, unless work is queued. It never waits: a watchdog deregisters before it
+  /// aborts.
+  void sweep();
+
+  /// The signature of the latest collective; 0 if there has been none.
+  [[nodiscard]] std::uint64_t latest() const { return latest_; }
+
+ private:
+  template <class Descriptor>
+  void submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag);
+  void log_call(const Work& work, bool repeated) const;
+  void log(LogLevel level, Topic topic, std::string_view message) const;
+
+  Options options_;
+  const Machine& machine_;
+  const Endpoint& endpoint_;
+  Registry& registry_;
+  std::unique_ptr<trace::Recorder> recorder_;
+  LaunchOrder order_;
+  std::atomic<std::uint64_t> latest_{0};
+  std::uint64_t planned_ = 0;  ///< the signature that plan_ is for; no call with elements has 0
+  Plan plan_;
+  bool recording_ = false;
+  std::uint64_t fused_ = 0;             ///< the hash of the latest fusion
+  std::atomic<bool> launching_{false};  ///< from looking up a registration until the launch is in order_
+};
+
+}  // namespace tutti

@@ -1,0 +1,187 @@
+#include "settings/tuning_file.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <span>
+#include <utility>
+
+#include "plan/planner.hpp"
+#include "plan/signature.hpp"
+#include "support/error.hpp"
+#include "support/files.hpp"
+#include "support/math.hpp"
+#include "support/text.hpp"
+
+namespace tutti {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::string_view kTuningFormat = "tutti-tuning";
+constexpr std::uint64_t kTuningVersion = 1;
+constexpr std::size_t kMostTuningBytes = kMiB;
+constexpr int kMostNesting = 16;
+
+/// A value of the file, and the way to it, for messages.
+class Field {
+ public:
+  Field(const Json& value, std::string path) : value_(value), path_(std::move(path)) {}
+
+  Field operator[](const char* name) const {
+    const std::string path = path_.empty() ? name : path_ + '.' + name;
+    if (!value_.contains(name)) fail(ncclInvalidArgument, "it has no {}", path);
+    return {value_[name], path};
+  }
+
+  [[nodiscard]] std::vector<Field> items() const {
+    require(value_.is_array(), "a list");
+    std::vector<Field> all;
+    for (const Json& item : value_) all.emplace_back(item, fmt::format("{}[{}]", path_, all.size()));
+    return all;
+  }
+
+  [[nodiscard]] std::string text() const {
+    require(value_.is_string(), "text");
+    return value_;
+  }
+
+  template <class Number>
+  [[nodiscard]] Number whole(Number least, Number most) const {
+    require(value_.is_number_unsigned() && std::cmp_less_equal(least, value_.get<std::uint64_t>()) &&
+                std::cmp_less_equal(value_.get<std::uint64_t>(), most),
+            fmt::format("a whole number from {} to {}", least, most));
+    return value_;
+  }
+
+  template <class Enum>
+  [[nodiscard]] Enum one_of(std::span<const std::string_view> names) const {
+    const auto found = std::ranges::find(names, lower_case(trim(text())), lower_case);
+    require(found != names.end(), fmt::format("a name such as {}", names.front()));
+    return static_cast<Enum>(found - names.begin());
+  }
+
+  /// For a field that only informs.
+  [[nodiscard]] double remark(const char* name) const {
+    return value_.contains(name) && value_[name].is_number() ? value_[name].get<double>() : 0;
+  }
+
+  void require(bool holds, std::string_view what) const {
+    if (!holds) fail(ncclInvalidArgument, "{} is {:.60}, not {}", path_, value_.dump(), what);
+  }
+
+ private:
+  const Json& value_;
+  std::string path_;
+};
+
+Json parse_json(std::string_view text) {
+  if (text.size() > kMostTuningBytes) fail(ncclInvalidArgument, "it is longer than 1 MiB");
+  try {
+    return Json::parse(as_ascii(std::string(text)), [](int depth, Json::parse_event_t, const Json&) {
+      if (depth > kMostNesting) fail(ncclInvalidArgument, "it nests more than {} deep", kMostNesting);
+      return true;
+    });
+  } catch (const Json::exception& error) {
+    const std::string_view cause = error.what();
+    fail(ncclInvalidArgument, "it is not JSON: {:.200}", cause.substr(cause.find(' ') + 1));
+  }
+}
+
+TunedRule parse_rule(const Field& field) {
+  Rule rule{.kind = field["collective"].one_of<Kind>(kKindNames),
+            .min_bytes = field["min_bytes"].whole<std::uint64_t>(0, UINT64_MAX),
+            .variant = field["variant"].one_of<Variant>(kVariantNames),
+            .grid = {field["blocks"].whole(1U, kMostChannels), field["lanes"].whole(1U, 1024U)}};
+  rule.max_bytes = field["max_bytes"].whole<std::uint64_t>(rule.min_bytes, UINT64_MAX);
+  field["lanes"].require(std::has_single_bit(rule.grid.lanes), "a power of two");
+  return {rule, field.remark("default_us"), field.remark("tuned_us"), field.remark("noise")};
+}
+
+Json format_rule(const TunedRule& tuned) {
+  const auto rounded = [](double value) { return std::round(value * 1000) / 1000; };
+  const Rule& rule = tuned.rule;
+  return {{"collective", name_of(rule.kind)},
+          {"min_bytes", rule.min_bytes},
+          {"max_bytes", rule.max_bytes},
+          {"variant", name_of(rule.variant)},
+          {"blocks", rule.grid.blocks},
+          {"lanes", rule.grid.lanes},
+          {"default_us", rounded(tuned.default_microseconds)},
+          {"tuned_us", rounded(tuned.tuned_microseconds)},
+          {"noise", rounded(tuned.noise)}};
+}
+
+}  // namespace
+
+std::vector<Rule> Tuning::rules_for(const Layout& layout) const {
+  std::vector<Rule> rules;
+  for (const Section& section : sections) {
+    if (section.layout != layout) continue;
+    for (const TunedRule& tuned : section.rules) rules.push_back(tuned.rule);
+  }
+  return rules;
+}
+
+std::uint64_t Tuning::hash() const {
+  std::uint64_t all = 0;
+  const auto add = [&](auto... values) { ((all = mix(all, static_cast<std::uint64_t>(values))), ...); };
+  for (const auto& [layout, rules] : sections) {
+    for (const TunedRule& tuned : rules) {
+      const Rule& rule = tuned.rule;
+      add(std::hash<std::string>{}(device), layout.ranks, layout.medium, layout.channels);
+      add(rule.kind, rule.min_bytes, rule.max_bytes, rule.variant, rule.grid.blocks, rule.grid.lanes);
+    }
+  }
+  return all;
+}
+
+Tuning parse_tuning(std::string_view text) {
+  const Json json = parse_json(text);
+  const Field root(json, "");
+  root["format"].require(root["format"].text() == kTuningFormat, kTuningFormat);
+  if (const auto version = root["version"].whole<std::uint64_t>(1, UINT64_MAX); version > kTuningVersion) {
+    fail(ncclInvalidArgument, "its version is {}, and this Tutti reads up to {}", version, kTuningVersion);
+  }
+
+  Tuning tuning{root["device"].text()};
+  for (const Field& field : root["sections"].items()) {
+    Tuning::Section& section = tuning.sections.emplace_back();
+    section.layout = {field["ranks"].whole(1, kMaxRanks), field["medium"].one_of<Medium>(kMediumNames),
+                      field["channels"].whole(1U, kMostChannels)};
+    for (const Field& rule : field["rules"].items()) section.rules.push_back(parse_rule(rule));
+  }
+  return tuning;
+}
+
+Tuning read_tuning(const std::string& path) {
+  try {
+    const std::optional<std::string> text = read_start_of(path, kMostTuningBytes + 1);
+    if (!text) fail_system("read it");
+    return parse_tuning(*text);
+  } catch (const Error& error) {
+    fail(ncclInvalidArgument,
+         "the tuning file {} is of no use: {}; run `tutti tune` again, or unset TUTTI_TUNING_FILE", path,
+         error.what());
+  }
+}
+
+std::string format_tuning(const Tuning& tuning) {
+  Json sections = Json::array();
+  for (const auto& [layout, rules] : tuning.sections) {
+    Json formatted = Json::array();
+    for (const TunedRule& rule : rules) formatted.push_back(format_rule(rule));
+    sections.push_back({{"ranks", layout.ranks},
+                        {"medium", name_of(layout.medium)},
+                        {"channels", layout.channels},
+                        {"rules", formatted}});
+  }
+  const Json file{{"format", kTuningFormat},
+                  {"version", kTuningVersion},
+                  {"device", tuning.device},
+                  {"sections", sections}};
+  return file.dump(2) + '\n';
+}
+
+}  // namespace tutti

@@ -1,0 +1,49 @@
+// The file that `tutti tune` writes and TUTTI_TUNING_FILE names. docs/tuning.md has its format.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plan/machine.hpp"
+
+namespace tutti {
+
+struct TunedRule {
+  Rule rule;
+  double default_microseconds = 0;
+  double tuned_microseconds = 0;
+  double noise = 0;  ///< as a fraction of the time
+};
+
+/// The communicators that some rules were measured for.
+struct Layout {
+  int ranks = 0;
+  Medium medium = Medium::kCpuMemory;
+  std::uint32_t channels = 0;
+
+  bool operator==(const Layout&) const = default;
+};
+
+struct Tuning {
+  struct Section {
+    Layout layout;
+    std::vector<TunedRule> rules;
+  };
+
+  std::string device;
+  std::vector<Section> sections;
+
+  [[nodiscard]] std::vector<Rule> rules_for(const Layout& layout) const;
+  /// Of all that has an effect. 0 if there are no rules.
+  [[nodiscard]] std::uint64_t hash() const;
+};
+
+// These throw ncclInvalidArgument with the cause.
+Tuning parse_tuning(std::string_view text);
+Tuning read_tuning(const std::string& path);
+
+std::string format_tuning(const Tuning& tuning);
+
+}  // namespace tutti

@@ -1,0 +1,62 @@
+#include "support/cliff.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <map>
+#include <string>
+
+#include "plan/architecture.hpp"
+#include "support/text.hpp"
+
+namespace tutti {
+namespace {
+
+std::optional<WaveSlots> read_node(const std::filesystem::path& node, std::string_view bus_id) {
+  std::ifstream file(node / "properties");
+  std::map<std::string, std::uint64_t> values;
+  for (std::string name; file >> name;) file >> values[name];
+
+  const std::uint64_t place = values["location_id"];
+  if (lower_case(bus_id) !=
+      fmt::format("{:04x}:{:02x}:{:02x}.{}", values["domain"], place >> 8, place >> 3 & 31, place & 7)) {
+    return std::nullopt;
+  }
+  const auto ratio = [&](const char* count, const char* each) {
+    return static_cast<std::uint32_t>(values[each] != 0 ? values[count] / values[each] : 0);
+  };
+  const WaveSlots slots{ratio("simd_count", "simd_per_cu"), ratio("array_count", "simd_arrays_per_engine"),
+                        static_cast<std::uint32_t>(values["max_slots_scratch_cu"])};
+  if (slots.compute_units == 0 || slots.shader_engines == 0 || slots.per_compute_unit == 0)
+    return std::nullopt;
+  return slots;
+}
+
+WaveSlots find_slots(const GpuFacts& gpu, const Architecture& architecture,
+                     const std::filesystem::path& nodes) {
+  std::error_code absent;
+  for (const auto& node : std::filesystem::directory_iterator(nodes, absent)) {
+    if (const auto slots = read_node(node, gpu.bus_id)) return *slots;
+  }
+  // Where waves have 32 lanes, the runtime counts pairs of compute units.
+  return {std::max(gpu.multiprocessors, 1U) * (64 / architecture.wave), architecture.largest.shader_engines};
+}
+
+std::uint64_t runtime_setting(const char* name) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::strtoull(text, nullptr, 10) : 0;
+}
+
+}  // namespace
+
+std::optional<std::uint32_t> predict_cliff(const GpuFacts& gpu, const std::filesystem::path& nodes) {
+  const Architecture& architecture = architecture_of(gpu.target);
+  if (architecture.scratch != Scratch::kCliff || runtime_setting("HSA_NO_SCRATCH_RECLAIM") == 1) {
+    return std::nullopt;
+  }
+  const std::uint64_t limit = runtime_setting("HSA_SCRATCH_SINGLE_LIMIT");
+  return architecture.cliff(find_slots(gpu, architecture, nodes), limit != 0 ? limit : kScratchLimit);
+}
+
+}  // namespace tutti

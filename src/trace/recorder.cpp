@@ -1,0 +1,141 @@
+#include "trace/recorder.hpp"
+
+#include <atomic>
+#include <cmath>
+#include <condition_variable>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+
+#include "support/error.hpp"
+#include "support/log.hpp"
+#include "support/process.hpp"
+
+namespace tutti::trace {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+std::uint64_t host_now() {
+  return static_cast<std::uint64_t>(std::chrono::nanoseconds(Clock::now().time_since_epoch()).count());
+}
+
+std::uint64_t load_shared(std::uint64_t& word) {
+  return std::atomic_ref(word).load(std::memory_order_acquire);
+}
+
+/// The recorders that are running, with their processes. Never destroyed: it is needed at exit.
+struct Running {
+  static Running& instance() {
+    static auto* running = new Running;
+    return *running;
+  }
+
+  std::mutex mutex;
+  std::map<Recorder*, std::uint64_t> recorders;
+};
+
+}  // namespace
+
+Recorder::Recorder(Timeline timeline, Trace memory, int device, std::uint64_t ticks_per_second)
+    : timeline_(std::move(timeline)),
+      memory_(memory),
+      device_(device),
+      tick_(1e9 / static_cast<double>(ticks_per_second)) {
+  match_clocks(10s);
+  if (match_.nanoseconds == 0) fail(ncclSystemError, "the device has been too busy to tell the time");
+  // Many programs never destroy their communicators. This runs before the GPU runtime, which came first,
+  // ends.
+  [[maybe_unused]] static const int registered = std::atexit(stop_all);
+  Running& running = Running::instance();
+  const std::scoped_lock lock(running.mutex);
+  thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+  running.recorders.emplace(this, process_identity());
+}
+
+Recorder::~Recorder() {
+  Running& running = Running::instance();
+  const std::scoped_lock lock(running.mutex);
+  running.recorders.erase(this);
+  stop();
+}
+
+void Recorder::stop_all() {
+  Running& running = Running::instance();
+  const std::scoped_lock lock(running.mutex);
+  for (const auto& [recorder, process] : running.recorders) {
+    if (process == process_identity()) recorder->stop();  // a forked child has none of the threads
+  }
+}
+
+void Recorder::stop() { thread_ = {}; }
+
+Trace Recorder::trace(TraceTag tag, bool captured) const {
+  tag.queued = captured ? 0 : host_now();
+  return {memory_.tally, memory_.log, tag};
+}
+
+void Recorder::serve(const std::stop_token& stop) {
+  try {
+    const backend::DeviceScope scope(device_);
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any never;
+    for (int turn = 1; !never.wait_for(lock, stop, 10ms, [&] { return stop.stop_requested(); }); ++turn) {
+      read_log();
+      if (turn % 50 == 0) match_clocks(1ms);  // they drift by microseconds in a second
+    }
+    read_log();
+    timeline_.close();
+  } catch (const std::exception& error) {
+    complain(fmt::format("a trace ends early: {}", error.what()));
+  }
+}
+
+/// A reading can only be seen late, so the one that is seen soonest is the best.
+void Recorder::match_clocks(std::chrono::microseconds patience) {
+  std::uint64_t& reading = memory_.log->clock;
+  if (asked_ && load_shared(reading) == 0) return;
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    std::atomic_ref(reading).store(0);
+    backend::stamp_time(&reading, stream_.get());
+    const Clock::time_point deadline = Clock::now() + patience;
+    while (load_shared(reading) == 0 && Clock::now() < deadline) {
+    }
+    const Match seen{load_shared(reading), host_now()};
+    asked_ = seen.ticks == 0;
+    if (asked_) return;
+    if (attempt == 0 || seen.nanoseconds < host_time(seen.ticks)) match_ = seen;
+  }
+}
+
+std::uint64_t Recorder::host_time(std::uint64_t ticks) const {
+  const auto since = static_cast<double>(static_cast<std::int64_t>(ticks - match_.ticks));
+  return match_.nanoseconds + static_cast<std::uint64_t>(std::llround(since * tick_));
+}
+
+void Recorder::read_log() {
+  TraceLog& log = *memory_.log;
+  const std::uint64_t written = load_shared(log.written);  // pairs with the release in tracing::finish()
+  // A record is left alone if kernels have come within half a lap of overwriting it.
+  const auto is_safe = [&] { return load_shared(log.written) - read_ <= TraceLog::kCapacity / 2; };
+  std::uint64_t lost = 0;
+  for (; read_ < written; ++read_) {
+    const bool was_safe = is_safe();
+    TraceRecord record = was_safe ? log.records.at(read_ % TraceLog::kCapacity) : TraceRecord{};
+    if (!was_safe || !is_safe()) {
+      ++lost;
+      continue;
+    }
+    if (lost != 0) timeline_.add_gap(std::exchange(lost, 0));
+    record.start = host_time(record.start);
+    record.end = host_time(record.end);
+    record.waited = static_cast<std::uint64_t>(static_cast<double>(record.waited) * tick_);
+    timeline_.add(record);
+  }
+  if (lost != 0) timeline_.add_gap(lost);
+  timeline_.flush();
+}
+
+}  // namespace tutti::trace

@@ -1,0 +1,116 @@
+#include "trace/timeline.hpp"
+
+#include <fmt/format.h>
+#include <tutti/config.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <iterator>
+
+#include "plan/planner.hpp"
+#include "plan/signature.hpp"
+#include "support/error.hpp"
+#include "support/log.hpp"
+#include "support/process.hpp"
+#include "support/text.hpp"
+
+namespace tutti::trace {
+namespace {
+
+using Sort = TraceTag::Sort;
+
+/// Exact, as a double would not be.
+std::string microseconds(std::uint64_t nanoseconds) {
+  return fmt::format("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
+}
+
+std::string_view title_of(const TraceTag& tag) {
+  constexpr std::array<std::string_view, 5> kTitles{"", "Fused", "SendRecv", "Signal", "WaitSignal"};
+  return tag.sort == Sort::kCollective ? name_of(kind_in(tag.signature))
+                                       : kTitles.at(static_cast<std::size_t>(tag.sort));
+}
+
+/// The arguments that only collectives have.
+std::string describe_collective(const TraceRecord& record) {
+  const TraceTag& tag = record.tag;
+  if (tag.sort != Sort::kCollective && tag.sort != Sort::kFusion) return "";
+  std::string_view variant = tag.sort == Sort::kFusion ? "fused" : name_of(static_cast<Variant>(tag.variant));
+  if (record.unstaged != 0) variant = "zero-copy";
+  return fmt::format(R"("number":{},"call":"{}","variant":"{}",)", record.collectives_before + 1,
+                     describe_signature(tag.signature), variant);
+}
+
+}  // namespace
+
+Timeline::Timeline(const std::string& folder, const Heading& heading)
+    : path_(fmt::format("{}/{:016x}-rank{}.json", folder, heading.communicator, heading.rank)),
+      rank_(heading.rank) {
+  std::error_code reported_below;
+  std::filesystem::create_directories(folder, reported_below);
+  file_.open(path_);
+  if (!file_) fail_system("write " + path_);
+  pending_ = fmt::format(
+      "[\n"
+      R"({{"ph":"M","name":"tutti","pid":{0},"args":{{"format":"tutti-trace","version":1,"tutti":"{1}",)"
+      R"("communicator":"{2:016x}","name":{3},"rank":{0},"ranks":{4},"host":{5},"device":{6}}}}},)"
+      "\n"
+      R"({{"ph":"M","name":"process_name","pid":{0},"args":{{"name":"rank {0}"}}}})",
+      rank_, TUTTI_VERSION, heading.communicator, json_string(heading.name), heading.ranks,
+      json_string(host_name()), json_string(heading.device));
+  flush();
+}
+
+void Timeline::add_slice(std::string_view name, std::uint64_t start, std::uint64_t end,
+                         std::string_view arguments) {
+  fmt::format_to(std::back_inserter(pending_),
+                 ",\n"
+                 R"({{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{},"dur":{}{}}})",
+                 name, rank_, rank_, microseconds(start), microseconds(end - start), arguments);
+}
+
+void Timeline::add(const TraceRecord& record) {
+  // The two clocks are matched to about a microsecond, and again now and then. Slices must still not overlap.
+  const TraceTag& tag = record.tag;
+  const std::uint64_t start = std::max({record.start, latest_end_, tag.queued});
+  const std::uint64_t length = record.end - record.start;
+  const std::uint64_t waited = std::min(record.waited, length);
+  latest_end_ = start + length;
+
+  add_slice(
+      title_of(tag), start, latest_end_,
+      fmt::format(R"(,"args":{{{}"calls":{},"bytes":{},"queued_us":{},"waiting_us":{},"moving_us":{}}})",
+                  describe_collective(record), tag.calls, tag.bytes,
+                  tag.queued != 0 ? microseconds(start - tag.queued) : "null", microseconds(waited),
+                  microseconds(length - waited)));
+  add_slice("waiting for peers", start, start + waited);
+  add_slice("moving data", start + waited, latest_end_);
+  if (tag.queued == 0) return;
+  ++launches_;
+  for (const auto& [phase, time] : {std::pair{'b', tag.queued}, {'e', start}}) {
+    fmt::format_to(
+        std::back_inserter(pending_),
+        ",\n"
+        R"({{"ph":"{}","name":"queued","cat":"tutti","id2":{{"local":"{:#x}"}},"pid":{},"tid":{},"ts":{}}})",
+        phase, launches_, rank_, rank_, microseconds(time));
+  }
+}
+
+void Timeline::add_gap(std::uint64_t launches) {
+  fmt::format_to(std::back_inserter(pending_),
+                 ",\n"
+                 R"({{"ph":"i","name":"lost","pid":{},"tid":{},"ts":{},"args":{{"launches":{}}}}})",
+                 rank_, rank_, microseconds(latest_end_), launches);
+}
+
+void Timeline::flush() {
+  if (!(file_ << pending_ << std::flush)) complain(fmt::format("cannot write all of the trace {}", path_));
+  pending_.clear();
+}
+
+void Timeline::close() {
+  pending_ += "\n]\n";
+  flush();
+  file_.close();
+}
+
+}  // namespace tutti::trace

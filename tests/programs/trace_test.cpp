@@ -1,0 +1,94 @@
+// `tutti trace`, and the ranges that profilers see.
+
+#include <list>
+#include <thread>
+
+#include "programs/shell.hpp"
+#include "support/temporary_file.hpp"
+#include "support/traces.hpp"
+
+namespace tutti::test {
+namespace {
+
+using ::testing::HasSubstr;
+
+/// A rank's file as version 1 is written, and as a killed process leaves it. It must open in every later
+/// release.
+std::string trace_one(int rank, double waiting) {
+  return fmt::format(R"json([
+{{"ph":"M","name":"tutti","pid":{0},"args":{{"format":"tutti-trace","version":1,"tutti":"0.1.0","communicator":"00000000000000ab","name":"tp","rank":{0},"ranks":3,"host":"h","device":"d"}}}},
+{{"ph":"M","name":"process_name","pid":{0},"args":{{"name":"rank {0}"}}}},
+{{"ph":"X","name":"AllReduce","pid":{0},"tid":{0},"ts":5.000,"dur":100.000,"args":{{"number":1,"call":"AllReduce(count 1, float, sum)","variant":"one-shot-word","calls":1,"bytes":4,"queued_us":null,"waiting_us":{1},"moving_us":{2}}}}},
+{{"ph":"i","name":"lost","pid":{0},"tid":{0},"ts":105.000,"args":{{"launches":4}}}},
+{{"ph":"X","name":"AllRed)json",
+                     rank, waiting, 100 - waiting);
+}
+
+Outcome trace_of(const std::vector<std::string>& contents) {
+  std::list<TemporaryFile> files;
+  std::string words = "trace";
+  for (const std::string& text : contents)
+    words += fmt::format(" '{}'", files.emplace_back(std::to_string(files.size()), text).path);
+  return run("", "tutti", words);
+}
+
+TEST(TraceCommand, ReadsVersionOneAndBlamesOnlyARankThatStandsOut) {
+  const Outcome late = trace_of({trace_one(0, 90), trace_one(1, 2), trace_one(2, 94)});
+  EXPECT_EQ(late.code, 0);
+  for (const char* phrase : {"communicator tp: 1 collectives on 3 ranks", "12 launches came too fast",
+                             "rank 1: it kept the others waiting for 90%"}) {
+    EXPECT_THAT(late.output, HasSubstr(phrase));
+  }
+  EXPECT_THAT(trace_of({trace_one(0, 3), trace_one(1, 2), trace_one(2, 4)}).output,
+              HasSubstr("No rank stands out"));
+  EXPECT_THAT(trace_of({trace_one(0, 3), trace_one(0, 3)}).output, HasSubstr("2 ranks have no trace"));
+}
+
+TEST(TraceCommand, NamesWhatItCannotRead) {
+  std::string later = trace_one(0, 1);
+  later.replace(later.find("\"version\":1"), 11, "\"version\":2");
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {later, "its version is 2"},
+      {trace_one(0, 1) + "\n]\n", ":6 is not of a Tutti trace"},
+      {std::string(1 << 20, '['), "the line is too long"},
+      {"", "holds no Tutti trace"}};
+  for (const auto& [text, phrase] : cases) {
+    const Outcome outcome = trace_of({text});
+    EXPECT_EQ(outcome.code, 1);
+    EXPECT_THAT(outcome.output, HasSubstr(phrase));
+  }
+}
+
+using Tracing = DeviceTest;
+
+TEST_F(Tracing, APlantedLateRankIsTheOneThatIsNamed) {
+  for (const int late : {0, 2}) {
+    const TemporaryFile merged("merged.json");
+    {
+      const ScopedSetting tracing("TUTTI_TRACE", merged.folder);
+      const Team team(3);
+      const auto data = ascending_arrays(3, 5000, 0);
+      team.each([&](int rank) {
+        for (int i = 0; i < 10; ++i) {
+          if (rank == late) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+          EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank)));
+        }
+      });
+    }
+    const Outcome outcome = run("", "tutti", fmt::format("trace '{}' -o '{}'", merged.folder, merged.path));
+    EXPECT_THAT(outcome.output, HasSubstr(fmt::format("The straggler is rank {}:", late)));
+    EXPECT_EQ(launches_in(merged.path).size(), 30U);
+    EXPECT_EQ(run("", "tutti", fmt::format("trace '{}'", merged.path)).output, outcome.output);
+  }
+}
+
+TEST_F(Tracing, AProfilerSeesARangeForEachCall) {
+  const std::string setting = TUTTI_BACKEND_NVIDIA ? "NVTX_INJECTION64_PATH" : "LD_PRELOAD";
+  const Outcome outcome = run(fmt::format("env {}='{}'", setting, built("lib/libprofiler.so")),
+                              "all_reduce_perf", "-b 8 -e 8 -n 1 -w 0");
+  EXPECT_EQ(outcome.code, 0);
+  EXPECT_THAT(outcome.output, HasSubstr("<ncclAllReduce>"));
+}
+
+}  // namespace
+}  // namespace tutti::test

@@ -1,0 +1,91 @@
+#include "settings/tuning_file.hpp"
+
+#include <gmock/gmock.h>
+
+#include "support/error.hpp"
+
+namespace tutti::test {
+namespace {
+
+/// As version 1 is written. It must open in every later release.
+constexpr std::string_view kTuningOne = R"json({
+  "format": "tutti-tuning",
+  "version": 1,
+  "device": "AMD Instinct MI210 (gfx90a)",
+  "sections": [
+    {
+      "ranks": 4,
+      "medium": "gpu-links",
+      "channels": 32,
+      "rules": [
+        {
+          "collective": "AllGather",
+          "min_bytes": 725,
+          "max_bytes": 1448,
+          "variant": "one-shot-bulk",
+          "blocks": 8,
+          "lanes": 128,
+          "default_us": 9.5,
+          "tuned_us": 7.25,
+          "noise": 0.012
+        }
+      ]
+    }
+  ]
+}
+)json";
+
+std::string tuning_with(std::string_view old, std::string_view replacement) {
+  return std::string(kTuningOne).replace(kTuningOne.find(old), old.size(), replacement);
+}
+
+std::string objection_to(const std::string& text) {
+  try {
+    parse_tuning(text);
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+TEST(TuningFile, VersionOneOpensWhole) {
+  const Tuning tuning = parse_tuning(kTuningOne);
+  EXPECT_EQ(format_tuning(tuning), kTuningOne);
+  const Rule rule = tuning.rules_for({4, Medium::kGpuLinks, 32}).at(0);
+  EXPECT_EQ(std::tuple(rule.kind, rule.min_bytes, rule.variant, rule.grid.lanes),
+            std::tuple(Kind::kAllGather, 725U, Variant::kOneShotBulk, 128U));
+  EXPECT_TRUE(tuning.rules_for({4, Medium::kHostStaged, 32}).empty());
+}
+
+TEST(TuningFile, OnlyWhatHasAnEffectCounts) {
+  const std::uint64_t hash = parse_tuning(kTuningOne).hash();
+  for (const std::string& same :
+       {"\xef\xbb\xbf" + std::string(kTuningOne), tuning_with("\n", "\r\n"), tuning_with("9.5", "10"),
+        tuning_with("AllGather", "allgather"), tuning_with("noise", "a later field")}) {
+    EXPECT_EQ(parse_tuning(same).hash(), hash);
+  }
+  EXPECT_NE(parse_tuning(tuning_with("1448", "1449")).hash(), hash);
+  EXPECT_NE(parse_tuning(tuning_with("MI210", "MI250")).hash(), hash);
+}
+
+TEST(TuningFile, DamageIsNamed) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {tuning_with("tutti-tuning", "tutti-perf"), "format is \"tutti-perf\", not tutti-tuning"},
+      {tuning_with("\"version\": 1", "\"version\": 2"), "its version is 2"},
+      {tuning_with("128", "96"), "sections[0].rules[0].lanes is 96, not a power of two"},
+      {tuning_with("\"blocks\": 8", "\"blocks\": 0"), "blocks is 0, not a whole number from 1 to 64"},
+      {tuning_with("1448", "3"), "max_bytes is 3"},
+      {tuning_with("725", "-1"), "min_bytes is -1"},
+      {tuning_with("one-shot-bulk", "tree"), "variant is \"tree\""},
+      {tuning_with("ranks", "rank"), "it has no sections[0].ranks"},
+      {"[]", "it has no format"},
+      {std::string(100'000, '['), "nests more than 16"},
+      {std::string(2'000'000, ' '), "longer than 1 MiB"}};
+  for (const auto& [text, phrase] : cases) EXPECT_THAT(objection_to(text), ::testing::HasSubstr(phrase));
+  for (std::size_t size = 0; size < kTuningOne.size() - 1; ++size) {
+    ASSERT_THAT(objection_to(std::string(kTuningOne.substr(0, size))), ::testing::HasSubstr("not JSON"));
+  }
+}
+
+}  // namespace
+}  // namespace tutti::test

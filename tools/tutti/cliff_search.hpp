@@ -1,0 +1,28 @@
+// Finding the stack cliff from launch times.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+namespace tutti::command {
+
+/// The highest limit at which launches are fast, to the byte. Nothing if they are at all of `limits`, which
+/// ascend. `time(limit)` measures. Past the cliff, launches take ten times as long or more.
+template <class Time>
+std::optional<std::uint32_t> find_cliff(std::span<const std::uint32_t> limits, Time time) {
+  std::uint32_t fast = limits.front();
+  const double threshold = 3 * time(fast);
+  const auto first_slow =
+      std::ranges::find_if(limits, [&](std::uint32_t limit) { return time(limit) > threshold; });
+  if (first_slow == limits.begin() || first_slow == limits.end()) return std::nullopt;
+  fast = first_slow[-1];
+  for (std::uint32_t slow = *first_slow; slow - fast > 1;) {
+    const std::uint32_t middle = fast + (slow - fast) / 2;
+    (time(middle) > threshold ? slow : fast) = middle;
+  }
+  return fast;
+}
+
+}  // namespace tutti::command
