@@ -1,0 +1,77 @@
+#include "topology/export_file.hpp"
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+
+#include "support/error.hpp"
+#include "support/math.hpp"
+#include "support/text.hpp"
+
+namespace tutti::topology {
+namespace {
+
+constexpr std::size_t kMostExportBytes = 16 * kMiB;
+
+/// In pieces, since a pipe has no size and a device no end.
+std::string contents_of(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string contents;
+  std::array<char, 16 * kKiB> piece{};
+  while (file && contents.size() <= kMostExportBytes) {
+    file.read(piece.data(), piece.size());
+    contents.append(piece.data(), static_cast<std::size_t>(file.gcount()));
+  }
+  if (contents.size() > kMostExportBytes) reject_export(path, "is longer than 16 MiB");
+  if (!file.eof()) fail_system(fmt::format("read the topology file {}", path));
+  return contents;
+}
+
+/// hwloc writes ASCII. Byte order marks, UTF-16's zeros and other line ends come from editors and shells.
+void restore_ascii(std::string& text) {
+  const bool wide = text.find(std::string_view("<\0t\0o\0p\0", 8)) != std::string::npos;
+  std::erase_if(text, [&](unsigned char c) { return c > 0x7f || (wide && c == 0); });
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  std::erase(text, '\r');
+}
+
+/// hwloc crashes on an object that has a set without its complete twin.
+void check_sets(const std::string& path, std::string_view text) {
+  for (std::size_t at = 0; (at = text.find("<object", at)) != std::string_view::npos; ++at) {
+    const std::string_view tag = text.substr(at, text.find_first_of("<>", at + 1) - at);
+    for (const std::string set : {"cpuset", "nodeset"}) {
+      if (tag.find(set) == std::string_view::npos || tag.find("complete_" + set) != std::string_view::npos)
+        continue;
+      const auto line = 1 + std::ranges::count(text.substr(0, at), '\n');
+      reject_export(path, fmt::format("is damaged: the object on line {} has no complete_{}", line, set));
+    }
+  }
+}
+
+}  // namespace
+
+void reject_export(std::string_view path, std::string_view flaw) {
+  fail(ncclInvalidArgument, "the topology file {} {}", path, flaw);
+}
+
+std::string read_export(const std::string& path) {
+  std::string text = contents_of(path);
+  if (trim(text).empty()) reject_export(path, "is empty");
+  restore_ascii(text);
+
+  constexpr std::string_view kStart = "<topology";
+  constexpr std::string_view kEnd = "</topology>";
+  const std::size_t start = text.find(kStart);
+  if (start == std::string::npos) {
+    const bool nccls = text.find("<system") != std::string::npos;
+    reject_export(path, fmt::format("is not hwloc's XML{}; `lstopo FILE.xml` writes that",
+                                    nccls ? " but that of NCCL_TOPO_FILE" : ""));
+  }
+  const std::size_t end = text.find(kEnd, start);
+  if (end == std::string::npos) reject_export(path, "is cut short: it lacks </topology>");
+  if (text.find(kStart, end) != std::string::npos) reject_export(path, "holds more than one machine");
+  check_sets(path, text);
+  return text.substr(start, end + kEnd.size() - start);
+}
+
+}  // namespace tutti::topology
