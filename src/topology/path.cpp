@@ -1,0 +1,92 @@
+#include "topology/path.hpp"
+
+#include <algorithm>
+#include <optional>
+
+namespace tutti::topology {
+namespace {
+
+/// An AMD GPU passes on the traffic of others. Takes the widest of the shortest routes.
+std::optional<Path> over_xgmi(const Topology& topology, int from, int to) {
+  std::vector<Path> routes(topology.devices.size());
+  std::vector<int> reached{from};
+  for (std::size_t next = 0; next < reached.size() && reached[next] != to; ++next) {
+    const Path so_far = routes[reached[next]];
+    for (const Link& link : topology.devices[reached[next]].links) {
+      if (link.device == from) continue;
+      const Path route{PathKind::kXgmi, so_far.hops + 1, slower(so_far.rate, link.rate)};
+      Path& known = routes[link.device];
+      if (known.hops == 0) reached.push_back(link.device);
+      if (known.hops == 0 || (known.hops == route.hops && known.rate < route.rate)) known = route;
+    }
+  }
+  return routes[to].hops > 0 ? std::optional(routes[to]) : std::nullopt;
+}
+
+/// An NVIDIA GPU passes on nothing. NVSwitches form one fabric, though hwloc shows no links among them.
+std::optional<Path> over_nvlink(const Topology& topology, int from, int to) {
+  const std::vector<Link>& links = topology.devices[from].links;
+  if (const auto direct = std::ranges::find(links, to, &Link::device); direct != links.end())
+    return Path{PathKind::kNvlink, 1, direct->rate};
+
+  const double rate = std::min(nvswitch_rate(topology, from), nvswitch_rate(topology, to));
+  if (rate == 0) return std::nullopt;
+  const bool share_a_switch = std::ranges::find_first_of(links, topology.devices[to].links, {}, &Link::device,
+                                                         &Link::device) != links.end();
+  return Path{PathKind::kNvswitch, share_a_switch ? 2 : 3, rate};
+}
+
+/// `fork` is the lowest bridge above both, if there is one.
+PathKind pcie_kind(const Topology& topology, const Device& a, const Device& b, int fork) {
+  if (fork != kNone)
+    return topology.bridges[fork].uplink.bridge == kNone ? PathKind::kHostBridge : PathKind::kPcieSwitch;
+  if (a.package != b.package) return PathKind::kMachine;
+  if (a.node != kNone && a.node == b.node) return PathKind::kNode;
+  return a.package != kNone ? PathKind::kPackage : PathKind::kMachine;
+}
+
+bool expects_peer_access(const Topology& topology, const Device& a, const Device& b, PathKind kind) {
+  const auto is_able = [](const Device& end) { return end.role == Role::kGpu ? end.mappable : end.rdma; };
+  if (!is_able(a) || !is_able(b)) return false;
+  if (a.role == Role::kGpu && b.role == Role::kGpu && a.vendor != b.vendor) return false;
+  if (kind == PathKind::kPcieSwitch) return true;
+  return topology.peer_reach >= (kind == PathKind::kMachine ? PeerReach::kMachine : PeerReach::kPackage);
+}
+
+Path over_pcie(const Topology& topology, const Device& a, const Device& b) {
+  const std::vector<int> above_a = bridges_above(topology, a);
+  const auto common = std::ranges::find_first_of(above_a, bridges_above(topology, b));
+  const int fork = common == above_a.end() ? kNone : *common;
+
+  Path path{.kind = pcie_kind(topology, a, b, fork), .hops = fork == kNone ? 1 : 0};
+  for (Uplink link : {a.uplink, b.uplink}) {
+    for (; link.bridge != kNone; link = topology.bridges[link.bridge].uplink) {
+      ++path.hops;
+      path.rate = slower(path.rate, link.rate);
+      if (link.bridge == fork) break;
+    }
+  }
+  path.peer_access = expects_peer_access(topology, a, b, path.kind);
+  return path;
+}
+
+}  // namespace
+
+Path find_path(const Topology& topology, int from, int to) {
+  if (from == to) return {};
+  const Device& a = topology.devices.at(from);
+  const Device& b = topology.devices.at(to);
+  const std::optional<Path> linked =
+      a.vendor == Vendor::kAmd ? over_xgmi(topology, from, to) : over_nvlink(topology, from, to);
+  return linked ? *linked : over_pcie(topology, a, b);
+}
+
+double nvswitch_rate(const Topology& topology, int gpu) {
+  double rate = 0;
+  for (const Link& link : topology.devices.at(gpu).links) {
+    if (topology.devices[link.device].role == Role::kNvswitch) rate += link.rate;
+  }
+  return rate;
+}
+
+}  // namespace tutti::topology

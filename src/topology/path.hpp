@@ -1,0 +1,50 @@
+// The way from one device to another.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <string_view>
+
+#include "topology/topology.hpp"
+
+namespace tutti::topology {
+
+/// From near to far. Those over PCIe are named after the smallest part that holds both ends.
+enum class PathKind : std::uint8_t {
+  kSelf,
+  kXgmi,
+  kNvlink,
+  kNvswitch,
+  kPcieSwitch,
+  kHostBridge,
+  kNode,
+  kPackage,
+  kMachine,
+};
+
+inline constexpr std::array<std::string_view, 9> kPathKindNames{
+    "same device",      "xGMI",           "NVLink",       "NVSwitch",       "PCIe switch",
+    "same host bridge", "same NUMA node", "same package", "across packages"};
+
+constexpr std::string_view name_of(PathKind kind) {
+  return kPathKindNames.at(static_cast<std::size_t>(kind));
+}
+constexpr bool is_pcie(PathKind kind) { return kind >= PathKind::kPcieSwitch; }
+
+struct Path {
+  PathKind kind = PathKind::kSelf;
+  int hops = 0;             ///< links crossed; all that lies between two host bridges is one
+  double rate = 0;          ///< of the slowest link whose rate is known
+  bool peer_access = true;  ///< to be expected; the driver has the last word
+
+  auto operator<=>(const Path&) const = default;
+};
+
+/// The same both ways.
+Path find_path(const Topology& topology, int from, int to);
+
+/// What all of a GPU's links to NVSwitches carry together.
+double nvswitch_rate(const Topology& topology, int gpu);
+
+}  // namespace tutti::topology
