@@ -1,0 +1,152 @@
+// The survey as a Graphviz graph: the PCIe tree from left to right, the ring, and the links between GPUs.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "topo_survey.hpp"
+
+namespace tutti::command {
+namespace {
+
+using topology::Role;
+
+constexpr std::string_view kPreamble = R"(digraph machine {
+  graph [rankdir=LR, nodesep=0.22, ranksep=0.5, fontname=Helvetica, labelloc=t]
+  node [shape=box, style="rounded,filled", color=gray50, fillcolor=gray95, fontname=Helvetica, fontsize=10]
+  edge [dir=none, color=gray50, fontname=Helvetica, fontsize=9]
+)";
+constexpr std::string_view kLinkStyle = R"(color="#2b6cb0", fontcolor="#2b6cb0")";
+constexpr std::string_view kRingStyle = R"(dir=forward, color="#dd6b20", penwidth=2, arrowsize=0.6)";
+
+std::string dot_string(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char c : text) {
+    if (c == '"' || c == '\\' || c == '\n') quoted += '\\';
+    quoted += c == '\n' ? 'n' : c;
+  }
+  return quoted + '"';
+}
+
+bool has_role(const Survey& survey, const Part& part, Role role) {
+  return part.device != topology::kNone && survey.machine.devices[part.device].role == role;
+}
+
+std::string box_name(const Survey& survey, const Part& part) {
+  return has_role(survey, part, Role::kGpu) ? fmt::format("gpu{}", part.device)
+                                            : fmt::format("part{}", part.trail.back());
+}
+
+std::string caption(const Part& part) {
+  std::string text = part.title;
+  if (part.rate > 0) text += fmt::format(" at {}", describe_rate(part.rate));
+  return part.detail.empty() ? text : text + '\n' + part.detail;
+}
+
+std::string draw_box(const Survey& survey, const Part& part) {
+  std::string label = caption(part);
+  for (std::size_t rank = 0; rank < survey.seats.size(); ++rank) {
+    const Seat& seat = survey.seats[rank];
+    if (seat.gpu != part.device) continue;
+    label += fmt::format("\nrank {}: NIC {}, node {}, CPUs {}", rank, seat.nic, seat.staging_node,
+                         seat.proxy_cpus);
+  }
+  std::string_view fill;
+  if (has_role(survey, part, Role::kGpu)) fill = R"(, fillcolor="#c6f6d5")";
+  if (has_role(survey, part, Role::kNic)) fill = R"(, fillcolor="#fefcbf")";
+  return fmt::format("  {} [label={}{}]\n", box_name(survey, part), dot_string(label), fill);
+}
+
+/// Without the NVSwitches, whose PCIe links carry no data, and the bridges that lead only to them.
+std::string draw_tree(const Survey& survey) {
+  std::map<int, bool> carries_data;
+  for (const Part& part : survey.parts) {
+    if (part.device == topology::kNone) continue;
+    for (const int above : part.trail) carries_data[above] |= !has_role(survey, part, Role::kNvswitch);
+  }
+  std::string dot;
+  for (const Part& part : survey.parts) {
+    const auto found = carries_data.find(part.trail.back());
+    if (part.trail.size() == 1 || (found != carries_data.end() && !found->second)) continue;
+    dot += draw_box(survey, part);
+    if (part.trail.size() == 2) continue;
+    dot += fmt::format("  {} -> {}\n", box_name(survey, survey.parts[part.trail.rbegin()[1]]),
+                       box_name(survey, part));
+  }
+  return dot;
+}
+
+/// The rate of every link, if there are many GPUs and each two have one alike. Otherwise 0.
+double all_to_all_rate(const topology::Topology& machine, const std::vector<int>& gpus) {
+  if (gpus.size() < 4) return 0;
+  const topology::Path first = find_path(machine, gpus[0], gpus[1]);
+  for (const int a : gpus) {
+    for (int b = 0; b < a; ++b) {
+      if (first.hops != 1 || find_path(machine, a, b) != first) return 0;
+    }
+  }
+  return first.rate;
+}
+
+/// NVSwitches are drawn as one hub, and so are links from all to all.
+std::string draw_links(const topology::Topology& machine, const std::vector<int>& gpus) {
+  std::string dot;
+  const auto connect = [&](int gpu, const std::string& end, double rate) {
+    dot +=
+        fmt::format("  gpu{} -> {} [label={}, {}]\n", gpu, end, dot_string(describe_rate(rate)), kLinkStyle);
+  };
+  const auto add_box = [&](const std::string& name, const std::string& label) {
+    dot += fmt::format("  {} [label={}, fillcolor=\"#bee3f8\"]\n", name, dot_string(label));
+  };
+
+  const double all_to_all = all_to_all_rate(machine, gpus);
+  if (all_to_all > 0) {
+    add_box("hub", fmt::format("{}\n{} between each two GPUs", name_of(find_path(machine, 0, 1).kind),
+                               describe_rate(all_to_all)));
+    for (const int gpu : gpus) connect(gpu, "hub", 0);
+    return dot;
+  }
+  for (const int gpu : gpus) {
+    if (const double rate = nvswitch_rate(machine, gpu); rate > 0) connect(gpu, "hub", rate);
+  }
+  if (!dot.empty())
+    add_box("hub", fmt::format("NVSwitch x {}", devices_in_role(machine, Role::kNvswitch).size()));
+  for (const int gpu : gpus) {
+    for (const topology::Link& link : machine.devices[gpu].links) {
+      if (link.device > gpu) continue;
+      const std::string name = fmt::format("link{}_{}", link.device, gpu);
+      add_box(name,
+              fmt::format("GPUs {} and {}\n{}, {}", link.device, gpu,
+                          name_of(find_path(machine, gpu, link.device).kind), describe_rate(link.rate)));
+      for (const int end : {link.device, gpu}) connect(end, name, 0);
+    }
+  }
+  return dot;
+}
+
+std::string draw_ring(const Survey& survey) {
+  std::string dot;
+  for (std::size_t i = 0; i < survey.ring.size(); ++i) {
+    const int from = survey.seats[survey.ring[i]].gpu;
+    const int to = survey.seats[survey.ring[(i + 1) % survey.ring.size()]].gpu;
+    if (from != to) dot += fmt::format("  gpu{} -> gpu{} [constraint=false, {}]\n", from, to, kRingStyle);
+  }
+  return dot;
+}
+
+}  // namespace
+
+std::string as_dot(const Survey& survey) {
+  const std::vector<int> gpus = devices_in_role(survey.machine, Role::kGpu);
+  const std::string ring = draw_ring(survey);
+  const std::string title =
+      caption(survey.parts.front()) + (ring.empty() ? "" : "\nThe arrows are the ring.");
+
+  std::string dot =
+      fmt::format("{}  label={}\n{}  {{rank=same;", kPreamble, dot_string(title), draw_tree(survey));
+  for (const int gpu : gpus) dot += fmt::format(" gpu{}", gpu);
+  return dot + "}\n" + draw_links(survey.machine, gpus) + ring + "}\n";
+}
+
+}  // namespace tutti::command
