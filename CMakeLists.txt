@@ -28,6 +28,7 @@ include(cmake/flags.cmake)
 
 add_subdirectory(src)
 if(TUTTI_BUILD_COMMAND)
+  add_subdirectory(src/topology)
   add_subdirectory(tools/tutti)
 endif()
 if(TUTTI_BUILD_PERF OR TUTTI_BUILD_TESTS)

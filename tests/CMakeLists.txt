@@ -54,6 +54,10 @@ if(TUTTI_BACKEND_HOST)
   target_sources(unit_tests PRIVATE unit/vector_units_test.cpp)
 endif()
 
+if(TUTTI_BUILD_COMMAND)
+  add_subdirectory(topology)
+endif()
+
 # The rest does not suit sanitizers: it switches stacks, starts Open MPI, or touches gigabytes.
 if(TUTTI_SANITIZE)
   return()

@@ -41,7 +41,7 @@ need() {
 }
 
 need_build_tools() {
-  need g++=g++ cmake=cmake ninja-build=ninja libfmt-dev libcli11-dev nlohmann-json3-dev openmpi-bin=mpirun libopenmpi-dev=mpicc
+  need g++=g++ cmake=cmake ninja-build=ninja libfmt-dev libcli11-dev libhwloc-dev nlohmann-json3-dev openmpi-bin=mpirun libopenmpi-dev=mpicc
 }
 
 need_test_tools() {

@@ -115,13 +115,10 @@ class Channel {
 
   /// Saves the state for the next launch. Every lane has read it by now: a round has ended in a barrier.
   TUTTI_DEVICE void close(int calls = 1) {
-    state_.calls += static_cast<std::uint64_t>(calls);
-    if (ctx.lane() == 0 && !watch.failed()) self.channels[ctx.block()] = {state_.rounds, false, state_.calls};
+    save(false, calls);
   }
   /// The same, for a kernel that leaves the call to the next.
-  TUTTI_DEVICE void hand_over(bool done) {
-    if (ctx.lane() == 0 && !watch.failed()) self.channels[ctx.block()] = {state_.rounds, done, state_.calls};
-  }
+  TUTTI_DEVICE void hand_over(bool done) { save(done, 0); }
   [[nodiscard]] TUTTI_DEVICE bool preempted() const { return state_.preempted; }
 
   Ctx& ctx;
@@ -135,6 +132,13 @@ class Channel {
 
   /// Greetings fall to the last lanes, which small messages leave idle.
   [[nodiscard]] TUTTI_DEVICE int first_step() const { return static_cast<int>(ctx.lanes() - ctx.lane()); }
+
+  /// The count of calls is read again: the bulk kernel has no register to keep it in.
+  TUTTI_DEVICE void save(bool preempted, int calls) {
+    if (ctx.lane() != 0 || watch.failed()) return;
+    ChannelState& saved = self.channels[ctx.block()];
+    saved = {state_.rounds, preempted, saved.calls + static_cast<std::uint64_t>(calls)};
+  }
 
   /// A packet that nothing has overwritten for 2^32 rounds would look new again. So, twice in a row and
   /// well before that, a rank stamps the slots that it has just read with a flag that is past.

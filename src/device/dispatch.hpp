@@ -44,8 +44,9 @@ TUTTI_DEVICE void run_call(Ctx& ctx, const Endpoint& self, const Work& work) {
   } else {
     Channel<Ctx> channel(ctx, self, work, read_standing(ctx, self));
     // A rank that has failed must stay silent. Packet stores see to that one by one.
-    if (kFamily == Family::kBulk && !channel.watch.all_well()) return;
-    if (kFamily != Family::kBulk || !channel.preempted()) run_variant<kFamily>(channel);
+    if (kFamily != Family::kBulk || (channel.watch.all_well() && !channel.preempted())) {
+      run_variant<kFamily>(channel);
+    }
     channel.close();
   }
 }

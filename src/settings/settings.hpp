@@ -45,6 +45,7 @@ struct Settings {
   std::uint32_t batch_cache = 8;
   std::string tuning_file;
   std::string trace_folder;
+  std::string topology_file;
 
   std::vector<std::string> errors;      ///< bad values, with which no communicator is made
   std::vector<std::string> complaints;  ///< mistakes that do no harm

@@ -331,6 +331,10 @@ constexpr std::array kSettings{
         "TUTTI_TRACE", "a path",
         "A folder, made if need be, in which each rank of each communicator writes a timeline.",
         [](std::string_view value, Settings& settings) { return keep_text(value, settings.trace_folder); }},
+    Setting{
+        "TUTTI_TOPOLOGY_FILE", "a path",
+        "An hwloc XML export that `tutti topo` shows in place of this machine. Communicators do not read it.",
+        [](std::string_view value, Settings& settings) { return keep_text(value, settings.topology_file); }},
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "programs/shell.hpp"
+#include "support/team.hpp"
 #include "support/temporary_file.hpp"
 
 namespace tutti::test {

@@ -6,8 +6,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "programs/shell.hpp"
-#include "support/team.hpp"
+#include "programs/mpirun.hpp"
 
 namespace tutti::test {
 namespace {

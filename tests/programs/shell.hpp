@@ -11,8 +11,6 @@
 #include <string>
 #include <vector>
 
-#include "support/team.hpp"
-
 namespace tutti::test {
 
 using Row = std::vector<std::string>;
@@ -48,18 +46,5 @@ inline Outcome shell(const std::string& command) {
 inline Outcome run(const std::string& prefix, const std::string& program, const std::string& flags) {
   return shell(fmt::format("{} '{}' {}", prefix, built("bin/" + program), flags));
 }
-
-inline std::string mpirun(int processes) {
-  return fmt::format("mpirun --allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader -np {}",
-                     processes);
-}
-
-class MpiTest : public DeviceTest {
- protected:
-  void SetUp() override {
-    if (!TUTTI_PERF_MPI) GTEST_SKIP() << "needs Open MPI";
-    DeviceTest::SetUp();
-  }
-};
 
 }  // namespace tutti::test

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "programs/shell.hpp"
+#include "support/team.hpp"
 #include "support/temporary_file.hpp"
 #include "support/traces.hpp"
 

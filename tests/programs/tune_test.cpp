@@ -2,8 +2,7 @@
 
 #include <random>
 
-#include "programs/shell.hpp"
-#include "support/team.hpp"
+#include "programs/mpirun.hpp"
 #include "support/temporary_file.hpp"
 #include "tune/search.hpp"
 

@@ -1,6 +1,7 @@
 find_package(CLI11 REQUIRED)
 
-add_executable(tutti_command env.cpp main.cpp run.cpp stragglers.cpp trace.cpp trace_reader.cpp)
+add_executable(tutti_command
+  env.cpp main.cpp run.cpp stragglers.cpp topo.cpp topo_dot.cpp topo_survey.cpp topo_text.cpp trace.cpp trace_reader.cpp)
 if(TUTTI_BACKEND_HOST)
   target_sources(tutti_command PRIVATE probe_host.cpp)
 else()
@@ -9,7 +10,7 @@ else()
     LANGUAGE ${TUTTI_KERNEL_LANGUAGE} SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 set_target_properties(tutti_command PROPERTIES OUTPUT_NAME tutti)
-target_link_libraries(tutti_command PRIVATE tutti_base CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(tutti_command PRIVATE tutti_base tutti_topology CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti_command PRIVATE
   TUTTI_OWN_FILE="$<TARGET_SONAME_FILE_NAME:tutti>"
   TUTTI_DROP_IN_FILE="$<TARGET_SONAME_FILE_NAME:tutti_drop_in>")

@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 
 #include "commands.hpp"
+#include "topo.hpp"
 
 namespace {
 
@@ -20,6 +21,7 @@ class Commands {
     app_.add_subcommand("run", "Run a program with Tutti swapped in: tutti run -- COMMAND [ARGUMENT...]")
         ->callback([] { throw CLI::RequiredError("A command to run"); });
     add_env();
+    add_topo();
     add_probe();
     app_.add_subcommand("tune", "Find what beats the default here: mpirun -np N tutti tune");
     add_trace();
@@ -39,6 +41,19 @@ class Commands {
     CLI::App* env = app_.add_subcommand("env", "List every setting with its value and origin");
     env->add_flag("-v,--verbose", explains_, "Say what each means");
     env->callback([this] { code_ = command::env(explains_); });
+  }
+
+  void add_topo() {
+    CLI::App* topo = app_.add_subcommand(
+        "topo", "Show this machine, or TUTTI_TOPOLOGY_FILE's, and the paths between ranks");
+    topo->add_option("--gpus", gpus_, "Each rank's GPU, such as 0,2,4. Default: a rank on each")
+        ->delimiter(',');
+    topo->add_option("--format", format_, "dot is for Graphviz")
+        ->check(CLI::IsMember({"text", "dot"}))
+        ->capture_default_str();
+    topo->callback([this] {
+      code_ = command::topo(gpus_, format_ == "dot" ? command::TopoFormat::kDot : command::TopoFormat::kText);
+    });
   }
 
   void add_probe() {
@@ -62,6 +77,8 @@ class Commands {
   CLI::App app_{"GPU collectives behind the RCCL and NCCL C API.", "tutti"};
   int code_ = 0;
   bool explains_ = false;
+  std::vector<int> gpus_;
+  std::string format_ = "text";
   int device_ = 0;
   std::vector<std::string> paths_;
   std::string output_;
