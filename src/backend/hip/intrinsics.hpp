@@ -30,11 +30,15 @@ TUTTI_DEVICE void drain() {
 #endif
 }
 
+/// A label, by which tools/check_amd_ordering.py finds the end of a release. It costs no instruction.
+TUTTI_DEVICE void mark_release() { asm volatile("tutti_released_%=:" ::: "memory"); }
+
 /// clang may drop the wait after the fence's cache write-back (gfx90a, gfx942), and then a flag can
 /// overtake its data. So the wait is spelled out.
 TUTTI_DEVICE void release() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
   drain();
+  mark_release();
 }
 TUTTI_DEVICE void acquire() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, ""); }
 
