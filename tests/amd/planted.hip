@@ -1,4 +1,4 @@
-// A kernel with each fault that the audit must find, and one with none.
+// A kernel with each fault that tutti audit must find, and one with none.
 
 #include <hip/hip_runtime.h>
 
@@ -8,11 +8,26 @@ __global__ void clean(int* data) { data[threadIdx.x] += 1; }
 
 __global__ void calls_pointer(int* data, int (*function)(int)) { *data = function(*data); }
 
-__global__ void indexes_array(int* data, int index) {
-  volatile int table[256];
-  for (int i = 0; i < 256; ++i) table[i] = data[i];
-  *data = table[index];
+__global__ void prints(const int* data) { printf("%d\n", *data); }
+
+// It holds more values than a lane of so large a block has registers.
+__global__ void __launch_bounds__(1024) spills(volatile int* data) {
+  int values[300];
+#pragma unroll
+  for (int i = 0; i < 300; ++i) values[i] = data[threadIdx.x];
+#pragma unroll
+  for (int i = 0; i < 300; ++i) data[threadIdx.x] = values[i];
 }
 
-__global__ void prints(const int* data) { printf("%d\n", *data); }
+__global__ void small_array(int* data, int index) {
+  volatile int table[16];
+  table[index] = data[0];
+  data[1] = table[0];
+}
+
+__global__ void large_array(int* data, int index) {
+  volatile int table[2048];
+  table[index] = data[0];
+  data[1] = table[0];
+}
 }
