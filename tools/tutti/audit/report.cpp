@@ -56,8 +56,7 @@ std::size_t Report::failures() const {
 }
 
 Report make_report(std::string file, std::vector<Kernel> kernels, bool strict) {
-  std::ranges::stable_sort(kernels, {},
-                           [](const Kernel& kernel) { return std::tie(kernel.target, kernel.name); });
+  std::ranges::sort(kernels, {}, [](const Kernel& kernel) { return std::tie(kernel.target, kernel.name); });
   Report report{std::move(file), strict};
   for (Kernel& kernel : kernels) {
     Verdict verdict = judge(kernel, strict);
