@@ -54,6 +54,7 @@ if(TUTTI_BACKEND_HOST)
   target_sources(unit_tests PRIVATE unit/vector_units_test.cpp)
 endif()
 
+add_subdirectory(audit)
 if(TUTTI_BUILD_COMMAND)
   add_subdirectory(topology)
 endif()

@@ -114,9 +114,7 @@ class Channel {
   }
 
   /// Saves the state for the next launch. Every lane has read it by now: a round has ended in a barrier.
-  TUTTI_DEVICE void close(int calls = 1) {
-    save(false, calls);
-  }
+  TUTTI_DEVICE void close(int calls = 1) { save(false, calls); }
   /// The same, for a kernel that leaves the call to the next.
   TUTTI_DEVICE void hand_over(bool done) { save(done, 0); }
   [[nodiscard]] TUTTI_DEVICE bool preempted() const { return state_.preempted; }

@@ -10,7 +10,7 @@ else()
     LANGUAGE ${TUTTI_KERNEL_LANGUAGE} SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 set_target_properties(tutti_command PROPERTIES OUTPUT_NAME tutti)
-target_link_libraries(tutti_command PRIVATE tutti_base tutti_topology CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(tutti_command PRIVATE tutti_audit tutti_base tutti_topology CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti_command PRIVATE
   TUTTI_OWN_FILE="$<TARGET_SONAME_FILE_NAME:tutti>"
   TUTTI_DROP_IN_FILE="$<TARGET_SONAME_FILE_NAME:tutti_drop_in>")

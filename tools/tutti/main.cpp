@@ -5,6 +5,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "audit/command.hpp"
 #include "commands.hpp"
 #include "topo.hpp"
 
@@ -22,6 +23,7 @@ class Commands {
         ->callback([] { throw CLI::RequiredError("A command to run"); });
     add_env();
     add_topo();
+    add_audit();
     add_probe();
     app_.add_subcommand("tune", "Find what beats the default here: mpirun -np N tutti tune");
     add_trace();
@@ -56,6 +58,16 @@ class Commands {
     });
   }
 
+  void add_audit() {
+    CLI::App* audit = app_.add_subcommand("audit", "Check the AMD kernels in a HIP binary; needs no GPU");
+    audit->add_option("BINARY", audit_.binary, "A program, library, object file, bundle or code object")
+        ->required();
+    audit->add_flag("--strict", audit_.strict, "Allow no scratch memory at all");
+    audit->add_flag("--json", audit_.json, "Write JSON in place of the table");
+    audit->add_option("--extract", audit_.extract_to, "Also write the code objects to this folder");
+    audit->callback([this] { code_ = command::audit(audit_); });
+  }
+
   void add_probe() {
     CLI::App* stack = app_.add_subcommand("probe", "Measure a property of the GPU")
                           ->require_subcommand(1)
@@ -79,6 +91,7 @@ class Commands {
   bool explains_ = false;
   std::vector<int> gpus_;
   std::string format_ = "text";
+  command::AuditOptions audit_;
   int device_ = 0;
   std::vector<std::string> paths_;
   std::string output_;
