@@ -1,0 +1,33 @@
+// What goes into the model, and what comes out.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "bert/files/config.hpp"
+
+namespace tutti::bert {
+
+/// Sequences that are padded to one length. Each vector has an entry for every token, sequence by sequence.
+struct Batch {
+  std::size_t sequences = 0;
+  std::size_t length = 0;
+  std::vector<std::int32_t> ids;
+  std::vector<std::int32_t> token_types;
+  std::vector<std::int32_t> mask;  ///< 0 for padding, else 1
+
+  [[nodiscard]] std::size_t tokens() const { return sequences * length; }
+};
+
+/// From a safetensors file with input_ids and, if it has them, attention_mask and token_type_ids.
+Batch read_batch(const std::string& path, const Config& config);
+
+/// Random ids, with no padding.
+Batch seeded_batch(std::size_t sequences, std::size_t length, const Config& config);
+
+/// To a safetensors file, as last_hidden_state.
+void write_hidden_states(const std::string& path, const Batch& batch, std::span<const float> states);
+
+}  // namespace tutti::bert
