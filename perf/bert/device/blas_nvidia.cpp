@@ -1,0 +1,164 @@
+// cuBLAS, through its Lt interface, which lists algorithms. It is column-major, so it is asked for the
+// transpose of C: B's times A's.
+
+#include <cublasLt.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "bert/device/blas.hpp"
+#include "bert/failure.hpp"
+#include "support/math.hpp"
+
+namespace tutti::bert {
+namespace {
+
+constexpr std::size_t kWorkspaceBytes = std::size_t{32} * kMiB;
+constexpr std::size_t kAllocationAlignment = 256;
+constexpr int kAlgorithmsListed = 32;
+constexpr std::size_t kAlgorithmsOffered = 8;
+
+void check_blas(cublasStatus_t status, const char* action) {
+  if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLAS cannot {}: {}", action, cublasLtGetStatusString(status));
+}
+
+template <class Handle>
+using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+template <class Handle, class Create, class... Arguments>
+Owned<Handle> create(Create make, cublasStatus_t (*destroy)(Handle), Arguments... arguments) {
+  Handle handle = nullptr;
+  check_blas(make(&handle, arguments...), "create an object");
+  return {handle, destroy};
+}
+
+/// `Value` must be the type that the attribute is documented to have.
+template <class Value, class Set, class Object, class Attribute>
+void set_attribute(Set set, const Object& object, Attribute attribute, std::integral auto given) {
+  const auto value = static_cast<Value>(given);
+  check_blas(set(object.get(), attribute, &value, sizeof value), "set an attribute");
+}
+
+cudaDataType blas_type(Type type) {
+  if (type == Type::kFloat) return CUDA_R_32F;
+  return type == Type::kHalf ? CUDA_R_16F : CUDA_R_16BF;
+}
+
+Owned<cublasLtMatrixLayout_t> describe_matrix(Type type, std::size_t rows, std::size_t columns,
+                                              Strides strides, std::size_t count) {
+  auto matrix = create(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy, blas_type(type), columns,
+                       rows, static_cast<std::int64_t>(strides.row));
+  const auto set = cublasLtMatrixLayoutSetAttribute;
+  set_attribute<std::int32_t>(set, matrix, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, count);
+  set_attribute<std::int64_t>(set, matrix, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, strides.matrix);
+  return matrix;
+}
+
+struct Description {
+  Description(Type type, const Gemm& gemm)
+      : product(create(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy, CUBLAS_COMPUTE_32F, CUDA_R_32F)),
+        a(describe_matrix(type, gemm.m, gemm.k, gemm.a, gemm.count)),
+        b(describe_matrix(type, gemm.b_rows(), gemm.b_columns(), gemm.b, gemm.count)),
+        c(describe_matrix(type, gemm.m, gemm.n, gemm.c, gemm.count)),
+        scale(gemm.scale) {
+    set_attribute<std::int32_t>(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_TRANSA,
+                                int{gemm.layout == Layout::kNByK ? CUBLAS_OP_T : CUBLAS_OP_N});
+  }
+
+  Owned<cublasLtMatmulDesc_t> product;
+  Owned<cublasLtMatrixLayout_t> a;
+  Owned<cublasLtMatrixLayout_t> b;
+  Owned<cublasLtMatrixLayout_t> c;
+  float scale;
+};
+
+Owned<cublasLtMatmulPreference_t> describe_limits(Type type, const Gemm& gemm) {
+  auto limits = create(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy);
+  const auto set = cublasLtMatmulPreferenceSetAttribute;
+  const auto align = [&](cublasLtMatmulPreferenceAttributes_t operand, std::size_t columns) {
+    set_attribute<std::uint32_t>(set, limits, operand,
+                                 std::gcd(columns * size_of(type), kAllocationAlignment));
+  };
+  align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, gemm.b_columns());
+  align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, gemm.k);
+  align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, gemm.n);
+  align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, gemm.n);
+  set_attribute<std::uint64_t>(set, limits, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
+  // The other schemes round partial sums to the type of C.
+  set_attribute<std::uint32_t>(set, limits, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                               int{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  return limits;
+}
+
+/// A cluster of blocks needs free multiprocessors next to each other. Where other ranks' collectives are
+/// spread over the GPU and wait for this rank, a large one might never start.
+bool has_large_clusters(const cublasLtMatmulHeuristicResult_t& listed) {
+  std::uint16_t shape = CUBLASLT_CLUSTER_SHAPE_AUTO;
+  std::size_t written = 0;
+  check_blas(cublasLtMatmulAlgoConfigGetAttribute(&listed.algo, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, &shape,
+                                                  sizeof shape, &written),
+             "describe an algorithm");
+  return shape != CUBLASLT_CLUSTER_SHAPE_AUTO && shape != CUBLASLT_CLUSTER_SHAPE_1x1x1 &&
+         shape != CUBLASLT_CLUSTER_SHAPE_2x1x1 && shape != CUBLASLT_CLUSTER_SHAPE_1x2x1;
+}
+
+class CuBlas : public Blas {
+ public:
+  CuBlas(const Queue& queue, int sharers) : queue_(queue), shares_gpu_(sharers > 1) {}
+
+  [[nodiscard]] std::string name() const override {
+    const std::size_t version = cublasLtGetVersion();
+    return fmt::format("cuBLAS {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  }
+
+  [[nodiscard]] std::vector<Multiply> algorithms(const Gemm& gemm) override {
+    const Description description(queue_.type, gemm);
+    std::vector<Multiply> offered;
+    for (const cublasLtMatmulHeuristicResult_t& listed : list(description, gemm)) {
+      offered.emplace_back([this, description, listed](const std::byte* a, const std::byte* b, std::byte* c) {
+        multiply(description, listed.algo, a, b, c);
+      });
+    }
+    return offered;
+  }
+
+ private:
+  [[nodiscard]] std::vector<cublasLtMatmulHeuristicResult_t> list(const Description& the,
+                                                                  const Gemm& gemm) const {
+    std::vector<cublasLtMatmulHeuristicResult_t> listed(kAlgorithmsListed);
+    int count = 0;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        handle_.get(), the.product.get(), the.b.get(), the.a.get(), the.c.get(), the.c.get(),
+        describe_limits(queue_.type, gemm).get(), kAlgorithmsListed, listed.data(), &count);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
+    check_blas(status, "list algorithms");
+    listed.resize(static_cast<std::size_t>(count));
+    std::erase_if(listed, [](const auto& one) { return one.state != CUBLAS_STATUS_SUCCESS; });
+    if (shares_gpu_ && !std::ranges::all_of(listed, has_large_clusters))
+      std::erase_if(listed, has_large_clusters);
+    listed.resize(std::min(listed.size(), kAlgorithmsOffered));
+    return listed;
+  }
+
+  void multiply(const Description& the, const cublasLtMatmulAlgo_t& algorithm, const std::byte* a,
+                const std::byte* b, std::byte* c) const {
+    const float zero = 0;
+    check_blas(cublasLtMatmul(handle_.get(), the.product.get(), &the.scale, b, the.b.get(), a, the.a.get(),
+                              &zero, c, the.c.get(), c, the.c.get(), &algorithm, workspace_.get(),
+                              kWorkspaceBytes, queue_.stream),
+               "multiply");
+  }
+
+  Queue queue_;
+  bool shares_gpu_;
+  Owned<cublasLtHandle_t> handle_ = create(cublasLtCreate, cublasLtDestroy);
+  harness::Buffer workspace_ = harness::allocate(kWorkspaceBytes);
+};
+
+}  // namespace
+
+std::unique_ptr<Blas> open_blas(const Queue& queue, int sharers) {
+  return std::make_unique<CuBlas>(queue, sharers);
+}
+
+}  // namespace tutti::bert

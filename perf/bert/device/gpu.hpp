@@ -1,0 +1,78 @@
+// What the kernels need of either GPU compiler.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "backend/hip/hip.hpp"
+#include "backend/portable.hpp"
+
+#if defined(__HIP__)
+#include <hip/hip_runtime.h>
+#else
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#endif
+
+namespace tutti::bert {
+
+/// Lanes that can exchange values: a wave, or half of one.
+inline constexpr unsigned kTeam = 32;
+
+#if defined(__HIP__)
+
+using Half = _Float16;
+using Bfloat16 = __bf16;
+
+TUTTI_DEVICE float exchange_xor(float value, int distance) { return __shfl_xor(value, distance, kTeam); }
+
+#else
+
+using Half = __half;
+using Bfloat16 = __nv_bfloat16;
+
+TUTTI_DEVICE float exchange_xor(float value, int distance) { return __shfl_xor_sync(~0U, value, distance); }
+
+#endif
+
+struct Sum {
+  TUTTI_DEVICE float operator()(float a, float b) const { return a + b; }
+};
+struct Greatest {
+  TUTTI_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
+/// Over each `kLanes` neighbouring lanes, all of which get the result.
+template <int kLanes, class Combine>
+TUTTI_DEVICE float combine_lanes(float value, Combine combine) {
+  TUTTI_UNROLL
+  for (int distance = kLanes / 2; distance > 0; distance /= 2)
+    value = combine(value, exchange_xor(value, distance));
+  return value;
+}
+
+/// Elements that are loaded or stored in one access.
+template <class T, int kCount>
+struct alignas(sizeof(T) * kCount) Pack {
+  T elements[kCount];
+};
+
+struct Grid {
+  std::size_t blocks;
+  std::size_t lanes;
+  std::size_t shared_bytes = 0;
+};
+
+template <class... Parameters>
+void launch(void (*kernel)(Parameters...), const Grid& grid, hipStream_t stream,
+            std::type_identity_t<Parameters>... arguments) {
+  void* addresses[] = {&arguments...};
+  const hipError_t result =
+      hipLaunchKernel(reinterpret_cast<const void*>(kernel), dim3(static_cast<unsigned>(grid.blocks)),
+                      dim3(static_cast<unsigned>(grid.lanes)), addresses, grid.shared_bytes, stream);
+  if (result != hipSuccess) {
+    throw std::runtime_error(std::string("cannot launch a kernel: ") + hipGetErrorString(result));
+  }
+}
+
+}  // namespace tutti::bert
