@@ -1,0 +1,28 @@
+// The command line.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <variant>
+
+#include "bert/elements.hpp"
+#include "harness/platform.hpp"
+
+namespace tutti::bert {
+
+struct Options {
+  std::string model;  ///< empty for BERT-Large on seeded weights
+  std::string input;  ///< empty for seeded ids, in the shape below
+  std::size_t sequences = 1;
+  std::size_t length = 384;
+  std::string output;
+  Type type = harness::kOnGpu ? Type::kHalf : Type::kFloat;
+  int iterations = harness::kOnGpu ? 20 : 3;
+  std::string versus;
+  std::string save;
+};
+
+/// The options, or the exit code if there is nothing to run. Help and errors are printed only if `speaks`.
+std::variant<Options, int> parse_options(int argc, char** argv, bool speaks);
+
+}  // namespace tutti::bert
