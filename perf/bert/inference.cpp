@@ -78,8 +78,9 @@ class Inference {
     const Communicator tutti({}, worker_);
     const std::vector<float> states = infer(encoder, tutti);
     together(worker_, [&] {
-      if (worker_.index() == 0 && !options_.output.empty())
-        write_hidden_states(options_.output, batch_, states);
+      if (worker_.index() == 0 && !options_.output.empty()) {
+        write_hidden_states(options_.output, batch_, config_, states);
+      }
     });
     std::optional<Communicator> peer;
     if (peer_api_) check_peer(states, infer(encoder, peer.emplace(*peer_api_, worker_)));

@@ -1,6 +1,7 @@
 #include "bert/reference.hpp"
 
 #include <cmath>
+#include <numbers>
 #include <numeric>
 #include <span>
 #include <string>
@@ -17,7 +18,7 @@ States plus(States states, const States& addend) {
 
 States gelu(States states) {
   for (std::vector<double>& row : states) {
-    for (double& x : row) x *= std::erfc(-x / std::sqrt(2.0)) / 2;
+    for (double& x : row) x *= std::erfc(-x / std::numbers::sqrt2) / 2;
   }
   return states;
 }

@@ -97,8 +97,9 @@ Batch seeded_batch(std::size_t sequences, std::size_t length, const Config& conf
   return batch;
 }
 
-void write_hidden_states(const std::string& path, const Batch& batch, std::span<const float> states) {
-  const Tensor tensor{"F32", {batch.sequences, batch.length, states.size() / batch.tokens()}};
+void write_hidden_states(const std::string& path, const Batch& batch, const Config& config,
+                         std::span<const float> states) {
+  const Tensor tensor{"F32", {batch.sequences, batch.length, config.hidden}};
   concerning(path, [&] {
     OutputFile file(path);
     file.append(format_safetensors_header({{"last_hidden_state", tensor}},

@@ -28,6 +28,7 @@ Batch read_batch(const std::string& path, const Config& config);
 Batch seeded_batch(std::size_t sequences, std::size_t length, const Config& config);
 
 /// To a safetensors file, as last_hidden_state.
-void write_hidden_states(const std::string& path, const Batch& batch, std::span<const float> states);
+void write_hidden_states(const std::string& path, const Batch& batch, const Config& config,
+                         std::span<const float> states);
 
 }  // namespace tutti::bert
