@@ -43,3 +43,5 @@ foreach(program batch_perf tutti-tune)
   target_link_libraries(${program} PRIVATE tutti_perf)
   install(TARGETS ${program} RUNTIME DESTINATION bin)
 endforeach()
+
+add_subdirectory(bert)

@@ -83,3 +83,7 @@ if(TUTTI_BUILD_PERF)
   endif()
   target_link_libraries(program_tests PRIVATE tutti_perf nlohmann_json::nlohmann_json)
 endif()
+
+if(TARGET tutti-bert)
+  add_subdirectory(bert)
+endif()

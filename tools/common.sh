@@ -47,7 +47,7 @@ need_build_tools() {
 
 need_test_tools() {
   need_build_tools
-  need libgtest-dev libgmock-dev librapidcheck-dev
+  need libgtest-dev libgmock-dev librapidcheck-dev libopenblas-dev
 }
 
 # configure DIRECTORY [CMAKE_ARGUMENT...]

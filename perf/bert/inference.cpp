@@ -66,7 +66,7 @@ class Inference {
 
   void run() const {
     const Seat seat = take_seat(worker_);
-    print(format_heading(options_, config_, batch_, worker_.count()));
+    worker_.print(format_heading(options_, config_, batch_, worker_.count()));
     const harness::Stream stream =
         harness::kOnGpu ? harness::create_stream() : harness::Stream{nullptr, nullptr};
     const Queue queue{options_.type, stream.get()};
@@ -85,18 +85,12 @@ class Inference {
     std::optional<Communicator> peer;
     if (peer_api_) check_peer(states, infer(encoder, peer.emplace(*peer_api_, worker_)));
     if (options_.iterations == 0) return;
-    print(format_timing(
+    worker_.print(format_timing(
         time_passes(encoder, tutti, peer ? &*peer : nullptr, options_.iterations, queue.stream, worker_),
         batch_));
   }
 
  private:
-  void print(const std::string& text) const {
-    if (worker_.index() != 0) return;
-    fmt::print("{}", text);
-    static_cast<void>(std::fflush(stdout));
-  }
-
   /// Ranks that share a device take turns, or they would time each other.
   [[nodiscard]] Plan check_gemms(Blas& blas, const Queue& queue, const Seat& seat) const {
     Plan plan;
@@ -107,7 +101,7 @@ class Inference {
                          batch_);
       });
     }
-    print(format_gemms(plan, blas));
+    worker_.print(format_gemms(plan, blas));
     fmt::print(stderr, "{}", format_warnings(plan, blas, worker_.index()));
     return plan;
   }
@@ -122,7 +116,7 @@ class Inference {
   void check_peer(std::span<const float> states, std::span<const float> peers) const {
     const double difference =
         std::ranges::max(worker_.all_gather(worst_difference(states, peers, config_.hidden)));
-    print(fmt::format("{:<24}{:10.1e}\n", "peer difference", difference));
+    worker_.print(fmt::format("{:<24}{:10.1e}\n", "peer difference", difference));
     if (difference > tolerance_of(options_.type)) {
       throw SharedFailure(fmt::format("the hidden states on {} are not those on Tutti", options_.versus));
     }

@@ -17,7 +17,7 @@ namespace tutti {
 template <Context Ctx>
 class BulkWire {
  public:
-  /// Its data lies at `offset` in each slot.
+  /// On a CPU, its data may lie at an `offset` in each slot.
   TUTTI_DEVICE explicit BulkWire(Channel<Ctx>& channel, std::uint32_t offset = 0)
       : channel_(channel), ctx_(channel.ctx), self_(channel.self), offset_(offset) {}
 
@@ -76,7 +76,7 @@ class BulkWire {
 
  private:
   [[nodiscard]] TUTTI_DEVICE std::uint32_t slot(std::uint32_t round, Phase phase, int source) const {
-    return self_.geometry.bulk_slot(ctx_.block(), round, phase, source) + offset_;
+    return self_.geometry.bulk_slot(ctx_.block(), round, phase, source) + (Ctx::kSerial ? offset_ : 0);
   }
 
   Channel<Ctx>& channel_;

@@ -25,9 +25,9 @@ struct TraceRecord {
   TraceTag tag;
   std::uint64_t start;
   std::uint64_t end;
-  std::uint64_t waited;  ///< for peers, by the block that waited longest
-  std::uint64_t collectives_before;
-  std::uint64_t unstaged;  ///< 1 if zero copy did the work
+  std::uint64_t waited;              ///< for peers, by the block that waited longest
+  std::uint64_t collectives_before;  ///< if it is one
+  std::uint64_t unstaged;            ///< 1 if zero copy did the work
 };
 
 /// A ring in host-visible memory. Kernels never wait for its reader.
@@ -43,7 +43,6 @@ struct TraceLog {
 struct TraceTally {
   std::uint64_t inverted_start;  ///< so that the earliest is the largest
   std::uint64_t waited;
-  std::uint64_t collectives_before;
   std::uint64_t unstaged;
   std::uint64_t finished_blocks;
   std::array<std::uint64_t, kMostChannels> waited_by_block;

@@ -14,7 +14,6 @@ template <Context Ctx>
 TUTTI_DEVICE void start(Ctx& ctx, const Endpoint& self) {
   if (self.trace.tally == nullptr || ctx.lane() != 0) return;
   ctx.raise(&self.trace.tally->inverted_start, ~ctx.clock());
-  if (ctx.block() == 0) self.trace.tally->collectives_before = self.channels[0].calls;
 }
 
 template <Context Ctx>
@@ -50,13 +49,15 @@ TUTTI_DEVICE void finish(Ctx& ctx, const Endpoint& self) {
   if (ctx.increment(&tally->finished_blocks) != ctx.blocks() - 1) return;
   ctx.acquire();
 
+  const std::uint32_t completed = ctx.load_word(self.faulted) == 0 ? self.trace.tag.calls : 0;
   const std::uint64_t written = ctx.load_word(&tally->written);
-  self.trace.log->records[written % TraceLog::kCapacity] = {self.trace.tag,
-                                                            ~ctx.load_word(&tally->inverted_start),
-                                                            end,
-                                                            ctx.load_word(&tally->waited),
-                                                            ctx.load_word(&tally->collectives_before),
-                                                            ctx.load_word(&tally->unstaged)};
+  self.trace.log->records[written % TraceLog::kCapacity] = {
+      self.trace.tag,
+      ~ctx.load_word(&tally->inverted_start),
+      end,
+      ctx.load_word(&tally->waited),
+      ctx.load_word(&self.channels[0].calls) - completed,
+      ctx.load_word(&tally->unstaged)};
   tally->inverted_start = tally->waited = tally->unstaged = tally->finished_blocks = 0;
   tally->written = written + 1;
   ctx.release();  // pairs with the host's acquire load of `written`

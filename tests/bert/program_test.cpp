@@ -7,7 +7,7 @@
 #include "bert/fixtures.hpp"
 #include "bert/model/encoder.hpp"
 #include "bert/reference.hpp"
-#include "programs/shell.hpp"
+#include "programs/mpirun.hpp"
 #include "support/team.hpp"
 #include "support/temporary_file.hpp"
 
