@@ -56,6 +56,7 @@ endif()
 
 add_subdirectory(audit)
 if(TUTTI_BUILD_COMMAND)
+  target_sources(api_tests PRIVATE api/stragglers_test.cpp)
   add_subdirectory(topology)
 endif()
 

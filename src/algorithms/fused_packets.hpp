@@ -1,13 +1,15 @@
 // A Fusion (device/work.hpp) on a GPU: one one-shot with packets, with a lane for each word where it can.
 //
-// Block 0 hears whether the ranks' terms agree, and tells the other blocks. If they do, the words of all
-// calls but the first go together, as one row that the blocks share out. If not, the other blocks follow
-// block 0 from call to call, so that none waits for a call that its peers are far from making.
+// The words of all calls but the first lie in one row, which the blocks share out. They send their shares at
+// once, while block 0 hears whether the ranks' terms agree. If they do not, the blocks erase what they have
+// sent, and follow block 0 from call to call, so that none waits for a call that its peers are far from
+// making.
 //
-// Steps:  a round for the first call, and one for each piece of the row.
+// Steps:  a round for the first call and, beside it, one for each piece of the row.
 // Bytes:  twice each part, on each link that is used.
 // Reuse:  by rounds (device/channel.hpp). No call writes what another reads or writes (plan/fusion.hpp).
-//         In place, the lane that reads a word is the one that writes it.
+//         In place, the lane that reads a word is the one that writes it. The row goes into the gather
+//         slots under flags that no round has, so a peer that is in another call never takes it for data.
 #pragma once
 
 #include <cstddef>
@@ -28,23 +30,33 @@ class FusedPackets {
 
   /// One loop serves all sorts of round, so that the reduce loop is instantiated once.
   TUTTI_DEVICE void run() {
-    Stretch share = first_share();
+    Stretch share = share_at(fusion_.starts[1] + (ctx_.blocks() - 1 - ctx_.block()) * fusion_.piece);
+    bool undecided = ctx_.block() != 0;
     TUTTI_NO_UNROLL
     for (int done = 0; done < fusion_.count;) {
-      const bool opening = done == 0;
-      const bool alone = opening || !together_;
-      const Stretch stretch = alone ? piece_of(done) : share;
-      greeting_.signature = fusion_.calls[done].signature;
-      greeting_.terms = opening ? fusion_.hash : 0;
-      if (stretch.begin < stretch.end && !exchange(stretch, alone ? done + 1 : 0)) {
-        if (ctx_.block() == 0) tell_blocks(kFailed);
-        return;
+      const bool alone = done == 0 || !together_;
+      Stretch stretch = alone ? piece_of(done) : share;
+      send(stretch, alone ? kOwnRound : kRow);
+      if (!alone && undecided) {
+        undecided = false;
+        if (!follow(1)) return;
+        if (!together_) {
+          send(stretch, kErased);
+          ctx_.release();  // before a later launch's greeting, after which peers may look there again
+          continue;
+        }
       }
-      if (alone && ctx_.block() != 0 && !follow(done + 1)) return;
 
-      if (!alone) share = share_at(share.begin + ctx_.blocks() * fusion_.piece, share.call);
-      const int completed = alone ? 1 : (share.begin < share.end ? 0 : fusion_.count - 1);
-      channel_.close(completed);
+      const bool busy = stretch.begin < stretch.end;
+      greeting_.signature = fusion_.calls[done].signature;
+      greeting_.terms = done == 0 ? fusion_.hash : 0;
+      if (busy && !conclude(stretch, alone ? done + 1 : 0)) return tell_blocks(kFailed);
+      if (alone && done != 0 && ctx_.block() != 0 && !follow(done + 1)) return;
+
+      if (!alone) share = share_at(share.begin + ctx_.blocks() * fusion_.piece);
+      const int rest = share.begin < share.end ? 0 : fusion_.count - 1;
+      const int completed = alone ? 1 : rest;
+      if (busy || ctx_.block() == 0) channel_.close(completed);
       done += completed;
     }
   }
@@ -55,6 +67,10 @@ class FusedPackets {
   /// What block 0 says is one of these, or else the number of calls whose greetings it has heard.
   static constexpr int kTogether = Fusion::kCapacity + 1;
   static constexpr int kFailed = Fusion::kCapacity + 2;
+
+  /// What is added to the round's number to give packets their flag. All but the first lie in the gather
+  /// slots.
+  enum Marking : std::uint32_t { kOwnRound = 0, kRow = 1U << 31, kErased = 0U - 2 };
 
   /// A part of the row.
   struct Stretch {
@@ -68,15 +84,22 @@ class FusedPackets {
     return {begin, lesser(begin + fusion_.calls[index].piece, fusion_.starts[index + 1]), index};
   }
 
-  [[nodiscard]] TUTTI_DEVICE Stretch share_at(std::uint32_t begin, int call) const {
-    return {begin, lesser(begin + fusion_.piece, fusion_.starts[fusion_.count]), call};
+  /// Block 0 is busy with the first call, and so its share comes last.
+  [[nodiscard]] TUTTI_DEVICE Stretch share_at(std::uint32_t begin) const {
+    const std::uint32_t end = lesser(begin + fusion_.piece, fusion_.starts[fusion_.count]);
+    const std::uint32_t own = begin + ctx_.lane() * kPayloadBytes;
+    return {begin, end, own < end ? call_at(own, 1) : 1};
   }
 
-  /// Block 0 is busy with the first call, and so comes last. The others search while they would wait for it.
-  [[nodiscard]] TUTTI_DEVICE Stretch first_share() const {
-    Stretch share = share_at(fusion_.starts[1] + (ctx_.blocks() - 1 - ctx_.block()) * fusion_.piece, 1);
-    if (ctx_.block() != 0) share.call = call_at(share.begin + ctx_.lane() * kPayloadBytes, 1);
-    return share;
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t offset_of(Marking marking) const {
+    const Phase phase = marking == kOwnRound ? Phase::kScatter : Phase::kGather;
+    return self_.geometry.packet_slot(0, 0, phase, 0) - self_.geometry.packet_slot(0, 0, Phase::kScatter, 0);
+  }
+
+  /// The channel, as if the scatter phase of the round in progress had that marking.
+  [[nodiscard]] TUTTI_DEVICE Channel<Ctx> view(Marking marking) const {
+    const ChannelState state{.rounds = channel_.round() - 1 + marking};
+    return {ctx_, self_, greeting_, {state, channel_.watch.failed(), channel_.window + offset_of(marking)}};
   }
 
   /// The call that holds a place in the row. It is `first` or a later one.
@@ -117,9 +140,10 @@ class FusedPackets {
     }
   }
 
-  /// One round. `number` counts from 1 the call that has it alone, and is 0 if none does. False on failure.
-  [[nodiscard]] TUTTI_DEVICE bool exchange(Stretch stretch, int number) {
-    for_each_run(stretch, [&](const Call& call, Run run) { send(call, run); });
+  /// Ends a round. `number` counts from 1 the call that has it alone, and is 0 if none does. False on
+  /// failure.
+  [[nodiscard]] TUTTI_DEVICE bool conclude(Stretch stretch, int number) {
+    Channel<Ctx> data = view(number != 0 ? kOwnRound : kRow);
     static_cast<void>(exchange_greetings(channel_, number == 1));  // advance() tells
     if (number != 0 && ctx_.block() == 0 && channel_.watch.all_well()) {
       together_ = number == 1 && !channel_.false_start();
@@ -128,12 +152,12 @@ class FusedPackets {
     for_each_run(stretch, [&](const Call& call, Run run) TUTTI_INLINE {
       if (!has_output(call.kind, call.root, self_.rank)) return;
       if (reduces(call.kind)) {
-        combine(call, run);
+        combine(data, call, run);
       } else {
-        receive(call, run);
+        receive(data, call, run);
       }
     });
-    return channel_.advance();
+    return data.watch.all_well() && channel_.advance();
   }
 
   [[nodiscard]] TUTTI_DEVICE std::uint64_t input_for(const Call& call, int rank, std::uint32_t at) const {
@@ -141,34 +165,38 @@ class FusedPackets {
     return load_payload(ctx_, {call.in + part, call.bytes}, at);
   }
 
-  TUTTI_DEVICE void send(const Call& call, Run run) {
-    if (!has_input(call.kind, call.root, self_.rank)) return;
-    TUTTI_NO_UNROLL
-    for (std::uint32_t at = run.first; at < run.end; at += stride()) {
-      const std::uint32_t offset = packet_offset(channel_, Phase::kScatter, self_.rank, at + run.to_slot);
-      std::uint64_t word = 0;
+  TUTTI_DEVICE void send(Stretch stretch, Marking marking) {
+    Channel<Ctx> data = view(marking);
+    for_each_run(stretch, [&](const Call& call, Run run) {
+      if (!has_input(call.kind, call.root, self_.rank)) return;
       TUTTI_NO_UNROLL
-      for (int step = 1; step < self_.ranks(); ++step) {
-        const int peer = self_.after(step);
-        std::byte* window = self_.windows[peer];
-        if (step == 1 || input_is_split(call.kind)) word = input_for(call, peer, at);
-        if (has_output(call.kind, call.root, peer)) put_word(channel_, window + offset, word);
+      for (std::uint32_t at = run.first; at < run.end; at += stride()) {
+        const std::uint32_t offset =
+            offset_of(marking) + packet_offset(data, Phase::kScatter, self_.rank, at + run.to_slot);
+        std::uint64_t word = 0;
+        TUTTI_NO_UNROLL
+        for (int step = 1; step < self_.ranks(); ++step) {
+          const int peer = self_.after(step);
+          std::byte* window = self_.windows[peer];
+          if (step == 1 || input_is_split(call.kind)) word = input_for(call, peer, at);
+          if (has_output(call.kind, call.root, peer)) put_word(data, window + offset, word);
+        }
       }
-    }
+    });
   }
 
-  TUTTI_DEVICE void combine(const Call& call, Run run) {
+  TUTTI_DEVICE void combine(Channel<Ctx>& data, const Call& call, Run run) {
     with_math<Ctx>(call.arithmetic, [&](auto math) TUTTI_INLINE {
       TUTTI_NO_UNROLL
       for (std::uint32_t at = run.first; at < run.end; at += stride()) {
-        const std::uint64_t result = fold_word(channel_, math, {.own = call.weight}, {0, self_.ranks()},
+        const std::uint64_t result = fold_word(data, math, {.own = call.weight}, {0, self_.ranks()},
                                                input_for(call, self_.rank, at), at + run.to_slot);
         store_payload(ctx_, {call.out, call.bytes}, at, result);
       }
     });
   }
 
-  TUTTI_DEVICE void receive(const Call& call, Run run) {
+  TUTTI_DEVICE void receive(Channel<Ctx>& data, const Call& call, Run run) {
     const bool from_all = output_is_split(call.kind);
     const Ranks sources = from_all ? Ranks{0, self_.ranks()} : Ranks{call.root, 1};
     TUTTI_NO_UNROLL
@@ -176,7 +204,7 @@ class FusedPackets {
       const std::uint64_t own = sources.contain(self_.rank) ? input_for(call, self_.rank, at) : 0;
       TUTTI_NO_UNROLL
       for (int base = sources.first; base < sources.end(); base += kPacketDepth) {
-        const Words words = take_scattered(channel_, sources, base, at + run.to_slot);
+        const Words words = take_scattered(data, sources, base, at + run.to_slot);
         TUTTI_UNROLL
         for (int i = 0; i < kPacketDepth; ++i) {
           const int source = base + i;
@@ -189,6 +217,7 @@ class FusedPackets {
   }
 
   TUTTI_DEVICE void tell_blocks(int verdict) {
+    if (ctx_.block() != 0) return;
     TUTTI_NO_UNROLL
     for (std::uint32_t block = 1 + ctx_.lane(); block < ctx_.blocks(); block += ctx_.lanes()) {
       ctx_.store_word(&self_.verdicts[block], static_cast<std::uint64_t>(verdict));
@@ -215,7 +244,7 @@ class FusedPackets {
   const Endpoint& self_;
   Work& greeting_;
   const Fusion& fusion_;
-  bool together_ = false;
+  bool together_ = true;  ///< until block 0 has heard otherwise
 };
 
 }  // namespace tutti

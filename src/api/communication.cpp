@@ -29,7 +29,7 @@ struct Arguments {
 ncclResult_t collective(const char* function, Kind kind, const Arguments& arguments, ncclComm_t comm,
                         tuttiStream_t stream) {
   return guard(function, [&] {
-    const auto communicator = handles::find(comm);
+    auto communicator = handles::find(comm);
     checked_type(arguments.type);
     check_rank("root", arguments.root, communicator->ranks());
     const Collective call{.kind = kind,
@@ -42,7 +42,7 @@ ncclResult_t collective(const char* function, Kind kind, const Arguments& argume
                           .bias = static_cast<const std::byte*>(arguments.bias)};
     check_buffers(call, communicator->rank(), communicator->ranks());
     communicator->check_encoding(call);
-    if (call.count != 0) group::submit(communicator, call, stream);
+    if (call.count != 0) group::submit(std::move(communicator), call, stream);
   });
 }
 

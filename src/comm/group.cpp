@@ -40,6 +40,8 @@ bool is_open() { return depth > 0; }
 ncclResult_t end() {
   Pending group = leave();
   launch_calls(group.calls);
+  group.calls.clear();
+  if (depth == 0) pending.calls.swap(group.calls);  // the next group has its memory
   return run_chores(std::move(group.chores));
 }
 
@@ -76,15 +78,12 @@ ncclResult_t submit(std::vector<Chore> chores) {
   }
 }
 
-void submit(const std::shared_ptr<Communicator>& communicator, const Collective& call,
-            backend::Stream stream) {
-  if (depth == 0 && !communicator->contends_for(stream)) {  // the common case, which allocates nothing
-    communicator->throw_if_stopped();
-    communicator->launcher().launch(call, stream);
-    communicator->throw_if_stopped();
-    return;
-  }
-  submit(communicator, std::array<Operation, 1>{call}, stream);
+void submit(std::shared_ptr<Communicator> communicator, const Collective& call, backend::Stream stream) {
+  if (depth > 0) return pending.calls.push_back({std::move(communicator), stream, call});
+  if (communicator->contends_for(stream)) return submit(communicator, std::array<Operation, 1>{call}, stream);
+  communicator->throw_if_stopped();  // the common case, which allocates nothing
+  communicator->launcher().launch(call, stream);
+  communicator->throw_if_stopped();
 }
 
 void submit(const std::shared_ptr<Communicator>& communicator, std::span<const Operation> operations,

@@ -32,8 +32,7 @@ void retire(std::shared_ptr<Communicator> communicator);
 
 // What is submitted in one call starts together.
 ncclResult_t submit(std::vector<Chore> chores);
-void submit(const std::shared_ptr<Communicator>& communicator, const Collective& call,
-            backend::Stream stream);
+void submit(std::shared_ptr<Communicator> communicator, const Collective& call, backend::Stream stream);
 void submit(const std::shared_ptr<Communicator>& communicator, std::span<const Operation> operations,
             backend::Stream stream);
 

@@ -52,6 +52,7 @@ concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, typen
   // pause() follows the n-th fruitless poll; true when it is time to look at the clock and the abort word.
   { ctx.pause(1U) } -> std::same_as<bool>;
   { ctx.clock() } -> std::same_as<std::uint64_t>;
+  { Ctx::kCanTrace } -> std::same_as<const bool&>;
 };
 
 }  // namespace tutti

@@ -17,8 +17,7 @@ template <Family kFamily, Context Ctx>
 TUTTI_DEVICE void run_variant(Channel<Ctx>& channel) {
   constexpr bool kPackets = kFamily == Family::kPacket;
   switch (channel.work.variant) {
-    case Variant::kOneShotWord:  // a family of its own
-      break;
+    case Variant::kOneShotWord:  // it has a family of its own, but looks the same to peers
     case Variant::kOneShotPacket:
       if constexpr (kPackets) one_shot(channel, PacketWire<Ctx>(channel));
       break;

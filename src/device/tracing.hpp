@@ -11,35 +11,40 @@
 namespace tutti::tracing {
 
 template <Context Ctx>
+TUTTI_DEVICE bool is_on(const Endpoint& self) {
+  return Ctx::kCanTrace && self.trace.tally != nullptr;
+}
+
+template <Context Ctx>
 TUTTI_DEVICE void start(Ctx& ctx, const Endpoint& self) {
-  if (self.trace.tally == nullptr || ctx.lane() != 0) return;
+  if (!is_on<Ctx>(self) || ctx.lane() != 0) return;
   ctx.raise(&self.trace.tally->inverted_start, ~ctx.clock());
 }
 
 template <Context Ctx>
 TUTTI_DEVICE void start_waiting(Ctx& ctx, const Endpoint& self) {
-  if (self.trace.tally == nullptr) return;
+  if (!is_on<Ctx>(self)) return;
   ctx.barrier();
   if (ctx.lane() == 0) self.trace.tally->waited_by_block[ctx.block()] -= ctx.clock();
 }
 
 template <Context Ctx>
 TUTTI_DEVICE void stop_waiting(Ctx& ctx, const Endpoint& self) {
-  if (self.trace.tally == nullptr) return;
+  if (!is_on<Ctx>(self)) return;
   ctx.barrier();
   if (ctx.lane() == 0) self.trace.tally->waited_by_block[ctx.block()] += ctx.clock();
 }
 
 template <Context Ctx>
 TUTTI_DEVICE void note_unstaged(Ctx& ctx, const Endpoint& self) {
-  if (self.trace.tally != nullptr && ctx.lane() == 0) ctx.raise(&self.trace.tally->unstaged, 1);
+  if (is_on<Ctx>(self) && ctx.lane() == 0) ctx.raise(&self.trace.tally->unstaged, 1);
 }
 
 /// The last block to finish writes the record.
 template <Context Ctx>
 TUTTI_DEVICE void finish(Ctx& ctx, const Endpoint& self) {
+  if (!is_on<Ctx>(self)) return;
   TraceTally* tally = self.trace.tally;
-  if (tally == nullptr) return;
   ctx.barrier();
   if (ctx.lane() != 0) return;
   const std::uint64_t end = ctx.clock();

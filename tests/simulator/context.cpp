@@ -9,6 +9,7 @@ class SimulatedContext {
   using Pack = std::array<std::uint32_t, 4>;
   static constexpr std::size_t kPackAlignment = sizeof(Pack);
   static constexpr bool kSerial = false;
+  static constexpr bool kCanTrace = true;
 
   SimulatedContext(Scheduler& scheduler, Lane& lane) : scheduler_(scheduler), lane_(lane) {}
 

@@ -62,11 +62,11 @@ class Program {
   }
 
   /// Small calls, which all ranks group alike or each as it pleases.
-  void add_group(bool alike) {
+  void add_group(bool alike, std::size_t most = 50) {
     const std::size_t count = 2 + random_() % 14;
     machine_.choice.preferred = only(Variant::kOneShotWord) | only(Variant::kOneShotPacket);
     for (std::size_t i = 0; i < count; ++i)
-      trials_.emplace_back(random_scenario(random_, ranks_, 50), machine_.fnuz);
+      trials_.emplace_back(random_scenario(random_, ranks_, most), machine_.fnuz);
     for (int rank = 0; rank < ranks_; ++rank) {
       std::deque<Collective> calls;
       std::vector<const Collective*> all;
@@ -171,6 +171,16 @@ TEST(Simulated, RanksThatGroupAlikeShareRoundsAndOthersKeepInStep) {
   }
   EXPECT_LT(rounds[0], calls[0] * 2 / 3);
   EXPECT_GT(rounds[1], calls[1] * 2 / 3);
+}
+
+TEST(Simulated, WhatAFusionSentInVainMisleadsNoLaterCall) {
+  for (std::uint64_t seed = 0; seed < seeds(); ++seed) {
+    Program program(seed);
+    program.add_group(false, 2);  // calls so small that only the row uses the other channels
+    if (seed % 2 == 0) program.add({{.count = 300}}, Variant::kTwoShotPacket);
+    program.add_group(true, 2);
+    ASSERT_TRUE(program.run()) << "seed " << seed;
+  }
 }
 
 TEST(Simulated, AFusionEndsOnAllBlocksWhenAPeerIsAbsentFromSomePointOn) {

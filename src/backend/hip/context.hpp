@@ -13,6 +13,7 @@ struct GpuContext {
   using Pack = intrinsics::Quad;
   static constexpr std::size_t kPackAlignment = sizeof(Pack);
   static constexpr bool kSerial = false;
+  static constexpr bool kCanTrace = true;
 
   static TUTTI_DEVICE std::uint32_t lane() { return threadIdx.x; }
   static TUTTI_DEVICE std::uint32_t lanes() { return blockDim.x; }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <mutex>
 
 #include "backend/hip/calls.hpp"
 #include "backend/hip/kernels.hpp"
@@ -59,9 +60,9 @@ hipDeviceProp_t properties() {
   return result;
 }
 
-const void* kernel_of(Family family) {
-  if (family == Family::kWord) return word_kernel();
-  return family == Family::kPacket ? packet_kernel() : bulk_kernel();
+const void* kernel_of(Family family, bool traced) {
+  if (family == Family::kBulk) return bulk_kernel();
+  return family == Family::kWord && !traced ? word_kernel() : packet_kernel();
 }
 
 void launch_kernel(const void* kernel, const Endpoint& self, const void* descriptor, const Launch& how) {
@@ -248,6 +249,8 @@ IpcHandle export_memory(std::byte* base) {
 }
 
 Memory import_memory(const IpcHandle& handle) {
+  static std::mutex mutex;  // of two threads that map the same memory at once, one may be refused
+  const std::scoped_lock lock(mutex);
   const BesideCapture relaxed;
   void* address = nullptr;
   check(
@@ -267,7 +270,7 @@ Memory map_host_memory(std::span<std::byte> memory) {
 
 void launch(const Endpoint& self, const Work& work, const Launch& how) {
   if (work.offers) launch_kernel(zero_copy_kernel(), self, &work, how);
-  launch_kernel(kernel_of(family_of(work.variant)), self, &work, how);
+  launch_kernel(kernel_of(family_of(work.variant), self.trace.tally != nullptr), self, &work, how);
 }
 
 void launch(const Endpoint& self, const Fusion& fusion, const Launch& how) {

@@ -5,9 +5,15 @@
 
 namespace tutti::backend {
 
+/// A call this small would feel even the test for tracing. When that is on, the packet kernel takes its
+/// place.
+struct WordContext : GpuContext {
+  static constexpr bool kCanTrace = false;
+};
+
 __global__ void __launch_bounds__(vendor::kLanes, 1)
     tutti_word(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Work work) {
-  GpuContext ctx;
+  WordContext ctx;
   run_family<Family::kWord>(ctx, self, work);
 }
 

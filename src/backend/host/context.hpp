@@ -23,6 +23,7 @@ class HostContext {
   using Pack = std::array<std::uint64_t, 8>;
   static constexpr std::size_t kPackAlignment = 1;
   static constexpr bool kSerial = true;
+  static constexpr bool kCanTrace = true;
 
   HostContext(bool crowded, VectorUnit unit) : spins_(crowded ? 0 : kSpins), unit_(unit) {}
 
