@@ -75,6 +75,9 @@ class Inference {
     const Encoder encoder =
         together(worker_, [&] { return Encoder(*checkpoint_, share_, batch_, plan, queue); });
 
+    encoder.enqueue(
+        {});  // a kernel is loaded at its first launch, which may wait for a GPU where peers wait for us
+    static_cast<void>(encoder.hidden_states());
     const Communicator tutti({}, worker_);
     const std::vector<float> states = infer(encoder, tutti);
     together(worker_, [&] {

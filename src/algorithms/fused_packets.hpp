@@ -30,12 +30,21 @@ class FusedPackets {
 
   /// One loop serves all sorts of round, so that the reduce loop is instantiated once.
   TUTTI_DEVICE void run() {
+    // Block 0 is busy with the first call, and so its share comes last.
     Stretch share = share_at(fusion_.starts[1] + (ctx_.blocks() - 1 - ctx_.block()) * fusion_.piece);
     bool undecided = ctx_.block() != 0;
     TUTTI_NO_UNROLL
-    for (int done = 0; done < fusion_.count;) {
+    for (int done = ctx_.block() * fusion_.calls[0].piece < fusion_.starts[1] ? 0 : 1;
+         done < fusion_.count;) {
       const bool alone = done == 0 || !together_;
-      Stretch stretch = alone ? piece_of(done) : share;
+      const Stretch stretch = alone ? piece_of(done) : share;
+      const bool busy = stretch.begin < stretch.end;
+      greeting_.signature = fusion_.calls[done].signature;
+      greeting_.terms = done == 0 ? fusion_.hash : 0;
+      if (busy && alone) {  // before sending, since all blocks wait for the answer
+        channel_.template greet<false>();
+        ctx_.barrier();  // or a lane's report of a mismatch could silence another that has yet to greet
+      }
       send(stretch, alone ? kOwnRound : kRow);
       if (!alone && undecided) {
         undecided = false;
@@ -47,16 +56,18 @@ class FusedPackets {
         }
       }
 
-      const bool busy = stretch.begin < stretch.end;
-      greeting_.signature = fusion_.calls[done].signature;
-      greeting_.terms = done == 0 ? fusion_.hash : 0;
+      if (busy && !alone) channel_.template greet<false>();
       if (busy && !conclude(stretch, alone ? done + 1 : 0)) return tell_blocks(kFailed);
       if (alone && done != 0 && ctx_.block() != 0 && !follow(done + 1)) return;
 
       if (!alone) share = share_at(share.begin + ctx_.blocks() * fusion_.piece);
-      const int rest = share.begin < share.end ? 0 : fusion_.count - 1;
-      const int completed = alone ? 1 : rest;
-      if (busy || ctx_.block() == 0) channel_.close(completed);
+      const int own = alone ? 1 : 0;
+      const int completed = together_ && !undecided && share.begin >= share.end ? fusion_.count - done : own;
+      if (ctx_.block() == 0) {
+        channel_.close(completed);
+      } else if (busy && ctx_.lane() == 0) {  // which spares it the load of a count that only channel 0 needs
+        self_.channels[ctx_.block()].rounds = channel_.round() - 1;
+      }
       done += completed;
     }
   }
@@ -84,7 +95,6 @@ class FusedPackets {
     return {begin, lesser(begin + fusion_.calls[index].piece, fusion_.starts[index + 1]), index};
   }
 
-  /// Block 0 is busy with the first call, and so its share comes last.
   [[nodiscard]] TUTTI_DEVICE Stretch share_at(std::uint32_t begin) const {
     const std::uint32_t end = lesser(begin + fusion_.piece, fusion_.starts[fusion_.count]);
     const std::uint32_t own = begin + ctx_.lane() * kPayloadBytes;
@@ -144,7 +154,7 @@ class FusedPackets {
   /// failure.
   [[nodiscard]] TUTTI_DEVICE bool conclude(Stretch stretch, int number) {
     Channel<Ctx> data = view(number != 0 ? kOwnRound : kRow);
-    static_cast<void>(exchange_greetings(channel_, number == 1));  // advance() tells
+    channel_.template hear<false>(0, number == 1);
     if (number != 0 && ctx_.block() == 0 && channel_.watch.all_well()) {
       together_ = number == 1 && !channel_.false_start();
       tell_blocks(together_ ? kTogether : number);

@@ -64,7 +64,8 @@ void share_out(const Machine& machine, FusionLaunch& launch, std::uint32_t wides
   const std::uint32_t rounds = ceil_div(row, sharers * most);
   fusion.piece = round_up(ceil_div(row, sharers * rounds), kPayloadBytes);
 
-  const auto greeters = static_cast<std::uint32_t>(machine.geometry.ranks());
+  // The last lanes greet. In a wave with others, they would take turns with those.
+  const std::uint32_t greeters = round_up(static_cast<std::uint32_t>(machine.geometry.ranks()), 32);
   const std::uint32_t lanes = std::bit_ceil(std::max(widest, fusion.piece) / kPayloadBytes + greeters);
   launch.grid = {std::max(launch.grid.blocks, std::min(sharers + 1, channels)),
                  std::min(std::max(lanes, 64U), machine.lanes)};
