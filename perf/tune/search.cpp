@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <optional>
 
 #include "plan/planner.hpp"
@@ -44,7 +45,7 @@ std::uint64_t border(std::span<const std::uint64_t> sizes, std::size_t index) {
   const std::size_t inner = std::clamp<std::size_t>(index, 1, std::max<std::size_t>(sizes.size() - 1, 1));
   const double step =
       sizes.size() > 1 ? std::sqrt(static_cast<double>(sizes[inner]) / static_cast<double>(sizes[inner - 1]))
-                       : std::sqrt(2.0);
+                       : std::numbers::sqrt2;
   const double bytes = index < sizes.size() ? static_cast<double>(sizes[index]) / step
                                             : static_cast<double>(sizes.back()) * step;
   return static_cast<std::uint64_t>(std::ceil(bytes));

@@ -28,47 +28,14 @@ class FusedPackets {
   TUTTI_DEVICE FusedPackets(Channel<Ctx>& channel, Work& greeting, const Fusion& fusion)
       : channel_(channel), ctx_(channel.ctx), self_(channel.self), greeting_(greeting), fusion_(fusion) {}
 
-  /// One loop serves all sorts of round, so that the reduce loop is instantiated once.
   TUTTI_DEVICE void run() {
     // Block 0 is busy with the first call, and so its share comes last.
-    Stretch share = share_at(fusion_.starts[1] + (ctx_.blocks() - 1 - ctx_.block()) * fusion_.piece);
-    bool undecided = ctx_.block() != 0;
+    share_ = share_at(fusion_.starts[1] + (ctx_.blocks() - 1 - ctx_.block()) * fusion_.piece);
+    done_ = ctx_.block() * fusion_.calls[0].piece < fusion_.starts[1] ? 0 : 1;
+    undecided_ = ctx_.block() != 0;
     TUTTI_NO_UNROLL
-    for (int done = ctx_.block() * fusion_.calls[0].piece < fusion_.starts[1] ? 0 : 1;
-         done < fusion_.count;) {
-      const bool alone = done == 0 || !together_;
-      const Stretch stretch = alone ? piece_of(done) : share;
-      const bool busy = stretch.begin < stretch.end;
-      greeting_.signature = fusion_.calls[done].signature;
-      greeting_.terms = done == 0 ? fusion_.hash : 0;
-      if (busy && alone) {  // before sending, since all blocks wait for the answer
-        channel_.template greet<false>();
-        ctx_.barrier();  // or a lane's report of a mismatch could silence another that has yet to greet
-      }
-      send(stretch, alone ? kOwnRound : kRow);
-      if (!alone && undecided) {
-        undecided = false;
-        if (!follow(1)) return;
-        if (!together_) {
-          send(stretch, kErased);
-          ctx_.release();  // before a later launch's greeting, after which peers may look there again
-          continue;
-        }
-      }
-
-      if (busy && !alone) channel_.template greet<false>();
-      if (busy && !conclude(stretch, alone ? done + 1 : 0)) return tell_blocks(kFailed);
-      if (alone && done != 0 && ctx_.block() != 0 && !follow(done + 1)) return;
-
-      if (!alone) share = share_at(share.begin + ctx_.blocks() * fusion_.piece);
-      const int own = alone ? 1 : 0;
-      const int completed = together_ && !undecided && share.begin >= share.end ? fusion_.count - done : own;
-      if (ctx_.block() == 0) {
-        channel_.close(completed);
-      } else if (busy && ctx_.lane() == 0) {  // which spares it the load of a count that only channel 0 needs
-        self_.channels[ctx_.block()].rounds = channel_.round() - 1;
-      }
-      done += completed;
+    while (done_ < fusion_.count) {
+      if (!make_round()) return tell_blocks(kFailed);
     }
   }
 
@@ -81,7 +48,10 @@ class FusedPackets {
 
   /// What is added to the round's number to give packets their flag. All but the first lie in the gather
   /// slots.
-  enum Marking : std::uint32_t { kOwnRound = 0, kRow = 1U << 31, kErased = 0U - 2 };
+  using Marking = std::uint32_t;
+  static constexpr Marking kOwnRound = 0;
+  static constexpr Marking kRow = 1U << 31;
+  static constexpr Marking kErased = 0U - 2;
 
   /// A part of the row.
   struct Stretch {
@@ -89,6 +59,43 @@ class FusedPackets {
     std::uint32_t end;
     int call;  ///< none before this one has a word in it for this lane
   };
+
+  /// Serves all sorts of round, so that the reduce loop is instantiated once. False on failure.
+  [[nodiscard]] TUTTI_DEVICE bool make_round() {
+    const bool alone = done_ == 0 || !together_;
+    const Stretch stretch = alone ? piece_of(done_) : share_;
+    const bool busy = stretch.begin < stretch.end;
+    greeting_.signature = fusion_.calls[done_].signature;
+    greeting_.terms = done_ == 0 ? fusion_.hash : 0;
+    if (busy && alone) {  // before sending, since all blocks wait for the answer
+      channel_.template greet<false>();
+      ctx_.barrier();  // or a lane's report of a mismatch could silence another that has yet to greet
+    }
+    send(stretch, alone ? kOwnRound : kRow);
+    if (!alone && undecided_) {
+      undecided_ = false;
+      if (!follow(1)) return false;
+      if (!together_) {
+        send(stretch, kErased);
+        ctx_.release();  // before a later launch's greeting, after which peers may look there again
+        return true;
+      }
+    }
+
+    if (busy && !conclude(stretch, alone ? done_ + 1 : 0)) return false;
+    if (alone && done_ != 0 && ctx_.block() != 0 && !follow(done_ + 1)) return false;
+    move_on(alone, busy);
+    return true;
+  }
+
+  TUTTI_DEVICE void move_on(bool alone, bool busy) {
+    if (!alone) share_ = share_at(share_.begin + ctx_.blocks() * fusion_.piece);
+    const int own = alone ? 1 : 0;
+    const int completed =
+        together_ && !undecided_ && share_.begin >= share_.end ? fusion_.count - done_ : own;
+    done_ += completed;
+    if (busy || ctx_.block() == 0) channel_.close(completed);
+  }
 
   [[nodiscard]] TUTTI_DEVICE Stretch piece_of(int index) const {
     const std::uint32_t begin = fusion_.starts[index] + ctx_.block() * fusion_.calls[index].piece;
@@ -154,6 +161,7 @@ class FusedPackets {
   /// failure.
   [[nodiscard]] TUTTI_DEVICE bool conclude(Stretch stretch, int number) {
     Channel<Ctx> data = view(number != 0 ? kOwnRound : kRow);
+    if (number == 0) channel_.template greet<false>();
     channel_.template hear<false>(0, number == 1);
     if (number != 0 && ctx_.block() == 0 && channel_.watch.all_well()) {
       together_ = number == 1 && !channel_.false_start();
@@ -254,7 +262,10 @@ class FusedPackets {
   const Endpoint& self_;
   Work& greeting_;
   const Fusion& fusion_;
-  bool together_ = true;  ///< until block 0 has heard otherwise
+  Stretch share_{};         ///< this block's next of the row
+  int done_ = 0;            ///< calls
+  bool undecided_ = false;  ///< block 0 has yet to tell this one
+  bool together_ = true;    ///< until block 0 has heard otherwise
 };
 
 }  // namespace tutti

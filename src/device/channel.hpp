@@ -114,7 +114,12 @@ class Channel {
   }
 
   /// Saves the state for the next launch. Every lane has read it by now: a round has ended in a barrier.
-  TUTTI_DEVICE void close(int calls = 1) { save(false, calls); }
+  TUTTI_DEVICE void close(int calls = 1) {
+    state_.calls += static_cast<std::uint64_t>(calls);
+    if (ctx.lane() == 0 && !watch.failed()) self.channels[ctx.block()] = {state_.rounds, false, state_.calls};
+  }
+  /// The same, for a kernel that has no register in which to keep the count of calls.
+  TUTTI_DEVICE void close_heavy() { save(false, 1); }
   /// The same, for a kernel that leaves the call to the next.
   TUTTI_DEVICE void hand_over(bool done) { save(done, 0); }
   [[nodiscard]] TUTTI_DEVICE bool preempted() const { return state_.preempted; }
@@ -131,7 +136,6 @@ class Channel {
   /// Greetings fall to the last lanes, which small messages leave idle.
   [[nodiscard]] TUTTI_DEVICE int first_step() const { return static_cast<int>(ctx.lanes() - ctx.lane()); }
 
-  /// The count of calls is read again: the bulk kernel has no register to keep it in.
   TUTTI_DEVICE void save(bool preempted, int calls) {
     if (ctx.lane() != 0 || watch.failed()) return;
     ChannelState& saved = self.channels[ctx.block()];

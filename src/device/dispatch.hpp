@@ -46,7 +46,11 @@ TUTTI_DEVICE void run_call(Ctx& ctx, const Endpoint& self, const Work& work) {
     if (kFamily != Family::kBulk || (channel.watch.all_well() && !channel.preempted())) {
       run_variant<kFamily>(channel);
     }
-    channel.close();
+    if constexpr (kFamily == Family::kBulk) {
+      channel.close_heavy();
+    } else {
+      channel.close();
+    }
   }
 }
 

@@ -56,13 +56,20 @@ TUTTI_DEVICE void finish(Ctx& ctx, const Endpoint& self) {
 
   const std::uint32_t completed = ctx.load_word(self.faulted) == 0 ? self.trace.tag.calls : 0;
   const std::uint64_t written = ctx.load_word(&tally->written);
-  self.trace.log->records[written % TraceLog::kCapacity] = {
-      self.trace.tag,
-      ~ctx.load_word(&tally->inverted_start),
-      end,
-      ctx.load_word(&tally->waited),
-      ctx.load_word(&self.channels[0].calls) - completed,
-      ctx.load_word(&tally->unstaged)};
+  // Field by field: clang would copy a whole struct by way of scratch memory.
+  const TraceTag& tag = self.trace.tag;
+  TraceRecord& record = self.trace.log->records[written % TraceLog::kCapacity];
+  record.tag.signature = tag.signature;
+  record.tag.bytes = tag.bytes;
+  record.tag.queued = tag.queued;
+  record.tag.calls = tag.calls;
+  record.tag.sort = tag.sort;
+  record.tag.variant = tag.variant;
+  record.start = ~ctx.load_word(&tally->inverted_start);
+  record.end = end;
+  record.waited = ctx.load_word(&tally->waited);
+  record.collectives_before = ctx.load_word(&self.channels[0].calls) - completed;
+  record.unstaged = ctx.load_word(&tally->unstaged);
   tally->inverted_start = tally->waited = tally->unstaged = tally->finished_blocks = 0;
   tally->written = written + 1;
   ctx.release();  // pairs with the host's acquire load of `written`
