@@ -39,7 +39,7 @@ class LaunchOrder {
 
   /// Runs `enqueue`, which makes a capture of its own, without losing the place in one that is under way.
   template <class Enqueue>
-  void aside(Enqueue enqueue) {
+  void aside(const Enqueue& enqueue) {
     const Override fresh(captured_, std::make_unique<Tail>());
     enqueue();
   }
