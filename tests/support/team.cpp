@@ -1,6 +1,19 @@
 #include "support/team.hpp"
 
 namespace tutti::test {
+namespace {
+
+/// Makes `call(i)` for i below `count`, in groups of `group` if that is more than 1.
+template <class Call>
+void in_groups(std::size_t count, std::size_t group, Call call) {
+  for (std::size_t i = 0; i < count; ++i) {
+    if (group > 1 && i % group == 0) ncclGroupStart();
+    call(i);
+    if (group > 1 && ((i + 1) % group == 0 || i + 1 == count)) harness::Api{}.check(ncclGroupEnd());
+  }
+}
+
+}  // namespace
 
 ::testing::AssertionResult failed_with(ncclResult_t result, ncclResult_t expected,
                                        const std::string& phrase) {
@@ -70,12 +83,8 @@ void Team::issue(Trial& trial, int rank, std::byte* arena) const {
     EXPECT_OK(ncclCommRegister(comm(rank), memory.data(), memory.size(), &handles[rank]));
   }
   each([&](int rank) {
-    const std::size_t group = grouped.empty() ? 1 : grouped.at(static_cast<std::size_t>(rank));
-    for (std::size_t i = 0; i < trials.size(); ++i) {
-      if (group > 1 && i % group == 0) ncclGroupStart();
-      issue(trials[i], rank, memory.data() + offset(i, rank));
-      if (group > 1 && ((i + 1) % group == 0 || i + 1 == trials.size())) harness::Api{}.check(ncclGroupEnd());
-    }
+    in_groups(trials.size(), grouped.empty() ? 1 : grouped.at(static_cast<std::size_t>(rank)),
+              [&](std::size_t i) { issue(trials[i], rank, memory.data() + offset(i, rank)); });
   });
   for (int rank = 0; rank < size(); ++rank) {
     if (outcome(rank) != ncclSuccess) return ::testing::AssertionFailure() << ncclGetLastError(nullptr);
