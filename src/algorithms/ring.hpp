@@ -104,7 +104,8 @@ TUTTI_DEVICE bool ring_hop(Channel<Ctx>& channel, const Hop& hop, PipeState& cou
   const int end = hop.own != nullptr ? 2 : 1;
   // No peer writes the bulk slots of the opening round before our next greeting, so they are spare.
   std::byte* spare =
-      channel.window + self.geometry.bulk_slot(ctx.block(), channel.round() - 1, Phase::kScatter, 0);
+      channel.window +
+      self.geometry.bulk_slot(ctx.block(), Ctx::kSerial ? 1 : channel.round() - 1, Phase::kScatter, 0);
   fold_bulk(ctx, self,
             Fold{.combine = {.sources = {first, end - first},
                              .own = hop.own,

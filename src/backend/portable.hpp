@@ -12,3 +12,10 @@
 #define TUTTI_UNROLL
 #define TUTTI_NO_UNROLL
 #endif
+
+// Before a loop in which no iteration reads what another writes.
+#if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__)
+#define TUTTI_INDEPENDENT _Pragma("GCC ivdep")
+#else
+#define TUTTI_INDEPENDENT
+#endif

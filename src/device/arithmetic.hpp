@@ -51,7 +51,7 @@ struct Bfloat16Codec {
   static TUTTI_DEVICE Stored narrow(Wide value) { return narrow_bfloat16(value); }
 };
 
-/// One operator on one type, applied to all the elements in a word or a pack.
+/// One operator on one type, applied to one element, or to all in a word or a pack.
 template <class Codec, Operator kOp>
 class Math {
  public:
@@ -68,6 +68,29 @@ class Math {
     return codec_.widen(static_cast<Stored>(bits));
   }
 
+  [[nodiscard]] TUTTI_DEVICE Wide identity() const {
+    if constexpr (kOp == Operator::kProduct) {
+      return 1;
+    } else if constexpr (kOp != Operator::kExtreme) {
+      return static_cast<Wide>(-Wide{0});  // -0 + x is x, even where x is -0
+    } else if constexpr (kInteger) {
+      return static_cast<Wide>(~order_mask());
+    } else {
+      return std::numeric_limits<Wide>::quiet_NaN();
+    }
+  }
+
+  [[nodiscard]] TUTTI_DEVICE Wide add_one(Wide total, Stored code, Wide weight) const {
+    return combine(total, codec_.widen(code), weight);
+  }
+
+  [[nodiscard]] TUTTI_DEVICE Stored finish_one(Wide total) const {
+    if constexpr (kWeighted && kInteger) {
+      if (arithmetic_.divisor != 1) total = divide(total);
+    }
+    return codec_.narrow(total);
+  }
+
   template <class Unit>
   [[nodiscard]] TUTTI_DEVICE Total<Unit> start() const {
     Total<Unit> total;
@@ -80,8 +103,7 @@ class Math {
   TUTTI_DEVICE void add(Total<Unit>& total, Unit unit, Wide weight) const {
     const auto codes = std::bit_cast<Codes<Unit>>(unit);
     TUTTI_UNROLL
-    for (std::size_t i = 0; i < total.size(); ++i)
-      total[i] = combine(total[i], codec_.widen(codes[i]), weight);
+    for (std::size_t i = 0; i < total.size(); ++i) total[i] = add_one(total[i], codes[i], weight);
   }
 
   /// Rounds, once.
@@ -112,18 +134,6 @@ class Math {
   /// XOR with this turns the wanted extreme, signed or not, into the unsigned minimum.
   [[nodiscard]] TUTTI_DEVICE Wide order_mask() const {
     return static_cast<Wide>(arithmetic_.maximum ? ~sign_bit() : sign_bit());
-  }
-
-  [[nodiscard]] TUTTI_DEVICE Wide identity() const {
-    if constexpr (kOp == Operator::kProduct) {
-      return 1;
-    } else if constexpr (kOp != Operator::kExtreme) {
-      return static_cast<Wide>(-Wide{0});  // -0 + x is x, even where x is -0
-    } else if constexpr (kInteger) {
-      return static_cast<Wide>(~order_mask());
-    } else {
-      return std::numeric_limits<Wide>::quiet_NaN();
-    }
   }
 
   [[nodiscard]] TUTTI_DEVICE Wide combine(Wide total, Wide value, [[maybe_unused]] Wide weight) const {

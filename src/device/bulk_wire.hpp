@@ -3,6 +3,10 @@
 //
 // A wire offers send(), exchange(), combine(), receive() and finish(). Here exchange() ends the round,
 // so what combine() and receive() read was sent before the last exchange().
+//
+// A CPU pays dearly to write a line that another core has read, and little for one that it has just read
+// itself. So there two ranks swap their slots in every round: each answers in the slot that the other filled.
+// That is safe as long as a round reads what arrived in a phase before it writes for that phase.
 #pragma once
 
 #include <cstddef>
@@ -24,9 +28,12 @@ class BulkWire {
   /// Pushes `span_for(peer)`, a Source, to each peer.
   template <class SpanFor>
   TUTTI_DEVICE void send(SpanFor span_for) {
-    const std::uint32_t offset = slot(channel_.round(), Phase::kScatter, self_.rank);
+    const std::uint32_t round = channel_.round();
+    const std::uint32_t offset = slot(round, Phase::kScatter, self_.rank);
     for_each_peer(ctx_, self_, [&](int peer, Crew crew) {
-      copy<Place::kWindow, Place::kCaller>(ctx_, crew, self_.windows[peer] + offset, span_for(peer));
+      std::byte* to = swapped(round) ? channel_.window + slot(round, Phase::kScatter, peer)
+                                     : self_.windows[peer] + offset;
+      copy<Place::kWindow, Place::kCaller>(ctx_, crew, to, span_for(peer));
     });
   }
 
@@ -43,7 +50,8 @@ class BulkWire {
 
   TUTTI_DEVICE void combine(const Combine& combine) {
     const Arithmetic arithmetic = channel_.work.arithmetic;
-    const std::uint32_t arrived = channel_.round() - 1;
+    const std::uint32_t round = channel_.round();
+    const std::uint32_t arrived = round - 1;
     fold_bulk(ctx_, self_,
               Fold{.combine = combine,
                    .arithmetic = arithmetic,
@@ -51,18 +59,23 @@ class BulkWire {
                    .own_index = self_.rank,
                    .slots = channel_.window + slot(arrived, Phase::kScatter, 0),
                    .pitch = self_.geometry.slots().bulk,
+                   .inputs = swapped(arrived) ? self_.windows : nullptr,
+                   .input_offset = slot(arrived, Phase::kScatter, self_.rank),
                    .outputs = self_.windows,
-                   .target_offset = slot(channel_.round(), Phase::kGather, self_.rank)},
+                   .target_offset = slot(round, Phase::kGather, self_.rank),
+                   .outboxes = swapped(round) ? channel_.window + slot(round, Phase::kGather, 0) : nullptr},
               channel_.window + slot(arrived, Phase::kScatter, self_.rank));
   }
 
   /// Copies what each peer sent in `phase` to `span_for(peer)`, a Sink.
   template <class SpanFor>
   TUTTI_DEVICE void receive(Phase phase, SpanFor span_for) {
+    const std::uint32_t arrived = channel_.round() - 1;
     for_each_peer(ctx_, self_, [&](int peer, Crew crew) {
       const Sink to = span_for(peer);
-      const Source from{channel_.window + slot(channel_.round() - 1, phase, peer), to.bytes};
-      copy<Place::kCaller, Place::kWindow>(ctx_, crew, to.data, from);
+      const std::byte* from = swapped(arrived) ? self_.windows[peer] + slot(arrived, phase, self_.rank)
+                                               : channel_.window + slot(arrived, phase, peer);
+      copy<Place::kCaller, Place::kWindow>(ctx_, crew, to.data, {from, to.bytes});
     });
   }
 
@@ -75,8 +88,12 @@ class BulkWire {
   }
 
  private:
+  /// Whether data waits in its sender's window.
+  static constexpr bool swapped(std::uint32_t round) { return Ctx::kSerial && round % 2 == 1; }
+
   [[nodiscard]] TUTTI_DEVICE std::uint32_t slot(std::uint32_t round, Phase phase, int source) const {
-    return self_.geometry.bulk_slot(ctx_.block(), round, phase, source) + (Ctx::kSerial ? offset_ : 0);
+    if (Ctx::kSerial) return self_.geometry.bulk_slot(ctx_.block(), 0, phase, source) + offset_;
+    return self_.geometry.bulk_slot(ctx_.block(), round, phase, source);
   }
 
   Channel<Ctx>& channel_;

@@ -2,6 +2,7 @@
 // pass it on. This file describes such a step and carries it out on bulk data.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -9,6 +10,7 @@
 #include "backend/portable.hpp"
 #include "device/arithmetic.hpp"
 #include "device/copy.hpp"
+#include "support/math.hpp"
 
 namespace tutti {
 
@@ -73,6 +75,7 @@ struct Fold {
   std::uint64_t input_offset = 0;
   std::byte* const* outputs = nullptr;  ///< rank i gets its result at outputs[i] + target_offset
   std::uint64_t target_offset = 0;
+  std::byte* outboxes = nullptr;  ///< if set, which a CPU alone may do, at outboxes + i * pitch instead
 
   [[nodiscard]] TUTTI_DEVICE const std::byte* source(int i) const {
     if (i == own_index) return combine.own;
@@ -144,11 +147,52 @@ TUTTI_DEVICE void fold_packs(Ctx& ctx, const Endpoint& self, const M math, const
   }
 }
 
+/// The reduce loop of a block that is one lane. It makes a pass over a tile of totals for each source: a
+/// plain loop over elements, which compilers vectorise at any width.
+template <Context Ctx, class M>
+TUTTI_DEVICE void fold_tiles(Ctx& ctx, const M math, const Fold fold) {
+  using Stored = typename M::Stored;
+  using Wide = typename M::Wide;
+  constexpr std::size_t kTile = 1024 / sizeof(Wide);
+  const Ranks sources = fold.combine.sources;
+  const std::size_t elements = ceil_div(fold.combine.bytes, sizeof(Stored));
+
+  alignas(kLineBytes) std::array<Wide, kTile> tile;
+  Wide* const totals = tile.data();
+  const auto fresh = [start = math.identity()](std::size_t) { return start; };
+  const auto kept = [totals](std::size_t i) { return totals[i]; };
+  const auto keep = [totals](std::size_t i, Wide total) { totals[i] = total; };
+
+  for (std::size_t first = 0; first < elements; first += kTile) {
+    const std::size_t count = lesser(kTile, elements - first);
+    const auto pass = [&, math, count](int source, auto take, auto give) {
+      const std::byte* from = fold.source(source) + first * sizeof(Stored);
+      const Wide weight = fold.weights.of(ctx, math, source, source == fold.own_index);
+      TUTTI_INDEPENDENT
+      for (std::size_t i = 0; i < count; ++i) {
+        const auto code = Ctx::template load<Place::kCaller, Stored>(from + i * sizeof(Stored));
+        give(i, math.add_one(take(i), code, weight));
+      }
+    };
+    const auto write = [math, to = fold.combine.out + first * sizeof(Stored)](std::size_t i, Wide total) {
+      Ctx::template store<Place::kCaller>(to + i * sizeof(Stored), math.finish_one(total));
+    };
+
+    if (sources.count == 1) {
+      std::fill_n(totals, count, math.identity());
+    } else {
+      pass(sources.first, fresh, keep);
+    }
+    for (int source = sources.first + 1; source < sources.end() - 1; ++source) pass(source, kept, keep);
+    pass(sources.end() - 1, kept, write);
+  }
+}
+
 /// Picks the loop's shape. With many sources each piece is short, so depth must come from the sources.
 template <Context Ctx, class M>
 TUTTI_DEVICE void fold_typed(Ctx& ctx, const Endpoint& self, const M& math, const Fold& fold) {
   if constexpr (Ctx::kSerial) {
-    ctx.vectorised([&] { fold_packs<1, 2>(ctx, self, math, fold); });
+    ctx.vectorised([&] { fold_tiles(ctx, math, fold); });
   } else if constexpr (sizeof(typename M::Stored) == 1) {  // a pack's totals take 16 registers
     fold_packs<1, 4>(ctx, self, math, fold);
   } else if (fold.combine.sources.count > 4) {
@@ -189,9 +233,10 @@ TUTTI_DEVICE void fold_bulk(Ctx& ctx, const Endpoint& self, Fold fold, std::byte
 
   const Source result{combine.out, combine.bytes};
   for (int target = 0; target < copied.count; ++target) {
-    copy<Place::kWindow, Place::kCaller>(
-        ctx, whole_block(ctx), fold.outputs[copied.wrapped(target, self.ranks())] + fold.target_offset,
-        result);
+    const auto rank = static_cast<std::size_t>(copied.wrapped(target, self.ranks()));
+    std::byte* to = fold.outboxes != nullptr ? fold.outboxes + rank * fold.pitch
+                                             : fold.outputs[rank] + fold.target_offset;
+    copy<Place::kWindow, Place::kCaller>(ctx, whole_block(ctx), to, result);
   }
   if (out != nullptr && combine.out != out) {
     ctx.barrier();

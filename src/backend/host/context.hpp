@@ -1,8 +1,7 @@
-// The execution context on a CPU: one block of one lane, whose packs are cache lines.
+// The execution context on a CPU: one block of one lane.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -20,7 +19,7 @@ namespace tutti::backend {
 /// with nothing to do, and lets ThreadSanitizer follow the protocol.
 class HostContext {
  public:
-  using Pack = std::array<std::uint64_t, 8>;
+  using Pack = std::uint64_t;
   static constexpr std::size_t kPackAlignment = 1;
   static constexpr bool kSerial = true;
   static constexpr bool kCanTrace = true;
