@@ -5,12 +5,17 @@ target_link_libraries(tutti_headers INTERFACE tutti_gpu_runtime)
 
 # What needs no device. The tutti command links it too.
 add_library(tutti_base STATIC
+  plan/machine.cpp
+  plan/placement.cpp
+  plan/planner.cpp
+  plan/shapes.cpp
   plan/signature.cpp
   plan/stack.cpp
   settings/settings.cpp
   settings/sources.cpp
   settings/table.cpp
   settings/tuning_file.cpp
+  support/affinity.cpp
   support/cliff.cpp
   support/log.cpp
   support/process.cpp
@@ -18,6 +23,8 @@ add_library(tutti_base STATIC
 target_include_directories(tutti_base PUBLIC .)
 target_link_libraries(tutti_base PUBLIC tutti_headers fmt::fmt-header-only Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json)
+
+add_subdirectory(topology)
 
 # Everything else below the C API. Tests of the parts link it directly.
 add_library(tutti_core STATIC
@@ -44,18 +51,28 @@ add_library(tutti_core STATIC
   comm/registry.cpp
   comm/resources.cpp
   comm/roster.cpp
+  comm/site.cpp
   plan/fusion.cpp
   plan/lowering.cpp
-  plan/machine.cpp
-  plan/planner.cpp
+  plan/pipes.cpp
   plan/transfers.cpp
   trace/recorder.cpp
   trace/timeline.cpp
   ../transports/peer/peer.cpp
   ../transports/shm/shm.cpp)
 target_include_directories(tutti_core PUBLIC ../transports)
-target_link_libraries(tutti_core PUBLIC tutti_base ${CMAKE_DL_LIBS})
-set_target_properties(tutti_base tutti_core PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_link_libraries(tutti_core PUBLIC tutti_base tutti_topology ${CMAKE_DL_LIBS})
+
+# Only libfabric's headers are needed: the library is loaded when a job spans hosts.
+find_path(FABRIC_INCLUDE_DIR rdma/fabric.h REQUIRED)
+set(ofi arena dispatcher library port provider proxy relay)
+list(TRANSFORM ofi REPLACE ".+" "../transports/ofi/\\0.cpp")
+add_library(tutti_ofi OBJECT ${ofi})
+target_include_directories(tutti_ofi PRIVATE ../transports)
+target_include_directories(tutti_ofi SYSTEM PUBLIC ${FABRIC_INCLUDE_DIR})
+target_link_libraries(tutti_ofi PRIVATE tutti_base)
+target_link_libraries(tutti_core PRIVATE tutti_ofi)
+set_target_properties(tutti_base tutti_core tutti_ofi PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 add_library(tutti_api OBJECT
   api/batches.cpp
@@ -79,7 +96,7 @@ if(TUTTI_BACKEND_HOST)
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 else()
   target_sources(tutti_core PRIVATE backend/hip/graph.cpp backend/hip/runtime.cpp)
-  set(kernels bulk bias fusion packet signal transfer word zero_copy)
+  set(kernels bulk bias fusion packet routed signal transfer word zero_copy)
   list(TRANSFORM kernels REPLACE ".+" "backend/hip/\\0_kernel.hip")
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE ${TUTTI_KERNEL_LANGUAGE})
 endif()

@@ -30,6 +30,7 @@ tutti_add_tests(api_tests
   api/failures_test.cpp
   api/fusion_test.cpp
   api/header.c
+  api/hosts_test.cpp
   api/lifecycle_test.cpp
   api/lineage_test.cpp
   api/messages_test.cpp
@@ -51,7 +52,8 @@ target_compile_definitions(unit_tests PRIVATE TUTTI_SOURCE_DIR="${PROJECT_SOURCE
 
 if(TUTTI_BACKEND_HOST)
   target_sources(api_tests PRIVATE api/host_streams_test.cpp)
-  target_sources(unit_tests PRIVATE unit/vector_units_test.cpp)
+  target_sources(unit_tests PRIVATE unit/vector_units_test.cpp fabric/relay_test.cpp)
+  target_include_directories(unit_tests SYSTEM PRIVATE ${FABRIC_INCLUDE_DIR})
 endif()
 
 add_subdirectory(audit)
@@ -65,8 +67,12 @@ if(TUTTI_SANITIZE)
   return()
 endif()
 
-tutti_add_tests(simulator_tests simulator/context.cpp simulator/protocol_test.cpp simulator/scheduler.cpp)
+tutti_add_tests(simulator_tests simulator/context.cpp simulator/protocol_test.cpp simulator/schedule_test.cpp
+  simulator/scheduler.cpp)
+set_source_files_properties(simulator/schedule_test.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_link_libraries(simulator_tests PRIVATE tutti_core)
+
+add_subdirectory(fabric)
 
 if(TUTTI_BUILD_PERF)
   target_sources(api_tests PRIVATE api/huge_test.cpp)
@@ -78,7 +84,7 @@ if(TUTTI_BUILD_PERF)
   target_link_libraries(profiler PRIVATE tutti_headers)
   add_executable(mpi_tests programs/mpi_tests.cpp)  # program_tests starts it
   target_link_libraries(mpi_tests PRIVATE tutti_test_support tutti_perf)
-  tutti_add_tests(program_tests programs/exports_test.cpp programs/perf_programs_test.cpp)
+  tutti_add_tests(program_tests programs/exports_test.cpp programs/hosts_test.cpp programs/perf_programs_test.cpp)
   if(TUTTI_BUILD_COMMAND)
     target_sources(program_tests PRIVATE programs/command_test.cpp programs/trace_test.cpp programs/tune_test.cpp)
   endif()

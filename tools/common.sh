@@ -41,13 +41,13 @@ need() {
 }
 
 need_build_tools() {
-  need g++=g++ cmake=cmake ninja-build=ninja libfmt-dev libcli11-dev libhwloc-dev nlohmann-json3-dev \
+  need g++=g++ cmake=cmake ninja-build=ninja libfmt-dev libcli11-dev libhwloc-dev libfabric-dev nlohmann-json3-dev \
     zlib1g-dev libzstd-dev openmpi-bin=mpirun libopenmpi-dev=mpicc
 }
 
 need_test_tools() {
   need_build_tools
-  need libgtest-dev libgmock-dev librapidcheck-dev libopenblas-dev
+  need libgtest-dev libgmock-dev librapidcheck-dev libopenblas-dev iproute2=ip
 }
 
 # configure DIRECTORY [CMAKE_ARGUMENT...]

@@ -1,155 +1,156 @@
-// Ring: data moves only from each rank to the next, for links that are not all-to-all.
+// Ring and hierarchical: data goes round a ring of stations. In the ring variant every rank is a station,
+// for links that are not all-to-all. In the hierarchical one every host is, and there are as many rings side
+// by side, or rails, as the smallest host has ranks. Rail r runs through the r-th rank of each host, its
+// keeper, which combines what the host's ranks hand in and hands out what comes back.
 //
-// Steps:  a round of greetings; then, for each chunk, P - 1 hops to reduce and P - 1 to gather.
-//         Broadcast and reduce pass each piece once along the chain that starts or ends at the root.
-// Bytes:  on the one link, 2(P-1)/P of the buffer for all-reduce, (P-1)/P for all-gather and
-//         reduce-scatter, and the whole buffer for broadcast and reduce.
-// Reuse:  by credits (device/pipe.hpp). A rank sends at most one piece more than it has received, or
-//         heads a chain, so with two slots in a pipe the ring cannot lock.
+// Steps:  with S stations, S - 1 to reduce a chunk and S - 1 to spread it. Broadcast and reduce pass each
+//         piece once along the chain that starts or ends at the root's station.
+// Bytes:  from one station to the next, 2(S-1)/S of the buffer for all-reduce, (S-1)/S for all-gather and
+//         reduce-scatter, and the whole buffer for broadcast and reduce, shared equally among the rails.
+// Reuse:  by credits (device/pipe.hpp). A hop waits only for hops that come before it in the schedule, and
+//         puts at most two pieces into a pipe before one is taken, so the ranks cannot lock. In place, a
+//         piece is overwritten only by its result, which cannot exist before the piece was sent.
 //
-// Partial results travel in the element type: they are rounded at each hop, in the order of the ring.
+// Partial results travel in the element type: they are rounded at each station, in the order of the ring.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/portable.hpp"
-#include "device/bulk_wire.hpp"
-#include "device/pipe.hpp"
+#include "device/endpoint.hpp"
+#include "device/hop.hpp"
 #include "support/math.hpp"
 
 namespace tutti {
 
-/// What a rank does with one piece.
-struct Hop {
-  bool receives = false;
-  const std::byte* own = nullptr;  ///< added to what arrives, or taken in its place
-  std::byte* out = nullptr;
-  bool sends = false;
-  std::uint32_t bytes = 0;
-};
-
-/// A rank's hops for one chunk.
+/// A step has a hop for each rail to hand in, one to keep a rail, and one for each rail to take back.
 class RingSchedule {
  public:
-  constexpr RingSchedule(const Endpoint& self, const Work& work) : self_(self), work_(work) {}
+  constexpr RingSchedule(const Endpoint& self, const Work& work)
+      : seating_(self.seating),
+        work_(work),
+        flat_(work.variant == Variant::kRing),
+        stations_(flat_ ? self.ranks() : seating_.hosts),
+        rails_(flat_ ? 1 : seating_.fewest),
+        station_(station_of(self.rank)),
+        index_(seating_.seats[self.rank] - start(station_)) {}
 
   [[nodiscard]] constexpr std::uint64_t chunk_bytes() const {
-    return std::uint64_t{work_.piece} * (work_.kind == Kind::kAllReduce ? self_.ranks() : 1);
+    if (is_split()) return work_.piece;
+    return std::uint64_t{work_.piece} * rails_ * (work_.kind == Kind::kAllReduce ? stations_ : 1);
   }
 
-  [[nodiscard]] constexpr int hops() const {
-    if (has_root(work_.kind)) return 1;
-    return work_.kind == Kind::kAllReduce ? 2 * self_.ranks() - 1 : self_.ranks();
-  }
+  [[nodiscard]] constexpr int hops() const { return steps() * (2 * rails_ + 1); }
 
   [[nodiscard]] constexpr Hop hop(std::uint64_t chunk, int index) const {
-    if (has_root(work_.kind)) return link_of_chain(chunk);
-    // A slice starts just after its owner, is complete when it reaches it, and goes round once more.
-    const int ranks = self_.ranks();
-    const int step = work_.kind == Kind::kAllGather ? index + ranks - 1 : index;
-    const auto owner =
-        static_cast<std::uint64_t>(self_.after(step < ranks ? ranks - 1 - step : 2 * ranks - 1 - step));
-    const std::uint64_t at = work_.kind == Kind::kAllReduce ? chunk + owner * work_.piece : chunk;
-    const std::uint32_t bytes = clip(at, work_.piece, work_.bytes);
-    if (bytes == 0) return {};
-    const std::uint64_t part = owner * work_.bytes;
-    return {.receives = index > 0,
-            .own = step < ranks ? work_.in + at + (input_is_split(work_.kind) ? part : 0) : nullptr,
-            .out = step >= ranks - 1 ? work_.out + at + (output_is_split(work_.kind) ? part : 0) : nullptr,
-            .sends = index < hops() - 1,
-            .bytes = bytes};
+    const int turn = index % (2 * rails_ + 1);
+    const bool keeping = turn == rails_;
+    const int rail = keeping ? index_ : turn % (rails_ + 1);
+    if (keeping ? index_ >= rails_ : rail == index_) return {};
+    const Piece piece = piece_of(chunk, index / (2 * rails_ + 1), rail);
+    if (piece.bytes == 0) return {};
+    if (keeping) return keep(piece);
+
+    const Peers keeper = Peers::only(rank_at(station_, rail));
+    if (turn < rails_) {
+      if (!piece.reducing && !is_mine(piece)) return {};
+      return {.own = work_.in + piece.in, .to = keeper, .bytes = piece.bytes};
+    }
+    if (!piece.spreading && !is_mine(piece)) return {};
+    return {.from = keeper, .out = work_.out + piece.out, .bytes = piece.bytes};
   }
 
  private:
-  [[nodiscard]] constexpr Hop link_of_chain(std::uint64_t at) const {
-    const int head = work_.kind == Kind::kBroadcast ? work_.root : (work_.root + 1) % self_.ranks();
-    return {.receives = self_.rank != head,
-            .own = work_.gives(self_.rank) ? work_.in + at : nullptr,
-            .out = work_.takes(self_.rank) ? work_.out + at : nullptr,
-            .sends = self_.after(1) != head,
-            .bytes = clip(at, work_.piece, work_.bytes)};
+  /// Its reduction ends, and its spreading begins, with the rank that is number `owner` at station `home`.
+  struct Piece {
+    int home = 0;
+    int owner = 0;
+    bool reducing = false;
+    bool spreading = false;
+    std::uint64_t in = 0;
+    std::uint64_t out = 0;
+    std::uint32_t bytes = 0;
+  };
+
+  [[nodiscard]] constexpr bool is_split() const {
+    return input_is_split(work_.kind) || output_is_split(work_.kind);
+  }
+  [[nodiscard]] constexpr int station_of(int rank) const {
+    return flat_ ? seating_.seats[rank] : seating_.homes[rank];
+  }
+  [[nodiscard]] constexpr int start(int station) const { return flat_ ? station : seating_.starts[station]; }
+  [[nodiscard]] constexpr int size(int station) const { return start(station + 1) - start(station); }
+  [[nodiscard]] constexpr int rank_at(int station, int index) const {
+    return seating_.order[start(station) + index];
+  }
+  /// For up to twice the number of stations.
+  [[nodiscard]] constexpr int behind(int steps) const {
+    return (station_ + 2 * stations_ - steps) % stations_;
+  }
+  [[nodiscard]] constexpr bool is_mine(const Piece& piece) const {
+    return piece.home == station_ && piece.owner == index_;
   }
 
-  const Endpoint& self_;
-  const Work& work_;
-};
-
-/// Makes one hop. `counts` are the ring's pipe counters. False on failure.
-template <Context Ctx>
-TUTTI_DEVICE bool ring_hop(Channel<Ctx>& channel, const Hop& hop, PipeState& counts) {
-  Ctx& ctx = channel.ctx;
-  const Endpoint& self = channel.self;
-  const int next = self.after(1);
-  const int previous = self.after(self.ranks() - 1);
-  const auto inbound = PipeStep<Ctx>::ring(ctx, self, previous, counts.received);
-  const auto outbound = PipeStep<Ctx>::ring(ctx, self, next, counts.sent);
-
-  tracing::start_waiting(ctx, self);
-  if (ctx.lane() == 0) {
-    channel.watch.wait([&] {
-      std::uint64_t ignored = 0;
-      if (hop.receives && !inbound.has_arrived(ignored)) return previous;
-      return hop.sends && !outbound.has_room() ? next : kNobody;
-    });
-    ctx.acquire();  // pairs with the neighbours' release below
+  /// Where hosts have more ranks than there are rails, their parts take several laps.
+  [[nodiscard]] constexpr int steps() const {
+    if (is_split()) return stations_ * (flat_ ? 1 : ceil_div(seating_.most, rails_));
+    return has_root(work_.kind) ? 1 : 2 * stations_ - 1;
   }
-  tracing::stop_waiting(ctx, self);
-  if (!channel.watch.all_well()) return false;
 
-  // Source 0 is what arrived and source 1 is our own. A result that is complete is only passed on.
-  Arithmetic arithmetic = hop.own != nullptr ? channel.work.arithmetic : Arithmetic{};
-  if (hop.out == nullptr) arithmetic.divisor = 1;
-  const int first = hop.receives ? 0 : 1;
-  const int end = hop.own != nullptr ? 2 : 1;
-  // No peer writes the bulk slots of the opening round before our next greeting, so they are spare.
-  std::byte* spare =
-      channel.window +
-      self.geometry.bulk_slot(ctx.block(), Ctx::kSerial ? 1 : channel.round() - 1, Phase::kScatter, 0);
-  fold_bulk(ctx, self,
-            Fold{.combine = {.sources = {first, end - first},
-                             .own = hop.own,
-                             .out = hop.out,
-                             .targets = {next, hop.sends ? 1 : 0},
-                             .bytes = hop.bytes},
-                 .arithmetic = arithmetic,
-                 .weights = {.own = channel.weights(0).own, .others_applied = true},
-                 .own_index = 1,
-                 .slots = inbound.inbox(),
-                 .outputs = self.windows,
-                 .target_offset = outbound.outbox()},
-            spare);
-
-  ctx.flush();
-  if (ctx.lane() == 0) {
-    ctx.release();  // pairs with the neighbours' acquire above
-    if (hop.sends) outbound.mark(hop.bytes);
-    if (hop.receives) inbound.credit();
-  }
-  counts.sent += hop.sends ? 1 : 0;
-  counts.received += hop.receives ? 1 : 0;
-  return true;
-}
-
-template <Context Ctx>
-TUTTI_DEVICE void ring(Channel<Ctx>& channel) {
-  Ctx& ctx = channel.ctx;
-  PipeState& saved = channel.self.pipe_state(ctx.block(), channel.self.rank);
-  PipeState counts = saved;
-  if (!BulkWire<Ctx>(channel).exchange()) return;
-
-  const RingSchedule schedule(channel.self, channel.work);
-  const std::uint64_t stride = ctx.blocks() * schedule.chunk_bytes();
-  TUTTI_NO_UNROLL
-  for (std::uint64_t chunk = ctx.block() * schedule.chunk_bytes(); chunk < channel.work.bytes;
-       chunk += stride) {
-    TUTTI_NO_UNROLL
-    for (int index = 0; index < schedule.hops(); ++index) {
-      const Hop hop = schedule.hop(chunk, index);
-      if (hop.bytes != 0 && !ring_hop(channel, hop, counts)) return;
+  [[nodiscard]] constexpr Piece piece_of(std::uint64_t chunk, int step, int rail) const {
+    Piece piece{.reducing = reduces(work_.kind), .spreading = !reduces(work_.kind)};
+    std::uint64_t at = chunk;
+    std::uint64_t part = 0;
+    if (has_root(work_.kind)) {
+      piece.home = station_of(work_.root);
+      piece.owner = seating_.seats[work_.root] - start(piece.home);
+      at += static_cast<std::uint64_t>(rail) * work_.piece;
+    } else if (is_split()) {
+      piece.home = behind(step % stations_ + (piece.reducing ? 1 : 0));
+      piece.owner = step / stations_ * rails_ + rail;
+      if (piece.owner >= size(piece.home)) return {};
+      part = rank_at(piece.home, piece.owner) * work_.bytes;
+    } else {  // it starts just after its home, is complete when it reaches it, and goes round once more
+      piece = {behind(step + 1), rail, step < stations_, step >= stations_ - 1};
+      at += static_cast<std::uint64_t>(piece.home * rails_ + rail) * work_.piece;
     }
+    piece.in = at + (input_is_split(work_.kind) ? part : 0);
+    piece.out = at + (output_is_split(work_.kind) ? part : 0);
+    piece.bytes = clip(at, work_.piece, work_.bytes);
+    return piece;
   }
-  if (ctx.lane() == 0) saved = counts;
-}
+
+  [[nodiscard]] constexpr Hop keep(const Piece& piece) const {
+    const Peers others{seating_.order + start(station_), size(station_), index_};
+    const int previous = rank_at(behind(1), index_);
+    const int next = rank_at(behind(stations_ - 1), index_);
+    const bool at_home = piece.home == station_;
+
+    Hop hop{.completes = at_home, .bytes = piece.bytes};
+    if (piece.reducing) {
+      hop.from = others;
+      if (behind(1) != piece.home) hop.from.also = previous;
+    } else if (!is_mine(piece)) {
+      hop.from.also = at_home ? rank_at(station_, piece.owner) : previous;
+    }
+    if (piece.spreading) {
+      hop.to = others;
+      if (behind(stations_ - 1) != piece.home) hop.to.also = next;
+    } else if (!is_mine(piece)) {
+      hop.to.also = at_home ? rank_at(station_, piece.owner) : next;
+    }
+    if (piece.reducing || is_mine(piece)) hop.own = work_.in + piece.in;
+    if (piece.spreading || is_mine(piece)) hop.out = work_.out + piece.out;
+    return hop;
+  }
+
+  const Seating& seating_;
+  const Work& work_;
+  bool flat_;
+  int stations_;
+  int rails_;
+  int station_;
+  int index_;  ///< of this rank, at its station
+};
 
 }  // namespace tutti

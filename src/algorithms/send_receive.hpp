@@ -51,6 +51,7 @@ class SendReceive {
 
  private:
   using Role = Transfer::Role;
+  using Step = PipeStep<Ctx, Traffic::kMessages>;
 
   /// Calls `body(transfer, progress)` for the transfers that this lane keeps.
   template <class Body>
@@ -68,12 +69,17 @@ class SendReceive {
   }
 
   [[nodiscard]] TUTTI_DEVICE std::uint64_t& counter(const Transfer& transfer) const {
-    PipeState& counts = self_.pipe_state(ctx_.block(), transfer.peer);
+    PipeState& counts = self_.pipe_state(ctx_.block(), Traffic::kMessages, transfer.peer);
     return transfer.role == Role::kSend ? counts.sent : counts.received;
   }
 
-  [[nodiscard]] TUTTI_DEVICE PipeStep<Ctx> step(const Transfer& transfer, const Progress& progress) const {
-    return PipeStep<Ctx>::message(ctx_, self_, transfer.peer, progress.base + progress.moved);
+  [[nodiscard]] TUTTI_DEVICE Step step(const Transfer& transfer, const Progress& progress) const {
+    return Step(ctx_, self_, transfer.peer, progress.base + progress.moved);
+  }
+
+  /// Of the piece that moves next.
+  [[nodiscard]] TUTTI_DEVICE std::uint64_t offset(const Transfer& transfer, const Progress& progress) const {
+    return (std::uint64_t{progress.moved} * transfer.stripes + stripe(transfer)) * transfer.piece;
   }
 
   TUTTI_DEVICE void number_pieces() {
@@ -97,10 +103,10 @@ class SendReceive {
   [[nodiscard]] TUTTI_DEVICE bool is_ready(const Transfer& transfer, const Progress& progress) {
     if (transfer.role == Role::kCopy) return true;
     if (transfer.role == Role::kSend) return step(transfer, progress).has_room();
-    std::uint64_t sent_bytes = 0;
-    if (!step(transfer, progress).has_arrived(sent_bytes)) return false;
-    if (sent_bytes != transfer.bytes)
-      watch_.report(Fault::kSizeMismatch, transfer.peer, transfer.bytes, sent_bytes);
+    Stamp sent;
+    if (!step(transfer, progress).has_arrived(sent)) return false;
+    if (sent.label != transfer.bytes)
+      watch_.report(Fault::kSizeMismatch, transfer.peer, transfer.bytes, sent.label);
     return transfer.trails == Transfer::kNone || table_[transfer.trails].moved > progress.moved;
   }
 
@@ -135,13 +141,11 @@ class SendReceive {
       const Progress& progress = table_[i];
       const Transfer& transfer = transfers_[i];
       if (!progress.ready || transfer.bytes == 0) continue;
-      const std::uint64_t at =
-          (std::uint64_t{progress.moved} * transfer.stripes + stripe(transfer)) * transfer.piece;
+      const std::uint64_t at = offset(transfer, progress);
       const std::uint32_t bytes = clip(at, transfer.piece, transfer.bytes);
-      const PipeStep<Ctx> pipe = step(transfer, progress);
+      const Step pipe = step(transfer, progress);
       if (transfer.role == Role::kSend) {
-        copy<Place::kWindow, Place::kCaller>(ctx_, crew, self_.windows[transfer.peer] + pipe.outbox(),
-                                             {transfer.in + at, bytes});
+        copy<Place::kWindow, Place::kCaller>(ctx_, crew, pipe.outbox(), {transfer.in + at, bytes});
       } else {
         const std::byte* from = transfer.role == Role::kCopy ? transfer.in + at : pipe.inbox();
         copy<Place::kCaller, Place::kWindow>(ctx_, crew, transfer.out + at, {from, bytes});
@@ -154,10 +158,14 @@ class SendReceive {
     for_each_kept([&](const Transfer& transfer, Progress& progress) {
       if (!progress.ready) return;
       ctx_.release();  // pairs with the acquire in the peer's await_any()
-      if (transfer.role == Role::kSend) step(transfer, progress).mark(transfer.bytes);
+      if (transfer.role == Role::kSend) {
+        step(transfer, progress)
+            .mark({transfer.bytes}, clip(offset(transfer, progress), transfer.piece, transfer.bytes));
+      }
       if (transfer.role == Role::kReceive) step(transfer, progress).credit();
       ++progress.moved;
     });
+    ctx_.nudge_proxy();
     ctx_.barrier();  // a trailing receive reads another lane's progress
   }
 

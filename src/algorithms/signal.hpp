@@ -1,10 +1,12 @@
-// One-sided signals. A rank counts those that it has sent to each peer and stores the count in the peer's
-// window; a wait lasts until that count has caught up with all that has been asked for.
+// One-sided signals. A rank counts those that it has sent to each peer and stores the count at the peer's
+// end of their pipe, or has the proxies count them; a wait lasts until that count has caught up with all that
+// has been asked for.
 #pragma once
 
 #include <cstdint>
 
 #include "backend/portable.hpp"
+#include "device/pipe.hpp"
 #include "device/tracing.hpp"
 #include "device/watch.hpp"
 #include "device/work.hpp"
@@ -14,22 +16,30 @@ namespace tutti {
 /// For a grid of one lane.
 template <Context Ctx>
 TUTTI_DEVICE void run_signal(Ctx& ctx, const Endpoint& self, const Signal& signal) {
-  const auto word = [&](int owner, int sender) {
-    return reinterpret_cast<std::uint64_t*>(self.windows[owner] + self.geometry.signal(sender));
-  };
+  const PipeEnd& end = self.ends[self.pipe_index(Traffic::kMessages, signal.peer)];
+  const auto word = [](std::byte* control) { return &reinterpret_cast<PipeControl*>(control)->signals; };
   tracing::start(ctx, self);
   Watch<Ctx> watch(ctx, self, ctx.load_word(self.faulted));
   PipeState& counts = self.signals[signal.peer];
   if (signal.awaited != 0) {
     const std::uint64_t wanted = counts.received += signal.awaited;
     tracing::start_waiting(ctx, self);
-    watch.wait([&] { return ctx.load_word(word(self.rank, signal.peer)) >= wanted ? kNobody : signal.peer; });
+    watch.wait([&] { return ctx.load_word(word(end.here)) >= wanted ? kNobody : signal.peer; });
     ctx.acquire();  // pairs with the peer's release below
     tracing::stop_waiting(ctx, self);
+  } else if (end.there == nullptr) {
+    const Mailbox& mailbox = *self.mailbox;
+    watch.wait([&] {
+      return mailbox.posted - ctx.load_word(mailbox.taken) < Mailbox::kSignals ? kNobody : signal.peer;
+    });
   }
   if (watch.all_well() && signal.awaited == 0) {
     ctx.release();  // pairs with the peer's acquire above
-    ctx.store_word(word(signal.peer, self.rank), ++counts.sent);
+    if (end.there == nullptr) {
+      tell_proxy(ctx, *self.mailbox, {Notice::Sort::kSignal, signal.peer});
+    } else {
+      ctx.store_word(word(end.there), ++counts.sent);
+    }
   }
   tracing::finish(ctx, self);
 }

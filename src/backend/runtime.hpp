@@ -14,6 +14,7 @@
 #include <optional>
 #include <span>
 
+#include "backend/courier.hpp"
 #include "device/endpoint.hpp"
 #include "device/work.hpp"
 
@@ -135,6 +136,10 @@ struct Allocation {
 /// The allocation that holds `address`, if it is of a sort that might be exported.
 std::optional<Allocation> find_allocation(const std::byte* address);
 
+/// Whose driver a NIC must ask for the device's memory.
+enum class Driver : std::uint8_t { kNone, kCuda, kRocr };
+Driver memory_driver();
+
 using IpcHandle = std::array<std::byte, 64>;
 IpcHandle export_memory(std::byte* base);
 Memory import_memory(const IpcHandle& handle);
@@ -147,7 +152,7 @@ Memory map_host_memory(std::span<std::byte> memory);
 struct Launch {
   Grid grid;
   Stream stream = nullptr;
-  bool crowded = false;  ///< more ranks than cores: a CPU must give way to others while it waits
+  Surroundings surroundings;
 };
 
 void launch(const Endpoint& self, const Work& work, const Launch& how);

@@ -18,6 +18,8 @@
 namespace tutti::bootstrap {
 namespace {
 
+constexpr std::string_view kOutward = "^lo,docker,virbr,br-,veth,cni";
+
 std::vector<Interface> running_interfaces() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) fail_system("list the network interfaces");
@@ -68,21 +70,42 @@ std::string Address::text() const {
                    : fmt::format("{}:{}", host.data(), port.data());
 }
 
+bool Address::is_loopback() const {
+  if (is_ipv6()) return same_interface(loopback(true));
+  return ntohl(reinterpret_cast<const sockaddr_in*>(&storage_)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+}
+
+bool Address::same_interface(const Address& other) const {
+  const auto without_port = [](const Address& address) {
+    const std::string text = address.text();
+    return text.substr(0, text.rfind(':'));
+  };
+  return without_port(*this) == without_port(other);
+}
+
 Address choose_interface(const Network& network, std::span<const Interface> interfaces) {
+  const std::string_view list = network.interfaces.empty() ? kOutward : std::string_view(network.interfaces);
   std::set<std::string_view> names;
   for (const bool ipv6 : {false, true}) {
     for (const auto& [name, address] : interfaces) {
       if (address.is_ipv6() != ipv6 || network.ipv6.value_or(ipv6) != ipv6) continue;
-      if (is_allowed(name, network.interfaces)) return address;
+      if (is_allowed(name, list)) return address;
       names.insert(name);
     }
+  }
+  if (network.interfaces.empty()) {
+    fail(ncclSystemError,
+         "the job spans machines, but none of the running interfaces ({}) seems to lead off this one; name "
+         "one in NCCL_SOCKET_IFNAME",
+         fmt::join(names, ", "));
   }
   fail(ncclSystemError, "NCCL_SOCKET_IFNAME is \"{}\", which allows none of the running interfaces{}: {}",
        network.interfaces, network.ipv6 ? " of NCCL_SOCKET_FAMILY" : "", fmt::join(names, ", "));
 }
 
 Address listening_address(const Network& network) {
-  if (network.interfaces.empty()) return Address::loopback(network.ipv6.value_or(false));
+  if (network.interfaces.empty() && !network.spans_machines)
+    return Address::loopback(network.ipv6.value_or(false));
   return choose_interface(network, running_interfaces());
 }
 

@@ -25,6 +25,9 @@ class Address {
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
   [[nodiscard]] socklen_t size() const { return is_ipv6() ? sizeof(sockaddr_in6) : sizeof(sockaddr_in); }
   [[nodiscard]] std::string text() const;
+  [[nodiscard]] bool is_loopback() const;
+  /// Whether the two differ in their ports at most.
+  [[nodiscard]] bool same_interface(const Address& other) const;
 
  private:
   sockaddr_in6 storage_{};
@@ -35,7 +38,8 @@ struct Interface {
   Address address;
 };
 
-/// The first that `network` allows, IPv4 before IPv6. Throws if there is none.
+/// The first that `network` allows, IPv4 before IPv6. If it names none, the first that may lead off the
+/// machine. Throws if there is none.
 Address choose_interface(const Network& network, std::span<const Interface> interfaces);
 
 /// Where this process listens, with the port left to the system.

@@ -31,8 +31,10 @@ Invitation read_invitation(const ncclUniqueId& id) {
          "the unique id is of protocol {}, this library of {}; use one Tutti version on all ranks",
          invitation.version, kProtocolVersion);
   }
-  if (invitation.fixed == 0 && invitation.host != host_identity()) {
-    fail(ncclInvalidUsage, "the unique id was made on another machine than {}; all ranks must run on one",
+  if (invitation.fixed == 0 && invitation.host != host_identity() && invitation.address.is_loopback()) {
+    fail(ncclInvalidUsage,
+         "the unique id was made on another machine than {}, which listens on loopback only; set "
+         "NCCL_SOCKET_IFNAME on all ranks",
          host_name());
   }
   return invitation;

@@ -51,7 +51,9 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
   const backend::DeviceInfo own_device = prepare_device(settings.stack, label_);
   const Tuning tuning = settings.tuning_file.empty() ? Tuning{} : read_tuning(settings.tuning_file);
   const auto imports = std::make_shared<Imports>(device());
-  venue_ = std::make_unique<bootstrap::Venue>(settings.network,
+  Network network = settings.network;
+  network.spans_machines = network.spans_machines || !application.invitation.address.is_loopback();
+  venue_ = std::make_unique<bootstrap::Venue>(network,
                                               [imports](auto request) { return imports->serve(request); });
   const Member self = describe_self(application, own_device, venue_->invitation(), tuning.hash());
   company_ = Company(session.all_gather(self), session.rank(), settings);
@@ -64,13 +66,14 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
   resources_->imports = imports;
   registry_ = std::make_unique<Registry>(company_, *resources_, label_);
   apply_tuning(tuning, members, resources_->machine, label_);
-  launcher_ =
-      std::make_unique<Launcher>(Launcher::Options{.device = device(),
-                                                   .label = label_,
-                                                   .crowded = outnumber_cores(members),
-                                                   .shares_device = shares_gpu_in_process(),
-                                                   .fuses = settings.fuses},
-                                 *resources_, *registry_, start_trace(application, company_, *resources_));
+  launcher_ = std::make_unique<Launcher>(
+      Launcher::Options{
+          .device = device(),
+          .label = label_,
+          .surroundings = {outnumber_cores(members, self), machine().fabric ? resources_.get() : nullptr},
+          .shares_device = shares_gpu_in_process(),
+          .fuses = settings.fuses},
+      *resources_, *registry_, start_trace(application, company_, *resources_));
   // Nobody goes on before all have mapped every window. Twice: a rank that times out in the first
   // exchange may free its window although the others pass. By the second, its siblings hold it too.
   session.barrier();
@@ -87,10 +90,10 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
     complain(
         "NCCL_SHM_DISABLE is set, but only shared memory connects the ranks; it uses no space in /dev/shm");
   }
-  const Geometry& geometry = machine().geometry;
+  const Geometry& geometry = machine().window();
   log(LogLevel::kInfo, Topic::kInit,
       fmt::format("device {}, {}; {}; {} channels; window of {} KiB; listening on {}", device(),
-                  self.device.name.data(), resources_->transport(), geometry.channels(),
+                  self.device.name.data(), resources_->transport, geometry.channels(),
                   geometry.window_bytes() / kKiB, self.venue.address.text()));
 }
 
@@ -140,7 +143,7 @@ void Communicator::suspend(const std::stop_token& stop) {
     launcher_->drain();
   });
   change_stage(Stage::kActive, Stage::kSuspended);
-  resources_->windows.reset();  // all ranks have drained, so none writes to it any more
+  disconnect_ranks(*resources_);  // all ranks have drained, so none writes to it any more
   launcher_->sweep();
 }
 
@@ -174,11 +177,13 @@ std::map<std::string, std::string> Communicator::describe() const {
           {"cudaDev", std::to_string(device())},
           {"state", json_string(name_of(stage()))},
           {"error", error ? json_string(error->what()) : "null"},
-          {"transport", json_string(resources_->transport())},
+          {"transport", json_string(resources_->transport)},
           {"deviceName", json_string(company_.member(rank()).device.name.data())},
           {"medium", json_string(name_of(machine().medium))},
           {"lanes", std::to_string(machine().lanes)},
           {"channels", std::to_string(machine().geometry.channels())},
+          {"hosts", std::to_string(machine().placement.hosts())},
+          {"connections", std::to_string(resources_->connections)},
           {"registrations", std::to_string(registry_->size())},
           {"latestCollective", latest != 0 ? json_string(describe_signature(latest)) : "null"}};
 }

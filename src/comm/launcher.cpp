@@ -43,7 +43,7 @@ Launcher::~Launcher() {
 
 template <class Descriptor>
 void Launcher::submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag) {
-  const backend::Launch how{grid, stream, options_.crowded};
+  const backend::Launch how{grid, stream, options_.surroundings};
   if (!recorder_) return order_.in_turn(stream, [&] { backend::launch(endpoint_, descriptor, how); });
 
   Endpoint traced = endpoint_;
@@ -76,7 +76,8 @@ void Launcher::launch(const Collective& call, backend::Stream stream) {
 }
 
 std::size_t Launcher::launch_first(std::span<const Collective* const> calls, backend::Stream stream) {
-  const auto fused = options_.fuses ? plan_fusion(machine_, endpoint_.rank, calls) : std::nullopt;
+  const auto fused =
+      options_.fuses && !machine_.fabric ? plan_fusion(machine_, endpoint_.rank, calls) : std::nullopt;
   if (!fused) {
     launch(*calls.front(), stream);
     return 1;

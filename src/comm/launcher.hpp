@@ -23,8 +23,8 @@ class Launcher {
  public:
   struct Options {
     int device = 0;
-    std::string label;           ///< for messages
-    bool crowded = false;        ///< backend::Launch::crowded
+    std::string label;  ///< for messages
+    backend::Surroundings surroundings;
     bool shares_device = false;  ///< a GPU, with another rank in this process
     bool fuses = true;
   };

@@ -30,6 +30,7 @@ backend::DeviceInfo prepare_device(StackPolicy policy, std::string_view label) {
 void apply_tuning(const Tuning& tuning, std::span<const Member> members, Machine& machine,
                   std::string_view label) {
   if (tuning.sections.empty()) return;
+  if (machine.fabric) return complain("TUTTI_TUNING_FILE is ignored: its rules are for jobs on one host");
   for (const Member& member : members) {
     if (tuning.device == member.device.name.data()) continue;
     return complain(fmt::format("TUTTI_TUNING_FILE is ignored: it is for another machine, with {} and not {}",

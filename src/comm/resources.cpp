@@ -1,11 +1,13 @@
 #include "comm/resources.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <map>
 #include <mutex>
 #include <vector>
 
+#include "plan/pipes.hpp"
 #include "support/math.hpp"
 
 namespace tutti {
@@ -15,7 +17,13 @@ transport::Request request_for(const Resources& resources, bootstrap::Session& s
                                std::span<const Member> members) {
   std::vector<std::uint64_t> processes;
   for (const Member& member : members) processes.push_back(member.process);
-  return {session, resources.machine.geometry.window_bytes(), processes, resources.stream.get()};
+  const Placement& placement = resources.machine.placement;
+  return {session,
+          resources.machine.window().window_bytes(),
+          processes,
+          placement.ranks_on(placement.home(session.rank())),
+          resources.vicinity.node,
+          resources.stream.get()};
 }
 
 /// Returns why peer memory failed, if it did.
@@ -26,35 +34,85 @@ std::optional<transport::Refusal> try_peer_memory(Resources& resources, const tr
   return std::nullopt;
 }
 
+/// Adds what the ranks know of their machines. Without libfabric, the hosts of one machine count as one.
+MachineFacts agree_on_machine(Resources& resources, bootstrap::Session& session,
+                              std::span<const Member> members) {
+  MachineFacts facts = agree_on_facts(members);
+  if (!site_matters(members)) return facts;
+  const Site site = survey_site(members, session.rank());
+  resources.vicinity = site.vicinity;
+  const std::vector<Site::Report> reports = session.all_gather(site.report);
+  const bool has_fabric = std::ranges::all_of(reports, &Site::Report::has_libfabric);
+
+  std::vector<Placement::Place> places;
+  facts.links = reports[0].links;
+  for (std::size_t rank = 0; rank < members.size(); ++rank) {
+    places.push_back({has_fabric ? members[rank].host() : members[rank].machine(), reports[rank].turn});
+    facts.links = worst_of(facts.links, reports[rank].links);
+  }
+  facts.placement = Placement(places);
+  return facts;
+}
+
+/// For CPUs in different processes, shared memory is the direct path and no fallback.
+bool are_cpus_apart(const Placement& placement, std::span<const Member> members) {
+  for (int rank = 0; rank < placement.ranks() && members[0].device.processor == backend::Processor::kCpu;
+       ++rank) {
+    if (members[rank].process != members[placement.ranks_on(placement.home(rank))[0]].process) return true;
+  }
+  return false;
+}
+
 void connect_windows(Resources& resources, bootstrap::Session& session, std::span<const Member> members) {
-  resources.machine = model_machine(agree_on_facts(members, false));
-  resources.direct = may_map_each_other(members);
-  // For CPUs in different processes, shared memory is the direct path and no fallback.
-  const bool cpus_apart = members[0].device.processor == backend::Processor::kCpu && !in_one_process(members);
-  if (resources.direct && !cpus_apart) {
+  MachineFacts facts = agree_on_machine(resources, session, members);
+  resources.machine = model_machine(facts);
+  const bool may_map = std::ranges::all_of(members, &Member::peer_memory) &&
+                       (on_one_host(members) || facts.placement.hosts() > 1);
+  resources.direct = may_map && facts.placement.hosts() == 1;
+  if (may_map && !are_cpus_apart(facts.placement, members)) {
     const auto refusal = try_peer_memory(resources, request_for(resources, session, members));
     if (!refusal) return;
     resources.fallback = refusal->reason;
     resources.direct = false;
   }
   resources.staged = true;
-  resources.machine = model_machine(agree_on_facts(members, true));
+  if (facts.medium != Medium::kCpuMemory) facts.medium = Medium::kHostStaged;
+  resources.machine = model_machine(facts);
   resources.windows = transport::connect_shm(request_for(resources, session, members));
 }
 
+void connect_hosts(Resources& resources, bootstrap::Session& session, std::span<const Member> members) {
+  if (!resources.machine.fabric) return;
+  const auto abort = [&resources] { return std::atomic_ref(resources.endpoint.status->abort); };
+  resources.proxy = std::make_unique<ofi::Proxy>(
+      ofi::Request{session, resources.machine, members[session.rank()].venue.address, resources.vicinity,
+                   resources.rdma, resources.stream.get()},
+      ofi::Proxy::Callbacks{[abort](const Error& error) {
+                              complain(error.what());
+                              abort().store(1);
+                            },
+                            [abort] { return abort().load() != 0; },
+                            [&resources](std::size_t peers) { resources.connections = peers; }});
+}
+
 /// Calls `place(table, entries)` for each of the endpoint's tables in the rank's private device memory.
-/// The sequence numbers come first.
+/// Those that publish_tables() writes come first.
 template <class Place>
 void for_each_table(Resources& resources, Place place) {
   auto& endpoint = resources.endpoint;
-  const std::size_t channels = endpoint.geometry.channels();
+  const std::size_t channels = resources.machine.window().channels();
   const auto ranks = static_cast<std::size_t>(endpoint.ranks());
   const auto backlog = static_cast<std::size_t>(resources.machine.backlog);
   place(endpoint.channels, channels);
-  place(endpoint.pipes, channels * ranks);
+  place(endpoint.pipes, channels * 2 * ranks);
   place(endpoint.signals, ranks);
   place(endpoint.windows, ranks);
+  place(endpoint.ends, 2 * ranks);
+  place(endpoint.mailbox, 1);
+  place(endpoint.seating.order, resources.machine.placement.table(endpoint.rank).size());
   place(endpoint.faulted, 1);
+  place(endpoint.weights, channels * ranks);
+  place(endpoint.spare, channels * resources.machine.window().slots().pipe);
   place(endpoint.verdicts, channels);
   place(resources.trace_tally, 1);
   place(endpoint.offered, channels * 2 * ranks);
@@ -84,18 +142,33 @@ void allocate_state(Resources& resources, int rank) {
     table = reinterpret_cast<T*>(next);
     next += room_for(table, entries);
   });
+  resources.endpoint.seating = resources.machine.placement.seating(rank, resources.endpoint.seating.order);
 }
 
-/// Zeroes the sequence numbers, which new windows expect, and writes the table of windows behind them.
-void publish_windows(const Resources& resources) {
-  const auto addresses = std::as_bytes(std::span(resources.windows->addresses));
-  std::vector<std::byte> image(reinterpret_cast<const std::byte*>(resources.endpoint.windows) -
-                               resources.state.get());
-  image.insert(image.end(), addresses.begin(), addresses.end());
+/// Zeroes the sequence numbers, which new windows expect, and writes where everything lies.
+void publish_tables(const Resources& resources) {
+  const Endpoint& endpoint = resources.endpoint;
+  std::vector<std::byte> image;
+  const auto put = [&](const void* table, const auto& entries) {
+    const auto bytes = std::as_bytes(std::span(entries));
+    image.resize(static_cast<const std::byte*>(table) - resources.state.get());
+    image.insert(image.end(), bytes.begin(), bytes.end());
+  };
+  std::vector<PipeEnd> ends = lay_pipes(resources.machine, endpoint.rank, resources.windows->addresses);
+  if (resources.proxy) resources.proxy->lay_pipes(ends);
+  put(static_cast<const void*>(endpoint.windows), resources.windows->addresses);
+  put(endpoint.ends, ends);
+  put(endpoint.mailbox, std::array{resources.proxy ? resources.proxy->mailbox() : Mailbox{}});
+  put(endpoint.seating.order, resources.machine.placement.table(endpoint.rank));
   backend::upload(resources.state.get(), image, resources.stream.get());
 }
 
 }  // namespace
+
+void disconnect_ranks(Resources& resources) {
+  resources.proxy.reset();
+  resources.windows.reset();
+}
 
 void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::span<const Member> members) {
   const transport::Request request = request_for(resources, session, members);
@@ -104,7 +177,8 @@ void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::spa
   } else if (const auto refusal = try_peer_memory(resources, request)) {
     fail(ncclSystemError, "peer memory failed on {}", refusal->reason);
   }
-  publish_windows(resources);
+  connect_hosts(resources, session, members);
+  publish_tables(resources);
 }
 
 std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<const Member> members,
@@ -112,7 +186,11 @@ std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<
   auto resources = std::make_shared<Resources>();
   connect_windows(*resources, session, members);
   allocate_state(*resources, session.rank());
-  publish_windows(*resources);
+  resources->rdma = settings.rdma;
+  connect_hosts(*resources, session, members);
+  publish_tables(*resources);
+  resources->transport = resources->staged ? "shared memory" : "peer memory";
+  if (resources->proxy) resources->transport += ", and " + resources->proxy->description();
   const auto rate = members[static_cast<std::size_t>(session.rank())].device.ticks_per_second;
   resources->endpoint.grace = rate / 2;
   if (settings.timeout) {

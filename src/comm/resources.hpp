@@ -10,21 +10,25 @@
 #include "bootstrap/session.hpp"
 #include "comm/imports.hpp"
 #include "comm/roster.hpp"
+#include "comm/site.hpp"
+#include "ofi/proxy.hpp"
 #include "plan/machine.hpp"
 #include "transport.hpp"
 
 namespace tutti {
 
-struct Resources {
+/// To kernels it stands for the proxy, which is made anew when the communicator resumes.
+struct Resources : backend::Courier {
   // Freeing device memory waits for the device, so `state` comes last and is freed first.
   backend::OwnedStream stream = backend::create_stream();  ///< the rank's own
   backend::Memory status;
   backend::Memory trace_log;  ///< none unless tracing is on
   std::shared_ptr<Imports> imports;
+  Machine machine;
   std::unique_ptr<transport::Windows> windows;  ///< none while suspended
+  std::unique_ptr<ofi::Proxy> proxy;            ///< nor this, nor on one host
   backend::Memory state;
 
-  Machine machine;
   Endpoint endpoint;
   TraceTally* trace_tally = nullptr;
   std::size_t state_bytes = 0;
@@ -33,12 +37,25 @@ struct Resources {
   bool direct = false;   ///< ranks may map each other's buffers
   std::string fallback;  ///< why peer memory was not used although it was wanted
 
-  [[nodiscard]] std::string_view transport() const { return staged ? "shared memory" : "peer memory"; }
+  ofi::Vicinity vicinity;
+  bool rdma = true;
+
+  /// Such as "peer memory, and tcp on eth0".
+  std::string transport;
+
+  /// Ranks on other hosts with which this one has exchanged anything.
+  std::atomic<std::size_t> connections{0};
+
+  void step() override { proxy->step(); }
+  void finish() override { proxy->finish(); }
 };
 
 /// Collective.
 std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<const Member> members,
                                          const Settings& settings);
+
+/// Nobody may be writing to this rank any more.
+void disconnect_ranks(Resources& resources);
 
 /// Collective. Makes new windows, and starts all sequences afresh. The endpoint stays as it is.
 void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::span<const Member> members);

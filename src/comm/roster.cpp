@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 #include "support/error.hpp"
 #include "support/process.hpp"
@@ -12,17 +13,16 @@ namespace tutti {
 namespace {
 
 std::uint32_t ranks_on_device_of(std::span<const Member> members, const Member& member) {
-  return static_cast<std::uint32_t>(std::ranges::count_if(
-      members, [&](const Member& other) { return other.device.bus_id == member.device.bus_id; }));
+  return static_cast<std::uint32_t>(std::ranges::count_if(members, [&](const Member& other) {
+    return other.machine() == member.machine() && other.device.bus_id == member.device.bus_id;
+  }));
 }
 
 void check_compatible(const Member& first, const Member& member, std::ptrdiff_t rank) {
-  if (member.venue.host != first.venue.host) {
-    fail(ncclInvalidUsage, "ranks 0 and {} are on different machines; all ranks must run on one", rank);
-  }
   if (member.choice != first.choice) {
     fail(ncclInvalidUsage,
-         "NCCL_PROTO, NCCL_ALGO or TUTTI_ALGO differs between ranks 0 and {}; give all ranks the same value",
+         "TUTTI_REPRODUCIBLE, NCCL_PROTO, NCCL_ALGO or TUTTI_ALGO differs between ranks 0 and {}; give all "
+         "ranks the same value",
          rank);
   }
   if (member.tuning != first.tuning) {
@@ -34,10 +34,10 @@ void check_compatible(const Member& first, const Member& member, std::ptrdiff_t 
   }
 }
 
-Medium medium_of(std::span<const Member> members, bool staged) {
+Medium medium_of(std::span<const Member> members) {
   if (members[0].device.processor == backend::Processor::kCpu) return Medium::kCpuMemory;
-  if (staged) return Medium::kHostStaged;
-  return ranks_on_device_of(members, members[0]) == members.size() ? Medium::kOneGpu : Medium::kGpuLinks;
+  const auto ranks_on_machine = std::ranges::count(members, members[0].machine(), &Member::machine);
+  return ranks_on_device_of(members, members[0]) == ranks_on_machine ? Medium::kOneGpu : Medium::kGpuLinks;
 }
 
 }  // namespace
@@ -64,19 +64,22 @@ Member describe_self(const Application& application, const backend::DeviceInfo& 
   return self;
 }
 
-MachineFacts agree_on_facts(std::span<const Member> members, bool staged) {
+MachineFacts agree_on_facts(std::span<const Member> members) {
   const Member& first = members[0];
   MachineFacts facts{.ranks = static_cast<int>(members.size()),
-                     .medium = medium_of(members, staged),
+                     .medium = medium_of(members),
                      .lanes = first.device.lanes,
                      .compute_units = first.device.compute_units,
                      .fnuz = first.device.fnuz,
                      .choice = first.choice};
+  std::map<std::pair<std::uint64_t, decltype(first.device.bus_id)>, std::uint32_t> crowds;
+  for (const Member& member : members) ++crowds[{member.machine(), member.device.bus_id}];
   for (const Member& member : members) {
+    const std::uint32_t crowd = crowds[{member.machine(), member.device.bus_id}];
     check_compatible(first, member, &member - &first);
     facts.lanes = std::min(facts.lanes, member.device.lanes);
-    facts.compute_units = std::min(facts.compute_units, fair_share(members, member));
-    facts.shares_devices = facts.shares_devices || ranks_on_device_of(members, member) > 1;
+    facts.compute_units = std::min({facts.compute_units, member.share, member.device.compute_units / crowd});
+    facts.shares_devices = facts.shares_devices || crowd > 1;
     facts.limits = {.min_blocks = std::max(facts.limits.min_blocks, member.limits.min_blocks),
                     .max_blocks = std::min(facts.limits.max_blocks, member.limits.max_blocks),
                     .staging_bytes = std::min(facts.limits.staging_bytes, member.limits.staging_bytes)};
@@ -84,24 +87,24 @@ MachineFacts agree_on_facts(std::span<const Member> members, bool staged) {
   return facts;
 }
 
-bool outnumber_cores(std::span<const Member> members) {
-  std::size_t cores = 0;
-  for (std::size_t word = 0; word < members[0].cores.size(); ++word) {
-    std::uint64_t usable = 0;
-    for (const Member& member : members) usable |= member.cores.at(word);
-    cores += static_cast<std::size_t>(std::popcount(usable));
+bool outnumber_cores(std::span<const Member> members, const Member& self) {
+  int ranks = 0;
+  auto usable = self.cores;
+  for (const Member& member : members) {
+    if (member.machine() != self.machine()) continue;
+    ++ranks;
+    std::ranges::transform(usable, member.cores, usable.begin(), std::bit_or{});
   }
-  return members.size() > cores;
+  for (const std::uint64_t word : usable) ranks -= std::popcount(word);
+  return ranks > 0;
 }
 
 bool in_one_process(std::span<const Member> members) {
   return std::ranges::count(members, members[0].process, &Member::process) == std::ssize(members);
 }
 
-bool may_map_each_other(std::span<const Member> members) {
-  return std::ranges::all_of(members, [&](const Member& member) {
-    return member.peer_memory && member.host_id == members[0].host_id;
-  });
+bool on_one_host(std::span<const Member> members) {
+  return std::ranges::count(members, members[0].host(), &Member::host) == std::ssize(members);
 }
 
 std::uint32_t fair_share(std::span<const Member> members, const Member& self) {

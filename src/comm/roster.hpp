@@ -8,6 +8,7 @@
 #include "backend/runtime.hpp"
 #include "comm/application.hpp"
 #include "plan/machine.hpp"
+#include "support/math.hpp"
 
 namespace tutti {
 
@@ -23,20 +24,22 @@ struct Member {
   Limits limits;
   std::uint32_t share = Limits::kNone;  ///< Application::share
   bool peer_memory = true;
+
+  [[nodiscard]] std::uint64_t machine() const { return venue.host; }
+  /// NCCL_HOSTID can make several hosts of one machine.
+  [[nodiscard]] std::uint64_t host() const { return mix(machine(), host_id); }
 };
 
 Member describe_self(const Application& application, const backend::DeviceInfo& device,
                      const bootstrap::Invitation& venue, std::uint64_t tuning);
 
-/// Throws ncclInvalidUsage if the ranks cannot work together. `staged` says that the windows are in
-/// host memory.
-MachineFacts agree_on_facts(std::span<const Member> members, bool staged);
+/// Throws ncclInvalidUsage if the ranks cannot work together.
+MachineFacts agree_on_facts(std::span<const Member> members);
 
-bool outnumber_cores(std::span<const Member> members);
+/// On the machine of `self`, one of `members`.
+bool outnumber_cores(std::span<const Member> members, const Member& self);
 bool in_one_process(std::span<const Member> members);
-
-/// Whether the ranks' settings allow that.
-bool may_map_each_other(std::span<const Member> members);
+bool on_one_host(std::span<const Member> members);
 
 /// The compute units that `self`, one of `members`, can count on while all ranks on its device run.
 std::uint32_t fair_share(std::span<const Member> members, const Member& self);

@@ -46,6 +46,9 @@ class Channel {
   /// The round in progress, which is also the flag that its packets carry.
   [[nodiscard]] TUTTI_DEVICE std::uint32_t round() const { return state_.rounds + 1; }
 
+  /// The number of the collective in progress among those on this channel, from 1.
+  [[nodiscard]] TUTTI_DEVICE std::uint64_t call() const { return state_.calls + 1; }
+
   /// The factors of a weighted sum, given a round whose greetings the whole block has heard.
   [[nodiscard]] TUTTI_DEVICE Weights weights(std::uint32_t heard) const {
     if (!work.arithmetic.weights_differ) return {.own = weight_};

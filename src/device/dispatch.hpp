@@ -4,11 +4,12 @@
 
 #include "algorithms/one_shot.hpp"
 #include "algorithms/one_shot_word.hpp"
-#include "algorithms/ring.hpp"
+#include "algorithms/routed.hpp"
 #include "algorithms/send_receive.hpp"
 #include "algorithms/two_shot.hpp"
 #include "algorithms/zero_copy.hpp"
 #include "backend/portable.hpp"
+#include "device/router.hpp"
 #include "device/work.hpp"
 
 namespace tutti {
@@ -16,6 +17,7 @@ namespace tutti {
 template <Family kFamily, Context Ctx>
 TUTTI_DEVICE void run_variant(Channel<Ctx>& channel) {
   constexpr bool kPackets = kFamily == Family::kPacket;
+  constexpr bool kBulk = kFamily == Family::kBulk;
   switch (channel.work.variant) {
     case Variant::kOneShotWord:  // it has a family of its own, but looks the same to peers
     case Variant::kOneShotPacket:
@@ -25,13 +27,17 @@ TUTTI_DEVICE void run_variant(Channel<Ctx>& channel) {
       if constexpr (kPackets) two_shot_packet(channel);
       break;
     case Variant::kOneShotBulk:
-      if constexpr (!kPackets) one_shot(channel, BulkWire<Ctx>(channel));
+      if constexpr (kBulk) one_shot(channel, BulkWire<Ctx>(channel));
       break;
     case Variant::kTwoShotBulk:
-      if constexpr (!kPackets) two_shot_bulk(channel);
+      if constexpr (kBulk) two_shot_bulk(channel);
       break;
     case Variant::kRing:
-      if constexpr (!kPackets) ring(channel);
+    case Variant::kHierarchical:
+    case Variant::kTree:
+    case Variant::kAllPairs:
+      if constexpr (kFamily == Family::kRouted)
+        Router<Ctx>(channel).follow(RoutedSchedule(channel.self, channel.work));
       break;
   }
 }
@@ -43,7 +49,7 @@ TUTTI_DEVICE void run_call(Ctx& ctx, const Endpoint& self, const Work& work) {
   } else {
     Channel<Ctx> channel(ctx, self, work, read_standing(ctx, self));
     // A rank that has failed must stay silent. Packet stores see to that one by one.
-    if (kFamily != Family::kBulk || (channel.watch.all_well() && !channel.preempted())) {
+    if (kFamily == Family::kPacket || (channel.watch.all_well() && !channel.preempted())) {
       run_variant<kFamily>(channel);
     }
     if constexpr (kFamily == Family::kBulk) {
@@ -64,6 +70,8 @@ TUTTI_DEVICE void run_any_call(Ctx& ctx, const Endpoint& self, const Work& work)
       return run_call<Family::kPacket>(ctx, self, work);
     case Family::kBulk:
       return run_call<Family::kBulk>(ctx, self, work);
+    case Family::kRouted:
+      return run_call<Family::kRouted>(ctx, self, work);
   }
 }
 

@@ -2,9 +2,12 @@
 // advance them, so eager calls and graph replays share one path. Everything starts as zero.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
+#include "device/notice.hpp"
+#include "device/seating.hpp"
 #include "device/trace_log.hpp"
 #include "device/window.hpp"
 #include "device/work.hpp"
@@ -23,6 +26,21 @@ struct PipeState {
   std::uint64_t received;
 };
 
+/// Where this rank's end of a pipe lies, on channel 0. To a rank on another host it leads through the proxy.
+struct PipeEnd {
+  std::byte* here = nullptr;   ///< the PipeControl that this rank polls
+  std::byte* there = nullptr;  ///< the peer's; none if the proxy stands for it
+  std::byte* inbox = nullptr;
+  std::byte* outbox = nullptr;
+  std::uint32_t channel_pitch = 0;
+  std::uint32_t slot_pitch = 0;
+};
+
+struct JournalEntry {
+  std::uint64_t call;
+  std::uint64_t signature;
+};
+
 enum class Fault : std::uint8_t { kNone, kTimeout, kCallMismatch, kSizeMismatch };
 
 /// Host-visible memory, through which the host stops kernels and kernels report.
@@ -33,6 +51,7 @@ struct Status {
   std::uint64_t calls;   ///< collectives completed before the fault
   std::uint64_t ours;    ///< a signature or a size
   std::uint64_t theirs;  ///< the peer's
+  std::array<JournalEntry, 64> journal;
 };
 
 /// Graphs hold copies of this, so whatever can change, such as a window's address, lies behind a pointer.
@@ -41,7 +60,7 @@ struct Endpoint {
   ChannelState* channels = nullptr;
   int rank = 0;
   Geometry geometry;
-  PipeState* pipes = nullptr;        ///< [channel][peer]
+  PipeState* pipes = nullptr;        ///< [channel][traffic][peer]
   std::uint64_t* faulted = nullptr;  ///< in device memory; counts the lanes that have failed
   Status* status = nullptr;
   std::uint64_t patience = 0;  ///< clock ticks that one wait may last; 0 is no limit
@@ -55,6 +74,11 @@ struct Endpoint {
   std::byte** offered = nullptr;      ///< [channel][input, output][peer], during a collective
   std::uint64_t* verdicts = nullptr;  ///< [channel], during a fusion
   Trace trace;
+  const PipeEnd* ends = nullptr;  ///< [traffic][peer]
+  Mailbox* mailbox = nullptr;
+  Seating seating;
+  Greeting* weights = nullptr;  ///< [channel][source], during a hop
+  std::byte* spare = nullptr;   ///< a piece for each channel
 
   [[nodiscard]] constexpr int ranks() const { return geometry.ranks(); }
 
@@ -63,8 +87,11 @@ struct Endpoint {
     return rank + steps < ranks() ? rank + steps : rank + steps - ranks();
   }
 
-  [[nodiscard]] constexpr PipeState& pipe_state(std::uint32_t channel, int peer) const {
-    return pipes[static_cast<std::size_t>(channel) * ranks() + peer];
+  [[nodiscard]] constexpr int pipe_index(Traffic traffic, int peer) const {
+    return static_cast<int>(traffic) * ranks() + peer;
+  }
+  [[nodiscard]] constexpr PipeState& pipe_state(std::uint32_t channel, Traffic traffic, int peer) const {
+    return pipes[std::size_t{channel} * 2 * ranks() + pipe_index(traffic, peer)];
   }
 };
 

@@ -52,11 +52,10 @@ struct Weights {
   std::uint64_t own = 0;
   const std::byte* greetings = nullptr;  ///< rank 0's, if the other sources' weights differ from ours
   std::uint32_t pitch = 0;
-  bool others_applied = false;  ///< the other sources are partial sums, already weighted
 
   template <Context Ctx, class M>
   [[nodiscard]] TUTTI_DEVICE typename M::Wide of(Ctx& ctx, const M& math, int source, bool is_own) const {
-    if (!M::kWeighted || (others_applied && !is_own)) return 1;
+    if (!M::kWeighted) return 1;
     if (greetings == nullptr || is_own) return math.weight(own);
     const std::byte* greeting = greetings + static_cast<std::size_t>(source) * pitch;
     return math.weight(ctx.load_packets(greeting + offsetof(Greeting, weight)).payload());
@@ -188,23 +187,32 @@ TUTTI_DEVICE void fold_tiles(Ctx& ctx, const M math, const Fold fold) {
   }
 }
 
+/// How many shapes of the reduce loop a GPU's kernel has. One keeps its registers and compile time down.
+enum class Shapes : std::uint8_t { kOne, kTwo };
+
 /// Picks the loop's shape. With many sources each piece is short, so depth must come from the sources.
-template <Context Ctx, class M>
+template <Shapes kShapes, Context Ctx, class M>
 TUTTI_DEVICE void fold_typed(Ctx& ctx, const Endpoint& self, const M& math, const Fold& fold) {
   if constexpr (Ctx::kSerial) {
     ctx.vectorised([&] { fold_tiles(ctx, math, fold); });
   } else if constexpr (sizeof(typename M::Stored) == 1) {  // a pack's totals take 16 registers
     fold_packs<1, 4>(ctx, self, math, fold);
-  } else if (fold.combine.sources.count > 4) {
+  } else if (kShapes == Shapes::kTwo && fold.combine.sources.count > 4) {
     fold_packs<2, 8>(ctx, self, math, fold);
   } else {
     fold_packs<4, 2>(ctx, self, math, fold);
   }
 }
 
+template <Shapes kShapes, Context Ctx>
+TUTTI_DEVICE void fold_any(Ctx& ctx, const Endpoint& self, const Fold& fold) {
+  constexpr Shapes kUsed = Ctx::kSerial ? Shapes::kOne : kShapes;
+  with_math<Ctx>(fold.arithmetic, [&](auto math) { fold_typed<kUsed>(ctx, self, math, fold); });
+}
+
 /// Carries out a fold on bulk data. A caller's span that is not whole aligned packs goes by way of
 /// `spare`, a slot that nobody else is using. All lanes of the block must call this together.
-template <Context Ctx>
+template <Shapes kShapes = Shapes::kTwo, Context Ctx>
 TUTTI_DEVICE void fold_bulk(Ctx& ctx, const Endpoint& self, Fold fold, std::byte* spare) {
   constexpr int kDetourDepth = 4;
   Combine& combine = fold.combine;
@@ -229,7 +237,7 @@ TUTTI_DEVICE void fold_bulk(Ctx& ctx, const Endpoint& self, Fold fold, std::byte
     if (out == nullptr) combine.out = spare;
   }
 
-  with_math<Ctx>(fold.arithmetic, [&](auto math) { fold_typed(ctx, self, math, fold); });
+  fold_any<kShapes>(ctx, self, fold);
 
   const Source result{combine.out, combine.bytes};
   for (int target = 0; target < copied.count; ++target) {
@@ -244,17 +252,13 @@ TUTTI_DEVICE void fold_bulk(Ctx& ctx, const Endpoint& self, Fold fold, std::byte
   }
 }
 
-/// A fold whose spans are all whole aligned packs. On a GPU it has one shape of loop,
-/// which keeps the kernel's registers and compile time down, and needs no `spare`.
+/// A fold whose spans are all whole aligned packs. On a GPU it needs no `spare`.
 template <Context Ctx>
 TUTTI_DEVICE void fold_aligned(Ctx& ctx, const Endpoint& self, const Fold& fold, std::byte* spare) {
   if constexpr (Ctx::kSerial) {
     fold_bulk(ctx, self, fold, spare);
   } else {
-    with_math<Ctx>(fold.arithmetic, [&](auto math) {
-      constexpr bool kBytes = sizeof(typename decltype(math)::Stored) == 1;
-      fold_packs<kBytes ? 1 : 4, kBytes ? 4 : 2>(ctx, self, math, fold);
-    });
+    fold_any<Shapes::kOne>(ctx, self, fold);
   }
 }
 

@@ -1,9 +1,11 @@
 // A pipe: a queue of pieces from one rank to another on one channel, which involves no third rank.
 //
-// Piece n uses slot n % kPipeDepth on lap n / kPipeDepth. The sender fills the slot and marks it with
-// the lap and the size of the whole message; the receiver empties it and returns the lap as a credit.
-// Marks and credits are per slot and rewritten on every lap, so pieces need not move in order and the
-// 32-bit flags may wrap.
+// Piece n uses slot n % depth on lap n / depth. The sender fills the slot and marks it with the lap; the
+// receiver empties it and returns the lap as a credit. Marks and credits are per slot and rewritten on every
+// lap, so pieces need not move in order and the 32-bit flags may wrap.
+//
+// Between hosts the sender's slots are its own, and its marks and credits go to its proxy. The peer's proxy
+// fills the peer's slot and marks it. So a kernel reads the same things whatever lies between.
 #pragma once
 
 #include <cstddef>
@@ -15,67 +17,94 @@
 
 namespace tutti {
 
-/// One piece's passage through a pipe, seen from either end.
-///
-/// Each end files the pipe under the other's rank. No rank has a pipe to itself, so the ring borrows
-/// that entry, and its traffic stays apart from sends and receives.
 template <Context Ctx>
+TUTTI_DEVICE void store_packets(Ctx& ctx, Packets& to, std::uint64_t payload, std::uint32_t flag) {
+  ctx.store_packets(reinterpret_cast<std::byte*>(&to), Packets::of(payload, flag));
+}
+
+template <Context Ctx>
+TUTTI_DEVICE bool load_packets(Ctx& ctx, const Packets& from, std::uint64_t& payload, std::uint32_t flag) {
+  const Packets packets = ctx.load_packets(reinterpret_cast<const std::byte*>(&from));
+  payload = packets.payload();
+  return packets.carry(flag);
+}
+
+template <Context Ctx>
+TUTTI_DEVICE void tell_proxy(Ctx& ctx, Mailbox& mailbox, Notice notice, std::uint64_t bytes = 0,
+                             Stamp stamp = {}) {
+  const std::uint64_t number = ctx.increment(&mailbox.posted);
+  const auto flag = static_cast<std::uint32_t>(number / mailbox.capacity + 1);
+  Mark& entry = mailbox.entries[number & (mailbox.capacity - 1)];
+  store_packets(ctx, entry.label, stamp.label, flag);
+  store_packets(ctx, entry.call, stamp.call, flag);
+  store_packets(ctx, entry.weight, stamp.weight, flag);
+  store_packets(ctx, entry.notice, bytes << 32 | notice.packed(), flag);
+}
+
+/// One piece's passage through a pipe, seen from either end.
+template <Context Ctx, Traffic kTraffic>
 class PipeStep {
  public:
-  static TUTTI_DEVICE PipeStep message(Ctx& ctx, const Endpoint& self, int peer, std::uint64_t piece) {
-    return PipeStep(ctx, self, peer, peer, self.rank, piece);
-  }
-  static TUTTI_DEVICE PipeStep ring(Ctx& ctx, const Endpoint& self, int peer, std::uint64_t piece) {
-    return PipeStep(ctx, self, peer, self.rank, peer, piece);
-  }
+  TUTTI_DEVICE PipeStep(Ctx& ctx, const Endpoint& self, int peer, std::uint64_t piece)
+      : ctx_(ctx),
+        self_(self),
+        end_(self.ends[self.pipe_index(kTraffic, peer)]),
+        peer_(peer),
+        slot_(static_cast<std::uint32_t>(is_relayed() ? piece % kRelayDepth : piece % kPipeDepth)),
+        lap_(static_cast<std::uint32_t>(is_relayed() ? piece / kRelayDepth : piece / kPipeDepth)) {}
 
   // The sender's end.
 
   [[nodiscard]] TUTTI_DEVICE bool has_room() const {
-    return ctx_.load_packets(window() + geometry().pipe_credit(ctx_.block(), here_, slot_)).carry(lap_);
+    std::uint64_t ignored = 0;
+    return load_packets(ctx_, control(end_.here).credits[slot_], ignored, lap_);
   }
-  /// Where the piece goes in the peer's window.
-  [[nodiscard]] TUTTI_DEVICE std::uint32_t outbox() const {
-    return geometry().pipe_slot(ctx_.block(), there_, slot_);
-  }
-  TUTTI_DEVICE void mark(std::uint64_t message_bytes) const {
-    ctx_.store_packets(self_.windows[peer_] + geometry().pipe_mark(ctx_.block(), there_, slot_),
-                       Packets::of(message_bytes, lap_ + 1));
+  [[nodiscard]] TUTTI_DEVICE std::byte* outbox() const { return slot_in(end_.outbox); }
+  TUTTI_DEVICE void mark(Stamp stamp, std::uint32_t bytes) const {
+    if (is_relayed()) return tell_proxy(ctx_, *self_.mailbox, notice(Notice::Sort::kPiece), bytes, stamp);
+    Mark& mark = control(end_.there).marks[slot_];
+    store_packets(ctx_, mark.label, stamp.label, lap_ + 1);
+    if constexpr (kTraffic == Traffic::kCollectives) {
+      store_packets(ctx_, mark.call, stamp.call, lap_ + 1);
+      store_packets(ctx_, mark.weight, stamp.weight, lap_ + 1);
+    }
   }
 
   // The receiver's end.
 
-  [[nodiscard]] TUTTI_DEVICE bool has_arrived(std::uint64_t& message_bytes) const {
-    const Packets mark = ctx_.load_packets(window() + geometry().pipe_mark(ctx_.block(), here_, slot_));
-    message_bytes = mark.payload();
-    return mark.carry(lap_ + 1);
+  [[nodiscard]] TUTTI_DEVICE bool has_arrived(Stamp& stamp) const {
+    const Mark& mark = control(end_.here).marks[slot_];
+    const bool labelled = load_packets(ctx_, mark.label, stamp.label, lap_ + 1);
+    if constexpr (kTraffic == Traffic::kMessages) return labelled;
+    const bool numbered = load_packets(ctx_, mark.call, stamp.call, lap_ + 1);
+    const bool weighted = load_packets(ctx_, mark.weight, stamp.weight, lap_ + 1);
+    return labelled && numbered && weighted;
   }
-  [[nodiscard]] TUTTI_DEVICE const std::byte* inbox() const {
-    return window() + geometry().pipe_slot(ctx_.block(), here_, slot_);
-  }
+  [[nodiscard]] TUTTI_DEVICE std::byte* inbox() const { return slot_in(end_.inbox); }
   TUTTI_DEVICE void credit() const {
-    ctx_.store_packets(self_.windows[peer_] + geometry().pipe_credit(ctx_.block(), there_, slot_),
-                       Packets::of(0, lap_ + 1));
+    if (is_relayed()) return tell_proxy(ctx_, *self_.mailbox, notice(Notice::Sort::kCredit));
+    store_packets(ctx_, control(end_.there).credits[slot_], 0, lap_ + 1);
   }
 
  private:
-  TUTTI_DEVICE PipeStep(Ctx& ctx, const Endpoint& self, int peer, int here, int there, std::uint64_t piece)
-      : ctx_(ctx),
-        self_(self),
-        peer_(peer),
-        here_(here),
-        there_(there),
-        slot_(static_cast<std::uint32_t>(piece % kPipeDepth)),
-        lap_(static_cast<std::uint32_t>(piece / kPipeDepth)) {}
-
-  [[nodiscard]] TUTTI_DEVICE const Geometry& geometry() const { return self_.geometry; }
-  [[nodiscard]] TUTTI_DEVICE const std::byte* window() const { return self_.windows[self_.rank]; }
+  [[nodiscard]] TUTTI_DEVICE bool is_relayed() const { return end_.there == nullptr; }
+  [[nodiscard]] TUTTI_DEVICE std::byte* on_channel(std::byte* first) const {
+    return first + std::size_t{ctx_.block()} * end_.channel_pitch;
+  }
+  [[nodiscard]] TUTTI_DEVICE PipeControl& control(std::byte* first) const {
+    return *reinterpret_cast<PipeControl*>(on_channel(first));
+  }
+  [[nodiscard]] TUTTI_DEVICE std::byte* slot_in(std::byte* box) const {
+    return on_channel(box) + std::size_t{slot_} * end_.slot_pitch;
+  }
+  [[nodiscard]] TUTTI_DEVICE Notice notice(Notice::Sort sort) const {
+    return {sort, peer_, kTraffic, ctx_.block(), slot_};
+  }
 
   Ctx& ctx_;
   const Endpoint& self_;
+  const PipeEnd& end_;
   int peer_;
-  int here_;   ///< the pipe's index in our window
-  int there_;  ///< and in the peer's
   std::uint32_t slot_;
   std::uint32_t lap_;
 };

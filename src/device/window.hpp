@@ -2,10 +2,10 @@
 //
 // A window is cut into channels. Block b of a kernel uses channel b and speaks only to block b of its
 // peers. For each peer a channel has packet slots and bulk slots (two phases, twice over, so that
-// consecutive rounds alternate) and a pipe (a queue with credits, for sends and for the ring). At the end
-// there is a word for each peer's one-sided signals.
+// consecutive rounds alternate) and a pipe (a queue with credits, for sends and for routed collectives).
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 namespace tutti {
@@ -38,8 +38,33 @@ struct Greeting {
 enum class Phase : std::uint8_t { kScatter, kGather };
 
 inline constexpr std::uint32_t kLineBytes = 128;  ///< keeps different writers off one cache line
-inline constexpr std::uint32_t kPipeDepth = 2;
 inline constexpr std::uint32_t kMostChannels = 64;
+
+/// The slots of a pipe in a window, and of one that crosses the fabric.
+inline constexpr std::uint32_t kPipeDepth = 2;
+inline constexpr std::uint32_t kRelayDepth = 4;
+
+/// Says that a slot of a pipe is full.
+struct Mark {
+  Packets label;   ///< a collective's signature, or the size of a whole message
+  Packets call;    ///< the collective's number
+  Packets weight;  ///< by which the piece is yet to be multiplied
+  Packets notice;  ///< for the proxy alone (device/notice.hpp)
+};
+
+/// The payloads of a Mark. A message has only a label.
+struct Stamp {
+  std::uint64_t label = 0;
+  std::uint64_t call = 0;
+  std::uint64_t weight = 0;
+};
+
+/// What a rank polls at its end of a pipe. The slots come after it.
+struct PipeControl {
+  std::array<Mark, kRelayDepth> marks;                           ///< of what comes in
+  alignas(kLineBytes) std::array<Packets, kRelayDepth> credits;  ///< for what went out
+  alignas(kLineBytes) std::uint64_t signals;                     ///< one-sided ones that the peer has sent
+};
 
 /// Offsets into a window. All ranks of a communicator have the same geometry.
 class Geometry {
@@ -62,7 +87,7 @@ class Geometry {
   [[nodiscard]] constexpr int ranks() const { return static_cast<int>(ranks_); }
   [[nodiscard]] constexpr std::uint32_t channels() const { return channels_; }
   [[nodiscard]] constexpr Slots slots() const { return slots_; }
-  [[nodiscard]] constexpr std::uint32_t window_bytes() const { return signal(ranks()); }
+  [[nodiscard]] constexpr std::uint32_t window_bytes() const { return pipe(0) + channels_ * channel_pitch(); }
 
   /// From one source's packet slot to the next one's.
   [[nodiscard]] constexpr std::uint32_t packet_pitch() const { return kLineBytes + 2 * slots_.packet; }
@@ -80,23 +105,11 @@ class Geometry {
     return bulk_area_ + slot(channel, round, phase, source) * slots_.bulk;
   }
 
-  /// A pipe's marks and slots lie in the receiver's window, its credits in the sender's.
-  [[nodiscard]] constexpr std::uint32_t pipe_mark(std::uint32_t channel, int pipe_index,
-                                                  std::uint32_t position) const {
-    return pipe(channel, pipe_index) + position * std::uint32_t{sizeof(Packets)};
+  /// On channel 0, and from there to the next channel's.
+  [[nodiscard]] constexpr std::uint32_t pipe(int index) const {
+    return pipe_area_ + static_cast<std::uint32_t>(index) * pipe_pitch();
   }
-  [[nodiscard]] constexpr std::uint32_t pipe_credit(std::uint32_t channel, int pipe_index,
-                                                    std::uint32_t position) const {
-    return pipe_mark(channel, pipe_index, position) + kLineBytes;
-  }
-  [[nodiscard]] constexpr std::uint32_t pipe_slot(std::uint32_t channel, int pipe_index,
-                                                  std::uint32_t position) const {
-    return pipe(channel, pipe_index) + 2 * kLineBytes + position * slots_.pipe;
-  }
-
-  [[nodiscard]] constexpr std::uint32_t signal(int source) const {
-    return pipe(channels_, 0) + static_cast<std::uint32_t>(source) * kLineBytes;
-  }
+  [[nodiscard]] constexpr std::uint32_t channel_pitch() const { return ranks_ * pipe_pitch(); }
 
  private:
   [[nodiscard]] constexpr std::uint32_t slot(std::uint32_t channel, std::uint32_t round, Phase phase,
@@ -104,9 +117,8 @@ class Geometry {
     const std::uint32_t row = channel * 4 + round % 2 * 2 + static_cast<std::uint32_t>(phase);
     return row * ranks_ + static_cast<std::uint32_t>(source);
   }
-  [[nodiscard]] constexpr std::uint32_t pipe(std::uint32_t channel, int index) const {
-    const std::uint32_t pitch = 2 * kLineBytes + kPipeDepth * slots_.pipe;
-    return pipe_area_ + (channel * ranks_ + static_cast<std::uint32_t>(index)) * pitch;
+  [[nodiscard]] constexpr std::uint32_t pipe_pitch() const {
+    return std::uint32_t{sizeof(PipeControl)} + kPipeDepth * slots_.pipe;
   }
 
   std::uint32_t ranks_ = 1;

@@ -28,13 +28,17 @@ enum class Variant : std::uint8_t {
   kOneShotBulk,
   kTwoShotBulk,
   kRing,
+  kHierarchical,
+  kTree,
+  kAllPairs,
 };
 
 /// The kernels. Each pays in registers for its heaviest case, so light work has its own.
-enum class Family : std::uint8_t { kWord, kPacket, kBulk };
+enum class Family : std::uint8_t { kWord, kPacket, kBulk, kRouted };
 
 constexpr Family family_of(Variant variant) {
   if (variant == Variant::kOneShotWord) return Family::kWord;
+  if (variant >= Variant::kRing) return Family::kRouted;
   const bool packets = variant == Variant::kOneShotPacket || variant == Variant::kTwoShotPacket;
   return packets ? Family::kPacket : Family::kBulk;
 }
@@ -116,6 +120,7 @@ struct Work {
   Offer in_offer;
   Offer out_offer;
   std::uint64_t terms = 0;  ///< the hash of the fusion that it opens; greetings carry it in place of a weight
+  std::uint64_t unit_weight = 0;  ///< 1 in the bits of an element, for sums that are weighted already
 
   [[nodiscard]] constexpr bool gives(int rank) const { return has_input(kind, root, rank); }
   [[nodiscard]] constexpr bool takes(int rank) const { return has_output(kind, root, rank); }

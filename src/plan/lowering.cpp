@@ -12,33 +12,34 @@ Fp8 fp8_encoding(ncclDataType_t type, bool fnuz) {
   return fnuz ? Fp8::kE4M3Fnuz : Fp8::kE4M3;
 }
 
+bool is_integer(Element element) {
+  return element == Element::kU8 || element == Element::kU32 || element == Element::kU64;
+}
+
+/// 1 / `divisor` in the bits of an element. For integers it is 1.
+std::uint64_t reciprocal(Arithmetic arithmetic, int divisor) {
+  const float share = 1.0F / static_cast<float>(divisor);
+  switch (arithmetic.element) {
+    case Element::kFp8:
+      return fp8_format(arithmetic.fp8).narrow(share);
+    case Element::kHalf:
+      return half_format().narrow(share);
+    case Element::kBfloat16:
+      return narrow_bfloat16(share);
+    case Element::kFloat:
+      return bits_of(share);
+    case Element::kDouble:
+      return std::bit_cast<std::uint64_t>(1.0 / divisor);
+    default:
+      return 1;
+  }
+}
+
 /// As in NCCL, an integer average divides the sum, and a floating one weights each input with 1/P
 /// rounded to the element type.
 void make_average(Work& work, int ranks) {
-  const float share = 1.0F / static_cast<float>(ranks);
-  switch (work.arithmetic.element) {
-    case Element::kU8:
-    case Element::kU32:
-    case Element::kU64:
-      work.weight = 1;
-      work.arithmetic.divisor = static_cast<std::uint16_t>(ranks);
-      break;
-    case Element::kFp8:
-      work.weight = fp8_format(work.arithmetic.fp8).narrow(share);
-      break;
-    case Element::kHalf:
-      work.weight = half_format().narrow(share);
-      break;
-    case Element::kBfloat16:
-      work.weight = narrow_bfloat16(share);
-      break;
-    case Element::kFloat:
-      work.weight = bits_of(share);
-      break;
-    case Element::kDouble:
-      work.weight = std::bit_cast<std::uint64_t>(1.0 / ranks);
-      break;
-  }
+  work.weight = reciprocal(work.arithmetic, ranks);
+  if (is_integer(work.arithmetic.element)) work.arithmetic.divisor = static_cast<std::uint16_t>(ranks);
 }
 
 Operator operator_of(ncclRedOp_t op) {
@@ -75,6 +76,7 @@ Work lower(const Machine& machine, const Collective& call, const Plan& plan) {
 
   work.arithmetic = arithmetic_of(machine, call.type, call.reduction.op);
   if (call.reduction.op == ncclAvg) make_average(work, machine.geometry.ranks());
+  if (work.arithmetic.op == Operator::kWeightedSum) work.unit_weight = reciprocal(work.arithmetic, 1);
   return work;
 }
 
@@ -85,7 +87,7 @@ Bias lower_bias(const Machine& machine, const Collective& call) {
 }
 
 void add_offers(Work& work, int rank, int ranks, const FindOffer& find) {
-  if (ranks == 1 || family_of(work.variant) != Family::kBulk || work.variant == Variant::kRing) return;
+  if (ranks == 1 || family_of(work.variant) != Family::kBulk) return;
   if (work.kind == Kind::kAllToAll && work.in == work.out) return;
   if (pulls(work.kind)) {  // the reduce loop takes whole aligned packs only
     const auto in = reinterpret_cast<std::uintptr_t>(work.gives(rank) ? work.in : nullptr);

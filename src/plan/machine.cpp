@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "device/notice.hpp"
 #include "support/math.hpp"
 
 namespace tutti {
@@ -24,15 +25,25 @@ Prices prices_of(Medium medium) {
   return {3.0, 6.0, 10'000, 30'000, 20'000, true};
 }
 
-std::uint32_t channel_count(const MachineFacts& facts) {
-  // A GPU of one's own is bound by its links, and 32 blocks leave room for the application's kernels.
-  // Ranks that share one must all be resident at once, or they would wait for each other for ever.
+/// With the speeds of the machine's own links, where they are known. Protocols take a fifth of those.
+Prices prices_of(const MachineFacts& facts) {
+  constexpr double kUsable = 0.8 * 1000;
+  Prices prices = prices_of(facts.medium);
+  if (facts.medium != Medium::kGpuLinks || facts.links.rate == 0) return prices;
+  prices.link_rate = facts.links.rate * kUsable;
+  prices.one_port = facts.links.one_port;
+  prices.ring_rate = facts.links.ring_rate * kUsable;
+  return prices;
+}
+
+/// For windows that hold `ranks` ranks' slots.
+std::uint32_t channel_count(const MachineFacts& facts, int ranks, std::uint32_t usual) {
+  // Ranks that share a GPU must all be resident at once, or they would wait for each other for ever.
   const Limits limits = facts.limits;
-  const std::uint32_t usual = std::max(facts.shares_devices ? 64U : 32U, limits.min_blocks);
   const std::uint32_t wanted =
-      std::min(limits.max_blocks != Limits::kNone ? limits.max_blocks : usual, kMostChannels);
-  const std::uint32_t affordable = 512 / static_cast<std::uint32_t>(facts.ranks);  // keeps slots large
-  return std::max(std::min({wanted, facts.compute_units, affordable}), 1U);
+      limits.max_blocks != Limits::kNone ? limits.max_blocks : std::max(usual, limits.min_blocks);
+  const std::uint32_t affordable = 512 / static_cast<std::uint32_t>(ranks);  // keeps slots large
+  return std::max(std::min({wanted, kMostChannels, facts.compute_units, affordable}), 1U);
 }
 
 /// The largest power of two that lets `parts` slots fit into `budget`, within bounds.
@@ -48,24 +59,42 @@ Geometry::Slots size_slots(const MachineFacts& facts, std::uint32_t channels) {
   const bool cpu = facts.medium == Medium::kCpuMemory;
   const std::uint32_t bulk =
       slot_bytes(std::min(128 * kKiB, facts.limits.staging_bytes / 4), ranks, 512 * kKiB);
-  // The ring's detour for unaligned data borrows the bulk slots of one round.
   const std::uint32_t pipe =
       slot_bytes(cpu ? kMiB : 8 * kMiB, channels * ranks, std::min(2 * bulk * ranks, 64 * kKiB));
   return {
       .packet = slot_bytes(cpu ? 0 : 16 * kKiB, ranks, 8 * kKiB), .bulk = bulk, .pipe = std::bit_floor(pipe)};
 }
 
+/// The crossing and the rate are those of 100 Gb/s with RDMA.
+void add_fabric(Machine& machine, const MachineFacts& facts) {
+  constexpr std::uint32_t kBudget = 32 * kMiB;  // for each sort of pipe
+  const int entries = 2 * facts.placement.most();
+  const std::uint32_t channels = std::min(channel_count(facts, entries, 8), kMostRelayChannels);
+  const std::uint32_t most =
+      std::min(256 * kKiB / (channels == 1 ? 1 : 2), std::max(facts.limits.staging_bytes / 4, kKiB));
+  const std::uint32_t wide = slot_bytes(kBudget, channels * entries * kPipeDepth, std::bit_floor(most));
+  machine.fabric = {Geometry(entries, channels, {.pipe = wide}), 10.0, 11'000};
+
+  const std::uint32_t shared = std::min(channel_count(facts, facts.ranks, channels), channels);
+  const std::uint32_t narrow = slot_bytes(kBudget, shared * facts.ranks * 2 * kRelayDepth, wide);
+  machine.geometry = Geometry(facts.ranks, shared, {.pipe = narrow});
+}
+
 }  // namespace
 
 Machine model_machine(const MachineFacts& facts) {
-  const std::uint32_t channels = channel_count(facts);
-  return {.geometry = Geometry(facts.ranks, channels, size_slots(facts, channels)),
-          .lanes = facts.lanes,
-          .prices = prices_of(facts.medium),
-          .fnuz = facts.fnuz,
-          .choice = facts.choice,
-          .backlog = facts.ranks == 1 ? Transfers::kCapacity : 1024,
-          .medium = facts.medium};
+  // A GPU of one's own is bound by its links, and 32 blocks leave room for the application's kernels.
+  const std::uint32_t channels = channel_count(facts, facts.ranks, facts.shares_devices ? 64 : 32);
+  Machine machine{.geometry = Geometry(facts.ranks, channels, size_slots(facts, channels)),
+                  .lanes = facts.lanes,
+                  .prices = prices_of(facts),
+                  .fnuz = facts.fnuz,
+                  .choice = facts.choice,
+                  .backlog = facts.ranks == 1 ? Transfers::kCapacity : 1024,
+                  .medium = facts.medium,
+                  .placement = facts.placement};
+  if (facts.placement.hosts() > 1) add_fabric(machine, facts);
+  return machine;
 }
 
 }  // namespace tutti

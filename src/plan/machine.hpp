@@ -4,26 +4,30 @@
 #include <array>
 #include <bitset>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "device/window.hpp"
 #include "device/work.hpp"
+#include "plan/placement.hpp"
+#include "topology/links.hpp"
 
 namespace tutti {
 
-inline constexpr std::size_t kVariantCount = 6;
+inline constexpr std::size_t kVariantCount = 9;
 using VariantSet = std::bitset<kVariantCount>;
 
 /// The variants that the planner may take.
 struct Choice {
   VariantSet preferred = VariantSet{}.set();
   VariantSet fallback = VariantSet{}.set();  ///< where none of those applies
+  bool reproducible = false;                 ///< reductions must have the bits of a sum in rank order
 
   bool operator==(const Choice&) const = default;
 };
 
-/// What lies between two ranks.
+/// What lies between two ranks of a host.
 enum class Medium : std::uint8_t {
   kCpuMemory,
   kOneGpu,      ///< all ranks share one GPU's memory
@@ -54,7 +58,16 @@ struct Prices {
   double packet_rate;  ///< payload that one block reads and writes, with packets
   double bulk_rate;    ///< and in bulk
   double link_rate;
-  bool one_port;  ///< all of a rank's traffic shares link_rate; otherwise each pair has it
+  bool one_port;         ///< all of a rank's traffic shares link_rate; otherwise each pair has it
+  double ring_rate = 0;  ///< from a rank to the next, if that is not link_rate
+};
+
+/// What a communicator that spans hosts has beyond its Geometry, which then holds only the pipes that every
+/// two ranks have. Neighbours, and ranks of one host, have wider ones for collectives.
+struct Fabric {
+  Geometry window;  ///< of the wide pipes, with two entries for each rank of a host
+  double crossing;  ///< from a mark on one host to its being seen on another
+  double rate;      ///< out of one rank
 };
 
 struct Machine {
@@ -66,6 +79,11 @@ struct Machine {
   int backlog = Transfers::kCapacity;  ///< the most sends and receives that can run together
   Medium medium = Medium::kCpuMemory;
   std::vector<Rule> rules{};
+  Placement placement{geometry.ranks()};
+  std::optional<Fabric> fabric{};
+
+  /// The layout of the windows that the ranks of a host share.
+  [[nodiscard]] const Geometry& window() const { return fabric ? fabric->window : geometry; }
 };
 
 /// What a user can ask of a communicator's size.
@@ -86,6 +104,8 @@ struct MachineFacts {
   Limits limits;
   bool fnuz = false;
   Choice choice;
+  Placement placement{ranks};
+  topology::Links links{};
 };
 
 /// Sizes the windows and prices the links.

@@ -4,62 +4,37 @@
 #include <bit>
 #include <optional>
 
+#include "plan/shapes.hpp"
 #include "support/math.hpp"
 
 namespace tutti {
 namespace {
 
-/// A variant's cost row. Traffic is in multiples of Work::bytes, for the busiest link or rank.
-struct Shape {
-  std::uint32_t slices;  ///< pieces in a chunk
-  double pair;           ///< between two ranks
-  double port;           ///< out of one rank, or into it
-  double touched;        ///< read and written by one rank
-  double steps;          ///< waits for each chunk
-  double startup;        ///< further waits, once
-};
-
-Shape shape_of(Variant variant, Kind kind, int ranks) {
-  const auto slices = static_cast<std::uint32_t>(ranks);
-  const double p = ranks;
-  const double least = 2 * (p - 1) / p;
-  const double copying = has_root(kind) ? 2 * p : 4 * p - 2;
-  const double one_shot = reduces(kind) ? 3 * p - 1 : copying;
-  switch (variant) {
-    case Variant::kOneShotWord:
-      return {1, 1, p - 1, 2 * p, 1, 0};
-    case Variant::kOneShotPacket:  // its longer path costs as much as a hop
-      return {1, 1, p - 1, one_shot, 1, 1};
-    case Variant::kOneShotBulk:
-      return {1, 1, p - 1, one_shot, 1, 0};
-    case Variant::kTwoShotPacket:
-      return {slices, 2 / p, least, 2 * least + 2, 2, 1};
-    case Variant::kTwoShotBulk:
-      return {slices, 2 / p, least, 2 * least + 2, 1, 1};
-    case Variant::kRing:
-      break;
-  }
-  if (has_root(kind)) return {1, 1, 1, 3, 1, p - 1};
-  if (kind == Kind::kAllReduce) return {slices, least, least, 3 * least + 1, 2 * p - 1, 1};
-  return {1, p - 1, p - 1, 3 * p, p, 1};
+/// Whose slots and channels a variant uses.
+const Geometry& geometry_for(const Machine& machine, Variant variant) {
+  return variant == Variant::kAllPairs ? machine.geometry : machine.window();
 }
 
 /// The most that a block can send to one peer in one step.
 std::uint32_t largest_piece(const Machine& machine, Variant variant, std::uint32_t lanes) {
-  const Geometry::Slots slots = machine.geometry.slots();
+  const Geometry::Slots slots = geometry_for(machine, variant).slots();
   switch (family_of(variant)) {
     case Family::kWord:  // half of the lanes; the others greet
       return std::min(slots.packet, std::max(lanes / 2, 1U) * kPayloadBytes);
     case Family::kPacket:
       return slots.packet;
     case Family::kBulk:
+      return slots.bulk;
+    case Family::kRouted:
       break;
   }
-  return variant == Variant::kRing ? slots.pipe : slots.bulk;
+  return slots.pipe;
 }
 
 /// By family: below this, another block is not worth having.
-constexpr std::array<std::uint32_t, 3> kLeastBytesPerLane{2, 4, 16};
+constexpr std::array<std::uint32_t, 4> kLeastBytesPerLane{2, 4, 16, 16};
+/// Nor is another message between hosts.
+constexpr std::uint32_t kLeastBytesAcross = 64 * kKiB;
 
 struct Cut {
   Grid grid;
@@ -71,16 +46,17 @@ struct Cut {
 /// bytes for one peer, evenly among blocks and rounds.
 Cut cut(const Machine& machine, Variant variant, std::uint64_t slice, std::optional<Grid> tuned) {
   const Family family = family_of(variant);
-  const bool bulk = family == Family::kBulk;
+  const bool bulk = family >= Family::kBulk;
   const auto peers = static_cast<std::uint32_t>(std::max(machine.geometry.ranks() - 1, 1));
   const std::uint32_t crews = family == Family::kWord ? 1 : std::bit_ceil(peers);
   const std::uint32_t lanes = tuned ? std::min(tuned->lanes, machine.lanes) : machine.lanes;
   const std::uint32_t most = largest_piece(machine, variant, lanes);
   const std::uint32_t per_lane = kLeastBytesPerLane.at(static_cast<std::size_t>(family));
-  const std::uint32_t grain = std::min(std::max(lanes * per_lane / crews, kLineBytes), most);
+  const std::uint32_t grain =
+      std::min(machine.fabric ? kLeastBytesAcross : std::max(lanes * per_lane / crews, kLineBytes), most);
 
   const std::uint64_t wanted = tuned ? tuned->blocks : ceil_div(slice, grain);
-  const std::uint64_t blocks = std::min<std::uint64_t>(wanted, machine.geometry.channels());
+  const std::uint64_t blocks = std::min<std::uint64_t>(wanted, geometry_for(machine, variant).channels());
   const std::uint64_t rounds = ceil_div(slice, blocks * most);
   const std::uint64_t piece = round_up(ceil_div(slice, blocks * rounds), bulk ? kLineBytes : kPayloadBytes);
   // With packets, a lane for each word to be sent and as many again to greet: idle lanes cost time.
@@ -92,29 +68,52 @@ Cut cut(const Machine& machine, Variant variant, std::uint64_t slice, std::optio
       .rounds = rounds};
 }
 
-std::optional<Plan> plan_variant(const Machine& machine, Variant variant, Kind kind, std::uint64_t bytes,
-                                 std::optional<Grid> tuned = std::nullopt) {
-  if (!implements(variant, kind, machine.geometry.ranks())) return std::nullopt;
-  const Shape shape = shape_of(variant, kind, machine.geometry.ranks());
-  const auto [grid, piece, rounds] = cut(machine, variant, ceil_div(bytes, shape.slices), tuned);
-  if (variant == Variant::kOneShotWord && rounds > 1) return std::nullopt;
-
+double price(const Machine& machine, Variant variant, const Shape& shape, const Cut& cut, double size) {
   const Prices& prices = machine.prices;
-  const bool bulk = family_of(variant) == Family::kBulk;
-  const auto size = static_cast<double>(bytes);
+  const bool bulk = family_of(variant) >= Family::kBulk;
   const double wire = bulk ? size : 2 * size;
-  const double waiting = (shape.steps * static_cast<double>(rounds) + shape.startup) *
-                         (bulk ? prices.bulk_round : prices.packet_hop);
-  const double on_links = wire * (prices.one_port ? shape.port : shape.pair) / prices.link_rate;
+  const auto rounds = static_cast<double>(cut.rounds);
+  const double waiting =
+      (shape.steps * rounds + shape.startup) * (bulk ? prices.bulk_round : prices.packet_hop);
+  const double rate = variant == Variant::kRing && prices.ring_rate > 0 ? prices.ring_rate : prices.link_rate;
+  const double on_links = wire * (prices.one_port ? shape.port : shape.pair) / rate;
   const double in_blocks =
-      size * shape.touched / (grid.blocks * (bulk ? prices.bulk_rate : prices.packet_rate));
-  return Plan{variant,          grid, piece, wire * shape.port, waiting + std::max(on_links, in_blocks),
-              tuned.has_value()};
+      size * shape.touched / (cut.grid.blocks * (bulk ? prices.bulk_rate : prices.packet_rate));
+  const double moving = std::max(on_links, in_blocks);
+  if (!machine.fabric) return waiting + moving;
+
+  // A piece is stored before it is passed on. While one block waits for its own, the others fill the links.
+  const Fabric& fabric = *machine.fabric;
+  const Shape::Across& across = shape.across;
+  const double crossing = fabric.crossing + across.fan * cut.piece / fabric.rate;
+  const double filling = across.startup * crossing;
+  return filling +
+         std::max(waiting + moving + across.steps * rounds * crossing, size * across.port / fabric.rate);
 }
 
-/// The ring rounds at every hop. It reduces only when asked for, so that bits never depend on size.
-VariantSet fit_for(Kind kind, VariantSet among) {
-  return reduces(kind) && among.count() > 1 ? among.reset(static_cast<std::size_t>(Variant::kRing)) : among;
+std::optional<Plan> plan_variant(const Machine& machine, Variant variant, Kind kind, std::uint64_t bytes,
+                                 std::optional<Grid> tuned = std::nullopt) {
+  if (!implements(variant, kind, machine.geometry.ranks(), machine.placement.hosts())) return std::nullopt;
+  const Shape shape = shape_of(variant, kind, machine.placement);
+  const Cut chosen = cut(machine, variant, ceil_div(bytes, shape.slices), tuned);
+  if (variant == Variant::kOneShotWord && chosen.rounds > 1) return std::nullopt;
+
+  const auto size = static_cast<double>(bytes);
+  const double wire = family_of(variant) >= Family::kBulk ? size : 2 * size;
+  return Plan{.variant = variant,
+              .grid = chosen.grid,
+              .piece = chosen.piece,
+              .sent = wire * shape.port,
+              .between_two = wire * shape.pair,
+              .across = wire * shape.across.port,
+              .microseconds = price(machine, variant, shape, chosen, size),
+              .tuned = tuned.has_value()};
+}
+
+/// Whether the planner may take `variant` from `among`. Some it takes only if they are all that is asked for.
+bool may_take(const Machine& machine, VariantSet among, Variant variant, Kind kind) {
+  const bool forced = among.count() == 1;
+  return among[static_cast<std::size_t>(variant)] && reservation(machine, variant, kind, forced).empty();
 }
 
 std::optional<Plan> follow_rules(const Machine& machine, Kind kind, std::uint64_t bytes) {
@@ -122,15 +121,14 @@ std::optional<Plan> follow_rules(const Machine& machine, Kind kind, std::uint64_
     return one.kind == kind && one.min_bytes <= bytes && bytes <= one.max_bytes;
   });
   if (rule == machine.rules.end()) return std::nullopt;
-  if (!fit_for(kind, machine.choice.preferred)[static_cast<std::size_t>(rule->variant)]) return std::nullopt;
+  if (!may_take(machine, machine.choice.preferred, rule->variant, kind)) return std::nullopt;
   return plan_variant(machine, rule->variant, kind, bytes, rule->grid);
 }
 
 std::optional<Plan> cheapest(const Machine& machine, VariantSet among, Kind kind, std::uint64_t bytes) {
-  among = fit_for(kind, among);
   std::optional<Plan> best;
   for (std::size_t i = 0; i < kVariantCount; ++i) {
-    if (!among[i]) continue;
+    if (!may_take(machine, among, static_cast<Variant>(i), kind)) continue;
     const std::optional<Plan> plan = plan_variant(machine, static_cast<Variant>(i), kind, bytes);
     if (plan && (!best || plan->microseconds < best->microseconds)) best = plan;
   }
@@ -139,10 +137,32 @@ std::optional<Plan> cheapest(const Machine& machine, VariantSet among, Kind kind
 
 }  // namespace
 
+std::string_view reservation(const Machine& machine, Variant variant, Kind kind, bool forced) {
+  if (variant == Variant::kAllPairs) return forced ? "" : "it connects every two ranks";
+  if (family_of(variant) != Family::kRouted || !reduces(kind)) return {};
+  if (machine.choice.reproducible) return "it does not add in rank order";
+  return variant == Variant::kRing && !forced ? "it rounds at every rank" : "";
+}
+
 Plan plan_collective(const Machine& machine, Kind kind, std::uint64_t bytes) {
+  const Choice& choice = machine.choice;
   if (const auto plan = follow_rules(machine, kind, bytes)) return *plan;
-  if (const auto plan = cheapest(machine, machine.choice.preferred, kind, bytes)) return *plan;
-  return cheapest(machine, machine.choice.fallback, kind, bytes).value_or(Plan{});  // it has a one-shot
+  if (const auto plan = cheapest(machine, choice.preferred, kind, bytes)) return *plan;
+  // Across hosts, all-pairs stands for the one-shots and two-shots, and does what nothing else can.
+  const bool wants_shots = (choice.preferred >> static_cast<std::size_t>(Variant::kRing)).none();
+  if (!machine.fabric || !wants_shots) {
+    if (const auto plan = cheapest(machine, choice.fallback, kind, bytes)) return *plan;
+  }
+  return plan_variant(machine, Variant::kAllPairs, kind, bytes).value_or(Plan{});
+}
+
+std::vector<Plan> list_plans(const Machine& machine, Kind kind, std::uint64_t bytes) {
+  std::vector<Plan> plans;
+  for (std::size_t i = 0; i < kVariantCount; ++i) {
+    if (const auto plan = plan_variant(machine, static_cast<Variant>(i), kind, bytes)) plans.push_back(*plan);
+  }
+  std::ranges::stable_sort(plans, {}, &Plan::microseconds);
+  return plans;
 }
 
 Grid plan_bias(const Machine& machine, std::uint64_t bytes) {

@@ -51,7 +51,8 @@ Transfer cut(const Machine& machine, int rank, const Message& message) {
   const std::uint32_t channels = machine.geometry.channels();
   const std::uint32_t most = message.role == Role::kCopy ? 128 * kKiB : machine.geometry.slots().pipe;
   const std::uint64_t bytes = std::max<std::uint64_t>(message.bytes, 1);
-  const std::uint32_t grain = std::max(machine.lanes * 16, kLineBytes);
+  const bool crosses = machine.placement.home(rank) != machine.placement.home(message.peer);
+  const std::uint32_t grain = crosses ? std::min(most, 64 * kKiB) : std::max(machine.lanes * 16, kLineBytes);
   const std::uint64_t stripes = std::min<std::uint64_t>(ceil_div(bytes, grain), channels);
   const std::uint64_t piece =
       round_up(ceil_div(bytes, stripes * ceil_div(bytes, stripes * most)), kLineBytes);

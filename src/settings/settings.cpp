@@ -6,6 +6,8 @@
 #include <numeric>
 #include <utility>
 
+#include "support/process.hpp"
+
 namespace tutti {
 namespace {
 
@@ -37,6 +39,7 @@ std::string suggestion_for(std::string_view name) {
 
 Settings read_settings(const Sources& sources) {
   Settings settings{.complaints = sources.complaints};
+  settings.network.spans_machines = launched_across_machines();
   for (const Setting& setting : all_settings()) {
     const auto found = sources.values.find(setting.name);
     if (found == sources.values.end() || setting.parse(found->second.text, settings)) continue;

@@ -18,10 +18,11 @@ namespace tutti {
 
 /// Where to listen for other ranks.
 struct Network {
-  std::string interfaces;  ///< in the syntax of NCCL_SOCKET_IFNAME; empty for loopback
+  std::string interfaces;  ///< in the syntax of NCCL_SOCKET_IFNAME
   std::optional<bool> ipv6;
   std::string root_host;  ///< of NCCL_COMM_ID
   std::uint16_t root_port = 0;
+  bool spans_machines = false;  ///< so loopback will not do
 };
 
 /// How a batch is launched.
@@ -33,6 +34,7 @@ struct Settings {
   Choice choice;
   bool peer_memory = true;
   bool shared_memory = true;
+  bool rdma = true;
   std::string host_id;
   std::optional<std::uint32_t> min_blocks;
   std::optional<std::uint32_t> max_blocks;

@@ -113,8 +113,8 @@ bool parse_comm_id(std::string_view value, Settings& settings) {
 bool parse_protocols(std::string_view value, Settings& settings) {
   const auto chosen = parse_lists("NCCL_PROTO", value, {"simple", "ll", "ll128"}, settings);
   if (!chosen) return false;
-  for (std::size_t i = 0; i < kVariantCount; ++i) {
-    const bool bulk = family_of(static_cast<Variant>(i)) == Family::kBulk;
+  for (std::size_t i = 0; i <= static_cast<std::size_t>(Variant::kRing); ++i) {  // hosts have no such choice
+    const bool bulk = family_of(static_cast<Variant>(i)) >= Family::kBulk;
     settings.choice.fallback[i] = bulk ? chosen->test(0) : chosen->test(1) || chosen->test(2);
   }
   settings.choice.preferred = settings.choice.fallback;
@@ -126,20 +126,16 @@ bool parse_nccl_algorithms(std::string_view value, Settings& settings) {
       "NCCL_ALGO", value,
       {"ring", "tree", "collnet", "collnetdirect", "collnetchain", "nvls", "nvlstree", "pat"}, settings);
   if (!chosen) return false;
-  if (*chosen == 1) {
-    settings.choice.preferred.reset().set(static_cast<std::size_t>(Variant::kRing));
+  if (*chosen == 1 || *chosen == 2) {
+    settings.choice.preferred.reset().set(
+        static_cast<std::size_t>(*chosen == 1 ? Variant::kRing : Variant::kTree));
   } else {
-    settings.notes.emplace_back("NCCL_ALGO has no effect in Tutti unless it is Ring");
+    settings.notes.emplace_back("NCCL_ALGO has no effect in Tutti unless it is Ring or Tree");
   }
   return true;
 }
 
 bool parse_variants(std::string_view value, Settings& settings) {
-  const auto letters_of = [](std::string_view text) {
-    std::string letters = lower_case(text);
-    std::erase_if(letters, [](char c) { return c == '-' || c == '_'; });
-    return letters;
-  };
   const std::string wanted = letters_of(value);
   VariantSet chosen;
   for (std::size_t i = 0; i < kVariantCount; ++i) {
@@ -210,6 +206,12 @@ bool parse_stack_limit(std::string_view value, Settings& settings) {
   return place.has_value() || parse_stack_bytes(value, settings);
 }
 
+bool parse_reproducible(std::string_view value, Settings& settings) {
+  const std::optional<bool> reproducible = parse_switch(value);
+  settings.choice.reproducible = reproducible.value_or(false);
+  return reproducible.has_value();
+}
+
 bool parse_fusion(std::string_view value, Settings& settings) {
   const std::optional<bool> fuses = parse_switch(value);
   settings.fuses = fuses.value_or(true);
@@ -250,7 +252,8 @@ constexpr std::array kSettings{
             "standard output.",
             [](std::string_view value, Settings& settings) { return keep_text(value, settings.log.file); }},
     Setting{"NCCL_SOCKET_IFNAME", "a list of name prefixes; with = whole names; with ^ those to avoid",
-            "The interface on which ranks listen for each other. Default: loopback.",
+            "The interface on which ranks listen for each other, and that a fabric over IP uses. Default: "
+            "loopback, or the first that leads off the machine if the job spans machines.",
             [](std::string_view value, Settings& settings) {
               return keep_text(value, settings.network.interfaces);
             }},
@@ -262,8 +265,10 @@ constexpr std::array kSettings{
             "secret: whoever reaches the port can join.",
             parse_comm_id},
     Setting{"NCCL_HOSTID", "any text",
-            "Ranks whose values differ do not map each other's memory, and stage through the host.",
+            "Ranks whose values differ count as on different hosts, and talk through the fabric.",
             [](std::string_view value, Settings& settings) { return keep_text(value, settings.host_id); }},
+    Setting{"NCCL_IB_DISABLE", "0 or 1", "1 keeps the fabric off RDMA NICs. Default: 0.",
+            parse_disable<&Settings::rdma>},
     Setting{"NCCL_P2P_DISABLE", "0 or 1",
             "1, on any rank, stages all traffic through shared host memory. Default: 0.",
             parse_disable<&Settings::peer_memory>},
@@ -292,15 +297,21 @@ constexpr std::array kSettings{
             parse_protocols},
     Setting{"NCCL_ALGO",
             "a list of Ring, Tree, CollnetDirect, CollnetChain, NVLS, NVLSTree and PAT, or ^ and such a list",
-            "Ring alone forces the ring. Anything else leaves the choice to the planner.",
+            "Ring alone forces the ring, and Tree alone the tree where ranks span hosts. Anything else "
+            "leaves the choice to the planner.",
             parse_nccl_algorithms},
     Setting{"TUTTI_ALGO",
             "auto, one-shot, one-shot-word, one-shot-packet, one-shot-bulk, two-shot, two-shot-packet, "
-            "two-shot-bulk or ring",
+            "two-shot-bulk, ring, hierarchical, tree or all-pairs",
             "Forces a variant for the collectives that it implements; overrides the two above. Must be the "
             "same on all ranks. "
             "Default: auto.",
             parse_variants},
+    Setting{
+        "TUTTI_REPRODUCIBLE", "0 or 1",
+        "1 gives reductions across hosts the bits that they have on one: a sum in rank order, rounded once. "
+        "It connects every two ranks. Must be the same on all ranks. Default: 0.",
+        parse_reproducible},
     Setting{"TUTTI_TIMEOUT", "seconds, such as 30 or 0.5",
             "How long to wait for a peer, during init or in a kernel, before failing with `ncclTimeout`. "
             "Default: 0, which is no limit.",
@@ -333,7 +344,8 @@ constexpr std::array kSettings{
         [](std::string_view value, Settings& settings) { return keep_text(value, settings.trace_folder); }},
     Setting{
         "TUTTI_TOPOLOGY_FILE", "a path",
-        "An hwloc XML export that `tutti topo` shows in place of this machine. Communicators do not read it.",
+        "An hwloc XML export that `tutti topo` and `tutti plan` take in place of this machine. Communicators "
+        "do not read it.",
         [](std::string_view value, Settings& settings) { return keep_text(value, settings.topology_file); }},
 };
 

@@ -3,8 +3,10 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
+#include <cstdlib>
 #include <fstream>
 #include <functional>
 
@@ -26,6 +28,21 @@ std::uint64_t host_identity() {
 std::uint64_t process_identity() {
   static const std::uint64_t image = random_word();
   return image + static_cast<std::uint64_t>(getpid());  // a forked child inherits `image`
+}
+
+bool launched_across_machines() {
+  // The number of ranks in all, and here: from Open MPI, MPICH and torchrun.
+  constexpr std::array<std::array<const char*, 2>, 3> kCounts{
+      {{"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+       {"PMI_SIZE", "MPI_LOCALNRANKS"},
+       {"WORLD_SIZE", "LOCAL_WORLD_SIZE"}}};
+  const auto number = [](const char* name) {
+    const char* text = std::getenv(name);
+    return text != nullptr ? std::strtol(text, nullptr, 10) : 0;
+  };
+  return number("SLURM_STEP_NUM_NODES") > 1 || std::ranges::any_of(kCounts, [&](const auto& names) {
+           return number(names[1]) > 0 && number(names[0]) > number(names[1]);
+         });
 }
 
 std::uint64_t random_word() {

@@ -14,6 +14,9 @@ std::uint64_t host_identity();
 /// Equal for the threads of one process. Process ids alone repeat across containers.
 std::uint64_t process_identity();
 
+/// Whether the launcher that started this process says that its job is on several machines.
+bool launched_across_machines();
+
 /// From the kernel's generator: fit for secrets.
 std::uint64_t random_word();
 

@@ -57,4 +57,11 @@ inline std::string json_string(std::string_view text) {
   return quoted + '"';
 }
 
+/// A name as users may type it: in any case, with or without hyphens and underscores.
+inline std::string letters_of(std::string_view name) {
+  std::string letters = lower_case(name);
+  std::erase_if(letters, [](char c) { return c == '-' || c == '_'; });
+  return letters;
+}
+
 }  // namespace tutti

@@ -1,8 +1,9 @@
 find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
 find_library(HWLOC_LIBRARY hwloc REQUIRED)
 
-# A machine's shape, and the decisions that follow from it. Only the tutti command links it.
-add_library(tutti_topology STATIC discovery.cpp export_file.cpp models.cpp path.cpp placement.cpp ring.cpp)
+# A machine's shape, and the decisions that follow from it.
+add_library(tutti_topology STATIC discovery.cpp export_file.cpp links.cpp models.cpp path.cpp placement.cpp ring.cpp)
 target_include_directories(tutti_topology SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
 target_link_libraries(tutti_topology PUBLIC tutti_base PRIVATE ${HWLOC_LIBRARY})
+set_target_properties(tutti_topology PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_compile_options(tutti_topology PRIVATE -O1)  # it takes longer to compile than to run

@@ -14,7 +14,9 @@ namespace {
 using ::testing::Each;
 using ::testing::ElementsAre;
 
-using Arithmetic = DeviceTest;
+class Arithmetic : public DeviceTest {
+  ScopedSetting order_{"TUTTI_REPRODUCIBLE", "1"};  // for teams that span hosts
+};
 
 /// All-reduces one vector from each rank and returns rank 0's result, which all others must share.
 template <class T>

@@ -182,6 +182,7 @@ TEST_F(Batches, JoinACaptureThatIsUnderWay) {
 }
 
 TEST_F(Batches, RecordNothingThatDependsOnARegistration) {
+  SKIP_ACROSS_HOSTS();
   const ScopedSetting debug("NCCL_DEBUG", "TRACE");
   const ScopedSetting topics("NCCL_DEBUG_SUBSYS", "COLL");
   const Team team(2);

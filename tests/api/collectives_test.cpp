@@ -27,14 +27,16 @@ class Collectives : public DeviceTest, public ::testing::WithParamInterface<Rout
   }
 
  private:
-  ScopedSetting algorithm_{"TUTTI_ALGO", std::get<0>(GetParam())};
+  const bool reproducible_ = std::get<0>(GetParam()) == "reproducible";
+  ScopedSetting algorithm_{reproducible_ ? "TUTTI_REPRODUCIBLE" : "TUTTI_ALGO",
+                           reproducible_ ? "1" : std::get<0>(GetParam())};
   ScopedSetting transport_{"NCCL_P2P_DISABLE", std::get<1>(GetParam())};
   std::vector<Scenario> scenarios_;
   std::uint64_t seed_ = 0;
 };
 
 TEST_P(Collectives, ReduceEveryTypeWithEveryOperator) {
-  for (const int ranks : {1, 2, 3, 8}) {
+  for (const int ranks : {1, 2, 3, 4, 8}) {
     for (const Pattern pattern : {Pattern::kAllReduce, Pattern::kReduceScatter, Pattern::kReduce}) {
       for (int type = 0; type < ncclNumTypes; ++type) {
         for (int op = 0; op <= harness::kMulSum; ++op) {
@@ -62,7 +64,7 @@ TEST_P(Collectives, TakeAwkwardCounts) {
 
 TEST_P(Collectives, PipelineThroughManyRounds) {
   const ScopedSetting blocks("NCCL_MAX_CTAS", "2");  // so that a GPU needs many rounds too
-  for (const int ranks : {2, 3}) {
+  for (const int ranks : {2, 3, 4}) {
     for (const Pattern pattern : kCollectives) {
       const bool split = harness::layout_of({pattern, 1, ncclDouble, ncclSum, 0, ranks}, 0).in_count > 1;
       add({pattern, split ? 40'009U : 131'101U, ncclDouble, ncclSum, has_root(pattern) ? 1 : 0, ranks});
@@ -77,16 +79,24 @@ TEST_P(Collectives, FillEveryChannel) {
   run(4);
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Collectives,
-                         ::testing::Combine(::testing::Values("auto", "one-shot-word", "one-shot-packet",
-                                                              "two-shot-packet", "one-shot-bulk",
-                                                              "two-shot-bulk", "ring"),
-                                            ::testing::Values("0", "1")),
-                         [](const auto& route) {
-                           std::string name = std::get<0>(route.param);
-                           std::ranges::replace(name, '-', '_');
-                           return name + (std::get<1>(route.param) == "0" ? "_peer" : "_shm");
-                         });
+std::vector<Route> routes() {
+  if (!test_hosts().empty()) {
+    return {{"auto", "0"},         {"auto", "1"}, {"tree", "0"},
+            {"hierarchical", "0"}, {"ring", "0"}, {"reproducible", "0"}};
+  }
+  std::vector<Route> all;
+  for (const char* variant : {"auto", "one-shot-word", "one-shot-packet", "two-shot-packet", "one-shot-bulk",
+                              "two-shot-bulk", "ring"}) {
+    for (const char* staged : {"0", "1"}) all.emplace_back(variant, staged);
+  }
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Collectives, ::testing::ValuesIn(routes()), [](const auto& route) {
+  std::string name = std::get<0>(route.param);
+  std::ranges::replace(name, '-', '_');
+  return name + (std::get<1>(route.param) == "0" ? "_peer" : "_shm");
+});
 
 using EveryCount = DeviceTest;
 

@@ -25,6 +25,7 @@ std::string log_of_group(const std::vector<Scenario>& scenarios) {
 }
 
 TEST_F(Fusions, TakeMixedKindsTypesAndSizes) {
+  SKIP_ACROSS_HOSTS();
   const std::vector<Scenario> mixed{{{Pattern::kAllReduce, 5, ncclHalf, ncclAvg, 0, 2}},
                                     {{Pattern::kAllGather, 3, ncclInt8, ncclSum, 0, 2}},
                                     {{Pattern::kReduceScatter, 4, ncclDouble, ncclMax, 0, 2}},

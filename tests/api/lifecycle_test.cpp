@@ -117,6 +117,7 @@ TEST_F(Lifecycle, ABadSettingIsNamed) {
 }
 
 TEST_F(Lifecycle, InfoNamesTheVariantAndTransportAndSuccessIsOtherwiseSilent) {
+  SKIP_ACROSS_HOSTS();
   const auto log_of = [](const char* level, const char* variant, const char* staged) {
     const ScopedSetting debug("NCCL_DEBUG", level);
     const ScopedSetting algorithm("TUTTI_ALGO", variant);

@@ -19,6 +19,7 @@ std::vector<ncclWindow_t> make_windows(const Team& team, const std::vector<Array
 }
 
 TEST_F(OneSidedCalls, PutsGatherOnEveryRankAndAreThereAfterTheWait) {
+  SKIP_ACROSS_HOSTS();
   constexpr int kRanks = 3;
   constexpr std::size_t kPart = 100'001;
   const Team team(kRanks);

@@ -33,6 +33,7 @@ TEST_F(Registration, ResultsAreTheSameWhicheverRanksHaveRegistered) {
 }
 
 TEST_F(Registration, OnlyWhatLiesWithinABufferIsOffered) {
+  SKIP_ACROSS_HOSTS();
   const ScopedSetting debug("NCCL_DEBUG", "TRACE");
   constexpr std::size_t kCount = 1 << 20;
   const Team team(2);

@@ -39,6 +39,7 @@ int free_port(bool ipv6 = false) {
 }
 
 TEST_F(Effects, AlgorithmAndProtocolNarrowTheVariants) {
+  SKIP_ACROSS_HOSTS();
   EXPECT_THAT(log_with({{"NCCL_ALGO", "Ring"}}), HasSubstr("takes ring"));
   EXPECT_THAT(log_with({{"NCCL_ALGO", "Tree"}}), HasSubstr("NCCL_ALGO has no effect"));
   EXPECT_THAT(log_with({{"NCCL_PROTO", "^LL,LL128"}}), HasSubstr("-bulk"));
@@ -49,12 +50,14 @@ TEST_F(Effects, AlgorithmAndProtocolNarrowTheVariants) {
 }
 
 TEST_F(Effects, ASmallBufferMakesSmallPieces) {
+  SKIP_ACROSS_HOSTS();
   EXPECT_THAT(log_with({{"NCCL_BUFFSIZE", "16384"}, {"NCCL_MAX_NCHANNELS", "1"}, {"NCCL_PROTO", "Simple"}},
                        {.count = 1 << 18, .ranks = 2}),
               ::testing::ContainsRegex(": 1 blocks of [0-9]+ lanes, pieces of 2048 bytes"));
 }
 
 TEST_F(Effects, TheLogCanBeFilteredAndSentToAFile) {
+  SKIP_ACROSS_HOSTS();
   const std::string notes = log_with({{"NCCL_IB_DISABLE", "1"}, {"NCCL_DEBUG_SUBSYS", "env"}});
   EXPECT_THAT(notes, HasSubstr("NCCL_IB_DISABLE (environment) has no effect"));
   EXPECT_THAT(notes, Not(HasSubstr("channels")));

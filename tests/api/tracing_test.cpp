@@ -23,6 +23,7 @@ class Traces : public DeviceTest {
 };
 
 TEST_F(Traces, DescribeEverySortOfLaunch) {
+  SKIP_ACROSS_HOSTS();
   {
     Team team(2);
     const Scenario small{{Pattern::kReduce, 3, ncclInt, ncclMax, 1, 2}};

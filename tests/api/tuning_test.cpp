@@ -36,6 +36,7 @@ class TuningFiles : public DeviceTest {
 };
 
 TEST_F(TuningFiles, RuleWhereTheyWereMeasuredAndNowhereElse) {
+  SKIP_ACROSS_HOSTS();
   const std::string contents = file_with("two-shot-bulk");
   EXPECT_THAT(log_of(contents, 100), ::testing::ContainsRegex("takes two-shot-bulk: 1 blocks[^\n]*as tuned"));
   EXPECT_THAT(log_of(contents, 99), Not(HasSubstr("as tuned")));
@@ -47,6 +48,7 @@ TEST_F(TuningFiles, RuleWhereTheyWereMeasuredAndNowhereElse) {
 }
 
 TEST_F(TuningFiles, OfAnotherMachineAreIgnoredWithAWarning) {
+  SKIP_ACROSS_HOSTS();
   const std::string log = log_of(file_with("two-shot-bulk", R"("Abacus")"), 100);
   EXPECT_THAT(log, HasSubstr("WARN TUTTI_TUNING_FILE is ignored: it is for another machine, with Abacus"));
   EXPECT_THAT(log, Not(HasSubstr("as tuned")));

@@ -141,8 +141,7 @@ TEST_F(Processes, RanksWithDifferentHostIdsMapNoBuffers) {
   const ScopedSetting host("NCCL_HOSTID", std::to_string(rank));
   const ScopedSetting topics("NCCL_DEBUG_SUBSYS", "INIT,COLL");
   ncclComm_t apart = nullptr;
-  EXPECT_THAT(output_of([&] { EXPECT_OK(ncclCommSplit(comm, 0, 0, &apart, nullptr)); }),
-              HasSubstr("shared memory"));
+  EXPECT_THAT(output_of([&] { EXPECT_OK(ncclCommSplit(comm, 0, 0, &apart, nullptr)); }), HasSubstr(" on lo"));
   EXPECT_OK(ncclCommDestroy(std::exchange(comm, apart)));
   const Array<int> array(kCount, 0);
   void* handle = register_array(array);

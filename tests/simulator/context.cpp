@@ -68,6 +68,8 @@ class SimulatedContext {
     return static_cast<std::uint16_t>(half_format().narrow(value));
   }
 
+  static void nudge_proxy() {}
+
   bool pause(std::uint32_t polls) {
     scheduler_.yield(lane_);
     return polls % 4 == 0;

@@ -11,6 +11,8 @@
 namespace tutti::test {
 namespace {
 
+constexpr std::size_t kOneHostVariants = static_cast<std::size_t>(Variant::kRing) + 1;
+
 /// Slots so small that a few hundred bytes take several blocks and rounds.
 Machine tiny_machine(int ranks, std::uint32_t lanes, bool fnuz) {
   return {.geometry = Geometry(ranks, 3, {.packet = 128, .bulk = 256, .pipe = 256}),
@@ -20,18 +22,30 @@ Machine tiny_machine(int ranks, std::uint32_t lanes, bool fnuz) {
           .backlog = 100};
 }
 
+Machine over_hosts(Machine machine, int hosts) {
+  if (hosts == 1) return machine;
+  const int ranks = machine.geometry.ranks();
+  std::vector<Placement::Place> places;
+  for (int rank = 0; rank < ranks; ++rank)
+    places.push_back({static_cast<std::uint64_t>(rank % hosts), -rank});
+  machine.placement = Placement(places);
+  machine.fabric = {Geometry(2 * ranks, machine.geometry.channels(), {.pipe = machine.geometry.slots().pipe}),
+                    1, 1};
+  return machine;
+}
+
 class Program {
  public:
-  explicit Program(std::uint64_t seed, Flaw flaw = Flaw::kNone)
+  explicit Program(std::uint64_t seed, Flaw flaw = Flaw::kNone, int hosts = 1)
       : random_(seed),
         ranks_(2 + static_cast<int>(seed % 5)),
-        machine_(tiny_machine(ranks_, 2U << (seed / 5 % 3), seed % 2 == 1)),
+        machine_(over_hosts(tiny_machine(ranks_, 2U << (seed / 5 % 3), seed % 2 == 1), hosts)),
         simulator(machine_, seed, flaw) {}
 
   /// The ranks whose bits are set in `registered` have registered their buffers.
   void add(Scenario scenario, Variant variant, int absent = -1, std::uint64_t registered = 0) {
     scenario.call.ranks = ranks_;
-    scenario.exact_inputs = variant == Variant::kRing;
+    scenario.exact_inputs = family_of(variant) == Family::kRouted && variant != Variant::kAllPairs;
     machine_.choice.preferred = only(variant);
     Trial& trial = trials_.emplace_back(scenario, machine_.fnuz);
     for (int rank = 0; rank < ranks_; ++rank) {
@@ -113,10 +127,10 @@ class Program {
   void add_random(int calls) {
     for (int i = 0; i < calls; ++i) {
       if (random_() % 8 == 0) add_group(random_() % 2 == 0);
-      const std::size_t choice = random_() % (kVariantCount + 3);
-      if (choice == kVariantCount) add_messages();
-      if (choice > kVariantCount) add_registered(choice % 2 == 0 ? random_() : ~0ULL);
-      if (choice >= kVariantCount) continue;
+      const std::size_t choice = random_() % (kOneHostVariants + 3);
+      if (choice == kOneHostVariants) add_messages();
+      if (choice > kOneHostVariants) add_registered(choice % 2 == 0 ? random_() : ~0ULL);
+      if (choice >= kOneHostVariants) continue;
       const auto variant = static_cast<Variant>(choice);
       add(random_scenario(random_, ranks_, variant == Variant::kOneShotWord ? 12 : 900), variant);
     }
@@ -227,12 +241,12 @@ TEST(Simulated, SequenceNumbersWrapAround) {
       for (PipeState& pipe : own.pipes) pipe = {kLastLap * kPipeDepth, kLastLap * kPipeDepth};
       for (std::uint32_t channel = 0; channel < own.channels.size(); ++channel) {
         own.channels[channel].rounds = 0xfffffffd;
-        for (std::uint32_t i = 0; i < program.ranks() * kPipeDepth; ++i) {
-          const auto pipe = static_cast<int>(i / kPipeDepth);
-          own.window[own.endpoint.geometry.pipe_mark(channel, pipe, i % kPipeDepth) / sizeof(Packets)] =
-              Packets::of(0, kLastLap);
-          own.window[own.endpoint.geometry.pipe_credit(channel, pipe, i % kPipeDepth) / sizeof(Packets)] =
-              Packets::of(0, kLastLap);
+        for (const PipeEnd& end : own.ends) {
+          auto& control =
+              *reinterpret_cast<PipeControl*>(end.here + std::size_t{channel} * end.channel_pitch);
+          const Packets last = Packets::of(0, kLastLap);
+          control.marks.fill({last, last, last});
+          control.credits.fill(last);
         }
       }
     }
@@ -279,11 +293,24 @@ TEST(Simulated, PlantedFlawsAreNoticed) {
   }
 }
 
+TEST(Simulated, ProgramsAcrossHostsAreRightUnderAnySchedule) {
+  for (std::uint64_t seed = 0; seed < seeds(); ++seed) {
+    std::mt19937_64 random(seed);
+    Program program(seed, Flaw::kNone, 2 + static_cast<int>(random() % 4));
+    for (int i = 0; i < 6; ++i) {
+      if (random() % 6 == 0) program.add_messages();
+      const auto variant = static_cast<Variant>(static_cast<std::size_t>(Variant::kRing) + random() % 4);
+      program.add(random_scenario(random, program.ranks(), 600), variant);
+    }
+    ASSERT_TRUE(program.run()) << "seed " << seed;
+  }
+}
+
 TEST(Simulated, AllRanksReportAMismatchBetweenAnyTwoVariants) {
-  for (std::uint64_t seed = 0; seed < kVariantCount * kVariantCount; ++seed) {
+  for (std::uint64_t seed = 0; seed < kOneHostVariants * kOneHostVariants; ++seed) {
     Program program(seed);
-    program.add({{.count = 3}}, static_cast<Variant>(seed % kVariantCount));
-    program.add({{.count = 500}}, static_cast<Variant>(seed / kVariantCount));
+    program.add({{.count = 3}}, static_cast<Variant>(seed % kOneHostVariants));
+    program.add({{.count = 500}}, static_cast<Variant>(seed / kOneHostVariants));
     for (int rank = 0; rank < program.ranks(); ++rank) {
       auto& launches = program.simulator.rank(rank).launches;
       if (rank == 1) std::swap(launches[0], launches[1]);
@@ -295,9 +322,9 @@ TEST(Simulated, AllRanksReportAMismatchBetweenAnyTwoVariants) {
 }
 
 TEST(Simulated, ARankThatGaveUpNeverFeedsALatePeerWrongData) {
-  for (std::uint64_t seed = 0; seed < 5 * kVariantCount; ++seed) {
+  for (std::uint64_t seed = 0; seed < 5 * kOneHostVariants; ++seed) {
     // All but the last rank time out in a first call, and have a second one, on other data, queued behind it.
-    const auto variant = static_cast<Variant>(seed % kVariantCount);
+    const auto variant = static_cast<Variant>(seed % kOneHostVariants);
     const std::size_t count = variant == Variant::kOneShotWord ? 4 : 20;
     Program early(seed);
     const int last = early.ranks() - 1;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "plan/pipes.hpp"
+
 namespace tutti::test {
 namespace {
 
@@ -20,17 +22,22 @@ Simulator::Simulator(const Machine& machine, std::uint64_t seed, Flaw flaw)
       ranks_(static_cast<std::size_t>(machine.geometry.ranks())),
       windows_(ranks_.size()) {
   const Geometry& geometry = machine.geometry;
+  Machine one_host = machine;
+  one_host.placement = Placement(geometry.ranks());
   for (int number = 0; number < geometry.ranks(); ++number) {
     SimulatedRank& own = rank(number);
-    own.window.resize(geometry.window_bytes() / sizeof(Packets));
+    own.window.resize(machine.window().window_bytes() / sizeof(Packets));
     own.channels.resize(geometry.channels());
-    own.pipes.resize(geometry.channels() * ranks_.size());
+    own.pipes.resize(geometry.channels() * ranks_.size() * 2);
     windows_[number] = reinterpret_cast<std::byte*>(own.window.data());
     own.backlog.resize(machine.backlog);
     own.backlog_progress.resize(geometry.channels() * own.backlog.size());
     own.registrations.resize(ranks_.size());
     own.registrations.push_back(1);
-    own.offered.resize(own.pipes.size() * 2);
+    own.offered.resize(own.pipes.size());
+    own.seating = machine.placement.table(number);
+    own.weights.resize(geometry.channels() * ranks_.size());
+    own.spare.resize(std::size_t{geometry.channels()} * geometry.slots().pipe / sizeof(Packets));
     own.verdicts.resize(geometry.channels());
     own.buffers.push_back(std::as_bytes(std::span(own.window)));
     own.endpoint = {.windows = windows_.data(),
@@ -44,7 +51,14 @@ Simulator::Simulator(const Machine& machine, std::uint64_t seed, Flaw flaw)
                     .backlog_progress = own.backlog_progress.data(),
                     .registrations = own.registrations.data(),
                     .offered = own.offered.data(),
-                    .verdicts = own.verdicts.data()};
+                    .verdicts = own.verdicts.data(),
+                    .seating = machine.placement.seating(number, own.seating.data()),
+                    .weights = own.weights.data(),
+                    .spare = reinterpret_cast<std::byte*>(own.spare.data())};
+  }
+  for (SimulatedRank& own : ranks_) {
+    own.ends = lay_pipes(one_host, own.endpoint.rank, windows_);
+    own.endpoint.ends = own.ends.data();
   }
 }
 

@@ -2,7 +2,8 @@
 //
 // A CPU runs one lane, which hides a missing barrier, and orders its stores, which hides a missing
 // fence. Here lanes interleave at every access, ranks run at changing speeds, and stores to a peer
-// arrive late and in any order unless a release has pushed them out. Acquires are not modelled.
+// arrive late and in any order unless a release has pushed them out. Acquires are not modelled, nor
+// is the proxy: ranks on different hosts have their pipes in windows too.
 #pragma once
 
 #include <cstdint>
@@ -36,6 +37,10 @@ struct SimulatedRank {
   std::vector<std::uint64_t> registrations;  ///< one row, of serial 1, in which offsets are addresses
   std::vector<std::byte*> offered;
   std::vector<std::uint64_t> verdicts;
+  std::vector<PipeEnd> ends;
+  std::vector<int> seating;
+  std::vector<Greeting> weights;
+  std::vector<Packets> spare;
   std::vector<std::span<const std::byte>> buffers;  ///< that peers' stores reach late, like the window
   std::uint64_t faulted = 0;
   Status status{};

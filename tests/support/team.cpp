@@ -23,13 +23,30 @@ void in_groups(std::size_t count, std::size_t group, Call call) {
                                        << result << " and \"" << message << '"';
 }
 
+std::string test_hosts() {
+  const char* hosts = std::getenv("TEST_HOSTS");
+  return hosts != nullptr ? hosts : "";
+}
+
 Team::Team(std::vector<ncclComm_t> comms) : comms_(std::move(comms)) {
   for (int rank = 0; rank < size(); ++rank) streams_.push_back(harness::create_stream());
 }
 
-Team::Team(int ranks) : Team(std::vector<ncclComm_t>(static_cast<std::size_t>(ranks))) {
-  const std::vector<int> devices(comms_.size(), 0);
-  harness::Api{}.check(ncclCommInitAll(comms_.data(), ranks, devices.data()));
+Team::Team(int ranks, const std::string& hosts)
+    : Team(std::vector<ncclComm_t>(static_cast<std::size_t>(ranks))) {
+  const harness::Api api;
+  if (hosts.empty()) {
+    api.check(ncclCommInitAll(comms_.data(), ranks, std::vector(comms_.size(), 0).data()));
+    return;
+  }
+  keeps_order_ = std::getenv("TUTTI_REPRODUCIBLE") != nullptr;
+  const ncclUniqueId id = new_id();
+  ncclGroupStart();
+  for (int rank = 0; rank < ranks; ++rank) {
+    const ScopedSetting host("NCCL_HOSTID", {hosts[rank % hosts.size()]});
+    EXPECT_OK(ncclCommInitRank(&comms_[rank], ranks, id, rank));
+  }
+  api.check(ncclGroupEnd());
 }
 
 Team::~Team() {
@@ -66,7 +83,8 @@ void Team::issue(Trial& trial, int rank, std::byte* arena) const {
   std::vector<Trial> trials;
   std::vector<std::size_t> offsets;  // of each trial's and each rank's arena in one allocation
   std::vector<std::byte> image;
-  for (const Scenario& scenario : scenarios) {
+  for (Scenario scenario : scenarios) {
+    scenario.exact_inputs = scenario.exact_inputs || !keeps_order_;
     Trial& trial = trials.emplace_back(scenario, fnuz_);
     for (int rank = 0; rank < size(); ++rank) {
       image.resize((image.size() / kAlignment + 1) * kAlignment);

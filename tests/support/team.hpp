@@ -18,6 +18,8 @@
 
 #define EXPECT_OK(call) EXPECT_EQ(call, ncclSuccess) << ncclGetLastError(nullptr)
 #define ASSERT_OK(call) ASSERT_EQ(call, ncclSuccess) << ncclGetLastError(nullptr)
+#define SKIP_ACROSS_HOSTS() \
+  if (!::tutti::test::test_hosts().empty()) GTEST_SKIP() << "is about ranks on one host"
 
 namespace tutti::test {
 
@@ -92,10 +94,14 @@ std::vector<Array<T>> ascending_arrays(int ranks, std::size_t size, T first) {
   return arrays;
 }
 
+/// The hosts among which teams are dealt, from TEST_HOSTS: with "abaa", ranks 1, 5, ... are on a host of
+/// their own. Empty if all are on one.
+std::string test_hosts();
+
 /// All ranks use the current device.
 class Team {
  public:
-  explicit Team(int ranks);
+  explicit Team(int ranks, const std::string& hosts = test_hosts());
   /// Takes over communicators, which are in rank order.
   explicit Team(std::vector<ncclComm_t> comms);
   Team(const Team&) = delete;
@@ -132,6 +138,7 @@ class Team {
   void issue(Trial& trial, int rank, std::byte* arena) const;
 
   bool fnuz_ = harness::describe_device().fnuz;
+  bool keeps_order_ = test_hosts().empty();  ///< its sums have the bits of one in rank order
   std::vector<harness::Stream> streams_;
   std::vector<ncclComm_t> comms_;
 };

@@ -1,4 +1,4 @@
-// tutti topo.
+// tutti topo and tutti plan.
 
 #include <gmock/gmock.h>
 
@@ -54,6 +54,50 @@ TEST(TopoCommand, RefusesWhatItCannotShow) {
   expect_lines(topo(dgx2_file(), "--gpus 0,16"), 1, {"no GPU 16[^\n]*has 16"});
   for (const char* flags : {"--gpus x", "--gpus", "--format png"})
     EXPECT_EQ(topo(dgx2_file(), flags).code, 2) << flags;
+}
+
+Outcome plan(const std::string& file, const std::string& flags) {
+  return run(fmt::format("env TUTTI_TOPOLOGY_FILE='{}'", file), "tutti", "plan " + flags);
+}
+
+TEST(PlanCommand, OnADgx2EachGpuHasOnePortToAllOthers) {
+  expect_lines(plan(dgx2_file(), "all-reduce 1K"), 0,
+               {"120 GB/s for each rank", "one-shot-word [^\n]* chosen"});
+  expect_lines(plan(dgx2_file(), "all-reduce 256M"), 0,
+               {"two-shot-bulk [^\n]* 32 MiB +480 MiB +- +chosen", "\nring "});
+  expect_lines(plan(dgx2_file(), "all-reduce 1K --hosts 256"), 0,
+               {"4096 ranks on 256 hosts", "tree [^\n]* chosen"});
+  expect_lines(plan(dgx2_file(), "AllReduce 1G --hosts 4"), 0, {"hierarchical [^\n]* 96 MiB +chosen"});
+}
+
+TEST(PlanCommand, AMeshOfXgmiUsesAllItsLinksAndNoRing) {
+  const TemporaryFile file("instinct.xml", instinct_server());
+  expect_lines(plan(file.path, "all_reduce 1K"), 0,
+               {"gpu-links, [0-9.]+ GB/s for each pair", "one-shot-word [^\n]* chosen"});
+  expect_lines(plan(file.path, "all-reduce 256M"), 0, {"two-shot-bulk [^\n]* 64 MiB +448 MiB +- +chosen"});
+  expect_lines(plan(file.path, "all-gather 256M"), 0, {"one-shot-bulk [^\n]* chosen"});
+  expect_lines(plan(file.path, "broadcast 256M"), 0, {"two-shot-bulk [^\n]* chosen"});
+}
+
+TEST(PlanCommand, RadeonsWithoutPeerAccessStageAndSendAsLittleAsTheyCan) {
+  const TemporaryFile file("radeons.xml", radeon_workstation());
+  expect_lines(plan(file.path, "all-reduce 1K"), 0,
+               {"host-staged, [^\n]* ring 0 2 [13] [13]", "one-shot-word [^\n]* chosen"});
+  expect_lines(plan(file.path, "all-reduce 256M"), 0, {"two-shot-bulk [^\n]* 384 MiB +- +chosen"});
+  expect_lines(plan(file.path, "broadcast 256M"), 0, {"ring [^\n]* 256 MiB +- +chosen"});
+}
+
+TEST(PlanCommand, WhereOnlyNeighboursAreLinkedTheRingGathersButDoesNotReduce) {
+  const TemporaryFile file("mi250x.xml", mi250x_server());
+  expect_lines(plan(file.path, "all-gather 256M"), 0, {"ring [^\n]* chosen"});
+  expect_lines(plan(file.path, "all-reduce 256M"), 0, {"ring [^\n]* passed over: it rounds"});
+}
+
+TEST(PlanCommand, SaysWhatIsWrong) {
+  expect_lines(plan(dgx2_file(), "all-sum 1K"), 1, {"no operation all-sum; there are AllReduce"});
+  expect_lines(plan(dgx2_file(), "reduce 1K --hosts 600"), 1, {"at most 8192 ranks"});
+  expect_lines(plan(dgx2_file(), "reduce 0"), 2, {"SIZE"});
+  expect_lines(plan(dgx2_file(), "reduce 1K --cpu-ranks 3"), 0, {"cpu-memory"});
 }
 
 }  // namespace

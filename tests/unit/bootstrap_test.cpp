@@ -53,7 +53,7 @@ TEST(Bootstrap, AnIdOfAnotherMachineOrVersionIsRefused) {
     std::memcpy(&id, &invitation, sizeof invitation);
     EXPECT_THAT([&] { bootstrap::read_invitation(id); }, ThrowsMessage<Error>(HasSubstr(phrase)));
   };
-  expect_refusal({.host = 1}, "another machine");
+  expect_refusal({.host = 1, .address = bootstrap::Address::loopback()}, "another machine");
   expect_refusal({.version = bootstrap::kProtocolVersion + 1}, "one Tutti version");
 }
 
@@ -93,6 +93,7 @@ TEST(Interfaces, AreChosenByNameAndFamily) {
   const auto choose = [&](const char* list, std::optional<bool> ipv6 = {}) {
     return choose_interface({list, ipv6}, interfaces).text();
   };
+  EXPECT_EQ(choose(""), "127.0.0.1:3");  // for a job that spans machines
   EXPECT_EQ(choose("eth1"), "127.0.0.1:3");
   EXPECT_EQ(choose("=eth1"), "127.0.0.1:4");
   EXPECT_EQ(choose("ETH", true), "[::1]:5");
@@ -112,21 +113,23 @@ Member gpu_member(std::uint64_t process, char bus) {
 TEST(Roster, TheTightestRankSetsTheLimits) {
   std::vector members{gpu_member(1, 'a'), gpu_member(2, 'a'), gpu_member(2, 'b')};
   members[2].limits.max_blocks = 7;
-  const MachineFacts facts = agree_on_facts(members, false);
+  const MachineFacts facts = agree_on_facts(members);
   EXPECT_EQ(facts.medium, Medium::kGpuLinks);
   EXPECT_EQ(facts.compute_units, 60);
   EXPECT_EQ(facts.limits.max_blocks, 7);
   EXPECT_FALSE(shares_device_in_process(members, members[1]));
 
   members[1].choice.preferred = 2;
-  EXPECT_THAT([&] { agree_on_facts(members, false); }, ThrowsMessage<Error>(HasSubstr("TUTTI_ALGO differs")));
+  EXPECT_THAT([&] { agree_on_facts(members); }, ThrowsMessage<Error>(HasSubstr("TUTTI_ALGO differs")));
 }
 
 TEST(Roster, CoresAreCountedOverAllRanks) {
   std::vector<Member> members{{.cores = {1}}, {.cores = {2}}};  // as mpirun binds them
-  EXPECT_FALSE(outnumber_cores(members));
+  EXPECT_FALSE(outnumber_cores(members, members[0]));
   members.push_back({.cores = {3}});
-  EXPECT_TRUE(outnumber_cores(members));
+  EXPECT_TRUE(outnumber_cores(members, members[0]));
+  members[2].venue.host = 7;  // on another machine
+  EXPECT_FALSE(outnumber_cores(members, members[0]));
 }
 
 TEST(Transports, AllRanksFallBackWhenIpcIsRefused) {
@@ -136,7 +139,7 @@ TEST(Transports, AllRanksFallBackWhenIpcIsRefused) {
   in_parallel(2, [&](int rank) {
     Session session(invitation, rank, 2);
     const auto resources = connect_ranks(session, members, {});
-    EXPECT_EQ(resources->transport(), "shared memory");
+    EXPECT_EQ(resources->transport, "shared memory");
     EXPECT_THAT(resources->fallback, HasSubstr("rank 0: processes cannot map"));
     *resources->windows->addresses[1 - rank] = static_cast<std::byte>(10 + rank);
     session.all_gather(0);

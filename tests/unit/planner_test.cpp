@@ -40,7 +40,7 @@ TEST(Planner, EveryPlanFitsItsSlotsAndGivesEachBlockWork) {
 
     const Geometry::Slots slots = machine.geometry.slots();
     const bool ring = plan.variant == Variant::kRing;
-    const bool bulk = family_of(plan.variant) == Family::kBulk;
+    const bool bulk = family_of(plan.variant) >= Family::kBulk;
     const bool sliced = plan.variant == Variant::kTwoShotBulk || plan.variant == Variant::kTwoShotPacket ||
                         (ring && kind == Kind::kAllReduce);
     const std::uint64_t chunk = std::uint64_t{plan.piece} * (sliced ? ranks : 1);
@@ -50,7 +50,6 @@ TEST(Planner, EveryPlanFitsItsSlotsAndGivesEachBlockWork) {
     ASSERT_LE(plan.grid.blocks, machine.geometry.channels());
     ASSERT_LT((plan.grid.blocks - 1) * chunk, bytes);
     ASSERT_TRUE(std::has_single_bit(plan.grid.lanes) && plan.grid.lanes <= machine.lanes);
-    ASSERT_LE(slots.pipe, 2 * ranks * slots.bulk);
     if (plan.variant != Variant::kOneShotWord) continue;
     ASSERT_GE(plan.grid.blocks * chunk, bytes);
     ASSERT_LE(plan.piece, plan.grid.lanes * kPayloadBytes);
@@ -91,6 +90,41 @@ TEST(Planner, AForcedVariantYieldsWhereItDoesNotApply) {
   machine.choice.preferred = only(Variant::kRing);
   EXPECT_EQ(plan_collective(machine, Kind::kAllReduce, 8).variant, Variant::kRing);
   EXPECT_EQ(plan_collective(machine, Kind::kAllToAll, 8).variant, Variant::kOneShotPacket);
+}
+
+/// With eight GPUs each.
+Machine cluster_of(int hosts, Choice choice = {}) {
+  std::vector<Placement::Place> places;
+  for (int rank = 0; rank < 8 * hosts; ++rank) places.push_back({static_cast<std::uint64_t>(rank / 8)});
+  return model_machine({.ranks = 8 * hosts,
+                        .medium = Medium::kGpuLinks,
+                        .lanes = 512,
+                        .compute_units = 132,
+                        .choice = choice,
+                        .placement = Placement(places)});
+}
+
+TEST(Planner, AcrossHostsSmallCallsClimbTheTreeAndLargeOnesUseEveryRail) {
+  for (const int hosts : {2, 5, 64, 512}) {
+    const Machine machine = cluster_of(hosts);
+    for (const Kind kind : {Kind::kAllReduce, Kind::kBroadcast, Kind::kReduce}) {
+      EXPECT_EQ(plan_collective(machine, kind, kKiB).variant, Variant::kTree) << hosts;
+      EXPECT_EQ(plan_collective(machine, kind, 4096ULL * kMiB).variant, Variant::kHierarchical) << hosts;
+    }
+    EXPECT_DOUBLE_EQ(plan_collective(machine, Kind::kAllReduce, 4096ULL * kMiB).across,
+                     2.0 * (hosts - 1) / hosts * 512 * kMiB);
+    EXPECT_EQ(plan_collective(machine, Kind::kAllGather, 8).variant, Variant::kHierarchical);
+    EXPECT_EQ(plan_collective(machine, Kind::kAllToAll, 8).variant, Variant::kAllPairs);
+  }
+}
+
+TEST(Planner, ReproducibleSumsOverrideWhatIsForced) {
+  const Choice choice{.preferred = only(Variant::kRing), .reproducible = true};
+  EXPECT_EQ(plan_collective(cluster_of(4, choice), Kind::kAllReduce, kMiB).variant, Variant::kAllPairs);
+  EXPECT_EQ(plan_collective(cluster_of(1, choice), Kind::kAllReduce, kMiB).variant, Variant::kTwoShotBulk);
+  EXPECT_EQ(plan_collective(cluster_of(4, choice), Kind::kBroadcast, kMiB).variant, Variant::kRing);
+  EXPECT_EQ(plan_collective(cluster_of(4, {only(Variant::kTwoShotBulk)}), Kind::kAllReduce, kMiB).variant,
+            Variant::kAllPairs);
 }
 
 TEST(Machine, WindowsStaySmallAndSharedGpusStayResident) {

@@ -76,7 +76,7 @@ TEST(TuningFile, DamageIsNamed) {
       {tuning_with("\"blocks\": 8", "\"blocks\": 0"), "blocks is 0, not a whole number from 1 to 64"},
       {tuning_with("1448", "3"), "max_bytes is 3"},
       {tuning_with("725", "-1"), "min_bytes is -1"},
-      {tuning_with("one-shot-bulk", "tree"), "variant is \"tree\""},
+      {tuning_with("one-shot-bulk", "bush"), "variant is \"bush\""},
       {tuning_with("ranks", "rank"), "it has no sections[0].ranks"},
       {"[]", "it has no format"},
       {std::string(100'000, '['), "nests more than 16"},

@@ -32,7 +32,8 @@ TEST_P(VectorUnits, GiveTheReferenceBits) {
     for (Trial& trial : trials) {
       const Collective call = collective_of(trial, rank);
       const Plan plan = plan_collective(resources->machine, call.kind, call.bytes());
-      backend::run_kernel(resources->endpoint, lower(resources->machine, call, plan), true, GetParam());
+      backend::run_kernel(resources->endpoint, lower(resources->machine, call, plan), {.crowded = true},
+                          GetParam());
     }
   });
   for (const Trial& trial : trials) EXPECT_TRUE(trial.verdict());

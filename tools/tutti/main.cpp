@@ -7,6 +7,7 @@
 
 #include "audit/command.hpp"
 #include "commands.hpp"
+#include "plan.hpp"
 #include "topo.hpp"
 
 namespace {
@@ -23,6 +24,7 @@ class Commands {
         ->callback([] { throw CLI::RequiredError("A command to run"); });
     add_env();
     add_topo();
+    add_plan();
     add_audit();
     add_probe();
     app_.add_subcommand("tune", "Find what beats the default here: mpirun -np N tutti tune");
@@ -58,6 +60,26 @@ class Commands {
     });
   }
 
+  void add_plan() {
+    CLI::App* plan = app_.add_subcommand(
+        "plan", "Show how a collective would run here, or on TUTTI_TOPOLOGY_FILE's machine");
+    plan->add_option("OPERATION", plan_.operation, "Such as all-reduce")->required();
+    plan->add_option("SIZE", plan_.bytes, "Of the whole buffer, such as 64K")
+        ->required()
+        ->transform(CLI::AsSizeValue(false))
+        ->check(CLI::Range(std::uint64_t{1}, std::uint64_t{1} << 48));
+    plan->add_option("--hosts", plan_.hosts, "How many such machines")
+        ->check(CLI::Range(1, 8192))
+        ->capture_default_str();
+    auto* gpus =
+        plan->add_option("--gpus", plan_.gpus, "The GPU of each rank on a host. Default: a rank on each")
+            ->delimiter(',');
+    plan->add_option("--cpu-ranks", plan_.cpu_ranks, "Ranks on each host, for the host back end")
+        ->check(CLI::Range(1, 8192))
+        ->excludes(gpus);
+    plan->callback([this] { code_ = command::plan(plan_); });
+  }
+
   void add_audit() {
     CLI::App* audit = app_.add_subcommand("audit", "Check the AMD kernels in a HIP binary; needs no GPU");
     audit->add_option("BINARY", audit_.binary, "A program, library, object file, bundle or code object")
@@ -91,6 +113,7 @@ class Commands {
   bool explains_ = false;
   std::vector<int> gpus_;
   std::string format_ = "text";
+  command::PlanOptions plan_;
   command::AuditOptions audit_;
   int device_ = 0;
   std::vector<std::string> paths_;

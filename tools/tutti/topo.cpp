@@ -9,20 +9,22 @@
 
 namespace tutti::command {
 
-int topo(std::vector<int> gpus, TopoFormat format) {
-  const Settings settings = read_settings();
-  for (const std::string& complaint : settings.complaints) fmt::print(stderr, "warning: {}\n", complaint);
-
-  const topology::Topology machine = topology::discover(settings.topology_file);
+std::vector<int> choose_gpus(const topology::Topology& machine, const std::vector<int>& gpus) {
   const std::vector<int> present = devices_in_role(machine, topology::Role::kGpu);
   for (const int gpu : gpus) {
     if (gpu < 0 || gpu >= std::ssize(present))
       fail(ncclInvalidArgument, "there is no GPU {}: they count from 0, and the machine has {}", gpu,
            present.size());
   }
-  if (gpus.empty()) gpus = present;
+  return gpus.empty() ? present : gpus;
+}
 
-  const Survey survey = make_survey(machine, settings.topology_file, gpus);
+int topo(const std::vector<int>& gpus, TopoFormat format) {
+  const Settings settings = read_settings();
+  for (const std::string& complaint : settings.complaints) fmt::print(stderr, "warning: {}\n", complaint);
+
+  const topology::Topology machine = topology::discover(settings.topology_file);
+  const Survey survey = make_survey(machine, settings.topology_file, choose_gpus(machine, gpus));
   fmt::print("{}", format == TopoFormat::kDot ? as_dot(survey) : as_text(survey));
   if (std::fflush(stdout) != 0) fail_system("write the output");
   return 0;

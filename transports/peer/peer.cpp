@@ -42,25 +42,26 @@ std::optional<Refusal> attempt(bootstrap::Session& session, const std::function<
 
 std::variant<std::unique_ptr<Windows>, Refusal> connect_peer(const Request& request) {
   const auto own_rank = static_cast<std::size_t>(request.session.rank());
-  const auto is_local = [&](std::uint64_t process) { return process == request.processes[own_rank]; };
+  const auto is_local = [&](int rank) { return request.processes[rank] == request.processes[own_rank]; };
   auto windows = std::make_unique<PeerWindows>();
   windows->own = backend::allocate_window(request.window_bytes, request.stream);
 
   Advert own{.address = windows->own.get(), .device = backend::current_device()};
   auto refusal = attempt(request.session, [&] {
-    if (!std::ranges::all_of(request.processes, is_local)) own.handle = backend::export_memory(own.address);
+    if (!std::ranges::all_of(request.fellows, is_local)) own.handle = backend::export_memory(own.address);
   });
   if (refusal) return *refusal;
 
   const std::vector<Advert> adverts = request.session.all_gather(own);
   refusal = attempt(request.session, [&] {
-    for (std::size_t rank = 0; rank < adverts.size(); ++rank) {
-      if (is_local(request.processes[rank])) {
+    windows->addresses.resize(adverts.size());
+    for (const int rank : request.fellows) {
+      if (is_local(rank)) {
         backend::enable_peer_access(static_cast<int>(adverts[rank].device));
-        windows->addresses.push_back(adverts[rank].address);
+        windows->addresses[rank] = adverts[rank].address;
       } else {
-        windows->imported.push_back(backend::import_memory(adverts[rank].handle));
-        windows->addresses.push_back(windows->imported.back().get());
+        windows->addresses[rank] =
+            windows->imported.emplace_back(backend::import_memory(adverts[rank].handle)).get();
       }
     }
   });

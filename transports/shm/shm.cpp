@@ -1,5 +1,6 @@
 // Shared memory: each rank's window lies in host memory, which every rank maps into its device.
 
+#include "support/affinity.hpp"
 #include "support/shared_memory.hpp"
 #include "transport.hpp"
 
@@ -15,11 +16,14 @@ struct SharedWindows : Windows {
 
 std::unique_ptr<Windows> connect_shm(const Request& request) {
   const Segment own = create_segment(request.window_bytes);
+  prefer_node({own.memory.get(), request.window_bytes}, request.node);
+  const std::vector<SegmentName> names = request.session.all_gather(own.name);
   auto windows = std::make_unique<SharedWindows>();
-  for (const SegmentName& name : request.session.all_gather(own.name)) {
-    std::byte* memory = windows->attached.emplace_back(attach_segment(name)).get();
-    windows->mapped.push_back(backend::map_host_memory({memory, request.window_bytes}));
-    windows->addresses.push_back(windows->mapped.back().get());
+  windows->addresses.resize(names.size());
+  for (const int rank : request.fellows) {
+    std::byte* memory = windows->attached.emplace_back(attach_segment(names[rank])).get();
+    windows->addresses[rank] =
+        windows->mapped.emplace_back(backend::map_host_memory({memory, request.window_bytes})).get();
   }
   return windows;
 }

@@ -65,6 +65,8 @@ struct GpuContext {
   static TUTTI_DEVICE float widen_half(std::uint16_t code) { return intrinsics::widen_half(code); }
   static TUTTI_DEVICE std::uint16_t narrow_half(float value) { return intrinsics::narrow_half(value); }
 
+  static TUTTI_DEVICE void nudge_proxy() {}
+
   /// The abort word is in host memory. Reading it about once a millisecond keeps the bus free.
   static TUTTI_DEVICE bool pause(std::uint32_t polls) {
     intrinsics::relax();

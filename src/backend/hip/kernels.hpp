@@ -6,6 +6,7 @@ namespace tutti::backend {
 const void* word_kernel();
 const void* packet_kernel();
 const void* bulk_kernel();
+const void* routed_kernel();
 const void* zero_copy_kernel();
 const void* fusion_kernel();
 const void* transfer_kernel();

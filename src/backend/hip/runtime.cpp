@@ -62,6 +62,7 @@ hipDeviceProp_t properties() {
 
 const void* kernel_of(Family family, bool traced) {
   if (family == Family::kBulk) return bulk_kernel();
+  if (family == Family::kRouted) return routed_kernel();
   return family == Family::kWord && !traced ? word_kernel() : packet_kernel();
 }
 
@@ -109,8 +110,8 @@ DeviceInfo describe_device() {
 std::size_t load_kernels() {
   std::size_t stack = 0;
   for (const void* kernel :
-       {word_kernel(), packet_kernel(), bulk_kernel(), zero_copy_kernel(), fusion_kernel(), transfer_kernel(),
-        signal_kernel(), bias_kernel(), clock_kernel()}) {
+       {word_kernel(), packet_kernel(), bulk_kernel(), routed_kernel(), zero_copy_kernel(), fusion_kernel(),
+        transfer_kernel(), signal_kernel(), bias_kernel(), clock_kernel()}) {
     hipFuncAttributes attributes{};
     if (const hipError_t result = hipFuncGetAttributes(&attributes, kernel); result != hipSuccess) {
       check(result, "load the kernels",
@@ -240,6 +241,8 @@ void enable_peer_access(int device) {
     check(result, "enable peer access");
   }
 }
+
+Driver memory_driver() { return vendor::kIsAmd ? Driver::kRocr : Driver::kCuda; }
 
 IpcHandle export_memory(std::byte* base) {
   const BesideCapture relaxed;

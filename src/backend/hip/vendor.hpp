@@ -17,6 +17,7 @@ namespace tutti::backend::vendor {
 inline constexpr std::uint32_t kLanes = architecture_of("gfx").lanes;
 
 inline constexpr const char* kQueueSetting = "GPU_MAX_HW_QUEUES";
+inline constexpr bool kIsAmd = true;
 inline constexpr const char* kIpcAdvice = " (in a container, look at HSA_ENABLE_IPC_MODE_LEGACY)";
 
 /// Ordinary device memory is cached in L2, which other devices' writes do not update.
@@ -61,6 +62,7 @@ inline bool describe_allocation(const void* address, std::byte** base, std::size
 inline constexpr std::uint32_t kLanes = architecture_of("sm_").lanes;
 
 inline constexpr const char* kQueueSetting = "CUDA_DEVICE_MAX_CONNECTIONS";
+inline constexpr bool kIsAmd = false;
 inline constexpr const char* kIpcAdvice = "";
 
 inline hipError_t allocate_coherent(void** memory, std::size_t bytes) { return hipMalloc(memory, bytes); }

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <thread>
 
+#include "backend/courier.hpp"
 #include "backend/host/vector_unit.hpp"
 #include "device/context.hpp"
 #include "device/minifloat.hpp"
@@ -24,7 +25,13 @@ class HostContext {
   static constexpr bool kSerial = true;
   static constexpr bool kCanTrace = true;
 
-  HostContext(bool crowded, VectorUnit unit) : spins_(crowded ? 0 : kSpins), unit_(unit) {}
+  HostContext(Surroundings surroundings, VectorUnit unit)
+      : spins_(surroundings.crowded ? 0 : kSpins), unit_(unit), courier_(surroundings.courier) {}
+  HostContext(const HostContext&) = delete;
+  HostContext& operator=(const HostContext&) = delete;
+  ~HostContext() {
+    if (courier_ != nullptr) courier_->finish();
+  }
 
   static std::uint32_t lane() { return 0; }
   static std::uint32_t lanes() { return 1; }
@@ -76,8 +83,13 @@ class HostContext {
     return static_cast<std::uint16_t>(half_format().narrow(value));
   }
 
+  void nudge_proxy() const {
+    if (courier_ != nullptr) courier_->step();
+  }
+
   /// Spins, then yields, then sleeps: a peer that is minutes late should not cost a core.
   [[nodiscard]] bool pause(std::uint32_t polls) const {
+    nudge_proxy();
     if (polls < spins_) {
       relax_core();
       return false;
@@ -103,6 +115,7 @@ class HostContext {
 
   std::uint32_t spins_;
   VectorUnit unit_;
+  Courier* courier_;
 };
 
 }  // namespace tutti::backend

@@ -1,16 +1,17 @@
 // The host back end's kernels: they run on the calling thread.
 #pragma once
 
+#include "backend/courier.hpp"
 #include "backend/host/vector_unit.hpp"
 #include "device/endpoint.hpp"
 #include "device/work.hpp"
 
 namespace tutti::backend {
 
-void run_kernel(const Endpoint& self, const Work& work, bool crowded, VectorUnit unit);
-void run_kernel(const Endpoint& self, const Fusion& fusion, bool crowded, VectorUnit unit);
-void run_kernel(const Endpoint& self, const Transfers& transfers, bool crowded, VectorUnit unit);
-void run_kernel(const Endpoint& self, const Signal& signal, bool crowded, VectorUnit unit);
-void run_kernel(const Endpoint& self, const Bias& bias, bool crowded, VectorUnit unit);
+void run_kernel(const Endpoint& self, const Work& work, Surroundings surroundings, VectorUnit unit);
+void run_kernel(const Endpoint& self, const Fusion& fusion, Surroundings surroundings, VectorUnit unit);
+void run_kernel(const Endpoint& self, const Transfers& transfers, Surroundings surroundings, VectorUnit unit);
+void run_kernel(const Endpoint& self, const Signal& signal, Surroundings surroundings, VectorUnit unit);
+void run_kernel(const Endpoint& self, const Bias& bias, Surroundings surroundings, VectorUnit unit);
 
 }  // namespace tutti::backend

@@ -1,23 +1,16 @@
 // The memory calls of the host back end. Only what allocate_shareable() gives can go to other processes.
 
-#include <sys/mman.h>
-
 #include <cstring>
 #include <map>
 #include <mutex>
 
 #include "backend/runtime.hpp"
 #include "support/error.hpp"
+#include "support/pages.hpp"
 #include "support/shared_memory.hpp"
 
 namespace tutti::backend {
 namespace {
-
-Memory allocate(std::size_t bytes) {
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) fail_system(fmt::format("allocate {} bytes", bytes));
-  return {static_cast<std::byte*>(memory), [bytes](std::byte* address) { munmap(address, bytes); }};
-}
 
 class Shareables {
  public:
@@ -60,15 +53,15 @@ class Shareables {
 
 }  // namespace
 
-Memory allocate_private(std::size_t bytes, Stream /*stream*/) { return allocate(bytes); }
-Memory allocate_window(std::size_t bytes, Stream /*stream*/) { return allocate(bytes); }
-Memory allocate_host_visible(std::size_t bytes) { return allocate(bytes); }
+Memory allocate_private(std::size_t bytes, Stream /*stream*/) { return allocate_pages(bytes); }
+Memory allocate_window(std::size_t bytes, Stream /*stream*/) { return allocate_pages(bytes); }
+Memory allocate_host_visible(std::size_t bytes) { return allocate_pages(bytes); }
 
 Memory allocate_shareable(std::size_t bytes) {
   try {
     return Shareables::instance().allocate(bytes);
   } catch (const Error&) {
-    return allocate(bytes);  // past the system's limits for shared memory, collectives are staged
+    return allocate_pages(bytes);  // past the system's limits for shared memory, collectives are staged
   }
 }
 
@@ -83,6 +76,8 @@ void upload(std::byte* to, std::span<const std::byte> from, Stream /*stream*/) {
 }
 
 void enable_peer_access(int /*device*/) {}
+
+Driver memory_driver() { return Driver::kNone; }
 
 IpcHandle export_memory(std::byte* base) {
   const auto entry = Shareables::instance().find(base);

@@ -17,7 +17,8 @@ namespace {
 template <class Descriptor>
 void launch_kernel(const Endpoint& self, const Descriptor& descriptor, const Launch& how) {
   static const VectorUnit unit = best_vector_unit();
-  run_in(how.stream, [=, crowded = how.crowded] { run_kernel(self, descriptor, crowded, unit); });
+  run_in(how.stream,
+         [=, surroundings = how.surroundings] { run_kernel(self, descriptor, surroundings, unit); });
 }
 
 const char* name_of(VectorUnit unit) {

@@ -1,0 +1,25 @@
+// How a CPU that runs a kernel lends the proxy a hand. It may have no other core to leave the work to.
+#pragma once
+
+namespace tutti::backend {
+
+class Courier {
+ public:
+  Courier() = default;
+  Courier(const Courier&) = delete;
+  Courier& operator=(const Courier&) = delete;
+  virtual ~Courier() = default;
+
+  /// Does what can be done at once.
+  virtual void step() = 0;
+  /// Sees off what a kernel has sent, unless that takes long.
+  virtual void finish() = 0;
+};
+
+/// What a kernel on a CPU must know of the machine that it runs on.
+struct Surroundings {
+  bool crowded = false;  ///< more ranks than cores: it must give way to others while it waits
+  Courier* courier = nullptr;
+};
+
+}  // namespace tutti::backend

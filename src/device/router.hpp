@@ -1,0 +1,162 @@
+// Carries out a schedule of hops (device/hop.hpp) over pipes (device/pipe.hpp).
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/portable.hpp"
+#include "device/bulk_wire.hpp"
+#include "device/hop.hpp"
+#include "device/pipe.hpp"
+#include "support/math.hpp"
+
+namespace tutti {
+
+template <Context Ctx>
+class Router {
+ public:
+  TUTTI_DEVICE explicit Router(Channel<Ctx>& channel)
+      : channel_(channel), ctx_(channel.ctx), self_(channel.self), work_(channel.work) {}
+
+  template <Schedule S>
+  TUTTI_DEVICE void follow(const S& schedule) {
+    if (!announce()) return;
+    const std::uint64_t stride = ctx_.blocks() * schedule.chunk_bytes();
+    TUTTI_NO_UNROLL
+    for (std::uint64_t chunk = ctx_.block() * schedule.chunk_bytes(); chunk < work_.bytes; chunk += stride) {
+      TUTTI_NO_UNROLL
+      for (int index = 0; index < schedule.hops(); ++index) {
+        const Hop hop = schedule.hop(chunk, index);
+        if (hop.bytes == 0) continue;
+        if (!await(hop)) return;
+        move(hop);
+        signal(hop);
+      }
+    }
+  }
+
+ private:
+  using Step = PipeStep<Ctx, Traffic::kCollectives>;
+
+  /// Ranks in different calls may never send each other a piece. On one host they greet each other first.
+  /// Across hosts that would connect all pairs, so the call goes into a journal that their hosts compare.
+  [[nodiscard]] TUTTI_DEVICE bool announce() {
+    if (self_.seating.hosts == 1) return BulkWire<Ctx>(channel_).exchange();
+    if (ctx_.block() != 0 || ctx_.lane() != 0) return true;
+    JournalEntry& entry = self_.status->journal[channel_.call() % self_.status->journal.size()];
+    ctx_.store_word(&entry.call, 0);
+    ctx_.release();  // this and the next pair with the host's acquire loads of `call`
+    ctx_.store_word(&entry.signature, work_.signature);
+    ctx_.release();
+    ctx_.store_word(&entry.call, channel_.call());
+    return true;
+  }
+
+  static constexpr int own_place(const Hop& hop) {
+    return hop.own != nullptr ? lesser(hop.own_place, hop.from.count()) : INT32_MAX;
+  }
+  static constexpr int sources(const Hop& hop) { return hop.from.count() + (hop.own != nullptr ? 1 : 0); }
+  [[nodiscard]] TUTTI_DEVICE std::uint64_t own_weight(const Hop& hop) const {
+    return hop.own_weighted ? work_.unit_weight : channel_.weights(0).own;
+  }
+
+  // The block's tables, by source and by target.
+  [[nodiscard]] TUTTI_DEVICE std::size_t row() const { return std::size_t{ctx_.block()} * self_.ranks(); }
+  [[nodiscard]] TUTTI_DEVICE std::byte** inputs() const { return self_.offered + 2 * row(); }
+  [[nodiscard]] TUTTI_DEVICE std::byte** outputs() const { return inputs() + self_.ranks(); }
+  [[nodiscard]] TUTTI_DEVICE Greeting* weights() const { return self_.weights + row(); }
+
+  /// Shares out the hop's pipes among the lanes: `body(peer, inbound, place, pieces)`.
+  template <class Body>
+  TUTTI_DEVICE void for_each_pipe(const Hop& hop, Body body) {
+    const int senders = hop.from.count();
+    TUTTI_NO_UNROLL
+    for (auto i = static_cast<int>(ctx_.lane()); i < senders + hop.to.count();
+         i += static_cast<int>(ctx_.lanes())) {
+      const bool inbound = i < senders;
+      const int peer = inbound ? hop.from[i] : hop.to[i - senders];
+      PipeState& counts = self_.pipe_state(ctx_.block(), Traffic::kCollectives, peer);
+      body(peer, inbound, inbound ? i + (i >= own_place(hop) ? 1 : 0) : i - senders,
+           inbound ? counts.received : counts.sent);
+    }
+  }
+
+  /// Waits for the pieces and for room, and fills the tables. False on failure.
+  [[nodiscard]] TUTTI_DEVICE bool await(const Hop& hop) {
+    Watch<Ctx>& watch = channel_.watch;
+    tracing::start_waiting(ctx_, self_);
+    for_each_pipe(hop, [&](int peer, bool inbound, int place, std::uint64_t pieces) {
+      const Step step(ctx_, self_, peer, pieces);
+      Stamp stamp;
+      watch.wait([&] { return (inbound ? step.has_arrived(stamp) : step.has_room()) ? kNobody : peer; });
+      ctx_.acquire();  // pairs with the release in the peer's signal(), or in our proxy
+      if (!inbound) {
+        outputs()[place] = step.outbox();
+        return;
+      }
+      if (!watch.failed() && (stamp.label != work_.signature || stamp.call != channel_.call())) {
+        watch.report(Fault::kCallMismatch, peer, work_.signature, stamp.label);
+      }
+      inputs()[place] = step.inbox();
+      weights()[place].weight = Packets::of(stamp.weight, 0);
+    });
+    tracing::stop_waiting(ctx_, self_);
+    if (work_.arithmetic.op == Operator::kWeightedSum) ctx_.flush();  // weights are read past the cache
+    return watch.all_well();
+  }
+
+  TUTTI_DEVICE void move(const Hop& hop) {
+    if (Ctx::kSerial && sources(hop) == 1) return pass_on(hop);
+    Arithmetic arithmetic = sources(hop) > 1 ? work_.arithmetic : Arithmetic{};
+    if (!hop.completes) arithmetic.divisor = 1;
+    Combine combine{.sources = {0, sources(hop)},
+                    .own = hop.own,
+                    .out = hop.out,
+                    .targets = {0, hop.to.count()},
+                    .bytes = hop.bytes};
+    if (Ctx::kSerial && hop.out == nullptr) combine.out = outputs()[--combine.targets.count];  // saves a copy
+    fold_bulk<Shapes::kOne>(
+        ctx_, self_,
+        Fold{.combine = combine,
+             .arithmetic = arithmetic,
+             .weights = {own_weight(hop), reinterpret_cast<const std::byte*>(weights()), sizeof(Greeting)},
+             .own_index = own_place(hop),
+             .inputs = inputs(),
+             .outputs = outputs()},
+        self_.spare + std::size_t{ctx_.block()} * work_.piece);
+  }
+
+  TUTTI_DEVICE void pass_on(const Hop& hop) {
+    const Source piece{hop.own != nullptr ? hop.own : inputs()[0], hop.bytes};
+    for (int target = 0; target < hop.to.count(); ++target) {
+      copy<Place::kWindow, Place::kCaller>(ctx_, whole_block(ctx_), outputs()[target], piece);
+    }
+    if (hop.out != nullptr && hop.out != piece.data) {
+      copy<Place::kCaller, Place::kWindow>(ctx_, whole_block(ctx_), hop.out, piece);
+    }
+  }
+
+  TUTTI_DEVICE void signal(const Hop& hop) {
+    const Stamp stamp{work_.signature, channel_.call(),
+                      sources(hop) > 1 ? work_.unit_weight : own_weight(hop)};
+    ctx_.flush();
+    for_each_pipe(hop, [&](int peer, bool inbound, int /*place*/, std::uint64_t& pieces) {
+      const Step step(ctx_, self_, peer, pieces++);
+      ctx_.release();  // pairs with the acquire in the peer's await(), or in our proxy
+      if (inbound) {
+        step.credit();
+      } else {
+        step.mark(stamp, hop.bytes);
+      }
+    });
+    if (hop.to.count() != 0) ctx_.nudge_proxy();
+    ctx_.barrier();  // in the next hop a pipe may fall to another lane
+  }
+
+  Channel<Ctx>& channel_;
+  Ctx& ctx_;
+  const Endpoint& self_;
+  const Work& work_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,25 @@
+find_library(FABRIC_LIBRARY fabric REQUIRED)
+add_library(moody_fabric MODULE moody_fabric.cpp)
+target_include_directories(moody_fabric SYSTEM PRIVATE ${FABRIC_INCLUDE_DIR})
+cmake_path(GET FABRIC_LIBRARY PARENT_PATH fabric_folder)
+target_compile_definitions(moody_fabric PRIVATE REAL_FABRIC="${fabric_folder}/libfabric.so.1")
+set_target_properties(moody_fabric PROPERTIES OUTPUT_NAME fabric SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/moody)
+
+# The API's tests again, with the ranks dealt to hosts as 2 x 2, 3 + 1 and 4 x 1.
+function(tutti_add_hosts_test name hosts provider filter)
+  add_test(NAME AcrossHosts.${name} COMMAND api_tests --gtest_brief=1 --gtest_filter=${filter})
+  set(environment TEST_HOSTS=${hosts} FI_PROVIDER=${provider} CUDA_DEVICE_MAX_CONNECTIONS=32 GPU_MAX_HW_QUEUES=16 ${ARGN})
+  set_tests_properties(AcrossHosts.${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1200
+    SKIP_REGULAR_EXPRESSION "PASSED  . [0-9] test")  # without a GPU next to all are skipped
+endfunction()
+
+foreach(hosts abab abaa abcd)
+  tutti_add_hosts_test(${hosts} ${hosts} tcp "-Huge*")
+  tutti_add_hosts_test(${hosts}_moody ${hosts} tcp "-Huge*" LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/moody)
+endforeach()
+tutti_add_hosts_test(shm abab shm "*auto*:Messages*")
+
+if(TUTTI_BACKEND_HOST AND TARGET all_reduce_perf AND MPIEXEC_EXECUTABLE)
+  add_test(NAME AcrossHosts.namespaces COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/namespaces_test.sh $<TARGET_FILE:all_reduce_perf>)
+  set_tests_properties(AcrossHosts.namespaces PROPERTIES SKIP_RETURN_CODE 77)
+endif()

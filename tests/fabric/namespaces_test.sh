@@ -1,0 +1,52 @@
+#!/usr/bin/env bash
+# An mpirun job across three hosts that are network namespaces, joined by a bridge. Nothing names an
+# interface. All of it lies inside namespaces of this script's own, and goes when it ends.
+#
+#   namespaces_test.sh ALL_REDUCE_PERF
+set -euo pipefail
+
+program=$1
+skipped=77
+
+skip() {
+  echo "Skipped: $*"
+  exit "$skipped"
+}
+
+if [[ ${2:-} != inside ]]; then
+  command -v ip >/dev/null || skip "needs ip, from iproute2"
+  unshare --net --mount --uts --pid --fork true 2>/dev/null || skip "needs the privilege to make namespaces"
+  exec timeout 200 unshare --net --mount --uts --pid --fork --kill-child --mount-proc "$0" "$program" inside
+fi
+
+mount -t tmpfs none /run
+hostname head
+ip link set lo up
+ip link add switch type bridge 2>/dev/null || skip "needs a kernel with bridges"
+ip address add 10.77.0.254/24 dev switch
+ip link set switch up
+for host in 1 2 3; do
+  ip netns add "10.77.0.$host"
+  ip link add "port$host" type veth peer name eth0 netns "10.77.0.$host" 2>/dev/null || skip "needs a kernel with veth"
+  ip link set "port$host" master switch up
+  ip -n "10.77.0.$host" link set lo up
+  ip -n "10.77.0.$host" address add "10.77.0.$host/24" dev eth0
+  ip -n "10.77.0.$host" link set eth0 up
+done
+
+# In the place of ssh. The hosts share a kernel, so they need NCCL_HOSTID to be told apart.
+cat >/run/enter <<'END'
+host=$1
+shift
+export NCCL_HOSTID=$host
+exec ip netns exec "$host" unshare --uts --ipc sh -c "hostname host${host##*.}; $*"
+END
+
+output=$(TMPDIR=/run mpirun --allow-run-as-root --oversubscribe --bind-to none --host 10.77.0.1:2,10.77.0.2:2,10.77.0.3:1 -np 5 \
+  --mca plm_rsh_agent "sh /run/enter" --mca plm_rsh_no_tree_spawn 1 --mca rtc ^hwloc --mca btl self,tcp \
+  -x NCCL_DEBUG=INFO -x TUTTI_TIMEOUT=60 "$program" -b 64 -e 4M -f 256 -n 2 -w 1 2>&1) || status=$?
+echo "$output"
+((${status:-0} == 0))
+for wanted in 'Out of bounds values : 0 OK' 'rank 4 of 5: .* on eth0; .* listening on 10.77.0.3' 'takes hierarchical'; do
+  grep --quiet "$wanted" <<<"$output"
+done

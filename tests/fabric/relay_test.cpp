@@ -1,0 +1,86 @@
+// Two relays, with the test in the place of their kernels. Built for the host back end only, whose "device"
+// memory lets the path for NICs that reach a GPU run on any provider.
+
+#include "ofi/relay.hpp"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "backend/host/context.hpp"
+#include "device/pipe.hpp"
+
+namespace tutti::test {
+namespace {
+
+using Step = PipeStep<backend::HostContext, Traffic::kCollectives>;
+
+struct Side {
+  Side(const Machine& machine, int rank, bool device_memory)
+      : relay(machine, rank, ofi::find_providers({bootstrap::Address::loopback()}).at(0), {}, device_memory,
+              nullptr),
+        mailbox(relay.arena().mailbox()),
+        endpoint{.rank = rank, .geometry = machine.geometry, .ends = ends.data(), .mailbox = &mailbox} {
+    ends.at(endpoint.pipe_index(Traffic::kCollectives, 1 - rank)) =
+        relay.arena().end(Traffic::kCollectives, 1 - rank);
+  }
+
+  ofi::Relay relay;
+  Mailbox mailbox;
+  std::array<PipeEnd, 4> ends;
+  Endpoint endpoint;
+};
+
+/// Whether the sender's data lies in device memory, and the receiver's.
+class Relays : public ::testing::TestWithParam<std::tuple<bool, bool>> {
+ protected:
+  Relays() {
+    for (Side* side : {&sender, &receiver})
+      side->relay.introduce({sender.relay.advert(), receiver.relay.advert()});
+  }
+
+  template <class Condition>
+  bool step_until(Condition condition) {
+    const auto deadline = ofi::Clock::now() + std::chrono::seconds(30);
+    while (!condition() && ofi::Clock::now() < deadline) {
+      sender.relay.step();
+      receiver.relay.step();
+    }
+    return condition();
+  }
+
+  const Machine machine =
+      model_machine({.ranks = 2, .placement = Placement(std::array<Placement::Place, 2>{{{1}, {2}}})});
+  backend::HostContext ctx{{}, backend::VectorUnit::kBaseline};
+  Side sender{machine, 0, std::get<0>(GetParam())};
+  Side receiver{machine, 1, std::get<1>(GetParam())};
+};
+
+TEST_P(Relays, CarryPiecesWholeAndGiveRoomOnlyForCredits) {
+  ASSERT_EQ(receiver.relay.advert().data_apart, std::get<1>(GetParam()));
+  const auto size_of = [&](std::uint64_t piece) { return machine.window().slots().pipe >> piece % 13; };
+  for (std::uint64_t first = 0; first < 10 * std::uint64_t{kRelayDepth}; first += kRelayDepth) {
+    for (std::uint64_t piece = first; piece < first + kRelayDepth; ++piece) {
+      const Step step(ctx, sender.endpoint, 1, piece);
+      ASSERT_TRUE(step_until([&] { return step.has_room(); }));
+      std::fill_n(step.outbox(), size_of(piece), static_cast<std::byte>(piece + 1));
+      step.mark({piece, piece + 1, piece + 2}, size_of(piece));
+    }
+    for (std::uint64_t piece = first; piece < first + kRelayDepth; ++piece) {
+      const Step step(ctx, receiver.endpoint, 0, piece);
+      Stamp stamp;
+      ASSERT_TRUE(step_until([&] { return step.has_arrived(stamp); }));
+      EXPECT_THAT(stamp, ::testing::FieldsAre(piece, piece + 1, piece + 2));
+      EXPECT_EQ(std::count(step.inbox(), step.inbox() + size_of(piece), static_cast<std::byte>(piece + 1)),
+                size_of(piece));
+      EXPECT_FALSE(Step(ctx, sender.endpoint, 1, piece + kRelayDepth).has_room());
+      step.credit();
+    }
+  }
+  sender.relay.take_leave();
+  EXPECT_TRUE(step_until([&] { return sender.relay.has_left(); }));
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Relays, ::testing::Combine(::testing::Bool(), ::testing::Bool()));
+
+}  // namespace
+}  // namespace tutti::test

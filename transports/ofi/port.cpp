@@ -1,0 +1,120 @@
+#include "ofi/port.hpp"
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_rma.h>
+
+#include <algorithm>
+
+#include "ofi/library.hpp"
+#include "support/error.hpp"
+#include "support/process.hpp"
+
+namespace tutti::ofi {
+
+template <class Object, class Open>
+Port::Handle<Object> Port::open(std::string_view action, Open call) {
+  Object* object = nullptr;
+  check(call(&object), action);
+  return Handle<Object>(object);
+}
+
+Port::Port(const Provider& provider, std::size_t backlog) : provider_(provider) {
+  const SignalKeeper keeper;
+  fi_info* info = provider.info.get();
+  const std::string action = fmt::format("open {} on {}", provider.name(), provider.domain());
+  fi_av_attr table{.type = info->domain_attr->av_type};
+  fi_cq_attr queue{.size = backlog, .format = FI_CQ_FORMAT_DATA, .wait_obj = FI_WAIT_NONE};
+
+  fabric_ =
+      open<fid_fabric>(action, [&](auto made) { return library().fabric(info->fabric_attr, made, nullptr); });
+  domain_ =
+      open<fid_domain>(action, [&](auto made) { return fi_domain(fabric_.get(), info, made, nullptr); });
+  peers_ = open<fid_av>(action, [&](auto made) { return fi_av_open(domain_.get(), &table, made, nullptr); });
+  queue_ = open<fid_cq>(action, [&](auto made) { return fi_cq_open(domain_.get(), &queue, made, nullptr); });
+  endpoint_ =
+      open<fid_ep>(action, [&](auto made) { return fi_endpoint(domain_.get(), info, made, nullptr); });
+  check(fi_ep_bind(endpoint_.get(), &peers_->fid, 0), action);
+  check(fi_ep_bind(endpoint_.get(), &queue_->fid, FI_TRANSMIT | FI_RECV), action);
+  check(fi_enable(endpoint_.get()), action);
+}
+
+Name Port::name() const {
+  Name name{};
+  std::size_t size = name.size();
+  check(fi_getname(&endpoint_->fid, name.data(), &size), "read the endpoint's address");
+  return name;
+}
+
+Region Port::enrol(std::span<std::byte> memory, backend::Driver driver, int device) {
+  const fi_domain_attr& domain = *provider_.info->domain_attr;
+  const std::string action =
+      fmt::format("register {} bytes with {} (see ulimit -l)", memory.size(), provider_.name());
+  const iovec span{memory.data(), memory.size()};
+  // Where the key is ours to choose, it keeps out those who are not of the job.
+  const std::size_t key_bits = 8 * std::clamp<std::size_t>(domain.mr_key_size, 1, 8) - 1;
+  fi_mr_attr wanted{.mr_iov = &span,
+                    .iov_count = 1,
+                    .access = FI_WRITE | FI_REMOTE_WRITE | FI_READ | FI_REMOTE_READ,
+                    .requested_key = random_word() >> (64 - key_bits)};
+  if (driver != backend::Driver::kNone)
+    wanted.iface = driver == backend::Driver::kCuda ? FI_HMEM_CUDA : FI_HMEM_ROCR;
+  if (driver == backend::Driver::kCuda) wanted.device.cuda = device;
+
+  fid_mr* region = regions_
+                       .emplace_back(open<fid_mr>(
+                           action, [&](auto made) { return fi_mr_regattr(domain_.get(), &wanted, 0, made); }))
+                       .get();
+  if ((domain.mr_mode & FI_MR_ENDPOINT) != 0) {
+    check(fi_mr_bind(region, &endpoint_->fid, 0), action);
+    check(fi_mr_enable(region), action);
+  }
+  const bool by_address = (domain.mr_mode & FI_MR_VIRT_ADDR) != 0;
+  return {memory.data(),
+          fi_mr_desc(region),
+          {by_address ? reinterpret_cast<std::uint64_t>(memory.data()) : 0, fi_mr_key(region)}};
+}
+
+fi_addr_t Port::look_up(const Name& name) {
+  fi_addr_t address = FI_ADDR_NOTAVAIL;
+  const int inserted = fi_av_insert(peers_.get(), name.data(), 1, &address, 0, nullptr);
+  check(inserted == 0 ? -FI_EADDRNOTAVAIL : inserted, "look up a peer on the fabric");
+  return address;
+}
+
+int Port::post(Transfer& transfer) {
+  const iovec local{transfer.local->base + transfer.local_offset, transfer.bytes};
+  void* descriptor = transfer.local->descriptor;
+  const fi_rma_iov remote{transfer.remote.base + transfer.remote_offset, transfer.bytes, transfer.remote.key};
+  const fi_msg_rma message{&local,       &descriptor, 1, transfer.peer, &remote, 1, &transfer.context,
+                           transfer.word};
+  if (transfer.mode == Transfer::Mode::kRead)
+    return static_cast<int>(-fi_readmsg(endpoint_.get(), &message, FI_COMPLETION));
+  const std::uint64_t when =
+      transfer.mode == Transfer::Mode::kConfirmed ? FI_DELIVERY_COMPLETE : FI_INJECT_COMPLETE;
+  return static_cast<int>(-fi_writemsg(endpoint_.get(), &message, FI_COMPLETION | FI_REMOTE_CQ_DATA | when));
+}
+
+std::span<const Completion> Port::poll() {
+  completions_.clear();
+  std::array<fi_cq_data_entry, 16> entries;
+  const ssize_t count = fi_cq_read(queue_.get(), entries.data(), entries.size());
+  if (count == -FI_EAVAIL) {
+    fi_cq_err_entry failure{};
+    if (fi_cq_readerr(queue_.get(), &failure, 0) == 1 && (failure.flags & FI_REMOTE_WRITE) == 0 &&
+        failure.op_context != nullptr) {
+      completions_.push_back({static_cast<Transfer*>(failure.op_context), 0, std::abs(failure.err)});
+    }
+  } else if (count != -FI_EAGAIN) {
+    check(count, "read the fabric's completions");
+    for (const fi_cq_data_entry& entry : std::span(entries).first(static_cast<std::size_t>(count))) {
+      if ((entry.flags & FI_REMOTE_WRITE) == 0) {
+        completions_.push_back({static_cast<Transfer*>(entry.op_context)});
+      } else if ((entry.flags & FI_REMOTE_CQ_DATA) != 0) {
+        completions_.push_back({nullptr, static_cast<std::uint32_t>(entry.data)});
+      }
+    }
+  }
+  return completions_;
+}
+
+}  // namespace tutti::ofi

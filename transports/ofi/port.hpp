@@ -1,0 +1,99 @@
+// A rank's endpoint on the fabric: one-sided transfers, and their completions. One thread at a time may use
+// it.
+#pragma once
+
+#include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/runtime.hpp"
+#include "ofi/provider.hpp"
+
+namespace tutti::ofi {
+
+// Plain data: ranks exchange these two.
+using Name = std::array<char, 128>;
+struct RemoteRegion {
+  std::uint64_t base = 0;
+  std::uint64_t key = 0;
+};
+
+struct Region {
+  std::byte* base = nullptr;
+  void* descriptor = nullptr;
+  RemoteRegion remote;
+};
+
+/// It must stay where it is until it has completed.
+struct Transfer {
+  enum class Mode : std::uint8_t {
+    kWrite,      ///< complete when the source may be reused
+    kConfirmed,  ///< a write that is complete when it has arrived
+    kRead,
+  };
+
+  fi_context2 context{};  ///< the provider's; it comes first, so that its address is the transfer's
+  Mode mode = Mode::kWrite;
+  fi_addr_t peer = 0;
+  const Region* local = nullptr;
+  std::size_t local_offset = 0;
+  RemoteRegion remote;
+  std::size_t remote_offset = 0;
+  std::size_t bytes = 0;
+  std::uint32_t word = 0;  ///< what the target of a write is told, once the data is there
+};
+
+struct Completion {
+  Transfer* transfer = nullptr;  ///< none if a peer's write has arrived
+  std::uint32_t word = 0;
+  int error = 0;
+};
+
+class Port {
+ public:
+  /// `backlog` is the most completions that can be waiting.
+  Port(const Provider& provider, std::size_t backlog);
+
+  [[nodiscard]] Name name() const;
+  /// The region lasts as long as the port, and the memory must outlast that.
+  Region enrol(std::span<std::byte> memory, backend::Driver driver = backend::Driver::kNone, int device = 0);
+  /// No connection is made before the first transfer.
+  fi_addr_t look_up(const Name& name);
+
+  /// Returns 0, FI_EAGAIN if it must be tried again after a poll(), or another error.
+  [[nodiscard]] int post(Transfer& transfer);
+  /// Also drives the provider. The result lasts until the next call.
+  std::span<const Completion> poll();
+
+ private:
+  struct Close {
+    template <class Object>
+    void operator()(Object* object) const {
+      fi_close(&object->fid);
+    }
+  };
+  template <class Object>
+  using Handle = std::unique_ptr<Object, Close>;
+
+  template <class Object, class Open>
+  static Handle<Object> open(std::string_view action, Open call);
+
+  Provider provider_;
+  // They close from the last. A region that is bound to an endpoint can close only after it.
+  Handle<fid_fabric> fabric_;
+  Handle<fid_domain> domain_;
+  Handle<fid_av> peers_;
+  Handle<fid_cq> queue_;
+  std::vector<Handle<fid_mr>> regions_;
+  Handle<fid_ep> endpoint_;
+  std::vector<Completion> completions_;
+};
+
+}  // namespace tutti::ofi

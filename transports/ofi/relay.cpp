@@ -1,0 +1,276 @@
+#include "ofi/relay.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include "ofi/library.hpp"
+#include "support/error.hpp"
+#include "support/log.hpp"
+
+namespace tutti::ofi {
+namespace {
+
+using Sort = Notice::Sort;
+
+/// A peer's relay answers whether or not its rank is in a call, so a first contact need not wait for long.
+constexpr std::chrono::seconds kConnectionTime{20};
+/// How long a lone credit waits for a piece to ride on.
+constexpr std::chrono::milliseconds kCreditTime{1};
+
+/// Pairs with a kernel's release before its mark or credit.
+bool read(Packets& from, std::uint64_t& payload, std::uint32_t flag) {
+  const Packets packets{std::atomic_ref(from.low).load(std::memory_order_acquire),
+                        std::atomic_ref(from.high).load(std::memory_order_acquire)};
+  payload = packets.payload();
+  return packets.carry(flag);
+}
+
+/// Pairs with a kernel's acquire after its wait.
+void publish(Packets& to, std::uint64_t payload, std::uint32_t flag) {
+  const Packets packets = Packets::of(payload, flag);
+  std::atomic_ref(to.low).store(packets.low, std::memory_order_release);
+  std::atomic_ref(to.high).store(packets.high, std::memory_order_release);
+}
+
+constexpr bool is_cargo(Sort sort) {
+  return sort == Sort::kPiece || sort == Sort::kHalf || sort == Sort::kSignal;
+}
+
+}  // namespace
+
+Relay::Relay(const Machine& machine, int rank, const Provider& provider, std::optional<int> node,
+             bool device_memory, backend::Stream stream)
+    : machine_(machine),
+      rank_(rank),
+      arena_(machine, rank, node),
+      dispatcher_(port_, {[this](Notice notice) { on_arrival(notice); },
+                          [this](const Parcel& parcel, int error) { on_completion(parcel, error); }}),
+      port_(provider, 2 * arena_.layout().mailbox_capacity()),
+      host_(port_.enrol(arena_.host())),
+      data_(host_) {
+  if (!device_memory) return;
+  try {
+    arena_.add_device_memory(stream);
+    data_ = port_.enrol(arena_.device(), backend::memory_driver(), backend::current_device());
+  } catch (const Error& error) {
+    arena_.drop_device_memory();
+    write_log(LogLevel::kWarn, Topic::kInit,
+              fmt::format("rank {} stages the fabric's traffic through host memory: {}", rank, error.what()));
+  }
+}
+
+bool Relay::step() {
+  const bool had_mail = take_mail();
+  send_credits();
+  return dispatcher_.step() || had_mail;
+}
+
+bool Relay::has_cargo() {
+  take_mail();
+  return sending_ != 0;
+}
+
+Relay::Peer& Relay::peer(int rank) {
+  if (const auto known = peers_.find(rank); known != peers_.end()) return known->second;
+  return peers_.emplace(rank, Peer{port_.look_up(adverts_.at(rank).name), Layout(machine_, rank)})
+      .first->second;
+}
+
+Relay::Queue& Relay::queue(Notice notice) {
+  const Notice name{Sort::kCredit, notice.peer, notice.traffic, notice.channel};
+  if (const auto known = queues_.find(name.packed()); known != queues_.end()) return known->second;
+  return queues_[name.packed()] = {name, arena_.layout().pipe(notice.traffic, notice.peer)};
+}
+
+PipeControl& Relay::control(const Queue& queue) const {
+  return *reinterpret_cast<PipeControl*>(host_.base + queue.pipe.control(queue.notice.channel));
+}
+
+// ---- From this rank's kernels to the fabric ----
+
+bool Relay::take_mail() {
+  const std::uint64_t before = taken_;
+  const std::size_t capacity = arena_.layout().mailbox_capacity();
+  for (;; ++taken_) {
+    Mark& entry = reinterpret_cast<Mark*>(host_.base + Layout::kMailbox)[taken_ & (capacity - 1)];
+    const auto flag = static_cast<std::uint32_t>(taken_ / capacity + 1);
+    std::uint64_t word = 0;
+    Stamp stamp;
+    if (!read(entry.notice, word, flag) || !read(entry.label, stamp.label, flag) ||
+        !read(entry.call, stamp.call, flag) || !read(entry.weight, stamp.weight, flag)) {
+      break;
+    }
+    const Notice notice = Notice::unpack(static_cast<std::uint32_t>(word));
+    if (notice.sort == Sort::kPiece) {
+      send_piece(notice, static_cast<std::uint32_t>(word >> 32), stamp);
+    } else if (notice.sort == Sort::kSignal) {
+      ++peer(notice.peer).unconfirmed;
+      tell(notice);
+    } else {
+      Queue& emptied = queue(notice);
+      if (emptied.owed == 0) emptied.owed_since = Clock::now();
+      emptied.owed |= 1U << notice.slot;
+      if (std::ranges::find(owing_, &emptied) == owing_.end()) owing_.push_back(&emptied);
+    }
+  }
+  if (taken_ == before) return false;
+  std::atomic_ref(*reinterpret_cast<std::uint64_t*>(host_.base + Layout::kTaken))
+      .store(taken_, std::memory_order_release);
+  return true;
+}
+
+void Relay::send_piece(Notice notice, std::uint32_t bytes, const Stamp& stamp) {
+  Queue& ours = queue(notice);
+  Peer& receiver = peer(notice.peer);
+  const Advert& advert = adverts_[notice.peer];
+  const std::size_t from = ours.pipe.outbox(notice.channel, notice.slot);
+  const std::size_t to = receiver.layout.pipe(notice.traffic, rank_).inbox(notice.channel, notice.slot);
+  const bool halved = bytes != 0 && (data_apart() || advert.data_apart);
+  std::memcpy(host_.base + from, &stamp, sizeof stamp);
+  ours.slots.at(notice.slot).holds = halved ? 3 : 2;
+  ++receiver.unconfirmed;
+
+  if (halved) {
+    notice.sort = Sort::kHalf;
+    send(notice, {.local = &data_,
+                  .local_offset = from + kLineBytes,
+                  .remote = advert.data,
+                  .remote_offset = to + kLineBytes,
+                  .bytes = bytes});
+  }
+  notice.credits = std::exchange(ours.owed, 0);
+  send(notice, {.local = &host_,
+                .local_offset = from,
+                .remote = advert.host,
+                .remote_offset = to,
+                .bytes = halved ? sizeof stamp : kLineBytes + bytes});
+}
+
+void Relay::send_credits() {
+  if (owing_.empty()) return;
+  const Clock::time_point now = Clock::now();
+  std::erase_if(owing_, [&](Queue* emptied) {
+    if (emptied->owed == 0) return true;
+    if (std::cmp_less(std::popcount(emptied->owed), kRelayDepth / 2) &&
+        now - emptied->owed_since < kCreditTime)
+      return false;
+    Notice notice = emptied->notice;
+    notice.credits = std::exchange(emptied->owed, 0);
+    if (!peer(notice.peer).gone) tell(notice);
+    return true;
+  });
+}
+
+void Relay::send(Notice notice, Transfer transfer) {
+  const Peer& receiver = peer(notice.peer);
+  Notice theirs = notice;
+  theirs.peer = rank_;
+  transfer.peer = receiver.address;
+  transfer.word = theirs.packed();
+  sending_ += is_cargo(notice.sort) ? 1 : 0;
+  dispatcher_.add(
+      {transfer, notice, receiver.reached ? Clock::time_point::max() : Clock::now() + kConnectionTime});
+}
+
+/// Sends a notice alone.
+void Relay::tell(Notice notice, Transfer::Mode mode) {
+  send(notice, {.mode = mode,
+                .local = &host_,
+                .local_offset = Layout::kScrap,
+                .remote = adverts_[notice.peer].host,
+                .remote_offset = Layout::kScrap + kPayloadBytes,
+                .bytes = kPayloadBytes});
+}
+
+void Relay::take_leave() {
+  take_mail();
+  for (const auto& [rank, other] : peers_) {
+    if (!other.gone) tell({Sort::kFarewell, rank}, Transfer::Mode::kConfirmed);
+  }
+}
+
+bool Relay::has_left() const {
+  return sending_ == 0 && std::ranges::all_of(peers_, [](const auto& entry) {
+           return entry.second.gone || entry.second.unconfirmed == 0;
+         });
+}
+
+// ---- From the fabric to this rank's kernels ----
+
+void Relay::on_arrival(Notice notice) {
+  const Placement& placement = machine_.placement;
+  if (notice.peer >= placement.ranks() || placement.home(notice.peer) == placement.home(rank_)) return;
+  Queue& ours = queue(notice);
+  if (notice.channel >= ours.pipe.channels) return;
+
+  for (std::uint32_t slot = 0; slot < kRelayDepth; ++slot) {
+    if ((notice.credits >> slot & 1) == 0) continue;
+    --peer(notice.peer).unconfirmed;
+    let_go(ours, slot);
+  }
+  switch (notice.sort) {
+    case Sort::kPiece:
+      return mark(notice);
+    case Sort::kHalf:
+      if (++ours.slots.at(notice.slot).halves % 2 != 0) return;
+      return data_apart() ? flush(notice) : mark(notice);
+    case Sort::kSignal:
+      std::atomic_ref(control(ours).signals).fetch_add(1, std::memory_order_release);
+      return;
+    case Sort::kFarewell:
+      peer(notice.peer).gone = true;
+      return;
+    case Sort::kCredit:
+      return;
+  }
+}
+
+/// A completion does not show that a write has crossed PCIe to the device. A read that follows it does.
+void Relay::flush(Notice notice) {
+  if (!own_address_) own_address_ = port_.look_up(adverts_[rank_].name);
+  dispatcher_.add({{.mode = Transfer::Mode::kRead,
+                    .peer = *own_address_,
+                    .local = &host_,
+                    .local_offset = Layout::kScrap + 2 * std::size_t{kPayloadBytes},
+                    .remote = data_.remote,
+                    .remote_offset = queue(notice).pipe.inbox(notice.channel, notice.slot) + kLineBytes,
+                    .bytes = kPayloadBytes},
+                   notice});
+}
+
+void Relay::on_completion(const Parcel& parcel, int error) {
+  const Notice notice = parcel.notice;
+  // Credits and farewells may find that the peer has left.
+  if (error != 0 && is_cargo(notice.sort)) {
+    fail(ncclRemoteError, "the fabric cannot reach rank {}: {}", notice.peer, library().strerror(error));
+  }
+  if (parcel.transfer.mode == Transfer::Mode::kRead) return mark(notice);
+
+  Peer& receiver = peer(notice.peer);
+  receiver.reached = receiver.reached || error == 0;
+  receiver.gone = receiver.gone || notice.sort == Sort::kFarewell;
+  sending_ -= is_cargo(notice.sort) ? 1 : 0;
+  if (notice.sort == Sort::kPiece || notice.sort == Sort::kHalf) let_go(queue(notice), notice.slot);
+}
+
+void Relay::mark(Notice notice) {
+  Queue& ours = queue(notice);
+  Stamp stamp;
+  std::memcpy(static_cast<void*>(&stamp), host_.base + ours.pipe.inbox(notice.channel, notice.slot),
+              sizeof stamp);
+  const std::uint32_t lap = ++ours.slots.at(notice.slot).marked;
+  Mark& mark = control(ours).marks.at(notice.slot);
+  publish(mark.weight, stamp.weight, lap);
+  publish(mark.call, stamp.call, lap);
+  publish(mark.label, stamp.label, lap);
+}
+
+void Relay::let_go(Queue& queue, std::uint32_t slot) const {
+  Slot& held = queue.slots.at(slot);
+  if (--held.holds == 0) publish(control(queue).credits.at(slot), 0, ++held.credited);
+}
+
+}  // namespace tutti::ofi

@@ -1,0 +1,106 @@
+// Carries a rank's pipes (device/pipe.hpp) across the fabric. One thread at a time may use it.
+//
+// A piece is one write into the peer's slot, whose completion word is a Notice. Only on that word does the
+// peer's relay mark the slot, so the bytes of a write may land in any order, and so may writes. Credits ride
+// on pieces that go the other way, and get a write of their own only when the sender might run short. A
+// kernel is given a credit when the peer has sent it and the fabric has let go of our own slot.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "ofi/arena.hpp"
+#include "ofi/dispatcher.hpp"
+
+namespace tutti::ofi {
+
+/// How to reach a rank's arena. Plain data: ranks exchange it.
+struct Advert {
+  Name name{};
+  RemoteRegion host;
+  RemoteRegion data;  ///< the same, unless data lies in the device's memory
+  bool data_apart = false;
+};
+
+class Relay {
+ public:
+  /// With `device_memory` it tries to keep data there. Expects the device to be current.
+  Relay(const Machine& machine, int rank, const Provider& provider, std::optional<int> node,
+        bool device_memory, backend::Stream stream);
+
+  [[nodiscard]] const Arena& arena() const { return arena_; }
+  [[nodiscard]] Advert advert() const { return {port_.name(), host_.remote, data_.remote, data_apart()}; }
+  void introduce(std::vector<Advert> adverts) { adverts_ = std::move(adverts); }
+
+  /// Does what can be done at once. True if there was anything. Throws if a piece or a signal is lost.
+  bool step();
+  /// Whether the fabric has yet to take or finish a piece or a signal.
+  [[nodiscard]] bool has_cargo();
+  [[nodiscard]] std::size_t connections() const { return peers_.size(); }
+
+  /// Closing the endpoint may lose what is under way. After this, step until has_left().
+  void take_leave();
+  [[nodiscard]] bool has_left() const;
+
+ private:
+  struct Peer {
+    fi_addr_t address;
+    Layout layout;
+    bool reached = false;
+    bool gone = false;              ///< it has said farewell, or has heard ours
+    std::uint64_t unconfirmed = 0;  ///< pieces that it has not credited, and signals
+  };
+
+  struct Slot {
+    std::uint32_t marked = 0;  ///< laps
+    std::uint32_t credited = 0;
+    int halves = 0;  ///< that have arrived
+    int holds = 0;   ///< on the slot from which we write: the fabric's, and the peer's
+  };
+
+  /// A pipe on one channel.
+  struct Queue {
+    Notice notice;  ///< that names it
+    Layout::Pipe pipe;
+    std::array<Slot, kRelayDepth> slots{};
+    std::uint32_t owed = 0;  ///< a bit for each slot that the kernel has emptied, unknown to the peer
+    Clock::time_point owed_since{};
+  };
+
+  [[nodiscard]] bool data_apart() const { return !arena_.device().empty(); }
+  Peer& peer(int rank);
+  Queue& queue(Notice notice);
+  PipeControl& control(const Queue& queue) const;
+
+  bool take_mail();
+  void send_piece(Notice notice, std::uint32_t bytes, const Stamp& stamp);
+  void send_credits();
+  void send(Notice notice, Transfer transfer);
+  void tell(Notice notice, Transfer::Mode mode = Transfer::Mode::kWrite);
+
+  void on_arrival(Notice notice);
+  void on_completion(const Parcel& parcel, int error);
+  void flush(Notice notice);
+  void mark(Notice notice);
+  void let_go(Queue& queue, std::uint32_t slot) const;
+
+  const Machine& machine_;
+  int rank_;
+  Arena arena_;  ///< outlasts the port
+  std::map<int, Peer> peers_;
+  std::map<std::uint32_t, Queue> queues_;
+  Dispatcher dispatcher_;  ///< so do its transfers
+  Port port_;
+  Region host_;
+  Region data_;
+  std::optional<fi_addr_t> own_address_;
+  std::vector<Advert> adverts_;
+  std::vector<Queue*> owing_;
+  std::uint64_t taken_ = 0;
+  std::size_t sending_ = 0;
+};
+
+}  // namespace tutti::ofi
