@@ -10,8 +10,12 @@
 // Reuse:  by rounds (device/channel.hpp). No call writes what another reads or writes (plan/fusion.hpp).
 //         In place, the lane that reads a word is the one that writes it. The row goes into the gather
 //         slots under flags that no round has, so a peer that is in another call never takes it for data.
+//         Nobody looks at it before the terms agree, by when all that was sent in vain has been erased.
+//         A block that begins with the row needs no greeting for it: a peer whose terms have been heard has
+//         ended its earlier launches, and so read all it wants of the round before.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -30,13 +34,14 @@ class FusedPackets {
 
   TUTTI_DEVICE void run() {
     // Block 0 is busy with the first call, and so its share comes last.
-    share_ = share_at(fusion_.starts[1] + (ctx_.blocks() - 1 - ctx_.block()) * fusion_.piece);
+    share_ = fusion_.starts[1] + (ctx_.blocks() - 1 - ctx_.block()) * fusion_.piece;
     done_ = ctx_.block() * fusion_.calls[0].piece < fusion_.starts[1] ? 0 : 1;
-    undecided_ = ctx_.block() != 0;
     TUTTI_NO_UNROLL
-    while (done_ < fusion_.count) {
-      if (!make_round()) return tell_blocks(kFailed);
+    for (bool first = true; done_ < fusion_.count; first = false) {
+      if (!make_round(first)) return tell_blocks(kFailed);
     }
+    // For the next launch. A barrier has followed each lane's last look.
+    if (ctx_.lane() == 0) ctx_.store_word(&self_.verdicts[ctx_.block()], 0);
   }
 
  private:
@@ -53,129 +58,139 @@ class FusedPackets {
   static constexpr Marking kRow = 1U << 31;
   static constexpr Marking kErased = 0U - 2;
 
-  /// A part of the row.
+  /// A greeting that nothing replaces would in the end look new again. So, of this many rounds, the last two
+  /// have theirs even if they need none. The rounds that scrub are among them.
+  static constexpr std::uint32_t kGreetingPeriod = 1U << 16;
+
+  /// One of this lane's words.
+  struct Word {
+    std::uint32_t in_slot;  ///< its offset in the stretch, and so in the packet slot
+    std::uint32_t in_call;  ///< and in its call's part
+    int call;
+    std::uint64_t own;  ///< what this rank gives to itself
+  };
+
+  /// The part of the row that a block takes in one round.
   struct Stretch {
     std::uint32_t begin;
-    std::uint32_t end;
-    int call;  ///< none before this one has a word in it for this lane
+    std::uint32_t bytes;
+    Marking marking;
+    Word first;  ///< stays in registers from sending to delivery
   };
 
   /// Serves all sorts of round, so that the reduce loop is instantiated once. False on failure.
-  [[nodiscard]] TUTTI_DEVICE bool make_round() {
-    const bool alone = done_ == 0 || !together_;
-    const Stretch stretch = alone ? piece_of(done_) : share_;
-    const bool busy = stretch.begin < stretch.end;
-    greeting_.signature = fusion_.calls[done_].signature;
-    greeting_.terms = done_ == 0 ? fusion_.hash : 0;
-    if (busy && alone) {  // before sending, since all blocks wait for the answer
-      channel_.template greet<false>();
-      ctx_.barrier();  // or a lane's report of a mismatch could silence another that has yet to greet
-    }
-    send(stretch, alone ? kOwnRound : kRow);
-    if (!alone && undecided_) {
-      undecided_ = false;
-      if (!follow(1)) return false;
-      if (!together_) {
-        send(stretch, kErased);
-        ctx_.release();  // before a later launch's greeting, after which peers may look there again
-        return true;
-      }
-    }
+  [[nodiscard]] TUTTI_DEVICE bool make_round(bool first) {
+    const bool alone = done_ == 0 || apart_;
+    const Stretch stretch = alone ? open_call() : open_share(first);
+    Channel<Ctx> data = view(stretch.marking);
+    deliver(data, stretch);
+    const bool in_vain = !holds(stretch);
+    if (!data.watch.all_well()) return false;
+    if (in_vain) return take_back(stretch);
 
-    if (busy && !conclude(stretch, alone ? done_ + 1 : 0)) return false;
-    if (alone && done_ != 0 && ctx_.block() != 0 && !follow(done_ + 1)) return false;
+    const bool busy = stretch.bytes != 0;
+    if (busy && !channel_.advance()) return false;
+    if (apart_ && !follow(done_ + 1)) return false;
     move_on(alone, busy);
     return true;
   }
 
+  /// Sends this block's piece of the next call, as if that had a launch of its own.
+  [[nodiscard]] TUTTI_DEVICE Stretch open_call() {
+    const Call& call = fusion_.calls[done_];
+    const std::uint32_t begin = fusion_.starts[done_] + ctx_.block() * call.piece;
+    const Stretch stretch = stretch_at(begin, call.piece, kOwnRound, done_);
+    if (stretch.bytes == 0) return stretch;
+
+    greet();         // before sending, since all blocks wait for the answer
+    ctx_.barrier();  // or a lane's report of a mismatch could silence another that has yet to greet
+    send(stretch);
+    channel_.template hear<false>(0, done_ == 0);
+    if (ctx_.block() == 0 && channel_.watch.all_well()) {
+      apart_ = done_ != 0 || channel_.false_start();
+      tell_blocks(apart_ ? done_ + 1 : kTogether);
+    }
+    return stretch;
+  }
+
+  /// Sends this block's next share of the row, whether or not the terms are known to agree.
+  [[nodiscard]] TUTTI_DEVICE Stretch open_share(bool first) {
+    const Stretch stretch = stretch_at(share_, fusion_.piece, kRow, fusion_.count - 1);
+    send(stretch);
+    const bool greets = !first || (channel_.round() + 2) % kGreetingPeriod < 2;
+    if (greets && stretch.bytes != 0 && holds(stretch)) {
+      greet();
+      channel_.template hear<false>();
+    }
+    return stretch;
+  }
+
+  TUTTI_DEVICE void greet() {
+    greeting_.signature = fusion_.calls[done_].signature;
+    greeting_.terms = done_ == 0 ? fusion_.hash : 0;
+    channel_.template greet<false>();
+  }
+
+  /// Erases a share that was sent in vain. False on failure.
+  [[nodiscard]] TUTTI_DEVICE bool take_back(const Stretch& stretch) {
+    if (!follow(1)) return false;
+    TUTTI_NO_UNROLL
+    for (std::uint32_t at = stretch.first.in_slot; at < stretch.bytes; at += stride()) {
+      put_to_all(kErased, at, 0);
+    }
+    ctx_.release();  // before a later launch's greeting, after which peers may look there again
+    apart_ = true;
+    return true;
+  }
+
   TUTTI_DEVICE void move_on(bool alone, bool busy) {
-    if (!alone) share_ = share_at(share_.begin + ctx_.blocks() * fusion_.piece);
+    if (!alone) share_ += ctx_.blocks() * fusion_.piece;
     const int own = alone ? 1 : 0;
-    const int completed =
-        together_ && !undecided_ && share_.begin >= share_.end ? fusion_.count - done_ : own;
+    const bool last = verdict_ == kTogether && share_ >= fusion_.starts[fusion_.count];
+    const int completed = last ? fusion_.count - done_ : own;
     done_ += completed;
     if (busy || ctx_.block() == 0) channel_.close(completed);
   }
 
-  [[nodiscard]] TUTTI_DEVICE Stretch piece_of(int index) const {
-    const std::uint32_t begin = fusion_.starts[index] + ctx_.block() * fusion_.calls[index].piece;
-    return {begin, lesser(begin + fusion_.calls[index].piece, fusion_.starts[index + 1]), index};
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t stride() const { return ctx_.lanes() * kPayloadBytes; }
+
+  /// Up to `most` bytes of the calls from the next to the `last`.
+  [[nodiscard]] TUTTI_DEVICE Stretch stretch_at(std::uint32_t begin, std::uint32_t most, Marking marking,
+                                                int last) const {
+    const std::uint32_t end = fusion_.starts[last + 1];
+    Stretch stretch{begin, begin < end ? lesser(end - begin, most) : 0, marking, {}};
+    stretch.first = word_at(stretch, ctx_.lane() * kPayloadBytes, done_, last);
+    return stretch;
   }
 
-  [[nodiscard]] TUTTI_DEVICE Stretch share_at(std::uint32_t begin) const {
-    const std::uint32_t end = lesser(begin + fusion_.piece, fusion_.starts[fusion_.count]);
-    const std::uint32_t own = begin + ctx_.lane() * kPayloadBytes;
-    return {begin, end, own < end ? call_at(own, 1) : 1};
-  }
-
-  [[nodiscard]] TUTTI_DEVICE std::uint32_t offset_of(Marking marking) const {
-    const Phase phase = marking == kOwnRound ? Phase::kScatter : Phase::kGather;
-    return self_.geometry.packet_slot(0, 0, phase, 0) - self_.geometry.packet_slot(0, 0, Phase::kScatter, 0);
-  }
-
-  /// The channel, as if the scatter phase of the round in progress had that marking.
-  [[nodiscard]] TUTTI_DEVICE Channel<Ctx> view(Marking marking) const {
-    const ChannelState state{.rounds = channel_.round() - 1 + marking};
-    return {ctx_, self_, greeting_, {state, channel_.watch.failed(), channel_.window + offset_of(marking)}};
-  }
-
-  /// The call that holds a place in the row. It is `first` or a later one.
-  [[nodiscard]] TUTTI_DEVICE int call_at(std::uint32_t place, int first) const {
-    int last = place < fusion_.starts[first + 1] ? first : fusion_.count - 1;
+  /// A word of one of the calls from `first` to `last`, or one past the end of the stretch.
+  [[nodiscard]] TUTTI_DEVICE Word word_at(const Stretch& stretch, std::uint32_t in_slot, int first,
+                                          int last) const {
+    if (in_slot >= stretch.bytes) return {in_slot, 0, first, 0};
+    const std::uint32_t place = stretch.begin + in_slot;
     TUTTI_NO_UNROLL
     while (first < last) {
-      const int middle = (first + last + 1) / 2;
+      const int middle = (first + last + 1) >> 1;
       if (fusion_.starts[middle] <= place) {
         first = middle;
       } else {
         last = middle - 1;
       }
     }
-    return first;
+    const Call& call = fusion_.calls[first];
+    const std::uint32_t in_call = place - fusion_.starts[first];
+    const bool gives = has_input(call.kind, call.root, self_.rank);
+    return {in_slot, in_call, first, gives ? input_for(call, self_.rank, in_call) : 0};
   }
 
-  /// This lane's words of one call.
-  struct Run {
-    std::uint32_t first;  ///< offsets in the call's part
-    std::uint32_t end;
-    std::uint32_t to_slot;  ///< added to those, gives offsets in the packet slot
-  };
-
-  [[nodiscard]] TUTTI_DEVICE std::uint32_t stride() const { return ctx_.lanes() * kPayloadBytes; }
-
-  /// Calls `body(call, run)` for each call of which this lane has words in the stretch.
+  /// Calls `body(call, word)` for each of this lane's words.
   template <class Body>
-  TUTTI_DEVICE void for_each_run(Stretch stretch, Body body) const {
-    int index = stretch.call;
+  TUTTI_DEVICE void for_each_word(const Stretch& stretch, Body body) const {
     TUTTI_NO_UNROLL
-    for (std::uint32_t place = stretch.begin + ctx_.lane() * kPayloadBytes; place < stretch.end;) {
-      index = call_at(place, index);
-      const std::uint32_t start = fusion_.starts[index];
-      const std::uint32_t end = lesser(fusion_.starts[index + 1], stretch.end);
-      body(fusion_.calls[index], Run{place - start, end - start, start - stretch.begin});
-      place += (end - place + stride() - 1) & ~(stride() - 1);
+    for (Word word = stretch.first; word.in_slot < stretch.bytes;
+         word = word_at(stretch, word.in_slot + stride(), word.call, fusion_.count - 1)) {
+      body(fusion_.calls[word.call], word);
     }
-  }
-
-  /// Ends a round. `number` counts from 1 the call that has it alone, and is 0 if none does. False on
-  /// failure.
-  [[nodiscard]] TUTTI_DEVICE bool conclude(Stretch stretch, int number) {
-    Channel<Ctx> data = view(number != 0 ? kOwnRound : kRow);
-    if (number == 0) channel_.template greet<false>();
-    channel_.template hear<false>(0, number == 1);
-    if (number != 0 && ctx_.block() == 0 && channel_.watch.all_well()) {
-      together_ = number == 1 && !channel_.false_start();
-      tell_blocks(together_ ? kTogether : number);
-    }
-    for_each_run(stretch, [&](const Call& call, Run run) TUTTI_INLINE {
-      if (!has_output(call.kind, call.root, self_.rank)) return;
-      if (reduces(call.kind)) {
-        combine(data, call, run);
-      } else {
-        receive(data, call, run);
-      }
-    });
-    return data.watch.all_well() && channel_.advance();
   }
 
   [[nodiscard]] TUTTI_DEVICE std::uint64_t input_for(const Call& call, int rank, std::uint32_t at) const {
@@ -183,89 +198,129 @@ class FusedPackets {
     return load_payload(ctx_, {call.in + part, call.bytes}, at);
   }
 
-  TUTTI_DEVICE void send(Stretch stretch, Marking marking) {
-    Channel<Ctx> data = view(marking);
-    for_each_run(stretch, [&](const Call& call, Run run) {
-      if (!has_input(call.kind, call.root, self_.rank)) return;
-      TUTTI_NO_UNROLL
-      for (std::uint32_t at = run.first; at < run.end; at += stride()) {
-        const std::uint32_t offset =
-            offset_of(marking) + packet_offset(data, Phase::kScatter, self_.rank, at + run.to_slot);
-        std::uint64_t word = 0;
-        TUTTI_NO_UNROLL
-        for (int step = 1; step < self_.ranks(); ++step) {
-          const int peer = self_.after(step);
-          std::byte* window = self_.windows[peer];
-          if (step == 1 || input_is_split(call.kind)) word = input_for(call, peer, at);
-          if (has_output(call.kind, call.root, peer)) put_word(data, window + offset, word);
-        }
-      }
-    });
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t offset_of(Marking marking) const {
+    const Phase phase = marking == kOwnRound ? Phase::kScatter : Phase::kGather;
+    return self_.geometry.packet_slot(0, 0, phase, 0) - self_.geometry.packet_slot(0, 0, Phase::kScatter, 0);
   }
 
-  TUTTI_DEVICE void combine(Channel<Ctx>& data, const Call& call, Run run) {
-    with_math<Ctx>(call.arithmetic, [&](auto math) TUTTI_INLINE {
-      TUTTI_NO_UNROLL
-      for (std::uint32_t at = run.first; at < run.end; at += stride()) {
-        const std::uint64_t result = fold_word(data, math, {.own = call.weight}, {0, self_.ranks()},
-                                               input_for(call, self_.rank, at), at + run.to_slot);
-        store_payload(ctx_, {call.out, call.bytes}, at, result);
-      }
-    });
+  /// The channel, to read from as if the scatter phase of the round in progress had that marking.
+  [[nodiscard]] TUTTI_DEVICE Channel<Ctx> view(Marking marking) const {
+    const ChannelState state{.rounds = channel_.round() - 1 + marking};
+    return {ctx_, self_, greeting_, {state, 0, channel_.window + offset_of(marking)}};
   }
 
-  TUTTI_DEVICE void receive(Channel<Ctx>& data, const Call& call, Run run) {
-    const bool from_all = output_is_split(call.kind);
-    const Ranks sources = from_all ? Ranks{0, self_.ranks()} : Ranks{call.root, 1};
+  /// As put_word(), with a marking.
+  TUTTI_DEVICE void put(std::byte* window, Marking marking, std::uint32_t in_slot, std::uint64_t payload) {
+    if (channel_.watch.failed()) return;
+    const std::uint32_t offset =
+        offset_of(marking) + packet_offset(channel_, Phase::kScatter, self_.rank, in_slot);
+    ctx_.store_packets(window + offset, Packets::of(payload, channel_.round() + marking));
+  }
+
+  /// Loads the windows' addresses several at a time, ahead of the stores.
+  TUTTI_DEVICE void put_to_all(Marking marking, std::uint32_t in_slot, std::uint64_t payload) {
     TUTTI_NO_UNROLL
-    for (std::uint32_t at = run.first; at < run.end; at += stride()) {
-      const std::uint64_t own = sources.contain(self_.rank) ? input_for(call, self_.rank, at) : 0;
-      TUTTI_NO_UNROLL
-      for (int base = sources.first; base < sources.end(); base += kPacketDepth) {
-        const Words words = take_scattered(data, sources, base, at + run.to_slot);
-        TUTTI_UNROLL
-        for (int i = 0; i < kPacketDepth; ++i) {
-          const int source = base + i;
-          if (source >= sources.end()) break;
-          const std::size_t part = from_all ? static_cast<std::size_t>(source) * call.bytes : 0;
-          store_payload(ctx_, {call.out + part, call.bytes}, at, source == self_.rank ? own : words[i]);
-        }
+    for (int step = 1; step < self_.ranks(); step += kPacketDepth) {
+      std::array<std::byte*, kPacketDepth> windows{};
+      TUTTI_UNROLL
+      for (int i = 0; i < kPacketDepth; ++i) {
+        windows[i] = self_.windows[self_.after(lesser(step + i, self_.ranks()))];
+      }
+      TUTTI_UNROLL
+      for (int i = 0; i < kPacketDepth; ++i) {
+        if (step + i < self_.ranks()) put(windows[i], marking, in_slot, payload);
       }
     }
   }
 
+  TUTTI_DEVICE void send(const Stretch& stretch) {
+    for_each_word(stretch, [&](const Call& call, Word word) {
+      if (call.kind == Kind::kAllReduce || call.kind == Kind::kAllGather) {
+        return put_to_all(stretch.marking, word.in_slot, word.own);
+      }
+      if (!has_input(call.kind, call.root, self_.rank)) return;
+      TUTTI_NO_UNROLL
+      for (int step = 1; step < self_.ranks(); ++step) {
+        const int peer = self_.after(step);
+        if (!has_output(call.kind, call.root, peer)) continue;
+        put(self_.windows[peer], stretch.marking, word.in_slot,
+            input_is_split(call.kind) ? input_for(call, peer, word.in_call) : word.own);
+      }
+    });
+  }
+
+  TUTTI_DEVICE void deliver(Channel<Ctx>& data, const Stretch& stretch) {
+    if (channel_.watch.failed()) return;
+    for_each_word(stretch, [&](const Call& call, Word word) TUTTI_INLINE {
+      if (!has_output(call.kind, call.root, self_.rank)) return;
+      if (!reduces(call.kind)) {
+        if (holds(stretch)) receive(data, call, word);
+        return;
+      }
+      // Fetching the instructions on the way to a type's loop takes as long as the verdict, so they overlap.
+      with_math<Ctx>(call.arithmetic, [&](auto math) TUTTI_INLINE {
+        if (!holds(stretch)) return;
+        const std::uint64_t result =
+            fold_word(data, math, {.own = call.weight}, {0, self_.ranks()}, word.own, word.in_slot);
+        store_payload(ctx_, {call.out, call.bytes}, word.in_call, result);
+      });
+    });
+  }
+
+  TUTTI_DEVICE void receive(Channel<Ctx>& data, const Call& call, Word word) {
+    const bool from_all = output_is_split(call.kind);
+    const Ranks sources = from_all ? Ranks{0, self_.ranks()} : Ranks{call.root, 1};
+    TUTTI_NO_UNROLL
+    for (int base = sources.first; base < sources.end(); base += kPacketDepth) {
+      const Words words = take_scattered(data, sources, base, word.in_slot);
+      TUTTI_UNROLL
+      for (int i = 0; i < kPacketDepth; ++i) {
+        const int source = base + i;
+        if (source >= sources.end()) break;
+        const std::size_t part = from_all ? static_cast<std::size_t>(source) * call.bytes : 0;
+        store_payload(ctx_, {call.out + part, call.bytes}, word.in_call,
+                      source == self_.rank ? word.own : words[i]);
+      }
+    }
+  }
+
+  /// Block 0 never takes back kTogether, so all lanes of a block agree on whether it has said that.
   TUTTI_DEVICE void tell_blocks(int verdict) {
-    if (ctx_.block() != 0) return;
+    if (ctx_.block() != 0 || verdict_ == kTogether) return;
+    verdict_ = verdict;
     TUTTI_NO_UNROLL
     for (std::uint32_t block = 1 + ctx_.lane(); block < ctx_.blocks(); block += ctx_.lanes()) {
       ctx_.store_word(&self_.verdicts[block], static_cast<std::uint64_t>(verdict));
     }
   }
 
-  /// Waits until block 0 has heard that many calls, or has failed: its deadline is ours. False on failure.
-  [[nodiscard]] TUTTI_DEVICE bool follow(int calls) {
-    int verdict = 0;
-    if (ctx_.lane() == 0) {
-      std::uint64_t* word = &self_.verdicts[ctx_.block()];
-      TUTTI_NO_UNROLL
-      for (std::uint32_t polls = 1; (verdict = static_cast<int>(ctx_.load_word(word))) < calls; ++polls) {
-        static_cast<void>(ctx_.pause(polls));
-      }
-      if (verdict == kTogether || calls == fusion_.count) ctx_.store_word(word, 0);  // for the next launch
+  /// Waits until block 0 has heard that many calls, or has failed: its deadline is ours.
+  [[nodiscard]] TUTTI_DEVICE int verdict_after(int calls) {
+    TUTTI_NO_UNROLL
+    for (std::uint32_t polls = 1; verdict_ < calls; ++polls) {
+      verdict_ = static_cast<int>(ctx_.load_word(&self_.verdicts[ctx_.block()]));
+      if (verdict_ < calls) static_cast<void>(ctx_.pause(polls));
     }
-    together_ = ctx_.any(verdict == kTogether);
-    return together_ || !ctx_.any(verdict == kFailed);
+    return verdict_;
   }
+
+  /// Whether the peers take the same stretch. For the row, it waits until that is known.
+  [[nodiscard]] TUTTI_DEVICE bool holds(const Stretch& stretch) {
+    return stretch.marking == kOwnRound || verdict_after(1) == kTogether;
+  }
+
+  /// Keeps the block behind block 0, at a barrier. False if that has failed.
+  [[nodiscard]] TUTTI_DEVICE bool follow(int calls) { return !ctx_.any(verdict_after(calls) == kFailed); }
 
   Channel<Ctx>& channel_;
   Ctx& ctx_;
   const Endpoint& self_;
   Work& greeting_;
   const Fusion& fusion_;
-  Stretch share_{};         ///< this block's next of the row
-  int done_ = 0;            ///< calls
-  bool undecided_ = false;  ///< block 0 has yet to tell this one
-  bool together_ = true;    ///< until block 0 has heard otherwise
+  std::uint32_t share_ = 0;  ///< where this block's next of the row begins
+  int done_ = 0;             ///< calls
+  int verdict_ = 0;          ///< the latest that this lane knows of
+  bool apart_ = false;       ///< the calls go one by one
 };
 
 }  // namespace tutti

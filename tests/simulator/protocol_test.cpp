@@ -63,10 +63,15 @@ class Program {
 
   /// Small calls, which all ranks group alike or each as it pleases.
   void add_group(bool alike, std::size_t most = 50) {
-    const std::size_t count = 2 + random_() % 14;
+    std::vector<Scenario> scenarios(2 + random_() % 14);
+    for (Scenario& scenario : scenarios) scenario = random_scenario(random_, ranks_, most);
+    add_group(alike, scenarios);
+  }
+
+  void add_group(bool alike, std::span<const Scenario> scenarios) {
+    const std::size_t count = scenarios.size();
     machine_.choice.preferred = only(Variant::kOneShotWord) | only(Variant::kOneShotPacket);
-    for (std::size_t i = 0; i < count; ++i)
-      trials_.emplace_back(random_scenario(random_, ranks_, most), machine_.fnuz);
+    for (const Scenario& scenario : scenarios) trials_.emplace_back(scenario, machine_.fnuz);
     for (int rank = 0; rank < ranks_; ++rank) {
       std::deque<Collective> calls;
       std::vector<const Collective*> all;
@@ -181,6 +186,39 @@ TEST(Simulated, WhatAFusionSentInVainMisleadsNoLaterCall) {
     program.add_group(true, 2);
     ASSERT_TRUE(program.run()) << "seed " << seed;
   }
+}
+
+TEST(Simulated, TheRootOfAFusionOfBroadcastsNeverOverrunsItsPeers) {
+  for (std::uint64_t seed = 0; seed < seeds() / 3; ++seed) {
+    Program program(seed);
+    const Case call{.pattern = Pattern::kBroadcast, .count = 30, .ranks = program.ranks()};
+    std::uint64_t salt = 0;
+    for (const std::size_t calls : {3, 3, 3, 3, 16, 3}) {  // rows of one round, and of several
+      std::vector<Scenario> scenarios(calls, {call});
+      for (Scenario& scenario : scenarios) scenario.seed = ++salt;
+      program.add_group(true, scenarios);
+    }
+    ASSERT_TRUE(program.run()) << "seed " << seed;
+  }
+}
+
+TEST(Simulated, FusionsThatNeedNoGreetingsStillRenewThemInTime) {
+  constexpr std::uint32_t kDue = (1U << 24) - 2;
+  int checked = 0;
+  for (std::uint64_t seed = 0; seed < seeds() / 3; ++seed) {
+    Program program(seed);
+    for (int rank = 0; rank < program.ranks(); ++rank)
+      program.simulator.rank(rank).channels[1].rounds = kDue - 1;
+    for (int i = 0; i < 3; ++i) program.add_group(true, 2);
+    ASSERT_TRUE(program.run()) << "seed " << seed;
+
+    const SimulatedRank& own = program.simulator.rank(0);
+    for (std::uint32_t round = kDue; round <= own.channels[1].rounds; ++round, ++checked) {
+      const Packets greeting = own.window[own.endpoint.geometry.greeting(1, round, 1) / sizeof(Packets)];
+      ASSERT_GE(greeting.low >> 32, kDue) << "seed " << seed;
+    }
+  }
+  EXPECT_GT(checked, 0);
 }
 
 TEST(Simulated, AFusionEndsOnAllBlocksWhenAPeerIsAbsentFromSomePointOn) {
