@@ -88,12 +88,12 @@ TUTTI_DEVICE std::uint64_t fold_word(Channel<Ctx>& channel, const M& math, Weigh
 /// Opens a round of packets. Greetings are heard before any wait for data, which a peer that is in
 /// another call would never send. False on failure.
 template <Context Ctx>
-[[nodiscard]] TUTTI_DEVICE bool exchange_greetings(Channel<Ctx>& channel, bool compares_terms = false) {
+[[nodiscard]] TUTTI_DEVICE bool exchange_greetings(Channel<Ctx>& channel) {
   channel.template greet<false>();
   // No lane goes on before all have sent: its in-place result might overwrite another's input, and its
   // report of a mismatch would silence a lane that has yet to greet. The stores' flight hides the cost.
   channel.ctx.barrier();
-  channel.template hear<false>(0, compares_terms);
+  channel.template hear<false>();
   return !channel.work.arithmetic.weights_differ || channel.watch.all_well();  // all lanes read the weights
 }
 
