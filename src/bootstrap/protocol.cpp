@@ -1,5 +1,7 @@
 #include "bootstrap/protocol.hpp"
 
+#include <algorithm>
+#include <cerrno>
 #include <string>
 #include <string_view>
 
@@ -11,18 +13,37 @@ struct Header {
   std::uint32_t size;
 };
 
+bool means_silence(int error) { return error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH; }
+
 }  // namespace
+
+std::optional<Hello> read_hello(std::span<const std::byte> body, const Secret& secret) {
+  if (body.size() < offsetof(Hello, version)) return std::nullopt;
+  Hello hello{.version = 2};
+  std::memcpy(static_cast<void*>(&hello), body.data(), std::min(body.size(), sizeof hello));
+  // Both words at once: the time taken must not tell which was right.
+  if (((hello.secret[0] ^ secret[0]) | (hello.secret[1] ^ secret[1])) != 0) return std::nullopt;
+  if (hello.version != kProtocolVersion) {
+    return Hello{.secret = secret, .meeting = hello.meeting, .version = hello.version};
+  }
+  const bool sound = body.size() == sizeof hello && hello.purpose <= Hello::Purpose::kWatch &&
+                     hello.rank >= 0 && hello.rank < hello.ranks && hello.ranks <= kMaxRanks;
+  return sound ? std::optional(hello) : std::nullopt;
+}
 
 Error Frame::as_error() const {
   return {code, std::string(reinterpret_cast<const char*>(body.data()), body.size())};
 }
 
-void Connection::send(std::span<const std::byte> body, ncclResult_t code) const {
+void Connection::send(std::span<const std::byte> body, ncclResult_t code) {
   const Header header{static_cast<std::uint32_t>(code), static_cast<std::uint32_t>(body.size())};
-  static_cast<void>(socket_.send(bytes_of(header)) && socket_.send(body));
+  std::vector<std::byte> frame(sizeof header + body.size());  // one write, so that a hello arrives whole
+  std::memcpy(frame.data(), &header, sizeof header);
+  std::ranges::copy(body, frame.begin() + sizeof header);
+  if (!socket_.send(frame) && means_silence(errno)) cut_off_ = true;
 }
 
-void Connection::send(const Error& error) const {
+void Connection::send(const Error& error) {
   send(std::as_bytes(std::span(std::string_view(error.what()).substr(0, kMaxRecordBytes))), error.code());
 }
 
@@ -42,6 +63,7 @@ bool Connection::fill(std::size_t size) {
     const std::size_t had = inbox_.size();
     inbox_.resize(size);
     const std::optional<std::size_t> received = socket_.receive_some(std::span(inbox_).subspan(had));
+    if (!received && means_silence(errno)) cut_off_ = true;
     inbox_.resize(had + received.value_or(0));
     closed_ = !received;
     if (received == 0) return false;

@@ -2,7 +2,8 @@
 //
 // A rank connects and sends a hello. Then, any number of times, every rank sends one record and gets
 // back all of them in rank order. Either side may send a failure instead, which ends the meeting.
-// On an errand, a rank sends one request after its hello, and gets one answer.
+// On an errand, a rank sends one request after its hello, and gets one answer. A watcher's connection
+// joins the grapevine.
 #pragma once
 
 #include <rccl/rccl.h>
@@ -23,7 +24,7 @@
 namespace tutti::bootstrap {
 
 /// Changes whenever ranks of two builds could misunderstand each other, in bootstrap or in a window.
-inline constexpr std::uint32_t kProtocolVersion = 2;
+inline constexpr std::uint32_t kProtocolVersion = 3;
 
 using Secret = std::array<std::uint64_t, 2>;
 
@@ -41,17 +42,22 @@ struct Invitation {
 };
 static_assert(sizeof(Invitation) <= sizeof(ncclUniqueId));
 
+/// `secret`, `meeting` and `version` stay where they are in every version. Version 2 ends before the last.
 struct Hello {
-  static constexpr std::int32_t kErrand = -1;
+  enum class Purpose : std::uint8_t { kMeeting, kErrand, kWatch };
 
   Secret secret{};
   std::uint64_t meeting = 0;
   std::uint64_t process = 0;
   std::int32_t rank = 0;
   std::int32_t ranks = 0;
-
-  [[nodiscard]] bool is_errand() const { return rank == kErrand; }
+  std::uint32_t version = kProtocolVersion;
+  Purpose purpose = Purpose::kMeeting;
+  std::array<std::uint8_t, 3> unused{};
 };
+
+/// Nothing unless `body` shows the secret, and is either sound or of another version.
+std::optional<Hello> read_hello(std::span<const std::byte> body, const Secret& secret);
 
 /// The most that a rank may send in one frame.
 inline constexpr std::size_t kMaxRecordBytes = 1024;
@@ -79,10 +85,15 @@ class Connection {
   [[nodiscard]] const Socket& socket() const { return socket_; }
   /// The other end has gone, or has sent something that is not a frame.
   [[nodiscard]] bool closed() const { return closed_; }
+  /// It has closed because the other host no longer answers.
+  [[nodiscard]] bool cut_off() const { return cut_off_; }
 
   // A send to an end that has gone is dropped: the next receive() shows it.
-  void send(std::span<const std::byte> body, ncclResult_t code = ncclSuccess) const;
-  void send(const Error& error) const;
+  void send(std::span<const std::byte> body, ncclResult_t code = ncclSuccess);
+  void send(const Error& error);
+
+  /// Nothing more is read. The socket closes with the connection.
+  void hang_up() { closed_ = true; }
 
   /// Does not block. Returns a frame once all of it is there; its body has at most `limit` bytes.
   std::optional<Frame> receive(std::size_t limit);
@@ -94,6 +105,7 @@ class Connection {
   Socket socket_;
   std::vector<std::byte> inbox_;
   bool closed_ = false;
+  bool cut_off_ = false;
 };
 
 }  // namespace tutti::bootstrap

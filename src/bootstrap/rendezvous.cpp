@@ -11,16 +11,21 @@
 namespace tutti::bootstrap {
 namespace {
 
+/// The most connections that have yet to show the secret. The oldest makes way for a new one.
+constexpr std::size_t kMostStrangers = 32;
+
 struct Guest {
   Connection connection;
-  bool introduced = false;  ///< it has shown the secret
+  std::optional<Error> refusal{};  ///< why it cannot stay, whoever it is
+  bool introduced = false;         ///< it has shown the secret
   bool dismissed = false;
   Hello hello{};
   std::vector<std::byte> record{};  ///< empty until it has sent one for this exchange
 
   [[nodiscard]] bool attends(std::uint64_t meeting) const {
-    return introduced && !dismissed && !hello.is_errand() && hello.meeting == meeting;
+    return introduced && !dismissed && hello.purpose == Hello::Purpose::kMeeting && hello.meeting == meeting;
   }
+  [[nodiscard]] bool is_stranger() const { return !introduced && !dismissed && !connection.closed(); }
 };
 
 /// The ranks of one meeting.
@@ -51,7 +56,7 @@ class Meeting {
     }
     // This process's ranks come last: once answered, they may exit and take this thread with them.
     for (const bool local : {false, true}) {
-      for (const Guest* guest : seats_) {
+      for (Guest* guest : seats_) {
         if ((guest->hello.process == process_identity()) == local) guest->connection.send(all);
       }
     }
@@ -65,16 +70,23 @@ class Meeting {
 /// Nothing here blocks on a read, so a connection that stays silent holds up nobody.
 class Server {
  public:
-  /// Without a bell it holds one meeting.
-  Server(Socket listener, Secret secret, const Socket* bell = nullptr, Venue::Errands errands = {})
-      : listener_(std::move(listener)), secret_(secret), bell_(bell), errands_(std::move(errands)) {}
+  /// Without a bell it holds one meeting, that of the invitation.
+  Server(Socket listener, const Invitation& invitation, std::chrono::seconds host_timeout,
+         const Bell* bell = nullptr, Venue::Errands errands = {}, Venue::Watchers watchers = {})
+      : listener_(std::move(listener)),
+        invitation_(invitation),
+        host_timeout_(host_timeout),
+        bell_(bell),
+        errands_(std::move(errands)),
+        watchers_(std::move(watchers)) {}
 
   void operator()() {
     try {
       while (!over_ && wait_for_news()) {
-        if (listener_) admit(*listener_);
         for (Guest& guest : guests_) attend_to(guest);
+        if (listener_) admit(*listener_);
         guests_.remove_if([](const Guest& guest) { return guest.dismissed || guest.connection.closed(); });
+        if (!spare_) spare_ = Socket::spare();
         for (auto& [number, meeting] : meetings_) {
           if (bell_ == nullptr && meeting.is_full())
             listener_.reset();  // the port of NCCL_COMM_ID is used again
@@ -97,13 +109,40 @@ class Server {
     return watched[0].revents == 0;
   }
 
+  /// Takes a few at a time, so that a flood does not keep it from the guests that it has.
   void admit(const Socket& listener) {
-    try {
-      while (auto socket = listener.accept()) guests_.push_back({Connection(std::move(*socket))});
-    } catch (const Error&) {
-      if (bell_ == nullptr) throw;
-      std::this_thread::sleep_for(std::chrono::milliseconds(50));  // out of descriptors: the guest waits
+    for (std::size_t taken = 0; taken < kMostStrangers && !over_; ++taken) {
+      std::optional<Guest> guest = open_door(listener);
+      if (!guest) return;
+      attend_to(guests_.emplace_back(std::move(*guest)));
+      if (std::cmp_greater(std::ranges::count_if(guests_, &Guest::is_stranger), kMostStrangers))
+        evict_stranger();
     }
+  }
+
+  std::optional<Guest> open_door(const Socket& listener) {
+    std::optional<Error> shortage;
+    while (listener.readable_within({})) {
+      try {
+        std::optional<Socket> socket = listener.accept();
+        return socket ? std::optional(Guest{Connection(std::move(*socket)), shortage}) : std::nullopt;
+      } catch (const Error& error) {
+        if (evict_stranger()) continue;
+        if (!spare_) break;
+        spare_.reset();
+        shortage = Error(ncclRemoteError, fmt::format("the process where the ranks meet {}", error.what()));
+      }
+    }
+    // Not even with the spare: the guest waits.
+    if (listener.readable_within({})) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    return std::nullopt;
+  }
+
+  bool evict_stranger() {
+    const auto oldest = std::ranges::find_if(guests_, &Guest::is_stranger);
+    if (oldest == guests_.end()) return false;
+    guests_.erase(oldest);
+    return true;
   }
 
   void attend_to(Guest& guest) {
@@ -118,8 +157,9 @@ class Server {
         fail(ncclRemoteError, "rank {} went away while the others were waiting for it", guest.hello.rank);
       }
     } catch (const Error& error) {
-      if (guest.hello.is_errand()) {
+      if (guest.hello.purpose != Hello::Purpose::kMeeting) {
         guest.connection.send(error);
+        guest.dismissed = true;
       } else {
         end(guest.hello.meeting, error);
       }
@@ -129,7 +169,7 @@ class Server {
   void take(Guest& guest, Frame frame) {
     if (!guest.introduced) {
       introduce(guest, frame);
-    } else if (guest.hello.is_errand()) {
+    } else if (guest.hello.purpose == Hello::Purpose::kErrand) {
       guest.dismissed = true;
       guest.connection.send(errands_(frame.body));
     } else if (frame.code != ncclSuccess) {
@@ -140,17 +180,32 @@ class Server {
     }
   }
 
+  [[nodiscard]] bool serves(const Hello& hello) const {
+    if (hello.purpose == Hello::Purpose::kErrand) return errands_ != nullptr;
+    if (hello.purpose == Hello::Purpose::kWatch) return watchers_ != nullptr;
+    return bell_ != nullptr || hello.meeting == invitation_.meeting;
+  }
+
   void introduce(Guest& guest, const Frame& frame) {
-    if (frame.body.size() == sizeof(Hello)) std::memcpy(&guest.hello, frame.body.data(), sizeof(Hello));
-    const Hello& hello = guest.hello;
-    const bool has_business = hello.is_errand()
-                                  ? errands_ != nullptr
-                                  : hello.rank >= 0 && hello.rank < hello.ranks && hello.ranks <= kMaxRanks;
-    guest.introduced = hello.secret == secret_ && has_business;
-    guest.dismissed = !guest.introduced;
-    if (!guest.attends(hello.meeting)) return;
-    if (const auto failed = failed_.find(hello.meeting); failed != failed_.end()) throw Error(failed->second);
-    meetings_[hello.meeting].seat(guest);
+    const std::optional<Hello> hello = read_hello(frame.body, invitation_.secret);
+    guest.dismissed = !hello || !serves(*hello);
+    if (!hello || guest.dismissed) return;
+    guest.introduced = true;
+    guest.hello = *hello;
+    if (hello->version != kProtocolVersion) {
+      fail(ncclInvalidUsage, "one rank speaks protocol {} and another {}; use one Tutti version on all ranks",
+           hello->version, kProtocolVersion);
+    }
+    if (guest.refusal) throw Error(*guest.refusal);
+    guest.connection.socket().break_after_silence(host_timeout_);
+    if (hello->purpose == Hello::Purpose::kWatch) {
+      guest.dismissed = true;
+      watchers_(std::move(guest.connection), hello->rank);
+    } else if (hello->purpose == Hello::Purpose::kMeeting) {
+      if (const auto failed = failed_.find(hello->meeting); failed != failed_.end())
+        throw Error(failed->second);
+      meetings_[hello->meeting].seat(guest);
+    }
   }
 
   void end(std::uint64_t number, const Error& error) {
@@ -160,14 +215,17 @@ class Server {
       guest.dismissed = true;
     }
     const auto meeting = meetings_.extract(number);
-    if (meeting && !meeting.mapped().is_full()) failed_.emplace(number, error);
+    if (!meeting || !meeting.mapped().is_full()) failed_.emplace(number, error);
     over_ = bell_ == nullptr;
   }
 
   std::optional<Socket> listener_;
-  Secret secret_;
-  const Socket* bell_;
+  std::optional<Socket> spare_ = Socket::spare();  ///< lets it tell a guest that descriptors have run out
+  Invitation invitation_;
+  std::chrono::seconds host_timeout_;
+  const Bell* bell_;
   Venue::Errands errands_;
+  Venue::Watchers watchers_;
   std::list<Guest> guests_;
   std::map<std::uint64_t, Meeting> meetings_;
   std::map<std::uint64_t, Error> failed_;  ///< for the ranks that have yet to come
@@ -186,7 +244,7 @@ Invitation invitation_to(const Socket& listener) {
 Invitation open_rendezvous(const Network& network) {
   Socket listener = Socket::listen(listening_address(network));
   const Invitation invitation = invitation_to(listener);
-  std::thread(Server(std::move(listener), invitation.secret)).detach();
+  std::thread(Server(std::move(listener), invitation, network.host_timeout)).detach();
   return invitation;
 }
 
@@ -195,18 +253,19 @@ Invitation invite(const Network& network) {
   return {.meeting = network.root_port, .address = root_address(network), .fixed = 1};
 }
 
-void open_fixed_rendezvous(const Invitation& invitation) {
-  std::thread(Server(Socket::listen(invitation.address), invitation.secret)).detach();
+void open_fixed_rendezvous(const Invitation& invitation, std::chrono::seconds host_timeout) {
+  std::thread(Server(Socket::listen(invitation.address), invitation, host_timeout)).detach();
 }
 
-Venue::Venue(const Network& network, Errands errands) {
+Venue::Venue(const Network& network, Errands errands, Watchers watchers) {
   Socket listener = Socket::listen(listening_address(network));
   invitation_ = invitation_to(listener);
-  thread_ = std::thread(Server(std::move(listener), invitation_.secret, &bell_.first, std::move(errands)));
+  thread_ = std::thread(Server(std::move(listener), invitation_, network.host_timeout, &bell_,
+                               std::move(errands), std::move(watchers)));
 }
 
 Venue::~Venue() {
-  static_cast<void>(bell_.second.send(std::array{std::byte{}}));
+  bell_.ring();
   thread_.join();
 }
 

@@ -3,6 +3,7 @@
 
 #include <rccl/rccl.h>
 
+#include <chrono>
 #include <functional>
 #include <span>
 #include <thread>
@@ -19,7 +20,7 @@ Invitation open_rendezvous(const Network& network);
 Invitation invite(const Network& network);
 
 /// Starts the rendezvous that an invitation from NCCL_COMM_ID names.
-void open_fixed_rendezvous(const Invitation& invitation);
+void open_fixed_rendezvous(const Invitation& invitation, std::chrono::seconds host_timeout);
 
 /// A rank's standing meeting point. Any ranks can meet there, any number of times, without the help of a
 /// rank that is not among them. It also answers errands from single peers.
@@ -27,8 +28,10 @@ class Venue {
  public:
   /// Runs on the venue's thread. What it throws goes to the peer.
   using Errands = std::function<std::vector<std::byte>(std::span<const std::byte> request)>;
+  /// Takes over the connection of a rank that watches this one.
+  using Watchers = std::function<void(Connection connection, int rank)>;
 
-  Venue(const Network& network, Errands errands);
+  Venue(const Network& network, Errands errands, Watchers watchers = {});
   Venue(const Venue&) = delete;
   Venue& operator=(const Venue&) = delete;
   ~Venue();
@@ -38,7 +41,7 @@ class Venue {
 
  private:
   Invitation invitation_;
-  std::pair<Socket, Socket> bell_ = Socket::pair();  ///< stops the thread
+  Bell bell_;  ///< stops the thread
   std::thread thread_;
 };
 

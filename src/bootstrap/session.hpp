@@ -7,9 +7,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <optional>
 #include <span>
 #include <stop_token>
+#include <string>
 #include <vector>
 
 #include "bootstrap/protocol.hpp"
@@ -25,15 +27,20 @@ ncclUniqueId write_invitation(const Invitation& invitation);
 struct Patience {
   std::optional<std::chrono::duration<double>> timeout;
   std::stop_token stop;
+  std::function<void()> check;  ///< throws if a rank that is awaited will never come
+  std::chrono::seconds host_timeout = Network{}.host_timeout;
+  std::optional<std::chrono::duration<double>> warning_time;
+  std::string label;  ///< for the warning
 };
 
 class Session {
  public:
-  Session(const Invitation& invitation, int rank, int ranks, Patience patience = {});
+  Session(const Invitation& invitation, int rank, int ranks, Patience patience = {})
+      : Session(invitation, Hello::Purpose::kMeeting, rank, ranks, std::move(patience)) {}
 
   /// With a venue alone, for one request.
   static Session errand(const Invitation& venue, Patience patience = {}) {
-    return {venue, Hello::kErrand, 1, std::move(patience)};
+    return {venue, Hello::Purpose::kErrand, 0, 1, std::move(patience)};
   }
 
   [[nodiscard]] int rank() const { return rank_; }
@@ -52,7 +59,7 @@ class Session {
 
   /// Sends a record, and waits for nothing.
   template <class Record>
-  void tell(const Record& record) const {
+  void tell(const Record& record) {
     connection_.send(bytes_of(record));
   }
 
@@ -65,14 +72,16 @@ class Session {
   }
 
   /// Tells the other ranks why this one is giving up.
-  void abandon(const Error& error) const { connection_.send(error); }
+  void abandon(const Error& error) { connection_.send(error); }
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  [[nodiscard]] Socket reach(const Invitation& invitation) const;
+  Session(const Invitation& invitation, Hello::Purpose purpose, int rank, int ranks, Patience patience);
+
+  [[nodiscard]] Socket reach(const Invitation& invitation);
   void hear(std::span<std::byte> into);
-  void check_patience(Clock::time_point start) const;
+  void check_patience(Clock::time_point start);
 
   int rank_;
   int ranks_;

@@ -1,35 +1,101 @@
 #include "bootstrap/socket.hpp"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <pthread.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <mutex>
+#include <set>
 
 #include "support/error.hpp"
 
 namespace tutti::bootstrap {
+namespace {
+
+/// Workers that an application has forked would keep the connections of a dead rank open. So in a child,
+/// the descriptor of each socket is given to one that leads nowhere.
+class OpenSockets {
+ public:
+  /// Never destroyed: threads may use sockets while the process exits.
+  static OpenSockets& instance() {
+    static auto* sockets = new OpenSockets;
+    return *sockets;
+  }
+
+  void add(int descriptor) {
+    const std::scoped_lock lock(mutex_);
+    descriptors_.insert(descriptor);
+  }
+  void remove(int descriptor) {
+    const std::scoped_lock lock(mutex_);
+    descriptors_.erase(descriptor);
+  }
+
+ private:
+  OpenSockets() {
+    pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
+                   [] { instance().disown(); });
+  }
+
+  void disown() {
+    const int nowhere = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    for (const int descriptor : descriptors_) dup3(nowhere, descriptor, O_CLOEXEC);
+    close(nowhere);
+    mutex_.unlock();
+  }
+
+  std::mutex mutex_;
+  std::set<int> descriptors_;
+};
+
+/// For options without which a socket still works.
+void set_option(int descriptor, int level, int name, std::int64_t value) {
+  const auto number = static_cast<int>(value);
+  setsockopt(descriptor, level, name, &number, sizeof number);
+}
+
+/// Waits for the end of a connect() that is in progress, and returns its errno.
+int await_connection(int descriptor, std::chrono::milliseconds time) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point deadline = Clock::now() + time;
+  pollfd watched{.fd = descriptor, .events = POLLOUT, .revents = 0};
+  while (poll(&watched, 1, static_cast<int>(time.count())) <= 0) {
+    time = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+    if (time.count() <= 0) return ETIMEDOUT;
+  }
+  int error = 0;
+  socklen_t size = sizeof error;
+  return getsockopt(descriptor, SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
+}
+
+}  // namespace
 
 Socket::Socket(int descriptor) : descriptor_(descriptor) {
   if (descriptor < 0) fail_system("open a socket");
-  const int on = 1;
-  setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // only speed depends on it
+  OpenSockets::instance().add(descriptor);
+  set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
 Socket::~Socket() {
   if (descriptor_ < 0) return;
-  shutdown(descriptor_, SHUT_RDWR);  // a forked child may hold the descriptor too
+  shutdown(descriptor_, SHUT_RDWR);  // a child that is being spawned holds the descriptor too
+  OpenSockets::instance().remove(descriptor_);
   close(descriptor_);
 }
 
 Socket Socket::listen(const Address& address) {
   Socket socket(::socket(address.get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  const int on = 1;
-  setsockopt(socket.descriptor_, SOL_SOCKET, SO_REUSEADDR, &on,
-             sizeof on);  // a fixed port serves job after job
+  set_option(socket.descriptor_, SOL_SOCKET, SO_REUSEADDR, 1);  // a fixed port serves job after job
+  // For so many seconds, the kernel keeps connections that have said nothing to itself.
+  set_option(socket.descriptor_, IPPROTO_TCP, TCP_DEFER_ACCEPT, 10);
   const std::string action = "listen on " + address.text();
   if (bind(socket.descriptor_, address.get(), address.size()) != 0 ||
       ::listen(socket.descriptor_, SOMAXCONN) != 0) {
@@ -38,19 +104,25 @@ Socket Socket::listen(const Address& address) {
   return socket;
 }
 
-std::optional<Socket> Socket::connect(const Address& address) {
-  const std::string target = address.text();
-  const std::string action = "connect to " + target;
-  while (true) {
-    Socket socket(::socket(address.get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    if (::connect(socket.descriptor_, address.get(), address.size()) == 0) {
-      if (socket.address().text() == target)
-        return std::nullopt;  // TCP lets a socket meet itself at a free port
-      return socket;
-    }
-    if (errno == ECONNREFUSED || errno == ECONNRESET) return std::nullopt;
-    if (errno != EINTR) fail_system(action);
+std::optional<Socket> Socket::connect(const Address& address, std::chrono::milliseconds time) {
+  Socket socket(::socket(address.get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  int error = ::connect(socket.descriptor_, address.get(), address.size()) == 0 ? 0 : errno;
+  if (error == EINPROGRESS) error = await_connection(socket.descriptor_, time);
+  if (error == ECONNREFUSED || error == ECONNRESET) return std::nullopt;
+  if (error != 0) {
+    const bool unreached = error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
+    fail(unreached ? ncclRemoteError : ncclSystemError, "cannot connect to {}: {}", address.text(),
+         std::generic_category().message(error));
   }
+  // TCP lets a socket meet itself at a free port.
+  if (socket.address().text() == address.text()) return std::nullopt;
+  fcntl(socket.descriptor_, F_SETFL, 0);  // sends block
+  return socket;
+}
+
+std::optional<Socket> Socket::spare() {
+  const int descriptor = ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  return descriptor < 0 ? std::nullopt : std::optional(Socket(descriptor));
 }
 
 std::pair<Socket, Socket> Socket::pair() {
@@ -66,6 +138,14 @@ Address Socket::address() const {
   socklen_t size = sizeof storage;
   if (getsockname(descriptor_, address, &size) != 0) fail_system("read a socket's address");
   return Address(*address);
+}
+
+void Socket::break_after_silence(std::chrono::seconds time) const {
+  const std::int64_t probe_seconds = std::clamp<std::int64_t>(time.count() / 10, 1, 60);
+  set_option(descriptor_, IPPROTO_TCP, TCP_KEEPIDLE, probe_seconds);
+  set_option(descriptor_, IPPROTO_TCP, TCP_KEEPINTVL, probe_seconds);
+  set_option(descriptor_, IPPROTO_TCP, TCP_USER_TIMEOUT, std::chrono::milliseconds(time).count());
+  set_option(descriptor_, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
 std::optional<Socket> Socket::accept() const {
@@ -86,13 +166,27 @@ bool Socket::send(std::span<const std::byte> bytes) const {
 std::optional<std::size_t> Socket::receive_some(std::span<std::byte> into) const {
   const ssize_t received = recv(descriptor_, into.data(), into.size(), MSG_DONTWAIT);
   if (received > 0) return static_cast<std::size_t>(received);
-  if (received < 0 && (errno == EAGAIN || errno == EINTR)) return 0;
+  if (received == 0) errno = 0;
+  if (errno == EAGAIN || errno == EINTR) return 0;
   return std::nullopt;
 }
 
 bool Socket::readable_within(std::chrono::milliseconds time) const {
   pollfd watched{.fd = descriptor_, .events = POLLIN, .revents = 0};
   return poll(&watched, 1, static_cast<int>(time.count())) > 0;
+}
+
+Bell::Bell() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (descriptor_ < 0) fail_system("open an event descriptor");
+}
+
+Bell::~Bell() { close(descriptor_); }
+
+void Bell::ring() const { eventfd_write(descriptor_, 1); }
+
+void Bell::hush() const {
+  eventfd_t rings = 0;
+  eventfd_read(descriptor_, &rings);
 }
 
 }  // namespace tutti::bootstrap

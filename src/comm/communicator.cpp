@@ -27,13 +27,19 @@ std::string label_of(const Application& application) {
                      application.ranks);
 }
 
+bootstrap::Patience patience_of(const Application& application, const std::stop_token& stop = {}) {
+  const Settings& settings = application.settings;
+  return {settings.timeout,     stop, application.check, settings.network.host_timeout, settings.warning_time,
+          label_of(application)};
+}
+
 }  // namespace
 
 std::shared_ptr<Communicator> Communicator::join(const Application& application,
                                                  const std::stop_token& stop) {
   const Settings& settings = application.settings;
   bootstrap::Session session(application.invitation, application.rank, application.ranks,
-                             {settings.timeout, stop});
+                             patience_of(application, stop));
   try {
     if (!settings.errors.empty()) throw Error(ncclInvalidArgument, settings.errors.front());
     const backend::DeviceScope scope(application.device);
@@ -51,10 +57,16 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
   const backend::DeviceInfo own_device = prepare_device(settings.stack, label_);
   const Tuning tuning = settings.tuning_file.empty() ? Tuning{} : read_tuning(settings.tuning_file);
   const auto imports = std::make_shared<Imports>(device());
-  venue_ = std::make_unique<bootstrap::Venue>(settings.network,
-                                              [imports](auto request) { return imports->serve(request); });
+  grapevine_ =
+      std::make_shared<bootstrap::Grapevine>(session.rank(), session.ranks(), settings.network.host_timeout);
+  venue_ = std::make_unique<bootstrap::Venue>(
+      settings.network,
+      [this, imports](auto request) {
+        return is_inquiry(request) ? logbook_.answer() : imports->serve(request);
+      },
+      [this](bootstrap::Connection connection, int peer) { grapevine_->adopt(std::move(connection), peer); });
   const Member self = describe_self(application, own_device, venue_->invitation(), tuning.hash());
-  company_ = Company(session.all_gather(self), session.rank(), settings);
+  company_ = Company(session.all_gather(self), session.rank(), patience_of(application), grapevine_);
 
   const std::span<const Member> members = company_.members();
   has_sibling_on_device_ = shares_device_in_process(members, self);
@@ -62,6 +74,8 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
       members, [&](const Member& member) { return member.device.fnuz != self.device.fnuz; });
   resources_ = pool_with_siblings(job(), connect_ranks(session, members, settings));
   resources_->imports = imports;
+  vigil_ = std::make_unique<Vigil>(company_, *grapevine_, logbook_, *endpoint().status, application_.settings,
+                                   label_);
   registry_ = std::make_unique<Registry>(company_, *resources_, label_);
   apply_tuning(tuning, members, resources_->machine, label_);
   launcher_ =
@@ -101,11 +115,9 @@ void Communicator::check_encoding(const Collective& call) const {
   }
 }
 
-void Communicator::abort() { std::atomic_ref(endpoint().status->abort).store(1); }
-
 void Communicator::revoke() {
   stage_ = Stage::kRevoked;
-  abort();
+  vigil_->revoke();
 }
 
 /// It stays revoked if another thread has got there first.
@@ -118,6 +130,7 @@ void Communicator::finalize() {
   }
   change_stage(stage, Stage::kFinalized);
   launcher_->drain();
+  vigil_->leave("has finalized its communicator");
 }
 
 /// If `change` fails here, it fails on all ranks.
@@ -141,6 +154,8 @@ void Communicator::suspend(const std::stop_token& stop) {
   });
   change_stage(Stage::kActive, Stage::kSuspended);
   resources_->windows.reset();  // all ranks have drained, so none writes to it any more
+  vigil_->start_afresh();
+  logbook_.start_afresh();
   launcher_->sweep();
 }
 
@@ -153,7 +168,7 @@ void Communicator::resume(const std::stop_token& stop) {
 }
 
 std::optional<Error> Communicator::failure() const {
-  const std::optional<Error> error = diagnose(*endpoint().status, application_.settings);
+  const std::optional<Error> error = vigil_->failure();
   if (!error || stage_ == Stage::kRevoked) return std::nullopt;
   return Error(error->code(), label_ + ": " + error->what());
 }
@@ -180,7 +195,8 @@ std::map<std::string, std::string> Communicator::describe() const {
           {"lanes", std::to_string(machine().lanes)},
           {"channels", std::to_string(machine().geometry.channels())},
           {"registrations", std::to_string(registry_->size())},
-          {"latestCollective", latest != 0 ? json_string(describe_signature(latest)) : "null"}};
+          {"latestCollective", latest != 0 ? json_string(describe_signature(latest)) : "null"},
+          {"recentCalls", dump_recent_calls(company_, logbook_)}};
 }
 
 void Communicator::log(LogLevel level, Topic topic, std::string_view message) const {

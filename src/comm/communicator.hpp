@@ -15,14 +15,17 @@
 #include "comm/application.hpp"
 #include "comm/company.hpp"
 #include "comm/launcher.hpp"
+#include "comm/logbook.hpp"
 #include "comm/operators.hpp"
 #include "comm/registry.hpp"
 #include "comm/resources.hpp"
+#include "comm/vigil.hpp"
 #include "support/error.hpp"
 
 namespace tutti {
 
-/// One thread at a time may launch or change the stage. abort(), revoke() and the const members are for any.
+/// One thread at a time may launch or change the stage. abort(), revoke(), fail_with() and the const members
+/// are for any.
 class Communicator {
  public:
   enum class Stage : std::uint8_t { kActive, kSuspended, kFinalized, kRevoked };
@@ -50,6 +53,7 @@ class Communicator {
   [[nodiscard]] Operators& operators() { return operators_; }
   [[nodiscard]] Registry& registry() { return *registry_; }
   [[nodiscard]] Launcher& launcher() { return *launcher_; }
+  [[nodiscard]] Logbook& logbook() { return logbook_; }
 
   [[nodiscard]] bool has_sibling_on_device() const { return has_sibling_on_device_; }
   [[nodiscard]] bool shares_gpu_in_process() const {
@@ -64,9 +68,12 @@ class Communicator {
   /// Throws if the ranks' devices would read the call's type differently.
   void check_encoding(const Collective& call) const;
 
-  /// Makes running and queued kernels give up as soon as they have to wait.
-  void abort();
-  /// Like abort(), but that is then no failure.
+  /// Makes running and queued kernels give up as soon as they have to wait, and tells the other ranks. The
+  /// first failure is the one that stays.
+  void fail_with(const Error& error) { vigil_->fail_with(error); }
+  /// Like fail_with(), but to the others this rank is lost.
+  void abort() { vigil_->abort(); }
+  /// Like abort(), but it is a failure only for ranks that wait for this one.
   void revoke();
   void finalize();
   // Collective.
@@ -93,7 +100,10 @@ class Communicator {
   bool has_sibling_on_device_ = false;
   bool fp8_encodings_differ_ = false;
   std::shared_ptr<Resources> resources_;
+  Logbook logbook_;
+  std::shared_ptr<bootstrap::Grapevine> grapevine_;
   std::unique_ptr<bootstrap::Venue> venue_;
+  std::unique_ptr<Vigil> vigil_;
   std::unique_ptr<Registry> registry_;
   Operators operators_;
   std::atomic<Stage> stage_{Stage::kActive};

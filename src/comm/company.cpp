@@ -1,5 +1,6 @@
 #include "comm/company.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "support/math.hpp"
@@ -14,10 +15,23 @@ bootstrap::Invitation Company::convene(const std::vector<int>& ranks) {
   return invitation;
 }
 
+std::function<void()> Company::check_for(std::vector<int> ranks) const {
+  return [ranks = std::move(ranks), source = grapevine_] {
+    const auto grapevine = source.lock();
+    if (!grapevine) return;
+    for (const bootstrap::News& loss : grapevine->losses()) {
+      if (std::ranges::find(ranks, loss.rank) != ranks.end()) throw loss.as_error();
+    }
+  };
+}
+
 bootstrap::Session Company::meet(const std::stop_token& stop) {
   std::vector<int> all(members_.size());
   std::iota(all.begin(), all.end(), 0);
-  return {convene(all), rank_, size(), {timeout_, stop}};
+  bootstrap::Patience patience = patience_;
+  patience.stop = stop;
+  patience.check = check_for(all);
+  return {convene(all), rank_, size(), std::move(patience)};
 }
 
 bootstrap::Invitation Company::invite_newcomers() {

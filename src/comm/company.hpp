@@ -2,11 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <memory>
 #include <span>
 #include <stop_token>
 #include <vector>
 
+#include "bootstrap/grapevine.hpp"
 #include "bootstrap/session.hpp"
 #include "comm/roster.hpp"
 
@@ -15,8 +18,12 @@ namespace tutti {
 class Company {
  public:
   Company() = default;
-  Company(std::vector<Member> members, int rank, const Settings& settings)
-      : members_(std::move(members)), rank_(rank), timeout_(settings.timeout) {}
+  Company(std::vector<Member> members, int rank, bootstrap::Patience patience,
+          std::weak_ptr<const bootstrap::Grapevine> grapevine)
+      : members_(std::move(members)),
+        rank_(rank),
+        patience_(std::move(patience)),
+        grapevine_(std::move(grapevine)) {}
 
   [[nodiscard]] std::span<const Member> members() const { return members_; }
   [[nodiscard]] const Member& member(int rank) const { return members_.at(static_cast<std::size_t>(rank)); }
@@ -27,6 +34,9 @@ class Company {
   /// Names the next meeting of `ranks`, at the venue of the first. They all get the same answer without
   /// a word between them, so the other ranks may be dead.
   bootstrap::Invitation convene(const std::vector<int>& ranks);
+
+  /// Returns a function that throws once one of `ranks` has died or aborted.
+  [[nodiscard]] std::function<void()> check_for(std::vector<int> ranks) const;
 
   /// Joins the next meeting of all ranks.
   bootstrap::Session meet(const std::stop_token& stop);
@@ -40,7 +50,8 @@ class Company {
  private:
   std::vector<Member> members_;
   int rank_ = 0;
-  std::optional<std::chrono::duration<double>> timeout_;
+  bootstrap::Patience patience_;
+  std::weak_ptr<const bootstrap::Grapevine> grapevine_;
   std::optional<bootstrap::Invitation> for_newcomers_;
   std::map<std::uint64_t, std::uint64_t> meetings_;  ///< held so far, by the hash of the ranks
 };

@@ -2,12 +2,20 @@
 
 #include <atomic>
 #include <bit>
+#include <chrono>
 #include <cstdint>
+#include <future>
 #include <map>
 #include <mutex>
+#include <thread>
 
 namespace tutti::handles {
 namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// More than a zero-copy kernel gives its peers, and less than the second that is promised.
+constexpr std::chrono::milliseconds kAbortTime{700};
 
 struct Table {
   /// Never destroyed: at exit the GPU runtime may be gone, and other threads may still be in a call.
@@ -56,6 +64,22 @@ std::shared_ptr<Communicator> find_ready(ncclComm_t handle) {
   throw Error(slot.task->failure().value_or(Error(ncclInternalError, "the communicator was not made")));
 }
 
+/// The last reference waits for queued work, and frees memory, which waits for the whole device. Another
+/// communicator may hold up both.
+void drop_by(Clock::time_point deadline, std::shared_ptr<Communicator> communicator) noexcept {
+  try {
+    std::promise<void> dropped;
+    const std::future<void> done = dropped.get_future();
+    std::thread([last = std::move(communicator), dropped = std::move(dropped)]() mutable {
+      last.reset();
+      dropped.set_value();
+    }).detach();
+    done.wait_until(deadline);
+  } catch (const std::exception&) {
+    return;  // no thread was to be had, and this one has dropped it
+  }
+}
+
 }  // namespace
 
 ncclComm_t reserve() {
@@ -93,6 +117,23 @@ Slot remove(ncclComm_t handle) {
   std::optional<Slot> slot = Table::instance().take(handle);
   if (!slot) fail_unknown(handle);
   return std::move(*slot);
+}
+
+std::shared_ptr<Communicator> abort(ncclComm_t handle) {
+  const Clock::time_point deadline = Clock::now() + kAbortTime;
+  Slot slot = remove(handle);
+  if (slot.communicator) slot.communicator->abort();
+  if (slot.task) slot.overtaken.push_back(slot.task);
+  for (const auto& task : slot.overtaken) task->request_stop();
+  for (const auto& task : slot.overtaken) {  // one that takes longer cleans up after itself
+    static_cast<void>(
+        task->done_within(std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now())));
+  }
+  Communicator* address = slot.communicator.get();
+  if (address == nullptr) return nullptr;
+  return {address, [deadline, owner = std::move(slot.communicator)](Communicator*) mutable {
+            drop_by(deadline, std::move(owner));
+          }};
 }
 
 std::shared_ptr<Communicator> find(ncclComm_t handle) {

@@ -39,6 +39,9 @@ void withdraw(ncclComm_t handle);
 // These throw ncclInvalidArgument for a handle that is not in the table.
 Slot inspect(ncclComm_t handle);
 Slot remove(ncclComm_t handle);
+/// Removes the handle, and stops its communicator and its tasks. Dropping the result frees the communicator.
+/// Together they take less than a second: what is not done by then goes on in the background.
+std::shared_ptr<Communicator> abort(ncclComm_t handle);
 /// Also throws if the communicator is not ready.
 std::shared_ptr<Communicator> find(ncclComm_t handle);
 

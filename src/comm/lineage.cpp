@@ -9,6 +9,7 @@ namespace {
 /// `ranks` are the parent's, in the child's order.
 void gather(Company& parent, const std::vector<int>& ranks, Application& child) {
   child.invitation = parent.convene(ranks);
+  child.check = parent.check_for(ranks);
   child.rank = static_cast<int>(std::ranges::find(ranks, parent.rank()) - ranks.begin());
   child.ranks = static_cast<int>(ranks.size());
 }

@@ -2,6 +2,7 @@
 // advance them, so eager calls and graph replays share one path. Everything starts as zero.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -25,6 +26,17 @@ struct PipeState {
 
 enum class Fault : std::uint8_t { kNone, kTimeout, kCallMismatch, kSizeMismatch };
 
+/// Written as a collective begins: `call` is set to 0, then the signature is stored, then `call` with
+/// release.
+struct JournalEntry {
+  std::uint64_t call;  ///< from 1
+  std::uint64_t signature;
+};
+
+/// The latest collectives, each at its number modulo the size. Ranks that span hosts do not all greet each
+/// other, so their hosts compare these. It stays zero on one host.
+using Journal = std::array<JournalEntry, 64>;
+
 /// Host-visible memory, through which the host stops kernels and kernels report.
 struct Status {
   std::uint64_t abort;  ///< written by the host
@@ -33,6 +45,13 @@ struct Status {
   std::uint64_t calls;   ///< collectives completed before the fault
   std::uint64_t ours;    ///< a signature or a size
   std::uint64_t theirs;  ///< the peer's
+
+  // A wait that has outlasted Endpoint::grace writes these again and again. The host clears `stall`.
+  std::uint64_t stall;  ///< the awaited rank + 1; above it the collectives completed + 1, or 0 if not told
+  std::uint64_t stalled_in;  ///< the signature, or 0 outside collectives
+  static constexpr int kStallRankBits = 16;
+
+  Journal journal;
 };
 
 /// Graphs hold copies of this, so whatever can change, such as a window's address, lies behind a pointer.

@@ -18,29 +18,33 @@ inline constexpr int kNobody = -1;
 template <Context Ctx>
 class Watch {
  public:
-  /// `faulted` is the word of that name, as the kernel found it.
-  TUTTI_DEVICE Watch(Ctx& ctx, const Endpoint& self, std::uint64_t faulted)
-      : ctx_(ctx), self_(self), failed_(faulted != 0) {}
+  /// `faulted` is the word of that name, as the kernel found it. `signature` is the collective's, if it is
+  /// one.
+  TUTTI_DEVICE Watch(Ctx& ctx, const Endpoint& self, std::uint64_t faulted, std::uint64_t signature = 0)
+      : ctx_(ctx), self_(self), signature_(signature), failed_(faulted != 0) {}
 
   [[nodiscard]] TUTTI_DEVICE bool failed() const { return failed_; }
 
-  /// Polls `missing`, which returns a rank that is still awaited or kNobody.
-  template <class Missing>
+  /// Polls `missing`, which returns a rank that is still awaited or kNobody. `kGreeted` is for
+  /// the waits in reduce loops, which must stay small. They do not tell the host which call is stalled.
+  template <bool kGreeted = false, class Missing>
   TUTTI_DEVICE void wait(Missing missing) {
     std::uint64_t since = 0;
     TUTTI_NO_UNROLL
     for (std::uint32_t polls = 1; !failed_; ++polls) {
       const int peer = missing();
       if (peer == kNobody) return;
-      idle(peer, polls, since);
+      idle<kGreeted>(peer, polls, since);
     }
   }
 
   /// What follows a fruitless poll. `since` belongs to the wait and starts as zero.
+  template <bool kGreeted = false>
   TUTTI_DEVICE void idle(int peer, std::uint32_t polls, std::uint64_t& since) {
     if (!ctx_.pause(polls)) return;
     const std::uint64_t now = ctx_.clock();
     if (since == 0) since = now;
+    if (now - since > self_.grace) tell_of_stall<kGreeted>(peer);
     if (self_.patience != 0 && now - since > self_.patience) late_ = peer;
     failed_ = late_ != kNobody || (ctx_.load_word(&self_.status->abort) | ctx_.load_word(self_.faulted)) != 0;
   }
@@ -61,14 +65,25 @@ class Watch {
   /// A block barrier, after which either no lane has failed or all have. Failed waits are reported
   /// here and not in idle(), which is inlined into every reduce loop. The host knows of an abort already.
   [[nodiscard]] TUTTI_DEVICE bool all_well() {
-    if (failed_) report(late_ != kNobody ? Fault::kTimeout : Fault::kNone, late_, 0, 0);
+    if (failed_) report(late_ != kNobody ? Fault::kTimeout : Fault::kNone, late_, signature_, 0);
     failed_ = ctx_.any(failed_);
     return !failed_;
   }
 
  private:
+  template <bool kGreeted>
+  TUTTI_DEVICE void tell_of_stall(int peer) {
+    std::uint64_t stall = static_cast<std::uint32_t>(peer) + 1;
+    if constexpr (!kGreeted) {
+      stall |= (ctx_.load_word(&self_.channels[0].calls) + 1) << Status::kStallRankBits;
+      ctx_.store_word(&self_.status->stalled_in, signature_);
+    }
+    ctx_.store_word(&self_.status->stall, stall);
+  }
+
   Ctx& ctx_;
   const Endpoint& self_;
+  std::uint64_t signature_;
   bool failed_;
   int late_ = kNobody;
 };

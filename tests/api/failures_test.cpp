@@ -1,20 +1,16 @@
 // Ranks that disagree, are late, or are aborted: an error, never a hang.
 
+#include <fmt/core.h>
+
 #include <chrono>
 #include <thread>
 
-#include "support/team.hpp"
+#include "support/faults.hpp"
 
 namespace tutti::test {
 namespace {
 
 using Failures = DeviceTest;
-
-/// The error of a call, whether the call returned it or it came later.
-ncclResult_t settle(const Team& team, int rank, ncclResult_t returned) {
-  const ncclResult_t later = team.outcome(rank);
-  return returned != ncclSuccess ? returned : later;
-}
 
 TEST_F(Failures, EveryRankLearnsOfAMismatch) {
   constexpr std::size_t kCount = 409'600;
@@ -62,14 +58,13 @@ TEST_F(Failures, AReceiveOfAnotherSizeWritesNothing) {
         settle(team, 1, ncclRecv(data[1].data(), count, ncclInt, 0, team.comm(1), team.stream(1)));
     EXPECT_TRUE(failed_with(result, ncclInvalidUsage, "a send of 8192 bytes from rank 0"));
     EXPECT_THAT(data[1].read(), ::testing::Each(2));
+    EXPECT_TRUE(failed_with(await_failure(team.comm(0)), ncclInvalidUsage,
+                            fmt::format("rank 1 failed: a receive of {} bytes", 4 * count)));
   }
 }
 
 TEST_F(Failures, ARankWhoseReceiveFailedPassesNothingOn) {
-  const Team team = [] {
-    const ScopedSetting timeout("TUTTI_TIMEOUT", "1");
-    return Team(3);
-  }();
+  const Team team = team_with("TUTTI_TIMEOUT", "1", 3);
   const auto data = ascending_arrays(3, 8, 1);
   // Rank 0 never sends. On a GPU the two messages take different channels.
   ASSERT_OK(ncclRecv(data[1].data(), 8, ncclInt, 0, team.comm(1), team.stream(1)));
@@ -77,7 +72,8 @@ TEST_F(Failures, ARankWhoseReceiveFailedPassesNothingOn) {
   EXPECT_TRUE(failed_with(team.outcome(1), ncclTimeout, "for rank 0"));
   const ncclResult_t result =
       settle(team, 2, ncclRecv(data[2].data(), 8, ncclInt, 1, team.comm(2), team.stream(2)));
-  EXPECT_TRUE(failed_with(result, ncclTimeout, "for rank 1"));
+  EXPECT_TRUE(failed_with(result, ncclTimeout, "rank 1 failed: waited more than 1 s"));
+  EXPECT_THAT(data[2].read(), ::testing::Each(3));
 }
 
 TEST_F(Failures, CommunicatorsThatAreStuckBehindEachOtherAbortInOneGroup) {
@@ -110,10 +106,7 @@ class Waits : public DeviceTest, public ::testing::WithParamInterface<const char
 };
 
 TEST_P(Waits, EndAtTheTimeoutAndNameTheLateRank) {
-  const Team team = [] {
-    const ScopedSetting timeout("TUTTI_TIMEOUT", "1");
-    return Team(2);
-  }();
+  const Team team = team_with("TUTTI_TIMEOUT", "1", 2);
   const Array<int> data(5'000, 1);
   const ncclResult_t result = settle(team, 0, wait_for_last(team, 0, data, team.stream(0)));
   EXPECT_TRUE(failed_with(result, ncclTimeout, "for rank 1, after 0 collectives"));

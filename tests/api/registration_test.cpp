@@ -79,10 +79,7 @@ TEST_F(Registration, AGraphOutlivesIt) {
 }
 
 TEST_F(Registration, ALatePeerLeavesTheBufferOfAnAbortedRankAlone) {
-  const Team team = [] {
-    const ScopedSetting timeout("TUTTI_TIMEOUT", "1");
-    return Team(2);
-  }();
+  const Team team(2);
   const auto data = ascending_arrays(2, 1 << 20, 1);
   std::array<void*, 2> handles{};
   for (const int rank : {0, 1}) {
@@ -96,7 +93,7 @@ TEST_F(Registration, ALatePeerLeavesTheBufferOfAnAbortedRankAlone) {
   ASSERT_OK(ncclCommAbort(team.comm(0)));
 
   sum(data[1], team.comm(1), team.stream(1));
-  EXPECT_EQ(team.outcome(1), ncclTimeout);
+  EXPECT_EQ(team.outcome(1), ncclRemoteError);
   EXPECT_TRUE(data[0].read() == std::vector(data[0].size(), 1));
 }
 

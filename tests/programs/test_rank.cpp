@@ -1,0 +1,74 @@
+// One rank in a process of its own, which a test can kill or stop (support/faults.hpp).
+//
+//   test_rank RANK RANKS STEP...
+//
+// It reads the unique id from standard input, joins, and takes the steps. Its exit code is the first error.
+
+#include <rccl/rccl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <exception>
+#include <span>
+#include <string>
+
+#include "harness/platform.hpp"
+
+namespace {
+
+using namespace tutti;
+
+constexpr std::size_t kCount = 1000;
+
+/// Until the test closes the pipe, or ends.
+void wait_for_test() {
+  for (char byte = 0; read(STDIN_FILENO, &byte, 1) > 0;) {
+  }
+}
+
+ncclResult_t sum(ncclComm_t comm, std::byte* data) {
+  ncclResult_t result = ncclAllReduce(data, data, kCount, ncclInt, ncclSum, comm, nullptr);
+  harness::synchronize(nullptr);
+  if (result == ncclSuccess) ncclCommGetAsyncError(comm, &result);
+  return result;
+}
+
+ncclResult_t take(const std::string& step, ncclComm_t comm, std::byte* data) {
+  if (step == "sum") return sum(comm, data);
+  if (step == "finalize") return ncclCommFinalize(comm);
+  if (step == "destroy") return ncclCommDestroy(comm);
+  if (step == "abort") return ncclCommAbort(comm);
+  while (step == "sums") {
+    if (const ncclResult_t result = sum(comm, data); result != ncclSuccess) return result;
+  }
+  if (step == "fork" && fork() == 0) {  // as the workers of a data loader
+    wait_for_test();
+    _exit(0);
+  }
+  if (step == "wait") wait_for_test();
+  return step == "fork" || step == "wait" ? ncclSuccess : ncclInvalidArgument;
+}
+
+ncclResult_t run(std::span<char*> words) {
+  ncclUniqueId id{};
+  if (words.size() < 3 || read(STDIN_FILENO, &id, sizeof id) != sizeof id) return ncclInvalidArgument;
+  const harness::Buffer data = harness::allocate(kCount * sizeof(int));
+  harness::fill(data.get(), {}, kCount * sizeof(int), nullptr);
+  ncclComm_t comm = nullptr;
+  ncclResult_t result = ncclCommInitRank(&comm, std::stoi(words[2]), id, std::stoi(words[1]));
+  for (const char* step : words.subspan(3)) {
+    if (result == ncclSuccess) result = take(step, comm, data.get());
+  }
+  return result;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    _exit(run({argv, static_cast<std::size_t>(argc)}));  // with whatever it has not destroyed
+  } catch (const std::exception& error) {
+    std::puts(error.what());
+    return ncclInternalError;
+  }
+}
