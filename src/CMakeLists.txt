@@ -25,6 +25,7 @@ add_library(tutti_core STATIC
   batch/batch.cpp
   batch/graph_cache.cpp
   bootstrap/address.cpp
+  bootstrap/grapevine.cpp
   bootstrap/protocol.cpp
   bootstrap/rendezvous.cpp
   bootstrap/session.cpp
@@ -39,11 +40,13 @@ add_library(tutti_core STATIC
   comm/imports.cpp
   comm/launcher.cpp
   comm/lineage.cpp
+  comm/logbook.cpp
   comm/operators.cpp
   comm/preparation.cpp
   comm/registry.cpp
   comm/resources.cpp
   comm/roster.cpp
+  comm/vigil.cpp
   plan/fusion.cpp
   plan/lowering.cpp
   plan/machine.cpp

@@ -36,6 +36,7 @@ tutti_add_tests(api_tests
   api/non_blocking_test.cpp
   api/one_sided_test.cpp
   api/ordering_test.cpp
+  api/peers_test.cpp
   api/properties_test.cpp
   api/registration_test.cpp
   api/settings_test.cpp
@@ -44,8 +45,12 @@ tutti_add_tests(api_tests
   api/tuning_test.cpp)
 target_link_libraries(api_tests PRIVATE rapidcheck nlohmann_json::nlohmann_json)
 
+add_executable(test_rank programs/test_rank.cpp)  # api_tests starts it
+target_link_libraries(test_rank PRIVATE tutti_harness)
+add_dependencies(api_tests test_rank)
+
 tutti_add_tests(unit_tests unit/bootstrap_test.cpp unit/minifloat_test.cpp unit/planner_test.cpp unit/settings_test.cpp
-  unit/stack_test.cpp unit/tuning_file_test.cpp)
+  unit/stack_test.cpp unit/tuning_file_test.cpp unit/vigil_test.cpp)
 target_link_libraries(unit_tests PRIVATE tutti_core)
 target_compile_definitions(unit_tests PRIVATE TUTTI_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 

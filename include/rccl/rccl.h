@@ -228,7 +228,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm);
 ncclResult_t ncclCommDestroy(ncclComm_t comm);
 
 /** Stops this rank's queued work and frees it. Any thread may call this, also during init. NULL is accepted.
- * Freeing waits for the device: abort several communicators that are stuck in one group. */
+ * It returns within a second: what waits behind other work on the device is freed later. */
 ncclResult_t ncclCommAbort(ncclComm_t comm);
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int* count);

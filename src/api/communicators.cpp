@@ -2,8 +2,6 @@
 
 #include <rccl/rccl.h>
 
-#include <chrono>
-
 #include "api/checks.hpp"
 #include "api/chore.hpp"
 #include "api/guard.hpp"
@@ -69,13 +67,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   if (comm == nullptr) return ncclSuccess;
   return guard(__func__, [&] {
     if (handles::inspect(comm).is_inherited()) return;
-    handles::Slot slot = handles::remove(comm);
-    if (slot.communicator) slot.communicator->abort();
-    if (slot.task) slot.overtaken.push_back(slot.task);
-    for (const auto& task : slot.overtaken) task->request_stop();
-    // A task that takes longer cleans up after itself.
-    for (const auto& task : slot.overtaken) static_cast<void>(task->done_within(std::chrono::seconds(1)));
-    group::retire(std::move(slot.communicator));
+    group::retire(handles::abort(comm));
   });
 }
 

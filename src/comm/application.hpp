@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -26,7 +27,8 @@ struct Application {
   Config config;
   Settings settings;
   std::optional<std::uint32_t>
-      share;  ///< the most blocks, since ranks of other communicators use the device too
+      share;                      ///< the most blocks, since ranks of other communicators use the device too
+  std::function<void()> check{};  ///< throws if the parent knows that one of the ranks is gone
 
   [[nodiscard]] bool blocking() const { return settings.blocking.value_or(config.blocking); }
 };

@@ -169,6 +169,9 @@ double price_calls(std::span<const Call> calls) {
 
 void launch_calls(std::span<const Call> calls) {
   std::vector<Share> shares = divide(calls);
+  for (const Call& call : calls) {
+    std::visit([&](const auto& operation) { call.communicator->logbook().note(operation); }, call.operation);
+  }
 
   for_each_other_stream(shares,
                         [](Communicator& communicator, backend::Stream carrier, backend::Stream stream) {

@@ -82,6 +82,7 @@ void submit(std::shared_ptr<Communicator> communicator, const Collective& call, 
   if (depth > 0) return pending.calls.push_back({std::move(communicator), stream, call});
   if (communicator->contends_for(stream)) return submit(communicator, std::array<Operation, 1>{call}, stream);
   communicator->throw_if_stopped();  // the common case, which allocates nothing
+  communicator->logbook().note(call);
   communicator->launcher().launch(call, stream);
   communicator->throw_if_stopped();
 }

@@ -26,8 +26,8 @@ void discard();
 /// Makes the open group, if there is one, end with `error` and start nothing.
 void poison(const Error& error);
 
-/// Frees a communicator, now or at the end of the open group. Freeing waits for the device, so several
-/// that are stuck must all be aborted first.
+/// Frees a communicator, now or at the end of the open group, when others that hold it up may have been
+/// aborted too.
 void retire(std::shared_ptr<Communicator> communicator);
 
 // What is submitted in one call starts together.

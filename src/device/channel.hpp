@@ -38,7 +38,7 @@ class Channel {
         self(endpoint),
         work(call),
         window(standing.window),
-        watch(context, endpoint, standing.faulted),
+        watch(context, endpoint, standing.faulted, call.signature),
         state_(standing.state),
         weight_(call.weight_address != nullptr ? load_bytes(call.weight_address, call.element_bytes)
                                                : call.weight) {}

@@ -37,7 +37,7 @@ struct Awaited {
 template <Context Ctx, class Describe>
 TUTTI_DEVICE Words take_words(Channel<Ctx>& channel, Describe awaited) {
   Words words{};
-  channel.watch.wait([&] {
+  channel.watch.template wait<true>([&] {
     std::array<Packets, kPacketDepth> packets;
     TUTTI_UNROLL
     for (int i = 0; i < kPacketDepth; ++i) {

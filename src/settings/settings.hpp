@@ -22,6 +22,7 @@ struct Network {
   std::optional<bool> ipv6;
   std::string root_host;  ///< of NCCL_COMM_ID
   std::uint16_t root_port = 0;
+  std::chrono::seconds host_timeout{30};
 };
 
 /// How a batch is launched.
@@ -39,6 +40,7 @@ struct Settings {
   std::optional<std::uint32_t> staging_bytes;
   std::optional<bool> blocking;
   std::optional<std::chrono::duration<double>> timeout;
+  std::optional<std::chrono::duration<double>> warning_time = std::chrono::minutes(1);
   StackPolicy stack;
   bool fuses = true;
   std::optional<Path> batch_path;  ///< nothing for the faster

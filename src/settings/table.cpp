@@ -179,11 +179,19 @@ bool parse_blocking(std::string_view value, Settings& settings) {
   return settings.blocking.has_value();
 }
 
-bool parse_timeout(std::string_view value, Settings& settings) {
+template <std::optional<std::chrono::duration<double>> Settings::* kTime>
+bool parse_time(std::string_view value, Settings& settings) {
   const double seconds = parse_number<double>(value).value_or(-1);
   if (!(seconds >= 0 && seconds <= 1e9)) return false;
-  if (seconds > 0) settings.timeout = std::chrono::duration<double>(seconds);
+  (settings.*kTime).reset();
+  if (seconds > 0) settings.*kTime = std::chrono::duration<double>(seconds);
   return true;
+}
+
+bool parse_host_timeout(std::string_view value, Settings& settings) {
+  const std::uint32_t seconds = parse_number<std::uint32_t>(value).value_or(0);
+  settings.network.host_timeout = std::chrono::seconds(seconds);
+  return seconds >= 2 && seconds <= 86400;
 }
 
 bool parse_stack_bytes(std::string_view value, Settings& settings) {
@@ -304,7 +312,14 @@ constexpr std::array kSettings{
     Setting{"TUTTI_TIMEOUT", "seconds, such as 30 or 0.5",
             "How long to wait for a peer, during init or in a kernel, before failing with `ncclTimeout`. "
             "Default: 0, which is no limit.",
-            parse_timeout},
+            parse_time<&Settings::timeout>},
+    Setting{"TUTTI_WARN_TIME", "seconds, such as 30 or 0.5",
+            "How long to wait for a peer before a warning says who waits for whom. 0 is never. Default: 60.",
+            parse_time<&Settings::warning_time>},
+    Setting{
+        "TUTTI_HOST_TIMEOUT", "whole seconds from 2 to 86400",
+        "How long a peer's host may be unreachable before calls fail with `ncclRemoteError`. Default: 30.",
+        parse_host_timeout},
     Setting{"RCCL_STACK_SIZE_OVERRIDE", "bytes", "As `TUTTI_STACK_LIMIT` with a number. 0 counts as unset.",
             parse_stack_override},
     Setting{"NCCL_SET_STACK_SIZE", "0 or 1",
