@@ -94,12 +94,19 @@ class Server {
         }
       }
     } catch (...) {
-      const Error error = Error::current();
-      while (!meetings_.empty()) end(meetings_.begin()->first, error);
+      end_all(Error::current());
     }
   }
 
  private:
+  void end_all(const Error& error) noexcept {
+    try {
+      while (!meetings_.empty()) end(meetings_.begin()->first, error);
+    } catch (const std::bad_alloc&) {
+      return;  // the guests see their connections close
+    }
+  }
+
   /// False once the bell has rung.
   [[nodiscard]] bool wait_for_news() const {
     std::vector<pollfd> watched{{bell_ != nullptr ? bell_->descriptor() : -1, POLLIN, 0},

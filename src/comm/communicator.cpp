@@ -74,8 +74,6 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
       members, [&](const Member& member) { return member.device.fnuz != self.device.fnuz; });
   resources_ = pool_with_siblings(job(), connect_ranks(session, members, settings));
   resources_->imports = imports;
-  vigil_ = std::make_unique<Vigil>(company_, *grapevine_, logbook_, *endpoint().status, application_.settings,
-                                   label_);
   registry_ = std::make_unique<Registry>(company_, *resources_, label_);
   apply_tuning(tuning, members, resources_->machine, label_);
   launcher_ =
@@ -88,6 +86,8 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
   // Nobody goes on before all have mapped every window. Twice: a rank that times out in the first
   // exchange may free its window although the others pass. By the second, its siblings hold it too.
   session.barrier();
+  vigil_ = std::make_unique<Vigil>(company_, *grapevine_, logbook_, *endpoint().status, application_.settings,
+                                   label_);
   session.barrier();
 
   if (rank() == 0) {
@@ -190,6 +190,7 @@ std::map<std::string, std::string> Communicator::describe() const {
           {"state", json_string(name_of(stage()))},
           {"error", error ? json_string(error->what()) : "null"},
           {"transport", json_string(resources_->transport())},
+          {"fallback", resources_->fallback.empty() ? "null" : json_string(resources_->fallback)},
           {"deviceName", json_string(company_.member(rank()).device.name.data())},
           {"medium", json_string(name_of(machine().medium))},
           {"lanes", std::to_string(machine().lanes)},

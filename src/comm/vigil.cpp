@@ -113,7 +113,7 @@ void Vigil::keep(const std::stop_token& stop_token) {
       compare_pulses();
       look_for_stall();
     } catch (...) {
-      fail_with(Error::current());
+      stop(Error::current());  // without news, for which there may be no memory
     }
   }
 }

@@ -17,7 +17,7 @@ Attachment attach(int id) {
 
 std::uint64_t ipc_namespace() {
   struct stat status{};
-  return stat("/proc/self/ns/ipc", &status) == 0 ? status.st_ino : 0;
+  return stat("/proc/thread-self/ns/ipc", &status) == 0 ? status.st_ino : 0;
 }
 
 }  // namespace

@@ -76,10 +76,7 @@ class Watchers {
 };
 
 TEST(Vigils, AFailureFromAnyThreadReachesAllRanksOverAFewLinksEach) {
-  const auto descriptors = [] {
-    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
-  };
-  const auto before = descriptors();
+  const auto before = count_entries("/proc/self/fd");
   Watchers watchers(64);
   watchers.vigil(37).fail_with({ncclSystemError, "the cable is out"});
   watchers.vigil(37).fail_with({ncclInternalError, "an echo"});
@@ -87,7 +84,7 @@ TEST(Vigils, AFailureFromAnyThreadReachesAllRanksOverAFewLinksEach) {
     EXPECT_TRUE(rank == 37 ? watchers.fails(rank, ncclSystemError, "the cable is out")
                            : watchers.fails(rank, ncclRemoteError, "rank 37 failed: the cable is out"));
   }
-  EXPECT_LE(descriptors() - before, 64 * 8);
+  EXPECT_LE(count_entries("/proc/self/fd") - before, 64 * 8);
 }
 
 TEST(Vigils, NeighboursFindTheEarliestMismatchInTheirJournals) {
