@@ -40,6 +40,7 @@ add_library(tutti_core STATIC
   comm/imports.cpp
   comm/launcher.cpp
   comm/lineage.cpp
+  comm/links.cpp
   comm/logbook.cpp
   comm/operators.cpp
   comm/preparation.cpp

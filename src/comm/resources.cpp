@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "comm/links.hpp"
 #include "support/math.hpp"
 
 namespace tutti {
@@ -20,10 +21,16 @@ transport::Request request_for(const Resources& resources, bootstrap::Session& s
 
 /// Returns why peer memory failed, if it did.
 std::optional<transport::Refusal> try_peer_memory(Resources& resources, const transport::Request& request) {
-  auto outcome = transport::connect_peer(request);
+  auto outcome = resources.connect_peer(request);
   if (const auto* refusal = std::get_if<transport::Refusal>(&outcome)) return *refusal;
   resources.windows = std::move(std::get<std::unique_ptr<transport::Windows>>(outcome));
-  return std::nullopt;
+  return test_links(request, resources.windows->addresses);
+}
+
+void use_shared_memory(Resources& resources, const transport::Request& request) {
+  resources.windows = transport::connect_shm(request);
+  if (const auto refusal = test_links(request, resources.windows->addresses))
+    fail(ncclSystemError, "shared memory failed on {}", refusal->reason);
 }
 
 void connect_windows(Resources& resources, bootstrap::Session& session, std::span<const Member> members) {
@@ -39,7 +46,7 @@ void connect_windows(Resources& resources, bootstrap::Session& session, std::spa
   }
   resources.staged = true;
   resources.machine = model_machine(agree_on_facts(members, true));
-  resources.windows = transport::connect_shm(request_for(resources, session, members));
+  use_shared_memory(resources, request_for(resources, session, members));
 }
 
 /// Calls `place(table, entries)` for each of the endpoint's tables in the rank's private device memory.
@@ -100,7 +107,7 @@ void publish_windows(const Resources& resources) {
 void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::span<const Member> members) {
   const transport::Request request = request_for(resources, session, members);
   if (resources.staged) {
-    resources.windows = transport::connect_shm(request);
+    use_shared_memory(resources, request);
   } else if (const auto refusal = try_peer_memory(resources, request)) {
     fail(ncclSystemError, "peer memory failed on {}", refusal->reason);
   }
@@ -108,8 +115,9 @@ void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::spa
 }
 
 std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<const Member> members,
-                                         const Settings& settings) {
+                                         const Settings& settings, PeerConnector connect_peer) {
   auto resources = std::make_shared<Resources>();
+  resources->connect_peer = connect_peer;
   connect_windows(*resources, session, members);
   allocate_state(*resources, session.rank());
   publish_windows(*resources);

@@ -15,6 +15,9 @@
 
 namespace tutti {
 
+/// Tests give one that is faulty.
+using PeerConnector = decltype(&transport::connect_peer);
+
 struct Resources {
   // Freeing device memory waits for the device, so `state` comes last and is freed first.
   backend::OwnedStream stream = backend::create_stream();  ///< the rank's own
@@ -24,6 +27,7 @@ struct Resources {
   std::unique_ptr<transport::Windows> windows;  ///< none while suspended
   backend::Memory state;
 
+  PeerConnector connect_peer = nullptr;
   Machine machine;
   Endpoint endpoint;
   TraceTally* trace_tally = nullptr;
@@ -38,7 +42,8 @@ struct Resources {
 
 /// Collective.
 std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<const Member> members,
-                                         const Settings& settings);
+                                         const Settings& settings,
+                                         PeerConnector connect_peer = transport::connect_peer);
 
 /// Collective. Makes new windows, and starts all sequences afresh. The endpoint stays as it is.
 void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::span<const Member> members);

@@ -28,7 +28,7 @@ class Error : public std::runtime_error {
     } catch (const Error& error) {
       return error;
     } catch (const std::bad_alloc&) {
-      return {ncclSystemError, "out of host memory"};
+      return *kOutOfMemory;
     } catch (const std::system_error& error) {
       return {ncclSystemError, error.what()};
     } catch (const std::exception& error) {
@@ -37,8 +37,14 @@ class Error : public std::runtime_error {
   }
 
  private:
+  /// Made beforehand, since a copy needs no memory. Never destroyed: threads may fail while the process
+  /// exits.
+  static const Error* const kOutOfMemory;
+
   ncclResult_t code_;
 };
+
+inline const Error* const Error::kOutOfMemory = new Error(ncclSystemError, "out of host memory");
 
 template <class... Args>
 [[noreturn]] void fail(ncclResult_t code, fmt::format_string<Args...> format, Args&&... args) {

@@ -19,7 +19,8 @@ std::string host_name() {
 
 std::uint64_t host_identity() {
   std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::ifstream file("/proc/sys/kernel/random/boot_id");
+  if (!(file >> boot) && (errno == EMFILE || errno == ENFILE)) fail_system("read the machine's boot id");
   return std::hash<std::string>{}(boot.empty() ? host_name() : boot);
 }
 
