@@ -1,7 +1,6 @@
 // Making, querying and ending communicators.
 
 #include <cstring>
-#include <filesystem>
 #include <set>
 
 #include "support/team.hpp"
@@ -142,17 +141,6 @@ TEST_F(Lifecycle, DestroyWaitsForQueuedWork) {
     EXPECT_OK(ncclCommDestroy(team.comm(rank)));
   });
   EXPECT_EQ(data[0].read(), std::vector(1'000'000, 3));
-}
-
-TEST_F(Lifecycle, CyclesLeakNoDescriptors) {
-  const auto descriptors = [] {
-    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
-  };
-  const auto cycle = [] { ASSERT_TRUE(Team(3).run({{.count = 10, .ranks = 3}})); };
-  cycle();
-  const auto before = descriptors();
-  for (int i = 0; i < 30; ++i) cycle();
-  EXPECT_LE(descriptors(), before + 4);  // the last rendezvous may still be closing its own
 }
 
 }  // namespace

@@ -1,8 +1,7 @@
-// Peers that die, abort, leave or are slow. The times that are promised hold here with room to spare.
+// Peers that die, abort, leave or are slow.
 
 #include <fmt/core.h>
 
-#include <atomic>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -14,31 +13,22 @@ namespace {
 
 using ::testing::HasSubstr;
 
-class Peers : public DeviceTest {
- protected:
-  static constexpr std::size_t kCount = 1000;  ///< that of an Outsider's sums
+using Peers = DeviceTest;
+using PeerProcesses = KillingTest;
 
-  void SetUp() override {
-    DeviceTest::SetUp();
-    if (harness::kOnGpu && std::getenv("CUDA_MPS_PIPE_DIRECTORY") != nullptr)
-      GTEST_SKIP() << "a process that is killed under MPS may take the others with it";
-  }
+constexpr std::size_t kSummed = 1000;  ///< as by an Outsider
 
-  static nlohmann::json recent_calls(ncclComm_t comm) {
-    std::unordered_map<std::string, std::string> dump;
-    EXPECT_OK(ncclCommDump(comm, dump));
-    return nlohmann::json::parse(dump["recentCalls"]);
-  }
+nlohmann::json recent_calls(ncclComm_t comm) {
+  std::unordered_map<std::string, std::string> dump;
+  EXPECT_OK(ncclCommDump(comm, dump));
+  return nlohmann::json::parse(dump["recentCalls"]);
+}
 
-  /// Longer than it takes for a loss to count.
-  static void outwait_grace() { std::this_thread::sleep_for(std::chrono::milliseconds(1500)); }
-};
-
-TEST_F(Peers, AKilledRankIsNamedWithinTwoSecondsAndTheSurvivorsShrink) {
+TEST_F(PeerProcesses, AKilledRankIsNamedWithinTwoSecondsAndTheSurvivorsShrink) {
   const ncclUniqueId id = new_id();
   const Outsider victim(id, 2, 4, {"fork", "sums"});  // its worker lives on
   const Team team(join_without(id, 2, 4));
-  const auto data = ascending_arrays(4, kCount, 0);
+  const auto data = ascending_arrays(4, kSummed, 0);
   std::promise<Stopwatch> killing;
   const std::shared_future<Stopwatch> killed = killing.get_future();
   team.each([&](int rank) {
@@ -65,7 +55,7 @@ TEST_F(Peers, AKilledRankIsNamedWithinTwoSecondsAndTheSurvivorsShrink) {
   EXPECT_TRUE(Team(made).run({{.count = 100'000, .ranks = 3}}));
 }
 
-TEST_F(Peers, IdleRanksLearnOfOneThatExitsOrAborts) {
+TEST_F(PeerProcesses, IdleRanksLearnOfOneThatExitsOrAborts) {
   for (const auto& [steps, phrase] :
        {std::pair<std::vector<std::string>, std::string>{{}, "rank 1 has ended"},
         {{"abort", "wait"}, "rank 1 has aborted"}}) {
@@ -78,20 +68,20 @@ TEST_F(Peers, IdleRanksLearnOfOneThatExitsOrAborts) {
   }
 }
 
-TEST_F(Peers, LeavingInOrderIsNoFailureUntilARankWaitsForIt) {
+TEST_F(PeerProcesses, LeavingInOrderIsNoFailureUntilARankWaitsForIt) {
   for (const char* step : {"destroy", "finalize"}) {
     const ncclUniqueId id = new_id();
     Outsider outsider(id, 2, 4, {step});
     const Team team(join_without(id, 2, 4));
-    const auto data = ascending_arrays(4, kCount, 0);
+    const auto data = ascending_arrays(4, kSummed, 0);
     ASSERT_EQ(outsider.await(), 0);
-    outwait_grace();
-    ASSERT_OK(ncclSend(data[1].data(), kCount, ncclInt, 3, team.comm(1), team.stream(1)));
-    ASSERT_OK(settle(team, 3, ncclRecv(data[3].data(), kCount, ncclInt, 1, team.comm(3), team.stream(3))));
+    std::this_thread::sleep_for(std::chrono::milliseconds(1500));  // longer than a loss takes to count
+    ASSERT_OK(ncclSend(data[1].data(), kSummed, ncclInt, 3, team.comm(1), team.stream(1)));
+    ASSERT_OK(settle(team, 3, ncclRecv(data[3].data(), kSummed, ncclInt, 1, team.comm(3), team.stream(3))));
     EXPECT_THAT(data[3].read(), ::testing::Each(1));
 
     // Rank 0 is no neighbour of rank 2.
-    const ncclResult_t result = ncclRecv(data[0].data(), kCount, ncclInt, 2, team.comm(0), team.stream(0));
+    const ncclResult_t result = ncclRecv(data[0].data(), kSummed, ncclInt, 2, team.comm(0), team.stream(0));
     EXPECT_TRUE(failed_with(settle(team, 0, result), ncclRemoteError, "rank 2 has left"));
     EXPECT_TRUE(failed_with(await_failure(team.comm(3)), ncclRemoteError, "rank 0 is waiting for rank 2"));
   }
@@ -99,7 +89,7 @@ TEST_F(Peers, LeavingInOrderIsNoFailureUntilARankWaitsForIt) {
 
 TEST_F(Peers, ARankThatWaitsForOneThatHasRevokedFails) {
   const Team team(2);
-  const Array<int> data(kCount, 1);
+  const Array<int> data(kSummed, 1);
   ASSERT_OK(ncclCommRevoke(team.comm(1), NCCL_REVOKE_DEFAULT));
   EXPECT_TRUE(failed_with(settle(team, 0, sum(data, team.comm(0), team.stream(0))), ncclRemoteError,
                           "rank 1 has revoked"));
@@ -120,7 +110,7 @@ TEST_F(Peers, ASplitOrAShrinkEndsIfARankThatItNeedsIsLost) {
 
 TEST_F(Peers, ASlowRankDrawsAWarningAndNoFailure) {
   const Team team = team_with("TUTTI_WARN_TIME", "1", 2);
-  const auto data = ascending_arrays(2, kCount, 1);
+  const auto data = ascending_arrays(2, kSummed, 1);
   team.each([&](int rank) { EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank))); });
   const TemporaryFile log("warnings");
   {
@@ -140,12 +130,12 @@ TEST_F(Peers, ASlowRankDrawsAWarningAndNoFailure) {
   ncclResetDebugInit();
 }
 
-TEST_F(Peers, AStoppedProcessIsNotTakenForDead) {
+TEST_F(PeerProcesses, AStoppedProcessIsNotTakenForDead) {
   const ScopedSetting cut_off("TUTTI_HOST_TIMEOUT", "2");
   const ncclUniqueId id = new_id();
   Outsider outsider(id, 1, 2, {"wait", "sum", "destroy"});
   const Team team(join_without(id, 1, 2));
-  const Array<int> data(kCount, 5);
+  const Array<int> data(kSummed, 5);
   outsider.signal(SIGSTOP);
   ASSERT_OK(sum(data, team.comm(0), team.stream(0)));
   std::this_thread::sleep_for(std::chrono::seconds(4));
@@ -207,11 +197,11 @@ TEST_F(Peers, AnAbortReturnsWithinASecondBehindAnotherCommunicator) {
   EXPECT_TRUE(Team(2).run({{.count = 100, .ranks = 2}}));
 }
 
-TEST_F(Peers, AnAbortReturnsWithinASecondWhileAPeerIsStopped) {
+TEST_F(PeerProcesses, AnAbortReturnsWithinASecondWhileAPeerIsStopped) {
   const ncclUniqueId id = new_id();
   Outsider outsider(id, 1, 2, {"wait", "sums"});
   const Team team(join_without(id, 1, 2));
-  const Array<int> data(kCount, 1);
+  const Array<int> data(kSummed, 1);
   outsider.signal(SIGSTOP);
   ASSERT_OK(sum(data, team.comm(0), team.stream(0)));
   const Stopwatch watch;

@@ -1,14 +1,17 @@
 // One rank in a process of its own, which a test can kill or stop (support/faults.hpp).
 //
-//   test_rank RANK RANKS STEP...
+//   test_rank RANK RANKS [descriptors=N] [kilobytes=N] STEP...
 //
 // It reads the unique id from standard input, joins, and takes the steps. Its exit code is the first error.
+// The options say how many more of these it may use.
 
 #include <rccl/rccl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cstdio>
 #include <exception>
+#include <fstream>
 #include <span>
 #include <string>
 
@@ -49,14 +52,33 @@ ncclResult_t take(const std::string& step, ncclComm_t comm, std::byte* data) {
   return step == "fork" || step == "wait" ? ncclSuccess : ncclInvalidArgument;
 }
 
+/// False if `word` is no option.
+bool confine(const std::string& word) {
+  const auto limit = [&](auto resource, rlim_t used, rlim_t unit) {
+    const rlim_t most = used + unit * std::stoul(word.substr(word.find('=') + 1));
+    const rlimit both{most, most};
+    return setrlimit(resource, &both) == 0;
+  };
+  if (word.starts_with("descriptors=")) {
+    const int first_free = dup(STDIN_FILENO);
+    close(first_free);
+    return limit(RLIMIT_NOFILE, first_free, 1);
+  }
+  rlim_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  return word.starts_with("kilobytes=") && limit(RLIMIT_AS, pages * getpagesize(), 1024);
+}
+
 ncclResult_t run(std::span<char*> words) {
   ncclUniqueId id{};
   if (words.size() < 3 || read(STDIN_FILENO, &id, sizeof id) != sizeof id) return ncclInvalidArgument;
   const harness::Buffer data = harness::allocate(kCount * sizeof(int));
   harness::fill(data.get(), {}, kCount * sizeof(int), nullptr);
+  std::span steps = words.subspan(3);
+  while (!steps.empty() && confine(steps.front())) steps = steps.subspan(1);
   ncclComm_t comm = nullptr;
   ncclResult_t result = ncclCommInitRank(&comm, std::stoi(words[2]), id, std::stoi(words[1]));
-  for (const char* step : words.subspan(3)) {
+  for (const char* step : steps) {
     if (result == ncclSuccess) result = take(step, comm, data.get());
   }
   return result;

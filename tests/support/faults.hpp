@@ -39,6 +39,17 @@ bool eventually(Condition condition) {
   return false;
 }
 
+/// The entries of a folder such as /proc/self/fd.
+inline std::ptrdiff_t count_entries(const char* folder) {
+  return std::ranges::distance(std::filesystem::directory_iterator(folder));
+}
+
+/// A number from the environment, by which a test can be made longer.
+inline std::uint64_t given_or(const char* name, std::uint64_t usual) {
+  const char* given = std::getenv(name);
+  return given != nullptr ? std::stoull(given) : usual;
+}
+
 /// Polls as a watchdog does. ncclSuccess if no failure comes.
 inline ncclResult_t await_failure(ncclComm_t comm) {
   ncclResult_t state = ncclSuccess;
@@ -56,6 +67,15 @@ inline Team team_with(const char* setting, const char* value, int ranks) {
   const ScopedSetting scoped(setting, value);
   return Team(ranks);
 }
+
+/// A process that is killed under MPS may take the others with it.
+class KillingTest : public DeviceTest {
+ protected:
+  void SetUp() override {
+    DeviceTest::SetUp();
+    if (harness::kOnGpu && std::getenv("CUDA_MPS_PIPE_DIRECTORY") != nullptr) GTEST_SKIP() << "not under MPS";
+  }
+};
 
 /// A rank in another process: programs/test_rank.cpp.
 class Outsider {

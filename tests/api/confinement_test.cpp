@@ -1,0 +1,169 @@
+// What containers and crowded machines do not have, and what a communicator must give back.
+
+#include <fmt/core.h>
+#include <malloc.h>
+#include <sys/mount.h>
+
+#include <fstream>
+#include <set>
+#include <sstream>
+
+#include "support/faults.hpp"
+#include "support/namespaces.hpp"
+
+namespace tutti::test {
+namespace {
+
+using Confinement = DeviceTest;
+using Containers = KillingTest;
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr bool kSanitized = true;
+#else
+constexpr bool kSanitized = false;
+#endif
+
+std::vector<std::string> lines_of(const char* path) {
+  std::vector<std::string> lines;
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) lines.push_back(line);
+  return lines;
+}
+
+/// The permissions of each System V segment.
+std::vector<std::string> segment_modes() {
+  std::vector<std::string> modes;
+  for (const std::string& line : lines_of("/proc/sysvipc/shm")) {
+    std::string key;
+    std::string id;
+    std::string mode;
+    if (std::istringstream(line) >> key >> id >> mode && key != "key") modes.push_back(mode);
+  }
+  return modes;
+}
+
+TEST_F(Containers, AFullDevShmIsNoObstacleAndAKillLeavesNothingBehind) {
+  const ScopedSetting staged("NCCL_P2P_DISABLE", "1");
+  const bool ran = in_namespaces(CLONE_NEWNS | CLONE_NEWIPC, [] {
+    ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
+    ASSERT_EQ(mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=64k"), 0);
+    ASSERT_FALSE(std::ofstream("/dev/shm/filler") << std::string(1 << 20, 'x') << std::flush);
+    {
+      const ncclUniqueId id = new_id();
+      const Outsider victim(id, 7, 8, {"sum", "wait"});
+      const Team team(join_without(id, 7, 8));
+      const auto data = ascending_arrays(7, 1000, 1);
+      in_parallel(7, [&](int rank) {
+        EXPECT_OK(settle(team, rank, sum(data[rank], team.comm(rank), team.stream(rank))));
+      });
+      EXPECT_THAT(data[0].read(), ::testing::Each(28));
+      EXPECT_THAT(segment_modes(), ::testing::AllOf(::testing::SizeIs(::testing::Ge(8)),
+                                                    ::testing::Each(::testing::EndsWith("600"))));
+    }
+    EXPECT_TRUE(eventually([] { return segment_modes().empty(); }));
+    EXPECT_EQ(count_entries("/dev/shm"), 1);
+  });
+  if (!ran) GTEST_SKIP() << "needs the right to make namespaces";
+}
+
+/// Gives one rank more and more of something until init works. Returns the errors of the others.
+std::set<std::string> starve(const std::string& what, int least, int step) {
+  std::set<std::string> messages;
+  for (int amount = least; amount < least + 100 * step; amount += step) {
+    const ncclUniqueId id = new_id();
+    Outsider outsider(id, 1, 2, {fmt::format("{}={}", what, amount), "destroy"});
+    ncclComm_t comm = nullptr;
+    const ncclResult_t result = ncclCommInitRank(&comm, 2, id, 0);
+    EXPECT_EQ(outsider.await(), result == ncclSuccess ? ncclSuccess : ncclSystemError) << amount;
+    if (result == ncclSuccess) {
+      EXPECT_OK(ncclCommDestroy(comm));
+      return messages;
+    }
+    EXPECT_TRUE(failed_with(result, ncclRemoteError, "rank 1 failed")) << amount;
+    messages.insert(ncclGetLastError(nullptr));
+  }
+  ADD_FAILURE() << "it never had enough";
+  return messages;
+}
+
+TEST_F(Confinement, ARankThatRunsOutOfDescriptorsOrMemoryFailsInitOnAllRanks) {
+  if (harness::kOnGpu || kSanitized) GTEST_SKIP() << "a GPU's runtime, or a sanitizer, would run out first";
+  using ::testing::Contains;
+  using ::testing::HasSubstr;
+  EXPECT_THAT(starve("descriptors", 1, 1), Contains(HasSubstr("Too many open files")));
+  EXPECT_THAT(starve("kilobytes", 512, 512), Contains(HasSubstr("Cannot allocate memory")));
+}
+
+TEST_F(Confinement, AFullGpuFailsInitButNotTheCollectives) {
+  if (!harness::kOnGpu) GTEST_SKIP() << "needs a GPU";
+  const Team team(2);
+  const auto data = ascending_arrays(2, 4'000'000, 1);
+  std::vector<harness::Buffer> filler;
+  for (std::size_t bytes = harness::free_device_memory().value_or(0); bytes >= 4096;) {
+    try {
+      filler.push_back(harness::allocate(bytes));
+    } catch (const std::runtime_error&) {
+      bytes /= 2;
+    }
+  }
+  const std::array<int, 2> devices{};
+  std::array<ncclComm_t, 2> comms{};
+  EXPECT_TRUE(
+      failed_with(ncclCommInitAll(comms.data(), 2, devices.data()), ncclUnhandledCudaError, "memory"));
+  team.each([&](int rank) { EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank))); });
+  filler.clear();
+  EXPECT_TRUE(data[1].read() == std::vector(data[1].size(), 3));
+}
+
+struct Footprint {
+  std::ptrdiff_t descriptors = count_entries("/proc/self/fd");
+  std::ptrdiff_t threads = count_entries("/proc/self/task");
+  std::size_t segments = std::ranges::count_if(lines_of("/proc/self/maps"), [](const std::string& line) {
+    return line.find("SYSV") != std::string::npos;
+  });
+  std::size_t mappings = lines_of("/proc/self/maps").size();
+  std::size_t heap = mallinfo2().uordblks;
+  std::size_t free_on_gpu = harness::free_device_memory().value_or(0);
+
+  [[nodiscard]] std::string text() const {
+    return fmt::format(
+        "{} descriptors, {} threads, {} segments, {} mappings, {} bytes of heap, {} free on the GPU",
+        descriptors, threads, segments, mappings, heap, free_on_gpu);
+  }
+};
+
+// CYCLES says how many.
+TEST_F(Confinement, CyclesOfInitSplitReduceAndDestroyOrAbortLeakNothing) {
+  const auto data = ascending_arrays(2, 100, 0);
+  const auto cycle = [&](std::uint64_t number) {
+    const ScopedSetting staged("NCCL_P2P_DISABLE", number % 4 < 2 ? "0" : "1");
+    const Team parent(2);
+    std::vector<ncclComm_t> made(2);
+    parent.each([&](int rank) {
+      EXPECT_OK(ncclCommSplit(parent.comm(rank), 0, -rank, &made[rank], nullptr));
+      EXPECT_OK(sum(data[rank], made[rank], parent.stream(rank)));
+    });
+    for (ncclComm_t comm : {made[0], parent.comm(1), made[1], parent.comm(0)}) {
+      EXPECT_OK(number % 2 == 0 ? ncclCommDestroy(comm) : ncclCommAbort(comm));
+    }
+  };
+  for (int number = 0; number < 40; ++number) cycle(number);  // the allocators' caches fill
+  const Footprint before;
+  const std::uint64_t cycles = given_or("CYCLES", harness::kOnGpu || kSanitized ? 100 : 1000);
+  for (std::uint64_t number = 0; number < cycles && !HasFailure(); ++number) cycle(number);
+
+  Footprint after;
+  EXPECT_TRUE(eventually([&] {  // the last rendezvous may still be closing
+    const Footprint now;
+    after = now;
+    return after.descriptors <= before.descriptors && after.threads <= before.threads &&
+           after.segments <= before.segments && after.free_on_gpu >= before.free_on_gpu &&
+           (kSanitized || (after.mappings <= before.mappings + 20 && after.heap <= before.heap + 32 * 1024));
+  })) << before.text()
+      << "\nbecame " << after.text();
+  RecordProperty("before", before.text());
+  RecordProperty("after", after.text());
+}
+
+}  // namespace
+}  // namespace tutti::test

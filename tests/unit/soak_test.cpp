@@ -1,0 +1,172 @@
+// Very many mixed calls, at random sizes, offsets and moments, across the wrap-around of the sequence
+// numbers. SOAK_OPERATIONS and SOAK_SEED say how many, and which.
+
+#include <deque>
+
+#include "comm/handles.hpp"
+#include "support/faults.hpp"
+#include "support/random_scenario.hpp"
+
+namespace tutti::test {
+namespace {
+
+constexpr int kSoakRanks = 3;
+
+/// Calls that are made back to back, with all their buffers in one image.
+class Volley {
+ public:
+  static constexpr std::size_t kCalls = 250;
+
+  Volley(std::uint64_t seed, bool exact_inputs, bool fnuz) : seed_(seed) {
+    std::mt19937_64 random(seed);
+    for (std::size_t i = 0; i < kCalls; ++i) {
+      Scenario scenario = random_scenario(random, kSoakRanks, random() % 200 == 0 ? 200'000 : 1000);
+      scenario.exact_inputs = exact_inputs;
+      if (scenario.call.op == harness::kMulSum) scenario.call.op = ncclSum;
+      if (random() % 8 == 0) {
+        const Pattern pattern = random() % 2 == 0 ? Pattern::kSendRecv : Pattern::kAllToAllv;
+        scenario.call = {pattern, scenario.call.count, scenario.call.type, ncclSum, 0, kSoakRanks};
+        scenario.in_place = false;
+      }
+      Trial& trial = trials_.emplace_back(scenario, fnuz);
+      for (int rank = 0; rank < kSoakRanks; ++rank) {
+        places_.push_back(round_up(image_.size(), 256));
+        image_.resize(places_.back());
+        image_.insert(image_.end(), trial.rank(rank).arena.begin(), trial.rank(rank).arena.end());
+      }
+    }
+  }
+
+  void fire(const Team& team, std::span<std::byte> memory) {
+    ASSERT_LE(image_.size(), memory.size());
+    harness::copy(memory.data(), image_.data(), image_.size(), team.stream(0));
+    team.each([&](int rank) { issue(team, rank, memory.data()); });
+    for (int rank = 0; rank < kSoakRanks; ++rank) ASSERT_OK(team.outcome(rank));
+    harness::copy(image_.data(), memory.data(), image_.size(), team.stream(0));
+    for (std::size_t i = 0; i < places_.size(); ++i) {
+      std::vector<std::byte>& arena = trials_[i / kSoakRanks].rank(static_cast<int>(i % kSoakRanks)).arena;
+      std::copy_n(&image_[places_[i]], arena.size(), arena.begin());
+    }
+    for (const Trial& trial : trials_) ASSERT_TRUE(trial.verdict());
+  }
+
+ private:
+  /// Each rank pauses when it likes. In every other volley, the ranks group runs of calls.
+  void issue(const Team& team, int rank, std::byte* memory) {
+    const harness::Api api;
+    std::mt19937_64 random(mix(seed_, rank));
+    bool grouping = false;
+    for (std::size_t i = 0; i < trials_.size(); ++i) {
+      Trial& trial = trials_[i];
+      // A group puts its messages behind its collectives, and so must not hold both.
+      const bool grouped = seed_ % 2 == 0 && trial.call().pattern < Pattern::kAllToAllv && random() % 8 != 0;
+      if (std::exchange(grouping, grouped) != grouped) api.check(grouped ? ncclGroupStart() : ncclGroupEnd());
+      if (random() % 200 == 0) std::this_thread::sleep_for(std::chrono::microseconds(random() % 1000));
+      std::byte* arena = memory + places_[i * kSoakRanks + rank];
+      const Trial::Rank& own = trial.rank(rank);
+      api.issue(trial.call(), trial.numbers().size(),
+                {team.comm(rank), rank, team.stream(rank), arena + own.in, arena + own.out, trial.call().op});
+    }
+    if (grouping) api.check(ncclGroupEnd());
+  }
+
+  std::uint64_t seed_;
+  std::vector<Trial> trials_;
+  std::vector<std::size_t> places_;  ///< of each trial's and each rank's arena
+  std::vector<std::byte> image_;
+};
+
+template <class T>
+void write_device(void* to, const std::vector<T>& values) {
+  const auto bytes = std::as_bytes(std::span(values));
+  harness::copy(static_cast<std::byte*>(to), bytes.data(), bytes.size(), nullptr);
+}
+
+template <class T>
+std::vector<T> read_device(const T* from, std::size_t count) {
+  std::vector<T> values(count);
+  harness::copy(reinterpret_cast<std::byte*>(values.data()), reinterpret_cast<const std::byte*>(from),
+                count * sizeof(T), nullptr);
+  return values;
+}
+
+/// Makes a new communicator look as if its rounds, and the laps of its pipes, were about to run out.
+void age(const Resources& resources) {
+  constexpr std::uint32_t kRound = UINT32_MAX - 20;
+  constexpr std::uint32_t kLap = UINT32_MAX - 1;
+  constexpr std::uint64_t kPiece = std::uint64_t{kLap} * kPipeDepth;
+  const Endpoint& endpoint = resources.endpoint;
+  const Geometry& geometry = endpoint.geometry;
+  write_device(endpoint.channels, std::vector(geometry.channels(), ChannelState{.rounds = kRound}));
+  write_device(endpoint.pipes, std::vector(geometry.channels() * kSoakRanks, PipeState{kPiece, kPiece}));
+  std::byte* window = resources.windows->addresses.at(endpoint.rank);
+  const std::vector flags(kPipeDepth, Packets::of(0, kLap));
+  for (std::uint32_t channel = 0; channel < geometry.channels(); ++channel) {
+    for (int pipe = 0; pipe < kSoakRanks; ++pipe) {
+      write_device(window + geometry.pipe_mark(channel, pipe, 0), flags);
+      write_device(window + geometry.pipe_credit(channel, pipe, 0), flags);
+    }
+  }
+}
+
+void expect_wrapped(const Endpoint& endpoint) {
+  EXPECT_LT(read_device(endpoint.channels, 1)[0].rounds, UINT32_MAX / 2);
+  const auto pipes = read_device(endpoint.pipes, endpoint.geometry.channels() * kSoakRanks);
+  EXPECT_GT(std::ranges::max(pipes, {}, &PipeState::sent).sent / kPipeDepth, UINT32_MAX);
+}
+
+struct Leg {
+  const char* name;
+  const char* variant;
+  const char* staged;
+  bool registers;
+  std::uint64_t tenths;  ///< of all the operations
+};
+
+class Soak : public DeviceTest, public ::testing::WithParamInterface<Leg> {
+ protected:
+  Soak() { harness::reserve_queues(kSoakRanks); }
+
+ private:
+  ScopedSetting algorithm_{"TUTTI_ALGO", GetParam().variant};
+  ScopedSetting transport_{"NCCL_P2P_DISABLE", GetParam().staged};
+};
+
+TEST_P(Soak, HasNoWrongByteAndNoHang) {
+  constexpr std::size_t kBytes = 128 * kMiB;
+  const Leg leg = GetParam();
+  const Team team(kSoakRanks);
+  const harness::Buffer memory = harness::allocate_shareable(kBytes);
+  for (int rank = 0; rank < kSoakRanks; ++rank) {
+    age(handles::find(team.comm(rank))->resources());
+    void* handle = nullptr;
+    ASSERT_OK(leg.registers ? ncclCommRegister(team.comm(rank), memory.get(), kBytes, &handle) : ncclSuccess);
+  }
+
+  const std::uint64_t volleys =
+      ceil_div(given_or("SOAK_OPERATIONS", 20'000) * leg.tenths, 10 * Volley::kCalls);
+  std::mt19937_64 random(mix(given_or("SOAK_SEED", 1), std::hash<std::string_view>{}(leg.name)));
+  const auto load = [&](std::uint64_t seed) {
+    return Volley(seed, leg.variant == std::string("ring"), team.fnuz());
+  };
+  std::deque<std::future<Volley>> loading;  // the reference takes longer than a GPU
+  for (std::uint64_t fired = 0; fired < volleys; ++fired) {
+    while (loading.size() < 4 && fired + loading.size() < volleys)
+      loading.push_back(std::async(std::launch::async, load, random()));
+    ASSERT_NO_FATAL_FAILURE(loading.front().get().fire(team, {memory.get(), kBytes}))
+        << "in volley " << fired;
+    loading.pop_front();
+  }
+  expect_wrapped(handles::find(team.comm(0))->resources().endpoint);
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Soak,
+                         ::testing::Values(Leg{"planned", "auto", "0", false, 5},
+                                           Leg{"staged_shm", "auto", "1", false, 2},
+                                           Leg{"packets", "two-shot-packet", "0", false, 1},
+                                           Leg{"registered", "two-shot-bulk", "0", true, 1},
+                                           Leg{"ring", "ring", "0", false, 1}),
+                         [](const auto& leg) { return leg.param.name; });
+
+}  // namespace
+}  // namespace tutti::test
