@@ -1,0 +1,131 @@
+// `tutti doctor`: on this machine, on machines that the tests describe, and with a library that is faulty.
+
+#include "doctor/inspection.hpp"
+#include "doctor/isolation.hpp"
+#include "programs/shell.hpp"
+#include "support/faults.hpp"
+#include "support/temporary_file.hpp"
+
+namespace tutti::test {
+namespace {
+
+using doctor::Verdict;
+using ::testing::Contains;
+using ::testing::HasSubstr;
+
+auto found(const std::string& check, Verdict verdict, const std::string& phrase = "") {
+  const auto words = [](const doctor::Finding& finding) {
+    return finding.subject + ": " + finding.detail + " " + finding.advice;
+  };
+  return Contains(::testing::AllOf(::testing::Field(&doctor::Finding::check, check),
+                                   ::testing::Field(&doctor::Finding::verdict, verdict),
+                                   ::testing::ResultOf(words, HasSubstr(phrase))));
+}
+
+class Doctor : public KillingTest {
+ protected:
+  doctor::Findings examine(int code, const std::string& prefix, const std::string& flags = "") {
+    const Outcome outcome =
+        run("env " + prefix, "tutti", fmt::format("doctor --json '{}' {}", file_.path, flags));
+    EXPECT_EQ(outcome.code, code) << outcome.output;
+    const auto report = nlohmann::json::parse(file_.read());
+    EXPECT_EQ(report["format"], "tutti-doctor");
+    EXPECT_EQ(report["version"], 1);
+    for (const auto& finding : report["findings"]) EXPECT_THAT(outcome.output, HasSubstr(finding["detail"]));
+    return report["findings"];
+  }
+
+ private:
+  TemporaryFile file_{"doctor.json"};
+};
+
+TEST_F(Doctor, FindsThisMachineWell) {
+  const doctor::Findings findings = examine(0, "", "--gpus 0");
+  for (const char* check : {"settings", "kernels", "ipc", "exactness", "speed"})
+    EXPECT_THAT(findings, found(check, Verdict::kOk));
+  EXPECT_THAT(findings, found("link", Verdict::kOk, "use peer memory"));
+  EXPECT_THAT(findings, found("link", Verdict::kOk, "use shared memory"));
+  EXPECT_GT(findings.back().figures.at("bus_gb_per_s"), 0);
+}
+
+TEST_F(Doctor, FindsWrongResults) {
+  const auto findings = examine(1, fmt::format("LD_PRELOAD='{}'", built("lib/libfaulty.so")), "--gpus 0");
+  EXPECT_THAT(findings, found("exactness", Verdict::kFailure, "ring: 12 words are wrong"));
+  EXPECT_THAT(findings, found("ipc", Verdict::kFailure, "words are wrong"));
+}
+
+TEST_F(Doctor, NamesBadSettingsAndMissingGpusAndSaysWhatItHadNoTimeFor) {
+  EXPECT_THAT(examine(1, "TUTTI_ALGO=spiral"), found("settings", Verdict::kFailure, "spiral"));
+  EXPECT_THAT(examine(1, "", "--gpus 99"), found("devices", Verdict::kFailure, "no GPU 99"));
+  EXPECT_THAT(examine(1, "", "--seconds 0.000001"), found("devices", Verdict::kFailure, "no end"));
+}
+
+TEST(DoctorsChildren, MayHangOrCrash) {
+  const auto failure_of = [](auto work, double seconds) {
+    return [=] { doctor::Child(work).result(std::chrono::duration<double>(seconds)); };
+  };
+  EXPECT_THAT(failure_of([] { return pause(); }, 0.1),
+              ::testing::ThrowsMessage<std::runtime_error>(HasSubstr("hangs")));
+  EXPECT_THAT(failure_of([] { return raise(SIGTERM); }, 20),
+              ::testing::ThrowsMessage<std::runtime_error>(HasSubstr("crashed: Terminated")));
+}
+
+class Inspection : public ::testing::Test {
+ protected:
+  void write(const std::string& name, const std::string& contents) const {
+    const std::filesystem::path path = root() / name;
+    std::filesystem::create_directories(path.parent_path());
+    std::ofstream(path) << contents << '\n';
+  }
+  [[nodiscard]] std::filesystem::path root() const { return anchor_.folder; }
+
+ private:
+  TemporaryFile anchor_{"root"};
+};
+
+TEST_F(Inspection, ExplainsTheIommuTheBarTheStackAndThePowerState) {
+  const std::string sick = "sys/bus/pci/devices/0000:0a:00.0/";
+  write(sick + "iommu_group/type", "DMA-FQ");
+  write(sick + "resource", "0x00000000d0000000 0x00000000dfffffff 0x000000000014220c\n0x0 0x0 0x0");
+  write(sick + "power_dpm_force_performance_level", "auto");
+  const std::string well = "sys/bus/pci/devices/0000:0b:00.0/";
+  write(well + "iommu_group/type", "identity");
+  write(well + "resource", "0x000000f000000000 0x000000f7ffffffff 0x000000000014220c");
+  write(well + "power_dpm_force_performance_level", "profile_standard");
+  const std::vector<doctor::Device> devices{{0, "", "gfx1100", "0000:0A:00.0", 24ULL << 30, 48, 1024},
+                                            {1, "", "gfx1201", "0000:0b:00.0", 32ULL << 30, 32, 256},
+                                            {2, "", "gfx90a", "0000:0c:00.0", 64ULL << 30, 104, 1024}};
+
+  const doctor::Findings findings = doctor::inspect_devices(devices, root());
+  EXPECT_THAT(findings, found("iommu", Verdict::kWarning, "iommu=pt"));
+  EXPECT_THAT(findings, found("bar", Verdict::kWarning, "GPU 0: it has 256 MiB, for 24576 MiB"));
+  EXPECT_THAT(findings, found("power", Verdict::kWarning, "GPU 0: the state is auto"));
+  for (const char* check : {"iommu", "bar", "stack", "power"})
+    EXPECT_THAT(findings, found(check, Verdict::kOk, "GPU 1"));
+  EXPECT_THAT(findings, found("iommu", Verdict::kSkipped, "GPU 2"));
+  EXPECT_THAT(findings,
+              found("stack", Verdict::kWarning, "GPU 2: the limit is 1024 bytes, and the cliff is at 688"));
+}
+
+TEST_F(Inspection, ExplainsDeviceFilesThatAreMissingOrClosed) {
+  EXPECT_THAT(doctor::inspect_permissions("amd", root()),
+              found("permissions", Verdict::kFailure, "--device=/dev/kfd"));
+  EXPECT_THAT(doctor::inspect_permissions("nvidia", root()),
+              found("permissions", Verdict::kFailure, "--gpus"));
+  write("dev/kfd", "");
+  write("dev/dri/renderD128", "");
+  EXPECT_THAT(doctor::inspect_permissions("amd", root()),
+              ::testing::Not(found("permissions", Verdict::kFailure)));
+
+  std::filesystem::permissions(root() / "dev/kfd", std::filesystem::perms::none);
+  doctor::Child unprivileged([&] {
+    constexpr uid_t kNobody = 65534;
+    if (getuid() == 0 && setuid(kNobody) != 0) throw std::runtime_error("cannot leave root");
+    return doctor::inspect_permissions("amd", root());
+  });
+  EXPECT_THAT(unprivileged.result(std::chrono::seconds(20)).get<doctor::Findings>(),
+              found("permissions", Verdict::kFailure, "/dev/kfd: this user may not"));
+}
+
+}  // namespace
+}  // namespace tutti::test

@@ -1,0 +1,13 @@
+add_library(tutti_doctor STATIC exercises.cpp inspection.cpp isolation.cpp report.cpp)
+if(TUTTI_BACKEND_HOST)
+  target_sources(tutti_doctor PRIVATE devices_host.cpp)
+else()
+  target_sources(tutti_doctor PRIVATE devices_gpu.cpp)
+endif()
+target_include_directories(tutti_doctor PUBLIC ..)
+target_link_libraries(tutti_doctor PUBLIC tutti_harness tutti_base nlohmann_json::nlohmann_json)
+target_compile_options(tutti_doctor PUBLIC -O1)  # most of it is CLI11 and nlohmann-json, which are slow to optimise
+
+add_executable(tutti-doctor main.cpp)
+target_link_libraries(tutti-doctor PRIVATE tutti_doctor CLI11::CLI11)
+install(TARGETS tutti-doctor RUNTIME DESTINATION bin)
