@@ -27,6 +27,8 @@ tutti_add_tests(api_tests
   api/batches_test.cpp
   api/bias_test.cpp
   api/collectives_test.cpp
+  api/confinement_test.cpp
+  api/edges_test.cpp
   api/failures_test.cpp
   api/fusion_test.cpp
   api/header.c
@@ -49,9 +51,9 @@ add_executable(test_rank programs/test_rank.cpp)  # api_tests starts it
 target_link_libraries(test_rank PRIVATE tutti_harness)
 add_dependencies(api_tests test_rank)
 
-tutti_add_tests(unit_tests unit/bootstrap_test.cpp unit/minifloat_test.cpp unit/planner_test.cpp unit/settings_test.cpp
-  unit/stack_test.cpp unit/tuning_file_test.cpp unit/vigil_test.cpp)
-target_link_libraries(unit_tests PRIVATE tutti_core)
+tutti_add_tests(unit_tests unit/bootstrap_test.cpp unit/links_test.cpp unit/listeners_test.cpp unit/minifloat_test.cpp
+  unit/planner_test.cpp unit/settings_test.cpp unit/soak_test.cpp unit/stack_test.cpp unit/tuning_file_test.cpp unit/vigil_test.cpp)
+target_link_libraries(unit_tests PRIVATE tutti_api)  # its own copy, into which the soak reaches
 target_compile_definitions(unit_tests PRIVATE TUTTI_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 if(TUTTI_BACKEND_HOST)
@@ -85,7 +87,9 @@ if(TUTTI_BUILD_PERF)
   target_link_libraries(mpi_tests PRIVATE tutti_test_support tutti_perf)
   tutti_add_tests(program_tests programs/exports_test.cpp programs/perf_programs_test.cpp)
   if(TUTTI_BUILD_COMMAND)
-    target_sources(program_tests PRIVATE programs/command_test.cpp programs/trace_test.cpp programs/tune_test.cpp)
+    target_sources(program_tests PRIVATE programs/command_test.cpp programs/doctor_test.cpp programs/trace_test.cpp
+      programs/tune_test.cpp)
+    target_link_libraries(program_tests PRIVATE tutti_doctor)
   endif()
   target_link_libraries(program_tests PRIVATE tutti_perf nlohmann_json::nlohmann_json)
 endif()

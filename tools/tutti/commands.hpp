@@ -12,6 +12,9 @@ int run(std::vector<std::string> words);
 /// Replaces this process with the tuner, which needs MPI and the library. Returns only if it cannot.
 int tune(std::vector<std::string> flags);
 
+/// The same with the doctor, which needs the library.
+int doctor(std::vector<std::string> flags);
+
 /// Shows the stack cliff that a GPU has beside the one that is predicted.
 int probe_stack(int device);
 

@@ -21,6 +21,7 @@ class Commands {
     app_.require_subcommand(1);
     app_.add_subcommand("run", "Run a program with Tutti swapped in: tutti run -- COMMAND [ARGUMENT...]")
         ->callback([] { throw CLI::RequiredError("A command to run"); });
+    app_.add_subcommand("doctor", "Check that Tutti works here, and say how to mend what does not");
     add_env();
     add_topo();
     add_audit();
@@ -98,9 +99,10 @@ class Commands {
 };
 
 int dispatch(int argc, char** argv) {
-  // What follows these two belongs to another program, flags and all.
+  // What follows these three belongs to another program, flags and all.
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (!words.empty() && words[0] == "tune") return command::tune({words.begin() + 1, words.end()});
+  if (!words.empty() && words[0] == "doctor") return command::doctor({words.begin() + 1, words.end()});
   if (words.size() > 1 && words[0] == "run") {
     if (!words[1].starts_with('-')) return command::run({words.begin() + 1, words.end()});
     if (words[1] == "--" && words.size() > 2) return command::run({words.begin() + 2, words.end()});

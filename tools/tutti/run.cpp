@@ -51,6 +51,11 @@ int run(std::vector<std::string> words) {
   return become(std::move(words));
 }
 
+int doctor(std::vector<std::string> flags) {
+  flags.insert(flags.begin(), own_folder() / "tutti-doctor");
+  return become(std::move(flags));
+}
+
 int tune(std::vector<std::string> flags) {
   flags.insert(flags.begin(), own_folder() / "tutti-tune");
   return become(std::move(flags));
