@@ -2,8 +2,8 @@
 //
 // A rank connects and sends a hello. Then, any number of times, every rank sends one record and gets
 // back all of them in rank order. Either side may send a failure instead, which ends the meeting.
-// On an errand, a rank sends one request after its hello, and gets one answer. A watcher's connection
-// joins the grapevine.
+// On an errand, a rank sends one request after its hello, and gets one answer. A roll call needs no
+// request. A watcher's connection joins the grapevine.
 #pragma once
 
 #include <rccl/rccl.h>
@@ -44,7 +44,7 @@ static_assert(sizeof(Invitation) <= sizeof(ncclUniqueId));
 
 /// `secret`, `meeting` and `version` stay where they are in every version. Version 2 ends before the last.
 struct Hello {
-  enum class Purpose : std::uint8_t { kMeeting, kErrand, kWatch };
+  enum class Purpose : std::uint8_t { kMeeting, kErrand, kRollCall, kWatch };
 
   Secret secret{};
   std::uint64_t meeting = 0;
@@ -58,6 +58,12 @@ struct Hello {
 
 /// Nothing unless `body` shows the secret, and is either sound or of another version.
 std::optional<Hello> read_hello(std::span<const std::byte> body, const Secret& secret);
+
+/// The answer to a roll call: the ranks for which a meeting is waiting.
+struct Absentees {
+  std::uint32_t count = 0;
+  std::array<std::int32_t, 8> first{};
+};
 
 /// The most that a rank may send in one frame.
 inline constexpr std::size_t kMaxRecordBytes = 1024;

@@ -46,6 +46,16 @@ class Meeting {
 
   [[nodiscard]] bool is_full() const { return seated_ == seats_.size(); }
 
+  [[nodiscard]] Absentees absentees() const {
+    Absentees absent;
+    for (std::size_t rank = 0; rank < seats_.size(); ++rank) {
+      if (seats_[rank] != nullptr && (!is_full() || !seats_[rank]->record.empty())) continue;
+      if (absent.count < absent.first.size()) absent.first.at(absent.count) = static_cast<std::int32_t>(rank);
+      ++absent.count;
+    }
+    return absent;
+  }
+
   void answer_if_complete() {
     if (!is_full() || std::ranges::any_of(seats_, [](const Guest* guest) { return guest->record.empty(); }))
       return;
@@ -208,6 +218,10 @@ class Server {
     if (hello->purpose == Hello::Purpose::kWatch) {
       guest.dismissed = true;
       watchers_(std::move(guest.connection), hello->rank);
+    } else if (hello->purpose == Hello::Purpose::kRollCall) {
+      guest.dismissed = true;
+      const auto meeting = meetings_.find(hello->meeting);
+      guest.connection.send(bytes_of(meeting != meetings_.end() ? meeting->second.absentees() : Absentees{}));
     } else if (hello->purpose == Hello::Purpose::kMeeting) {
       if (const auto failed = failed_.find(hello->meeting); failed != failed_.end())
         throw Error(failed->second);

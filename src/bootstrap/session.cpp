@@ -1,5 +1,7 @@
 #include "bootstrap/session.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -10,6 +12,7 @@ namespace tutti::bootstrap {
 namespace {
 
 constexpr std::chrono::milliseconds kGlance{20};
+constexpr std::chrono::milliseconds kRollCallTime{200};
 
 [[noreturn]] void fail_deserted() {
   fail(ncclRemoteError,
@@ -45,20 +48,25 @@ ncclUniqueId write_invitation(const Invitation& invitation) {
 }
 
 Session::Session(const Invitation& invitation, Hello::Purpose purpose, int rank, int ranks, Patience patience)
-    : rank_(rank), ranks_(ranks), patience_(std::move(patience)), connection_(reach(invitation)) {
+    : invitation_(invitation),
+      purpose_(purpose),
+      rank_(rank),
+      ranks_(ranks),
+      patience_(std::move(patience)),
+      connection_(reach()) {
   connection_.socket().break_after_silence(patience_.host_timeout);
   tell(Hello{invitation.secret, invitation.meeting, process_identity(), rank, ranks, kProtocolVersion,
              purpose});
 }
 
-Socket Session::reach(const Invitation& invitation) {
-  if (invitation.fixed != 0 && rank_ == 0) open_fixed_rendezvous(invitation, patience_.host_timeout);
+Socket Session::reach() {
+  if (invitation_.fixed != 0 && rank_ == 0) open_fixed_rendezvous(invitation_, patience_.host_timeout);
   const Clock::time_point start = Clock::now();
   const auto time = std::chrono::ceil<std::chrono::milliseconds>(std::min<std::chrono::duration<double>>(
       patience_.timeout.value_or(Socket::kConnectTime), Socket::kConnectTime));
   while (true) {
-    if (std::optional<Socket> socket = Socket::connect(invitation.address, time)) return std::move(*socket);
-    if (invitation.fixed == 0) fail_deserted();
+    if (std::optional<Socket> socket = Socket::connect(invitation_.address, time)) return std::move(*socket);
+    if (invitation_.fixed == 0) fail_deserted();
     check_patience(start);
     std::this_thread::sleep_for(kGlance);  // rank 0 has yet to start
   }
@@ -88,15 +96,39 @@ void Session::check_patience(Clock::time_point start) {
   if (patience_.stop.stop_requested()) fail(ncclInvalidUsage, "aborted by ncclCommAbort");
   if (patience_.check) patience_.check();
   if (patience_.warning_time && Clock::now() - start > *patience_.warning_time) {
-    complain(
-        fmt::format("{}: has waited {} s on the host, in init or a call like it, for some of the {} ranks",
-                    patience_.label, patience_.warning_time->count(), ranks_));
+    complain(fmt::format("{}: has waited {} s for the other ranks, in init or a call like it{}. It waits on.",
+                         patience_.label, patience_.warning_time->count(), call_roll()));
     patience_.warning_time.reset();
   }
   if (patience_.timeout && Clock::now() - start > *patience_.timeout) {
-    fail(ncclTimeout, "not all {} ranks joined within {} s (TUTTI_TIMEOUT)", ranks_,
-         patience_.timeout->count());
+    fail(ncclTimeout, "not all {} ranks joined within {} s (TUTTI_TIMEOUT){}", ranks_,
+         patience_.timeout->count(), call_roll());
   }
+}
+
+std::string Session::call_roll() const {
+  if (purpose_ != Hello::Purpose::kMeeting) return "";
+  std::optional<Socket> socket;
+  try {
+    socket = Socket::connect(invitation_.address, kRollCallTime);
+  } catch (const Error&) {
+    return "";
+  }
+  if (!socket) return "";
+  Connection connection(std::move(*socket));
+  connection.send(bytes_of(Hello{.secret = invitation_.secret,
+                                 .meeting = invitation_.meeting,
+                                 .ranks = 1,
+                                 .purpose = Hello::Purpose::kRollCall}));
+  Absentees absent;
+  const auto frame =
+      connection.socket().readable_within(kRollCallTime) ? connection.receive(sizeof absent) : std::nullopt;
+  if (frame && frame->code == ncclSuccess && frame->body.size() == sizeof absent)
+    std::memcpy(static_cast<void*>(&absent), frame->body.data(), sizeof absent);
+  if (absent.count <= 1) return absent.count == 1 ? fmt::format("; rank {} is missing", absent.first[0]) : "";
+  const auto named = std::span(absent.first).first(std::min<std::size_t>(absent.count, absent.first.size()));
+  return fmt::format("; {} are missing: ranks {}{}", absent.count, fmt::join(named, ", "),
+                     named.size() < absent.count ? " and more" : "");
 }
 
 }  // namespace tutti::bootstrap

@@ -79,10 +79,14 @@ class Session {
 
   Session(const Invitation& invitation, Hello::Purpose purpose, int rank, int ranks, Patience patience);
 
-  [[nodiscard]] Socket reach(const Invitation& invitation);
+  [[nodiscard]] Socket reach();
   void hear(std::span<std::byte> into);
   void check_patience(Clock::time_point start);
+  /// For example "; rank 3 is missing". Empty if that cannot be learnt.
+  [[nodiscard]] std::string call_roll() const;
 
+  Invitation invitation_;
+  Hello::Purpose purpose_;
   int rank_;
   int ranks_;
   Patience patience_;

@@ -104,7 +104,10 @@ TEST_F(Lifecycle, CallersThatDisagreeAllFail) {
 TEST_F(Lifecycle, InitGivesUpOnAMissingRankAtTheTimeout) {
   const ScopedSetting timeout("TUTTI_TIMEOUT", "0.1");
   ncclComm_t comm = nullptr;
-  EXPECT_TRUE(failed_with(ncclCommInitRank(&comm, 2, new_id(), 0), ncclTimeout, "not all 2 ranks joined"));
+  EXPECT_TRUE(failed_with(ncclCommInitRank(&comm, 2, new_id(), 0), ncclTimeout,
+                          "not all 2 ranks joined within 0.1 s (TUTTI_TIMEOUT); rank 1 is missing"));
+  EXPECT_TRUE(failed_with(ncclCommInitRank(&comm, 12, new_id(), 2), ncclTimeout,
+                          "11 are missing: ranks 0, 1, 3, 4, 5, 6, 7, 8 and more"));
 }
 
 TEST_F(Lifecycle, ABadSettingIsNamed) {

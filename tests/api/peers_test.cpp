@@ -108,6 +108,17 @@ TEST_F(Peers, ASplitOrAShrinkEndsIfARankThatItNeedsIsLost) {
   });
 }
 
+TEST_F(Peers, AnAbortReturnsWithinASecondDuringInit) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ncclComm_t comm = nullptr;
+  ASSERT_EQ(ncclCommInitRankConfig(&comm, 2, new_id(), 0, &config), ncclInProgress);
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  const Stopwatch watch;
+  EXPECT_OK(ncclCommAbort(comm));
+  EXPECT_LT(watch.seconds(), 1);
+}
+
 TEST_F(Peers, ASlowRankDrawsAWarningAndNoFailure) {
   const Team team = team_with("TUTTI_WARN_TIME", "1", 2);
   const auto data = ascending_arrays(2, kSummed, 1);
