@@ -143,11 +143,12 @@ class SendReceive {
       if (!progress.ready || transfer.bytes == 0) continue;
       const std::uint64_t at = offset(transfer, progress);
       const std::uint32_t bytes = clip(at, transfer.piece, transfer.bytes);
-      const Step pipe = step(transfer, progress);
       if (transfer.role == Role::kSend) {
-        copy<Place::kWindow, Place::kCaller>(ctx_, crew, pipe.outbox(), {transfer.in + at, bytes});
+        copy<Place::kWindow, Place::kCaller>(ctx_, crew, step(transfer, progress).outbox(),
+                                             {transfer.in + at, bytes});
       } else {
-        const std::byte* from = transfer.role == Role::kCopy ? transfer.in + at : pipe.inbox();
+        const std::byte* from =
+            transfer.role == Role::kCopy ? transfer.in + at : step(transfer, progress).inbox();
         copy<Place::kCaller, Place::kWindow>(ctx_, crew, transfer.out + at, {from, bytes});
       }
     }

@@ -27,13 +27,19 @@ std::string label_of(const Application& application) {
                      application.ranks);
 }
 
+bootstrap::Patience patience_of(const Application& application, const std::stop_token& stop = {}) {
+  const Settings& settings = application.settings;
+  return {settings.timeout,     stop, application.check, settings.network.host_timeout, settings.warning_time,
+          label_of(application)};
+}
+
 }  // namespace
 
 std::shared_ptr<Communicator> Communicator::join(const Application& application,
                                                  const std::stop_token& stop) {
   const Settings& settings = application.settings;
   bootstrap::Session session(application.invitation, application.rank, application.ranks,
-                             {settings.timeout, stop});
+                             patience_of(application, stop));
   try {
     if (!settings.errors.empty()) throw Error(ncclInvalidArgument, settings.errors.front());
     const backend::DeviceScope scope(application.device);
@@ -53,10 +59,16 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
   const auto imports = std::make_shared<Imports>(device());
   Network network = settings.network;
   network.spans_machines = network.spans_machines || !application.invitation.address.is_loopback();
-  venue_ = std::make_unique<bootstrap::Venue>(network,
-                                              [imports](auto request) { return imports->serve(request); });
+  grapevine_ =
+      std::make_shared<bootstrap::Grapevine>(session.rank(), session.ranks(), settings.network.host_timeout);
+  venue_ = std::make_unique<bootstrap::Venue>(
+      network,
+      [this, imports](auto request) {
+        return is_inquiry(request) ? logbook_.answer() : imports->serve(request);
+      },
+      [this](bootstrap::Connection connection, int peer) { grapevine_->adopt(std::move(connection), peer); });
   const Member self = describe_self(application, own_device, venue_->invitation(), tuning.hash());
-  company_ = Company(session.all_gather(self), session.rank(), settings);
+  company_ = Company(session.all_gather(self), session.rank(), patience_of(application), grapevine_);
 
   const std::span<const Member> members = company_.members();
   has_sibling_on_device_ = shares_device_in_process(members, self);
@@ -77,6 +89,8 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
   // Nobody goes on before all have mapped every window. Twice: a rank that times out in the first
   // exchange may free its window although the others pass. By the second, its siblings hold it too.
   session.barrier();
+  vigil_ = std::make_unique<Vigil>(company_, *grapevine_, logbook_, *endpoint().status, application_.settings,
+                                   label_);
   session.barrier();
 
   if (rank() == 0) {
@@ -95,6 +109,12 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
       fmt::format("device {}, {}; {}; {} channels; window of {} KiB; listening on {}", device(),
                   self.device.name.data(), resources_->transport, geometry.channels(),
                   geometry.window_bytes() / kKiB, self.venue.address.text()));
+  resources_->fabric_alarm.connect([this](const Error& error) { fail_with(error); });
+}
+
+Communicator::~Communicator() {
+  launcher_.reset();  // until its kernels have ended, they must hear of a failure on the fabric
+  resources_->fabric_alarm.connect({});
 }
 
 void Communicator::check_encoding(const Collective& call) const {
@@ -104,11 +124,9 @@ void Communicator::check_encoding(const Collective& call) const {
   }
 }
 
-void Communicator::abort() { std::atomic_ref(endpoint().status->abort).store(1); }
-
 void Communicator::revoke() {
   stage_ = Stage::kRevoked;
-  abort();
+  vigil_->revoke();
 }
 
 /// It stays revoked if another thread has got there first.
@@ -121,6 +139,7 @@ void Communicator::finalize() {
   }
   change_stage(stage, Stage::kFinalized);
   launcher_->drain();
+  vigil_->leave("has finalized its communicator");
 }
 
 /// If `change` fails here, it fails on all ranks.
@@ -144,6 +163,8 @@ void Communicator::suspend(const std::stop_token& stop) {
   });
   change_stage(Stage::kActive, Stage::kSuspended);
   disconnect_ranks(*resources_);  // all ranks have drained, so none writes to it any more
+  vigil_->start_afresh();
+  logbook_.start_afresh();
   launcher_->sweep();
 }
 
@@ -156,7 +177,7 @@ void Communicator::resume(const std::stop_token& stop) {
 }
 
 std::optional<Error> Communicator::failure() const {
-  const std::optional<Error> error = diagnose(*endpoint().status, application_.settings);
+  const std::optional<Error> error = vigil_->failure();
   if (!error || stage_ == Stage::kRevoked) return std::nullopt;
   return Error(error->code(), label_ + ": " + error->what());
 }
@@ -178,6 +199,7 @@ std::map<std::string, std::string> Communicator::describe() const {
           {"state", json_string(name_of(stage()))},
           {"error", error ? json_string(error->what()) : "null"},
           {"transport", json_string(resources_->transport)},
+          {"fallback", resources_->fallback.empty() ? "null" : json_string(resources_->fallback)},
           {"deviceName", json_string(company_.member(rank()).device.name.data())},
           {"medium", json_string(name_of(machine().medium))},
           {"lanes", std::to_string(machine().lanes)},
@@ -185,7 +207,8 @@ std::map<std::string, std::string> Communicator::describe() const {
           {"hosts", std::to_string(machine().placement.hosts())},
           {"connections", std::to_string(resources_->connections)},
           {"registrations", std::to_string(registry_->size())},
-          {"latestCollective", latest != 0 ? json_string(describe_signature(latest)) : "null"}};
+          {"latestCollective", latest != 0 ? json_string(describe_signature(latest)) : "null"},
+          {"recentCalls", dump_recent_calls(company_, logbook_)}};
 }
 
 void Communicator::log(LogLevel level, Topic topic, std::string_view message) const {

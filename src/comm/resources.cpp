@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "comm/links.hpp"
 #include "plan/pipes.hpp"
 #include "support/math.hpp"
 
@@ -28,10 +29,16 @@ transport::Request request_for(const Resources& resources, bootstrap::Session& s
 
 /// Returns why peer memory failed, if it did.
 std::optional<transport::Refusal> try_peer_memory(Resources& resources, const transport::Request& request) {
-  auto outcome = transport::connect_peer(request);
+  auto outcome = resources.connect_peer(request);
   if (const auto* refusal = std::get_if<transport::Refusal>(&outcome)) return *refusal;
   resources.windows = std::move(std::get<std::unique_ptr<transport::Windows>>(outcome));
-  return std::nullopt;
+  return test_links(request, resources.windows->addresses);
+}
+
+void use_shared_memory(Resources& resources, const transport::Request& request) {
+  resources.windows = transport::connect_shm(request);
+  if (const auto refusal = test_links(request, resources.windows->addresses))
+    fail(ncclSystemError, "shared memory failed on {}", refusal->reason);
 }
 
 /// Adds what the ranks know of their machines. Without libfabric, the hosts of one machine count as one.
@@ -78,21 +85,19 @@ void connect_windows(Resources& resources, bootstrap::Session& session, std::spa
   resources.staged = true;
   if (facts.medium != Medium::kCpuMemory) facts.medium = Medium::kHostStaged;
   resources.machine = model_machine(facts);
-  resources.windows = transport::connect_shm(request_for(resources, session, members));
+  use_shared_memory(resources, request_for(resources, session, members));
 }
 
 void connect_hosts(Resources& resources, bootstrap::Session& session, std::span<const Member> members) {
   if (!resources.machine.fabric) return;
-  const auto abort = [&resources] { return std::atomic_ref(resources.endpoint.status->abort); };
   resources.proxy = std::make_unique<ofi::Proxy>(
       ofi::Request{session, resources.machine, members[session.rank()].venue.address, resources.vicinity,
                    resources.rdma, resources.stream.get()},
-      ofi::Proxy::Callbacks{[abort](const Error& error) {
-                              complain(error.what());
-                              abort().store(1);
-                            },
-                            [abort] { return abort().load() != 0; },
-                            [&resources](std::size_t peers) { resources.connections = peers; }});
+      ofi::Proxy::Callbacks{
+          .fail = [&resources](const Error& error) { resources.fabric_alarm.raise(error); },
+          .is_abandoned =
+              [&resources] { return std::atomic_ref(resources.endpoint.status->abort).load() != 0; },
+          .connected = [&resources](std::size_t peers) { resources.connections = peers; }});
 }
 
 /// Calls `place(table, entries)` for each of the endpoint's tables in the rank's private device memory.
@@ -173,7 +178,7 @@ void disconnect_ranks(Resources& resources) {
 void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::span<const Member> members) {
   const transport::Request request = request_for(resources, session, members);
   if (resources.staged) {
-    resources.windows = transport::connect_shm(request);
+    use_shared_memory(resources, request);
   } else if (const auto refusal = try_peer_memory(resources, request)) {
     fail(ncclSystemError, "peer memory failed on {}", refusal->reason);
   }
@@ -182,8 +187,9 @@ void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::spa
 }
 
 std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<const Member> members,
-                                         const Settings& settings) {
+                                         const Settings& settings, PeerConnector connect_peer) {
   auto resources = std::make_shared<Resources>();
+  resources->connect_peer = connect_peer;
   connect_windows(*resources, session, members);
   allocate_state(*resources, session.rank());
   resources->rdma = settings.rdma;

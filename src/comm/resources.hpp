@@ -1,6 +1,7 @@
 // The memory that a rank's kernels use, and its connection to the other ranks.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <span>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include "backend/runtime.hpp"
 #include "bootstrap/session.hpp"
+#include "comm/alarm.hpp"
 #include "comm/imports.hpp"
 #include "comm/roster.hpp"
 #include "comm/site.hpp"
@@ -17,6 +19,9 @@
 
 namespace tutti {
 
+/// Tests give one that is faulty.
+using PeerConnector = decltype(&transport::connect_peer);
+
 /// To kernels it stands for the proxy, which is made anew when the communicator resumes.
 struct Resources : backend::Courier {
   // Freeing device memory waits for the device, so `state` comes last and is freed first.
@@ -25,10 +30,14 @@ struct Resources : backend::Courier {
   backend::Memory trace_log;  ///< none unless tracing is on
   std::shared_ptr<Imports> imports;
   Machine machine;
+  Alarm fabric_alarm;
+  std::atomic<std::size_t> connections{
+      0};  ///< ranks on other hosts with which this one has exchanged anything
   std::unique_ptr<transport::Windows> windows;  ///< none while suspended
   std::unique_ptr<ofi::Proxy> proxy;            ///< nor this, nor on one host
   backend::Memory state;
 
+  PeerConnector connect_peer = nullptr;
   Endpoint endpoint;
   TraceTally* trace_tally = nullptr;
   std::size_t state_bytes = 0;
@@ -43,16 +52,14 @@ struct Resources : backend::Courier {
   /// Such as "peer memory, and tcp on eth0".
   std::string transport;
 
-  /// Ranks on other hosts with which this one has exchanged anything.
-  std::atomic<std::size_t> connections{0};
-
   void step() override { proxy->step(); }
   void finish() override { proxy->finish(); }
 };
 
 /// Collective.
 std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<const Member> members,
-                                         const Settings& settings);
+                                         const Settings& settings,
+                                         PeerConnector connect_peer = transport::connect_peer);
 
 /// Nobody may be writing to this rank any more.
 void disconnect_ranks(Resources& resources);

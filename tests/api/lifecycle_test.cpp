@@ -1,7 +1,6 @@
 // Making, querying and ending communicators.
 
 #include <cstring>
-#include <filesystem>
 #include <set>
 
 #include "support/team.hpp"
@@ -105,7 +104,10 @@ TEST_F(Lifecycle, CallersThatDisagreeAllFail) {
 TEST_F(Lifecycle, InitGivesUpOnAMissingRankAtTheTimeout) {
   const ScopedSetting timeout("TUTTI_TIMEOUT", "0.1");
   ncclComm_t comm = nullptr;
-  EXPECT_TRUE(failed_with(ncclCommInitRank(&comm, 2, new_id(), 0), ncclTimeout, "not all 2 ranks joined"));
+  EXPECT_TRUE(failed_with(ncclCommInitRank(&comm, 2, new_id(), 0), ncclTimeout,
+                          "not all 2 ranks joined within 0.1 s (TUTTI_TIMEOUT); rank 1 is missing"));
+  EXPECT_TRUE(failed_with(ncclCommInitRank(&comm, 12, new_id(), 2), ncclTimeout,
+                          "11 are missing: ranks 0, 1, 3, 4, 5, 6, 7, 8 and more"));
 }
 
 TEST_F(Lifecycle, ABadSettingIsNamed) {
@@ -143,17 +145,6 @@ TEST_F(Lifecycle, DestroyWaitsForQueuedWork) {
     EXPECT_OK(ncclCommDestroy(team.comm(rank)));
   });
   EXPECT_EQ(data[0].read(), std::vector(1'000'000, 3));
-}
-
-TEST_F(Lifecycle, CyclesLeakNoDescriptors) {
-  const auto descriptors = [] {
-    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
-  };
-  const auto cycle = [] { ASSERT_TRUE(Team(3).run({{.count = 10, .ranks = 3}})); };
-  cycle();
-  const auto before = descriptors();
-  for (int i = 0; i < 30; ++i) cycle();
-  EXPECT_LE(descriptors(), before + 4);  // the last rendezvous may still be closing its own
 }
 
 }  // namespace

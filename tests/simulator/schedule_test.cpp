@@ -49,7 +49,7 @@ class Walk {
   ::testing::AssertionResult run() {
     for (bool moved = true; moved;) {
       moved = false;
-      for (State& state : states_) moved = advance(state) || moved;
+      for (int seat = 0; seat < placement_.ranks(); ++seat) moved = advance(states_[table_[seat]]) || moved;
     }
     for (const State& state : states_) {
       if (state.chunk < work_.bytes)
