@@ -48,6 +48,6 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   set(CPACK_DEBIAN_PACKAGE_PROVIDES tutti)
   set(CPACK_DEBIAN_PACKAGE_CONFLICTS tutti)  # one back end at a time
-  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS openmpi-bin)
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "openmpi-bin, libfabric1")
   include(CPack)
 endif()

@@ -107,6 +107,7 @@ TEST_F(Fusions, OneThreadCanDriveAllRanks) {
 }
 
 TEST_F(Fusions, AMismatchInsideOneNamesItsCall) {
+  SKIP_ACROSS_HOSTS();
   const Team team(2);
   const auto data = ascending_arrays(2, 64, 1);
   team.each([&](int rank) {

@@ -158,6 +158,7 @@ TEST_F(PeerProcesses, AStoppedProcessIsNotTakenForDead) {
 }
 
 TEST_F(Peers, ATimeoutNamesTheLateRankAndItsLastCallOnAllRanks) {
+  SKIP_ACROSS_HOSTS();  // there some wait for a rank that is held up, as in the next test
   const Team team = team_with("TUTTI_TIMEOUT", "2", 4);
   const auto data = ascending_arrays(4, 8, 0);
   team.each([&](int rank) {
