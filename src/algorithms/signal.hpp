@@ -28,7 +28,7 @@ TUTTI_DEVICE void run_signal(Ctx& ctx, const Endpoint& self, const Signal& signa
     ctx.acquire();  // pairs with the peer's release below
     tracing::stop_waiting(ctx, self);
   } else if (end.there == nullptr) {
-    const Mailbox& mailbox = *self.mailbox;
+    const Mailbox& mailbox = self.mailboxes[0];
     watch.wait([&] {
       return mailbox.posted - ctx.load_word(mailbox.taken) < Mailbox::kSignals ? kNobody : signal.peer;
     });
@@ -36,7 +36,7 @@ TUTTI_DEVICE void run_signal(Ctx& ctx, const Endpoint& self, const Signal& signa
   if (watch.all_well() && signal.awaited == 0) {
     ctx.release();  // pairs with the peer's acquire above
     if (end.there == nullptr) {
-      tell_proxy(ctx, *self.mailbox, {Notice::Sort::kSignal, signal.peer});
+      tell_proxy(ctx, self, {Notice::Sort::kSignal, signal.peer});
     } else {
       ctx.store_word(word(end.there), ++counts.sent);
     }

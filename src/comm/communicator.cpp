@@ -114,7 +114,13 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
 
 Communicator::~Communicator() {
   launcher_.reset();  // until its kernels have ended, they must hear of a failure on the fabric
+  deliver();
   resources_->fabric_alarm.connect({});
+}
+
+/// Before the peers hear that this rank has left: a proxy may still hold what its kernels have sent.
+void Communicator::deliver() {
+  if (resources_->proxy) resources_->proxy->deliver();
 }
 
 void Communicator::check_encoding(const Collective& call) const {
@@ -139,6 +145,7 @@ void Communicator::finalize() {
   }
   change_stage(stage, Stage::kFinalized);
   launcher_->drain();
+  deliver();
   vigil_->leave("has finalized its communicator");
 }
 

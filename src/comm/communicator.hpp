@@ -90,6 +90,7 @@ class Communicator {
 
  private:
   [[nodiscard]] const Endpoint& endpoint() const { return resources_->endpoint; }
+  void deliver();
   void change_stage(Stage from, Stage to);
   void meet_for(const std::stop_token& stop, const std::function<void(bootstrap::Session&)>& change);
   void log(LogLevel level, Topic topic, std::string_view message) const;

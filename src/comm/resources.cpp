@@ -92,7 +92,7 @@ void connect_hosts(Resources& resources, bootstrap::Session& session, std::span<
   if (!resources.machine.fabric) return;
   resources.proxy = std::make_unique<ofi::Proxy>(
       ofi::Request{session, resources.machine, members[session.rank()].venue.address, resources.vicinity,
-                   resources.rdma, resources.stream.get()},
+                   resources.rdma, resources.proxy_threads, resources.stream.get()},
       ofi::Proxy::Callbacks{
           .fail = [&resources](const Error& error) { resources.fabric_alarm.raise(error); },
           .is_abandoned =
@@ -113,7 +113,7 @@ void for_each_table(Resources& resources, Place place) {
   place(endpoint.signals, ranks);
   place(endpoint.windows, ranks);
   place(endpoint.ends, 2 * ranks);
-  place(endpoint.mailbox, 1);
+  place(endpoint.mailboxes, Mailbox::kCount);
   place(endpoint.seating.order, resources.machine.placement.table(endpoint.rank).size());
   place(endpoint.faulted, 1);
   place(endpoint.weights, channels * ranks);
@@ -163,7 +163,7 @@ void publish_tables(const Resources& resources) {
   if (resources.proxy) resources.proxy->lay_pipes(ends);
   put(static_cast<const void*>(endpoint.windows), resources.windows->addresses);
   put(endpoint.ends, ends);
-  put(endpoint.mailbox, std::array{resources.proxy ? resources.proxy->mailbox() : Mailbox{}});
+  if (resources.proxy) put(endpoint.mailboxes, resources.proxy->mailboxes());
   put(endpoint.seating.order, resources.machine.placement.table(endpoint.rank));
   backend::upload(resources.state.get(), image, resources.stream.get());
 }
@@ -193,6 +193,8 @@ std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<
   connect_windows(*resources, session, members);
   allocate_state(*resources, session.rank());
   resources->rdma = settings.rdma;
+  resources->proxy_threads =
+      settings.proxy_threads.value_or(spare_cores(members, members[session.rank()]) >= 2 ? 2 : 1);
   connect_hosts(*resources, session, members);
   publish_tables(*resources);
   resources->transport = resources->staged ? "shared memory" : "peer memory";

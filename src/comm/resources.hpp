@@ -48,11 +48,14 @@ struct Resources : backend::Courier {
 
   ofi::Vicinity vicinity;
   bool rdma = true;
+  std::uint32_t proxy_threads = 1;
 
   /// Such as "peer memory, and tcp on eth0".
   std::string transport;
 
   void step() override { proxy->step(); }
+  bool lend(std::byte* outbox, const std::byte* data) override { return proxy->lend(outbox, data); }
+  bool is_lending() override { return proxy->is_lending(); }
   void finish() override { proxy->finish(); }
 };
 

@@ -40,6 +40,20 @@ Medium medium_of(std::span<const Member> members) {
   return ranks_on_device_of(members, members[0]) == ranks_on_machine ? Medium::kOneGpu : Medium::kGpuLinks;
 }
 
+/// The ranks on the machine of `self`, and the cores that they may use between them.
+std::pair<int, int> count_on_machine(std::span<const Member> members, const Member& self) {
+  int ranks = 0;
+  auto usable = self.cores;
+  for (const Member& member : members) {
+    if (member.machine() != self.machine()) continue;
+    ++ranks;
+    std::ranges::transform(usable, member.cores, usable.begin(), std::bit_or{});
+  }
+  int cores = 0;
+  for (const std::uint64_t word : usable) cores += std::popcount(word);
+  return {std::max(ranks, 1), cores};
+}
+
 }  // namespace
 
 Member describe_self(const Application& application, const backend::DeviceInfo& device,
@@ -87,16 +101,16 @@ MachineFacts agree_on_facts(std::span<const Member> members) {
   return facts;
 }
 
+int spare_cores(std::span<const Member> members, const Member& self) {
+  const auto [ranks, cores] = count_on_machine(members, self);
+  int own = 0;
+  for (const std::uint64_t word : self.cores) own += std::popcount(word);
+  return std::min(own, cores / ranks) - 1;
+}
+
 bool outnumber_cores(std::span<const Member> members, const Member& self) {
-  int ranks = 0;
-  auto usable = self.cores;
-  for (const Member& member : members) {
-    if (member.machine() != self.machine()) continue;
-    ++ranks;
-    std::ranges::transform(usable, member.cores, usable.begin(), std::bit_or{});
-  }
-  for (const std::uint64_t word : usable) ranks -= std::popcount(word);
-  return ranks > 0;
+  const auto [ranks, cores] = count_on_machine(members, self);
+  return ranks > cores;
 }
 
 bool in_one_process(std::span<const Member> members) {

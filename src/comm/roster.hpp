@@ -36,6 +36,8 @@ Member describe_self(const Application& application, const backend::DeviceInfo& 
 /// Throws ncclInvalidUsage if the ranks cannot work together.
 MachineFacts agree_on_facts(std::span<const Member> members);
 
+/// That `self`, one of `members`, can count on beside the one for its own thread.
+int spare_cores(std::span<const Member> members, const Member& self);
 /// On the machine of `self`, one of `members`.
 bool outnumber_cores(std::span<const Member> members, const Member& self);
 bool in_one_process(std::span<const Member> members);

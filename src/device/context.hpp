@@ -49,7 +49,7 @@ concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, typen
   { Ctx::widen_half(std::uint16_t{}) } -> std::same_as<float>;
   { Ctx::narrow_half(0.0F) } -> std::same_as<std::uint16_t>;
 
-  // Follows entries in the proxy's mailbox. A CPU then does the proxy's work itself.
+  // Follows entries in the proxy's mailbox. A CPU then does the proxy's work itself, and can lend() it data.
   ctx.nudge_proxy();
 
   // pause() follows the n-th fruitless poll; true when it is time to look at the clock and the abort word.

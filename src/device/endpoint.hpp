@@ -87,7 +87,7 @@ struct Endpoint {
   std::uint64_t* verdicts = nullptr;  ///< [channel], during a fusion
   Trace trace;
   const PipeEnd* ends = nullptr;  ///< [traffic][peer]
-  Mailbox* mailbox = nullptr;
+  Mailbox* mailboxes = nullptr;
   Seating seating;
   Greeting* weights = nullptr;  ///< [channel][source], during a hop
   std::byte* spare = nullptr;   ///< a piece for each channel

@@ -48,6 +48,8 @@ struct Notice {
 /// Credits bound how many entries pipes can have in it, and it has room for kSignals more.
 struct Mailbox {
   static constexpr std::uint64_t kSignals = 64;
+  /// Channels are dealt to so many, so that as many threads can serve them.
+  static constexpr std::uint32_t kCount = 4;
 
   Mark* entries = nullptr;
   const std::uint64_t* taken = nullptr;  ///< by the proxy

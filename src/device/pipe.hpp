@@ -30,8 +30,9 @@ TUTTI_DEVICE bool load_packets(Ctx& ctx, const Packets& from, std::uint64_t& pay
 }
 
 template <Context Ctx>
-TUTTI_DEVICE void tell_proxy(Ctx& ctx, Mailbox& mailbox, Notice notice, std::uint64_t bytes = 0,
+TUTTI_DEVICE void tell_proxy(Ctx& ctx, const Endpoint& self, Notice notice, std::uint64_t bytes = 0,
                              Stamp stamp = {}) {
+  Mailbox& mailbox = self.mailboxes[notice.channel % Mailbox::kCount];
   const std::uint64_t number = ctx.increment(&mailbox.posted);
   const auto flag = static_cast<std::uint32_t>(number / mailbox.capacity + 1);
   Mark& entry = mailbox.entries[number & (mailbox.capacity - 1)];
@@ -61,7 +62,7 @@ class PipeStep {
   }
   [[nodiscard]] TUTTI_DEVICE std::byte* outbox() const { return slot_in(end_.outbox); }
   TUTTI_DEVICE void mark(Stamp stamp, std::uint32_t bytes) const {
-    if (is_relayed()) return tell_proxy(ctx_, *self_.mailbox, notice(Notice::Sort::kPiece), bytes, stamp);
+    if (is_relayed()) return tell_proxy(ctx_, self_, notice(Notice::Sort::kPiece), bytes, stamp);
     Mark& mark = control(end_.there).marks[slot_];
     store_packets(ctx_, mark.label, stamp.label, lap_ + 1);
     if constexpr (kTraffic == Traffic::kCollectives) {
@@ -82,7 +83,7 @@ class PipeStep {
   }
   [[nodiscard]] TUTTI_DEVICE std::byte* inbox() const { return slot_in(end_.inbox); }
   TUTTI_DEVICE void credit() const {
-    if (is_relayed()) return tell_proxy(ctx_, *self_.mailbox, notice(Notice::Sort::kCredit));
+    if (is_relayed()) return tell_proxy(ctx_, self_, notice(Notice::Sort::kCredit));
     store_packets(ctx_, control(end_.there).credits[slot_], 0, lap_ + 1);
   }
 

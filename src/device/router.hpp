@@ -27,10 +27,7 @@ class Router {
       TUTTI_NO_UNROLL
       for (int index = 0; index < schedule.hops(); ++index) {
         const Hop hop = schedule.hop(chunk, index);
-        if (hop.bytes == 0) continue;
-        if (!await(hop)) return;
-        move(hop);
-        signal(hop);
+        if (hop.bytes != 0 && !make(hop)) return;
       }
     }
   }
@@ -81,6 +78,17 @@ class Router {
     }
   }
 
+  /// False on failure.
+  [[nodiscard]] TUTTI_DEVICE bool make(const Hop& hop) {
+    if (!await(hop)) return false;
+    if constexpr (Ctx::kSerial) {
+      if (sources(hop) == 1) return pass_on(hop);
+    }
+    move(hop);
+    signal(hop);
+    return true;
+  }
+
   /// Waits for the pieces and for room, and fills the tables. False on failure.
   [[nodiscard]] TUTTI_DEVICE bool await(const Hop& hop) {
     Watch<Ctx>& watch = channel_.watch;
@@ -106,7 +114,6 @@ class Router {
   }
 
   TUTTI_DEVICE void move(const Hop& hop) {
-    if (Ctx::kSerial && sources(hop) == 1) return pass_on(hop);
     Arithmetic arithmetic = sources(hop) > 1 ? work_.arithmetic : Arithmetic{};
     if (!hop.completes) arithmetic.divisor = 1;
     Combine combine{.sources = {0, sources(hop)},
@@ -126,14 +133,24 @@ class Router {
         self_.spare + std::size_t{ctx_.block()} * work_.piece);
   }
 
-  TUTTI_DEVICE void pass_on(const Hop& hop) {
+  /// The whole of a hop with one source, on a CPU. A socket can take the caller's data from where it is.
+  [[nodiscard]] bool pass_on(const Hop& hop) {
+    constexpr std::uint32_t kLeastLent = 8 * kKiB;
     const Source piece{hop.own != nullptr ? hop.own : inputs()[0], hop.bytes};
+    int borrower = kNobody;
     for (int target = 0; target < hop.to.count(); ++target) {
-      copy<Place::kWindow, Place::kCaller>(ctx_, whole_block(ctx_), outputs()[target], piece);
+      if (hop.own != nullptr && hop.bytes >= kLeastLent && ctx_.lend(outputs()[target], piece.data)) {
+        borrower = hop.to[target];
+      } else {
+        copy<Place::kWindow, Place::kCaller>(ctx_, whole_block(ctx_), outputs()[target], piece);
+      }
     }
     if (hop.out != nullptr && hop.out != piece.data) {
       copy<Place::kCaller, Place::kWindow>(ctx_, whole_block(ctx_), hop.out, piece);
     }
+    signal(hop);
+    if (borrower != kNobody) channel_.watch.wait([&] { return ctx_.is_lending() ? borrower : kNobody; });
+    return channel_.watch.all_well();
   }
 
   TUTTI_DEVICE void signal(const Hop& hop) {

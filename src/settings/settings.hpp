@@ -36,6 +36,7 @@ struct Settings {
   bool peer_memory = true;
   bool shared_memory = true;
   bool rdma = true;
+  std::optional<std::uint32_t> proxy_threads;
   std::string host_id;
   std::optional<std::uint32_t> min_blocks;
   std::optional<std::uint32_t> max_blocks;

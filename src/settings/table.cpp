@@ -164,6 +164,12 @@ bool parse_max_blocks(std::string_view value, Settings& settings) {
   return settings.max_blocks > 0U;
 }
 
+bool parse_proxy_threads(std::string_view value, Settings& settings) {
+  const std::optional<std::int32_t> threads = parse_number<std::int32_t>(value);
+  if (threads > 0) settings.proxy_threads = threads;
+  return threads.has_value();
+}
+
 bool parse_staging(std::string_view value, Settings& settings) {
   const std::uint64_t bytes = parse_number<std::uint64_t>(value).value_or(0);
   settings.staging_bytes = static_cast<std::uint32_t>(std::min<std::uint64_t>(bytes, Limits::kNone));
@@ -267,6 +273,10 @@ constexpr std::array kSettings{
             }},
     Setting{"NCCL_SOCKET_FAMILY", "AF_INET or AF_INET6",
             "The sort of address to listen on. Default: AF_INET where there is one.", parse_family},
+    Setting{"NCCL_SOCKET_NTHREADS", "a whole number",
+            "A GPU rank's proxy threads over TCP, each with its own connections; 4 at most, and the lowest "
+            "of all ranks holds. Default: 2, or 1 if a rank has no two cores to spare.",
+            parse_proxy_threads},
     Setting{"NCCL_COMM_ID", "HOST:PORT or [IPV6]:PORT",
             "Where rank 0 waits for the others. Every rank may then call `ncclGetUniqueId` itself. Such an "
             "id holds no "

@@ -72,6 +72,16 @@ TEST_F(Hosts, SignalsCrossInAnyNumber) {
   for (const int rank : {0, 1}) EXPECT_OK(team.outcome(rank));
 }
 
+TEST_F(Hosts, WhatARankSentArrivesAlthoughItIsGoneAtOnce) {
+  const Team team(2, "ab");
+  const auto data = ascending_arrays(2, 50'000, 1);
+  ASSERT_OK(ncclSend(data[0].data(), data[0].size(), ncclInt, 1, team.comm(0), team.stream(0)));
+  ASSERT_OK(ncclCommDestroy(team.comm(0)));
+  ASSERT_OK(ncclRecv(data[1].data(), data[1].size(), ncclInt, 0, team.comm(1), team.stream(1)));
+  ASSERT_OK(team.outcome(1));
+  EXPECT_THAT(data[1].read(), ::testing::Each(1));
+}
+
 TEST_F(Hosts, APieceOfAnotherCallIsAnError) {
   const Team team(2, "ab");
   const auto data = ascending_arrays(2, 100, 1);

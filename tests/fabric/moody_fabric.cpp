@@ -45,8 +45,8 @@ struct Tally {
 
 struct HeldWrite {
   fi_msg_rma message;
-  iovec local;
-  void* descriptor;
+  std::vector<iovec> local;
+  std::vector<void*> descriptors;
   fi_rma_iov remote;
   std::uint64_t flags;
 };
@@ -83,15 +83,19 @@ ssize_t write(fid_ep* endpoint, const fi_msg_rma* message, std::uint64_t flags) 
   }
   static const char* const lost = std::getenv("MOODY_FABRIC_LOSES");
   if (++tally.writes == (lost != nullptr ? std::strtol(lost, nullptr, 10) : 0)) return -FI_ECONNRESET;
-  mood_of(endpoint)->held.push_back({*message, *message->msg_iov, *message->desc, *message->rma_iov, flags});
+  mood_of(endpoint)->held.push_back({*message,
+                                     {message->msg_iov, message->msg_iov + message->iov_count},
+                                     {message->desc, message->desc + message->iov_count},
+                                     *message->rma_iov,
+                                     flags});
   return 0;
 }
 
 ssize_t read_queue(fid_cq* queue, void* entries, std::size_t /*count*/) {
   const auto mood = mood_of(queue);
   std::erase_if(mood->held, [&](HeldWrite& held) {
-    held.message.msg_iov = &held.local;
-    held.message.desc = &held.descriptor;
+    held.message.msg_iov = held.local.data();
+    held.message.desc = held.descriptors.data();
     held.message.rma_iov = &held.remote;
     return one_in(2) && mood->real_rma_calls.writemsg(mood->endpoint, &held.message, held.flags) == 0;
   });
@@ -160,6 +164,7 @@ int fi_getinfo(std::uint32_t version, const char* node, const char* service, std
                const fi_info* hints, fi_info** info) {
   return real<decltype(fi_getinfo)>("fi_getinfo")(version, node, service, flags, hints, info);
 }
+std::uint32_t fi_version() { return real<decltype(fi_version)>("fi_version")(); }
 fi_info* fi_dupinfo(const fi_info* info) { return real<decltype(fi_dupinfo)>("fi_dupinfo")(info); }
 void fi_freeinfo(fi_info* info) { real<decltype(fi_freeinfo)>("fi_freeinfo")(info); }
 const char* fi_strerror(int errnum) { return real<decltype(fi_strerror)>("fi_strerror")(errnum); }

@@ -14,18 +14,25 @@ namespace {
 
 using Step = PipeStep<backend::HostContext, Traffic::kCollectives>;
 
+ofi::Arena arena_of(const Machine& machine, int rank, bool device_memory) {
+  ofi::Arena arena(machine, rank, {});
+  if (device_memory) arena.add_device_memory(nullptr);
+  return arena;
+}
+
 struct Side {
   Side(const Machine& machine, int rank, bool device_memory)
-      : relay(machine, rank, ofi::find_providers({bootstrap::Address::loopback()}).at(0), {}, device_memory,
-              nullptr),
-        mailbox(relay.arena().mailbox()),
-        endpoint{.rank = rank, .geometry = machine.geometry, .ends = ends.data(), .mailbox = &mailbox} {
+      : arena(arena_of(machine, rank, device_memory)),
+        relay(machine, rank, ofi::find_providers({bootstrap::Address::loopback()}).at(0), arena, {}),
+        endpoint{
+            .rank = rank, .geometry = machine.geometry, .ends = ends.data(), .mailboxes = mailboxes.data()} {
     ends.at(endpoint.pipe_index(Traffic::kCollectives, 1 - rank)) =
-        relay.arena().end(Traffic::kCollectives, 1 - rank);
+        arena.end(Traffic::kCollectives, 1 - rank);
   }
 
+  ofi::Arena arena;
   ofi::Relay relay;
-  Mailbox mailbox;
+  std::array<Mailbox, Mailbox::kCount> mailboxes = arena.mailboxes();
   std::array<PipeEnd, 4> ends;
   Endpoint endpoint;
 };

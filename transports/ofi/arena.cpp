@@ -20,7 +20,7 @@ Layout::Layout(const Machine& machine, int rank)
   const std::size_t narrow_pipes = 2 * (placement_.ranks() - placement_.ranks_on(home_).size());
   const std::size_t queues = narrow_pipes * narrow_.channels + neighbours_.size() * wide_.channels;
   capacity_ = std::bit_ceil(queues * 2 * kRelayDepth + Mailbox::kSignals);
-  narrow_.start = kMailbox + capacity_ * sizeof(Mark);
+  narrow_.start = mailbox(Mailbox::kCount);
   wide_.start = narrow_.start + narrow_pipes * narrow_.bytes();
 }
 
@@ -38,6 +38,7 @@ Layout::Pipe Layout::pipe(Traffic traffic, int peer) const {
 Arena::Arena(const Machine& machine, int rank, std::optional<int> node)
     : layout_(machine, rank), host_(allocate_pages(layout_.bytes())) {
   prefer_node(host(), node);
+  madvise(host_.get(), layout_.bytes(), MADV_HUGEPAGE);  // copies to and from sockets are faster
   mapped_ = backend::map_host_memory(host());
 }
 
@@ -51,10 +52,14 @@ PipeEnd Arena::end(Traffic traffic, int peer) const {
           .slot_pitch = pipe.slot_pitch};
 }
 
-Mailbox Arena::mailbox() const {
-  return {.entries = reinterpret_cast<Mark*>(mapped_.get() + Layout::kMailbox),
-          .taken = reinterpret_cast<const std::uint64_t*>(mapped_.get() + Layout::kTaken),
-          .capacity = layout_.mailbox_capacity()};
+std::array<Mailbox, Mailbox::kCount> Arena::mailboxes() const {
+  std::array<Mailbox, Mailbox::kCount> all;
+  for (std::uint32_t index = 0; index < all.size(); ++index) {
+    std::byte* start = mapped_.get() + layout_.mailbox(index);
+    all.at(index) = {reinterpret_cast<Mark*>(start + kLineBytes),
+                     reinterpret_cast<const std::uint64_t*>(start), layout_.mailbox_capacity()};
+  }
+  return all;
 }
 
 }  // namespace tutti::ofi

@@ -1,10 +1,11 @@
-// The memory that holds a rank's end of each pipe to another host, and the mailbox of its proxy.
+// The memory that holds a rank's end of each pipe to another host, and the mailboxes of its proxy.
 //
 // On each channel a pipe has its PipeControl, the slots that the peer writes, and the slots from which it is
 // written to. A slot opens with a line for the piece's Stamp, so that both cross in one write. Where the NIC
 // reaches the device's memory, the data lies at the same offsets in a second arena there.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -21,8 +22,6 @@ class Layout {
  public:
   /// A word that writes without data can come from and go to.
   static constexpr std::size_t kScrap = 0;
-  static constexpr std::size_t kTaken = kLineBytes;  ///< Mailbox::taken
-  static constexpr std::size_t kMailbox = std::size_t{2} * kLineBytes;
 
   struct Pipe {
     std::size_t start = 0;
@@ -47,6 +46,10 @@ class Layout {
   Layout(const Machine& machine, int rank);
 
   [[nodiscard]] Pipe pipe(Traffic traffic, int peer) const;
+  /// Its Mailbox::taken. The entries follow on the next line.
+  [[nodiscard]] std::size_t mailbox(std::uint32_t index) const {
+    return kLineBytes + index * (kLineBytes + capacity_ * sizeof(Mark));
+  }
   [[nodiscard]] std::size_t mailbox_capacity() const { return capacity_; }
   [[nodiscard]] std::size_t bytes() const { return wide_.start + neighbours_.size() * wide_.bytes(); }
 
@@ -76,7 +79,7 @@ class Arena {
 
   // As kernels see them.
   [[nodiscard]] PipeEnd end(Traffic traffic, int peer) const;
-  [[nodiscard]] Mailbox mailbox() const;
+  [[nodiscard]] std::array<Mailbox, Mailbox::kCount> mailboxes() const;
 
  private:
   Layout layout_;

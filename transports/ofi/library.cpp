@@ -18,6 +18,7 @@ Library load() {
   void* handle = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) fail(ncclSystemError, "jobs across hosts need libfabric: {}", dlerror());
   Library loaded{};
+  find(handle, "fi_version", loaded.version);
   find(handle, "fi_getinfo", loaded.getinfo);
   find(handle, "fi_dupinfo", loaded.dupinfo);
   find(handle, "fi_freeinfo", loaded.freeinfo);

@@ -13,6 +13,7 @@
 namespace tutti::ofi {
 
 struct Library {
+  decltype(&fi_version) version;
   decltype(&fi_getinfo) getinfo;
   decltype(&fi_dupinfo) dupinfo;
   decltype(&fi_freeinfo) freeinfo;

@@ -18,7 +18,9 @@ Port::Handle<Object> Port::open(std::string_view action, Open call) {
   return Handle<Object>(object);
 }
 
-Port::Port(const Provider& provider, std::size_t backlog) : provider_(provider) {
+// TCP delivers in order, so one confirmed write covers all before it, and the others need no answer.
+Port::Port(const Provider& provider, std::size_t backlog)
+    : provider_(provider), write_flags_(provider.is_tcp() ? FI_INJECT_COMPLETE : FI_TRANSMIT_COMPLETE) {
   const SignalKeeper keeper;
   fi_info* info = provider.info.get();
   const std::string action = fmt::format("open {} on {}", provider.name(), provider.domain());
@@ -82,16 +84,25 @@ fi_addr_t Port::look_up(const Name& name) {
 }
 
 int Port::post(Transfer& transfer) {
-  const iovec local{transfer.local->base + transfer.local_offset, transfer.bytes};
-  void* descriptor = transfer.local->descriptor;
-  const fi_rma_iov remote{transfer.remote.base + transfer.remote_offset, transfer.bytes, transfer.remote.key};
-  const fi_msg_rma message{&local,       &descriptor, 1, transfer.peer, &remote, 1, &transfer.context,
-                           transfer.word};
+  std::array<iovec, 2> local{{{transfer.local->base + transfer.local_offset, transfer.bytes},
+                              {const_cast<std::byte*>(transfer.tail.data()), transfer.tail.size()}}};
+  std::array<void*, 2> descriptors{transfer.local->descriptor};
+  const fi_rma_iov remote{transfer.remote.base + transfer.remote_offset,
+                          transfer.bytes + transfer.tail.size(), transfer.remote.key};
+  const fi_msg_rma message{
+      local.data(),      descriptors.data(), transfer.tail.empty() ? 1U : 2U, transfer.peer, &remote, 1,
+      &transfer.context, transfer.word};
   if (transfer.mode == Transfer::Mode::kRead)
     return static_cast<int>(-fi_readmsg(endpoint_.get(), &message, FI_COMPLETION));
+
   const std::uint64_t when =
-      transfer.mode == Transfer::Mode::kConfirmed ? FI_DELIVERY_COMPLETE : FI_INJECT_COMPLETE;
-  return static_cast<int>(-fi_writemsg(endpoint_.get(), &message, FI_COMPLETION | FI_REMOTE_CQ_DATA | when));
+      transfer.mode == Transfer::Mode::kConfirmed ? FI_DELIVERY_COMPLETE : write_flags_;
+  ssize_t result = fi_writemsg(endpoint_.get(), &message, FI_COMPLETION | FI_REMOTE_CQ_DATA | when);
+  if (result == -FI_EBADFLAGS) {  // cxi takes completion data in this call only
+    result = fi_writedata(endpoint_.get(), local[0].iov_base, transfer.bytes, descriptors[0], transfer.word,
+                          transfer.peer, remote.addr, remote.key, &transfer.context);
+  }
+  return static_cast<int>(-result);
 }
 
 std::span<const Completion> Port::poll() {
@@ -100,9 +111,13 @@ std::span<const Completion> Port::poll() {
   const ssize_t count = fi_cq_read(queue_.get(), entries.data(), entries.size());
   if (count == -FI_EAVAIL) {
     fi_cq_err_entry failure{};
-    if (fi_cq_readerr(queue_.get(), &failure, 0) == 1 && (failure.flags & FI_REMOTE_WRITE) == 0 &&
-        failure.op_context != nullptr) {
-      completions_.push_back({static_cast<Transfer*>(failure.op_context), 0, std::abs(failure.err)});
+    if (fi_cq_readerr(queue_.get(), &failure, 0) != 1) return {};
+    const int error = std::abs(failure.err);
+    if ((failure.flags & FI_REMOTE_WRITE) != 0) {
+      if (error != FI_ECANCELED && !provider_.is_tcp())
+        check(-error, "take a peer's write");  // on TCP the peer has left
+    } else if (failure.op_context != nullptr) {
+      completions_.push_back({static_cast<Transfer*>(failure.op_context), 0, error});
     }
   } else if (count != -FI_EAGAIN) {
     check(count, "read the fabric's completions");

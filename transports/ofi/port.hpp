@@ -47,7 +47,8 @@ struct Transfer {
   RemoteRegion remote;
   std::size_t remote_offset = 0;
   std::size_t bytes = 0;
-  std::uint32_t word = 0;  ///< what the target of a write is told, once the data is there
+  std::span<const std::byte> tail;  ///< written after those, if the provider sends any memory
+  std::uint32_t word = 0;           ///< what the target of a write is told, once the data is there
 };
 
 struct Completion {
@@ -86,6 +87,7 @@ class Port {
   static Handle<Object> open(std::string_view action, Open call);
 
   Provider provider_;
+  std::uint64_t write_flags_;
   // They close from the last. A region that is bound to an endpoint can close only after it.
   Handle<fid_fabric> fabric_;
   Handle<fid_domain> domain_;

@@ -31,8 +31,11 @@ std::vector<Provider> ask(bool device_memory) {
   hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
   hints->domain_attr->cq_data_size = sizeof(std::uint32_t);
 
+  // Below 1.18, efa does not use RDMA on some cards.
+  const auto version = std::min<std::uint32_t>(
+      {FI_VERSION(1, 18), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), library().version()});
   fi_info* first = nullptr;
-  const int result = library().getinfo(FI_VERSION(1, 11), nullptr, nullptr, 0, hints.get(), &first);
+  const int result = library().getinfo(version, nullptr, nullptr, 0, hints.get(), &first);
   if (result == -FI_ENODATA) return {};
   check(result, "list libfabric's providers");
   const auto list = own(first);
@@ -70,6 +73,8 @@ std::string_view objection(const Provider& provider, const Wishes& wishes) {
   switch (carrier_of(provider)) {
     case Carrier::kRdma:
       if (!wishes.rdma) return "NCCL_IB_DISABLE is set";
+      if (provider.name() == "cxi" && std::getenv("FI_CXI_ENABLE_WRITEDATA") == nullptr)
+        return "it needs FI_CXI_ENABLE_WRITEDATA=1";
       return wishes.address.is_loopback() ? "the job is confined to loopback" : "";
     case Carrier::kTcp:
     case Carrier::kOtherIp:
@@ -83,6 +88,17 @@ std::string_view objection(const Provider& provider, const Wishes& wishes) {
 }
 
 }  // namespace
+
+std::string Provider::name() const {
+  const std::string_view fabric = info->fabric_attr->name;  // efa has two, which cannot talk to each other
+  return std::string(fabric == "efa-direct" ? fabric : info->fabric_attr->prov_name);
+}
+
+bool Provider::is_tcp() const { return carrier_of(*this) == Carrier::kTcp; }
+
+bool Provider::sends_any_memory() const {
+  return is_tcp() && (info->domain_attr->mr_mode & FI_MR_LOCAL) == 0 && info->tx_attr->iov_limit >= 2;
+}
 
 std::vector<Provider> find_providers(const Wishes& wishes) {
   library();

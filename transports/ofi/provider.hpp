@@ -21,8 +21,11 @@ struct Wishes {
 struct Provider {
   std::shared_ptr<fi_info> info;
 
-  [[nodiscard]] std::string name() const { return info->fabric_attr->prov_name; }
+  [[nodiscard]] std::string name() const;
   [[nodiscard]] std::string domain() const { return info->domain_attr->name; }
+  [[nodiscard]] bool is_tcp() const;
+  /// Whether a write can take its second part from memory that is not registered.
+  [[nodiscard]] bool sends_any_memory() const;
   [[nodiscard]] bool reaches_devices() const { return (info->caps & FI_HMEM) != 0; }
 };
 

@@ -1,15 +1,14 @@
-// The fabric transport: a thread that drives a rank's relay (ofi/relay.hpp).
+// The fabric transport: a rank's arena, and the relays that carry its pipes to other hosts.
 #pragma once
 
-#include <atomic>
+#include <array>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <span>
 #include <string>
-#include <thread>
+#include <vector>
 
 #include "backend/runtime.hpp"
 #include "bootstrap/session.hpp"
@@ -17,7 +16,8 @@
 
 namespace tutti::ofi {
 
-class Relay;
+class Arena;
+class Driver;
 
 /// What is near a rank's device.
 struct Vicinity {
@@ -33,47 +33,44 @@ struct Request {
   bootstrap::Address address;
   Vicinity vicinity;
   bool rdma;
+  std::uint32_t threads;  ///< wanted, where one would be the bottleneck
   backend::Stream stream;
 };
 
 class Proxy : public backend::Courier {
  public:
   struct Callbacks {
-    std::function<void(const Error&)> fail;      ///< on any thread, once
+    std::function<void(const Error&)> fail;      ///< on any thread
     std::function<bool()> is_abandoned;          ///< so that nothing more need be delivered
     std::function<void(std::size_t)> connected;  ///< with so many ranks by now
   };
 
   /// Collective. Expects the device to be current.
   Proxy(const Request& request, Callbacks callbacks);
-  /// First sees that what this rank has sent is delivered.
   ~Proxy() override;
 
   /// Fills in the entries of Endpoint::ends for ranks on other hosts.
   void lay_pipes(std::span<PipeEnd> ends) const;
-  [[nodiscard]] Mailbox mailbox() const;
+  [[nodiscard]] std::array<Mailbox, Mailbox::kCount> mailboxes() const;
 
   /// Such as "tcp on eth0".
   [[nodiscard]] const std::string& description() const { return description_; }
 
+  /// Waits until the peers have all that this rank has sent. Nothing may be sent afterwards.
+  void deliver();
+
   void step() override;
+  bool lend(std::byte* outbox, const std::byte* data) override;
+  bool is_lending() override;
   void finish() override;
 
  private:
-  template <class Action>
-  bool attempt(Action action);
-  bool step_locked();
-  void serve(const std::stop_token& stop, bool assisted);
-
   const Machine& machine_;
   int rank_;
   Callbacks callbacks_;
   std::string description_;
-  std::mutex mutex_;
-  std::unique_ptr<Relay> relay_;
-  bool failed_ = false;
-  std::atomic<bool> kernel_stepped_{false};
-  std::jthread thread_;
+  std::unique_ptr<Arena> arena_;
+  std::vector<std::unique_ptr<Driver>> drivers_;  ///< a CPU has one
 };
 
 }  // namespace tutti::ofi

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <cstring>
+#include <functional>
 #include <utility>
 
 #include "ofi/library.hpp"
@@ -15,8 +16,6 @@ namespace {
 
 using Sort = Notice::Sort;
 
-/// A peer's relay answers whether or not its rank is in a call, so a first contact need not wait for long.
-constexpr std::chrono::seconds kConnectionTime{20};
 /// How long a lone credit waits for a piece to ride on.
 constexpr std::chrono::milliseconds kCreditTime{1};
 
@@ -41,22 +40,22 @@ constexpr bool is_cargo(Sort sort) {
 
 }  // namespace
 
-Relay::Relay(const Machine& machine, int rank, const Provider& provider, std::optional<int> node,
-             bool device_memory, backend::Stream stream)
+Relay::Relay(const Machine& machine, int rank, const Provider& provider, Arena& arena, Share share)
     : machine_(machine),
       rank_(rank),
-      arena_(machine, rank, node),
+      arena_(arena),
+      share_(share),
+      borrows_(provider.sends_any_memory()),
       dispatcher_(port_, {[this](Notice notice) { on_arrival(notice); },
                           [this](const Parcel& parcel, int error) { on_completion(parcel, error); }}),
-      port_(provider, 2 * arena_.layout().mailbox_capacity()),
-      host_(port_.enrol(arena_.host())),
+      port_(provider, 3 * arena.layout().mailbox_capacity()),
+      host_(port_.enrol(arena.host())),
       data_(host_) {
-  if (!device_memory) return;
+  if (!data_apart()) return;
   try {
-    arena_.add_device_memory(stream);
-    data_ = port_.enrol(arena_.device(), backend::memory_driver(), backend::current_device());
+    data_ = port_.enrol(arena.device(), backend::memory_driver(), backend::current_device());
   } catch (const Error& error) {
-    arena_.drop_device_memory();
+    arena.drop_device_memory();
     write_log(LogLevel::kWarn, Topic::kInit,
               fmt::format("rank {} stages the fabric's traffic through host memory: {}", rank, error.what()));
   }
@@ -68,8 +67,13 @@ bool Relay::step() {
   return dispatcher_.step() || had_mail;
 }
 
-bool Relay::has_cargo() {
-  take_mail();
+bool Relay::has_cargo() const {
+  for (std::uint32_t mailbox = share_.index; mailbox < Mailbox::kCount; mailbox += share_.count) {
+    std::uint32_t flag = 0;
+    std::uint64_t word = 0;
+    Mark& entry = next_mail(mailbox, flag);
+    if (read(entry.notice, word, flag)) return true;
+  }
   return sending_ != 0;
 }
 
@@ -92,11 +96,28 @@ PipeControl& Relay::control(const Queue& queue) const {
 // ---- From this rank's kernels to the fabric ----
 
 bool Relay::take_mail() {
-  const std::uint64_t before = taken_;
-  const std::size_t capacity = arena_.layout().mailbox_capacity();
-  for (;; ++taken_) {
-    Mark& entry = reinterpret_cast<Mark*>(host_.base + Layout::kMailbox)[taken_ & (capacity - 1)];
-    const auto flag = static_cast<std::uint32_t>(taken_ / capacity + 1);
+  bool found = false;
+  for (std::uint32_t mailbox = share_.index; mailbox < Mailbox::kCount; mailbox += share_.count) {
+    found = take_mail(mailbox) || found;
+  }
+  return found;
+}
+
+/// Where the next entry will be, and the flag that it will have.
+Mark& Relay::next_mail(std::uint32_t mailbox, std::uint32_t& flag) const {
+  const Layout& layout = arena_.layout();
+  const std::uint64_t taken = taken_.at(mailbox);
+  flag = static_cast<std::uint32_t>(taken / layout.mailbox_capacity() + 1);
+  return reinterpret_cast<Mark*>(host_.base + layout.mailbox(mailbox) +
+                                 kLineBytes)[taken % layout.mailbox_capacity()];
+}
+
+bool Relay::take_mail(std::uint32_t mailbox) {
+  std::uint64_t& taken = taken_.at(mailbox);
+  const std::uint64_t before = taken;
+  for (; signalling_ < Mailbox::kSignals; ++taken) {
+    std::uint32_t flag = 0;
+    Mark& entry = next_mail(mailbox, flag);
     std::uint64_t word = 0;
     Stamp stamp;
     if (!read(entry.notice, word, flag) || !read(entry.label, stamp.label, flag) ||
@@ -108,17 +129,32 @@ bool Relay::take_mail() {
       send_piece(notice, static_cast<std::uint32_t>(word >> 32), stamp);
     } else if (notice.sort == Sort::kSignal) {
       ++peer(notice.peer).unconfirmed;
+      ++signalling_;
       tell(notice);
     } else {
-      Queue& emptied = queue(notice);
-      if (emptied.owed == 0) emptied.owed_since = Clock::now();
-      emptied.owed |= 1U << notice.slot;
-      if (std::ranges::find(owing_, &emptied) == owing_.end()) owing_.push_back(&emptied);
+      take_credit(notice);
     }
   }
-  if (taken_ == before) return false;
-  std::atomic_ref(*reinterpret_cast<std::uint64_t*>(host_.base + Layout::kTaken))
-      .store(taken_, std::memory_order_release);
+  if (taken == before) return false;
+  std::atomic_ref(*reinterpret_cast<std::uint64_t*>(host_.base + arena_.layout().mailbox(mailbox)))
+      .store(taken, std::memory_order_release);
+  return true;
+}
+
+void Relay::take_credit(Notice notice) {
+  Queue& emptied = queue(notice);
+  if (emptied.owed == 0) emptied.owed_since = Clock::now();
+  emptied.owed |= 1U << notice.slot;
+  if (std::ranges::find(owing_, &emptied) == owing_.end()) owing_.push_back(&emptied);
+}
+
+bool Relay::lend(std::byte* outbox, const std::byte* data) {
+  const std::span<std::byte> arena = arena_.host();
+  const bool ours =
+      std::less_equal{}(arena.data(), outbox) && std::less{}(outbox, arena.data() + arena.size());
+  if (!ours || !borrows_) return false;
+  loans_[outbox] = data;
+  ++lent_;
   return true;
 }
 
@@ -142,11 +178,16 @@ void Relay::send_piece(Notice notice, std::uint32_t bytes, const Stamp& stamp) {
                   .bytes = bytes});
   }
   notice.credits = std::exchange(ours.owed, 0);
-  send(notice, {.local = &host_,
-                .local_offset = from,
-                .remote = advert.host,
-                .remote_offset = to,
-                .bytes = halved ? sizeof stamp : kLineBytes + bytes});
+  Transfer transfer{.local = &host_,
+                    .local_offset = from,
+                    .remote = advert.host,
+                    .remote_offset = to,
+                    .bytes = halved ? sizeof stamp : kLineBytes + bytes};
+  if (const auto loan = loans_.extract(host_.base + from + kLineBytes)) {
+    transfer.bytes = kLineBytes;
+    transfer.tail = {loan.mapped(), bytes};
+  }
+  send(notice, transfer);
 }
 
 void Relay::send_credits() {
@@ -186,16 +227,14 @@ void Relay::tell(Notice notice, Transfer::Mode mode) {
 }
 
 void Relay::take_leave() {
-  take_mail();
   for (const auto& [rank, other] : peers_) {
     if (!other.gone) tell({Sort::kFarewell, rank}, Transfer::Mode::kConfirmed);
   }
 }
 
 bool Relay::has_left() const {
-  return sending_ == 0 && std::ranges::all_of(peers_, [](const auto& entry) {
-           return entry.second.gone || entry.second.unconfirmed == 0;
-         });
+  return std::ranges::all_of(
+      peers_, [](const auto& entry) { return entry.second.gone || entry.second.unconfirmed == 0; });
 }
 
 // ---- From the fabric to this rank's kernels ----
@@ -253,6 +292,8 @@ void Relay::on_completion(const Parcel& parcel, int error) {
   receiver.reached = receiver.reached || error == 0;
   receiver.gone = receiver.gone || notice.sort == Sort::kFarewell;
   sending_ -= is_cargo(notice.sort) ? 1 : 0;
+  signalling_ -= notice.sort == Sort::kSignal ? 1 : 0;
+  lent_ -= parcel.transfer.tail.empty() ? 0 : 1;
   if (notice.sort == Sort::kPiece || notice.sort == Sort::kHalf) let_go(queue(notice), notice.slot);
 }
 

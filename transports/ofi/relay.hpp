@@ -17,6 +17,9 @@
 
 namespace tutti::ofi {
 
+/// A peer's relay answers whether or not its rank is in a call, so a first contact need not wait for long.
+inline constexpr std::chrono::seconds kConnectionTime{20};
+
 /// How to reach a rank's arena. Plain data: ranks exchange it.
 struct Advert {
   Name name{};
@@ -27,21 +30,31 @@ struct Advert {
 
 class Relay {
  public:
-  /// With `device_memory` it tries to keep data there. Expects the device to be current.
-  Relay(const Machine& machine, int rank, const Provider& provider, std::optional<int> node,
-        bool device_memory, backend::Stream stream);
+  /// Which of a rank's relays it is. It serves every so-manieth mailbox, and talks to its like on other
+  /// ranks.
+  struct Share {
+    std::uint32_t index = 0;
+    std::uint32_t count = 1;
+  };
 
-  [[nodiscard]] const Arena& arena() const { return arena_; }
+  /// Expects the device to be current. If the fabric refuses the arena's device memory, that is dropped.
+  Relay(const Machine& machine, int rank, const Provider& provider, Arena& arena, Share share);
+
   [[nodiscard]] Advert advert() const { return {port_.name(), host_.remote, data_.remote, data_apart()}; }
   void introduce(std::vector<Advert> adverts) { adverts_ = std::move(adverts); }
 
   /// Does what can be done at once. True if there was anything. Throws if a piece or a signal is lost.
   bool step();
-  /// Whether the fabric has yet to take or finish a piece or a signal.
-  [[nodiscard]] bool has_cargo();
+  /// Whether there is mail, or the fabric has yet to take or finish a piece or a signal.
+  [[nodiscard]] bool has_cargo() const;
   [[nodiscard]] std::size_t connections() const { return peers_.size(); }
 
-  /// Closing the endpoint may lose what is under way. After this, step until has_left().
+  /// As in backend::Courier.
+  bool lend(std::byte* outbox, const std::byte* data);
+  [[nodiscard]] bool is_lending() const { return lent_ != 0; }
+
+  /// Closing the endpoint may lose what is under way. Once there is no cargo, call this and step until
+  /// has_left().
   void take_leave();
   [[nodiscard]] bool has_left() const;
 
@@ -75,7 +88,10 @@ class Relay {
   Queue& queue(Notice notice);
   PipeControl& control(const Queue& queue) const;
 
+  [[nodiscard]] Mark& next_mail(std::uint32_t mailbox, std::uint32_t& flag) const;
   bool take_mail();
+  bool take_mail(std::uint32_t mailbox);
+  void take_credit(Notice notice);
   void send_piece(Notice notice, std::uint32_t bytes, const Stamp& stamp);
   void send_credits();
   void send(Notice notice, Transfer transfer);
@@ -89,18 +105,23 @@ class Relay {
 
   const Machine& machine_;
   int rank_;
-  Arena arena_;  ///< outlasts the port
+  const Arena& arena_;
+  Share share_;
+  bool borrows_;
   std::map<int, Peer> peers_;
   std::map<std::uint32_t, Queue> queues_;
-  Dispatcher dispatcher_;  ///< so do its transfers
+  Dispatcher dispatcher_;  ///< its transfers outlast the port
   Port port_;
   Region host_;
   Region data_;
   std::optional<fi_addr_t> own_address_;
   std::vector<Advert> adverts_;
   std::vector<Queue*> owing_;
-  std::uint64_t taken_ = 0;
+  std::array<std::uint64_t, Mailbox::kCount> taken_{};
   std::size_t sending_ = 0;
+  std::size_t signalling_ = 0;
+  std::map<const std::byte*, const std::byte*> loans_;  ///< by outbox, until the piece is sent
+  std::size_t lent_ = 0;
 };
 
 }  // namespace tutti::ofi

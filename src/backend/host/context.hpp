@@ -87,6 +87,12 @@ class HostContext {
     if (courier_ != nullptr) courier_->step();
   }
 
+  // As in Courier.
+  bool lend(std::byte* outbox, const std::byte* data) const {
+    return courier_ != nullptr && courier_->lend(outbox, data);
+  }
+  [[nodiscard]] bool is_lending() const { return courier_->is_lending(); }
+
   /// Spins, then yields, then sleeps: a peer that is minutes late should not cost a core.
   [[nodiscard]] bool pause(std::uint32_t polls) const {
     nudge_proxy();

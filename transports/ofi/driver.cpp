@@ -1,0 +1,111 @@
+#include "ofi/driver.hpp"
+
+#include <algorithm>
+#include <condition_variable>
+
+#include "support/affinity.hpp"
+
+namespace tutti::ofi {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kLongestNap{4};
+constexpr milliseconds kAwake{1};  ///< after the last sign of life
+constexpr milliseconds kFarewellTime{2000};
+
+}  // namespace
+
+void Driver::start(std::vector<Advert> adverts, const std::set<int>& cpus, bool assisted) {
+  relay_.introduce(std::move(adverts));
+  thread_ = std::jthread([this, cpus, assisted](const std::stop_token& stop) {
+    bind_thread(cpus);
+    serve(stop, assisted);
+  });
+}
+
+bool Driver::step_locked() {
+  try {
+    if (stopped_ || !relay_.step()) return false;
+    callbacks_.connected(relay_.connections());
+    return true;
+  } catch (...) {
+    stopped_ = true;
+    callbacks_.fail(Error::current());
+    return false;
+  }
+}
+
+/// False if nothing has happened for as long as `patience`.
+template <class Done>
+bool Driver::step_until(Clock::duration patience, Done done) {
+  for (Clock::time_point last = Clock::now(); !stopped_ && !done();) {
+    if (step_locked()) {
+      last = Clock::now();
+    } else if (Clock::now() - last > patience) {
+      return false;
+    } else {
+      std::this_thread::yield();
+    }
+  }
+  return true;
+}
+
+void Driver::step() {
+  kernel_stepped_.store(true, std::memory_order_relaxed);
+  const std::scoped_lock lock(mutex_);
+  step_locked();
+}
+
+bool Driver::lend(std::byte* outbox, const std::byte* data) {
+  const std::scoped_lock lock(mutex_);
+  return relay_.lend(outbox, data);
+}
+
+bool Driver::is_lending() {
+  const std::scoped_lock lock(mutex_);
+  return relay_.is_lending();
+}
+
+void Driver::finish() {
+  const std::scoped_lock lock(mutex_);
+  // The kernel has failed, and its caller may change the buffer. No more of that must reach a healthy peer.
+  stopped_ = stopped_ || relay_.is_lending();
+  step_until(kAwake, [this] { return !relay_.has_cargo(); });
+}
+
+void Driver::deliver(const std::function<bool()>& give_up) {
+  const std::scoped_lock lock(mutex_);
+  if (!step_until(kConnectionTime, [&] { return give_up() || !relay_.has_cargo(); })) {
+    return callbacks_.fail({ncclRemoteError, "the fabric has not taken the last that this rank sent"});
+  }
+  if (stopped_ || give_up()) return;
+  relay_.take_leave();
+  step_locked();
+  step_until(kFarewellTime, [&] { return give_up() || relay_.has_left(); });
+}
+
+/// A GPU cannot wake a thread, and a replayed graph tells the host nothing. So the thread naps, for an eighth
+/// of the time that it has been idle: a call after a pause is late by at most that share of the pause.
+void Driver::serve(const std::stop_token& stop, bool assisted) {
+  std::mutex bed;
+  std::unique_lock asleep(bed);
+  std::condition_variable_any alarm;
+  Clock::time_point last = Clock::now();
+  while (!stop.stop_requested()) {
+    const bool needed = !kernel_stepped_.exchange(false, std::memory_order_relaxed);
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); needed && lock && step_locked()) {
+      last = Clock::now();
+      continue;
+    }
+    const Clock::duration idle = Clock::now() - last;
+    if (!assisted && idle < kAwake) {
+      std::this_thread::yield();
+    } else {
+      const Clock::duration nap = needed ? std::min<Clock::duration>(idle / 8, kLongestNap) : kLongestNap;
+      alarm.wait_for(asleep, stop, nap, [] { return false; });
+    }
+  }
+}
+
+}  // namespace tutti::ofi

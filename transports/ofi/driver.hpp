@@ -1,0 +1,56 @@
+// A relay (ofi/relay.hpp), and the thread that drives it when no kernel does.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "ofi/relay.hpp"
+#include "support/error.hpp"
+
+namespace tutti::ofi {
+
+/// Any thread may use it, once it has started.
+class Driver {
+ public:
+  struct Callbacks {
+    std::function<void(const Error&)> fail;
+    std::function<void(std::size_t)> connected;
+  };
+
+  Driver(const Machine& machine, int rank, const Provider& provider, Arena& arena, Relay::Share share,
+         Callbacks callbacks)
+      : relay_(machine, rank, provider, arena, share), callbacks_(std::move(callbacks)) {}
+
+  [[nodiscard]] Advert advert() const { return relay_.advert(); }
+  /// `assisted` says that kernels will drive it while they run.
+  void start(std::vector<Advert> adverts, const std::set<int>& cpus, bool assisted);
+
+  // As in backend::Courier.
+  void step();
+  bool lend(std::byte* outbox, const std::byte* data);
+  bool is_lending();
+  void finish();
+
+  /// Waits until the peers have all that was sent, or `give_up` says so. Nothing may be sent afterwards.
+  void deliver(const std::function<bool()>& give_up);
+
+ private:
+  // These expect the lock to be held.
+  bool step_locked();
+  template <class Done>
+  bool step_until(Clock::duration patience, Done done);
+
+  void serve(const std::stop_token& stop, bool assisted);
+
+  std::mutex mutex_;
+  Relay relay_;
+  Callbacks callbacks_;
+  bool stopped_ = false;  ///< for good
+  std::atomic<bool> kernel_stepped_{false};
+  std::jthread thread_;
+};
+
+}  // namespace tutti::ofi
