@@ -82,11 +82,12 @@ class Router {
   [[nodiscard]] TUTTI_DEVICE bool make(const Hop& hop) {
     if (!await(hop)) return false;
     if constexpr (Ctx::kSerial) {
-      if (sources(hop) == 1) return pass_on(hop);
+      return make_alone(hop);
+    } else {
+      fold(hop, hop.out, hop.to.count());
+      signal(hop);
+      return true;
     }
-    move(hop);
-    signal(hop);
-    return true;
   }
 
   /// Waits for the pieces and for room, and fills the tables. False on failure.
@@ -113,15 +114,11 @@ class Router {
     return watch.all_well();
   }
 
-  TUTTI_DEVICE void move(const Hop& hop) {
+  /// Into `out`, and the outboxes of the first `targets`.
+  TUTTI_DEVICE void fold(const Hop& hop, std::byte* out, int targets) {
     Arithmetic arithmetic = sources(hop) > 1 ? work_.arithmetic : Arithmetic{};
     if (!hop.completes) arithmetic.divisor = 1;
-    Combine combine{.sources = {0, sources(hop)},
-                    .own = hop.own,
-                    .out = hop.out,
-                    .targets = {0, hop.to.count()},
-                    .bytes = hop.bytes};
-    if (Ctx::kSerial && hop.out == nullptr) combine.out = outputs()[--combine.targets.count];  // saves a copy
+    const Combine combine{{0, sources(hop)}, hop.own, out, {0, targets}, hop.bytes};
     fold_bulk<Shapes::kOne>(
         ctx_, self_,
         Fold{.combine = combine,
@@ -133,21 +130,29 @@ class Router {
         self_.spare + std::size_t{ctx_.block()} * work_.piece);
   }
 
-  /// The whole of a hop with one source, on a CPU. A socket can take the caller's data from where it is.
-  [[nodiscard]] bool pass_on(const Hop& hop) {
+  /// A CPU makes the result once and then copies it, unless a socket can take it from the caller's buffer.
+  [[nodiscard]] bool make_alone(const Hop& hop) {
     constexpr std::uint32_t kLeastLent = 8 * kKiB;
-    const Source piece{hop.own != nullptr ? hop.own : inputs()[0], hop.bytes};
+    const std::byte* result = hop.own != nullptr ? hop.own : inputs()[0];
+    if (sources(hop) > 1) {
+      std::byte* const to = hop.out != nullptr ? hop.out : outputs()[0];
+      fold(hop, to, 0);
+      result = to;
+    }
+    const auto copy_to = [&](std::byte* to) {
+      if (to != nullptr && to != result)
+        copy<Place::kWindow, Place::kCaller>(ctx_, whole_block(ctx_), to, {result, hop.bytes});
+    };
+    const bool may_lend = hop.bytes >= kLeastLent && (result == hop.own || result == hop.out);
     int borrower = kNobody;
     for (int target = 0; target < hop.to.count(); ++target) {
-      if (hop.own != nullptr && hop.bytes >= kLeastLent && ctx_.lend(outputs()[target], piece.data)) {
+      if (may_lend && ctx_.lend(outputs()[target], result)) {
         borrower = hop.to[target];
       } else {
-        copy<Place::kWindow, Place::kCaller>(ctx_, whole_block(ctx_), outputs()[target], piece);
+        copy_to(outputs()[target]);
       }
     }
-    if (hop.out != nullptr && hop.out != piece.data) {
-      copy<Place::kCaller, Place::kWindow>(ctx_, whole_block(ctx_), hop.out, piece);
-    }
+    copy_to(hop.out);
     signal(hop);
     if (borrower != kNobody) channel_.watch.wait([&] { return ctx_.is_lending() ? borrower : kNobody; });
     return channel_.watch.all_well();
