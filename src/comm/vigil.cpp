@@ -140,14 +140,14 @@ void Vigil::compare_pulses() {
 
 void Vigil::look_for_stall() {
   const Clock::time_point now = Clock::now();
-  const std::uint64_t word = std::atomic_ref(status_.stall).exchange(0);
-  if (word == 0) {
+  const std::uint64_t awaited = std::atomic_ref(status_.awaited).exchange(0);
+  const std::uint64_t call = std::atomic_ref(status_.stalled_call).exchange(0);
+  if (awaited == 0) {
     if (stall_ && now - stall_->seen > kStallGap) stall_.reset();
     if (!stall_) logbook_.set_awaited(-1);
     return;
   }
-  const std::uint64_t call = word >> Status::kStallRankBits;
-  const Wait wait{.peer = static_cast<int>(word % (1 << Status::kStallRankBits)) - 1,
+  const Wait wait{.peer = static_cast<int>(awaited - 1),
                   .calls = call != 0 ? std::optional(call - 1) : std::nullopt,
                   .signature = read_status(status_.stalled_in)};
   // Lanes that wait for different ranks take turns in the word, but it is one wait.

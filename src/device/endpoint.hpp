@@ -46,10 +46,12 @@ struct Status {
   std::uint64_t ours;    ///< a signature or a size
   std::uint64_t theirs;  ///< the peer's
 
-  // A wait that has outlasted Endpoint::grace writes these again and again. The host clears `stall`.
-  std::uint64_t stall;  ///< the awaited rank + 1; above it the collectives completed + 1, or 0 if not told
+  // A wait that has outlasted Endpoint::grace writes these again and again, and the host clears the first
+  // two.
+  std::uint64_t awaited;  ///< the rank + 1
+  std::uint64_t
+      stalled_call;  ///< the collectives completed + 1. Waits in reduce loops leave this and the next.
   std::uint64_t stalled_in;  ///< the signature, or 0 outside collectives
-  static constexpr int kStallRankBits = 16;
 
   Journal journal;
 };

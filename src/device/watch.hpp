@@ -73,12 +73,12 @@ class Watch {
  private:
   template <bool kGreeted>
   TUTTI_DEVICE void tell_of_stall(int peer) {
-    std::uint64_t stall = static_cast<std::uint32_t>(peer) + 1;
+    Status* status = self_.status;
     if constexpr (!kGreeted) {
-      stall |= (ctx_.load_word(&self_.channels[0].calls) + 1) << Status::kStallRankBits;
-      ctx_.store_word(&self_.status->stalled_in, signature_);
+      ctx_.store_word(&status->stalled_in, signature_);
+      ctx_.store_word(&status->stalled_call, ctx_.load_word(&self_.channels[0].calls) + 1);
     }
-    ctx_.store_word(&self_.status->stall, stall);
+    ctx_.store_word(&status->awaited, static_cast<std::uint32_t>(peer) + 1);
   }
 
   Ctx& ctx_;

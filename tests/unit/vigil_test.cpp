@@ -37,7 +37,7 @@ class Watchers {
     std::atomic_ref(entry.call) = call;
   }
 
-  void stall(int rank, int peer) { std::atomic_ref(ranks_.at(rank).status.stall) = peer + 1; }
+  void stall(int rank, int peer) { std::atomic_ref(ranks_.at(rank).status.awaited) = peer + 1; }
 
   void destroy(int rank) {
     ranks_.at(rank).vigil.reset();
