@@ -90,7 +90,8 @@ TEST(Vigils, AFailureFromAnyThreadReachesAllRanksOverAFewLinksEach) {
 TEST(Vigils, NeighboursFindTheEarliestMismatchInTheirJournals) {
   Watchers watchers(5);
   for (int rank = 0; rank < 5; ++rank) {
-    for (std::uint64_t call = 1; call <= 60U + 2 * rank; ++call) watchers.begin(rank, call, call % 5);
+    for (std::uint64_t call = 1; call <= 60U + 2 * rank; ++call)
+      watchers.begin(rank, call, static_cast<int>(call % 5));
   }
   std::this_thread::sleep_for(std::chrono::milliseconds(400));
   for (int rank = 0; rank < 5; ++rank) EXPECT_FALSE(watchers.vigil(rank).failure()) << "ranks may be ahead";
