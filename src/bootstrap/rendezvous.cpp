@@ -14,6 +14,9 @@ namespace {
 /// The most connections that have yet to show the secret. The oldest makes way for a new one.
 constexpr std::size_t kMostStrangers = 32;
 
+/// How long a rendezvous that has failed stays open, to tell the ranks that have yet to come why.
+constexpr std::chrono::seconds kTimeForLatecomers{30};
+
 struct Guest {
   Connection connection;
   std::optional<Error> refusal{};  ///< why it cannot stay, whoever it is
@@ -92,7 +95,7 @@ class Server {
 
   void operator()() {
     try {
-      while (!over_ && wait_for_news()) {
+      while (!is_over() && wait_for_news()) {
         for (Guest& guest : guests_) attend_to(guest);
         if (listener_) admit(*listener_);
         guests_.remove_if([](const Guest& guest) { return guest.dismissed || guest.connection.closed(); });
@@ -117,18 +120,25 @@ class Server {
     }
   }
 
+  /// The port of NCCL_COMM_ID is given up at once, for the next attempt.
+  [[nodiscard]] bool is_over() const {
+    return ended_ && (invitation_.fixed != 0 || (expected_ != 0 && arrived_ >= expected_) ||
+                      std::chrono::steady_clock::now() - *ended_ > kTimeForLatecomers);
+  }
+
   /// False once the bell has rung.
   [[nodiscard]] bool wait_for_news() const {
     std::vector<pollfd> watched{{bell_ != nullptr ? bell_->descriptor() : -1, POLLIN, 0},
                                 {listener_ ? listener_->descriptor() : -1, POLLIN, 0}};
     for (const Guest& guest : guests_) watched.push_back({guest.connection.socket().descriptor(), POLLIN, 0});
-    if (poll(watched.data(), watched.size(), -1) < 0 && errno != EINTR) fail_system("wait for ranks");
+    if (poll(watched.data(), watched.size(), ended_ ? 1000 : -1) < 0 && errno != EINTR)
+      fail_system("wait for ranks");
     return watched[0].revents == 0;
   }
 
   /// Takes a few at a time, so that a flood does not keep it from the guests that it has.
   void admit(const Socket& listener) {
-    for (std::size_t taken = 0; taken < kMostStrangers && !over_; ++taken) {
+    for (std::size_t taken = 0; taken < kMostStrangers && !is_over(); ++taken) {
       std::optional<Guest> guest = open_door(listener);
       if (!guest) return;
       attend_to(guests_.emplace_back(std::move(*guest)));
@@ -209,6 +219,10 @@ class Server {
     if (!hello || guest.dismissed) return;
     guest.introduced = true;
     guest.hello = *hello;
+    if (hello->purpose == Hello::Purpose::kMeeting) {
+      ++arrived_;
+      expected_ = std::max(expected_, hello->ranks);
+    }
     if (hello->version != kProtocolVersion) {
       fail(ncclInvalidUsage, "one rank speaks protocol {} and another {}; use one Tutti version on all ranks",
            hello->version, kProtocolVersion);
@@ -237,7 +251,7 @@ class Server {
     }
     const auto meeting = meetings_.extract(number);
     if (!meeting || !meeting.mapped().is_full()) failed_.emplace(number, error);
-    over_ = bell_ == nullptr;
+    if (bell_ == nullptr && !ended_) ended_ = std::chrono::steady_clock::now();
   }
 
   std::optional<Socket> listener_;
@@ -250,7 +264,11 @@ class Server {
   std::list<Guest> guests_;
   std::map<std::uint64_t, Meeting> meetings_;
   std::map<std::uint64_t, Error> failed_;  ///< for the ranks that have yet to come
-  bool over_ = false;
+
+  // For a server of one meeting.
+  std::optional<std::chrono::steady_clock::time_point> ended_;
+  std::int64_t arrived_ = 0;
+  int expected_ = 0;
 };
 
 Invitation invitation_to(const Socket& listener) {

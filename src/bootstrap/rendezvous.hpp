@@ -13,7 +13,8 @@
 
 namespace tutti::bootstrap {
 
-/// Starts the rendezvous of a new communicator. Its thread ends when the ranks that came have left.
+/// Starts the rendezvous of a new communicator. Its thread ends when the ranks have come and left, or half
+/// a minute after a failure.
 Invitation open_rendezvous(const Network& network);
 
 /// What ncclGetUniqueId gives: a new rendezvous, or that of NCCL_COMM_ID, which rank 0 will open.
