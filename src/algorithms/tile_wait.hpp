@@ -1,0 +1,20 @@
+// Holds back a chunk's collective until the application's kernel, which is still running, has stored all of
+// that chunk. The count starts afresh for the next kernel, which is ordered behind the collective.
+#pragma once
+
+#include "backend/portable.hpp"
+#include "device/overlap_work.hpp"
+#include "device/watch.hpp"
+
+namespace tutti {
+
+/// For a grid of one lane. If the wait runs out, the rank that it blames is its own.
+template <Context Ctx>
+TUTTI_DEVICE void run_tile_wait(Ctx& ctx, const Endpoint& self, const TileWait& wait) {
+  Watch<Ctx> watch(ctx, self, ctx.load_word(self.faulted));
+  watch.wait([&] { return ctx.load_word(wait.stored) >= wait.elements ? kNobody : self.rank; });
+  ctx.acquire();  // pairs with the fence in tuttiTileReady()
+  if (watch.all_well()) ctx.store_word(wait.stored, 0);
+}
+
+}  // namespace tutti

@@ -1,0 +1,215 @@
+// The entry points of tutti/overlap.h.
+
+#include <tutti/overlap.h>
+
+#include "api/callback.hpp"
+#include "api/chore.hpp"
+#include "api/table.hpp"
+#include "overlap/layer_norm.hpp"
+#include "overlap/overlap.hpp"
+#include "support/math.hpp"
+
+namespace {
+
+using namespace tutti;
+using namespace tutti::api;
+
+struct OverlapEntry {
+  static constexpr std::string_view kName = "overlap";
+
+  ncclComm_t comm = nullptr;  ///< not owned: an overlap must not keep a communicator from ending
+  int device = 0;
+  std::shared_ptr<Overlap> overlap;
+};
+using Overlaps = Table<tuttiOverlap, OverlapEntry>;
+
+void refuse_group() {
+  if (group::is_open()) fail(ncclInvalidUsage, "a group would part the collective from its kernels");
+}
+
+void check_matrix(std::size_t rows, std::size_t columns, ncclDataType_t type) {
+  constexpr std::size_t kMostColumns = std::size_t{1} << 28;
+  if (columns == 0 || columns > kMostColumns)
+    fail(ncclInvalidArgument, "columns is {}, not from 1 to {}", columns, kMostColumns);
+  checked_bytes(rows, checked_type(type));
+  if (rows > SIZE_MAX / columns) fail(ncclInvalidArgument, "{} rows are more than any memory holds", rows);
+  checked_bytes(rows * columns, checked_type(type));
+}
+
+std::uint32_t checked_limit(std::string_view name, int value, int most) {
+  if (value < 0 || value > most) fail(ncclInvalidArgument, "{} is {}, not from 0 to {}", name, value, most);
+  return static_cast<std::uint32_t>(value);
+}
+
+Terms checked_terms(const tuttiOverlapConfig_t& config, const tuttiOverlapArgs_t& args, int ranks) {
+  constexpr std::array kKinds{Kind::kAllReduce, Kind::kReduceScatter, Kind::kAllGather};
+  const Kind kind = kKinds.at(checked_limit("kind", config.kind, tuttiAllGatherGemm));
+  check_matrix(config.rows, config.columns, config.datatype);
+  check_flags("flags", config.flags, TUTTI_OVERLAP_TILES | TUTTI_OVERLAP_GRAPHS);
+  const std::size_t parts = kind == Kind::kAllReduce ? 1 : static_cast<std::size_t>(ranks);
+  if (config.rows == 0 || config.rows % parts != 0)
+    fail(ncclInvalidArgument, "rows is {}, not a positive multiple of {}", config.rows, parts);
+  const bool tiles = (config.flags & TUTTI_OVERLAP_TILES) != 0;
+  if (kind != Kind::kAllReduce && (tiles || args.norm != nullptr))
+    fail(ncclInvalidArgument, "tiles and norm are only for tuttiGemmAllReduce");
+  return {.shape = {kind, parts, config.rows / parts, config.columns, config.datatype, tiles},
+          .chunks = checked_limit("chunks", config.chunks, TUTTI_OVERLAP_MAX_CHUNKS),
+          .blocks = checked_limit("blocks", config.blocks, INT_MAX),
+          .graphs = (config.flags & TUTTI_OVERLAP_GRAPHS) != 0,
+          .has_gemm = args.gemm != nullptr,
+          .has_norm = args.norm != nullptr};
+}
+
+bool intersect(const void* one, std::size_t bytes, const void* other, std::size_t other_bytes) {
+  const auto first = reinterpret_cast<std::uintptr_t>(one);
+  const auto second = reinterpret_cast<std::uintptr_t>(other);
+  return first < second + other_bytes && second < first + bytes;
+}
+
+LayerNorm checked_norm(const tuttiLayerNorm_t& norm, void* matrix, const MatrixShape& shape) {
+  if (shape.type != ncclFloat && shape.type != ncclHalf && shape.type != ncclBfloat16) {
+    fail(ncclInvalidArgument, "a LayerNorm is for float, half or bfloat16, not {}",
+         checked_type(shape.type).name);
+  }
+  if (!(norm.epsilon >= 0)) fail(ncclInvalidArgument, "epsilon is {}, not 0 or more", norm.epsilon);
+  const std::size_t bytes = shape.bytes(shape.rows);
+  check_buffer("out", norm.out, bytes);
+  check_buffer("scale", norm.scale, bytes);
+  const auto aligned = []<class Void>(std::string_view name, Void* buffer) {
+    if (reinterpret_cast<std::uintptr_t>(buffer) % 16 != 0)
+      fail(ncclInvalidArgument, "{} is not aligned to 16 bytes", name);
+    return static_cast<std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>*>(buffer);
+  };
+  const auto astride = [&](const void* other) {
+    return other != nullptr && other != norm.out && intersect(other, bytes, norm.out, bytes);
+  };
+  if (astride(matrix) || astride(norm.residual))
+    fail(ncclInvalidArgument, "out overlaps matrix or residual, but is not the same");
+  if (norm.residual != nullptr && intersect(matrix, bytes, norm.residual, bytes))
+    fail(ncclInvalidArgument, "matrix and residual overlap");
+  return {.sum = aligned("matrix", matrix),
+          .out = aligned("out", norm.out),
+          .residual = aligned("residual", norm.residual),
+          .bias = aligned("bias", norm.bias),
+          .scale = aligned("scale", norm.scale),
+          .shift = aligned("shift", norm.shift),
+          .bytes = bytes,
+          .row_bytes = static_cast<std::uint32_t>(shape.bytes(1)),
+          .epsilon = norm.epsilon,
+          .element = checked_type(shape.type).element};
+}
+
+Operands checked_operands(const tuttiOverlapArgs_t* given, const MatrixShape& shape) {
+  const tuttiOverlapArgs_t& args = required(given, "args");
+  const std::size_t part = shape.bytes(shape.rows);
+  check_buffer("matrix", args.matrix, part);
+  if (shape.kind != Kind::kAllReduce) {
+    check_buffer("shard", args.shard, part);
+    if (intersect(args.matrix, part * shape.parts, args.shard, part))
+      fail(ncclInvalidArgument, "matrix and shard overlap");
+  }
+  Operands operands{.matrix = static_cast<std::byte*>(args.matrix),
+                    .shard = static_cast<std::byte*>(args.shard)};
+  if (args.norm != nullptr) operands.norm = checked_norm(*args.norm, args.matrix, shape);
+  if (args.gemm == nullptr) return operands;
+  operands.gemm = [gemm = args.gemm, user = args.user](const tuttiRows_t& rows, backend::Stream stream) {
+    call_back("the GEMM", [&] { return gemm(&rows, user, stream); });
+  };
+  return operands;
+}
+
+/// Runs `body(overlap, communicator)`.
+template <class Body>
+ncclResult_t with_overlap(const char* function, tuttiOverlap_t handle, Body body) {
+  return guard(function, [&] {
+    const OverlapEntry entry = Overlaps::instance().find(handle);
+    refuse_group();
+    const backend::DeviceScope scope(entry.device);
+    body(*entry.overlap, *handles::find(entry.comm));
+  });
+}
+
+double read_overlap_statistic(const Overlap& overlap, tuttiOverlapStat_t stat) {
+  const Verdict& verdict = overlap.verdict();
+  switch (stat) {
+    case tuttiOverlapChunks:
+      return static_cast<double>(ceil_div(overlap.terms().shape.rows, verdict.alone.chunk_rows));
+    case tuttiOverlapBlocks:
+      return verdict.beside.blocks;
+    case tuttiOverlapSerialMicroseconds:
+      return verdict.serial;
+    case tuttiOverlapOverlappedMicroseconds:
+      return verdict.overlapped;
+  }
+  fail(ncclInvalidArgument, "stat is not one of 0 to 3");
+}
+
+}  // namespace
+
+ncclResult_t tuttiOverlapCreate(tuttiOverlap_t* overlap, ncclComm_t comm, const tuttiOverlapConfig_t* config,
+                                const tuttiOverlapArgs_t* args, tuttiStream_t stream) {
+  return guard(__func__, [&] {
+    required(overlap, "overlap") = nullptr;
+    refuse_group();
+    const auto create = [&](Communicator& communicator, const std::stop_token& stop) {
+      const backend::DeviceScope scope(communicator.device());
+      const Terms terms =
+          checked_terms(required(config, "config"), required(args, "args"), communicator.ranks());
+      const Operands operands = checked_operands(args, terms.shape);
+      communicator.check_encoding({.kind = terms.shape.kind, .type = terms.shape.type});
+      if (backend::capture_id(stream) != 0) fail(ncclInvalidUsage, "nothing can be timed in a capture");
+      auto made = Overlap::create(communicator, terms, operands, stream, stop);
+      *overlap = Overlaps::instance().add({comm, communicator.device(), std::move(made)});
+    };
+    return submit_chore(comm, create, true);
+  });
+}
+
+ncclResult_t tuttiOverlapLaunch(tuttiOverlap_t overlap, const tuttiOverlapArgs_t* args,
+                                tuttiStream_t stream) {
+  return with_overlap(__func__, overlap, [&](Overlap& found, Communicator& communicator) {
+    found.launch(communicator, checked_operands(args, found.terms().shape), stream);
+  });
+}
+
+ncclResult_t tuttiOverlapStart(tuttiOverlap_t overlap, const tuttiOverlapArgs_t* args, tuttiStream_t stream) {
+  return with_overlap(__func__, overlap, [&](Overlap& found, Communicator& communicator) {
+    found.start(communicator, checked_operands(args, found.terms().shape), stream);
+  });
+}
+
+ncclResult_t tuttiOverlapWait(tuttiOverlap_t overlap, tuttiStream_t stream) {
+  return with_overlap(__func__, overlap,
+                      [&](Overlap& found, Communicator& communicator) { found.wait(communicator, stream); });
+}
+
+ncclResult_t tuttiOverlapGetStat(tuttiOverlap_t overlap, tuttiOverlapStat_t stat, double* value) {
+  return guard(
+      __func__,
+      [&] {
+        required(value, "value") = read_overlap_statistic(*Overlaps::instance().find(overlap).overlap, stat);
+      },
+      InGroup::kHarmless);
+}
+
+ncclResult_t tuttiOverlapDestroy(tuttiOverlap_t overlap) {
+  if (overlap == nullptr) return ncclSuccess;
+  return guard(__func__, [&] {
+    OverlapEntry entry = Overlaps::instance().find(overlap, true);
+    const backend::DeviceScope scope(entry.device);
+    entry.overlap.reset();
+  });
+}
+
+ncclResult_t tuttiAllReduceLayerNorm(void* matrix, size_t rows, size_t columns, ncclDataType_t datatype,
+                                     const tuttiLayerNorm_t* norm, ncclComm_t comm, tuttiStream_t stream) {
+  return guard(__func__, [&] {
+    refuse_group();
+    const auto communicator = handles::find(comm);
+    check_matrix(rows, columns, datatype);
+    check_buffer("matrix", matrix, rows);
+    const LayerNorm checked =
+        checked_norm(required(norm, "norm"), matrix, {.rows = rows, .columns = columns, .type = datatype});
+    if (rows != 0) all_reduce_layer_norm(*communicator, checked, datatype, stream);
+  });
+}

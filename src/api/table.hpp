@@ -1,0 +1,42 @@
+// The table behind an opaque handle. A handle that is stale or made up is an error and not a crash.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "api/checks.hpp"
+#include "support/error.hpp"
+
+namespace tutti::api {
+
+/// Entry::kName is for messages.
+template <class Opaque, class Entry>
+class Table {
+ public:
+  /// Never destroyed: at exit the GPU runtime may be gone.
+  static Table& instance() {
+    static auto* table = new Table;
+    return *table;
+  }
+
+  Opaque* add(Entry entry) {
+    const std::scoped_lock lock(mutex_);
+    return entries_.emplace(handle_of<Opaque>(++made_), std::move(entry)).first->first;
+  }
+
+  Entry find(Opaque* handle, bool removes = false) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = entries_.find(handle);
+    if (found == entries_.end())
+      fail(ncclInvalidArgument, "the {} has been destroyed, or never was one", Entry::kName);
+    return removes ? std::move(entries_.extract(found).mapped()) : found->second;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<Opaque*, Entry> entries_;
+  std::uint32_t made_ = 0;
+};
+
+}  // namespace tutti::api

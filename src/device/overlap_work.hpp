@@ -1,0 +1,47 @@
+// The work descriptors of the kernels behind include/tutti/overlap.h.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "device/work.hpp"
+
+namespace tutti {
+
+/// out = LayerNorm(sum + bias + residual) * scale + shift, for each row.
+struct LayerNorm {
+  static constexpr std::uint32_t kCrew = 64;  ///< lanes to a row, whatever the grid, so that bits never vary
+
+  std::byte* sum = nullptr;
+  std::byte* out = nullptr;
+  const std::byte* residual = nullptr;  ///< optional, like `bias` and `shift`
+  const std::byte* bias = nullptr;
+  const std::byte* scale = nullptr;
+  const std::byte* shift = nullptr;
+  std::uint64_t bytes = 0;
+  std::uint32_t row_bytes = 0;
+  float epsilon = 0;
+  Element element = Element::kFloat;
+
+  /// For the `length` bytes from offset `at` on, which are whole rows.
+  [[nodiscard]] constexpr LayerNorm part(std::uint64_t at, std::uint64_t length) const {
+    return {sum + at, out + at,  residual != nullptr ? residual + at : nullptr,
+            bias,     scale,     shift,
+            length,   row_bytes, epsilon,
+            element};
+  }
+};
+
+/// An all-reduce from `norm.sum` to `norm.out`, whose pieces are whole rows.
+struct FusedNorm {
+  Work work;
+  LayerNorm norm;
+};
+
+/// A wait until the application's kernel has counted so many elements as stored (include/tutti/tiles.h).
+struct TileWait {
+  std::uint64_t* stored = nullptr;
+  std::uint64_t elements = 0;
+};
+
+}  // namespace tutti

@@ -1,0 +1,31 @@
+#include "overlap/layer_norm.hpp"
+
+#include "plan/overlap.hpp"
+
+namespace tutti {
+
+void sum_and_normalise(Communicator& communicator, const Collective& call, const LayerNorm& norm,
+                       bool may_fuse, backend::Stream stream) {
+  Launcher& launcher = communicator.launcher();
+  const auto fused = may_fuse ? plan_fused_norm(communicator.machine(), call, norm) : std::nullopt;
+  if (fused) return launcher.launch(*fused, stream);
+  launcher.launch(call, stream);
+  launcher.launch(norm, stream);
+}
+
+void all_reduce_layer_norm(Communicator& communicator, const LayerNorm& norm, ncclDataType_t type,
+                           backend::Stream stream) {
+  const Collective call{
+      .in = norm.sum, .out = norm.sum, .count = norm.bytes / kDataTypes.at(type).bytes, .type = type};
+  communicator.throw_if_stopped();
+  if (communicator.contends_for(stream)) {  // there it would hold up the very kernels that it waits for
+    communicator.launcher().link(stream, communicator.own_stream());
+    sum_and_normalise(communicator, call, norm, true, communicator.own_stream());
+    communicator.launcher().drain();
+  } else {
+    sum_and_normalise(communicator, call, norm, true, stream);
+  }
+  communicator.throw_if_stopped();
+}
+
+}  // namespace tutti

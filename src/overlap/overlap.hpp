@@ -1,0 +1,40 @@
+// A GEMM and its collective, with the schedule that the ranks have agreed on (include/tutti/overlap.h).
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <stop_token>
+
+#include "overlap/gate.hpp"
+#include "overlap/pipeline.hpp"
+
+namespace tutti {
+
+/// For one thread at a time. Each call expects the communicator's device to be current.
+class Overlap {
+ public:
+  /// Collective. If it fails on one rank it fails on all.
+  static std::shared_ptr<Overlap> create(Communicator& communicator, const Terms& terms,
+                                         const Operands& operands, backend::Stream stream,
+                                         const std::stop_token& stop);
+
+  Overlap(Communicator& communicator, const Terms& terms, const Operands& operands, backend::Stream stream,
+          bootstrap::Session& session);
+
+  [[nodiscard]] const Terms& terms() const { return terms_; }
+  [[nodiscard]] const Verdict& verdict() const { return verdict_; }
+
+  void launch(Communicator& communicator, const Operands& operands, backend::Stream stream);
+  void start(Communicator& communicator, Operands operands, backend::Stream stream);
+  void wait(Communicator& communicator, backend::Stream stream);
+
+ private:
+  void check_launch(const Operands& operands) const;
+
+  Terms terms_;
+  Pipeline pipeline_;
+  Verdict verdict_;
+  std::optional<Operands> started_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,151 @@
+#include "overlap/pipeline.hpp"
+
+#include <algorithm>
+
+#include "overlap/layer_norm.hpp"
+
+namespace tutti {
+namespace {
+
+/// Peers would wait for ever for the chunks that now never come.
+void multiply(const Pass& pass, std::span<const tuttiRows_t> ranges) {
+  if (!pass.operands.gemm) return;
+  try {
+    for (const tuttiRows_t& rows : ranges) pass.operands.gemm(rows, pass.stream);
+  } catch (const Error&) {
+    pass.communicator.resign();
+    throw;
+  }
+}
+
+}  // namespace
+
+Pipeline::Pipeline(const MatrixShape& shape, std::shared_ptr<const backend::OwnedStream> side)
+    : shape_(shape), side_(std::move(side)), arrived_(TUTTI_OVERLAP_MAX_CHUNKS) {
+  if (shape.tiles) stored_ = backend::allocate_private(arrived_.size() * sizeof(std::uint64_t), side_->get());
+}
+
+std::vector<Pipeline::Chunk> Pipeline::chunks(const Schedule& schedule) const {
+  std::vector<Chunk> all;
+  for (std::size_t first = 0; first < shape_.rows; first += schedule.chunk_rows) {
+    all.push_back({all.size(), first, std::min(schedule.chunk_rows, shape_.rows - first)});
+  }
+  return all;
+}
+
+std::byte* Pipeline::place_of(const Pass& pass, Chunk chunk) const {
+  return pass.operands.matrix + shape_.bytes(chunk.first * shape_.parts);
+}
+
+tuttiRows_t Pipeline::whole(const Pass& pass) const {
+  return {0, shape_.rows * shape_.parts, pass.operands.matrix};
+}
+
+tuttiRows_t Pipeline::own_shard(const Pass& pass) const {
+  return {static_cast<std::size_t>(pass.communicator.rank()) * shape_.rows, shape_.rows, pass.operands.shard};
+}
+
+/// The rank's own rows then need no gathering. Their GEMM goes first, and hides the first chunk's.
+bool Pipeline::gathers_beside(const Pass& pass) const {
+  return shape_.kind == Kind::kAllGather && pass.schedule.chunk_rows < shape_.rows;
+}
+
+std::vector<tuttiRows_t> Pipeline::rows_of(const Pass& pass, Chunk chunk) const {
+  if (chunk.count == shape_.rows) return {whole(pass)};
+  std::vector<tuttiRows_t> ranges;
+  for (std::size_t part = 0; part < shape_.parts; ++part) {
+    if (gathers_beside(pass) && std::cmp_equal(part, pass.communicator.rank())) continue;
+    ranges.push_back({part * shape_.rows + chunk.first, chunk.count,
+                      place_of(pass, chunk) + shape_.bytes(part * chunk.count)});
+  }
+  return ranges;
+}
+
+backend::Stream Pipeline::carrier_for(const Pass& pass) const {
+  Communicator& communicator = pass.communicator;
+  const bool on_cpu = communicator.company().member(0).device.processor == backend::Processor::kCpu;
+  if (on_cpu && backend::capture_id(pass.stream) != 0) return pass.stream;  // its graphs have no branches
+  return pass.schedule.blocks != 0 || communicator.contends_for(pass.stream) ? side_->get() : pass.stream;
+}
+
+void Pipeline::rehearse(const Pass& pass) const {
+  if (!pass.operands.gemm) return;
+  if (shape_.tiles) return pass.operands.gemm(whole(pass), pass.stream);
+  if (gathers_beside(pass)) pass.operands.gemm(own_shard(pass), pass.stream);
+  for (const Chunk chunk : chunks(pass.schedule)) {
+    for (const tuttiRows_t& rows : rows_of(pass, chunk)) pass.operands.gemm(rows, pass.stream);
+  }
+}
+
+void Pipeline::begin(const Pass& pass) {
+  Launcher& launcher = pass.communicator.launcher();
+  pass.communicator.throw_if_stopped();
+  beside_ = carrier_for(pass) != pass.stream;
+  const auto fork = [&] {
+    if (beside_) launcher.link(pass.stream, side_->get());
+  };
+
+  const std::vector<Chunk> all = chunks(pass.schedule);
+  if (shape_.kind == Kind::kAllGather) {
+    fork();
+    for (const Chunk chunk : all) exchange(pass, chunk);
+  } else if (shape_.tiles && all.size() > 1) {
+    auto* stored = reinterpret_cast<std::uint64_t*>(stored_.get());
+    tuttiRows_t rows = whole(pass);
+    rows.tiles = {reinterpret_cast<unsigned long long*>(stored), pass.schedule.chunk_rows};
+    fork();
+    multiply(pass, {&rows, 1});  // before the waits, in case the two streams share a hardware queue
+    for (const Chunk chunk : all) {
+      launcher.launch(TileWait{stored + chunk.index, chunk.count * shape_.columns}, carrier_for(pass));
+      exchange(pass, chunk);
+    }
+  } else {
+    for (const Chunk chunk : all) {
+      multiply(pass, rows_of(pass, chunk));
+      fork();
+      exchange(pass, chunk);
+    }
+  }
+}
+
+void Pipeline::end(const Pass& pass) {
+  const std::vector<Chunk> all = chunks(pass.schedule);
+  if (gathers_beside(pass)) multiply(pass, std::array{own_shard(pass)});
+  if (shape_.kind == Kind::kAllGather) {
+    for (const Chunk chunk : all) {
+      await(pass, chunk);
+      multiply(pass, rows_of(pass, chunk));
+    }
+  } else {
+    await(pass, all.back());
+  }
+  pass.communicator.throw_if_stopped();
+}
+
+void Pipeline::exchange(const Pass& pass, Chunk chunk) {
+  const auto& [communicator, schedule, operands, stream] = pass;
+  const backend::Stream carrier = carrier_for(pass);
+  std::byte* rows = place_of(pass, chunk);
+  const std::size_t offset = shape_.bytes(chunk.first);
+  const Collective call{.kind = shape_.kind,
+                        .in = shape_.kind == Kind::kAllGather ? operands.shard + offset : rows,
+                        .out = shape_.kind == Kind::kReduceScatter ? operands.shard + offset : rows,
+                        .count = chunk.count * shape_.columns,
+                        .type = shape_.type,
+                        .most_blocks = schedule.blocks};
+  if (operands.norm) {
+    sum_and_normalise(communicator, call, operands.norm->part(offset, call.bytes()), schedule.fuses, carrier);
+  } else {
+    communicator.launcher().launch(call, carrier);
+  }
+  if (beside_) arrived_[chunk.index].record(carrier);
+}
+
+void Pipeline::await(const Pass& pass, Chunk chunk) const {
+  if (!beside_) return;
+  // A wait in a queue that a sibling has yet to pass would hold up the very kernel that it waits for.
+  if (pass.communicator.contends_for(pass.stream)) return arrived_[chunk.index].synchronize();
+  arrived_[chunk.index].hold(pass.stream);
+}
+
+}  // namespace tutti

@@ -1,0 +1,99 @@
+// A GEMM and its collective, chunk by chunk: the GEMMs on the caller's stream, the collectives on another.
+//
+// Where the matrix has a part for each rank, a chunk is the same rows of every part. They lie together in the
+// workspace, so that each chunk's collective is an ordinary one.
+#pragma once
+
+#include <tutti/overlap.h>
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "comm/communicator.hpp"
+#include "device/overlap_work.hpp"
+
+namespace tutti {
+
+struct MatrixShape {
+  Kind kind = Kind::kAllReduce;
+  std::size_t parts = 1;  ///< the ranks, but for an all-reduce
+  std::size_t rows = 0;   ///< in each part
+  std::size_t columns = 0;
+  ncclDataType_t type = ncclFloat;
+  bool tiles = false;
+
+  [[nodiscard]] std::size_t bytes(std::size_t count) const {
+    return count * columns * kDataTypes.at(type).bytes;
+  }
+};
+
+struct Operands {
+  std::function<void(const tuttiRows_t&, backend::Stream)> gemm;  ///< optional
+  std::byte* matrix = nullptr;
+  std::byte* shard = nullptr;
+  std::optional<LayerNorm> norm;
+};
+
+/// One way to do the work. All ranks take the same.
+struct Schedule {
+  std::size_t chunk_rows = 0;  ///< of each part
+  std::uint32_t blocks = 0;    ///< the most for a collective; 0 for the serial order, on the caller's stream
+  bool fuses = true;           ///< the LayerNorm, where it can
+
+  bool operator==(const Schedule&) const = default;
+};
+
+/// What a launch works with.
+struct Pass {
+  Communicator& communicator;
+  const Schedule& schedule;
+  const Operands& operands;
+  backend::Stream stream;
+};
+
+/// For one thread at a time. Expects the device to be current.
+class Pipeline {
+ public:
+  /// `side` is the stream for collectives.
+  Pipeline(const MatrixShape& shape, std::shared_ptr<const backend::OwnedStream> side);
+
+  [[nodiscard]] const MatrixShape& shape() const { return shape_; }
+
+  /// Only the GEMMs. One that fails here does not stop the communicator.
+  void rehearse(const Pass& pass) const;
+
+  /// Enqueues the collectives, and any GEMMs before them.
+  void begin(const Pass& pass);
+  /// Makes the stream wait for the collectives, and enqueues any GEMMs after them.
+  void end(const Pass& pass);
+
+ private:
+  /// Rows of a part.
+  struct Chunk {
+    std::size_t index;
+    std::size_t first;
+    std::size_t count;
+  };
+
+  [[nodiscard]] std::vector<Chunk> chunks(const Schedule& schedule) const;
+  [[nodiscard]] std::byte* place_of(const Pass& pass, Chunk chunk) const;
+  [[nodiscard]] tuttiRows_t whole(const Pass& pass) const;
+  [[nodiscard]] tuttiRows_t own_shard(const Pass& pass) const;
+  [[nodiscard]] std::vector<tuttiRows_t> rows_of(const Pass& pass, Chunk chunk) const;
+  [[nodiscard]] bool gathers_beside(const Pass& pass) const;
+  [[nodiscard]] backend::Stream carrier_for(const Pass& pass) const;
+
+  void exchange(const Pass& pass, Chunk chunk);
+  void await(const Pass& pass, Chunk chunk) const;
+
+  MatrixShape shape_;
+  std::shared_ptr<const backend::OwnedStream> side_;
+  backend::Memory stored_;              ///< tuttiTiles_t::stored, if there are tiles
+  std::deque<backend::Event> arrived_;  ///< for each chunk
+  bool beside_ = false;                 ///< the latest collectives went on the side stream
+};
+
+}  // namespace tutti

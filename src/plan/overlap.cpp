@@ -1,0 +1,58 @@
+#include "plan/overlap.hpp"
+
+#include <algorithm>
+
+#include "plan/lowering.hpp"
+#include "plan/signature.hpp"
+#include "support/math.hpp"
+
+namespace tutti {
+namespace {
+
+std::uint32_t channels_for(const Machine& machine, const Collective& call) {
+  return call.most_blocks != 0 ? std::min(call.most_blocks, machine.geometry.channels())
+                               : machine.geometry.channels();
+}
+
+/// The fused kernel writes to every peer's window in bulk, so it stands in only for a variant that does.
+bool exchanges_in_bulk_with_all(const Plan& plan) {
+  return plan.variant == Variant::kOneShotBulk || plan.variant == Variant::kTwoShotBulk;
+}
+
+}  // namespace
+
+Plan plan_call(const Machine& machine, const Collective& call) {
+  if (call.most_blocks == 0) return plan_collective(machine, call.kind, call.bytes());
+  Machine narrow = machine;
+  narrow.geometry = Geometry(machine.geometry.ranks(), channels_for(machine, call), machine.geometry.slots());
+  return plan_collective(narrow, call.kind, call.bytes());
+}
+
+std::optional<FusedNormLaunch> plan_fused_norm(const Machine& machine, const Collective& call,
+                                               const LayerNorm& norm) {
+  constexpr std::uint32_t kWidestPack = 64;
+  const auto ranks = static_cast<std::uint64_t>(machine.geometry.ranks());
+  const std::uint64_t most = machine.geometry.slots().bulk / norm.row_bytes;  // rows in a piece
+  if (ranks == 1 || most == 0 || norm.row_bytes % kWidestPack != 0) return std::nullopt;
+  if (!exchanges_in_bulk_with_all(plan_call(machine, call))) return std::nullopt;
+
+  const std::uint64_t slice = ceil_div(norm.bytes / norm.row_bytes, ranks);
+  const std::uint64_t blocks = channels_for(machine, call);
+  const std::uint64_t piece = ceil_div(slice, blocks * ceil_div(slice, blocks * most));
+  const Plan plan{
+      .variant = Variant::kTwoShotBulk,
+      .grid = {static_cast<std::uint32_t>(std::min(blocks, ceil_div(slice, piece))), machine.lanes},
+      .piece = static_cast<std::uint32_t>(piece * norm.row_bytes)};
+  Work work = lower(machine, call, plan);
+  work.out = norm.out;
+  work.signature = with_norm(work.signature, norm.row_bytes);
+  return FusedNormLaunch{{work, norm}, plan.grid};
+}
+
+Grid plan_layer_norm(const Machine& machine, const LayerNorm& norm) {
+  const std::uint32_t crews = ceil_div(machine.lanes, LayerNorm::kCrew);
+  const std::uint64_t blocks = ceil_div(norm.bytes / norm.row_bytes, crews);
+  return {static_cast<std::uint32_t>(std::min<std::uint64_t>(blocks, 65535)), machine.lanes};
+}
+
+}  // namespace tutti

@@ -1,0 +1,27 @@
+// Plans for collectives that leave room for other work, and for those that end in a LayerNorm.
+#pragma once
+
+#include <optional>
+
+#include "device/overlap_work.hpp"
+#include "plan/operation.hpp"
+#include "plan/planner.hpp"
+
+namespace tutti {
+
+/// Keeps to the call's `most_blocks`.
+Plan plan_call(const Machine& machine, const Collective& call);
+
+struct FusedNormLaunch {
+  FusedNorm fused;
+  Grid grid;
+};
+
+/// For `call`, which sums `norm.sum` in place, and `norm` as one kernel. Nothing if they should be two.
+std::optional<FusedNormLaunch> plan_fused_norm(const Machine& machine, const Collective& call,
+                                               const LayerNorm& norm);
+
+/// That kernel waits for nobody, so it may be larger than the channels allow.
+Grid plan_layer_norm(const Machine& machine, const LayerNorm& norm);
+
+}  // namespace tutti
