@@ -3,6 +3,7 @@
 #include <tutti/config.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "comm/diagnosis.hpp"
 #include "comm/preparation.hpp"
@@ -14,6 +15,11 @@ namespace tutti {
 namespace {
 
 constexpr std::array<std::string_view, 4> kStageNames{"active", "suspended", "finalized", "revoked"};
+
+/// An errand to a rank's venue, which tells it from others by its size.
+struct Resignation {
+  int rank;
+};
 
 std::string_view name_of(Communicator::Stage stage) {
   return kStageNames.at(static_cast<std::size_t>(stage));
@@ -51,8 +57,13 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
   const backend::DeviceInfo own_device = prepare_device(settings.stack, label_);
   const Tuning tuning = settings.tuning_file.empty() ? Tuning{} : read_tuning(settings.tuning_file);
   const auto imports = std::make_shared<Imports>(device());
-  venue_ = std::make_unique<bootstrap::Venue>(settings.network,
-                                              [imports](auto request) { return imports->serve(request); });
+  venue_ = std::make_unique<bootstrap::Venue>(settings.network, [this, imports](auto request) {
+    Resignation resignation{};
+    if (request.size() != sizeof resignation) return imports->serve(request);
+    std::memcpy(&resignation, request.data(), sizeof resignation);
+    stop_for(resignation.rank);
+    return std::vector<std::byte>(1);
+  });
   const Member self = describe_self(application, own_device, venue_->invitation(), tuning.hash());
   company_ = Company(session.all_gather(self), session.rank(), settings);
 
@@ -108,6 +119,22 @@ void Communicator::revoke() {
   abort();
 }
 
+void Communicator::stop_for(int resigned) {
+  if (!failure()) resigned_ = resigned;
+  abort();
+}
+
+void Communicator::resign() {
+  for (const Member& member : company_.members()) {
+    try {
+      bootstrap::Session::errand(member.venue, {std::chrono::seconds(5)}).ask<std::byte>(Resignation{rank()});
+    } catch (const Error&) {
+      continue;  // it has left
+    }
+  }
+  stop_for(rank());
+}
+
 /// It stays revoked if another thread has got there first.
 void Communicator::change_stage(Stage from, Stage to) { stage_.compare_exchange_strong(from, to); }
 
@@ -155,6 +182,10 @@ void Communicator::resume(const std::stop_token& stop) {
 std::optional<Error> Communicator::failure() const {
   const std::optional<Error> error = diagnose(*endpoint().status, application_.settings);
   if (!error || stage_ == Stage::kRevoked) return std::nullopt;
+  if (const int resigned = resigned_; resigned >= 0) {
+    return Error(resigned == rank() ? ncclInvalidUsage : ncclRemoteError,
+                 fmt::format("{}: a GEMM callback failed on rank {}", label_, resigned));
+  }
   return Error(error->code(), label_ + ": " + error->what());
 }
 

@@ -68,6 +68,8 @@ class Communicator {
   void abort();
   /// Like abort(), but that is then no failure.
   void revoke();
+  /// For a rank that cannot make the rest of a call, since a callback has failed. Aborts all ranks.
+  void resign();
   void finalize();
   // Collective.
   void suspend(const std::stop_token& stop);
@@ -83,6 +85,7 @@ class Communicator {
 
  private:
   [[nodiscard]] const Endpoint& endpoint() const { return resources_->endpoint; }
+  void stop_for(int resigned);
   void change_stage(Stage from, Stage to);
   void meet_for(const std::stop_token& stop, const std::function<void(bootstrap::Session&)>& change);
   void log(LogLevel level, Topic topic, std::string_view message) const;
@@ -92,6 +95,7 @@ class Communicator {
   Company company_;
   bool has_sibling_on_device_ = false;
   bool fp8_encodings_differ_ = false;
+  std::atomic<int> resigned_{-1};  ///< the first rank to have done so
   std::shared_ptr<Resources> resources_;
   std::unique_ptr<bootstrap::Venue> venue_;
   std::unique_ptr<Registry> registry_;
