@@ -44,9 +44,14 @@ add_library(tutti_core STATIC
   comm/registry.cpp
   comm/resources.cpp
   comm/roster.cpp
+  overlap/gate.cpp
+  overlap/layer_norm.cpp
+  overlap/overlap.cpp
+  overlap/pipeline.cpp
   plan/fusion.cpp
   plan/lowering.cpp
   plan/machine.cpp
+  plan/overlap.cpp
   plan/planner.cpp
   plan/transfers.cpp
   trace/recorder.cpp
@@ -67,6 +72,7 @@ add_library(tutti_api OBJECT
   api/library.cpp
   api/memory.cpp
   api/one_sided.cpp
+  api/overlaps.cpp
   api/refusals.cpp)
 target_link_libraries(tutti_api PUBLIC tutti_core)
 
@@ -74,12 +80,12 @@ if(TUTTI_BACKEND_HOST)
   target_sources(tutti_api PRIVATE api/host_streams.cpp)
   target_sources(tutti_core PRIVATE
     backend/host/graph.cpp backend/host/memory.cpp backend/host/runtime.cpp backend/host/stream.cpp)
-  set(kernels backend/host/kernels.cpp)
+  set(kernels backend/host/kernels.cpp backend/host/overlap_kernels.cpp)
   # Lets the compiler compute both arms of a select, and so vectorise the conversions.
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 else()
   target_sources(tutti_core PRIVATE backend/hip/graph.cpp backend/hip/runtime.cpp)
-  set(kernels bulk bias fusion packet signal transfer word zero_copy)
+  set(kernels bulk bias fusion overlap packet signal transfer word zero_copy)
   list(TRANSFORM kernels REPLACE ".+" "backend/hip/\\0_kernel.hip")
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE ${TUTTI_KERNEL_LANGUAGE})
 endif()

@@ -15,6 +15,7 @@
 #include <span>
 
 #include "device/endpoint.hpp"
+#include "device/overlap_work.hpp"
 #include "device/work.hpp"
 
 namespace tutti::backend {
@@ -155,6 +156,9 @@ void launch(const Endpoint& self, const Fusion& fusion, const Launch& how);
 void launch(const Endpoint& self, const Transfers& transfers, const Launch& how);
 void launch(const Endpoint& self, const Signal& signal, const Launch& how);
 void launch(const Endpoint& self, const Bias& bias, const Launch& how);
+void launch(const Endpoint& self, const FusedNorm& fused, const Launch& how);
+void launch(const Endpoint& self, const LayerNorm& norm, const Launch& how);
+void launch(const Endpoint& self, const TileWait& wait, const Launch& how);
 
 /// Queues a store of the device's clock in host-visible memory.
 void stamp_time(std::uint64_t* ticks, Stream stream);

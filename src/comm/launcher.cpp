@@ -58,7 +58,7 @@ void Launcher::launch(const Collective& call, backend::Stream stream) {
 
   if (endpoint_.ranks() > 1 || call.reduction.op == kPreMulSum) {
     const bool repeated = std::exchange(planned_, signature) == signature;
-    if (!repeated) plan_ = plan_collective(machine_, call.kind, call.bytes());
+    if (!repeated) plan_ = plan_call(machine_, call);
     const Raised launching(launching_);  // the registry's lock shows it to sweep()
     Work work = lower(machine_, call, plan_);
     if (!recording_) {
@@ -120,6 +120,25 @@ void Launcher::launch(const OneSided& call, backend::Stream stream) {
   }
   submit(call.signal, {}, stream,
          {.bytes = call.bytes, .sort = call.signal.awaited != 0 ? Sort::kWait : Sort::kSignal});
+}
+
+void Launcher::launch(const FusedNormLaunch& launch, backend::Stream stream) {
+  const backend::DeviceScope scope(options_.device);
+  const Work& work = launch.fused.work;
+  latest_.store(work.signature, std::memory_order_relaxed);
+  submit(
+      launch.fused, launch.grid, stream,
+      {.signature = work.signature, .bytes = work.bytes, .variant = static_cast<std::uint8_t>(work.variant)});
+}
+
+void Launcher::launch(const LayerNorm& norm, backend::Stream stream) {
+  const backend::DeviceScope scope(options_.device);
+  submit(norm, plan_layer_norm(machine_, norm), stream, {});
+}
+
+void Launcher::launch(const TileWait& wait, backend::Stream stream) {
+  const backend::DeviceScope scope(options_.device);
+  submit(wait, {}, stream, {});
 }
 
 void Launcher::record(const std::function<void()>& enqueue) {

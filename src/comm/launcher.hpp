@@ -12,6 +12,7 @@
 #include "comm/launch_order.hpp"
 #include "comm/registry.hpp"
 #include "comm/resources.hpp"
+#include "plan/overlap.hpp"
 #include "plan/planner.hpp"
 #include "plan/transfers.hpp"
 #include "trace/recorder.hpp"
@@ -42,6 +43,9 @@ class Launcher {
   std::size_t launch_first(std::span<const Collective* const> calls, backend::Stream stream);
   void launch(const TransferLaunch& launch, backend::Stream stream);
   void launch(const OneSided& call, backend::Stream stream);
+  void launch(const FusedNormLaunch& launch, backend::Stream stream);
+  void launch(const LayerNorm& norm, backend::Stream stream);
+  void launch(const TileWait& wait, backend::Stream stream);
 
   /// Runs `enqueue`, whose calls go into a batch's graph. They offer no zero copy: unknown to the caller, the
   /// graph may outlive a buffer, and be replayed for another at the same address.

@@ -9,7 +9,10 @@ std::string describe_signature(std::uint64_t signature) {
   std::string text = fmt::format("{}(count {}, {}", name_of(kind), signature >> 23,
                                  kDataTypes.at((signature >> 3) % 16).name);
   if (reduces(kind)) text += fmt::format(", {}", kOperatorNames.at((signature >> 7) % 8));
-  if (has_root(kind)) text += fmt::format(", root {}", (signature >> 10) % kMaxRanks);
+  const std::uint64_t root = (signature >> 10) % kMaxRanks;
+  if (has_root(kind)) return text + fmt::format(", root {})", root);
+  if (root % 128 != 0) text += fmt::format(", blocks {}", root % 128);
+  if (root / 128 != 0) text += ", LayerNorm";
   return text + ")";
 }
 

@@ -2,6 +2,7 @@
 
 #include <nccl.h>
 #include <tutti/batch.h>
+#include <tutti/overlap.h>
 #include <tutti/stream.h>
 
 #define PIN(fact) _Static_assert(fact, #fact)

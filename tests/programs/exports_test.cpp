@@ -31,6 +31,10 @@ constexpr const char* kCommDump =
 constexpr const char* kBatches =
     "tuttiBatchCreate tuttiBatchDestroy tuttiBatchGetStat tuttiBatchLaunch tuttiBatchRebind";
 
+constexpr const char* kOverlaps =
+    "tuttiAllReduceLayerNorm tuttiOverlapCreate tuttiOverlapDestroy tuttiOverlapGetStat tuttiOverlapLaunch "
+    "tuttiOverlapStart tuttiOverlapWait";
+
 constexpr const char* kHostStreams =
     "tuttiStreamCreate tuttiStreamDestroy tuttiStreamLaunchHostFunc tuttiStreamQuery tuttiStreamSynchronize";
 
@@ -43,6 +47,7 @@ TEST(Exports, AreTheApiAndNothingElse) {
   std::set<std::string> expected = words_of(TUTTI_BACKEND_HOST ? kHostStreams : "");
   expected.insert(kCommDump);
   expected.merge(words_of(kBatches));
+  expected.merge(words_of(kOverlaps));
   for (const std::string& name : words_of(kWithTwins)) expected.insert({name, "p" + name});
 
   for (const std::string name : {"libtutti.so.0", TUTTI_BACKEND_NVIDIA ? "libnccl.so.2" : "librccl.so.1"}) {

@@ -11,6 +11,9 @@ const void* fusion_kernel();
 const void* transfer_kernel();
 const void* signal_kernel();
 const void* bias_kernel();
+const void* fused_norm_kernel();
+const void* layer_norm_kernel();
+const void* tile_wait_kernel();
 
 /// Takes only the word in which to store the time.
 const void* clock_kernel();

@@ -108,9 +108,9 @@ DeviceInfo describe_device() {
 
 std::size_t load_kernels() {
   std::size_t stack = 0;
-  for (const void* kernel :
-       {word_kernel(), packet_kernel(), bulk_kernel(), zero_copy_kernel(), fusion_kernel(), transfer_kernel(),
-        signal_kernel(), bias_kernel(), clock_kernel()}) {
+  for (const void* kernel : {word_kernel(), packet_kernel(), bulk_kernel(), zero_copy_kernel(),
+                             fusion_kernel(), transfer_kernel(), signal_kernel(), bias_kernel(),
+                             fused_norm_kernel(), layer_norm_kernel(), tile_wait_kernel(), clock_kernel()}) {
     hipFuncAttributes attributes{};
     if (const hipError_t result = hipFuncGetAttributes(&attributes, kernel); result != hipSuccess) {
       check(result, "load the kernels",
@@ -287,6 +287,18 @@ void launch(const Endpoint& self, const Signal& signal, const Launch& how) {
 
 void launch(const Endpoint& self, const Bias& bias, const Launch& how) {
   launch_kernel(bias_kernel(), self, &bias, how);
+}
+
+void launch(const Endpoint& self, const FusedNorm& fused, const Launch& how) {
+  launch_kernel(fused_norm_kernel(), self, &fused, how);
+}
+
+void launch(const Endpoint& self, const LayerNorm& norm, const Launch& how) {
+  launch_kernel(layer_norm_kernel(), self, &norm, how);
+}
+
+void launch(const Endpoint& self, const TileWait& wait, const Launch& how) {
+  launch_kernel(tile_wait_kernel(), self, &wait, how);
 }
 
 void stamp_time(std::uint64_t* ticks, Stream stream) {

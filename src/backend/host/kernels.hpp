@@ -3,6 +3,7 @@
 
 #include "backend/host/vector_unit.hpp"
 #include "device/endpoint.hpp"
+#include "device/overlap_work.hpp"
 #include "device/work.hpp"
 
 namespace tutti::backend {
@@ -12,5 +13,8 @@ void run_kernel(const Endpoint& self, const Fusion& fusion, bool crowded, Vector
 void run_kernel(const Endpoint& self, const Transfers& transfers, bool crowded, VectorUnit unit);
 void run_kernel(const Endpoint& self, const Signal& signal, bool crowded, VectorUnit unit);
 void run_kernel(const Endpoint& self, const Bias& bias, bool crowded, VectorUnit unit);
+void run_kernel(const Endpoint& self, const FusedNorm& fused, bool crowded, VectorUnit unit);
+void run_kernel(const Endpoint& self, const LayerNorm& norm, bool crowded, VectorUnit unit);
+void run_kernel(const Endpoint& self, const TileWait& wait, bool crowded, VectorUnit unit);
 
 }  // namespace tutti::backend

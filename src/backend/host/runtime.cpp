@@ -119,6 +119,16 @@ void launch(const Endpoint& self, const Signal& signal, const Launch& how) {
 }
 void launch(const Endpoint& self, const Bias& bias, const Launch& how) { launch_kernel(self, bias, how); }
 
+void launch(const Endpoint& self, const FusedNorm& fused, const Launch& how) {
+  launch_kernel(self, fused, how);
+}
+
+void launch(const Endpoint& self, const LayerNorm& norm, const Launch& how) {
+  launch_kernel(self, norm, how);
+}
+
+void launch(const Endpoint& self, const TileWait& wait, const Launch& how) { launch_kernel(self, wait, how); }
+
 void stamp_time(std::uint64_t* ticks, Stream /*stream*/) {
   HostContext::store_word(ticks, HostContext::clock());
 }
