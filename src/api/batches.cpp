@@ -2,11 +2,8 @@
 
 #include <tutti/batch.h>
 
-#include <map>
-#include <mutex>
-
-#include "api/checks.hpp"
-#include "api/guard.hpp"
+#include "api/callback.hpp"
+#include "api/table.hpp"
 #include "batch/batch.hpp"
 #include "comm/group.hpp"
 #include "comm/handles.hpp"
@@ -18,36 +15,15 @@ using namespace tutti::api;
 
 constexpr std::size_t kMostBuffers = 1 << 20;
 
-/// The table behind tuttiBatch_t. Never destroyed: at exit the GPU runtime may be gone.
-struct Batches {
-  struct Entry {
-    ncclComm_t comm = nullptr;  ///< not owned: a batch must not keep a communicator from ending
-    int device = 0;
-    std::size_t buffers = 0;
-    std::shared_ptr<Batch> batch;
-  };
+struct BatchEntry {
+  static constexpr std::string_view kName = "batch";
 
-  static Batches& instance() {
-    static auto* batches = new Batches;
-    return *batches;
-  }
-
-  tuttiBatch_t add(Entry entry) {
-    const std::scoped_lock lock(mutex);
-    return entries.emplace(handle_of<tuttiBatch>(++made), std::move(entry)).first->first;
-  }
-
-  Entry find(tuttiBatch_t handle, bool removes = false) {
-    const std::scoped_lock lock(mutex);
-    const auto found = entries.find(handle);
-    if (found == entries.end()) fail(ncclInvalidArgument, "the batch has been destroyed, or never was one");
-    return removes ? std::move(entries.extract(found).mapped()) : found->second;
-  }
-
-  std::mutex mutex;
-  std::map<tuttiBatch_t, Entry> entries;
-  std::uint32_t made = 0;
+  ncclComm_t comm = nullptr;  ///< not owned: a batch must not keep a communicator from ending
+  int device = 0;
+  std::size_t buffers = 0;
+  std::shared_ptr<Batch> batch;
 };
+using Batches = Table<tuttiBatch, BatchEntry>;
 
 void check_outside_group() {
   if (group::is_open()) fail(ncclInvalidUsage, "a group would part a batch's collectives from its kernels");
@@ -55,14 +31,7 @@ void check_outside_group() {
 
 Batch::Body checked_body(tuttiBatchBody_t body, void* user) {
   return [body, user](const Buffers& buffers, backend::Stream stream) {
-    const std::string earlier = last_error();
-    const ncclResult_t result = body(buffers.data(), user, stream);
-    if (group::is_open()) {
-      group::discard();
-      if (result == ncclSuccess) fail(ncclInvalidUsage, "the body left a group open");
-    }
-    if (result == ncclSuccess) return;
-    fail(result, "the body failed: {}", earlier != last_error() ? last_error() : ncclGetErrorString(result));
+    call_back("the body", [&] { return body(buffers.data(), user, stream); });
   };
 }
 
@@ -106,7 +75,7 @@ ncclResult_t tuttiBatchCreate(tuttiBatch_t* batch, ncclComm_t comm, tuttiBatchBo
 
 ncclResult_t tuttiBatchLaunch(tuttiBatch_t batch, tuttiStream_t stream) {
   return guard(__func__, [&] {
-    const Batches::Entry entry = Batches::instance().find(batch);
+    const BatchEntry entry = Batches::instance().find(batch);
     check_outside_group();
     const backend::DeviceScope scope(entry.device);
     entry.batch->launch(*handles::find(entry.comm), stream);
@@ -115,7 +84,7 @@ ncclResult_t tuttiBatchLaunch(tuttiBatch_t batch, tuttiStream_t stream) {
 
 ncclResult_t tuttiBatchRebind(tuttiBatch_t batch, void* const* buffers) {
   return guard(__func__, [&] {
-    const Batches::Entry entry = Batches::instance().find(batch);
+    const BatchEntry entry = Batches::instance().find(batch);
     check_buffer("buffers", static_cast<const void*>(buffers), entry.buffers);
     entry.batch->rebind(buffers);
   });
@@ -125,7 +94,7 @@ ncclResult_t tuttiBatchGetStat(tuttiBatch_t batch, tuttiBatchStat_t stat, double
   return guard(
       __func__,
       [&] {
-        const Batches::Entry entry = Batches::instance().find(batch);
+        const BatchEntry entry = Batches::instance().find(batch);
         const backend::DeviceScope scope(entry.device);
         required(value, "value") = read_batch_statistic(*entry.batch, stat);
       },
@@ -135,7 +104,7 @@ ncclResult_t tuttiBatchGetStat(tuttiBatch_t batch, tuttiBatchStat_t stat, double
 ncclResult_t tuttiBatchDestroy(tuttiBatch_t batch) {
   if (batch == nullptr) return ncclSuccess;
   return guard(__func__, [&] {
-    Batches::Entry entry = Batches::instance().find(batch, true);
+    BatchEntry entry = Batches::instance().find(batch, true);
     const backend::DeviceScope scope(entry.device);
     entry.batch.reset();
   });
