@@ -33,6 +33,9 @@ inline int take_device(int rank) {
   return rank % devices;
 }
 
+/// Collective. The id that the first worker gets from `api`.
+ncclUniqueId share_id(const harness::Api& api, Worker& worker);
+
 using OwnedComm = std::unique_ptr<ncclComm, decltype(&ncclCommAbort)>;
 
 /// Collective. A communicator of Tutti's, with a rank for each worker.

@@ -12,12 +12,6 @@
 namespace tutti::perf {
 namespace {
 
-ncclUniqueId share_id(const harness::Api& api, Worker& worker) {
-  ncclUniqueId id{};
-  if (worker.index() == 0) api.check(api.get_unique_id(&id));
-  return worker.all_gather(id)[0];
-}
-
 class NcclLibrary : public Library {
  public:
   NcclLibrary(const harness::Api& api, std::string title, Worker& worker, std::span<const Rank> ranks)
@@ -100,6 +94,12 @@ class NcclLibrary : public Library {
 };
 
 }  // namespace
+
+ncclUniqueId share_id(const harness::Api& api, Worker& worker) {
+  ncclUniqueId id{};
+  if (worker.index() == 0) api.check(api.get_unique_id(&id));
+  return worker.all_gather(id)[0];
+}
 
 OwnedComm open_communicator(Worker& worker) {
   ncclComm_t comm = nullptr;
