@@ -44,4 +44,15 @@ foreach(program batch_perf tutti-tune)
   install(TARGETS ${program} RUNTIME DESTINATION bin)
 endforeach()
 
+# The one example with a kernel, so that every back end compiles tutti/tiles.h.
+if(MPI_C_FOUND)
+  add_executable(gemm_tiles ../examples/gemm_tiles.cpp)
+  target_link_libraries(gemm_tiles PRIVATE tutti MPI::MPI_C)
+  target_compile_definitions(gemm_tiles PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  set_target_properties(gemm_tiles PROPERTIES UNITY_BUILD OFF)
+  if(NOT TUTTI_BACKEND_HOST)
+    set_source_files_properties(../examples/gemm_tiles.cpp PROPERTIES LANGUAGE ${TUTTI_KERNEL_LANGUAGE})
+  endif()
+endif()
+
 add_subdirectory(bert)

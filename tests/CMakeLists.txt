@@ -55,6 +55,7 @@ if(TUTTI_BACKEND_HOST)
 endif()
 
 add_subdirectory(audit)
+add_subdirectory(overlap)
 if(TUTTI_BUILD_COMMAND)
   target_sources(api_tests PRIVATE api/stragglers_test.cpp)
   add_subdirectory(topology)
