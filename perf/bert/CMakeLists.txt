@@ -42,11 +42,15 @@ add_library(tutti_bert STATIC
   files/seeded.cpp
   inference.cpp
   model/encoder.cpp
+  model/hook.cpp
+  model/pass.cpp
   model/plan.cpp
   model/weights.cpp
   options.cpp
   report.cpp
-  timing.cpp)
+  timeline.cpp
+  timing.cpp
+  ways.cpp)
 target_include_directories(tutti_bert PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tutti_bert PUBLIC tutti_perf PRIVATE ${blas} CLI11::CLI11 nlohmann_json::nlohmann_json)
 

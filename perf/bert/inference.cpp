@@ -6,6 +6,7 @@
 
 #include "bert/report.hpp"
 #include "bert/together.hpp"
+#include "bert/ways.hpp"
 #include "support/math.hpp"
 
 namespace tutti::bert {
@@ -50,6 +51,13 @@ double worst_difference(std::span<const float> states, std::span<const float> ot
   return worst;
 }
 
+/// What the GEMM check has found.
+struct Plans {
+  std::unique_ptr<GemmCheck> check;
+  Plan whole;
+  std::vector<Plan> halves;
+};
+
 class Inference {
  public:
   /// Finds what is wrong with the user's files before anything slow begins.
@@ -60,7 +68,8 @@ class Inference {
         config_(checkpoint_->config()),
         share_(share_of(config_, worker.index(), worker.count())),
         batch_(options.input.empty() ? seeded_batch(options.sequences, options.length, config_)
-                                     : read_batch(options.input, config_)) {
+                                     : read_batch(options.input, config_)),
+        halved_(wants_halves(options, batch_.sequences, worker.count())) {
     if (!options.versus.empty()) peer_api_ = harness::Api::load(options.versus);
   }
 
@@ -71,58 +80,109 @@ class Inference {
         harness::kOnGpu ? harness::create_stream() : harness::Stream{nullptr, nullptr};
     const Queue queue{options_.type, stream.get()};
     const std::unique_ptr<Blas> blas = together(worker_, [&] { return open_blas(queue, seat.sharers); });
-    const Plan plan = check_gemms(*blas, queue, seat);
+    const Plans plans = check_gemms(*blas, queue, seat);
     const Encoder encoder =
-        together(worker_, [&] { return Encoder(*checkpoint_, share_, batch_, plan, queue); });
+        together(worker_, [&] { return Encoder(*checkpoint_, share_, batch_, plans.whole, queue); });
+    const std::vector<Encoder> halves = together(worker_, [&] { return halve(encoder, plans); });
+    warm_up(encoder);
+    std::ranges::for_each(halves, warm_up);
 
-    encoder.enqueue(
-        {});  // a kernel is loaded at its first launch, which may wait for a GPU where peers wait for us
-    static_cast<void>(encoder.hidden_states());
     const Communicator tutti({}, worker_);
-    const std::vector<float> states = infer(encoder, tutti);
+    const Timer timer{queue.stream, worker_};
+    const std::vector<Way> ways = make_ways(options_, {queue, *plans.check, encoder, halves}, tutti, timer);
+    const Way& chosen = *std::ranges::find(ways, options_.overlap, &Way::name);
+    write_states(chosen.pass.infer());
+    if (!options_.timeline.empty()) write_timeline(ways, queue);
+
+    std::optional<Communicator> peer;
+    if (peer_api_) peer.emplace(*peer_api_, worker_);
+    if (peer || ways.size() > 1) cross_check(encoder, tutti, peer, ways);
+    if (options_.iterations == 0) return;
+    worker_.print(format_timing(
+        timer.time_passes(encoder, ways, chosen, peer ? &*peer : nullptr, options_.iterations), batch_));
+  }
+
+ private:
+  /// Ranks that share a device take turns, or they would time each other.
+  [[nodiscard]] Plans check_gemms(Blas& blas, const Queue& queue, const Seat& seat) const {
+    Plans plans;
+    for (int turn = 0; turn < seat.sharers; ++turn) {
+      together(worker_, [&] {
+        if (turn == seat.turn) plans = make_plans(blas, queue);
+      });
+    }
+    worker_.print(format_gemms(plans.whole, blas));
+    fmt::print(stderr, "{}", format_warnings(plans.whole, blas, worker_.index()));
+    return plans;
+  }
+
+  [[nodiscard]] Plans make_plans(Blas& blas, const Queue& queue) const {
+    Plans plans{std::make_unique<GemmCheck>(blas, queue, device_stopwatch(queue.stream))};
+    plans.whole = make_plan(*plans.check, queue.type, config_, share_, batch_);
+    if (!halved_) return plans;
+    const std::size_t first = batch_.sequences / 2;
+    const std::size_t second = batch_.sequences - first;
+    const Plan plan = plan_part(*plans.check, plans.whole, first);
+    plans.halves = {plan, second == first ? plan : plan_part(*plans.check, plans.whole, second)};
+    return plans;
+  }
+
+  [[nodiscard]] std::vector<Encoder> halve(const Encoder& whole, const Plans& plans) const {
+    std::vector<Encoder> halves;
+    std::size_t first = 0;
+    for (const Plan& plan : plans.halves) {
+      halves.emplace_back(whole, batch_.part(first, plan.attention.sequences), plan);
+      first += plan.attention.sequences;
+    }
+    return halves;
+  }
+
+  /// A kernel is loaded at its first launch, which may wait for a GPU where peers wait for us.
+  static void warm_up(const Encoder& encoder) { static_cast<void>(Pass(encoder, {}).infer()); }
+
+  void write_states(std::span<const float> states) const {
     together(worker_, [&] {
       if (worker_.index() == 0 && !options_.output.empty()) {
         write_hidden_states(options_.output, batch_, config_, states);
       }
     });
-    std::optional<Communicator> peer;
-    if (peer_api_) check_peer(states, infer(encoder, peer.emplace(*peer_api_, worker_)));
-    if (options_.iterations == 0) return;
-    worker_.print(format_timing(
-        time_passes(encoder, tutti, peer ? &*peer : nullptr, options_.iterations, queue.stream, worker_),
-        batch_));
   }
 
- private:
-  /// Ranks that share a device take turns, or they would time each other.
-  [[nodiscard]] Plan check_gemms(Blas& blas, const Queue& queue, const Seat& seat) const {
-    Plan plan;
-    for (int turn = 0; turn < seat.sharers; ++turn) {
-      together(worker_, [&] {
-        if (turn != seat.turn) return;
-        plan = make_plan(GemmCheck(blas, queue, device_stopwatch(queue.stream)), queue.type, config_, share_,
-                         batch_);
-      });
+  void write_timeline(std::span<const Way> ways, const Queue& queue) const {
+    Timeline timeline(queue.stream);
+    for (const Way& way : ways) {
+      timeline.begin_pass(way.name);
+      harness::synchronize(queue.stream);
+      worker_.barrier();
+      way.pass.enqueue(&timeline);
     }
-    worker_.print(format_gemms(plan, blas));
-    fmt::print(stderr, "{}", format_warnings(plan, blas, worker_.index()));
-    return plan;
+    together(worker_, [&] {
+      if (worker_.index() == 0) timeline.write(options_.timeline);
+    });
   }
 
-  static std::vector<float> infer(const Encoder& encoder, const Communicator& communicator) {
-    encoder.enqueue({.communicator = &communicator});
-    std::vector<float> states = encoder.hidden_states();
-    communicator.check_health();
-    return states;
-  }
-
-  void check_peer(std::span<const float> states, std::span<const float> peers) const {
-    const double difference =
-        std::ranges::max(worker_.all_gather(worst_difference(states, peers, config_.hidden)));
-    worker_.print(fmt::format("{:<24}{:10.1e}\n", "peer difference", difference));
-    if (difference > tolerance_of(options_.type)) {
-      throw SharedFailure(fmt::format("the hidden states on {} are not those on Tutti", options_.versus));
+  /// Whatever is timed must give what plain all-reduces on Tutti give.
+  void cross_check(const Encoder& encoder, const Communicator& tutti, const std::optional<Communicator>& peer,
+                   std::span<const Way> ways) const {
+    const std::vector<float> expected = Pass(encoder, {.communicator = &tutti}).infer();
+    const auto difference_of = [&](const Pass& pass, const std::string& complaint) {
+      const double difference =
+          std::ranges::max(worker_.all_gather(worst_difference(expected, pass.infer(), config_.hidden)));
+      if (difference <= tolerance_of(options_.type)) return difference;
+      throw SharedFailure(fmt::format("the hidden states {}: they are off by {:.1e}", complaint, difference));
+    };
+    const auto print = [&](std::string_view title, double difference) {
+      worker_.print(fmt::format("{:<24}{:10.1e}\n", title, difference));
+    };
+    if (peer) {
+      print("peer difference", difference_of({encoder, {.communicator = &*peer}},
+                                             fmt::format("on {} are not those on Tutti", options_.versus)));
     }
+    if (ways.size() == 1) return;
+    double worst = 0;
+    for (const Way& way : ways)
+      worst = std::max(worst, difference_of(way.pass, fmt::format("change with --overlap {}", way.name)));
+    print("overlap difference", worst);
   }
 
   const Options& options_;
@@ -131,6 +191,7 @@ class Inference {
   Config config_;
   Share share_;
   Batch batch_;
+  bool halved_;
   std::optional<harness::Api> peer_api_;
 };
 

@@ -24,6 +24,12 @@ std::variant<Options, int> parse_options(int argc, char** argv, bool speaks) {
   app.add_option("--output", options.output, "Write the last hidden states to this safetensors file");
   app.add_option("-d,--datatype", type, "The type of weights and activations")->check(CLI::IsMember(types));
   app.add_option("-n,--iters", options.iterations, "Timed passes; 0 for none")->check(at_least(0));
+  app.add_option("--overlap", options.overlap, "How communication runs beside computation")
+      ->check(CLI::IsMember({"auto", "off", "chunks", "halves", "unfused"}));
+  app.add_option("--blocks", options.blocks, "The most for an overlapped all-reduce; 0 to measure")
+      ->check(at_least(0));
+  app.add_option("--timeline", options.timeline,
+                 "Write to this file when rank 0 computes, in a pass of each way");
   app.add_option("--vs", options.versus, "Also run on LIB.so, and print its time over Tutti's");
   CLI::Option* save =
       app.add_option("--save", options.save, "Only write the seeded model as a Hugging Face folder");

@@ -18,6 +18,9 @@ struct Options {
   std::string output;
   Type type = harness::kOnGpu ? Type::kHalf : Type::kFloat;
   int iterations = harness::kOnGpu ? 20 : 3;
+  std::string overlap = "auto";
+  int blocks = 0;
+  std::string timeline;
   std::string versus;
   std::string save;
 };

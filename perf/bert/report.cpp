@@ -14,6 +14,25 @@ std::string format_latency(std::string_view title, const Latency& latency, const
                      latency.replayed ? ", as a graph" : "");
 }
 
+/// The ways begin with the two serial ones, of which the faster is the measure.
+std::string format_ways(const Timing& timing, const Batch& batch) {
+  const double serial = std::min(timing.ways.at(0).latency.seconds, timing.ways.at(1).latency.seconds);
+  const double compute = timing.compute.seconds;
+  const double hideable = std::min(compute, serial - compute);
+  std::string text =
+      fmt::format("\n# {:<8} {:>12} {:>12} {:>12} {:>11} {:>7}  {}\n", "overlap", "latency (ms)",
+                  "sequences/s", "exposed (ms)", "over serial", "hidden", "how");
+  for (const auto& [name, description, latency] : timing.ways) {
+    const double seconds = latency.seconds;
+    text += fmt::format("  {:<8} {:12.3f} {:12.2f} {:12.3f} {:11.3f} {:>7}  {}{}\n", name, seconds * 1e3,
+                        static_cast<double>(batch.sequences) / seconds,
+                        std::max(seconds - compute, 0.0) * 1e3, seconds / serial,
+                        hideable > 0 ? fmt::format("{:.2f}", (serial - seconds) / hideable) : "-",
+                        description, latency.replayed ? ", as a graph" : "");
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string format_heading(const Options& options, const Config& config, const Batch& batch, int ranks) {
@@ -69,7 +88,7 @@ std::string format_timing(const Timing& timing, const Batch& batch) {
     text += format_latency("peer latency", *timing.peer, batch);
     text += fmt::format("{:<24}{:10.3f}\n", "peer ratio", timing.peer->seconds / whole);
   }
-  return text;
+  return timing.ways.size() > 1 ? text + format_ways(timing, batch) : text;
 }
 
 }  // namespace tutti::bert

@@ -1,7 +1,6 @@
 #include "bert/timing.hpp"
 
 #include <algorithm>
-#include <vector>
 
 #include "bert/device/timer.hpp"
 
@@ -11,15 +10,12 @@ namespace {
 /// One kind of pass, enqueued call by call or replayed as a graph, whichever is faster.
 class Series {
  public:
-  Series(const Encoder& encoder, const Steps& steps, tuttiStream_t stream, perf::Worker& worker)
-      : worker_(worker),
-        stream_(stream),
-        communicator_(steps.communicator),
-        pass_([&encoder, steps] { encoder.enqueue(steps); }) {
+  Series(const Pass& pass, const Timer& timer)
+      : timer_(timer), pass_(pass), work_([pass] { pass.enqueue(); }) {
     if (harness::kOnGpu) try_graph();
   }
 
-  void add_trial() { trials_.push_back(time(pass_)); }
+  void add_trial() { trials_.push_back(time(work_)); }
 
   [[nodiscard]] Latency latency() {
     std::ranges::sort(trials_);
@@ -28,10 +24,10 @@ class Series {
 
  private:
   [[nodiscard]] double time(const Work& work) const {
-    worker_.barrier();
-    const double own = seconds_of(work, stream_);
-    if (communicator_ != nullptr) communicator_->check_health();
-    return std::ranges::max(worker_.all_gather(own));
+    timer_.worker.barrier();
+    const double own = seconds_of(work, timer_.stream);
+    pass_.check_health();
+    return std::ranges::max(timer_.worker.all_gather(own));
   }
 
   [[nodiscard]] double best_of_three(const Work& work) const {
@@ -39,42 +35,58 @@ class Series {
   }
 
   void try_graph() {
-    const double eager = best_of_three(pass_);
-    const Work replay = as_graph(pass_, stream_);
+    const double eager = best_of_three(work_);
+    const Work replay = as_graph(work_, timer_.stream);
     replayed_ = best_of_three(replay) < eager;
-    if (replayed_) pass_ = replay;
+    if (replayed_) work_ = replay;
   }
 
-  perf::Worker& worker_;
-  tuttiStream_t stream_;
-  const Communicator* communicator_;
-  Work pass_;
+  Timer timer_;
+  Pass pass_;
+  Work work_;
   bool replayed_ = false;
   std::vector<double> trials_;
 };
 
+void take_turns(std::span<Series> all, int iterations) {
+  for (int iteration = 0; iteration < iterations; ++iteration) {
+    for (Series& series : all) series.add_trial();
+  }
+}
+
 }  // namespace
 
-Timing time_passes(const Encoder& encoder, const Communicator& tutti, const Communicator* peer,
-                   int iterations, tuttiStream_t stream, perf::Worker& worker) {
-  const auto series_of = [&](const Steps& steps) { return Series(encoder, steps, stream, worker); };
-  Series whole = series_of({.communicator = &tutti});
-  Series gemms = series_of({.kernels = false});
-  std::optional<Series> compute;
-  std::optional<Series> versus;
-  if (worker.count() > 1) compute.emplace(series_of({}));
-  if (peer != nullptr) versus.emplace(series_of({.communicator = peer}));
+Pass Timer::fastest(std::span<const Pass> passes) const {
+  constexpr double kLeastGain = 0.02;
+  std::vector<Series> all;
+  for (const Pass& pass : passes) all.emplace_back(pass, *this);
+  take_turns(all, harness::kOnGpu ? 7 : 3);
+  std::vector<double> seconds;
+  for (Series& series : all) seconds.push_back(series.latency().seconds);
+  seconds.front() *= 1 - kLeastGain;
+  return passes[std::ranges::min_element(seconds) - seconds.begin()];
+}
 
-  for (int iteration = 0; iteration < iterations; ++iteration) {
-    whole.add_trial();
-    if (versus) versus->add_trial();
-    if (compute) compute->add_trial();
-    gemms.add_trial();
-  }
-  return {.whole = whole.latency(),
-          .compute = compute ? compute->latency() : whole.latency(),
-          .gemms = gemms.latency(),
-          .peer = versus ? std::optional(versus->latency()) : std::nullopt};
+Timing Timer::time_passes(const Encoder& encoder, std::span<const Way> ways, const Way& chosen,
+                          const Communicator* peer, int iterations) const {
+  std::vector<Series> all;
+  const auto add = [&](const Pass& pass) {
+    all.emplace_back(pass, *this);
+    return all.size() - 1;
+  };
+  for (const Way& way : ways) add(way.pass);
+  const auto whole = static_cast<std::size_t>(&chosen - ways.data());
+  const std::size_t versus = peer != nullptr ? add({encoder, {.communicator = peer}}) : 0;
+  const std::size_t compute = worker.count() > 1 ? add({encoder, {}}) : whole;
+  const std::size_t gemms = add({encoder, {.kernels = false}});
+  take_turns(all, iterations);
+
+  Timing timing{
+      .whole = all[whole].latency(), .compute = all[compute].latency(), .gemms = all[gemms].latency()};
+  if (peer != nullptr) timing.peer = all[versus].latency();
+  for (std::size_t i = 0; i < ways.size(); ++i)
+    timing.ways.push_back({ways[i].name, ways[i].pass.describe(), all[i].latency()});
+  return timing;
 }
 
 }  // namespace tutti::bert

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <optional>
+#include <span>
+#include <string>
+#include <vector>
 
-#include "bert/model/encoder.hpp"
+#include "bert/model/pass.hpp"
 #include "job.hpp"
 
 namespace tutti::bert {
@@ -13,15 +16,36 @@ struct Latency {
   bool replayed = false;
 };
 
+/// One way to order computation and communication.
+struct Way {
+  std::string name;
+  Pass pass;
+};
+
+struct WayTiming {
+  std::string name;
+  std::string description;
+  Latency latency;
+};
+
 struct Timing {
   Latency whole;
   Latency compute;  ///< of a pass without all-reduces
   Latency gemms;    ///< of a pass with nothing else
   std::optional<Latency> peer;
+  std::vector<WayTiming> ways;
 };
 
-/// The kinds of pass take turns. `peer` may be null.
-Timing time_passes(const Encoder& encoder, const Communicator& tutti, const Communicator* peer,
-                   int iterations, tuttiStream_t stream, perf::Worker& worker);
+struct Timer {
+  tuttiStream_t stream;
+  perf::Worker& worker;
+
+  /// The first, unless another is clearly faster.
+  [[nodiscard]] Pass fastest(std::span<const Pass> passes) const;
+
+  /// The kinds of pass take turns. `chosen` is one of `ways`, and `peer` may be null.
+  [[nodiscard]] Timing time_passes(const Encoder& encoder, std::span<const Way> ways, const Way& chosen,
+                                   const Communicator* peer, int iterations) const;
+};
 
 }  // namespace tutti::bert

@@ -3,9 +3,10 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "bert/fixtures.hpp"
-#include "bert/model/encoder.hpp"
+#include "bert/model/pass.hpp"
 #include "bert/reference.hpp"
 #include "programs/mpirun.hpp"
 #include "support/team.hpp"
@@ -81,8 +82,7 @@ TEST_F(BertEncoder, MatchesTheReferenceInEveryTypeAndLayout) {
         const bert::Plan plan = make_plan(check, type, config, share, batch);
         ASSERT_EQ(plan.qkv.gemm.layout, layout);
         const bert::Encoder encoder(*checkpoint, share, batch, plan, queue);
-        encoder.enqueue({});
-        EXPECT_TRUE(matches(encoder.hidden_states(), expected, tolerance));
+        EXPECT_TRUE(matches(bert::Pass(encoder, {}).infer(), expected, tolerance));
       }
     }
   }
@@ -98,9 +98,11 @@ class BertProgram : public DeviceTest {
                fmt::format("--model '{}' --input '{}' {}", input_.folder, input_.path, flags));
   }
 
-  [[nodiscard]] ::testing::AssertionResult is_right(int ranks, bert::Type type, double tolerance) const {
+  [[nodiscard]] ::testing::AssertionResult is_right(int ranks, bert::Type type, double tolerance,
+                                                    const char* overlap = "auto") const {
     const TemporaryFile output("states");
-    const Outcome outcome = infer(ranks, fmt::format("-n 0 -d {} --output '{}'", name_of(type), output.path));
+    const Outcome outcome = infer(
+        ranks, fmt::format("-n 0 -d {} --overlap {} --output '{}'", name_of(type), overlap, output.path));
     if (outcome.code != 0) return ::testing::AssertionFailure() << outcome.output;
     const std::string file = output.read();
     EXPECT_THAT(file, HasSubstr(R"("format":"tutti-bert","version":"1")"));
@@ -135,7 +137,8 @@ class BertUnderMpi : public BertProgram {
 TEST_F(BertProgram, IsRightAsALoneProcess) { EXPECT_TRUE(is_right(1, bert::Type::kFloat, 1e-5)); }
 
 TEST_F(BertProgram, RefusesBadCommandLines) {
-  for (const char* flags : {"-d double", "-n -1", "--batch 2", "--save folder"}) {
+  for (const char* flags :
+       {"-d double", "-n -1", "--batch 2", "--save folder", "--overlap on", "--blocks -1"}) {
     EXPECT_EQ(infer(1, flags).code, 2) << flags;
   }
 }
@@ -146,13 +149,39 @@ TEST_F(BertUnderMpi, IsRightOnTwoAndFourRanks) {
   }
 }
 
+TEST_F(BertUnderMpi, IsRightWithEveryKindOfOverlap) {
+  for (const char* overlap : {"unfused", "off", "chunks", "halves"})
+    EXPECT_TRUE(is_right(2, bert::Type::kFloat, 1e-5, overlap)) << overlap;
+}
+
+TEST_F(BertUnderMpi, WritesATimelineOfEachWay) {
+  const TemporaryFile timeline("timeline");
+  EXPECT_EQ(infer(2, fmt::format("-n 1 --timeline '{}'", timeline.path)).code, 0);
+  const nlohmann::json events = nlohmann::json::parse(timeline.read());
+  EXPECT_EQ(events[0]["args"]["version"], 1);
+  const auto downs = [&](const char* way) {
+    return static_cast<std::size_t>(std::ranges::count_if(
+        events, [&](const nlohmann::json& event) { return event["name"] == "down" && event["cat"] == way; }));
+  };
+  EXPECT_EQ(downs("off"), kTiny.layers);
+  EXPECT_EQ(downs("halves"), 2 * kTiny.layers);
+  EXPECT_EQ(downs("chunks"), 4 * kTiny.layers);
+}
+
+TEST_F(BertUnderMpi, CannotHalveOneSequence) {
+  std::ofstream(input_.path) << batch_file(batch_.part(0, 1));
+  expect_all_to_say(2, "needs at least two sequences", "--overlap halves");
+}
+
 TEST_F(BertUnderMpi, ReportsGemmsTimesAndAPeer) {
   const Outcome outcome = infer(2, fmt::format("-n 2 --vs '{}'", built("lib/libtutti.so")));
   EXPECT_EQ(outcome.code, 0);
   for (const char* line :
        {"  qkv +1 +60 +192 +128 ", "  down +1 +60 +128 +48 ", "latency +[0-9.]+ ms +[0-9.]+ sequences/s",
         "GEMM +[0-9.]+ ms", "other kernels +[0-9.]+ ms", "exposed communication +[0-9.]+ ms",
-        "peer difference +0.0e", "peer ratio +[0-9.]+"}) {
+        "peer difference +0.0e", "peer ratio +[0-9.]+", "overlap difference +[0-9.]+e-0[3-9]",
+        "  off +[0-9.]+ [^\n]*in series", "  chunks +[0-9.]+ [^\n]*4 and 4 chunks",
+        "  halves +[0-9.]+ [^\n]*2 micro-batches", "  auto +[0-9.]+ "}) {
     EXPECT_THAT(outcome.output, ::testing::ContainsRegex(fmt::format("\n{}", line)));
   }
 }

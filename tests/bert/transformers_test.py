@@ -7,6 +7,7 @@ It fails if any token's hidden state is further from transformers' than the type
 """
 
 import argparse
+import itertools
 import pathlib
 import re
 import statistics
@@ -31,6 +32,7 @@ def parse_arguments():
     parser.add_argument("--model", help="a folder or a name on the hub (default: BERT-Large on seeded weights)")
     parser.add_argument("--datatype", choices=TOLERANCES, default="float")
     parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2, 4])
+    parser.add_argument("--overlap", nargs="+", default=["off", "chunks", "halves"], help="each is run on all ranks")
     parser.add_argument("--sequence", type=int, default=384)
     parser.add_argument("--time", action="store_true", help="also print both latencies on one rank, at batch 1 and 32")
     return parser.parse_args()
@@ -56,12 +58,14 @@ def compare_states(arguments, model, scratch):
     save_file(batch, scratch / "input")
     expected = model(**{name: tensor.to(DEVICE) for name, tensor in batch.items()}).last_hidden_state.cpu()
     right = True
-    for ranks in arguments.ranks:
-        run(arguments, ranks, "-n", 0, "--input", scratch / "input", "--output", scratch / "output")
+    for ranks, overlap in itertools.product(arguments.ranks, arguments.overlap):
+        files = ["--input", scratch / "input", "--output", scratch / "output"]
+        run(arguments, ranks, "-n", 0, "--overlap", overlap, *files)
         actual = load_file(scratch / "output")["last_hidden_state"]
         error = ((actual - expected).norm(dim=-1) / expected.norm(dim=-1)).max().item()
         within = error <= TOLERANCES[arguments.datatype]
-        print(f"ranks {ranks}, {arguments.datatype}: relative error {error:.1e}, {'ok' if within else 'WRONG'}")
+        verdict = "ok" if within else "WRONG"
+        print(f"ranks {ranks}, overlap {overlap}, {arguments.datatype}: relative error {error:.1e}, {verdict}")
         right &= within
     return right
 

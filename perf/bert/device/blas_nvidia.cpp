@@ -23,10 +23,10 @@ void check_blas(cublasStatus_t status, const char* action) {
 }
 
 template <class Handle>
-using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+using Shared = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
 template <class Handle, class Create, class... Arguments>
-Owned<Handle> create(Create make, cublasStatus_t (*destroy)(Handle), Arguments... arguments) {
+Shared<Handle> create(Create make, cublasStatus_t (*destroy)(Handle), Arguments... arguments) {
   Handle handle = nullptr;
   check_blas(make(&handle, arguments...), "create an object");
   return {handle, destroy};
@@ -44,8 +44,8 @@ cudaDataType blas_type(Type type) {
   return type == Type::kHalf ? CUDA_R_16F : CUDA_R_16BF;
 }
 
-Owned<cublasLtMatrixLayout_t> describe_matrix(Type type, std::size_t rows, std::size_t columns,
-                                              Strides strides, std::size_t count) {
+Shared<cublasLtMatrixLayout_t> describe_matrix(Type type, std::size_t rows, std::size_t columns,
+                                               Strides strides, std::size_t count) {
   auto matrix = create(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy, blas_type(type), columns,
                        rows, static_cast<std::int64_t>(strides.row));
   const auto set = cublasLtMatrixLayoutSetAttribute;
@@ -65,14 +65,14 @@ struct Description {
                                 int{gemm.layout == Layout::kNByK ? CUBLAS_OP_T : CUBLAS_OP_N});
   }
 
-  Owned<cublasLtMatmulDesc_t> product;
-  Owned<cublasLtMatrixLayout_t> a;
-  Owned<cublasLtMatrixLayout_t> b;
-  Owned<cublasLtMatrixLayout_t> c;
+  Shared<cublasLtMatmulDesc_t> product;
+  Shared<cublasLtMatrixLayout_t> a;
+  Shared<cublasLtMatrixLayout_t> b;
+  Shared<cublasLtMatrixLayout_t> c;
   float scale;
 };
 
-Owned<cublasLtMatmulPreference_t> describe_limits(Type type, const Gemm& gemm) {
+Shared<cublasLtMatmulPreference_t> describe_limits(Type type, const Gemm& gemm) {
   auto limits = create(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy);
   const auto set = cublasLtMatmulPreferenceSetAttribute;
   const auto align = [&](cublasLtMatmulPreferenceAttributes_t operand, std::size_t columns) {
@@ -151,7 +151,7 @@ class CuBlas : public Blas {
 
   Queue queue_;
   bool shares_gpu_;
-  Owned<cublasLtHandle_t> handle_ = create(cublasLtCreate, cublasLtDestroy);
+  Shared<cublasLtHandle_t> handle_ = create(cublasLtCreate, cublasLtDestroy);
   harness::Buffer workspace_ = harness::allocate(kWorkspaceBytes);
 };
 

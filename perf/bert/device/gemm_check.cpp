@@ -65,6 +65,10 @@ Choice GemmCheck::choose(const std::string& name, std::size_t m, std::size_t n, 
   return choose(name, both_layouts(m, n, k));
 }
 
+Choice GemmCheck::choose_like(const Choice& whole, std::size_t m) const {
+  return choose(whole.name, std::array{Gemm::dense(m, whole.gemm.n, whole.gemm.k, whole.gemm.layout)});
+}
+
 Choice GemmCheck::fastest(const std::string& name, std::span<const Gemm> forms) const {
   Choice best{.name = name};
   for (const Gemm& gemm : forms) {

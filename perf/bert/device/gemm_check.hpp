@@ -39,6 +39,8 @@ class GemmCheck {
   [[nodiscard]] Choice choose(const std::string& name, std::span<const Gemm> forms) const;
   /// For m rows and a weight of n outputs and k inputs, in either layout.
   [[nodiscard]] Choice choose(const std::string& name, std::size_t m, std::size_t n, std::size_t k) const;
+  /// For `m` rows, with the weight of `whole` as it lies.
+  [[nodiscard]] Choice choose_like(const Choice& whole, std::size_t m) const;
 
   [[nodiscard]] const Choice& large() const { return large_; }
 

@@ -85,6 +85,14 @@ Batch parse_batch(std::span<const std::byte> file, const Config& config) {
 
 }  // namespace
 
+Batch Batch::part(std::size_t first, std::size_t count) const {
+  const auto of = [&](std::span<const std::int32_t> all) {
+    const auto own = all.subspan(first * length, count * length);
+    return std::vector(own.begin(), own.end());
+  };
+  return {count, length, of(ids), of(token_types), of(mask)};
+}
+
 Batch read_batch(const std::string& path, const Config& config) {
   return concerning(path, [&] { return parse_batch(MappedFile(path).bytes(), config); });
 }

@@ -19,6 +19,8 @@ struct Batch {
   std::vector<std::int32_t> mask;  ///< 0 for padding, else 1
 
   [[nodiscard]] std::size_t tokens() const { return sequences * length; }
+  /// `count` sequences, from `first` on.
+  [[nodiscard]] Batch part(std::size_t first, std::size_t count) const;
 };
 
 /// From a safetensors file with input_ids and, if it has them, attention_mask and token_type_ids.

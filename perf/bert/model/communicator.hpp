@@ -3,8 +3,7 @@
 #include <exception>
 
 #include "bert/device/queue.hpp"
-#include "harness/api.hpp"
-#include "job.hpp"
+#include "library.hpp"
 
 namespace tutti::bert {
 
@@ -12,14 +11,14 @@ namespace tutti::bert {
 class Communicator {
  public:
   Communicator(const harness::Api& api, perf::Worker& worker) : api_(api), ranks_(worker.count()) {
-    ncclUniqueId id{};
-    if (worker.index() == 0) api_.check(api_.get_unique_id(&id));
-    api_.check(api_.comm_init_rank(&comm_, ranks_, worker.all_gather(id)[0], worker.index()));
+    api_.check(api_.comm_init_rank(&comm_, ranks_, perf::share_id(api, worker), worker.index()));
   }
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   /// After an error, peers may never make the calls that our kernels wait for.
   ~Communicator() { (std::uncaught_exceptions() > 0 ? api_.comm_abort : api_.comm_destroy)(comm_); }
+
+  [[nodiscard]] ncclComm_t handle() const { return comm_; }
 
   /// In place.
   void sum(std::byte* elements, std::size_t count, const Queue& queue) const {

@@ -30,36 +30,55 @@ std::vector<float> masks_of(const Batch& batch) {
 
 Encoder::Encoder(const Checkpoint& checkpoint, const Share& share, const Batch& batch, const Plan& plan,
                  const Queue& queue)
+    : Encoder(std::make_shared<Weights>(load_weights(checkpoint, share, plan, queue)),
+              checkpoint.config().epsilon, batch, plan, queue) {}
+
+Encoder::Encoder(const Encoder& other, const Batch& batch, const Plan& plan)
+    : Encoder(other.weights_, other.epsilon_, batch, plan, other.queue_) {}
+
+Encoder::Encoder(std::shared_ptr<const Weights> weights, float epsilon, const Batch& batch, const Plan& plan,
+                 const Queue& queue)
     : queue_(queue),
       plan_(plan),
-      epsilon_(checkpoint.config().epsilon),
-      weights_(load_weights(checkpoint, share, plan, queue)),
+      epsilon_(epsilon),
+      weights_(std::move(weights)),
       lookups_(queue.upload(lookups_of(batch, plan.attention))),
       masks_(queue.upload(masks_of(batch))),
-      hidden_(allocate(batch.tokens(), checkpoint.config().hidden)),
-      qkv_(allocate(batch.tokens(), 3 * share.context.count)),
-      context_(allocate(batch.tokens(), share.context.count)),
-      expanded_(allocate(batch.tokens(), share.feed_forward.count)),
+      hidden_(allocate(batch.tokens(), plan.qkv.gemm.k)),
+      qkv_(allocate(batch.tokens(), plan.qkv.gemm.n)),
+      context_(allocate(batch.tokens(), plan.projection.gemm.k)),
+      expanded_(allocate(batch.tokens(), plan.up.gemm.n)),
       update_(allocate(batch.tokens(), hidden_.width)) {
-  if (plan.fused_attention == nullptr) scores_ = allocate(batch.tokens() * share.heads.count, batch.length);
+  if (plan.fused_attention == nullptr)
+    scores_ = allocate(batch.tokens() * plan.attention.heads, batch.length);
 }
 
 Rows Encoder::allocate(std::size_t count, std::size_t width) {
   return {activations_.emplace_back(queue_.allocate(count * width)).get(), queue_.type, count, width};
 }
 
-void Encoder::enqueue(const Steps& steps) const {
-  if (steps.kernels) {
-    const Tables tables{weights_.words.get(), weights_.positions.get(), weights_.token_types.get()};
-    embed(hidden_, reinterpret_cast<const Lookup*>(lookups_.get()), tables, norm_of(weights_.embedding_norm),
-          queue_.stream);
+void Encoder::enqueue(std::size_t step, const Steps& steps) const {
+  if (step == 0) {
+    if (steps.kernels) record(steps.timeline, "embeddings", [&] { look_up(); });
+    return;
   }
-  for (const LayerWeights& layer : weights_.layers) {
-    attend(layer.qkv, steps);
-    contract(plan_.projection, context_, layer.projection, layer.attention_norm, steps);
-    expand(layer.up, steps);
-    contract(plan_.down, expanded_, layer.down, layer.output_norm, steps);
+  const std::size_t half = step - 1;
+  if (steps.hooks != nullptr) steps.hooks->at((half + 1) % 2).wait();  // for the half before
+  if (half / 2 == weights_->layers.size()) return;
+
+  const LayerWeights& layer = weights_->layers[half / 2];
+  if (half % 2 == 0) {
+    record(steps.timeline, "attention", [&] { attend(layer.qkv, steps); });
+  } else {
+    record(steps.timeline, "up", [&] { expand(layer.up, steps); });
   }
+  contract(half, steps);
+}
+
+void Encoder::look_up() const {
+  const Tables tables{weights_->words.get(), weights_->positions.get(), weights_->token_types.get()};
+  embed(hidden_, reinterpret_cast<const Lookup*>(lookups_.get()), tables, norm_of(weights_->embedding_norm),
+        queue_.stream);
 }
 
 void Encoder::attend(const Affine& qkv, const Steps& steps) const {
@@ -86,14 +105,27 @@ void Encoder::expand(const Affine& up, const Steps& steps) const {
   if (steps.kernels) add_bias_gelu(expanded_, up.bias.get(), queue_.stream);
 }
 
-/// hidden = LayerNorm(hidden + the sum over all ranks of input * weight + bias). All communication is here.
-void Encoder::contract(const Choice& gemm, const Rows& input, const Affine& linear, const Affine& norm,
-                       const Steps& steps) const {
-  gemm.multiply(input.elements, linear.weight.get(), update_.elements);
+Contraction Encoder::contraction(std::size_t half) const {
+  const LayerWeights& layer = weights_->layers[half / 2];
+  const auto of = [&](const Choice& gemm, const Rows& input, const Affine& linear, const Affine& norm) {
+    return Contraction{gemm, input, linear.weight.get(), linear.bias.get(), norm_of(norm), update_, hidden_};
+  };
+  return half % 2 == 0 ? of(plan_.projection, context_, layer.projection, layer.attention_norm)
+                       : of(plan_.down, expanded_, layer.down, layer.output_norm);
+}
+
+/// All communication is here.
+void Encoder::contract(std::size_t half, const Steps& steps) const {
+  const Contraction the = contraction(half);
+  if (steps.hooks != nullptr) return steps.hooks->at(half % 2).enqueue(the, steps.timeline);
+
+  record(steps.timeline, the.gemm.name,
+         [&] { the.gemm.multiply(the.input.elements, the.weight, update_.elements); });
   if (steps.communicator != nullptr)
     steps.communicator->sum(update_.elements, update_.count * update_.width, queue_);
-  if (steps.kernels)
-    add_and_normalise(hidden_, update_.elements, linear.bias.get(), norm_of(norm), queue_.stream);
+  if (!steps.kernels) return;
+  record(steps.timeline, "LayerNorm",
+         [&] { add_and_normalise(hidden_, update_.elements, the.bias, the.norm, queue_.stream); });
 }
 
 std::vector<float> Encoder::hidden_states() const {

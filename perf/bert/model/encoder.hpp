@@ -4,35 +4,52 @@
 // narrows them again. That gives a partial sum, so there are two all-reduces a layer.
 #pragma once
 
+#include <array>
+#include <memory>
 #include <vector>
 
 #include "bert/model/communicator.hpp"
+#include "bert/model/hook.hpp"
 #include "bert/model/weights.hpp"
 
 namespace tutti::bert {
+
+/// For the two halves of every layer.
+using Hooks = std::array<Hook, 2>;
 
 /// What a pass does beside its GEMMs. One that leaves something out is good only for timing.
 struct Steps {
   bool kernels = true;
   const Communicator* communicator = nullptr;
+  Hooks* hooks = nullptr;  ///< in place of the communicator's all-reduce and our LayerNorm
+  Timeline* timeline = nullptr;
 };
 
 class Encoder {
  public:
   Encoder(const Checkpoint& checkpoint, const Share& share, const Batch& batch, const Plan& plan,
           const Queue& queue);
+  /// For another batch, with the same weights.
+  Encoder(const Encoder& other, const Batch& batch, const Plan& plan);
 
-  /// It neither allocates device memory nor waits, so it can be captured.
-  void enqueue(const Steps& steps) const;
+  /// The embeddings, each half of each layer, and a wait for the last.
+  [[nodiscard]] std::size_t steps() const { return 2 * weights_->layers.size() + 2; }
+  void enqueue(std::size_t step, const Steps& steps) const;
+
+  /// The end of a half layer. They are counted from 0.
+  [[nodiscard]] Contraction contraction(std::size_t half) const;
 
   /// Those of the last pass, sequence by sequence.
   [[nodiscard]] std::vector<float> hidden_states() const;
 
  private:
+  Encoder(std::shared_ptr<const Weights> weights, float epsilon, const Batch& batch, const Plan& plan,
+          const Queue& queue);
+
+  void look_up() const;
   void attend(const Affine& qkv, const Steps& steps) const;
   void expand(const Affine& up, const Steps& steps) const;
-  void contract(const Choice& gemm, const Rows& input, const Affine& linear, const Affine& norm,
-                const Steps& steps) const;
+  void contract(std::size_t half, const Steps& steps) const;
 
   [[nodiscard]] Rows allocate(std::size_t count, std::size_t width);
   [[nodiscard]] Norm norm_of(const Affine& norm) const {
@@ -42,7 +59,7 @@ class Encoder {
   Queue queue_;
   Plan plan_;
   float epsilon_;
-  Weights weights_;
+  std::shared_ptr<const Weights> weights_;
   harness::Buffer lookups_;
   harness::Buffer masks_;
 

@@ -41,4 +41,13 @@ Plan make_plan(const GemmCheck& check, Type type, const Config& config, const Sh
   return plan;
 }
 
+Plan plan_part(const GemmCheck& check, const Plan& whole, std::size_t sequences) {
+  Plan plan = whole;
+  plan.attention.sequences = sequences;
+  for (Choice* choice : {&plan.qkv, &plan.projection, &plan.up, &plan.down})
+    *choice = check.choose_like(*choice, sequences * plan.attention.length);
+  if (plan.fused_attention == nullptr) plan_unfused_attention(check, plan);
+  return plan;
+}
+
 }  // namespace tutti::bert

@@ -28,4 +28,7 @@ struct Plan {
 Plan make_plan(const GemmCheck& check, Type type, const Config& config, const Share& share,
                const Batch& batch);
 
+/// For fewer sequences, with the same weights.
+Plan plan_part(const GemmCheck& check, const Plan& whole, std::size_t sequences);
+
 }  // namespace tutti::bert

@@ -1,0 +1,84 @@
+#!/usr/bin/env python3
+"""Draws the start of each pass in a timeline of tutti-bert's, with the collectives of rank 0's trace, as SVG:
+
+TUTTI_TRACE=traces mpirun -np 2 tutti-bert --batch 32 --timeline compute.json
+draw_timeline.py compute.json traces/*-rank0.json --milliseconds 6 > timeline.svg
+"""
+
+import argparse
+import json
+import pathlib
+from collections.abc import Iterator
+from typing import Any
+
+Event = dict[str, Any]
+
+LEFT, WIDTH, LANE, PANEL = 110, 760, 20, 76
+COLOURS = {
+    "attention": "#56b4e9",
+    "projection": "#0072b2",
+    "up": "#8fd3a8",
+    "down": "#00804f",
+    "LayerNorm": "#999999",
+    "AllReduce": "#e69f00",
+}
+
+
+def read_slices(path: pathlib.Path) -> list[Event]:
+    return [event for event in json.loads(path.read_text()) if event["ph"] == "X" and event["name"] in COLOURS]
+
+
+def text(x: float, y: float, words: str, style: str = "") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}"{style}>{words}</text>'
+
+
+def box(x: float, y: float, width: float, height: float, name: str) -> str:
+    return f'<rect x="{x:.1f}" y="{y:.0f}" width="{width:.1f}" height="{height}" fill="{COLOURS[name]}"/>'
+
+
+def draw_lane(title: str, slices: list[Event], start: float, span: float, y: float) -> Iterator[str]:
+    yield text(10, y + 14, title)
+    for event in slices:
+        begin = (event["ts"] - start) / span
+        if 0 <= begin < 1:
+            width = min(event["dur"] / span, 1 - begin) * WIDTH
+            yield box(LEFT + begin * WIDTH, y, max(width - 1, 0.5), LANE, event["name"])
+
+
+def draw(computation: list[Event], collectives: list[Event], ways: list[str], milliseconds: int) -> Iterator[str]:
+    bottom = len(ways) * PANEL
+    size = f'width="{LEFT + WIDTH + 30}" height="{bottom + 55}"'
+    yield f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    yield f'<rect {size} fill="white"/>'
+    for index, way in enumerate(ways):
+        own = [event for event in computation if event["cat"] == way]
+        top = index * PANEL + 24
+        yield text(10, top - 6, f"--overlap {way}", ' font-weight="bold"')
+        yield from draw_lane("computation", own, own[0]["ts"], milliseconds * 1e3, top)
+        yield from draw_lane("communication", collectives, own[0]["ts"], milliseconds * 1e3, top + LANE + 3)
+    for tick in range(milliseconds + 1):
+        yield text(LEFT + tick * WIDTH / milliseconds, bottom + 10, f"{tick} ms", ' text-anchor="middle"')
+    drawn = {event["name"] for event in computation + collectives if event.get("cat", ways[0]) in ways}
+    for index, name in enumerate(name for name in COLOURS if name in drawn):
+        yield box(LEFT + index * 120, bottom + 28, 14, 14, name)
+        yield text(LEFT + index * 120 + 20, bottom + 40, name)
+    yield "</svg>"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("timeline", type=pathlib.Path)
+    parser.add_argument("trace", type=pathlib.Path)
+    parser.add_argument("--ways", nargs="+", default=["off", "chunks", "halves"])
+    parser.add_argument("--milliseconds", type=int, default=6)
+    arguments = parser.parse_args()
+    computation = read_slices(arguments.timeline)
+    if missing := set(arguments.ways) - {event["cat"] for event in computation}:
+        parser.error(f"the timeline has no pass of {', '.join(sorted(missing))}")
+    if arguments.milliseconds < 1:
+        parser.error("--milliseconds must be at least 1")
+    print("\n".join(draw(computation, read_slices(arguments.trace), arguments.ways, arguments.milliseconds)))
+
+
+if __name__ == "__main__":
+    main()
