@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bert/device/timer.hpp"
+#include "bert/together.hpp"
 
 namespace tutti::bert {
 namespace {
@@ -26,7 +27,7 @@ class Series {
   [[nodiscard]] double time(const Work& work) const {
     timer_.worker.barrier();
     const double own = seconds_of(work, timer_.stream);
-    pass_.check_health();
+    together(timer_.worker, [&] { pass_.check_health(); });
     return std::ranges::max(timer_.worker.all_gather(own));
   }
 

@@ -7,7 +7,6 @@
 #include "api/table.hpp"
 #include "overlap/layer_norm.hpp"
 #include "overlap/overlap.hpp"
-#include "support/math.hpp"
 
 namespace {
 
@@ -133,7 +132,7 @@ double read_overlap_statistic(const Overlap& overlap, tuttiOverlapStat_t stat) {
   const Verdict& verdict = overlap.verdict();
   switch (stat) {
     case tuttiOverlapChunks:
-      return static_cast<double>(ceil_div(overlap.terms().shape.rows, verdict.alone.chunk_rows));
+      return static_cast<double>(overlap.chunks());
     case tuttiOverlapBlocks:
       return verdict.beside.blocks;
     case tuttiOverlapSerialMicroseconds:

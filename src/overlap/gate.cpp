@@ -61,20 +61,20 @@ class Timekeeper {
       pipeline_.rehearse({communicator_, schedule, operands, stream});
     finish(stream);
 
-    const double once = time(repeated({communicator_, schedules.front(), operands, stream}, 1), stream);
-    const auto repeats = static_cast<int>(std::clamp(kTrialMicroseconds / once, 1.0, 16.0));
-    std::vector<Launches> trials;
-    for (const Schedule& schedule : schedules)
-      trials.push_back(repeated({communicator_, schedule, operands, stream}, repeats));
-
-    std::vector<std::array<double, kRounds>> rounds(trials.size());
+    std::vector<Trial> trials;
+    for (const Schedule& schedule : schedules) {
+      const Pass pass{communicator_, schedule, operands, stream};
+      const double once = time(repeated(pass, 1), stream);
+      const auto repeats = static_cast<int>(std::clamp(kTrialMicroseconds / once, 1.0, 16.0));
+      trials.push_back({repeated(pass, repeats), repeats});
+    }
     for (std::size_t round = 0; round < kRounds; ++round) {
-      for (std::size_t i = 0; i < trials.size(); ++i) rounds[i].at(round) = time(trials[i], stream) / repeats;
+      for (Trial& trial : trials) trial.times.at(round) = time(trial.launches, stream) / trial.repeats;
     }
     std::vector<double> medians;
-    for (auto& times : rounds) {
-      std::ranges::sort(times);
-      medians.push_back(times[kRounds / 2]);
+    for (Trial& trial : trials) {
+      std::ranges::sort(trial.times);
+      medians.push_back(trial.times[kRounds / 2]);
     }
     return medians;
   }
@@ -83,6 +83,12 @@ class Timekeeper {
   using Launches = std::function<void()>;
   static constexpr std::size_t kRounds = 5;
   static constexpr double kTrialMicroseconds = 500;
+
+  struct Trial {
+    Launches launches;
+    int repeats;
+    std::array<double, kRounds> times{};
+  };
 
   Launches repeated(const Pass& pass, int repeats) {
     Launches plain = [this, pass, repeats] {

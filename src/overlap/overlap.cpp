@@ -4,8 +4,6 @@
 #include <mutex>
 #include <utility>
 
-#include "support/math.hpp"
-
 namespace tutti {
 namespace {
 
@@ -44,15 +42,13 @@ Overlap::Overlap(Communicator& communicator, const Terms& terms, const Operands&
     : terms_(terms),
       pipeline_(terms.shape, side_stream_of(communicator)),
       verdict_(hold_trial(terms, pipeline_, communicator, operands, stream, session)) {
-  if (communicator.rank() != 0) return;
+  if (communicator.rank() != 0 || verdict_.serial == 0) return;
   const MatrixShape& shape = terms.shape;
-  write_log(
-      LogLevel::kInfo, Topic::kCollectives,
-      fmt::format("{} of {} x {} with its GEMM: {:.1f} us in series, {:.1f} us overlapped on {} blocks; "
-                  "chunks: {}",
-                  name_of(shape.kind), shape.rows * shape.parts, shape.columns, verdict_.serial,
-                  verdict_.overlapped, verdict_.beside.blocks,
-                  ceil_div(shape.rows, verdict_.alone.chunk_rows)));
+  write_log(LogLevel::kInfo, Topic::kCollectives,
+            fmt::format("{} of {} x {} and its GEMM take {:.1f} us in series, and {:.1f} us overlapped on {} "
+                        "blocks; chunks: {}",
+                        name_of(shape.kind), shape.rows * shape.parts, shape.columns, verdict_.serial,
+                        verdict_.overlapped, verdict_.beside.blocks, chunks()));
 }
 
 void Overlap::check_launch(const Operands& operands) const {

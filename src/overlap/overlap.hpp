@@ -7,6 +7,7 @@
 
 #include "overlap/gate.hpp"
 #include "overlap/pipeline.hpp"
+#include "support/math.hpp"
 
 namespace tutti {
 
@@ -23,6 +24,7 @@ class Overlap {
 
   [[nodiscard]] const Terms& terms() const { return terms_; }
   [[nodiscard]] const Verdict& verdict() const { return verdict_; }
+  [[nodiscard]] std::size_t chunks() const { return ceil_div(terms_.shape.rows, verdict_.alone.chunk_rows); }
 
   void launch(Communicator& communicator, const Operands& operands, backend::Stream stream);
   void start(Communicator& communicator, Operands operands, backend::Stream stream);
