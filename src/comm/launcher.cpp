@@ -131,11 +131,6 @@ void Launcher::launch(const FusedNormLaunch& launch, backend::Stream stream) {
       {.signature = work.signature, .bytes = work.bytes, .variant = static_cast<std::uint8_t>(work.variant)});
 }
 
-void Launcher::launch(const LayerNorm& norm, backend::Stream stream) {
-  const backend::DeviceScope scope(options_.device);
-  submit(norm, plan_layer_norm(machine_, norm), stream, {});
-}
-
 void Launcher::launch(const TileWait& wait, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
   submit(wait, {}, stream, {});

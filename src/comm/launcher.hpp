@@ -44,7 +44,6 @@ class Launcher {
   void launch(const TransferLaunch& launch, backend::Stream stream);
   void launch(const OneSided& call, backend::Stream stream);
   void launch(const FusedNormLaunch& launch, backend::Stream stream);
-  void launch(const LayerNorm& norm, backend::Stream stream);
   void launch(const TileWait& wait, backend::Stream stream);
 
   /// Runs `enqueue`, whose calls go into a batch's graph. They offer no zero copy: unknown to the caller, the
