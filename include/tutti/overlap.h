@@ -93,8 +93,9 @@ ncclResult_t tuttiOverlapCreate(tuttiOverlap_t* overlap, ncclComm_t comm, const 
 ncclResult_t tuttiOverlapLaunch(tuttiOverlap_t overlap, const tuttiOverlapArgs_t* args, tuttiStream_t stream);
 
 /** The same in two halves, on all ranks alike. What is put on `stream` between them runs beside the
- * collective, and must leave its buffers alone. A GEMM that follows a gather is enqueued by the wait. Neither
- * call waits on the host, unless the stream is one that other ranks share or that blocks its caller. */
+ * collective, and must leave its buffers alone. The wait enqueues a GEMM or a LayerNorm that follows it.
+ * Neither call waits on the host, unless the stream is one that other ranks share or that blocks its caller.
+ */
 ncclResult_t tuttiOverlapStart(tuttiOverlap_t overlap, const tuttiOverlapArgs_t* args, tuttiStream_t stream);
 ncclResult_t tuttiOverlapWait(tuttiOverlap_t overlap, tuttiStream_t stream);
 

@@ -5,12 +5,13 @@
 #include <cstdint>
 
 #include "device/work.hpp"
+#include "support/math.hpp"
 
 namespace tutti {
 
 /// out = LayerNorm(sum + bias + residual) * scale + shift, for each row.
 struct LayerNorm {
-  static constexpr std::uint32_t kCrew = 64;  ///< lanes to a row, whatever the grid, so that bits never vary
+  static constexpr std::uint32_t kLeastCrew = 32;
 
   std::byte* sum = nullptr;
   std::byte* out = nullptr;
@@ -22,6 +23,13 @@ struct LayerNorm {
   std::uint32_t row_bytes = 0;
   float epsilon = 0;
   Element element = Element::kFloat;
+
+  /// The lanes that take a row together: one for every 16 bytes. The grid has no say, so bits never vary.
+  [[nodiscard]] constexpr std::uint32_t crew(std::uint32_t lanes) const {
+    std::uint32_t size = kLeastCrew;
+    while (size < lanes && size * 16 < row_bytes) size *= 2;
+    return lesser(size, lanes);
+  }
 
   /// For the `length` bytes from offset `at` on, which are whole rows.
   [[nodiscard]] constexpr LayerNorm part(std::uint64_t at, std::uint64_t length) const {

@@ -12,8 +12,8 @@ namespace {
 
 /// Overlap must save this share of the time: a trial is a little kinder than a model.
 constexpr double kLeastGain = 0.05;
-/// What a collective may lose by leaving more compute units to others.
-constexpr double kMostLossToFewerBlocks = 0.02;
+/// What a collective must gain by taking twice the compute units from others.
+constexpr double kPriceOfDoubling = 0.005;
 
 /// GEMMs work in tiles of up to 128 rows, so chunks are whole ones where they can be.
 std::size_t rows_for_chunks(std::size_t rows, std::size_t chunks) {
@@ -21,30 +21,29 @@ std::size_t rows_for_chunks(std::size_t rows, std::size_t chunks) {
   return round_up(even, std::min<std::size_t>(std::bit_floor(ceil_div(even, 2)), 128));
 }
 
-/// For the whole collective, with each of `limits` on its blocks.
-std::vector<Schedule> ways_to_exchange(const Terms& terms, std::span<const std::uint32_t> limits) {
-  std::vector<Schedule> ways;
-  for (const std::uint32_t blocks : limits) {
-    ways.push_back({terms.shape.rows, blocks, true});
-    if (terms.has_norm) ways.push_back({terms.shape.rows, blocks, false});
-  }
+std::vector<Schedule> ways_in_series(const Terms& terms) {
+  std::vector<Schedule> ways{{terms.shape.rows}};
+  if (terms.has_norm) ways.push_back({.chunk_rows = terms.shape.rows, .fuses = true});
   return ways;
 }
 
-/// The fewest first. Half of the channels at most, which leaves room even where ranks share a GPU.
-std::vector<std::uint32_t> limits_on_blocks(const Terms& terms, std::uint32_t channels) {
-  if (terms.blocks != 0) return {std::min(terms.blocks, channels)};
-  std::vector<std::uint32_t> limits;
-  for (const std::uint32_t share : {16, 8, 4, 2}) limits.push_back(std::max(channels / share, 1U));
-  limits.erase(std::ranges::unique(limits).begin(), limits.end());
-  return limits;
+/// Half of the channels at most, which leaves room even where ranks share a GPU. So few blocks only move
+/// data: a LayerNorm among them would keep the links waiting.
+std::vector<Schedule> ways_beside(const Terms& terms, std::uint32_t channels) {
+  if (terms.blocks != 0) return {{terms.shape.rows, std::min(terms.blocks, channels)}};
+  std::vector<Schedule> ways;
+  for (const std::uint32_t share : {16, 8, 4, 2})
+    ways.push_back({terms.shape.rows, std::max(channels / share, 1U)});
+  ways.erase(std::ranges::unique(ways).begin(), ways.end());
+  return ways;
 }
 
-Schedule first_that_will_do(const std::vector<Schedule>& ways, const TimeSchedules& time) {
+Schedule thriftiest(const std::vector<Schedule>& ways, const TimeSchedules& time) {
   if (ways.size() == 1) return ways.front();
-  const std::vector<double> times = time(ways, false);
-  const double bound = std::ranges::min(times) * (1 + kMostLossToFewerBlocks);
-  return ways.at(std::ranges::find_if(times, [&](double one) { return one <= bound; }) - times.begin());
+  std::vector<double> costs = time(ways, false);
+  for (std::size_t i = 0; i < ways.size(); ++i)
+    costs.at(i) *= 1 + kPriceOfDoubling * static_cast<double>(std::bit_width(ways[i].blocks));
+  return ways.at(std::ranges::min_element(costs) - costs.begin());
 }
 
 /// Times schedules on all ranks at once.
@@ -153,9 +152,8 @@ void compare_terms(const Terms& terms, bootstrap::Session& session) {
 }  // namespace
 
 Verdict judge(const Terms& terms, std::uint32_t channels, const TimeSchedules& time) {
-  Verdict verdict{
-      .alone = first_that_will_do(ways_to_exchange(terms, std::array{0U}), time),
-      .beside = first_that_will_do(ways_to_exchange(terms, limits_on_blocks(terms, channels)), time)};
+  Verdict verdict{.alone = thriftiest(ways_in_series(terms), time),
+                  .beside = thriftiest(ways_beside(terms, channels), time)};
   if (!terms.has_gemm) return verdict;
 
   std::vector<Schedule> ways{verdict.alone};

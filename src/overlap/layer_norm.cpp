@@ -4,24 +4,31 @@
 
 namespace tutti {
 
+void normalise(const Communicator& communicator, const LayerNorm& norm, backend::Stream stream) {
+  backend::launch(communicator.resources().endpoint, norm,
+                  {plan_layer_norm(communicator.machine(), norm), stream});
+}
+
 void sum_and_normalise(Communicator& communicator, const Collective& call, const LayerNorm& norm,
                        bool may_fuse, backend::Stream stream) {
   Launcher& launcher = communicator.launcher();
   const auto fused = may_fuse ? plan_fused_norm(communicator.machine(), call, norm) : std::nullopt;
   if (fused) return launcher.launch(*fused, stream);
   launcher.launch(call, stream);
-  launcher.launch(norm, stream);
+  normalise(communicator, norm, stream);
 }
 
 void all_reduce_layer_norm(Communicator& communicator, const LayerNorm& norm, ncclDataType_t type,
                            backend::Stream stream) {
   const Collective call{
       .in = norm.sum, .out = norm.sum, .count = norm.bytes / kDataTypes.at(type).bytes, .type = type};
+  const backend::DeviceScope scope(communicator.device());
   communicator.throw_if_stopped();
   if (communicator.contends_for(stream)) {  // there it would hold up the very kernels that it waits for
     communicator.launcher().link(stream, communicator.own_stream());
     sum_and_normalise(communicator, call, norm, true, communicator.own_stream());
     communicator.launcher().drain();
+    communicator.launcher().link(communicator.own_stream(), stream);
   } else {
     sum_and_normalise(communicator, call, norm, true, stream);
   }

@@ -6,6 +6,9 @@
 
 namespace tutti {
 
+/// It touches nothing of the communicator's, and so waits for none of its collectives.
+void normalise(const Communicator& communicator, const LayerNorm& norm, backend::Stream stream);
+
 /// `call` sums `norm.sum` in place. One kernel or two, the bits are the same; all ranks agree on `may_fuse`.
 void sum_and_normalise(Communicator& communicator, const Collective& call, const LayerNorm& norm,
                        bool may_fuse, backend::Stream stream);

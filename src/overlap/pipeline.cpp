@@ -37,6 +37,10 @@ std::byte* Pipeline::place_of(const Pass& pass, Chunk chunk) const {
   return pass.operands.matrix + shape_.bytes(chunk.first * shape_.parts);
 }
 
+LayerNorm Pipeline::norm_of(const Pass& pass, Chunk chunk) const {
+  return pass.operands.norm.value_or(LayerNorm{}).part(shape_.bytes(chunk.first), shape_.bytes(chunk.count));
+}
+
 tuttiRows_t Pipeline::whole(const Pass& pass) const {
   return {0, shape_.rows * shape_.parts, pass.operands.matrix};
 }
@@ -109,15 +113,12 @@ void Pipeline::begin(const Pass& pass) {
 }
 
 void Pipeline::end(const Pass& pass) {
-  const std::vector<Chunk> all = chunks(pass.schedule);
   if (gathers_beside(pass)) multiply(pass, std::array{own_shard(pass)});
-  if (shape_.kind == Kind::kAllGather) {
-    for (const Chunk chunk : all) {
-      await(pass, chunk);
-      multiply(pass, rows_of(pass, chunk));
-    }
-  } else {
-    await(pass, all.back());
+  for (const Chunk chunk : chunks(pass.schedule)) {
+    await(pass, chunk);
+    if (shape_.kind == Kind::kAllGather) multiply(pass, rows_of(pass, chunk));
+    if (pass.operands.norm && !pass.schedule.fuses)
+      normalise(pass.communicator, norm_of(pass, chunk), pass.stream);
   }
   pass.communicator.throw_if_stopped();
 }
@@ -133,8 +134,8 @@ void Pipeline::exchange(const Pass& pass, Chunk chunk) {
                         .count = chunk.count * shape_.columns,
                         .type = shape_.type,
                         .most_blocks = schedule.blocks};
-  if (operands.norm) {
-    sum_and_normalise(communicator, call, operands.norm->part(offset, call.bytes()), schedule.fuses, carrier);
+  if (schedule.fuses) {
+    sum_and_normalise(communicator, call, norm_of(pass, chunk), true, carrier);
   } else {
     communicator.launcher().launch(call, carrier);
   }

@@ -41,7 +41,7 @@ struct Operands {
 struct Schedule {
   std::size_t chunk_rows = 0;  ///< of each part
   std::uint32_t blocks = 0;    ///< the most for a collective; 0 for the serial order, on the caller's stream
-  bool fuses = true;           ///< the LayerNorm, where it can
+  bool fuses = false;          ///< the LayerNorm, where it can. If not, that runs on the caller's stream.
 
   bool operator==(const Schedule&) const = default;
 };
@@ -67,7 +67,7 @@ class Pipeline {
 
   /// Enqueues the collectives, and any GEMMs before them.
   void begin(const Pass& pass);
-  /// Makes the stream wait for the collectives, and enqueues any GEMMs after them.
+  /// Makes the stream wait for the collectives, and enqueues any GEMMs or LayerNorm after them.
   void end(const Pass& pass);
 
  private:
@@ -80,6 +80,7 @@ class Pipeline {
 
   [[nodiscard]] std::vector<Chunk> chunks(const Schedule& schedule) const;
   [[nodiscard]] std::byte* place_of(const Pass& pass, Chunk chunk) const;
+  [[nodiscard]] LayerNorm norm_of(const Pass& pass, Chunk chunk) const;
   [[nodiscard]] tuttiRows_t whole(const Pass& pass) const;
   [[nodiscard]] tuttiRows_t own_shard(const Pass& pass) const;
   [[nodiscard]] std::vector<tuttiRows_t> rows_of(const Pass& pass, Chunk chunk) const;

@@ -50,9 +50,9 @@ std::optional<FusedNormLaunch> plan_fused_norm(const Machine& machine, const Col
 }
 
 Grid plan_layer_norm(const Machine& machine, const LayerNorm& norm) {
-  const std::uint32_t crews = ceil_div(machine.lanes, LayerNorm::kCrew);
+  const std::uint32_t crews = machine.lanes / norm.crew(machine.lanes);
   const std::uint64_t blocks = ceil_div(norm.bytes / norm.row_bytes, crews);
-  return {static_cast<std::uint32_t>(std::min<std::uint64_t>(blocks, 65535)), machine.lanes};
+  return {static_cast<std::uint32_t>(std::min<std::uint64_t>(blocks, 512)), machine.lanes};
 }
 
 }  // namespace tutti

@@ -17,7 +17,7 @@ struct Imagined {
   double exchange = 100;
   double per_chunk = 1;
   std::uint32_t saturating_blocks = 4;  ///< with fewer, the exchange is slower
-  double fusion_gain = 5;
+  double fusion_gain = 8;
 
   [[nodiscard]] double time(const Schedule& schedule, bool with_gemm) const {
     const double blocks = schedule.blocks != 0 ? schedule.blocks : 32;
@@ -40,25 +40,25 @@ struct Imagined {
 };
 
 TEST(Gate, TakesTheBestNumberOfChunks) {
-  EXPECT_EQ(Imagined{}.verdict().alone, (Schedule{128, 4, true}));
-  EXPECT_EQ(Imagined{.per_chunk = 8}.verdict().alone, (Schedule{256, 4, true}));
+  EXPECT_EQ(Imagined{}.verdict().alone, (Schedule{128, 4}));
+  EXPECT_EQ(Imagined{.per_chunk = 8}.verdict().alone, (Schedule{256, 4}));
 }
 
 TEST(Gate, KeepsTheSerialOrderUnlessOverlapClearlyWins) {
-  const Verdict verdict = Imagined{.gemm = 10}.verdict();
+  const Verdict verdict = Imagined{.gemm = 20}.verdict();
   EXPECT_LT(verdict.overlapped, verdict.serial);
   EXPECT_EQ(verdict.alone, (Schedule{1024, 0, true}));
-  EXPECT_EQ(verdict.beside, (Schedule{1024, 4, true}));
+  EXPECT_EQ(verdict.beside, (Schedule{1024, 4}));
 }
 
 TEST(Gate, LeavesAtLeastHalfOfTheChannels) {
   EXPECT_EQ(Imagined{.saturating_blocks = 32}.verdict().beside.blocks, 16);
 }
 
-TEST(Gate, DropsAFusionThatLoses) { EXPECT_FALSE(Imagined{.fusion_gain = -9}.verdict().alone.fuses); }
+TEST(Gate, DropsAFusionThatLoses) { EXPECT_FALSE(Imagined{.fusion_gain = -1}.verdict(1).alone.fuses); }
 
 TEST(Gate, DoesAsItIsTold) {
-  EXPECT_EQ(Imagined{.per_chunk = 1000}.verdict(3, 7).alone, (Schedule{384, 7, true}));
+  EXPECT_EQ(Imagined{.per_chunk = 1000}.verdict(3, 7).alone, (Schedule{384, 7}));
   EXPECT_EQ(Imagined{}.verdict(1).alone, (Schedule{1024, 0, true}));
   EXPECT_EQ(Imagined{}.verdict(2, 1000).alone.blocks, 32);
 }

@@ -6,18 +6,40 @@
 
 namespace tutti::backend {
 
+struct GpuNormContext : GpuContext {
+  /// Lanes that can exchange values: a wave, or half of one.
+  static constexpr std::uint32_t kTeam = LayerNorm::kLeastCrew;
+
+  static TUTTI_DEVICE float crew_total(float value, std::uint32_t crew) {
+    __shared__ float of_teams[vendor::kLanes / kTeam];
+    TUTTI_UNROLL
+    for (int distance = kTeam / 2; distance > 0; distance /= 2) {
+#if defined(__HIP__)
+      value += __shfl_xor(value, distance, kTeam);
+#else
+      value += __shfl_xor_sync(~0U, value, distance);
+#endif
+    }
+    if (lane() % kTeam == 0) of_teams[lane() / kTeam] = value;
+    barrier();
+    float total = 0;
+    for (std::uint32_t team = 0; team < crew / kTeam; ++team)
+      total += of_teams[(lane() & ~(crew - 1)) / kTeam + team];
+    barrier();  // before the next call writes
+    return total;
+  }
+};
+
 __global__ void __launch_bounds__(vendor::kLanes, 1)
     tutti_fused_norm(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE FusedNorm fused) {
-  __shared__ float table[vendor::kLanes];
-  GpuContext ctx;
-  run_fused_norm(ctx, self, fused, table);
+  GpuNormContext ctx;
+  run_fused_norm(ctx, self, fused);
 }
 
 __global__ void __launch_bounds__(vendor::kLanes)
     tutti_layer_norm(const Endpoint /*self*/, const TUTTI_IN_PLACE LayerNorm norm) {
-  __shared__ float table[vendor::kLanes];
-  GpuContext ctx;
-  run_layer_norm(ctx, norm, table);
+  GpuNormContext ctx;
+  run_layer_norm(ctx, norm);
 }
 
 __global__ void tutti_tile_wait(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE TileWait wait) {

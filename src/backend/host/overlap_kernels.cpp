@@ -4,17 +4,23 @@
 #include "backend/host/kernels.hpp"
 
 namespace tutti::backend {
+namespace {
+
+struct HostNormContext : HostContext {
+  using HostContext::HostContext;
+  static float crew_total(float value, std::uint32_t /*crew*/) { return value; }
+};
+
+}  // namespace
 
 void run_kernel(const Endpoint& self, const FusedNorm& fused, bool crowded, VectorUnit unit) {
-  HostContext ctx(crowded, unit);
-  float table = 0;
-  run_fused_norm(ctx, self, fused, &table);
+  HostNormContext ctx(crowded, unit);
+  run_fused_norm(ctx, self, fused);
 }
 
 void run_kernel(const Endpoint& /*self*/, const LayerNorm& norm, bool crowded, VectorUnit unit) {
-  HostContext ctx(crowded, unit);
-  float table = 0;
-  run_layer_norm(ctx, norm, &table);
+  HostNormContext ctx(crowded, unit);
+  run_layer_norm(ctx, norm);
 }
 
 void run_kernel(const Endpoint& self, const TileWait& wait, bool /*crowded*/, VectorUnit unit) {
