@@ -13,7 +13,7 @@ from typing import Any
 
 Event = dict[str, Any]
 
-LEFT, WIDTH, LANE, PANEL = 110, 760, 20, 76
+LEFT, WIDTH, LANE, PITCH, PANEL = 110, 760, 18, 21, 90
 COLOURS = {
     "attention": "#56b4e9",
     "projection": "#0072b2",
@@ -37,15 +37,16 @@ def box(x: float, y: float, width: float, height: float, name: str) -> str:
 
 
 def draw_lane(title: str, slices: list[Event], start: float, span: float, y: float) -> Iterator[str]:
-    yield text(10, y + 14, title)
-    for event in slices:
+    shown = [event for event in slices if start <= event["ts"] < start + span]
+    if shown:
+        yield text(10, y + 14, title)
+    for event in shown:
         begin = (event["ts"] - start) / span
-        if 0 <= begin < 1:
-            width = min(event["dur"] / span, 1 - begin) * WIDTH
-            yield box(LEFT + begin * WIDTH, y, max(width - 1, 0.5), LANE, event["name"])
+        width = min(event["dur"] / span, 1 - begin) * WIDTH
+        yield box(LEFT + begin * WIDTH, y, max(width - 1, 0.5), LANE, event["name"])
 
 
-def draw(computation: list[Event], collectives: list[Event], ways: list[str], milliseconds: int) -> Iterator[str]:
+def draw(computation: list[Event], traces: list[list[Event]], ways: list[str], milliseconds: int) -> Iterator[str]:
     bottom = len(ways) * PANEL
     size = f'width="{LEFT + WIDTH + 30}" height="{bottom + 55}"'
     yield f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
@@ -55,10 +56,11 @@ def draw(computation: list[Event], collectives: list[Event], ways: list[str], mi
         top = index * PANEL + 24
         yield text(10, top - 6, f"--overlap {way}", ' font-weight="bold"')
         yield from draw_lane("computation", own, own[0]["ts"], milliseconds * 1e3, top)
-        yield from draw_lane("communication", collectives, own[0]["ts"], milliseconds * 1e3, top + LANE + 3)
+        for lane, trace in enumerate(traces, 1):
+            yield from draw_lane(f"communicator {lane}", trace, own[0]["ts"], milliseconds * 1e3, top + lane * PITCH)
     for tick in range(milliseconds + 1):
         yield text(LEFT + tick * WIDTH / milliseconds, bottom + 10, f"{tick} ms", ' text-anchor="middle"')
-    drawn = {event["name"] for event in computation + collectives if event.get("cat", ways[0]) in ways}
+    drawn = {"AllReduce"} | {event["name"] for event in computation if event["cat"] in ways}
     for index, name in enumerate(name for name in COLOURS if name in drawn):
         yield box(LEFT + index * 120, bottom + 28, 14, 14, name)
         yield text(LEFT + index * 120 + 20, bottom + 40, name)
@@ -68,7 +70,7 @@ def draw(computation: list[Event], collectives: list[Event], ways: list[str], mi
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("timeline", type=pathlib.Path)
-    parser.add_argument("trace", type=pathlib.Path)
+    parser.add_argument("traces", type=pathlib.Path, nargs="+", help="one for each communicator")
     parser.add_argument("--ways", nargs="+", default=["off", "chunks", "halves"])
     parser.add_argument("--milliseconds", type=int, default=6)
     arguments = parser.parse_args()
@@ -77,7 +79,8 @@ def main() -> None:
         parser.error(f"the timeline has no pass of {', '.join(sorted(missing))}")
     if arguments.milliseconds < 1:
         parser.error("--milliseconds must be at least 1")
-    print("\n".join(draw(computation, read_slices(arguments.trace), arguments.ways, arguments.milliseconds)))
+    traces = sorted(map(read_slices, arguments.traces), key=len, reverse=True)
+    print("\n".join(draw(computation, traces, arguments.ways, arguments.milliseconds)))
 
 
 if __name__ == "__main__":

@@ -88,8 +88,11 @@ class Inference {
     std::ranges::for_each(halves, warm_up);
 
     const Communicator tutti({}, worker_);
+    std::optional<Communicator> second;
+    if (halved_ && compares_ways(options_, worker_.count())) second.emplace(harness::Api{}, worker_);
     const Timer timer{queue.stream, worker_};
-    const std::vector<Way> ways = make_ways(options_, {queue, *plans.check, encoder, halves}, tutti, timer);
+    const std::vector<Way> ways = make_ways(options_, {queue, *plans.check, encoder, halves}, tutti,
+                                            second ? &*second : nullptr, timer);
     const Way& chosen = *std::ranges::find(ways, options_.overlap, &Way::name);
     write_states(chosen.pass.infer());
     if (!options_.timeline.empty()) write_timeline(ways, queue);

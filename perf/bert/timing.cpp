@@ -1,6 +1,8 @@
 #include "bert/timing.hpp"
 
 #include <algorithm>
+#include <numeric>
+#include <random>
 
 #include "bert/device/timer.hpp"
 #include "bert/together.hpp"
@@ -49,22 +51,25 @@ class Series {
   std::vector<double> trials_;
 };
 
+/// A GPU's clock depends on what it has just run, so the order changes. It is the same on all ranks.
 void take_turns(std::span<Series> all, int iterations) {
+  std::vector<std::size_t> order(all.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::mt19937 random(order.size());
   for (int iteration = 0; iteration < iterations; ++iteration) {
-    for (Series& series : all) series.add_trial();
+    std::ranges::shuffle(order, random);
+    for (const std::size_t i : order) all[i].add_trial();
   }
 }
 
 }  // namespace
 
 Pass Timer::fastest(std::span<const Pass> passes) const {
-  constexpr double kLeastGain = 0.02;
   std::vector<Series> all;
   for (const Pass& pass : passes) all.emplace_back(pass, *this);
-  take_turns(all, harness::kOnGpu ? 7 : 3);
+  take_turns(all, harness::kOnGpu ? 9 : 3);
   std::vector<double> seconds;
   for (Series& series : all) seconds.push_back(series.latency().seconds);
-  seconds.front() *= 1 - kLeastGain;
   return passes[std::ranges::min_element(seconds) - seconds.begin()];
 }
 

@@ -40,7 +40,6 @@ struct Timer {
   tuttiStream_t stream;
   perf::Worker& worker;
 
-  /// The first, unless another is clearly faster.
   [[nodiscard]] Pass fastest(std::span<const Pass> passes) const;
 
   /// The kinds of pass take turns. `chosen` is one of `ways`, and `peer` may be null.

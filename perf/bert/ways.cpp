@@ -1,15 +1,10 @@
 #include "bert/ways.hpp"
 
+#include <array>
+
 #include "bert/failure.hpp"
 
 namespace tutti::bert {
-namespace {
-
-constexpr int kForcedChunks = 4;
-
-bool compares_ways(const Options& options, int ranks) { return ranks > 1 && options.iterations > 0; }
-
-}  // namespace
 
 bool wants_halves(const Options& options, std::size_t sequences, int ranks) {
   if (options.overlap != "halves") return sequences > 1 && compares_ways(options, ranks);
@@ -18,9 +13,16 @@ bool wants_halves(const Options& options, std::size_t sequences, int ranks) {
 }
 
 std::vector<Way> make_ways(const Options& options, const Model& model, const Communicator& tutti,
-                           const Timer& timer) {
-  const auto hooked = [&](std::span<const Encoder> parts, int chunks) {
-    return Pass(parts, tutti, {chunks, options.blocks}, model.check, model.queue);
+                           const Communicator* second, const Timer& timer) {
+  constexpr int kForcedChunks = 4;
+  const std::array communicators{&tutti, second};
+  const auto hooked = [&](std::span<const Encoder> parts, int chunks, std::size_t lanes = 1) {
+    return Pass(parts, std::span(communicators).first(lanes), {chunks, options.blocks}, model.check,
+                model.queue);
+  };
+  const auto halves = [&] {
+    const Pass together = hooked(model.halves, 1);
+    return second != nullptr ? timer.fastest(std::array{together, hooked(model.halves, 1, 2)}) : together;
   };
   const std::span whole(&model.whole, 1);
   const Pass plain(model.whole, {.communicator = &tutti});
@@ -32,7 +34,7 @@ std::vector<Way> make_ways(const Options& options, const Model& model, const Com
   if (wanted("unfused")) ways.push_back({"unfused", plain});
   if (wanted("off")) ways.push_back({"off", candidates.emplace_back(hooked(whole, 1))});
   if (wanted("chunks")) ways.push_back({"chunks", hooked(whole, kForcedChunks)});
-  if (!model.halves.empty()) ways.push_back({"halves", candidates.emplace_back(hooked(model.halves, 1))});
+  if (!model.halves.empty()) ways.push_back({"halves", candidates.emplace_back(halves())});
   if (!wanted("auto")) return ways;
 
   // Tutti's gate chooses the chunks. Micro-batches are the model's affair, so whole passes decide on those.

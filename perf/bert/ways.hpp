@@ -20,8 +20,11 @@ struct Model {
 /// Whether the run has a use for two micro-batches. Throws if it needs them and cannot have them.
 bool wants_halves(const Options& options, std::size_t sequences, int ranks);
 
-/// Collective. The way that the options ask for and, if several ranks are to be timed, all others.
+/// Whether all ways are timed, and not only that which the options ask for.
+inline bool compares_ways(const Options& options, int ranks) { return ranks > 1 && options.iterations > 0; }
+
+/// Collective. `second` is a communicator that the halves may try; it may be null.
 std::vector<Way> make_ways(const Options& options, const Model& model, const Communicator& tutti,
-                           const Timer& timer);
+                           const Communicator* second, const Timer& timer);
 
 }  // namespace tutti::bert

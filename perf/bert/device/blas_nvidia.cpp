@@ -4,6 +4,7 @@
 #include <cublasLt.h>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "bert/device/blas.hpp"
@@ -55,7 +56,8 @@ Shared<cublasLtMatrixLayout_t> describe_matrix(Type type, std::size_t rows, std:
 }
 
 struct Description {
-  Description(Type type, const Gemm& gemm)
+  /// `multiprocessors` is how many to plan for; 0 for all.
+  Description(Type type, const Gemm& gemm, int multiprocessors)
       : product(create(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy, CUBLAS_COMPUTE_32F, CUDA_R_32F)),
         a(describe_matrix(type, gemm.m, gemm.k, gemm.a, gemm.count)),
         b(describe_matrix(type, gemm.b_rows(), gemm.b_columns(), gemm.b, gemm.count)),
@@ -63,6 +65,8 @@ struct Description {
         scale(gemm.scale) {
     set_attribute<std::int32_t>(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_TRANSA,
                                 int{gemm.layout == Layout::kNByK ? CUBLAS_OP_T : CUBLAS_OP_N});
+    set_attribute<std::int32_t>(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET,
+                                multiprocessors);
   }
 
   Shared<cublasLtMatmulDesc_t> product;
@@ -90,21 +94,37 @@ Shared<cublasLtMatmulPreference_t> describe_limits(Type type, const Gemm& gemm) 
   return limits;
 }
 
+/// GEMMs that are planned for the whole of a shared GPU take turns on it, each with tiles too small to be
+/// fast.
+int share_of_multiprocessors(int sharers) {
+  int device = 0;
+  int count = 0;
+  if (cudaGetDevice(&device) != cudaSuccess ||
+      cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device) != cudaSuccess) {
+    fail("cannot count the GPU's multiprocessors");
+  }
+  return sharers > 1 ? std::max(count / sharers, 1) : 0;
+}
+
 /// A cluster of blocks needs free multiprocessors next to each other. Where other ranks' collectives are
-/// spread over the GPU and wait for this rank, a large one might never start.
+/// spread over the GPU and wait for this rank, one of more than two might never start.
+constexpr std::array<std::uint16_t, 4> kSmallClusters{
+    CUBLASLT_CLUSTER_SHAPE_2x1x1, CUBLASLT_CLUSTER_SHAPE_1x2x1, CUBLASLT_CLUSTER_SHAPE_1x1x1,
+    CUBLASLT_CLUSTER_SHAPE_AUTO};
+
 bool has_large_clusters(const cublasLtMatmulHeuristicResult_t& listed) {
   std::uint16_t shape = CUBLASLT_CLUSTER_SHAPE_AUTO;
   std::size_t written = 0;
   check_blas(cublasLtMatmulAlgoConfigGetAttribute(&listed.algo, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, &shape,
                                                   sizeof shape, &written),
              "describe an algorithm");
-  return shape != CUBLASLT_CLUSTER_SHAPE_AUTO && shape != CUBLASLT_CLUSTER_SHAPE_1x1x1 &&
-         shape != CUBLASLT_CLUSTER_SHAPE_2x1x1 && shape != CUBLASLT_CLUSTER_SHAPE_1x2x1;
+  return std::ranges::find(kSmallClusters, shape) == kSmallClusters.end();
 }
 
 class CuBlas : public Blas {
  public:
-  CuBlas(const Queue& queue, int sharers) : queue_(queue), shares_gpu_(sharers > 1) {}
+  CuBlas(const Queue& queue, int sharers)
+      : queue_(queue), shares_gpu_(sharers > 1), multiprocessors_(share_of_multiprocessors(sharers)) {}
 
   [[nodiscard]] std::string name() const override {
     const std::size_t version = cublasLtGetVersion();
@@ -112,7 +132,7 @@ class CuBlas : public Blas {
   }
 
   [[nodiscard]] std::vector<Multiply> algorithms(const Gemm& gemm) override {
-    const Description description(queue_.type, gemm);
+    const Description description(queue_.type, gemm, multiprocessors_);
     std::vector<Multiply> offered;
     for (const cublasLtMatmulHeuristicResult_t& listed : list(description, gemm)) {
       offered.emplace_back([this, description, listed](const std::byte* a, const std::byte* b, std::byte* c) {
@@ -134,10 +154,28 @@ class CuBlas : public Blas {
     check_blas(status, "list algorithms");
     listed.resize(static_cast<std::size_t>(count));
     std::erase_if(listed, [](const auto& one) { return one.state != CUBLAS_STATUS_SUCCESS; });
-    if (shares_gpu_ && !std::ranges::all_of(listed, has_large_clusters))
-      std::erase_if(listed, has_large_clusters);
+    if (shares_gpu_) {
+      for (auto& one : listed) shrink_clusters(the, one);
+      if (!std::ranges::all_of(listed, has_large_clusters)) std::erase_if(listed, has_large_clusters);
+    }
     listed.resize(std::min(listed.size(), kAlgorithmsOffered));
     return listed;
+  }
+
+  /// For some shapes, all that are listed have large ones.
+  void shrink_clusters(const Description& the, cublasLtMatmulHeuristicResult_t& listed) const {
+    for (const std::uint16_t shape : std::span(kSmallClusters).first(3)) {
+      if (!has_large_clusters(listed)) return;
+      cublasLtMatmulAlgo_t changed = listed.algo;
+      check_blas(cublasLtMatmulAlgoConfigSetAttribute(&changed, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, &shape,
+                                                      sizeof shape),
+                 "change an algorithm");
+      cublasLtMatmulHeuristicResult_t needs{};
+      const cublasStatus_t status =
+          cublasLtMatmulAlgoCheck(handle_.get(), the.product.get(), the.b.get(), the.a.get(), the.c.get(),
+                                  the.c.get(), &changed, &needs);
+      if (status == CUBLAS_STATUS_SUCCESS && needs.workspaceSize <= kWorkspaceBytes) listed.algo = changed;
+    }
   }
 
   void multiply(const Description& the, const cublasLtMatmulAlgo_t& algorithm, const std::byte* a,
@@ -151,6 +189,7 @@ class CuBlas : public Blas {
 
   Queue queue_;
   bool shares_gpu_;
+  int multiprocessors_;
   Shared<cublasLtHandle_t> handle_ = create(cublasLtCreate, cublasLtDestroy);
   harness::Buffer workspace_ = harness::allocate(kWorkspaceBytes);
 };

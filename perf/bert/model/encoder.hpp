@@ -21,7 +21,7 @@ using Hooks = std::array<Hook, 2>;
 struct Steps {
   bool kernels = true;
   const Communicator* communicator = nullptr;
-  Hooks* hooks = nullptr;  ///< in place of the communicator's all-reduce and our LayerNorm
+  std::shared_ptr<Hooks> hooks{};  ///< in place of the communicator's all-reduce and our LayerNorm
   Timeline* timeline = nullptr;
 };
 

@@ -4,28 +4,31 @@
 
 namespace tutti::bert {
 
-Pass::Pass(std::span<const Encoder> parts, const Communicator& tutti, Hook::Options options,
-           const GemmCheck& check, const Queue& queue)
-    : steps_{.communicator = &tutti} {
+Pass::Pass(std::span<const Encoder> parts, std::span<const Communicator* const> communicators,
+           Hook::Options options, const GemmCheck& check, const Queue& queue) {
   options.defers = parts.size() > 1;
   for (const Encoder& part : parts) {
+    const Communicator& communicator = *communicators[parts_.size() % communicators.size()];
     const auto hook = [&](std::size_t half) {
-      return Hook(tutti.handle(), options, part.contraction(half), check, queue);
+      return Hook(communicator.handle(), options, part.contraction(half), check, queue);
     };
-    parts_.push_back({&part, std::make_shared<Hooks>(Hooks{hook(0), hook(1)})});
+    parts_.push_back(
+        {&part, {.communicator = &communicator, .hooks = std::make_shared<Hooks>(Hooks{hook(0), hook(1)})}});
   }
 }
 
 void Pass::enqueue(Timeline* timeline) const {
-  for (std::size_t step = 0; step < parts_.front().encoder->steps(); ++step) {
-    for (const auto& [encoder, hooks] : parts_) {
-      encoder->enqueue(step, {steps_.kernels, steps_.communicator, hooks.get(), timeline});
-    }
+  std::vector<Part> parts = parts_;
+  for (Part& part : parts) part.steps.timeline = timeline;
+  for (std::size_t step = 0; step < parts.front().encoder->steps(); ++step) {
+    for (const auto& [encoder, steps] : parts) encoder->enqueue(step, steps);
   }
 }
 
 void Pass::check_health() const {
-  if (steps_.communicator != nullptr) steps_.communicator->check_health();
+  for (const Part& part : parts_) {
+    if (part.steps.communicator != nullptr) part.steps.communicator->check_health();
+  }
 }
 
 std::vector<float> Pass::infer() const {
@@ -40,11 +43,15 @@ std::vector<float> Pass::infer() const {
 }
 
 std::string Pass::describe() const {
-  if (!parts_.front().hooks) return "ncclAllReduce, then a LayerNorm";
-  const auto& [projection, down] = *parts_.front().hooks;
+  if (!parts_.front().steps.hooks) return "ncclAllReduce, then a LayerNorm";
+  const auto& [projection, down] = *parts_.front().steps.hooks;
   const std::string blocks =
       fmt::format("on {} and {} blocks", projection.stat(tuttiOverlapBlocks), down.stat(tuttiOverlapBlocks));
-  if (parts_.size() > 1) return fmt::format("{} micro-batches, {}", parts_.size(), blocks);
+  if (parts_.size() > 1) {
+    const bool apart = parts_[0].steps.communicator != parts_[1].steps.communicator;
+    return fmt::format("{} micro-batches{}, {}", parts_.size(), apart ? " with a communicator each" : "",
+                       blocks);
+  }
   const int first = projection.stat(tuttiOverlapChunks);
   const int second = down.stat(tuttiOverlapChunks);
   return first == 1 && second == 1 ? "in series" : fmt::format("{} and {} chunks, {}", first, second, blocks);

@@ -1,7 +1,6 @@
 // The forward pass of a batch: whole, or as micro-batches that take turns.
 #pragma once
 
-#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,11 +13,12 @@ namespace tutti::bert {
 class Pass {
  public:
   /// Without hooks.
-  Pass(const Encoder& encoder, const Steps& steps) : parts_{{&encoder, nullptr}}, steps_(steps) {}
+  Pass(const Encoder& encoder, const Steps& steps) : parts_{{&encoder, steps}} {}
 
-  /// Collective. While one of several `parts` communicates, the next computes.
-  Pass(std::span<const Encoder> parts, const Communicator& tutti, Hook::Options options,
-       const GemmCheck& check, const Queue& queue);
+  /// Collective. While one of several `parts` communicates, the next computes. They go round `communicators`:
+  /// with one each, a part's all-reduce can begin before another's ends.
+  Pass(std::span<const Encoder> parts, std::span<const Communicator* const> communicators,
+       Hook::Options options, const GemmCheck& check, const Queue& queue);
 
   /// It neither allocates device memory nor waits, so it can be captured.
   void enqueue(Timeline* timeline = nullptr) const;
@@ -35,11 +35,10 @@ class Pass {
  private:
   struct Part {
     const Encoder* encoder;
-    std::shared_ptr<Hooks> hooks;
+    Steps steps;
   };
 
   std::vector<Part> parts_;
-  Steps steps_;
 };
 
 }  // namespace tutti::bert
