@@ -34,6 +34,7 @@ try_examples() {
   make_project examples "$@" -DCMAKE_C_FLAGS='-Wall -Wextra -Wpedantic -Werror' -DCMAKE_C_STANDARD=99
   expect 3 'the sum is 6$' "${mpi[@]}" "$1/mpi_all_reduce"
   expect 4 'the sum is 10$' "$1/one_process"
+  expect 3 ' 0 wrong$' "${mpi[@]}" "$1/gemm_tiles"
 }
 
 say "An installation that has been moved"
