@@ -71,6 +71,8 @@ class Communicator {
   /// Makes running and queued kernels give up as soon as they have to wait, and tells the other ranks. The
   /// first failure is the one that stays.
   void fail_with(const Error& error) { vigil_->fail_with(error); }
+  /// The same, for a fault that is this rank's alone: to the others it is a remote error.
+  void resign(const Error& error) { vigil_->resign(error); }
   /// Like fail_with(), but to the others this rank is lost.
   void abort() { vigil_->abort(); }
   /// Like abort(), but it is a failure only for ranks that wait for this one.

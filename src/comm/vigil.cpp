@@ -59,9 +59,13 @@ void Vigil::stop(const Error& error, const std::optional<News>& news) {
 }
 
 void Vigil::fail_with(const Error& error) {
-  const bool shared = error.code() == ncclInvalidUsage || error.code() == ncclTimeout;
-  stop(error, News{News::Kind::kFailure, company_.rank(), fmt::format("failed: {}", error.what()),
-                   shared ? error.code() : ncclRemoteError});
+  if (error.code() != ncclInvalidUsage && error.code() != ncclTimeout) return resign(error);
+  stop(error,
+       News{News::Kind::kFailure, company_.rank(), fmt::format("failed: {}", error.what()), error.code()});
+}
+
+void Vigil::resign(const Error& error) {
+  stop(error, News{News::Kind::kFailure, company_.rank(), fmt::format("failed: {}", error.what())});
 }
 
 void Vigil::abort() {

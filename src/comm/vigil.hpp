@@ -35,6 +35,7 @@ class Vigil {
 
   // These stop the kernels, and tell the other ranks.
   void fail_with(const Error& error);
+  void resign(const Error& error);
   void abort();
   void revoke();
 

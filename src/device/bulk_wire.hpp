@@ -28,13 +28,18 @@ class BulkWire {
   /// Pushes `span_for(peer)`, a Source, to each peer.
   template <class SpanFor>
   TUTTI_DEVICE void send(SpanFor span_for) {
-    const std::uint32_t round = channel_.round();
-    const std::uint32_t offset = slot(round, Phase::kScatter, self_.rank);
+    const std::uint32_t offset = slot(channel_.round(), Phase::kScatter, self_.rank);
     for_each_peer(ctx_, self_, [&](int peer, Crew crew) {
-      std::byte* to = swapped(round) ? channel_.window + slot(round, Phase::kScatter, peer)
-                                     : self_.windows[peer] + offset;
+      std::byte* to = Ctx::kSerial ? outbox(Phase::kScatter, peer) : self_.windows[peer] + offset;
       copy<Place::kWindow, Place::kCaller>(ctx_, crew, to, span_for(peer));
     });
+  }
+
+  /// Where data for `peer` goes in the round in progress.
+  [[nodiscard]] TUTTI_DEVICE std::byte* outbox(Phase phase, int peer) const {
+    const std::uint32_t round = channel_.round();
+    return swapped(round) ? channel_.window + slot(round, phase, peer)
+                          : self_.windows[peer] + slot(round, phase, self_.rank);
   }
 
   /// Publishes what this block has pushed and waits until every peer has done so. False on failure.
@@ -48,23 +53,26 @@ class BulkWire {
   /// After an exchange(): some ranks offered zero copy and sent no data, so the round must be made again.
   [[nodiscard]] TUTTI_DEVICE bool false_start() { return channel_.false_start(); }
 
-  TUTTI_DEVICE void combine(const Combine& combine) {
-    const Arithmetic arithmetic = channel_.work.arithmetic;
+  /// `combine` over what the peers have scattered.
+  [[nodiscard]] TUTTI_DEVICE Fold resolve(const Combine& combine) const {
     const std::uint32_t round = channel_.round();
     const std::uint32_t arrived = round - 1;
-    fold_bulk(ctx_, self_,
-              Fold{.combine = combine,
-                   .arithmetic = arithmetic,
-                   .weights = channel_.weights(arrived),
-                   .own_index = self_.rank,
-                   .slots = channel_.window + slot(arrived, Phase::kScatter, 0),
-                   .pitch = self_.geometry.slots().bulk,
-                   .inputs = swapped(arrived) ? self_.windows : nullptr,
-                   .input_offset = slot(arrived, Phase::kScatter, self_.rank),
-                   .outputs = self_.windows,
-                   .target_offset = slot(round, Phase::kGather, self_.rank),
-                   .outboxes = swapped(round) ? channel_.window + slot(round, Phase::kGather, 0) : nullptr},
-              channel_.window + slot(arrived, Phase::kScatter, self_.rank));
+    return {.combine = combine,
+            .arithmetic = channel_.work.arithmetic,
+            .weights = channel_.weights(arrived),
+            .own_index = self_.rank,
+            .slots = channel_.window + slot(arrived, Phase::kScatter, 0),
+            .pitch = self_.geometry.slots().bulk,
+            .inputs = swapped(arrived) ? self_.windows : nullptr,
+            .input_offset = slot(arrived, Phase::kScatter, self_.rank),
+            .outputs = self_.windows,
+            .target_offset = slot(round, Phase::kGather, self_.rank),
+            .outboxes = swapped(round) ? channel_.window + slot(round, Phase::kGather, 0) : nullptr};
+  }
+
+  TUTTI_DEVICE void combine(const Combine& combine) {
+    fold_bulk(ctx_, self_, resolve(combine),
+              channel_.window + slot(channel_.round() - 1, Phase::kScatter, self_.rank));
   }
 
   /// Copies what each peer sent in `phase` to `span_for(peer)`, a Sink.

@@ -4,6 +4,7 @@
 #include "backend/courier.hpp"
 #include "backend/host/vector_unit.hpp"
 #include "device/endpoint.hpp"
+#include "device/overlap_work.hpp"
 #include "device/work.hpp"
 
 namespace tutti::backend {
@@ -13,5 +14,8 @@ void run_kernel(const Endpoint& self, const Fusion& fusion, Surroundings surroun
 void run_kernel(const Endpoint& self, const Transfers& transfers, Surroundings surroundings, VectorUnit unit);
 void run_kernel(const Endpoint& self, const Signal& signal, Surroundings surroundings, VectorUnit unit);
 void run_kernel(const Endpoint& self, const Bias& bias, Surroundings surroundings, VectorUnit unit);
+void run_kernel(const Endpoint& self, const FusedNorm& fused, Surroundings surroundings, VectorUnit unit);
+void run_kernel(const Endpoint& self, const LayerNorm& norm, Surroundings surroundings, VectorUnit unit);
+void run_kernel(const Endpoint& self, const TileWait& wait, Surroundings surroundings, VectorUnit unit);
 
 }  // namespace tutti::backend

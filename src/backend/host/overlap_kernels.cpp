@@ -1,0 +1,31 @@
+#include "algorithms/tile_wait.hpp"
+#include "algorithms/two_shot_norm.hpp"
+#include "backend/host/context.hpp"
+#include "backend/host/kernels.hpp"
+
+namespace tutti::backend {
+namespace {
+
+struct HostNormContext : HostContext {
+  using HostContext::HostContext;
+  static float crew_total(float value, std::uint32_t /*crew*/) { return value; }
+};
+
+}  // namespace
+
+void run_kernel(const Endpoint& self, const FusedNorm& fused, Surroundings surroundings, VectorUnit unit) {
+  HostNormContext ctx(surroundings, unit);
+  run_fused_norm(ctx, self, fused);
+}
+
+void run_kernel(const Endpoint& /*self*/, const LayerNorm& norm, Surroundings surroundings, VectorUnit unit) {
+  HostNormContext ctx(surroundings, unit);
+  run_layer_norm(ctx, norm);
+}
+
+void run_kernel(const Endpoint& self, const TileWait& wait, bool /*crowded*/, VectorUnit unit) {
+  HostContext ctx(true, unit);  // the thread that it waits for may need this core
+  run_tile_wait(ctx, self, wait);
+}
+
+}  // namespace tutti::backend
