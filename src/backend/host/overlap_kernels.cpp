@@ -24,7 +24,7 @@ void run_kernel(const Endpoint& /*self*/, const LayerNorm& norm, Surroundings su
 }
 
 void run_kernel(const Endpoint& self, const TileWait& wait, bool /*crowded*/, VectorUnit unit) {
-  HostContext ctx(true, unit);  // the thread that it waits for may need this core
+  HostContext ctx({.crowded = true}, unit);  // the thread that it waits for may need this core
   run_tile_wait(ctx, self, wait);
 }
 
