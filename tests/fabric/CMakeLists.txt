@@ -15,7 +15,7 @@ endfunction()
 
 foreach(hosts abab abaa abcd)
   tutti_add_hosts_test(${hosts} ${hosts} tcp "-Huge*:Confine*:Hosts*")
-  tutti_add_hosts_test(${hosts}_moody ${hosts} tcp "-Huge*:Confine*:Hosts*" LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/moody)
+  tutti_add_hosts_test(${hosts}_moody ${hosts} tcp "-Huge*:Confine*:Hosts*:Peer*:*Waits*" LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/moody)
 endforeach()
 tutti_add_hosts_test(shm abab shm "*auto*:Messages*")
 

@@ -23,7 +23,7 @@ void run_kernel(const Endpoint& /*self*/, const LayerNorm& norm, Surroundings su
   run_layer_norm(ctx, norm);
 }
 
-void run_kernel(const Endpoint& self, const TileWait& wait, bool /*crowded*/, VectorUnit unit) {
+void run_kernel(const Endpoint& self, const TileWait& wait, Surroundings /*surroundings*/, VectorUnit unit) {
   HostContext ctx({.crowded = true}, unit);  // the thread that it waits for may need this core
   run_tile_wait(ctx, self, wait);
 }
