@@ -35,6 +35,11 @@ std::string suggestion_for(std::string_view name) {
                                       : "`tutti env` lists them";
 }
 
+/// A job is not stopped for the sake of its log, nor for hints about a network that it may not use.
+bool is_optional(std::string_view name) {
+  return name.starts_with("NCCL_DEBUG") || name == "NCCL_IB_DISABLE" || name == "NCCL_SOCKET_NTHREADS";
+}
+
 }  // namespace
 
 Settings read_settings(const Sources& sources) {
@@ -44,8 +49,7 @@ Settings read_settings(const Sources& sources) {
     const auto found = sources.values.find(setting.name);
     if (found == sources.values.end() || setting.parse(found->second.text, settings)) continue;
     const auto& [text, origin] = found->second;
-    // A job is not stopped for the sake of its log.
-    (setting.name.starts_with("NCCL_DEBUG") ? settings.complaints : settings.errors)
+    (is_optional(setting.name) ? settings.complaints : settings.errors)
         .push_back(
             fmt::format("{} is \"{}\" ({}); it accepts {}", setting.name, text, origin, setting.accepts));
   }

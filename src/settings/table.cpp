@@ -165,8 +165,8 @@ bool parse_max_blocks(std::string_view value, Settings& settings) {
 }
 
 bool parse_proxy_threads(std::string_view value, Settings& settings) {
-  const std::optional<std::int32_t> threads = parse_number<std::int32_t>(value);
-  if (threads > 0) settings.proxy_threads = threads;
+  const std::optional<std::uint32_t> threads = parse_number<std::uint32_t>(value);
+  if (threads > 0U) settings.proxy_threads = threads;
   return threads.has_value();
 }
 

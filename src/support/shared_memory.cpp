@@ -39,6 +39,7 @@ Attachment attach_segment(const SegmentName& name) {
     fail(ncclSystemError, "a peer is in another IPC namespace; let the containers share one (--ipc)");
   }
   Attachment memory = attach(static_cast<int>(name.id));
+  if (!memory && (errno == EINVAL || errno == EIDRM)) fail(ncclRemoteError, "its shared memory is gone");
   if (!memory) fail_system("attach a peer's shared memory");
   return memory;
 }

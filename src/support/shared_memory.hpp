@@ -29,6 +29,7 @@ struct Segment {
 /// Zeroed, and closed to other users. It lasts while it is attached anywhere.
 Segment create_segment(std::size_t bytes);
 
+/// Throws ncclRemoteError if its maker has let go of it.
 Attachment attach_segment(const SegmentName& name);
 
 }  // namespace tutti

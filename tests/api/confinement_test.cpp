@@ -79,7 +79,8 @@ std::set<std::string> starve(const std::string& what, int least, int step) {
       EXPECT_OK(ncclCommDestroy(comm));
       return messages;
     }
-    EXPECT_TRUE(failed_with(result, ncclRemoteError, "rank 1 failed")) << amount;
+    EXPECT_TRUE(failed_with(result, ncclRemoteError, "rank 1 "))
+        << amount;  // it may be gone before it says why
     messages.insert(ncclGetLastError(nullptr));
   }
   ADD_FAILURE() << "it never had enough";

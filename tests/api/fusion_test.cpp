@@ -107,7 +107,6 @@ TEST_F(Fusions, OneThreadCanDriveAllRanks) {
 }
 
 TEST_F(Fusions, AMismatchInsideOneNamesItsCall) {
-  SKIP_ACROSS_HOSTS();
   const Team team(2);
   const auto data = ascending_arrays(2, 64, 1);
   team.each([&](int rank) {
@@ -121,10 +120,12 @@ TEST_F(Fusions, AMismatchInsideOneNamesItsCall) {
       ncclGroupEnd();
     }
   });
-  EXPECT_TRUE(
-      failed_with(team.outcome(0), ncclInvalidUsage, "number 14 is AllReduce(count 3, int32, sum) here"));
-  EXPECT_TRUE(
-      failed_with(team.outcome(1), ncclInvalidUsage, "number 14 is AllReduce(count 4, int32, sum) here"));
+  for (const int rank : {0, 1}) {
+    for (const char* part :
+         {"number 14 is", "count 3, int32, sum) on rank 0", "count 4, int32, sum) on rank 1"}) {
+      EXPECT_TRUE(failed_with(team.outcome(rank), ncclInvalidUsage, part));
+    }
+  }
 }
 
 TEST_F(Fusions, AnAbsentPeerIsNamed) {

@@ -41,7 +41,7 @@ int free_port(bool ipv6 = false) {
 TEST_F(Effects, AlgorithmAndProtocolNarrowTheVariants) {
   SKIP_ACROSS_HOSTS();
   EXPECT_THAT(log_with({{"NCCL_ALGO", "Ring"}}), HasSubstr("takes ring"));
-  EXPECT_THAT(log_with({{"NCCL_ALGO", "Tree"}}), HasSubstr("NCCL_ALGO has no effect"));
+  EXPECT_THAT(log_with({{"NCCL_ALGO", "NVLS"}}), HasSubstr("NCCL_ALGO has no effect"));
   EXPECT_THAT(log_with({{"NCCL_PROTO", "^LL,LL128"}}), HasSubstr("-bulk"));
   EXPECT_THAT(log_with({{"NCCL_PROTO", "LL"}}, {.count = 100'000, .ranks = 2}), HasSubstr("-packet"));
   EXPECT_THAT(log_with({{"NCCL_ALGO", "Ring"}, {"NCCL_PROTO", "Simple"}},
@@ -58,8 +58,8 @@ TEST_F(Effects, ASmallBufferMakesSmallPieces) {
 
 TEST_F(Effects, TheLogCanBeFilteredAndSentToAFile) {
   SKIP_ACROSS_HOSTS();
-  const std::string notes = log_with({{"NCCL_IB_DISABLE", "1"}, {"NCCL_DEBUG_SUBSYS", "env"}});
-  EXPECT_THAT(notes, HasSubstr("NCCL_IB_DISABLE (environment) has no effect"));
+  const std::string notes = log_with({{"NCCL_NVLS_ENABLE", "1"}, {"NCCL_DEBUG_SUBSYS", "env"}});
+  EXPECT_THAT(notes, HasSubstr("NCCL_NVLS_ENABLE (environment) has no effect"));
   EXPECT_THAT(notes, Not(HasSubstr("channels")));
   EXPECT_THAT(log_with({{"NCCL_DEBUG_SUBSYS", "^COLL"}}),
               ::testing::AllOf(HasSubstr("channels"), Not(HasSubstr("takes"))));

@@ -54,7 +54,9 @@ TEST(Settings, ABadValueGetsTheNameAndWhatIsAccepted) {
     if (setting.accepts == "a path" || std::ranges::count(free_text, setting.name) != 0) continue;
     for (const char* value : {"banana", "-1", "1x", "nan", "-", "^", ":"}) {
       const Settings settings = with(std::string(setting.name), value);
-      EXPECT_THAT(setting.name.starts_with("NCCL_DEBUG") ? settings.complaints : settings.errors,
+      const bool harmless = setting.name.starts_with("NCCL_DEBUG") || setting.name == "NCCL_IB_DISABLE" ||
+                            setting.name == "NCCL_SOCKET_NTHREADS";
+      EXPECT_THAT(harmless ? settings.complaints : settings.errors,
                   ElementsAre(fmt::format("{} is \"{}\" (environment); it accepts {}", setting.name, value,
                                           setting.accepts)));
     }
