@@ -1,7 +1,8 @@
 // Stands in for libfabric.so.1, and makes the real one as awkward as its manual allows. Posts are refused
 // with FI_EAGAIN, writes are held back and overtake each other, and completions come late and in any order.
 //
-// MOODY_FABRIC_LOSES=N fails the N-th write of the process. At exit it prints what it has done.
+// It suits FI_PROVIDER=tcp. MOODY_FABRIC_LOSES=N fails the N-th write of the process. At exit it prints what
+// it has done.
 
 #include <dlfcn.h>
 #include <rdma/fabric.h>

@@ -50,7 +50,7 @@ TEST_F(AcrossProcesses, InitSaysWhatItTriedWhenThereIsNoWay) {
 
 TEST_F(AcrossProcesses, AnAwkwardFabricIsRiddenOutAndALostWriteIsAnError) {
   // Open MPI must not load the stand-in for its own use.
-  const std::string moody = "OMPI_MCA_pml=ob1 OMPI_MCA_mtl=^ofi LD_LIBRARY_PATH=" + built("lib/moody");
+  const std::string moody = "OMPI_MCA_mtl=^ofi FI_PROVIDER=tcp LD_LIBRARY_PATH=" + built("lib/moody");
   const Outcome awkward = run(on_hosts(2, 1, moody), "all_reduce_perf", "-b 8 -e 8 -n 100");
   expect_right(awkward, 1);
   EXPECT_THAT(awkward.output,

@@ -88,7 +88,9 @@ TEST(PlanCommand, RadeonsWithoutPeerAccessStageAndSendAsLittleAsTheyCan) {
 }
 
 TEST(PlanCommand, WhereOnlyNeighboursAreLinkedTheRingGathersButDoesNotReduce) {
-  const TemporaryFile file("mi250x.xml", mi250x_server());
+  const TemporaryFile file("circle.xml", linked_gpus(kMi250x, 8, [](int a, int b) {
+                             return (a - b + 8) % 8 == 1 || (b - a + 8) % 8 == 1 ? 50 : 0;
+                           }));
   expect_lines(plan(file.path, "all-gather 256M"), 0, {"ring [^\n]* chosen"});
   expect_lines(plan(file.path, "all-reduce 256M"), 0, {"ring [^\n]* passed over: it rounds"});
 }
