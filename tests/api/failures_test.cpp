@@ -37,8 +37,8 @@ TEST_F(Failures, EveryRankLearnsOfAMismatch) {
     const auto data = ascending_arrays(3, kCount + 1, 1.0F);
     team.each([&](int rank) {
       const Odd call = rank == 0 ? mismatch.first : reduce(kCount, ncclFloat, ncclSum, 1);
-      const ncclResult_t result =
-          settle(team, rank, call(data[rank].data(), team.comm(rank), team.stream(rank)));
+      call(data[rank].data(), team.comm(rank), team.stream(rank));
+      const ncclResult_t result = await_failure(team.comm(rank));  // across hosts, a sender may finish first
       EXPECT_TRUE(failed_with(result, ncclInvalidUsage, mismatch.second));
       EXPECT_TRUE(failed_with(result, ncclInvalidUsage, "Reduce(count 409600, float, sum, root 1)"));
       EXPECT_TRUE(failed_with(result, ncclInvalidUsage, "collective number 2"));

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "overlap/site.hpp"
+#include "support/faults.hpp"
 
 namespace tutti::test {
 namespace {
@@ -148,7 +149,8 @@ TEST_F(Overlaps, TurnAFailingGemmIntoAnErrorOnEveryRank) {
                                     : result == ncclSuccess || result == ncclRemoteError);
     });
     for (const int rank : {0, 1, 2}) {
-      EXPECT_TRUE(failed_with(sites.team.outcome(rank), rank == 1 ? ncclInvalidUsage : ncclRemoteError,
+      EXPECT_TRUE(failed_with(await_failure(sites.team.comm(rank)),
+                              rank == 1 ? ncclInvalidUsage : ncclRemoteError,
                               "a GEMM callback failed on rank 1"));
     }
     EXPECT_EQ(sites.all[0].launch(), ncclRemoteError);

@@ -26,6 +26,7 @@ void Driver::start(std::vector<Advert> adverts, const std::set<int>& cpus, bool 
 
 bool Driver::step_locked() {
   try {
+    stopped_ = stopped_ || callbacks_.is_abandoned();
     if (stopped_ || !relay_.step()) return false;
     callbacks_.connected(relay_.connections());
     return true;
@@ -74,15 +75,16 @@ void Driver::finish() {
   step_until(kAwake, [this] { return !relay_.has_cargo(); });
 }
 
-void Driver::deliver(const std::function<bool()>& give_up) {
+void Driver::deliver() {
   const std::scoped_lock lock(mutex_);
-  if (!step_until(kConnectionTime, [&] { return give_up() || !relay_.has_cargo(); })) {
+  step_locked();
+  if (!step_until(kConnectionTime, [&] { return !relay_.has_cargo(); })) {
     return callbacks_.fail({ncclRemoteError, "the fabric has not taken the last that this rank sent"});
   }
-  if (stopped_ || give_up()) return;
+  if (stopped_) return;
   relay_.take_leave();
   step_locked();
-  step_until(kFarewellTime, [&] { return give_up() || relay_.has_left(); });
+  step_until(kFarewellTime, [&] { return relay_.has_left(); });
 }
 
 /// A GPU cannot wake a thread, and a replayed graph tells the host nothing. So the thread naps, for an eighth

@@ -17,6 +17,7 @@ class Driver {
  public:
   struct Callbacks {
     std::function<void(const Error&)> fail;
+    std::function<bool()> is_abandoned;
     std::function<void(std::size_t)> connected;
   };
 
@@ -34,8 +35,8 @@ class Driver {
   bool is_lending();
   void finish();
 
-  /// Waits until the peers have all that was sent, or `give_up` says so. Nothing may be sent afterwards.
-  void deliver(const std::function<bool()>& give_up);
+  /// Waits until the peers have all that was sent. Nothing may be sent afterwards.
+  void deliver();
 
  private:
   // These expect the lock to be held.

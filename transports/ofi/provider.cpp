@@ -8,6 +8,7 @@
 
 #include "ofi/library.hpp"
 #include "support/error.hpp"
+#include "support/math.hpp"
 
 namespace tutti::ofi {
 namespace {
@@ -32,8 +33,9 @@ std::vector<Provider> ask(bool device_memory) {
   hints->domain_attr->cq_data_size = sizeof(std::uint32_t);
 
   // Below 1.18, efa does not use RDMA on some cards.
-  const auto version = std::min<std::uint32_t>(
-      {FI_VERSION(1, 18), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), library().version()});
+  constexpr std::uint32_t kWanted =
+      std::min(FI_VERSION(1, 18), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
+  const std::uint32_t version = lesser(library().version(), kWanted);
   fi_info* first = nullptr;
   const int result = library().getinfo(version, nullptr, nullptr, 0, hints.get(), &first);
   if (result == -FI_ENODATA) return {};

@@ -31,10 +31,9 @@ Provider agree_on_provider(bootstrap::Session& session, const std::vector<Provid
 
 }  // namespace
 
-Proxy::Proxy(const Request& request, Callbacks callbacks)
+Proxy::Proxy(const Request& request, const Callbacks& callbacks)
     : machine_(request.machine),
       rank_(request.session.rank()),
-      callbacks_(std::move(callbacks)),
       arena_(std::make_unique<Arena>(machine_, rank_, request.vicinity.node)) {
   const Vicinity& vicinity = request.vicinity;
   const Provider provider = agree_on_provider(
@@ -47,7 +46,8 @@ Proxy::Proxy(const Request& request, Callbacks callbacks)
       provider.is_tcp() ? std::min(machine_.window().channels(), Mailbox::kCount) : 1;
   const std::uint32_t count = std::ranges::min(request.session.all_gather(std::min(request.threads, useful)));
   for (std::uint32_t index = 0; index < count; ++index) {
-    const Driver::Callbacks reports{callbacks_.fail, index == 0 ? callbacks_.connected : [](std::size_t) {}};
+    Driver::Callbacks reports{callbacks.fail, callbacks.is_abandoned, callbacks.connected};
+    if (index != 0) reports.connected = [](std::size_t) {};  // the first talks to all that any does
     Driver& driver = *drivers_.emplace_back(
         std::make_unique<Driver>(machine_, rank_, provider, *arena_, Relay::Share{index, count}, reports));
     driver.start(request.session.all_gather(driver.advert()), vicinity.cpus,
@@ -72,7 +72,7 @@ void Proxy::lay_pipes(std::span<PipeEnd> ends) const {
 std::array<Mailbox, Mailbox::kCount> Proxy::mailboxes() const { return arena_->mailboxes(); }
 
 void Proxy::deliver() {
-  for (const auto& driver : drivers_) driver->deliver(callbacks_.is_abandoned);
+  for (const auto& driver : drivers_) driver->deliver();
 }
 
 void Proxy::step() { drivers_[0]->step(); }

@@ -46,7 +46,7 @@ class Proxy : public backend::Courier {
   };
 
   /// Collective. Expects the device to be current.
-  Proxy(const Request& request, Callbacks callbacks);
+  Proxy(const Request& request, const Callbacks& callbacks);
   ~Proxy() override;
 
   /// Fills in the entries of Endpoint::ends for ranks on other hosts.
@@ -67,7 +67,6 @@ class Proxy : public backend::Courier {
  private:
   const Machine& machine_;
   int rank_;
-  Callbacks callbacks_;
   std::string description_;
   std::unique_ptr<Arena> arena_;
   std::vector<std::unique_ptr<Driver>> drivers_;  ///< a CPU has one
