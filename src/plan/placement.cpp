@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <tuple>
 
 namespace tutti {
 
@@ -12,7 +13,7 @@ Placement::Placement(std::span<const Place> places) : order_(places.size()), sea
     homes_.push_back(numbers.try_emplace(place.host, static_cast<int>(numbers.size())).first->second);
   }
   std::iota(order_.begin(), order_.end(), 0);
-  std::ranges::stable_sort(order_, {}, [&](int rank) { return std::pair{homes_[rank], places[rank].turn}; });
+  std::ranges::sort(order_, {}, [&](int rank) { return std::tuple{homes_[rank], places[rank].turn, rank}; });
 
   for (int seat = 0; seat < ranks(); ++seat) {
     seats_[order_[seat]] = seat;

@@ -161,7 +161,7 @@ std::vector<Plan> list_plans(const Machine& machine, Kind kind, std::uint64_t by
   for (std::size_t i = 0; i < kVariantCount; ++i) {
     if (const auto plan = plan_variant(machine, static_cast<Variant>(i), kind, bytes)) plans.push_back(*plan);
   }
-  std::ranges::stable_sort(plans, {}, &Plan::microseconds);
+  std::ranges::sort(plans, {}, &Plan::microseconds);
   return plans;
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 #include <set>
 
 #include "ofi/library.hpp"
@@ -112,13 +113,14 @@ std::vector<Provider> find_providers(const Wishes& wishes) {
   std::ranges::move(ask(false), std::back_inserter(found));
 
   // Of equals, a provider that needs no other on top of it is the faster.
-  std::ranges::stable_sort(found, {}, [&](const Provider& provider) {
-    return std::tuple{carrier_of(provider), !is_at(provider, wishes.nic),
-                      provider.name().find(';') != std::string::npos};
-  });
+  std::multimap<std::tuple<Carrier, bool, bool>, Provider> ranked;
+  for (const Provider& provider : found) {
+    const bool layered = provider.name().find(';') != std::string::npos;
+    ranked.emplace(std::tuple{carrier_of(provider), !is_at(provider, wishes.nic), layered}, provider);
+  }
   std::vector<Provider> usable;
   std::set<std::string> refused;
-  for (const Provider& provider : found) {
+  for (const auto& [merit, provider] : ranked) {
     if (const std::string_view reason = objection(provider, wishes); !reason.empty()) {
       refused.insert(fmt::format("{} on {} ({})", provider.name(), provider.domain(), reason));
     } else if (std::ranges::find(usable, provider.name(), &Provider::name) == usable.end()) {

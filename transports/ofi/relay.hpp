@@ -86,7 +86,7 @@ class Relay {
   [[nodiscard]] bool data_apart() const { return !arena_.device().empty(); }
   Peer& peer(int rank);
   Queue& queue(Notice notice);
-  PipeControl& control(const Queue& queue) const;
+  [[nodiscard]] PipeControl& control(const Queue& queue) const;
 
   [[nodiscard]] Mark& next_mail(std::uint32_t mailbox, std::uint32_t& flag) const;
   bool take_mail();
