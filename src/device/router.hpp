@@ -72,9 +72,10 @@ class Router {
          i += static_cast<int>(ctx_.lanes())) {
       const bool inbound = i < senders;
       const int peer = inbound ? hop.from[i] : hop.to[i - senders];
+      // NOLINTNEXTLINE(misc-const-correctness): signal() counts the piece
       PipeState& counts = self_.pipe_state(ctx_.block(), Traffic::kCollectives, peer);
-      body(peer, inbound, inbound ? i + (i >= own_place(hop) ? 1 : 0) : i - senders,
-           inbound ? counts.received : counts.sent);
+      const int source = i >= own_place(hop) ? i + 1 : i;
+      body(peer, inbound, inbound ? source : i - senders, inbound ? counts.received : counts.sent);
     }
   }
 

@@ -54,7 +54,7 @@ std::vector<int> Placement::neighbours(int rank) const {
   }
   std::erase_if(found, [&](int other) { return home(other) == home(rank); });
   std::ranges::sort(found);
-  found.erase(std::unique(found.begin(), found.end()), found.end());
+  found.erase(std::ranges::unique(found).begin(), found.end());
   return found;
 }
 
