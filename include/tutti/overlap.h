@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-/* NOLINTBEGIN(modernize-use-using, performance-enum-size): this is C */
+/* NOLINTBEGIN(modernize-*, performance-enum-size): this is C */
 typedef struct tuttiOverlap* tuttiOverlap_t;
 
 typedef enum {
@@ -79,7 +79,7 @@ typedef enum {
   tuttiOverlapSerialMicroseconds = 2,    /**< as measured, on the slowest rank; 0 if there was no choice */
   tuttiOverlapOverlappedMicroseconds = 3 /**< the same, for the best number of chunks above 1 */
 } tuttiOverlapStat_t;
-/* NOLINTEND(modernize-use-using, performance-enum-size) */
+/* NOLINTEND(modernize-*, performance-enum-size) */
 
 /** Collective, and waits for `stream`, which is not being captured. It times the ways to do the work on
  * `args`, so it spoils their outputs, and all ranks keep the same way. If it fails on one, it fails on all.

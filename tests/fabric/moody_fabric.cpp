@@ -86,7 +86,7 @@ ssize_t write(fid_ep* endpoint, const fi_msg_rma* message, std::uint64_t flags) 
   if (++tally.writes == (lost != nullptr ? std::strtol(lost, nullptr, 10) : 0)) return -FI_ECONNRESET;
   mood_of(endpoint)->held.push_back({*message,
                                      {message->msg_iov, message->msg_iov + message->iov_count},
-                                     {message->desc, message->desc + message->iov_count},
+                                     std::vector<void*>(message->desc, message->desc + message->iov_count),
                                      *message->rma_iov,
                                      flags});
   return 0;
