@@ -13,10 +13,9 @@ function(tutti_add_hosts_test name hosts provider filter)
     SKIP_REGULAR_EXPRESSION "PASSED  . [0-9] test")  # without a GPU next to all are skipped
 endfunction()
 
-# The moody runs leave out the tests that make ranks fail: libfabric 1.17 can crash on a write that is cut short.
 foreach(hosts abab abaa abcd)
   tutti_add_hosts_test(${hosts} ${hosts} tcp "-Huge*:Confine*:Hosts*")
-  tutti_add_hosts_test(${hosts}_moody ${hosts} tcp "-Huge*:Confine*:Hosts*:Failures*:Peer*:*Waits*" LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/moody)
+  tutti_add_hosts_test(${hosts}_moody ${hosts} tcp "-Huge*:Confine*:Hosts*:Peer*:*Waits*" LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/moody)
 endforeach()
 tutti_add_hosts_test(shm abab shm "*auto*:Messages*")
 

@@ -12,6 +12,7 @@ using std::chrono::milliseconds;
 
 constexpr milliseconds kLongestNap{4};
 constexpr milliseconds kAwake{1};  ///< after the last sign of life
+constexpr milliseconds kQuietTime{10};
 constexpr milliseconds kFarewellTime{2000};
 
 }  // namespace
@@ -26,7 +27,6 @@ void Driver::start(std::vector<Advert> adverts, const std::set<int>& cpus, bool 
 
 bool Driver::step_locked() {
   try {
-    stopped_ = stopped_ || callbacks_.is_abandoned();
     if (stopped_ || !relay_.step()) return false;
     callbacks_.connected(relay_.connections());
     return true;
@@ -77,8 +77,12 @@ void Driver::finish() {
 
 void Driver::deliver() {
   const std::scoped_lock lock(mutex_);
-  step_locked();
-  if (!step_until(kConnectionTime, [&] { return !relay_.has_cargo(); })) {
+  if (callbacks_.is_abandoned()) {  // libfabric 1.17 crashes if it closes in the middle of a peer's write
+    const Clock::time_point start = Clock::now();
+    step_until(kQuietTime, [&] { return Clock::now() - start > 10 * kQuietTime; });
+    return;
+  }
+  if (!step_until(kConnectionTime, [&] { return callbacks_.is_abandoned() || !relay_.has_cargo(); })) {
     return callbacks_.fail({ncclRemoteError, "the fabric has not taken the last that this rank sent"});
   }
   if (stopped_) return;
