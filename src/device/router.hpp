@@ -98,7 +98,10 @@ class Router {
     for_each_pipe(hop, [&](int peer, bool inbound, int place, std::uint64_t pieces) {
       const Step step(ctx_, self_, peer, pieces);
       Stamp stamp;
-      watch.wait([&] { return (inbound ? step.has_arrived(stamp) : step.has_room()) ? kNobody : peer; });
+      watch.wait([&] {
+        const bool ready = inbound ? step.has_arrived(stamp) : step.has_room();
+        return ready ? kNobody : peer;
+      });
       ctx_.acquire();  // pairs with the release in the peer's signal(), or in our proxy
       if (!inbound) {
         outputs()[place] = step.outbox();

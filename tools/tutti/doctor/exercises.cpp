@@ -276,9 +276,9 @@ Findings exercise_link(const Route& route) {
 
 Findings exercise_processes(const Route& route) {
   prepare_environment({.devices = {0}});
-  const char* mode = std::getenv("HSA_ENABLE_IPC_MODE_LEGACY");
   std::string advice = "Let containers share IPC and process namespaces (--ipc=host --pid=host).";
   if (TUTTI_BACKEND_AMD) {
+    const char* mode = std::getenv("HSA_ENABLE_IPC_MODE_LEGACY");
     advice = fmt::format("HSA_ENABLE_IPC_MODE_LEGACY is {}; try it with the other of 0 and 1. {}",
                          mode != nullptr ? mode : "unset", advice);
   }
