@@ -49,12 +49,13 @@ MachineFacts agree_on_machine(Resources& resources, bootstrap::Session& session,
   const Site site = survey_site(members, session.rank());
   resources.vicinity = site.vicinity;
   const std::vector<Site::Report> reports = session.all_gather(site.report);
-  const bool has_fabric = std::ranges::all_of(reports, &Site::Report::has_libfabric);
+  resources.hosts_merged = !std::ranges::all_of(reports, &Site::Report::has_libfabric);
 
   std::vector<Placement::Place> places;
   facts.links = reports[0].links;
   for (std::size_t rank = 0; rank < members.size(); ++rank) {
-    places.push_back({has_fabric ? members[rank].host() : members[rank].machine(), reports[rank].turn});
+    places.push_back(
+        {resources.hosts_merged ? members[rank].machine() : members[rank].host(), reports[rank].turn});
     facts.links = worst_of(facts.links, reports[rank].links);
   }
   facts.placement = Placement(places);
@@ -73,8 +74,7 @@ bool are_cpus_apart(const Placement& placement, std::span<const Member> members)
 void connect_windows(Resources& resources, bootstrap::Session& session, std::span<const Member> members) {
   MachineFacts facts = agree_on_machine(resources, session, members);
   resources.machine = model_machine(facts);
-  const bool may_map = std::ranges::all_of(members, &Member::peer_memory) &&
-                       (on_one_host(members) || facts.placement.hosts() > 1);
+  const bool may_map = std::ranges::all_of(members, &Member::peer_memory) && !resources.hosts_merged;
   resources.direct = may_map && facts.placement.hosts() == 1;
   if (may_map && !are_cpus_apart(facts.placement, members)) {
     const auto refusal = try_peer_memory(resources, request_for(resources, session, members));
@@ -93,7 +93,7 @@ void connect_hosts(Resources& resources, bootstrap::Session& session, std::span<
   resources.proxy = std::make_unique<ofi::Proxy>(
       ofi::Request{session, resources.machine, members[session.rank()].venue.address, resources.vicinity,
                    resources.rdma, resources.proxy_threads, resources.stream.get()},
-      ofi::Proxy::Callbacks{
+      ofi::Callbacks{
           .fail = [&resources](const Error& error) { resources.fabric_alarm.raise(error); },
           .is_abandoned =
               [&resources] { return std::atomic_ref(resources.endpoint.status->abort).load() != 0; },

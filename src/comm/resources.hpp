@@ -31,8 +31,7 @@ struct Resources : backend::Courier {
   std::shared_ptr<Imports> imports;
   Machine machine;
   Alarm fabric_alarm;
-  std::atomic<std::size_t> connections{
-      0};  ///< ranks on other hosts with which this one has exchanged anything
+  std::atomic<std::size_t> connections{0};      ///< the ranks on other hosts that this one has talked to
   std::unique_ptr<transport::Windows> windows;  ///< none while suspended
   std::unique_ptr<ofi::Proxy> proxy;            ///< nor this, nor on one host
   backend::Memory state;
@@ -46,6 +45,8 @@ struct Resources : backend::Courier {
   bool direct = false;   ///< ranks may map each other's buffers
   std::string fallback;  ///< why peer memory was not used although it was wanted
 
+  bool hosts_merged = false;  ///< for want of libfabric, the hosts of one machine count as one
+
   ofi::Vicinity vicinity;
   bool rdma = true;
   std::uint32_t proxy_threads = 1;
@@ -53,10 +54,10 @@ struct Resources : backend::Courier {
   /// Such as "peer memory, and tcp on eth0".
   std::string transport;
 
-  void step() override { proxy->step(); }
-  bool lend(std::byte* outbox, const std::byte* data) override { return proxy->lend(outbox, data); }
-  bool is_lending() override { return proxy->is_lending(); }
-  void finish() override { proxy->finish(); }
+  void step() override { proxy->courier().step(); }
+  bool lend(std::byte* outbox, const std::byte* data) override { return proxy->courier().lend(outbox, data); }
+  bool is_lending() override { return proxy->courier().is_lending(); }
+  void finish() override { proxy->courier().finish(); }
 };
 
 /// Collective.

@@ -18,6 +18,10 @@ std::uint32_t ranks_on_device_of(std::span<const Member> members, const Member& 
   }));
 }
 
+std::uint32_t share_among(std::uint32_t ranks_on_device, const Member& member) {
+  return std::min(member.share, member.device.compute_units / std::max(ranks_on_device, 1U));
+}
+
 void check_compatible(const Member& first, const Member& member, std::ptrdiff_t rank) {
   if (member.choice != first.choice) {
     fail(ncclInvalidUsage,
@@ -92,7 +96,7 @@ MachineFacts agree_on_facts(std::span<const Member> members) {
     const std::uint32_t crowd = crowds[{member.machine(), member.device.bus_id}];
     check_compatible(first, member, &member - &first);
     facts.lanes = std::min(facts.lanes, member.device.lanes);
-    facts.compute_units = std::min({facts.compute_units, member.share, member.device.compute_units / crowd});
+    facts.compute_units = std::min(facts.compute_units, share_among(crowd, member));
     facts.shares_devices = facts.shares_devices || crowd > 1;
     facts.limits = {.min_blocks = std::max(facts.limits.min_blocks, member.limits.min_blocks),
                     .max_blocks = std::min(facts.limits.max_blocks, member.limits.max_blocks),
@@ -122,7 +126,7 @@ bool on_one_host(std::span<const Member> members) {
 }
 
 std::uint32_t fair_share(std::span<const Member> members, const Member& self) {
-  return std::min(self.share, self.device.compute_units / std::max(ranks_on_device_of(members, self), 1U));
+  return share_among(ranks_on_device_of(members, self), self);
 }
 
 bool shares_device_in_process(std::span<const Member> members, const Member& self) {

@@ -2,25 +2,19 @@
 #pragma once
 
 #include <atomic>
-#include <functional>
 #include <mutex>
 #include <set>
 #include <thread>
 
+#include "backend/courier.hpp"
+#include "ofi/callbacks.hpp"
 #include "ofi/relay.hpp"
-#include "support/error.hpp"
 
 namespace tutti::ofi {
 
 /// Any thread may use it, once it has started.
-class Driver {
+class Driver : public backend::Courier {
  public:
-  struct Callbacks {
-    std::function<void(const Error&)> fail;
-    std::function<bool()> is_abandoned;
-    std::function<void(std::size_t)> connected;
-  };
-
   Driver(const Machine& machine, int rank, const Provider& provider, Arena& arena, Relay::Share share,
          Callbacks callbacks)
       : relay_(machine, rank, provider, arena, share), callbacks_(std::move(callbacks)) {}
@@ -29,11 +23,10 @@ class Driver {
   /// `assisted` says that kernels will drive it while they run.
   void start(std::vector<Advert> adverts, const std::set<int>& cpus, bool assisted);
 
-  // As in backend::Courier.
-  void step();
-  bool lend(std::byte* outbox, const std::byte* data);
-  bool is_lending();
-  void finish();
+  void step() override;
+  bool lend(std::byte* outbox, const std::byte* data) override;
+  bool is_lending() override;
+  void finish() override;
 
   /// Waits until the peers have all that was sent. Nothing may be sent afterwards.
   void deliver();

@@ -46,7 +46,7 @@ Proxy::Proxy(const Request& request, const Callbacks& callbacks)
       provider.is_tcp() ? std::min(machine_.window().channels(), Mailbox::kCount) : 1;
   const std::uint32_t count = std::ranges::min(request.session.all_gather(std::min(request.threads, useful)));
   for (std::uint32_t index = 0; index < count; ++index) {
-    Driver::Callbacks reports{callbacks.fail, callbacks.is_abandoned, callbacks.connected};
+    Callbacks reports = callbacks;
     if (index != 0) reports.connected = [](std::size_t) {};  // the first talks to all that any does
     Driver& driver = *drivers_.emplace_back(
         std::make_unique<Driver>(machine_, rank_, provider, *arena_, Relay::Share{index, count}, reports));
@@ -75,9 +75,6 @@ void Proxy::deliver() {
   for (const auto& driver : drivers_) driver->deliver();
 }
 
-void Proxy::step() { drivers_[0]->step(); }
-bool Proxy::lend(std::byte* outbox, const std::byte* data) { return drivers_[0]->lend(outbox, data); }
-bool Proxy::is_lending() { return drivers_[0]->is_lending(); }
-void Proxy::finish() { drivers_[0]->finish(); }
+backend::Courier& Proxy::courier() const { return *drivers_.front(); }
 
 }  // namespace tutti::ofi

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -12,6 +11,7 @@
 
 #include "backend/runtime.hpp"
 #include "bootstrap/session.hpp"
+#include "ofi/callbacks.hpp"
 #include "plan/machine.hpp"
 
 namespace tutti::ofi {
@@ -37,17 +37,11 @@ struct Request {
   backend::Stream stream;
 };
 
-class Proxy : public backend::Courier {
+class Proxy {
  public:
-  struct Callbacks {
-    std::function<void(const Error&)> fail;      ///< on any thread
-    std::function<bool()> is_abandoned;          ///< so that nothing more need be delivered
-    std::function<void(std::size_t)> connected;  ///< with so many ranks by now
-  };
-
   /// Collective. Expects the device to be current.
   Proxy(const Request& request, const Callbacks& callbacks);
-  ~Proxy() override;
+  ~Proxy();
 
   /// Fills in the entries of Endpoint::ends for ranks on other hosts.
   void lay_pipes(std::span<PipeEnd> ends) const;
@@ -59,10 +53,8 @@ class Proxy : public backend::Courier {
   /// Waits until the peers have all that this rank has sent. Nothing may be sent afterwards.
   void deliver();
 
-  void step() override;
-  bool lend(std::byte* outbox, const std::byte* data) override;
-  bool is_lending() override;
-  void finish() override;
+  /// For kernels on a CPU.
+  [[nodiscard]] backend::Courier& courier() const;
 
  private:
   const Machine& machine_;
