@@ -5,6 +5,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -41,6 +42,19 @@ bool is_allowed(std::string_view name, std::string_view list) {
     return !entry.empty() && (whole ? lower_case(name) == wanted : lower_case(name).starts_with(wanted));
   };
   return std::ranges::any_of(split(list, ","), matches) != inverted;
+}
+
+/// Connecting a datagram socket sends nothing.
+std::optional<Address> source_for(const Address& peer) {
+  const int descriptor = socket(peer.get()->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  if (descriptor < 0) fail_system("open a socket");
+  sockaddr_storage storage{};
+  auto* source = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  const bool routed =
+      connect(descriptor, peer.get(), peer.size()) == 0 && getsockname(descriptor, source, &size) == 0;
+  close(descriptor);
+  return routed ? std::optional(Address(*source)) : std::nullopt;
 }
 
 }  // namespace
@@ -83,15 +97,17 @@ bool Address::same_interface(const Address& other) const {
   return without_port(*this) == without_port(other);
 }
 
-Address choose_interface(const Network& network, std::span<const Interface> interfaces) {
+std::vector<Address> choose_interfaces(const Network& network, std::span<const Interface> interfaces) {
   const std::string_view list = network.interfaces.empty() ? kOutward : std::string_view(network.interfaces);
   std::set<std::string_view> names;
   for (const bool ipv6 : {false, true}) {
+    std::vector<Address> allowed;
     for (const auto& [name, address] : interfaces) {
       if (address.is_ipv6() != ipv6 || network.ipv6.value_or(ipv6) != ipv6) continue;
-      if (is_allowed(name, list)) return address;
+      if (is_allowed(name, list)) allowed.push_back(address);
       names.insert(name);
     }
+    if (!allowed.empty()) return allowed;
   }
   if (network.interfaces.empty()) {
     fail(ncclSystemError,
@@ -103,10 +119,20 @@ Address choose_interface(const Network& network, std::span<const Interface> inte
        network.interfaces, network.ipv6 ? " of NCCL_SOCKET_FAMILY" : "", fmt::join(names, ", "));
 }
 
-Address listening_address(const Network& network) {
+std::vector<Address> listening_addresses(const Network& network) {
   if (network.interfaces.empty() && !network.spans_machines)
-    return Address::loopback(network.ipv6.value_or(false));
-  return choose_interface(network, running_interfaces());
+    return {Address::loopback(network.ipv6.value_or(false))};
+  return choose_interfaces(network, running_interfaces());
+}
+
+Address address_towards(const Network& network, const Address& peer) {
+  const std::vector<Address> own = listening_addresses(network);
+  if (const auto source = own.size() > 1 ? source_for(peer) : std::nullopt) {
+    for (const Address& address : own) {
+      if (address.same_interface(*source)) return address;
+    }
+  }
+  return own.front();
 }
 
 Address root_address(const Network& network) {

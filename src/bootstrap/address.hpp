@@ -21,6 +21,7 @@ class Address {
 
   static Address loopback(bool ipv6 = false);
 
+  [[nodiscard]] bool is_set() const { return storage_.sin6_family != AF_UNSPEC; }
   [[nodiscard]] bool is_ipv6() const { return storage_.sin6_family == AF_INET6; }
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
   [[nodiscard]] socklen_t size() const { return is_ipv6() ? sizeof(sockaddr_in6) : sizeof(sockaddr_in); }
@@ -38,12 +39,15 @@ struct Interface {
   Address address;
 };
 
-/// The first that `network` allows, IPv4 before IPv6. If it names none, the first that may lead off the
+/// Those that `network` allows: of IPv4, or else of IPv6. If it names none, those that may lead off the
 /// machine. Throws if there is none.
-Address choose_interface(const Network& network, std::span<const Interface> interfaces);
+std::vector<Address> choose_interfaces(const Network& network, std::span<const Interface> interfaces);
 
-/// Where this process listens, with the port left to the system.
-Address listening_address(const Network& network);
+/// Where this process may listen, with the ports left to the system.
+std::vector<Address> listening_addresses(const Network& network);
+
+/// Of these, the one from which the system would reach `peer`, or else the first.
+Address address_towards(const Network& network, const Address& peer);
 
 /// That of NCCL_COMM_ID.
 Address root_address(const Network& network);

@@ -17,6 +17,12 @@ bool means_silence(int error) { return error == ETIMEDOUT || error == EHOSTUNREA
 
 }  // namespace
 
+std::vector<Address> Invitation::addresses() const {
+  std::vector all{address};
+  std::ranges::copy_if(alternatives, std::back_inserter(all), &Address::is_set);
+  return all;
+}
+
 std::optional<Hello> read_hello(std::span<const std::byte> body, const Secret& secret) {
   if (body.size() < offsetof(Hello, version)) return std::nullopt;
   Hello hello{.version = 2};
@@ -26,7 +32,7 @@ std::optional<Hello> read_hello(std::span<const std::byte> body, const Secret& s
   if (hello.version != kProtocolVersion) {
     return Hello{.secret = secret, .meeting = hello.meeting, .version = hello.version};
   }
-  const bool sound = body.size() == sizeof hello && hello.purpose <= Hello::Purpose::kWatch &&
+  const bool sound = body.size() == sizeof hello && hello.purpose <= Hello::Purpose::kBranch &&
                      hello.rank >= 0 && hello.rank < hello.ranks && hello.ranks <= kMaxRanks;
   return sound ? std::optional(hello) : std::nullopt;
 }

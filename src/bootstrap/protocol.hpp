@@ -1,9 +1,9 @@
 // What ranks and the rendezvous say to each other.
 //
-// A rank connects and sends a hello. Then, any number of times, every rank sends one record and gets
-// back all of them in rank order. Either side may send a failure instead, which ends the meeting.
+// A rank connects and sends a hello. Then, any number of times, every rank sends a slice and one record, and
+// gets back that slice of all the records. Either side may send a failure instead, which ends the meeting.
 // On an errand, a rank sends one request after its hello, and gets one answer. A roll call needs no
-// request. A watcher's connection joins the grapevine.
+// request. A watcher's connection joins the grapevine, and a branch carries records from rank to rank.
 #pragma once
 
 #include <rccl/rccl.h>
@@ -39,12 +39,16 @@ struct Invitation {
   std::uint64_t host = 0;
   Address address;
   std::uint32_t fixed = 0;  ///< 1 for NCCL_COMM_ID: rank 0 will listen at the address
+  /// If set, the same place on other interfaces. Its host cannot know which of them lead to the ranks.
+  std::array<Address, 2> alternatives{};
+
+  [[nodiscard]] std::vector<Address> addresses() const;
 };
 static_assert(sizeof(Invitation) <= sizeof(ncclUniqueId));
 
 /// `secret`, `meeting` and `version` stay where they are in every version. Version 2 ends before the last.
 struct Hello {
-  enum class Purpose : std::uint8_t { kMeeting, kErrand, kRollCall, kWatch };
+  enum class Purpose : std::uint8_t { kMeeting, kErrand, kRollCall, kWatch, kBranch };
 
   Secret secret{};
   std::uint64_t meeting = 0;
@@ -58,6 +62,12 @@ struct Hello {
 
 /// Nothing unless `body` shows the secret, and is either sound or of another version.
 std::optional<Hello> read_hello(std::span<const std::byte> body, const Secret& secret);
+
+/// Of a meeting's ranks.
+struct Slice {
+  std::uint32_t first = 0;
+  std::uint32_t count = 0;
+};
 
 /// The answer to a roll call: the ranks for which a meeting is waiting.
 struct Absentees {
@@ -81,6 +91,11 @@ template <class Record>
 std::span<const std::byte> bytes_of(const Record& record) {
   static_assert(std::is_trivially_copyable_v<Record> && sizeof(Record) <= kMaxRecordBytes);
   return std::as_bytes(std::span(&record, 1));
+}
+
+/// For a frame that is not the one expected.
+[[noreturn]] inline void fail_out_of_step() {
+  fail(ncclInvalidUsage, "the ranks make different calls, or run different builds of Tutti");
 }
 
 /// A socket that carries frames.

@@ -6,6 +6,7 @@
 #include <list>
 #include <map>
 
+#include "bootstrap/meeting.hpp"
 #include "support/process.hpp"
 
 namespace tutti::bootstrap {
@@ -23,7 +24,6 @@ struct Guest {
   bool introduced = false;         ///< it has shown the secret
   bool dismissed = false;
   Hello hello{};
-  std::vector<std::byte> record{};  ///< empty until it has sent one for this exchange
 
   [[nodiscard]] bool attends(std::uint64_t meeting) const {
     return introduced && !dismissed && hello.purpose == Hello::Purpose::kMeeting && hello.meeting == meeting;
@@ -31,78 +31,35 @@ struct Guest {
   [[nodiscard]] bool is_stranger() const { return !introduced && !dismissed && !connection.closed(); }
 };
 
-/// The ranks of one meeting.
-class Meeting {
- public:
-  void seat(Guest& guest) {
-    const Hello& hello = guest.hello;
-    if (seats_.empty()) seats_.resize(static_cast<std::size_t>(hello.ranks));
-    if (std::cmp_not_equal(hello.ranks, seats_.size())) {
-      fail(ncclInvalidUsage, "rank {} asks for a communicator of {} ranks, but another rank asked for {}",
-           hello.rank, hello.ranks, seats_.size());
-    }
-    Guest*& seat = seats_.at(static_cast<std::size_t>(hello.rank));
-    if (seat != nullptr) fail(ncclInvalidUsage, "two callers claim rank {} of one communicator", hello.rank);
-    seat = &guest;
-    ++seated_;
-  }
-
-  [[nodiscard]] bool is_full() const { return seated_ == seats_.size(); }
-
-  [[nodiscard]] Absentees absentees() const {
-    Absentees absent;
-    for (std::size_t rank = 0; rank < seats_.size(); ++rank) {
-      if (seats_[rank] != nullptr && (!is_full() || !seats_[rank]->record.empty())) continue;
-      if (absent.count < absent.first.size()) absent.first.at(absent.count) = static_cast<std::int32_t>(rank);
-      ++absent.count;
-    }
-    return absent;
-  }
-
-  void answer_if_complete() {
-    if (!is_full() || std::ranges::any_of(seats_, [](const Guest* guest) { return guest->record.empty(); }))
-      return;
-    std::vector<std::byte> all;
-    for (Guest* guest : seats_) {
-      all.insert(all.end(), guest->record.begin(), guest->record.end());
-      guest->record.clear();
-    }
-    // This process's ranks come last: once answered, they may exit and take this thread with them.
-    for (const bool local : {false, true}) {
-      for (Guest* guest : seats_) {
-        if ((guest->hello.process == process_identity()) == local) guest->connection.send(all);
-      }
-    }
-  }
-
- private:
-  std::vector<Guest*> seats_;  ///< by rank
-  std::size_t seated_ = 0;
+/// What a venue offers beside meetings.
+struct Services {
+  Venue::Errands errands;
+  Venue::Watchers watchers;
+  std::function<void(Connection connection, std::uint64_t meeting)> branches;
 };
 
 /// Nothing here blocks on a read, so a connection that stays silent holds up nobody.
 class Server {
  public:
   /// Without a bell it holds one meeting, that of the invitation.
-  Server(Socket listener, const Invitation& invitation, std::chrono::seconds host_timeout,
-         const Bell* bell = nullptr, Venue::Errands errands = {}, Venue::Watchers watchers = {})
-      : listener_(std::move(listener)),
+  Server(std::vector<Socket> listeners, const Invitation& invitation, std::chrono::seconds host_timeout,
+         const Bell* bell = nullptr, Services services = {})
+      : listeners_(std::move(listeners)),
         invitation_(invitation),
         host_timeout_(host_timeout),
         bell_(bell),
-        errands_(std::move(errands)),
-        watchers_(std::move(watchers)) {}
+        services_(std::move(services)) {}
 
   void operator()() {
     try {
       while (!is_over() && wait_for_news()) {
         for (Guest& guest : guests_) attend_to(guest);
-        if (listener_) admit(*listener_);
+        for (const Socket& listener : listeners_) admit(listener);
         guests_.remove_if([](const Guest& guest) { return guest.dismissed || guest.connection.closed(); });
         if (!spare_) spare_ = Socket::spare();
         for (auto& [number, meeting] : meetings_) {
           if (bell_ == nullptr && meeting.is_full())
-            listener_.reset();  // the port of NCCL_COMM_ID is used again
+            listeners_.clear();  // the port of NCCL_COMM_ID is used again
           meeting.answer_if_complete();
         }
       }
@@ -128,8 +85,8 @@ class Server {
 
   /// False once the bell has rung.
   [[nodiscard]] bool wait_for_news() const {
-    std::vector<pollfd> watched{{bell_ != nullptr ? bell_->descriptor() : -1, POLLIN, 0},
-                                {listener_ ? listener_->descriptor() : -1, POLLIN, 0}};
+    std::vector<pollfd> watched{{bell_ != nullptr ? bell_->descriptor() : -1, POLLIN, 0}};
+    for (const Socket& listener : listeners_) watched.push_back({listener.descriptor(), POLLIN, 0});
     for (const Guest& guest : guests_) watched.push_back({guest.connection.socket().descriptor(), POLLIN, 0});
     if (poll(watched.data(), watched.size(), ended_ ? 1000 : -1) < 0 && errno != EINTR)
       fail_system("wait for ranks");
@@ -175,9 +132,9 @@ class Server {
   void attend_to(Guest& guest) {
     try {
       while (!guest.dismissed) {
-        std::optional<Frame> frame = guest.connection.receive(kMaxRecordBytes);
+        const std::optional<Frame> frame = guest.connection.receive(kMaxRecordBytes);
         if (!frame) break;
-        take(guest, std::move(*frame));
+        take(guest, *frame);
       }
       // Also the normal end: the first rank to finish hangs up, and nobody reads this.
       if (guest.connection.closed() && guest.attends(guest.hello.meeting)) {
@@ -193,23 +150,24 @@ class Server {
     }
   }
 
-  void take(Guest& guest, Frame frame) {
+  void take(Guest& guest, const Frame& frame) {
     if (!guest.introduced) {
       introduce(guest, frame);
     } else if (guest.hello.purpose == Hello::Purpose::kErrand) {
       guest.dismissed = true;
-      guest.connection.send(errands_(frame.body));
+      guest.connection.send(services_.errands(frame.body));
     } else if (frame.code != ncclSuccess) {
       const ncclResult_t code = frame.code == ncclInvalidUsage ? ncclInvalidUsage : ncclRemoteError;
       fail(code, "rank {} failed: {}", guest.hello.rank, frame.as_error().what());
     } else {
-      guest.record = std::move(frame.body);
+      meetings_.at(guest.hello.meeting).take(guest.hello.rank, frame.body);
     }
   }
 
   [[nodiscard]] bool serves(const Hello& hello) const {
-    if (hello.purpose == Hello::Purpose::kErrand) return errands_ != nullptr;
-    if (hello.purpose == Hello::Purpose::kWatch) return watchers_ != nullptr;
+    if (hello.purpose == Hello::Purpose::kErrand) return services_.errands != nullptr;
+    if (hello.purpose == Hello::Purpose::kWatch) return services_.watchers != nullptr;
+    if (hello.purpose == Hello::Purpose::kBranch) return services_.branches != nullptr;
     return bell_ != nullptr || hello.meeting == invitation_.meeting;
   }
 
@@ -231,7 +189,10 @@ class Server {
     guest.connection.socket().break_after_silence(host_timeout_);
     if (hello->purpose == Hello::Purpose::kWatch) {
       guest.dismissed = true;
-      watchers_(std::move(guest.connection), hello->rank);
+      services_.watchers(std::move(guest.connection), hello->rank);
+    } else if (hello->purpose == Hello::Purpose::kBranch) {
+      guest.dismissed = true;
+      services_.branches(std::move(guest.connection), hello->meeting);
     } else if (hello->purpose == Hello::Purpose::kRollCall) {
       guest.dismissed = true;
       const auto meeting = meetings_.find(hello->meeting);
@@ -239,7 +200,7 @@ class Server {
     } else if (hello->purpose == Hello::Purpose::kMeeting) {
       if (const auto failed = failed_.find(hello->meeting); failed != failed_.end())
         throw Error(failed->second);
-      meetings_[hello->meeting].seat(guest);
+      meetings_[hello->meeting].seat(*hello, guest.connection);
     }
   }
 
@@ -254,13 +215,12 @@ class Server {
     if (bell_ == nullptr && !ended_) ended_ = std::chrono::steady_clock::now();
   }
 
-  std::optional<Socket> listener_;
+  std::vector<Socket> listeners_;
   std::optional<Socket> spare_ = Socket::spare();  ///< lets it tell a guest that descriptors have run out
   Invitation invitation_;
   std::chrono::seconds host_timeout_;
   const Bell* bell_;
-  Venue::Errands errands_;
-  Venue::Watchers watchers_;
+  Services services_;
   std::list<Guest> guests_;
   std::map<std::uint64_t, Meeting> meetings_;
   std::map<std::uint64_t, Error> failed_;  ///< for the ranks that have yet to come
@@ -271,19 +231,30 @@ class Server {
   int expected_ = 0;
 };
 
-Invitation invitation_to(const Socket& listener) {
-  return {.secret = {random_word(), random_word()},
-          .meeting = random_word(),
-          .host = host_identity(),
-          .address = listener.address()};
+/// At as many of `addresses` as an invitation holds.
+std::vector<Socket> listen_at(const std::vector<Address>& addresses) {
+  std::vector<Socket> listeners;
+  for (const Address& address : addresses) {
+    if (listeners.size() <= Invitation{}.alternatives.size()) listeners.push_back(Socket::listen(address));
+  }
+  return listeners;
+}
+
+Invitation invitation_to(std::span<const Socket> listeners) {
+  Invitation invitation{.secret = {random_word(), random_word()},
+                        .meeting = random_word(),
+                        .host = host_identity(),
+                        .address = listeners.front().address()};
+  std::ranges::transform(listeners.subspan(1), invitation.alternatives.begin(), &Socket::address);
+  return invitation;
 }
 
 }  // namespace
 
 Invitation open_rendezvous(const Network& network) {
-  Socket listener = Socket::listen(listening_address(network));
-  const Invitation invitation = invitation_to(listener);
-  std::thread(Server(std::move(listener), invitation, network.host_timeout)).detach();
+  std::vector<Socket> listeners = listen_at(listening_addresses(network));
+  const Invitation invitation = invitation_to(listeners);
+  std::thread(Server(std::move(listeners), invitation, network.host_timeout)).detach();
   return invitation;
 }
 
@@ -293,14 +264,25 @@ Invitation invite(const Network& network) {
 }
 
 void open_fixed_rendezvous(const Invitation& invitation, std::chrono::seconds host_timeout) {
-  std::thread(Server(Socket::listen(invitation.address), invitation, host_timeout)).detach();
+  std::thread(Server(listen_at({invitation.address}), invitation, host_timeout)).detach();
 }
 
-Venue::Venue(const Network& network, Errands errands, Watchers watchers) {
-  Socket listener = Socket::listen(listening_address(network));
-  invitation_ = invitation_to(listener);
-  thread_ = std::thread(Server(std::move(listener), invitation_, network.host_timeout, &bell_,
-                               std::move(errands), std::move(watchers)));
+Venue::Venue(const Door& door, Errands errands, Watchers watchers) {
+  std::vector<Socket> listeners = listen_at({door.address});
+  invitation_ = invitation_to(listeners);
+  const auto keep_branch = [this](Connection connection, std::uint64_t meeting) {
+    const std::scoped_lock lock(mutex_);
+    branches_.emplace(meeting, std::move(connection));
+    arrival_.notify_all();
+  };
+  thread_ = std::thread(Server(std::move(listeners), invitation_, door.host_timeout, &bell_,
+                               {std::move(errands), std::move(watchers), keep_branch}));
+}
+
+std::optional<Connection> Venue::take_branch(std::uint64_t meeting, std::chrono::milliseconds time) {
+  std::unique_lock lock(mutex_);
+  if (!arrival_.wait_for(lock, time, [&] { return branches_.contains(meeting); })) return std::nullopt;
+  return std::move(branches_.extract(meeting).mapped());
 }
 
 Venue::~Venue() {

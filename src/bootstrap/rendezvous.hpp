@@ -4,7 +4,11 @@
 #include <rccl/rccl.h>
 
 #include <chrono>
+#include <condition_variable>
 #include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <thread>
 #include <vector>
@@ -32,7 +36,12 @@ class Venue {
   /// Takes over the connection of a rank that watches this one.
   using Watchers = std::function<void(Connection connection, int rank)>;
 
-  Venue(const Network& network, Errands errands, Watchers watchers = {});
+  struct Door {
+    Address address = Address::loopback();
+    std::chrono::seconds host_timeout = Network{}.host_timeout;
+  };
+
+  Venue(const Door& door, Errands errands, Watchers watchers = {});
   Venue(const Venue&) = delete;
   Venue& operator=(const Venue&) = delete;
   ~Venue();
@@ -40,8 +49,14 @@ class Venue {
   /// Each value of its `meeting` names another meeting.
   [[nodiscard]] const Invitation& invitation() const { return invitation_; }
 
+  /// The connection on which another rank passes on the records of `meeting`, if it comes within `time`.
+  std::optional<Connection> take_branch(std::uint64_t meeting, std::chrono::milliseconds time);
+
  private:
   Invitation invitation_;
+  std::mutex mutex_;
+  std::condition_variable arrival_;
+  std::map<std::uint64_t, Connection> branches_;
   Bell bell_;  ///< stops the thread
   std::thread thread_;
 };

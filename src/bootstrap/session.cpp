@@ -13,6 +13,14 @@ namespace {
 
 constexpr std::chrono::milliseconds kGlance{20};
 constexpr std::chrono::milliseconds kRollCallTime{200};
+constexpr int kFanOut = 8;
+
+int parent_of(int rank) { return rank / kFanOut - 1; }
+
+Slice children_of(int rank, int ranks) {
+  const int first = std::min((rank + 1) * kFanOut, ranks);
+  return {static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(std::min(kFanOut, ranks - first))};
+}
 
 [[noreturn]] void fail_deserted() {
   fail(ncclRemoteError,
@@ -64,34 +72,92 @@ Session::Session(const Invitation& invitation, Hello::Purpose purpose, int rank,
 Socket Session::reach() {
   if (invitation_.fixed != 0 && rank_ == 0) open_fixed_rendezvous(invitation_, patience_.host_timeout);
   const Clock::time_point start = Clock::now();
-  const auto time = std::chrono::ceil<std::chrono::milliseconds>(std::min<std::chrono::duration<double>>(
-      patience_.timeout.value_or(Socket::kConnectTime), Socket::kConnectTime));
+  const std::vector<Address> addresses = invitation_.addresses();
+  const auto time = std::chrono::ceil<std::chrono::milliseconds>(
+      std::min<std::chrono::duration<double>>(patience_.timeout.value_or(Socket::kConnectTime),
+                                              Socket::kConnectTime) /
+      addresses.size());
   while (true) {
-    if (std::optional<Socket> socket = Socket::connect(invitation_.address, time)) return std::move(*socket);
+    std::vector<std::string> obstacles;
+    for (reached_ = 0; std::cmp_less(reached_, addresses.size()); ++reached_) {
+      try {
+        if (std::optional<Socket> socket = Socket::connect(addresses[reached_], time))
+          return std::move(*socket);
+      } catch (const Error& error) {
+        if (error.code() != ncclRemoteError) throw;
+        obstacles.emplace_back(error.what());
+      }
+    }
+    if (!obstacles.empty()) fail(ncclRemoteError, "{}; see NCCL_SOCKET_IFNAME", fmt::join(obstacles, "; "));
     if (invitation_.fixed == 0) fail_deserted();
     check_patience(start);
     std::this_thread::sleep_for(kGlance);  // rank 0 has yet to start
   }
 }
 
-void Session::hear(std::span<std::byte> into) {
-  const Clock::time_point start = Clock::now();
-  while (true) {
-    if (std::optional<Frame> frame = connection_.receive(std::max(into.size(), kMaxRecordBytes))) {
-      if (frame->code != ncclSuccess) throw frame->as_error();
-      if (frame->body.size() != into.size()) {
-        fail(ncclInvalidUsage, "the ranks make different calls, or run different builds of Tutti");
-      }
-      std::ranges::copy(frame->body, into.begin());
-      return;
-    }
-    if (connection_.closed() && connection_.cut_off()) {
-      fail(ncclRemoteError, "the host where the ranks meet has not answered for {} s (TUTTI_HOST_TIMEOUT)",
-           patience_.host_timeout.count());
-    }
-    if (connection_.closed()) fail_deserted();
-    if (!connection_.socket().readable_within(kGlance)) check_patience(start);
+/// Ranks on the place's own host reach all of its addresses, so the one that had to look furthest decides.
+Address Session::agree_on_address() {
+  const std::vector<Address> addresses = invitation_.addresses();
+  return addresses.at(addresses.size() > 1 ? std::ranges::max(all_gather(reached_)) : 0);
+}
+
+void Session::gather(std::span<const std::byte> own, std::span<std::byte> all) {
+  if (venue_ != nullptr && ranks_ > kFanOut) branch_out();
+  if (parent_) {
+    exchange(own, {}, {});  // what the place says afterwards may be only that the first rank has finished
+    hear(*parent_, all);
+  } else {
+    exchange(own, {0, static_cast<std::uint32_t>(ranks_)}, all);
   }
+  for (Connection& child : children_) child.send(all);
+}
+
+void Session::exchange(std::span<const std::byte> own, Slice wanted, std::span<std::byte> into) {
+  std::vector<std::byte> body(sizeof wanted + own.size());
+  std::ranges::copy(own, std::ranges::copy(bytes_of(wanted), body.begin()).out);
+  connection_.send(body);
+  hear(connection_, into);
+}
+
+void Session::branch_out() {
+  Venue& venue = *std::exchange(venue_, nullptr);
+  const Slice slice = children_of(rank_, ranks_);
+  std::vector<Invitation> children(slice.count);
+  exchange(bytes_of(venue.invitation()), slice, std::as_writable_bytes(std::span(children)));
+  for (const Invitation& child : children) {
+    std::optional<Socket> socket = Socket::connect(child.address);
+    if (!socket) fail(ncclRemoteError, "rank {} went away", slice.first + children_.size());
+    socket->break_after_silence(patience_.host_timeout);
+    children_.emplace_back(std::move(*socket))
+        .send(bytes_of(Hello{child.secret, invitation_.meeting, process_identity(), rank_, ranks_,
+                             kProtocolVersion, Hello::Purpose::kBranch}));
+  }
+  for (const Clock::time_point start = Clock::now(); rank_ >= kFanOut && !parent_;) {
+    if (try_to_hear(connection_, {})) fail_out_of_step();  // it can have nothing to tell but a failure
+    check_patience(start);
+    parent_ = venue.take_branch(invitation_.meeting, kGlance);
+  }
+}
+
+void Session::hear(Connection& source, std::span<std::byte> into) {
+  for (const Clock::time_point start = Clock::now(); !try_to_hear(source, into);) {
+    if (!source.socket().readable_within(kGlance)) check_patience(start);
+  }
+}
+
+bool Session::try_to_hear(Connection& source, std::span<std::byte> into) {
+  if (const std::optional<Frame> frame = source.receive(std::max(into.size(), kMaxRecordBytes))) {
+    if (frame->code != ncclSuccess) throw frame->as_error();
+    if (frame->body.size() != into.size()) fail_out_of_step();
+    std::ranges::copy(frame->body, into.begin());
+    return true;
+  }
+  if (!source.closed()) return false;
+  if (&source != &connection_)
+    fail(ncclRemoteError, "rank {} went away while the others were waiting for it", parent_of(rank_));
+  if (!source.cut_off()) fail_deserted();
+  fail(ncclRemoteError, "the host where the ranks meet has not answered for {} s (TUTTI_HOST_TIMEOUT)",
+       patience_.host_timeout.count());
 }
 
 void Session::check_patience(Clock::time_point start) {
@@ -112,7 +178,7 @@ std::string Session::call_roll() const {
   if (purpose_ != Hello::Purpose::kMeeting) return "";
   std::optional<Socket> socket;
   try {
-    socket = Socket::connect(invitation_.address, kRollCallTime);
+    socket = Socket::connect(invitation_.addresses().at(reached_), kRollCallTime);
   } catch (const Error&) {
     return "";
   }

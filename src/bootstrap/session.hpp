@@ -1,4 +1,7 @@
 // A rank's side of a meeting: the exchange of small records, away from the device.
+//
+// The place of the meeting sends all records to the first eight ranks. In a larger meeting, each rank passes
+// them on to eight more, so that what any process sends grows no faster than the number of ranks.
 #pragma once
 
 #include <rccl/rccl.h>
@@ -23,6 +26,8 @@ namespace tutti::bootstrap {
 Invitation read_invitation(const ncclUniqueId& id);
 ncclUniqueId write_invitation(const Invitation& invitation);
 
+class Venue;
+
 /// What ends a wait for other ranks.
 struct Patience {
   std::optional<std::chrono::duration<double>> timeout;
@@ -46,16 +51,22 @@ class Session {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int ranks() const { return ranks_; }
 
+  /// Collective. The address of the meeting's place that all ranks could reach.
+  Address agree_on_address();
+
+  /// Lets this rank pass records on. All ranks must call it, or none. `own` must outlast the session.
+  void relay_through(Venue& own) { venue_ = &own; }
+
   /// Returns every rank's record, once all have given theirs. Throws if any rank has failed.
   template <class Record>
   std::vector<Record> all_gather(const Record& own) {
-    tell(own);
+    static_assert(sizeof(Slice) + sizeof(Record) <= kMaxRecordBytes);
     std::vector<Record> records(static_cast<std::size_t>(ranks_));
-    hear(std::as_writable_bytes(std::span(records)));
+    gather(bytes_of(own), std::as_writable_bytes(std::span(records)));
     return records;
   }
 
-  void barrier() { all_gather(std::byte{}); }
+  void barrier() { exchange({}, {}, {}); }
 
   /// Sends a record, and waits for nothing.
   template <class Record>
@@ -67,7 +78,7 @@ class Session {
   Answer ask(const Request& request) {
     tell(request);
     Answer answer{};
-    hear(std::as_writable_bytes(std::span(&answer, 1)));
+    hear(connection_, std::as_writable_bytes(std::span(&answer, 1)));
     return answer;
   }
 
@@ -80,7 +91,13 @@ class Session {
   Session(const Invitation& invitation, Hello::Purpose purpose, int rank, int ranks, Patience patience);
 
   [[nodiscard]] Socket reach();
-  void hear(std::span<std::byte> into);
+  void gather(std::span<const std::byte> own, std::span<std::byte> all);
+  /// With the meeting's place alone.
+  void exchange(std::span<const std::byte> own, Slice wanted, std::span<std::byte> into);
+  void branch_out();
+  void hear(Connection& source, std::span<std::byte> into);
+  /// False if nothing has come yet.
+  bool try_to_hear(Connection& source, std::span<std::byte> into);
   void check_patience(Clock::time_point start);
   /// For example "; rank 3 is missing". Empty if that cannot be learnt.
   [[nodiscard]] std::string call_roll() const;
@@ -90,7 +107,12 @@ class Session {
   int rank_;
   int ranks_;
   Patience patience_;
+  std::uint8_t reached_ = 0;  ///< which of the invitation's addresses
   Connection connection_;
+
+  Venue* venue_ = nullptr;  ///< until it has branched out
+  std::optional<Connection> parent_;
+  std::vector<Connection> children_;
 };
 
 }  // namespace tutti::bootstrap

@@ -15,7 +15,7 @@ namespace tutti::bootstrap {
 /// A forked child does not inherit it, since peers take its closing for the end of this process.
 class Socket {
  public:
-  static constexpr std::chrono::seconds kConnectTime{10};
+  static constexpr std::chrono::seconds kConnectTime{9};
 
   static Socket listen(const Address& address);
   /// Empty if nobody listens there. Throws ncclRemoteError if the host is not reached within `time`.

@@ -62,13 +62,15 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
   grapevine_ =
       std::make_shared<bootstrap::Grapevine>(session.rank(), session.ranks(), settings.network.host_timeout);
   venue_ = std::make_unique<bootstrap::Venue>(
-      network,
+      bootstrap::Venue::Door{address_towards(network, session.agree_on_address()), network.host_timeout},
       [this, imports](auto request) {
         return is_inquiry(request) ? logbook_.answer() : imports->serve(request);
       },
       [this](bootstrap::Connection connection, int peer) { grapevine_->adopt(std::move(connection), peer); });
   const Member self = describe_self(application, own_device, venue_->invitation(), tuning.hash());
-  company_ = Company(session.all_gather(self), session.rank(), patience_of(application), grapevine_);
+  session.relay_through(*venue_);
+  company_ =
+      Company(session.all_gather(self), session.rank(), patience_of(application), grapevine_, venue_.get());
 
   const std::span<const Member> members = company_.members();
   has_sibling_on_device_ = shares_device_in_process(members, self);
@@ -95,6 +97,9 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
 
   if (rank() == 0) {
     log(LogLevel::kVersion, Topic::kInit, "version " TUTTI_VERSION ", " TUTTI_BACKEND " back end");
+    if (resources_->hosts_merged)
+      log(LogLevel::kWarn, Topic::kInit,
+          "a rank cannot load libfabric, so NCCL_HOSTID only turns peer memory off");
     if (!resources_->fallback.empty()) {
       log(LogLevel::kWarn, Topic::kInit,
           "staging through host memory, since peer memory failed on " + resources_->fallback);

@@ -31,7 +31,9 @@ bootstrap::Session Company::meet(const std::stop_token& stop) {
   bootstrap::Patience patience = patience_;
   patience.stop = stop;
   patience.check = check_for(all);
-  return {convene(all), rank_, size(), std::move(patience)};
+  bootstrap::Session session(convene(all), rank_, size(), std::move(patience));
+  session.relay_through(*venue_);
+  return session;
 }
 
 bootstrap::Invitation Company::invite_newcomers() {

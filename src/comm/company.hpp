@@ -19,11 +19,12 @@ class Company {
  public:
   Company() = default;
   Company(std::vector<Member> members, int rank, bootstrap::Patience patience,
-          std::weak_ptr<const bootstrap::Grapevine> grapevine)
+          std::weak_ptr<const bootstrap::Grapevine> grapevine, bootstrap::Venue* venue)
       : members_(std::move(members)),
         rank_(rank),
         patience_(std::move(patience)),
-        grapevine_(std::move(grapevine)) {}
+        grapevine_(std::move(grapevine)),
+        venue_(venue) {}
 
   [[nodiscard]] std::span<const Member> members() const { return members_; }
   [[nodiscard]] const Member& member(int rank) const { return members_.at(static_cast<std::size_t>(rank)); }
@@ -52,6 +53,7 @@ class Company {
   int rank_ = 0;
   bootstrap::Patience patience_;
   std::weak_ptr<const bootstrap::Grapevine> grapevine_;
+  bootstrap::Venue* venue_ = nullptr;  ///< this rank's
   std::optional<bootstrap::Invitation> for_newcomers_;
   std::map<std::uint64_t, std::uint64_t> meetings_;  ///< held so far, by the hash of the ranks
 };

@@ -1,6 +1,7 @@
 #include "support/process.hpp"
 
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -29,6 +30,13 @@ std::uint64_t host_identity() {
 std::uint64_t process_identity() {
   static const std::uint64_t image = random_word();
   return image + static_cast<std::uint64_t>(getpid());  // a forked child inherits `image`
+}
+
+void lift_descriptor_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);  // if it is refused, running out has its own message
 }
 
 bool launched_across_machines() {

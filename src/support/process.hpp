@@ -20,4 +20,7 @@ bool launched_across_machines();
 /// From the kernel's generator: fit for secrets.
 std::uint64_t random_word();
 
+/// From the soft limit to the hard one.
+void lift_descriptor_limit();
+
 }  // namespace tutti

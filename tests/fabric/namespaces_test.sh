@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # An mpirun job across three hosts that are network namespaces, joined by a bridge. Nothing names an
-# interface. All of it lies inside namespaces of this script's own, and goes when it ends.
+# interface, and each host lists two dead ones first. All of it lies inside namespaces of this script's own, and goes when it ends.
 #
 #   namespaces_test.sh ALL_REDUCE_PERF
 set -euo pipefail
@@ -27,7 +27,13 @@ ip address add 10.77.0.254/24 dev switch
 ip link set switch up
 for host in 1 2 3; do
   ip netns add "10.77.0.$host"
-  ip link add "port$host" type veth peer name eth0 netns "10.77.0.$host" 2>/dev/null || skip "needs a kernel with veth"
+  ip -n "10.77.0.$host" link add down0 type bridge
+  ip -n "10.77.0.$host" address add "10.78.$host.1/24" dev down0
+  ip -n "10.77.0.$host" link add stray0 type veth peer name stray1 2>/dev/null || skip "needs a kernel with veth"
+  ip -n "10.77.0.$host" address add "10.79.0.$host/24" dev stray0
+  ip -n "10.77.0.$host" link set stray0 up
+  ip -n "10.77.0.$host" link set stray1 up
+  ip link add "port$host" type veth peer name eth0 netns "10.77.0.$host"
   ip link set "port$host" master switch up
   ip -n "10.77.0.$host" link set lo up
   ip -n "10.77.0.$host" address add "10.77.0.$host/24" dev eth0
@@ -42,11 +48,24 @@ export NCCL_HOSTID=$host
 exec ip netns exec "$host" unshare --uts --ipc sh -c "hostname host${host##*.}; $*"
 END
 
-output=$(TMPDIR=/run mpirun --allow-run-as-root --oversubscribe --bind-to none --host 10.77.0.1:2,10.77.0.2:2,10.77.0.3:1 -np 5 \
-  --mca plm_rsh_agent "sh /run/enter" --mca plm_rsh_no_tree_spawn 1 --mca rtc ^hwloc --mca btl self,tcp \
-  -x NCCL_DEBUG=INFO -x TUTTI_TIMEOUT=60 "$program" -b 64 -e 4M -f 256 -n 2 -w 1 2>&1) || status=$?
-echo "$output"
-((${status:-0} == 0))
-for wanted in 'Out of bounds values : 0 OK' 'rank 4 of 5: .* on eth0; .* listening on 10.77.0.3' 'takes hierarchical'; do
-  grep --quiet "$wanted" <<<"$output"
-done
+# job SETTING ARGUMENT...
+job() {
+  TMPDIR=/run mpirun --allow-run-as-root --oversubscribe --bind-to none --host 10.77.0.1:2,10.77.0.2:2,10.77.0.3:1 -np 5 \
+    --mca plm_rsh_agent "sh /run/enter" --mca plm_rsh_no_tree_spawn 1 --mca rtc ^hwloc --mca btl self,tcp \
+    --mca btl_tcp_if_include 10.77.0.0/24 --mca oob_tcp_if_include 10.77.0.0/24 \
+    -x TUTTI_TIMEOUT=60 -x "$1" "$program" "${@:2}" 2>&1
+}
+
+expect() {
+  local wanted
+  echo "$output"
+  for wanted in "$@"; do grep --quiet "$wanted" <<<"$output"; done
+}
+
+output=$(job NCCL_DEBUG=INFO -b 64 -e 4M -f 256 -n 2 -w 1) || output+=$'\nThe job failed.'
+expect 'Out of bounds values : 0 OK' 'takes hierarchical' \
+  'rank 1 of 5: .* on eth0; .* listening on 10.77.0.1' 'rank 4 of 5: .* on eth0; .* listening on 10.77.0.3'
+[[ $output != *'The job failed.' ]]
+
+if output=$(job NCCL_SOCKET_IFNAME=stray -b 64 -e 64); then exit 1; fi
+expect 'cannot connect to 10.79.0.1:.*NCCL_SOCKET_IFNAME'

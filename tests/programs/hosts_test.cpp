@@ -1,6 +1,7 @@
 // Jobs of several processes across hosts.
 
 #include "programs/mpirun.hpp"
+#include "support/temporary_file.hpp"
 
 namespace tutti::test {
 namespace {
@@ -46,6 +47,15 @@ TEST_F(AcrossProcesses, InitSaysWhatItTriedWhenThereIsNoWay) {
   };
   EXPECT_THAT(failure_with("FI_PROVIDER=nosuch"), HasSubstr("from FI_PROVIDER=nosuch, it offered nothing"));
   EXPECT_THAT(failure_with("NCCL_SOCKET_IFNAME=nosuch"), HasSubstr("allows none of the running interfaces"));
+}
+
+TEST_F(AcrossProcesses, WithoutLibfabricTheHostsOfOneMachineShareMemory) {
+  const TemporaryFile broken("libfabric.so.1", std::string(100, 'x'));
+  const Outcome outcome =
+      run(on_hosts(2, 1, "OMPI_MCA_mtl=^ofi NCCL_DEBUG=INFO LD_LIBRARY_PATH=" + broken.folder),
+          "all_reduce_perf", "-b 8 -e 8");
+  expect_right(outcome, 1);
+  EXPECT_THAT(outcome.output, AllOf(HasSubstr("cannot load libfabric"), HasSubstr("; shared memory; ")));
 }
 
 TEST_F(AcrossProcesses, AnAwkwardFabricIsRiddenOutAndALostWriteIsAnError) {

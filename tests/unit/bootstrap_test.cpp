@@ -2,6 +2,10 @@
 
 #include <gmock/gmock.h>
 
+#include <deque>
+#include <ranges>
+
+#include "bootstrap/meeting.hpp"
 #include "bootstrap/rendezvous.hpp"
 #include "bootstrap/session.hpp"
 #include "comm/resources.hpp"
@@ -83,6 +87,77 @@ TEST(Bootstrap, AVenueHoldsMeetingsSideBySideAndTellsLatecomersOfAFailure) {
   EXPECT_THROW(Session::errand(forged).ask<int>(5), Error);
 }
 
+TEST(Bootstrap, RanksPassRecordsOnInLargeMeetings) {
+  for (const int ranks : {9, 16, 17, 100}) {  // from 73, a rank is three steps from the place
+    const Invitation invitation = invite();
+    in_parallel(ranks, [&](int rank) {
+      bootstrap::Venue venue({}, {});
+      Session session(invitation, rank, ranks);
+      session.relay_through(venue);
+      for (int round = 0; round < 3; ++round) {
+        const std::vector<int> records = session.all_gather(round * ranks + rank);
+        EXPECT_TRUE(std::ranges::equal(records, std::views::iota(round * ranks, (round + 1) * ranks)));
+        if (round == 1) session.barrier();
+      }
+    });
+  }
+}
+
+TEST(Bootstrap, AllRanksLearnOfOneThatWasToPassRecordsOnAndFailed) {
+  constexpr int kRanks = 80;
+  const Invitation invitation = invite();
+  in_parallel(kRanks, [&](int rank) {
+    bootstrap::Venue venue({}, {});
+    Session session(invitation, rank, kRanks);
+    session.relay_through(venue);
+    session.all_gather(0);
+    if (rank == 8) return session.abandon(Error(ncclSystemError, "no memory"));
+    EXPECT_THAT([&] { session.all_gather(0); }, ThrowsMessage<Error>(HasSubstr("rank 8 failed: no memory")));
+  });
+}
+
+TEST(Bootstrap, ThePlaceSendsARankOnlyWhatItAsksFor) {
+  bootstrap::Meeting meeting;
+  std::deque<bootstrap::Connection> seats;
+  std::deque<bootstrap::Connection> ranks;
+  for (int rank = 0; rank < 3; ++rank) {
+    auto [near, far] = bootstrap::Socket::pair();
+    meeting.seat({.rank = rank, .ranks = 3}, seats.emplace_back(std::move(near)));
+    ranks.emplace_back(std::move(far));
+  }
+  const auto say = [&](int rank, std::uint32_t first, std::uint32_t count) {
+    meeting.take(rank, bootstrap::bytes_of(std::array<std::uint32_t, 3>{first, count, 'a' + 0U + rank}));
+    meeting.answer_if_complete();
+  };
+  const auto heard = [&](int rank) {
+    std::vector<std::byte> body =
+        ranks[rank].receive(100).value_or(bootstrap::Frame{.body{std::byte{'?'}}}).body;
+    std::erase(body, std::byte{});
+    return std::string(reinterpret_cast<const char*>(body.data()), body.size());
+  };
+  say(0, 0, 3);
+  say(2, 1, 1);
+  EXPECT_EQ(heard(0), "?");
+  EXPECT_THROW(say(2, 0, 0), Error);
+  EXPECT_THROW(say(1, 2, 2), Error);
+  EXPECT_THROW(say(1, 2, UINT32_MAX), Error);
+  EXPECT_THROW(meeting.take(1, bootstrap::bytes_of(bootstrap::Slice{})), Error);
+  say(1, 0, 0);
+  EXPECT_EQ(heard(0) + "|" + heard(1) + "|" + heard(2), "abc||b");
+}
+
+TEST(Bootstrap, RanksAgreeOnTheAddressThatAllReach) {
+  const Invitation invitation = invite();
+  const bootstrap::Address deserted = bootstrap::Socket::listen(bootstrap::Address::loopback()).address();
+  in_parallel(2, [&](int rank) {
+    Invitation own = invitation;
+    own.alternatives[0] = invitation.address;
+    if (rank == 1) own.address = deserted;
+    own.alternatives[1] = deserted;
+    EXPECT_EQ(Session(own, rank, 2).agree_on_address().text(), invitation.address.text());
+  });
+}
+
 TEST(Interfaces, AreChosenByNameAndFamily) {
   std::vector<bootstrap::Interface> interfaces;  // told apart by their ports
   for (const char* name : {"lo", "ib0", "eth10", "eth1", "eth1"}) {
@@ -91,10 +166,13 @@ TEST(Interfaces, AreChosenByNameAndFamily) {
                                     {.root_host = port % 3 == 2 ? "::1" : "127.0.0.1", .root_port = port})});
   }
   const auto choose = [&](const char* list, std::optional<bool> ipv6 = {}) {
-    return choose_interface({list, ipv6}, interfaces).text();
+    std::string chosen;
+    for (const auto& address : choose_interfaces({list, ipv6}, interfaces))
+      chosen += (chosen.empty() ? "" : " ") + address.text();
+    return chosen;
   };
-  EXPECT_EQ(choose(""), "127.0.0.1:3");  // for a job that spans machines
-  EXPECT_EQ(choose("eth1"), "127.0.0.1:3");
+  EXPECT_EQ(choose(""), "127.0.0.1:3 127.0.0.1:4");  // for a job that spans machines
+  EXPECT_EQ(choose("eth1"), "127.0.0.1:3 127.0.0.1:4");
   EXPECT_EQ(choose("=eth1"), "127.0.0.1:4");
   EXPECT_EQ(choose("ETH", true), "[::1]:5");
   EXPECT_EQ(choose("docker, ib"), "[::1]:2");

@@ -63,7 +63,7 @@ TEST(Listeners, HangUpOnAFrameThatIsTooLongWithoutWaitingForIt) {
 TEST(Listeners, TellNothingToHellosThatAreNotForThem) {
   const bootstrap::Invitation invitation = bootstrap::open_rendezvous({});
   const Hello sound{.secret = invitation.secret, .meeting = invitation.meeting, .ranks = 1};
-  std::vector hellos(7, sound);
+  std::vector hellos(8, sound);
   hellos[0].secret = {};
   hellos[1] = {.version = bootstrap::kProtocolVersion + 1};
   ++hellos[2].meeting;
@@ -71,6 +71,7 @@ TEST(Listeners, TellNothingToHellosThatAreNotForThem) {
   hellos[4].ranks = kMaxRanks + 1;
   hellos[5].purpose = Hello::Purpose::kWatch;
   hellos[6].purpose = Hello::Purpose::kErrand;
+  hellos[7].purpose = Hello::Purpose::kBranch;
   for (const Hello& hello : hellos) EXPECT_EQ(answer_to(invitation, bootstrap::bytes_of(hello)), "");
   EXPECT_EQ(answer_to(invitation, bootstrap::bytes_of(sound).first(20)), "");
   expect_meeting(invitation);

@@ -93,6 +93,18 @@ TEST(Settings, TheEnvironmentWinsAndANamedFileReplacesTheUsers) {
   }
 }
 
+TEST(Settings, AFilePastTheLimitIsRefusedEvenIfItHasNoEnd) {
+  std::string contents = "NCCL_MIN_CTAS=2\n";
+  contents.resize(1 << 20, '\n');
+  EXPECT_EQ(with("NCCL_CONF_FILE", TemporaryFile("full.conf", contents).path).min_blocks, 2);
+  const TemporaryFile longer("longer.conf", contents + '\n');
+  for (const std::string& path : {longer.path, std::string("/dev/zero")}) {
+    const Settings settings = with("NCCL_CONF_FILE", path);
+    EXPECT_FALSE(settings.min_blocks);
+    EXPECT_THAT(settings.complaints, ElementsAre(HasSubstr("longer than 1 MiB")));
+  }
+}
+
 TEST(Settings, TheManualShowsTheTable) {
   std::stringstream manual;
   manual << std::ifstream(TUTTI_SOURCE_DIR "/docs/settings.md").rdbuf();

@@ -22,7 +22,7 @@ class Watchers {
     }
     for (int rank = 0; rank < ranks; ++rank) {
       Rank& own = ranks_[rank];
-      own.company = Company(members, rank, {}, {});
+      own.company = Company(members, rank, {}, {}, own.venue.get());
       own.vigil =
           std::make_unique<Vigil>(own.company, *own.grapevine, own.logbook, own.status, settings_, "");
     }
@@ -60,7 +60,8 @@ class Watchers {
     Rank(int rank, int ranks, const Network& network)
         : grapevine(std::make_unique<bootstrap::Grapevine>(rank, ranks, network.host_timeout)),
           venue(std::make_unique<bootstrap::Venue>(
-              network, [this](auto) { return logbook.answer(); },
+              bootstrap::Venue::Door{bootstrap::listening_addresses(network).front(), network.host_timeout},
+              [this](auto) { return logbook.answer(); },
               [this](bootstrap::Connection link, int peer) { grapevine->adopt(std::move(link), peer); })) {}
 
     Status status{};
