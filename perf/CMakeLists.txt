@@ -18,8 +18,8 @@ find_package(CLI11 REQUIRED)
 find_package(MPI COMPONENTS C)
 
 add_library(tutti_perf STATIC
-  batches.cpp bench.cpp job.cpp library_mpi.cpp library_nccl.cpp options.cpp program.cpp report.cpp sweep.cpp
-  tune/arenas.cpp tune/search.cpp tune/tune.cpp workload.cpp)
+  batches.cpp bench.cpp job.cpp library_copy.cpp library_mpi.cpp library_nccl.cpp options.cpp program.cpp report.cpp
+  sweep.cpp tune/arenas.cpp tune/search.cpp tune/tune.cpp workload.cpp)
 target_link_libraries(tutti_perf PUBLIC tutti_harness tutti_base PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti_perf PUBLIC TUTTI_PERF_MPI=$<BOOL:${MPI_C_FOUND}> PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 if(MPI_C_FOUND)
@@ -30,10 +30,12 @@ endif()
 
 set(names all_reduce all_gather reduce_scatter broadcast reduce gather scatter alltoall alltoallv sendrecv)
 set(patterns AllReduce AllGather ReduceScatter Broadcast Reduce Gather Scatter AllToAll AllToAllv SendRecv)
+add_custom_target(perf_programs)
 foreach(name pattern IN ZIP_LISTS names patterns)
   add_executable(${name}_perf main.cpp)
   target_compile_definitions(${name}_perf PRIVATE TUTTI_PERF_PATTERN=k${pattern})
   target_link_libraries(${name}_perf PRIVATE tutti_perf)
+  add_dependencies(perf_programs ${name}_perf)
   install(TARGETS ${name}_perf RUNTIME DESTINATION bin)
 endforeach()
 

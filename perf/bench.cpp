@@ -29,13 +29,13 @@ Bench::Bench(const Stage& stage, const Workload& workload, const harness::Case& 
   bytes_ = std::max(layouts_[0].in_count, layouts_[0].out_count) * workload.numbers().size();
 }
 
-std::byte* Bench::input(std::size_t local) const {
-  const Rank& rank = stage_.ranks[local];
+std::byte* Bench::input(const Library& library, std::size_t local) const {
+  const Rank& rank = library.ranks()[local];
   return in_place_ ? rank.out + layouts_[local].in_place_in * workload_.numbers().size() : rank.in;
 }
 
-std::byte* Bench::output(std::size_t local) const {
-  return stage_.ranks[local].out +
+std::byte* Bench::output(const Library& library, std::size_t local) const {
+  return library.ranks()[local].out +
          (in_place_ ? layouts_[local].in_place_out * workload_.numbers().size() : 0);
 }
 
@@ -46,7 +46,7 @@ void Bench::issue(Library& library, int iterations, int grouped) {
     if (group) library.begin_group();
     for (int i = 0; i < grouped; ++i) {
       for (std::size_t local = 0; local < stage_.ranks.size(); ++local) {
-        library.issue(call_, local, input(local) + shift, output(local) + shift);
+        library.issue(call_, local, input(library, local) + shift, output(library, local) + shift);
       }
       shift = shift + 2 * bytes_ <= stage_.capacity ? shift + bytes_ : 0;
     }
@@ -112,12 +112,12 @@ std::uint64_t Bench::count_wrong(Library& library) {
       std::clamp<std::size_t>(stage_.capacity / std::max<std::size_t>(bytes_, 1), 1, options_.grouped);
 
   for (std::size_t local = 0; local < stage_.ranks.size(); ++local) {
-    const Rank& rank = stage_.ranks[local];
+    const Rank& rank = library.ranks()[local];
     harness::use_device(rank.device);
     harness::fill(rank.out, kPoison, calls * bytes_, rank.stream);
     for (std::size_t i = 0; i < calls; ++i) {
-      workload_.write_input(input(local) + i * bytes_, layouts_[local].in_count, rank.number, salt + i,
-                            rank.stream);
+      workload_.write_input(input(library, local) + i * bytes_, layouts_[local].in_count, rank.number,
+                            salt + i, rank.stream);
     }
   }
   stage_.worker.barrier();
@@ -133,11 +133,11 @@ std::uint64_t Bench::count_wrong(Library& library) {
 
   std::uint64_t wrong = 0;
   for (std::size_t local = 0; local < stage_.ranks.size(); ++local) {
-    const Rank& rank = stage_.ranks[local];
+    const Rank& rank = library.ranks()[local];
     harness::use_device(rank.device);
     for (std::size_t i = 0; i < calls; ++i) {
-      wrong +=
-          workload_.count_wrong(output(local) + i * bytes_, layouts_[local].segments, salt + i, rank.stream);
+      wrong += workload_.count_wrong(output(library, local) + i * bytes_, layouts_[local].segments, salt + i,
+                                     rank.stream);
     }
   }
   const std::vector<std::uint64_t> all = stage_.worker.all_gather(wrong);
@@ -170,7 +170,8 @@ std::vector<Measurement> Bench::measure(std::span<Library* const> libraries) {
   for (std::size_t i = 0; i < libraries.size(); ++i) {
     Measurement& measurement =
         measurements.emplace_back(Measurement{.microseconds = median(times[i]), .trials = times[i]});
-    const bool defined = !in_place_ || (call_.pattern != kSendRecv && (i == 0 || !exchanges));
+    const bool defined =
+        libraries[i]->computes() && (!in_place_ || (call_.pattern != kSendRecv && (i == 0 || !exchanges)));
     for (int check = 0; defined && check < options_.checks; ++check) {
       measurement.wrong = measurement.wrong.value_or(0) + count_wrong(*libraries[i]);
     }

@@ -38,8 +38,8 @@ class Bench {
  private:
   using Graphs = std::vector<harness::Graph>;
 
-  [[nodiscard]] std::byte* input(std::size_t local) const;
-  [[nodiscard]] std::byte* output(std::size_t local) const;
+  [[nodiscard]] std::byte* input(const Library& library, std::size_t local) const;
+  [[nodiscard]] std::byte* output(const Library& library, std::size_t local) const;
 
   /// Issues `iterations` groups of `grouped` calls. Each call has another part of the buffers.
   void issue(Library& library, int iterations, int grouped);

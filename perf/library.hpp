@@ -15,7 +15,7 @@
 
 namespace tutti::perf {
 
-/// One of a worker's ranks. All libraries use the same stream and buffers.
+/// One of a worker's ranks. All libraries use the same stream.
 struct Rank {
   int number = 0;
   int device = 0;
@@ -43,13 +43,17 @@ OwnedComm open_communicator(Worker& worker);
 
 class Library {
  public:
-  Library() = default;
+  explicit Library(std::span<const Rank> ranks) : ranks_(ranks) {}
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;
   virtual ~Library() = default;
 
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual bool supports(const harness::Case& call) const = 0;
+  /// If not, there is nothing to check.
+  [[nodiscard]] virtual bool computes() const { return true; }
+  /// The worker's ranks, with the buffers that this library is to use.
+  [[nodiscard]] std::span<const Rank> ranks() const { return ranks_; }
 
   /// Comes before calls of a new type or operator.
   virtual void prepare(const harness::Case& call, const Workload& workload) = 0;
@@ -61,15 +65,21 @@ class Library {
 
   /// Throws if work that has been waited for failed.
   virtual void check_health() = 0;
+
+ private:
+  std::span<const Rank> ranks_;
 };
 
-/// Collective over all workers. `title` names the library, and its version is added. Only Tutti
-/// can be given a `registration`.
+/// Collective over all workers. `title` names the library, and its version is added.
 std::unique_ptr<Library> open_nccl(const harness::Api& api, std::string title, Worker& worker,
                                    std::span<const Rank> ranks,
                                    Registration registration = Registration::kNone);
 
 /// For one rank in each process, on host buffers.
 std::unique_ptr<Library> open_mpi(const Rank& rank);
+
+/// No library, but the floor for any: each rank makes one copy within its device, which reads and writes as
+/// many bytes as the call's input and output have together.
+std::unique_ptr<Library> open_copy(std::span<const Rank> ranks);
 
 }  // namespace tutti::perf

@@ -19,7 +19,7 @@ using harness::Pattern;
 
 class MpiLibrary : public Library {
  public:
-  explicit MpiLibrary(const Rank& rank) : rank_(rank.number) {}
+  explicit MpiLibrary(const Rank& rank) : Library({&rank, 1}), rank_(rank.number) {}
 
   [[nodiscard]] std::string name() const override {
     std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};

@@ -15,7 +15,7 @@ namespace {
 class NcclLibrary : public Library {
  public:
   NcclLibrary(const harness::Api& api, std::string title, Worker& worker, std::span<const Rank> ranks)
-      : api_(api), title_(std::move(title)), sites_(ranks.size()) {
+      : Library(ranks), api_(api), title_(std::move(title)), sites_(ranks.size()) {
     const ncclUniqueId id = share_id(api, worker);
     const int total = worker.count() * static_cast<int>(ranks.size());
     api_.check(api_.group_start());
@@ -28,19 +28,22 @@ class NcclLibrary : public Library {
   }
 
   /// Until the communicators end.
-  void register_buffers(std::span<const Rank> ranks, Registration registration) {
+  void register_buffers(Registration registration) {
+    const bool local = registration == Registration::kLocal;
+    if (local ? api_.comm_register == nullptr : api_.window_register == nullptr)
+      throw std::runtime_error(fmt::format("{} cannot register buffers in that way", title_));
     std::deque<ncclWindow_t> windows;
     void* handle = nullptr;
-    api_.check(ncclGroupStart());
-    for (std::size_t i = 0; i < ranks.size(); ++i) {
-      for (std::byte* buffer : {ranks[i].in, ranks[i].out}) {
-        api_.check(registration == Registration::kLocal
-                       ? ncclCommRegister(sites_[i].comm, buffer, ranks[i].capacity, &handle)
-                       : ncclCommWindowRegister(sites_[i].comm, buffer, ranks[i].capacity,
+    api_.check(api_.group_start());
+    for (std::size_t i = 0; i < sites_.size(); ++i) {
+      const Rank& rank = ranks()[i];
+      for (std::byte* buffer : {rank.in, rank.out}) {
+        api_.check(local ? api_.comm_register(sites_[i].comm, buffer, rank.capacity, &handle)
+                         : api_.window_register(sites_[i].comm, buffer, rank.capacity,
                                                 &windows.emplace_back(), NCCL_WIN_COLL_SYMMETRIC));
       }
     }
-    api_.check(ncclGroupEnd());
+    api_.check(api_.group_end());
   }
 
   /// After an error, peers may never make the calls that our kernels wait for.
@@ -110,7 +113,7 @@ OwnedComm open_communicator(Worker& worker) {
 std::unique_ptr<Library> open_nccl(const harness::Api& api, std::string title, Worker& worker,
                                    std::span<const Rank> ranks, Registration registration) {
   auto library = std::make_unique<NcclLibrary>(api, std::move(title), worker, ranks);
-  if (registration != Registration::kNone) library->register_buffers(ranks, registration);
+  if (registration != Registration::kNone) library->register_buffers(registration);
   return library;
 }
 

@@ -26,7 +26,10 @@ class Parser {
     add_sweep();
     add_method();
     add_inert();
-    app_.add_option("--vs", options_.versus, "Also time LIB.so, or \"mpi\", and print its time over Tutti's");
+    app_.add_option("--vs", options_.versus,
+                    R"(Also time LIB.so, "mpi" or "copy", and print its time over Tutti's)");
+    app_.add_flag("--vs-registered", options_.registers_peer,
+                  "With -R, LIB.so allocates and registers buffers of its own");
     app_.add_option("-J,--json,--output_file", options_.json, "Also write the results to this JSON file");
   }
 
@@ -139,8 +142,12 @@ class Parser {
                       options_.min_bytes, options_.max_bytes));
     }
     if (!options_.versus.empty() && app_.count("--trials") == 0) options_.trials = 5;
-    if (!options_.versus.empty() && options_.registration != Registration::kNone) {
-      options_.notes.emplace_back("-R registers the buffers with Tutti only, which is unfair to the peer");
+    const bool could_register = options_.peer_is_library() && options_.registration != Registration::kNone;
+    if (options_.registers_peer && !could_register)
+      throw CLI::ValidationError("--vs-registered needs -R 1 or -R 2, and --vs LIB.so");
+    if (could_register && !options_.registers_peer) {
+      options_.notes.emplace_back(
+          "-R registers the buffers with Tutti only, which is unfair to the peer; add --vs-registered");
     }
     if (!reduces(options_.pattern)) options_.ops = {ncclSum};
     if (!has_root(options_.pattern)) options_.root = 0;

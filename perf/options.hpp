@@ -51,9 +51,14 @@ struct Options {
   Average average = Average::kMean;
   harness::MemoryKind memory = harness::MemoryKind::kCoarse;
 
-  std::string versus;              ///< a library's path, "mpi" or empty
+  std::string versus;  ///< a library's path, "mpi", "copy" or empty
+  bool registers_peer = false;
   std::string json;                ///< a file's path, or empty
   std::vector<std::string> notes;  ///< about flags that were accepted and have no effect
+
+  [[nodiscard]] bool peer_is_library() const {
+    return !versus.empty() && versus != "mpi" && versus != "copy";
+  }
 
   /// The sizes of the sweep.
   [[nodiscard]] std::vector<std::size_t> sizes() const;

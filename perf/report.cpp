@@ -168,6 +168,7 @@ std::string format_json(const Options& options, const Results& results) {
               {"checks", options.checks},
               {"blocking", options.blocking},
               {"registration", static_cast<int>(options.registration)},
+              {"peer_registered", options.registers_peer},
               {"cpu_time", options.cpu_time}}},
             {"summary",
              {{"wrong", summary.wrong},

@@ -60,12 +60,7 @@ class Sweep {
       return open_nccl({}, "Tutti " TUTTI_VERSION ", " TUTTI_BACKEND " back end", worker, ranks_,
                        options.registration);
     });
-    if (options.versus == "mpi") {
-      add_library([&] { return open_mpi(ranks_[0]); });
-    } else if (!options.versus.empty()) {
-      const harness::Api api = harness::Api::load(options.versus);
-      add_library([&] { return open_nccl(api, options.versus, worker, ranks_); });
-    }
+    if (!options.versus.empty()) add_peer();
   }
 
   Results run() {
@@ -107,6 +102,23 @@ class Sweep {
     for (const RankInfo& each : worker_.all_gather(info)) results_.ranks.push_back(each);
   }
 
+  void add_peer() {
+    if (options_.versus == "mpi") return add_library([&] { return open_mpi(ranks_[0]); });
+    if (options_.versus == "copy") return add_library([&] { return open_copy(ranks_); });
+    const harness::Api api = harness::Api::load(options_.versus);
+    if (!options_.registers_peer)
+      return add_library([&] { return open_nccl(api, options_.versus, worker_, ranks_); });
+
+    peer_ranks_ = ranks_;
+    for (Rank& rank : peer_ranks_) {  // a library may register only what it has allocated
+      harness::use_device(rank.device);
+      rank.in = buffers_.emplace_back(harness::allocate_shareable(rank.capacity, api)).get();
+      rank.out = buffers_.emplace_back(harness::allocate_shareable(rank.capacity, api)).get();
+      harness::fill(rank.in, std::byte{}, rank.capacity, rank.stream);
+    }
+    add_library([&] { return open_nccl(api, options_.versus, worker_, peer_ranks_, options_.registration); });
+  }
+
   /// Also measures what the library costs to start, up to the end of a first call.
   template <class Open>
   void add_library(Open open) {
@@ -141,12 +153,14 @@ class Sweep {
     const Workload workload(call, fnuz_);
     const std::size_t element_bytes = workload.numbers().size();
     for (const auto& library : libraries_) library->prepare(call, workload);
-    for (const Rank& rank : ranks_) {
+    const auto write_inputs = [&](const Rank& rank) {
       harness::use_device(rank.device);
       for (std::byte* buffer : {rank.in, rank.out}) {
         workload.write_input(buffer, stage_.capacity / element_bytes, rank.number, 0, rank.stream);
       }
-    }
+    };
+    std::ranges::for_each(ranks_, write_inputs);
+    std::ranges::for_each(peer_ranks_, write_inputs);
     worker_.barrier();
 
     for (call.root = options_.root.value_or(0); call.root <= options_.root.value_or(total_ - 1);
@@ -185,6 +199,7 @@ class Sweep {
   std::vector<harness::Stream> streams_;
   std::vector<harness::Buffer> buffers_;
   std::vector<Rank> ranks_;
+  std::vector<Rank> peer_ranks_;  ///< if it has buffers of its own
   Stage stage_;
   std::vector<std::unique_ptr<Library>> libraries_;
   Results results_;

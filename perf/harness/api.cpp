@@ -78,6 +78,10 @@ Api Api::load(const std::string& path) {
   find(api.scatter, "ncclScatter");
   if (!find(api.all_to_all, "ncclAlltoAll")) find(api.all_to_all, "ncclAllToAll");
   if (!find(api.all_to_all_v, "ncclAlltoAllv")) find(api.all_to_all_v, "ncclAllToAllv");
+  find(api.mem_alloc, "ncclMemAlloc");
+  find(api.mem_free, "ncclMemFree");
+  find(api.comm_register, "ncclCommRegister");
+  find(api.window_register, "ncclCommWindowRegister");
   return api;
 }
 
@@ -121,10 +125,12 @@ void Api::issue(const Case& call, std::size_t element_bytes, const Site& site) c
   issue_as_messages(*this, call, element_bytes, site);
 }
 
-Buffer allocate_shareable(std::size_t bytes) {
+Buffer allocate_shareable(std::size_t bytes, const Api& api) {
+  if (api.mem_alloc == nullptr || api.mem_free == nullptr)
+    throw std::runtime_error("the peer has no ncclMemAlloc");
   void* memory = nullptr;
-  Api{}.check(ncclMemAlloc(&memory, bytes));
-  return {static_cast<std::byte*>(memory), [](std::byte* owned) { ncclMemFree(owned); }};
+  api.check(api.mem_alloc(&memory, bytes));
+  return {static_cast<std::byte*>(memory), [release = api.mem_free](std::byte* owned) { release(owned); }};
 }
 
 }  // namespace tutti::harness

@@ -55,9 +55,14 @@ struct Api {
   decltype(&ncclScatter) scatter = ncclScatter;
   decltype(&ncclAllToAll) all_to_all = ncclAllToAll;
   decltype(&ncclAllToAllv) all_to_all_v = ncclAllToAllv;
+  // These too may be null.
+  decltype(&ncclMemAlloc) mem_alloc = ncclMemAlloc;
+  decltype(&ncclMemFree) mem_free = ncclMemFree;
+  decltype(&ncclCommRegister) comm_register = ncclCommRegister;
+  decltype(&ncclCommWindowRegister) window_register = ncclCommWindowRegister;
 };
 
-/// From Tutti's ncclMemAlloc.
-Buffer allocate_shareable(std::size_t bytes);
+/// From the library's ncclMemAlloc.
+Buffer allocate_shareable(std::size_t bytes, const Api& api = {});
 
 }  // namespace tutti::harness

@@ -35,7 +35,7 @@ std::optional<std::size_t> free_device_memory();
 
 enum class MemoryKind : std::uint8_t { kCoarse, kFine, kHost, kManaged };
 
-using Buffer = std::unique_ptr<std::byte, void (*)(std::byte*)>;
+using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 Buffer allocate(std::size_t bytes, MemoryKind kind = MemoryKind::kCoarse);
 
 using Stream = std::unique_ptr<std::remove_pointer_t<tuttiStream_t>, void (*)(tuttiStream_t)>;
@@ -45,6 +45,9 @@ void synchronize(tuttiStream_t stream);
 // In any direction, behind what is on `stream`. They return when done.
 void copy(std::byte* to, const std::byte* from, std::size_t bytes, tuttiStream_t stream);
 void fill(std::byte* to, std::byte value, std::size_t bytes, tuttiStream_t stream);
+
+/// Within the device. It is only queued, except on the host back end.
+void queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, tuttiStream_t stream);
 
 /// The work of an application between its collectives: a small kernel that adds 1 to each of some words.
 inline constexpr std::size_t kIncremented = 256;

@@ -77,7 +77,7 @@ void synchronize(tuttiStream_t stream) { check(hipStreamSynchronize(stream), "fi
 void copy(std::byte* to, const std::byte* from, std::size_t bytes, tuttiStream_t stream) {
   // A copy to or from pageable memory that has to wait may hold up other threads' launches meanwhile.
   synchronize(stream);
-  check(hipMemcpyAsync(to, from, bytes, hipMemcpyDefault, stream), "copy");
+  queue_copy(to, from, bytes, stream);
   synchronize(stream);
 }
 
@@ -88,6 +88,10 @@ void fill(std::byte* to, std::byte value, std::size_t bytes, tuttiStream_t strea
     check(hipMemsetAsync(to, static_cast<int>(value), bytes, stream), "fill a buffer");
   }
   synchronize(stream);
+}
+
+void queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, tuttiStream_t stream) {
+  check(hipMemcpyAsync(to, from, bytes, hipMemcpyDefault, stream), "copy");
 }
 
 void increment(std::uint32_t* words, tuttiStream_t stream) {

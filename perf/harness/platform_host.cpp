@@ -46,6 +46,10 @@ void fill(std::byte* to, std::byte value, std::size_t bytes, tuttiStream_t strea
   std::memset(to, static_cast<int>(value), bytes);
 }
 
+void queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, tuttiStream_t stream) {
+  copy(to, from, bytes, stream);
+}
+
 void increment(std::uint32_t* words, tuttiStream_t stream) {
   const auto add_one = [](void* first) {
     for (std::uint32_t& word : std::span(static_cast<std::uint32_t*>(first), kIncremented)) ++word;

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "programs/mpirun.hpp"
+#include "support/temporary_file.hpp"
 
 namespace tutti::test {
 namespace {
@@ -55,6 +56,32 @@ TEST_F(UnderMpi, RegisteredBuffersSkipStaging) {
                                 fmt::format("-b 4M -e 4M -n 2 -w 0 {}", flags));
     EXPECT_EQ(outcome.code, 0) << outcome.output;
     EXPECT_THAT(outcome.output, HasSubstr("takes zero-copy"));
+  }
+}
+
+TEST_F(UnderMpi, APeerRegistersItsOwnBuffersOnlyWhenAsked) {
+  const TemporaryFile peer("libpeer.so");  // a copy, so that it has its own state
+  std::filesystem::copy_file(built("lib/libtutti.so"), peer.path,
+                             std::filesystem::copy_options::overwrite_existing);
+  const auto output_with = [&](const char* flags) {
+    const Outcome outcome =
+        run("env NCCL_DEBUG=INFO " + mpirun(2), "all_reduce_perf",
+            fmt::format("-b 4M -e 4M -n 1 -w 0 --trials 1 --vs '{}' {}", peer.path, flags));
+    EXPECT_EQ(outcome.code, 0) << outcome.output;
+    return outcome.output;
+  };
+  const auto stages = ::testing::ContainsRegex("count 1048576[^\n]* takes [^z]");
+  EXPECT_THAT(output_with("-R 2"), ::testing::AllOf(stages, HasSubstr("unfair")));
+  EXPECT_THAT(output_with("-R 2 --vs-registered"), ::testing::Not(stages));
+}
+
+TEST_F(PerfPrograms, ACopyIsTimedButNotChecked) {
+  for (const std::string_view name : harness::kPatternNames) {
+    const Outcome outcome =
+        run("", fmt::format("{}_perf", name), "-t 3 -b 96K -e 96K -n 2 --trials 1 --vs copy");
+    ASSERT_TRUE(is_clean(outcome, 1));
+    EXPECT_GT(std::stod(outcome.rows[0].at(13)), 0);
+    EXPECT_EQ(outcome.rows[0].at(14), "N/A");
   }
 }
 
@@ -123,6 +150,7 @@ TEST_F(PerfPrograms, BadCommandLinesAreExplained) {
                                                                {"--vs /no/such.so", "cannot load"},
                                                                {"-J /no/such/file", "cannot write"},
                                                                {"--vs libm.so.6", "has no nccl"},
+                                                               {"--vs-registered -R 1", "and --vs LIB.so"},
                                                                {"--vs mpi", "--vs mpi"}};
   for (const auto& [flags, phrase] : cases) {
     const Outcome outcome = all_reduce(flags);
