@@ -1,0 +1,113 @@
+#!/usr/bin/env python3
+"""Times Tutti beside a peer, and writes speed.md and a plot for each comparison.
+
+Both cover all reports in the output folder, so a table can be measured in parts.
+"""
+
+import argparse
+import shlex
+import subprocess
+import sys
+from collections import defaultdict
+from itertools import product
+from pathlib import Path
+
+import plots
+import tables
+from comparisons import BESIDE_A_LIBRARY, BESIDE_MPI, MIB, Comparison, Method
+from runs import Run, read_runs, report_path
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def parse() -> tuple[argparse.Namespace, list[Comparison]]:
+    parser = argparse.ArgumentParser(prog="speed.sh", description=__doc__)
+    add = parser.add_argument
+    add("--programs", type=Path, required=True, help="the folder with all_reduce_perf")
+    add("--backend", choices=("amd", "nvidia", "host"), required=True, help="what they were built for")
+    add("--output", type=Path, required=True, help="the folder for reports, table and plots")
+    add("--peer", help="a library with the NCCL API, or mpi (librccl.so.1, libnccl.so.2 or mpi, by back end)")
+    add("--only", nargs="*", metavar="COMPARISON", help="measure only these; with none, only draw")
+    add("--ranks", type=positive, nargs="+", help="default: 2 4 8, and 2 beside MPI")
+    add("--types", nargs="+", help="default: float bfloat16, and float beside MPI")
+    add("--factor", type=positive, default=2, help="between sizes")
+    add("--most", type=positive, default=256 * MIB, metavar="BYTES", help="the largest size")
+    add("--share", type=positive, metavar="BLOCKS", help="all ranks are on one GPU, and divide so many blocks")
+    add("--limit", type=positive, default=600, metavar="SECONDS", help="for one run")
+    options = parser.parse_args()
+    options.peer = options.peer or {"amd": "librccl.so.1", "nvidia": "libnccl.so.2", "host": "mpi"}[options.backend]
+    beside_mpi = options.peer == "mpi"
+    options.ranks = options.ranks or ([2] if beside_mpi else [2, 4, 8])
+    options.types = options.types or (["float"] if beside_mpi else ["float", "bfloat16"])
+    if options.factor < 2:
+        parser.error("--factor must be 2 or more")
+
+    known = {comparison.name: comparison for comparison in (BESIDE_MPI if beside_mpi else BESIDE_A_LIBRARY)}
+    names = list(known) if options.only is None else options.only
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"there is no comparison {unknown[0]}; there are {', '.join(known)}")
+    return options, [known[name] for name in names]
+
+
+def succeeds(command: list[str], environment: dict[str, str], limit: int) -> bool:
+    print("==>", shlex.join(command), flush=True)
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as job:
+        try:
+            output = job.communicate(timeout=limit)[0]
+        except subprocess.TimeoutExpired:
+            job.terminate()  # so that mpirun ends its ranks
+            output = f"{job.communicate()[0]}It has not ended within {limit} s."
+    if job.returncode != 0:
+        print(output, file=sys.stderr)
+    return job.returncode == 0
+
+
+def measure(options: argparse.Namespace, comparisons: list[Comparison]) -> list[str]:
+    """Returns the names of the runs that failed. They leave no report."""
+    method = Method(options.programs, options.peer, options.factor, options.most, options.share)
+    failed = []
+    for comparison, ranks, datatype in product(comparisons, options.ranks, options.types):
+        report = report_path(options.output, comparison.name, ranks, datatype)
+        partial = report.with_suffix(".part")
+        report.unlink(missing_ok=True)
+        command = method.command(comparison, ranks, datatype, partial)
+        if succeeds(command, method.environment(comparison, ranks), options.limit):
+            partial.rename(report)
+        else:
+            partial.unlink(missing_ok=True)
+            failed.append(report.stem)
+    return failed
+
+
+def write(runs: list[Run], folder: Path) -> None:
+    text = tables.document(runs)
+    (folder / "speed.md").write_text(text)
+    print(text)
+    pictures = defaultdict(list)
+    for run in runs:
+        pictures[f"{run.comparison}.{run.datatype}.svg"].append(run)
+    for name, group in pictures.items():
+        plots.draw(group, folder / name)
+    print(f"==> The table and plots are in {folder}")
+
+
+def main() -> str | None:
+    options, comparisons = parse()
+    try:
+        options.output.mkdir(parents=True, exist_ok=True)
+        failed = measure(options, comparisons)
+        if runs := read_runs(options.output):
+            write(runs, options.output)
+    except (OSError, ValueError) as error:
+        return f"speed.sh: {error}"
+    if failed:
+        return f"speed.sh: these runs failed, and are not in the table: {', '.join(failed)}"
+    return None if runs else f"speed.sh: {options.output} has no comparison to show"
+
+
+if __name__ == "__main__":
+    sys.exit(main())
