@@ -41,7 +41,8 @@ concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, typen
   ctx.raise(word, 0);
 
   // Bulk data: a Pack is the widest access, and needs kPackAlignment. kSerial says that a block is one
-  // lane, for which copies are memcpy; it also has vectorised(), to run a loop on its best vector unit.
+  // lane. It then has copy(); streams(), which says that copy() is the best way to write to an address; and
+  // vectorised(), to run a loop on its best vector unit.
   { Ctx::kPackAlignment } -> std::same_as<const std::size_t&>;
   { Ctx::kSerial } -> std::same_as<const bool&>;
   { ctx.template load<Place::kCaller, typename Ctx::Pack>(bytes) } -> std::same_as<typename Ctx::Pack>;

@@ -110,8 +110,7 @@ TUTTI_DEVICE std::uint32_t copy_units(Ctx& ctx, Crew crew, std::byte* to, const 
 template <Place kTo, Place kFrom, int kDepth = 16, Context Ctx>
 TUTTI_DEVICE void copy(Ctx& ctx, Crew crew, std::byte* to, Source from) {
   if constexpr (Ctx::kSerial) {
-    // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a span with bytes has an address
-    if (from.bytes != 0) std::memcpy(to, from.data, from.bytes);
+    if (from.bytes != 0) ctx.copy(to, from.data, from.bytes);
   } else {
     std::uint32_t done = 0;
     if (is_aligned(to, Ctx::kPackAlignment) && is_aligned(from.data, Ctx::kPackAlignment)) {

@@ -229,6 +229,9 @@ TUTTI_DEVICE void fold_bulk(Ctx& ctx, const Endpoint& self, Fold fold, std::byte
   }
   std::byte* const out = combine.out;
   if (out != nullptr && awkward(out)) combine.out = spare;
+  if constexpr (Ctx::kSerial) {
+    if (ctx.streams(out)) combine.out = spare;
+  }
   // A CPU passes the result on with memcpy, which can write whole lines without fetching them from the
   // peer's cache first. Between core complexes that is twice as fast.
   const Ranks copied = Ctx::kSerial ? combine.targets : Ranks{};

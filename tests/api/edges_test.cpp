@@ -69,6 +69,18 @@ TEST_F(Edges, TenMillionElementsThatDivideBadly) {
   EXPECT_TRUE(Team(3).run({{Pattern::kAllReduce, 10'556'587, ncclUint8, ncclSum, 0, 3}}));
 }
 
+TEST_F(Edges, OutputsThatACpuWritesPastItsCache) {
+  SKIP_ACROSS_HOSTS();
+  constexpr std::size_t kCount = (2 << 20) + 3;  // of doubles: over 16 MiB
+  Team team(2);
+  const Scenario all_reduce{.call = {Pattern::kAllReduce, kCount, ncclDouble, ncclSum, 0, 2},
+                            .misaligned = true};
+  EXPECT_TRUE(team.run(all_reduce));
+  EXPECT_TRUE(team.run({&all_reduce, 1}, ~0U));
+  EXPECT_TRUE(
+      team.run({.call = {Pattern::kAllGather, kCount / 2, ncclDouble, ncclSum, 0, 2}, .in_place = true}));
+}
+
 TEST_F(Edges, ACommunicatorTakesLittleMemory) {
   for (const auto& [ranks, most] : {std::pair{1, 1U << 20}, {8, 64U << 20}}) {
     std::uint64_t bytes = 0;

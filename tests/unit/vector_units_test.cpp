@@ -1,6 +1,8 @@
-// The reduce loop on each vector unit that this CPU has. Built for the host back end only.
+// The reduce loop on each vector unit that this CPU has, and stores past its cache.
+// Built for the host back end only.
 
 #include "backend/host/kernels.hpp"
+#include "backend/host/streaming.hpp"
 #include "bootstrap/rendezvous.hpp"
 #include "comm/resources.hpp"
 #include "support/lowered.hpp"
@@ -37,6 +39,20 @@ TEST_P(VectorUnits, GiveTheReferenceBits) {
     }
   });
   for (const Trial& trial : trials) EXPECT_TRUE(trial.verdict());
+}
+
+TEST(Streaming, CopiesAnySpanAndNothingElse) {
+  alignas(64) std::array<std::byte, 400> from{};
+  for (std::size_t i = 0; i < from.size(); ++i) from.at(i) = static_cast<std::byte>(i % 251 + 1);
+  for (std::size_t start = 0; start <= 64; ++start) {
+    for (std::size_t bytes = 0; bytes <= 260; ++bytes) {
+      alignas(64) std::array<std::byte, 400> to{};
+      std::array<std::byte, 400> expected{};
+      backend::stream_copy(&to.at(start), &from.at(bytes % 16), bytes);
+      std::copy_n(&from.at(bytes % 16), bytes, &expected.at(start));
+      ASSERT_EQ(to, expected) << bytes << " bytes at " << start;
+    }
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(All, VectorUnits,

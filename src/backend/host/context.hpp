@@ -7,9 +7,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <thread>
 
 #include "backend/courier.hpp"
+#include "backend/host/streaming.hpp"
 #include "backend/host/vector_unit.hpp"
 #include "device/context.hpp"
 #include "device/minifloat.hpp"
@@ -73,6 +75,15 @@ class HostContext {
     std::memcpy(to, &unit, sizeof unit);
   }
 
+  /// From now on, copies into `output` go past the cache.
+  void stream_into(std::span<const std::byte> output) { streamed_ = output; }
+  [[nodiscard]] bool streams(const std::byte* to) const { return lies_in(streamed_, to); }
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes) const {
+    if (streams(to)) return stream_copy(to, from, bytes);
+    // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a span with bytes has an address
+    std::memcpy(to, from, bytes);
+  }
+
   template <class Body>
   void vectorised(Body body) const {
     run_on(unit_, body);
@@ -122,6 +133,7 @@ class HostContext {
   std::uint32_t spins_;
   VectorUnit unit_;
   Courier* courier_;
+  std::span<const std::byte> streamed_;
 };
 
 }  // namespace tutti::backend

@@ -6,9 +6,24 @@
 #include "device/dispatch_fusion.hpp"
 
 namespace tutti::backend {
+namespace {
+
+/// None if it is small, or if it replaces the input, whose lines will have just been read.
+std::span<const std::byte> output_to_stream(const Endpoint& self, const Work& work) {
+  const auto whole = [&](bool split) { return split ? work.bytes * self.ranks() : work.bytes; };
+  const std::size_t bytes = whole(output_is_split(work.kind));
+  if (bytes < least_streamed_bytes() || !work.takes(self.rank)) return {};
+  const std::span input(work.in, work.gives(self.rank) ? whole(input_is_split(work.kind)) : 0);
+  const bool replaces = input.size() >= bytes && lies_in(input, work.out);
+  return {work.out, replaces ? 0 : bytes};
+}
+
+}  // namespace
 
 void run_kernel(const Endpoint& self, const Work& work, Surroundings surroundings, VectorUnit unit) {
   HostContext ctx(surroundings, unit);
+  // Across hosts, the output is read again and passed on.
+  if (surroundings.courier == nullptr) ctx.stream_into(output_to_stream(self, work));
   run_collective(ctx, self, work);
 }
 
