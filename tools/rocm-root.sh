@@ -57,4 +57,14 @@ if [[ $(cat "$root/.packages" 2>/dev/null) != "${packages[*]}" ]]; then
   echo "${packages[*]}" | as_root tee "$root/.packages" >/dev/null
 fi
 
+# hipBLAS without rocBLAS, which takes 4 GB: enough to link a program with --allow-shlib-undefined.
+if [[ ! -e $root/opt/hipblas ]]; then
+  say "Unpacking hipBLAS into the chroot's /opt/hipblas"
+  # shellcheck disable=SC2016 # for the inner shell
+  inside sh -ec 'cd "$(mktemp -d)"
+    apt-get download -qq -o APT::Sandbox::User=root libhipblas-dev libhipblas-common-dev "?name(^libhipblas[0-9]+$)"
+    for package in *.deb; do dpkg-deb --extract "$package" tree; done
+    mv tree/usr /opt/hipblas'
+fi
+
 inside "$@"
