@@ -116,6 +116,16 @@ TEST_F(Confinement, AFullGpuFailsInitButNotTheCollectives) {
   EXPECT_TRUE(data[1].read() == std::vector(data[1].size(), 3));
 }
 
+TEST_F(Confinement, AGpuForWhichThereAreNoKernelsIsNamed) {
+  if (!TUTTI_TEST_WITHOUT_PTX) GTEST_SKIP() << "needs an NVIDIA build whose architectures all end in -real";
+  const ncclUniqueId id = new_id();
+  const ScopedSetting blind("CUDA_FORCE_PTX_JIT", "1");  // a new process then takes nothing but PTX
+  Outsider outsider(id, 1, 2, {"destroy"});
+  ncclComm_t comm = nullptr;
+  EXPECT_TRUE(failed_with(ncclCommInitRank(&comm, 2, id, 0), ncclRemoteError, "Tutti was built for sm_"));
+  EXPECT_EQ(outsider.await(), ncclUnhandledCudaError);
+}
+
 struct Footprint {
   std::ptrdiff_t descriptors = count_entries("/proc/self/fd");
   std::ptrdiff_t threads = count_entries("/proc/self/task");
