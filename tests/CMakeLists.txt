@@ -50,6 +50,7 @@ target_link_libraries(api_tests PRIVATE rapidcheck nlohmann_json::nlohmann_json)
 
 string(REGEX MATCH "^([0-9]+a?-real;?)+$" without_ptx "${CMAKE_CUDA_ARCHITECTURES}")
 target_compile_definitions(api_tests PRIVATE TUTTI_TEST_WITHOUT_PTX=$<AND:$<BOOL:${TUTTI_BACKEND_NVIDIA}>,$<BOOL:${without_ptx}>>)
+target_compile_options(api_tests PRIVATE -O0)  # its loops are in the support library
 
 add_executable(test_rank programs/test_rank.cpp)  # api_tests starts it
 target_link_libraries(test_rank PRIVATE tutti_harness)

@@ -17,12 +17,6 @@ namespace {
 using Confinement = DeviceTest;
 using Containers = KillingTest;
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool kSanitized = true;
-#else
-constexpr bool kSanitized = false;
-#endif
-
 std::vector<std::string> lines_of(const char* path) {
   std::vector<std::string> lines;
   std::ifstream file(path);

@@ -23,6 +23,12 @@
 
 namespace tutti::test {
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
 /// Skips on a GPU back end without a GPU, and gives every wait a deadline.
 class DeviceTest : public ::testing::Test {
  protected:
