@@ -5,7 +5,7 @@ from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator
 from runs import Run, size_name
 
 
@@ -25,6 +25,7 @@ def draw(runs: Sequence[Run], path: Path) -> None:
     bandwidth.set(ylabel="bus bandwidth, GB/s", ylim=(0, None))
     for axes in (latency, bandwidth):
         axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_locator(LogLocator(base=32))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: size_name(size)))
         axes.grid(alpha=0.3)
     first = runs[0]
