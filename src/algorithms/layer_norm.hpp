@@ -17,11 +17,13 @@
 
 namespace tutti {
 
-/// crew_total(value, crew) gives each of `crew` neighbouring lanes the sum of their values. All lanes of the
-/// block call it together.
+enum class Moment : std::uint8_t { kMean, kVariance };
+
+/// crew_total(moment, value, crew) gives each of `crew` neighbouring lanes the sum of their values. All lanes
+/// of the block call it together, for the two moments in turn.
 template <class Ctx>
 concept NormContext = Context<Ctx> && requires(Ctx ctx) {
-  { ctx.crew_total(0.0F, 1U) } -> std::same_as<float>;
+  { ctx.crew_total(Moment::kMean, 0.0F, 1U) } -> std::same_as<float>;
 };
 
 /// Calls `body(codec)` for one of the few types that are normalised.
@@ -32,25 +34,59 @@ TUTTI_DEVICE void with_norm_codec(Element element, Body body) {
   body(NativeCodec<float, std::uint32_t>{});
 }
 
-/// A lane takes one Unit at a time: a pack, or an element where rows are not whole packs.
-template <NormContext Ctx, class Codec, class Unit>
+/// Zeros if there is no buffer. It is kept in cache, like a window.
+template <class Unit, Context Ctx>
+TUTTI_DEVICE Unit load_optional(Ctx& ctx, const std::byte* buffer, std::uint64_t at) {
+  return buffer != nullptr ? ctx.template load<Place::kWindow, Unit>(buffer + at) : Unit{};
+}
+
+/// What all rows share at one offset. A Unit is a pack, or an element where rows are not whole packs.
+template <class Unit>
+struct Column {
+  template <Context Ctx>
+  TUTTI_DEVICE Column(Ctx& ctx, const LayerNorm& norm, std::uint32_t at)
+      : bias(load_optional<Unit>(ctx, norm.bias, at)),
+        scale(load_optional<Unit>(ctx, norm.scale, at)),
+        shift(load_optional<Unit>(ctx, norm.shift, at)) {}
+
+  Unit bias;
+  Unit scale;
+  Unit shift;
+};
+
+/// A lane's place in every row.
+template <class Unit>
+struct RowSeat {
+  static constexpr std::uint32_t kSize = sizeof(Unit);
+
+  template <Context Ctx>
+  TUTTI_DEVICE RowSeat(Ctx& ctx, const LayerNorm& norm)
+      : crew(norm.crew(ctx.lanes())),
+        first((ctx.lane() & (crew - 1)) * kSize),
+        column(ctx, norm, lesser(first, norm.row_bytes - kSize)) {}
+
+  std::uint32_t crew;
+  std::uint32_t first;  ///< the offset of the lane's first unit
+  Column<Unit> column;  ///< that is there
+};
+
+/// Without kWide, a lane has at most one unit of a row.
+template <NormContext Ctx, class Codec, class Unit, bool kWide>
 class RowNorm {
  public:
-  TUTTI_DEVICE RowNorm(Ctx& ctx, const LayerNorm& norm)
-      : ctx_(ctx),
-        norm_(norm),
-        crew_(norm.crew(ctx.lanes())),
-        first_((ctx.lane() & (crew_ - 1)) * kSize),
-        first_column_(column_at(lesser(first_, norm.row_bytes - kSize))) {}
+  TUTTI_DEVICE RowNorm(Ctx& ctx, const LayerNorm& norm, const RowSeat<Unit>& seat)
+      : ctx_(ctx), norm_(norm), seat_(seat) {}
 
-  /// Takes all rows. `pass_on(offset, unit)` sees each result. All lanes must call this together.
-  template <class PassOn>
-  TUTTI_DEVICE void run(PassOn pass_on) const {
+  /// Takes all rows. `first_sum(offset)` stands in for reading a lane's first unit of a row from the sum, and
+  /// `pass_on(offset, unit)` sees each result. All lanes must call this together.
+  template <class FirstSum, class PassOn>
+  TUTTI_DEVICE void run(FirstSum first_sum, PassOn pass_on) const {
     const auto all_rows = [&]() TUTTI_INLINE {
-      const std::uint64_t stride = std::uint64_t{ctx_.lanes() / crew_} * norm_.row_bytes;
+      const int crew = Ctx::log2(seat_.crew);
+      const std::uint64_t stride = std::uint64_t{ctx_.lanes() >> crew} * norm_.row_bytes;
       TUTTI_NO_UNROLL
       for (std::uint64_t top = 0; top < norm_.bytes; top += stride) {
-        normalise(top + std::uint64_t{ctx_.lane() / crew_} * norm_.row_bytes, pass_on);
+        normalise(top + std::uint64_t{ctx_.lane() >> crew} * norm_.row_bytes, first_sum, pass_on);
       }
     };
     if constexpr (Ctx::kSerial) {
@@ -60,19 +96,18 @@ class RowNorm {
     }
   }
 
+  /// The same, for a sum that is all in memory.
+  template <class PassOn>
+  TUTTI_DEVICE void run(PassOn pass_on) const {
+    run(stored_sum(), pass_on);
+  }
+
  private:
   using Stored = typename Codec::Stored;
   static constexpr std::uint32_t kSize = sizeof(Unit);
   static constexpr std::size_t kCount = kSize / sizeof(Stored);
   using Codes = std::array<Stored, kCount>;
   using Values = std::array<float, kCount>;
-
-  /// What all rows share at one offset.
-  struct Column {
-    Unit bias;
-    Unit scale;
-    Unit shift;
-  };
 
   /// `offset` is the row's. A lane that lies past an end only takes part in the crew's totals.
   struct Row {
@@ -81,14 +116,15 @@ class RowNorm {
     Values first;
   };
 
-  template <class PassOn>
-  TUTTI_DEVICE void normalise(std::uint64_t offset, PassOn& pass_on) const {
-    Row row{offset, offset < norm_.bytes && first_ < norm_.row_bytes, {}};
-    if (row.has_work) row.first = input(offset + first_, first_column_);
-    const float mean = average(row, [](float value) { return value; });
-    const float variance = average(row, [mean](float value) { return (value - mean) * (value - mean); });
+  template <class FirstSum, class PassOn>
+  TUTTI_DEVICE void normalise(std::uint64_t offset, FirstSum& first_sum, PassOn& pass_on) const {
+    Row row{offset, offset < norm_.bytes && seat_.first < norm_.row_bytes, {}};
+    if (row.has_work) row.first = input(offset + seat_.first, seat_.column, first_sum);
+    const float mean = average(Moment::kMean, row, [](float value) { return value; });
+    const float variance =
+        average(Moment::kVariance, row, [mean](float value) { return (value - mean) * (value - mean); });
     const float inverse = 1 / std::sqrt(variance + norm_.epsilon);
-    for_each_unit(row, [&](std::uint64_t at, const Values& values, const Column& column) TUTTI_INLINE {
+    for_each_unit(row, [&](std::uint64_t at, const Values& values, const Column<Unit>& column) TUTTI_INLINE {
       const Values scale = widen(column.scale);
       const Values shift = widen(column.shift);
       Codes codes;
@@ -103,9 +139,9 @@ class RowNorm {
 
   /// Of `term(value)`, over the row. The whole crew gets it.
   template <class Term>
-  [[nodiscard]] TUTTI_DEVICE float average(const Row& row, Term term) const {
+  [[nodiscard]] TUTTI_DEVICE float average(Moment moment, const Row& row, Term term) const {
     Values totals{};
-    for_each_unit(row, [&](std::uint64_t /*at*/, const Values& values, const Column&) TUTTI_INLINE {
+    for_each_unit(row, [&](std::uint64_t /*at*/, const Values& values, const Column<Unit>&) TUTTI_INLINE {
       TUTTI_UNROLL
       for (std::size_t i = 0; i < kCount; ++i) totals[i] += term(values[i]);
     });
@@ -113,37 +149,34 @@ class RowNorm {
     TUTTI_UNROLL
     for (std::size_t i = 0; i < kCount; ++i) own += totals[i];
     const std::uint32_t columns = norm_.row_bytes / std::uint32_t{sizeof(Stored)};
-    return ctx_.crew_total(own, crew_) / static_cast<float>(columns);
+    return ctx_.crew_total(moment, own, seat_.crew) / static_cast<float>(columns);
   }
 
   template <class Body>
   TUTTI_DEVICE void for_each_unit(const Row& row, Body body) const {
     if (!row.has_work) return;
-    body(row.offset + first_, row.first, first_column_);
+    body(row.offset + seat_.first, row.first, seat_.column);
     TUTTI_NO_UNROLL
-    for (std::uint32_t at = first_ + crew_ * kSize; at < norm_.row_bytes; at += crew_ * kSize) {
-      const Column column = column_at(at);
-      body(row.offset + at, input(row.offset + at, column), column);
+    for (std::uint32_t at = seat_.first + seat_.crew * kSize; kWide && at < norm_.row_bytes;
+         at += seat_.crew * kSize) {
+      const Column<Unit> column(ctx_, norm_, at);
+      body(row.offset + at, input(row.offset + at, column, stored_sum()), column);
     }
   }
 
-  [[nodiscard]] TUTTI_DEVICE Column column_at(std::uint32_t at) const {
-    return {load(norm_.bias, at), load(norm_.scale, at), load(norm_.shift, at)};
+  [[nodiscard]] TUTTI_DEVICE auto stored_sum() const {
+    return [this](std::uint64_t at) { return ctx_.template load<Place::kWindow, Unit>(norm_.sum + at); };
   }
 
-  [[nodiscard]] TUTTI_DEVICE Values input(std::uint64_t at, const Column& column) const {
-    const Unit sum = ctx_.template load<Place::kWindow, Unit>(norm_.sum + at);
-    const Values residual = widen(load(norm_.residual, at));
+  template <class Sum>
+  [[nodiscard]] TUTTI_DEVICE Values input(std::uint64_t at, const Column<Unit>& column, Sum sum_at) const {
+    const Unit residual_unit = load_optional<Unit>(ctx_, norm_.residual, at);
+    Values values = widen(sum_at(at));
+    const Values residual = widen(residual_unit);
     const Values bias = widen(column.bias);
-    Values values = widen(sum);
     TUTTI_UNROLL
     for (std::size_t i = 0; i < kCount; ++i) values[i] = values[i] + bias[i] + residual[i];
     return values;
-  }
-
-  /// Zeros if there is no buffer. It is kept in cache, like a window.
-  [[nodiscard]] TUTTI_DEVICE Unit load(const std::byte* buffer, std::uint64_t at) const {
-    return buffer != nullptr ? ctx_.template load<Place::kWindow, Unit>(buffer + at) : Unit{};
   }
 
   static TUTTI_DEVICE Values widen(Unit unit) {
@@ -156,9 +189,7 @@ class RowNorm {
 
   Ctx& ctx_;
   const LayerNorm norm_;
-  std::uint32_t crew_;
-  std::uint32_t first_;  ///< the offset in a row of this lane's first unit
-  Column first_column_;
+  const RowSeat<Unit> seat_;
 };
 
 /// The kernel that follows an ordinary all-reduce. The blocks share out the rows evenly.
@@ -168,12 +199,11 @@ TUTTI_DEVICE void run_layer_norm(Ctx& ctx, const LayerNorm& norm) {
   const std::uint64_t at = lesser(ctx.block() * share, norm.bytes);
   const LayerNorm own = norm.part(at, lesser(norm.bytes - at, share));
   with_norm_codec<Ctx>(norm.element, [&]<class Codec>(Codec) TUTTI_INLINE {
-    const auto keep = [](std::uint64_t /*offset*/, auto /*unit*/) {};
-    if (norm.row_bytes % sizeof(typename Ctx::Pack) == 0) {
-      RowNorm<Ctx, Codec, typename Ctx::Pack>(ctx, own).run(keep);
-    } else {
-      RowNorm<Ctx, Codec, typename Codec::Stored>(ctx, own).run(keep);
-    }
+    const auto run = [&]<class Unit>(Unit) TUTTI_INLINE {
+      RowNorm<Ctx, Codec, Unit, true>(ctx, own, {ctx, own}).run([](std::uint64_t /*offset*/, Unit) {});
+    };
+    if (norm.row_bytes % sizeof(typename Ctx::Pack) == 0) return run(typename Ctx::Pack{});
+    run(typename Codec::Stored{});
   });
 }
 

@@ -81,9 +81,10 @@ TUTTI_DEVICE void two_shot_packet(Channel<Ctx>& channel) {
   }
 }
 
-/// Runs the stages over the bulk wire, for a buffer of `end` bytes.
-template <class Stages>
-TUTTI_DEVICE void pipeline(Stages stages, const std::uint64_t end) {
+template <Context Ctx>
+TUTTI_DEVICE void two_shot_bulk(Channel<Ctx>& channel) {
+  TwoShot<Ctx, BulkWire<Ctx>> stages(channel);
+  const std::uint64_t end = channel.work.bytes;
   // Past either end of the buffer a stage has no chunk.
   std::uint64_t scattering = stages.first;
   std::uint64_t combining = end;
@@ -101,11 +102,6 @@ TUTTI_DEVICE void pipeline(Stages stages, const std::uint64_t end) {
     combining = scattering;
     scattering += stages.stride;
   }
-}
-
-template <Context Ctx>
-TUTTI_DEVICE void two_shot_bulk(Channel<Ctx>& channel) {
-  pipeline(TwoShot<Ctx, BulkWire<Ctx>>(channel), channel.work.bytes);
 }
 
 }  // namespace tutti

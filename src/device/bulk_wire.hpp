@@ -18,7 +18,7 @@
 
 namespace tutti {
 
-template <Context Ctx>
+template <Context Ctx, int kDepth = kCopyDepth>
 class BulkWire {
  public:
   /// On a CPU, its data may lie at an `offset` in each slot.
@@ -28,8 +28,8 @@ class BulkWire {
   /// Pushes each peer its part.
   TUTTI_DEVICE void send(const Sources& parts) {
     for_each_rank(ctx_, self_, peers_among(parts.ranks, self_), [&](int peer, Crew crew) TUTTI_INLINE {
-      copy<Place::kWindow, Place::kCaller>(ctx_, reversed<Ctx>(crew), outbox(Phase::kScatter, peer),
-                                           parts.of(peer));
+      copy<Place::kWindow, Place::kCaller, kDepth>(ctx_, reversed<Ctx>(crew), outbox(Phase::kScatter, peer),
+                                                   parts.of(peer));
     });
   }
 
@@ -79,8 +79,8 @@ class BulkWire {
     if (own != nullptr && own != parts.start_of(self_.rank)) ++sources.count;  // it is the next
     for_each_rank(ctx_, self_, sources, [&](int source, Crew crew) TUTTI_INLINE {
       const Sink to = parts.of(source);
-      copy<Place::kCaller, Place::kCaller>(ctx_, crew, to.data,
-                                           {source == self_.rank ? own : inbox(phase, source), to.bytes});
+      copy<Place::kCaller, Place::kCaller, kDepth>(
+          ctx_, crew, to.data, {source == self_.rank ? own : inbox(phase, source), to.bytes});
     });
   }
 

@@ -26,9 +26,10 @@ auto for_common_ranks(int ranks, Make make) {
   return ranks == 4 ? make(std::integral_constant<int, 4>{}) : make(std::integral_constant<int, 8>{});
 }
 
+inline constexpr std::array kCommonElements{Element::kFloat, Element::kHalf, Element::kBfloat16};
+
 constexpr bool is_common(Arithmetic arithmetic) {
-  const Element element = arithmetic.element;
-  return (element == Element::kFloat || element == Element::kHalf || element == Element::kBfloat16) &&
+  return std::ranges::count(kCommonElements, arithmetic.element) != 0 &&
          (arithmetic.op == Operator::kSum || arithmetic.op == Operator::kWeightedSum) &&
          !arithmetic.weights_differ;
 }
@@ -70,6 +71,11 @@ constexpr Work as_common(Work work) {
 
 constexpr Work with_kind(Work work, Kind kind) {
   work.kind = kind;
+  return work;
+}
+
+constexpr Work as_sum_of(Work work, Element element) {
+  work.arithmetic = {.element = element};
   return work;
 }
 

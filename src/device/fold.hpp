@@ -63,9 +63,35 @@ struct Fold {
   }
 };
 
-/// The reduce loop, over whole aligned packs. A lane has kWidth packs of each of kBatch sources in flight.
-/// The arguments are copies: stores of bytes may alias anything, and would make the compiler read a
-/// reference's fields again and again.
+/// The results for a lane's kWidth packs from offset `at` on. It has those of kBatch sources in flight.
+template <int kWidth, int kBatch, Context Ctx, class M, class Pack = typename Ctx::Pack>
+TUTTI_DEVICE std::array<Pack, kWidth> fold_at(Ctx& ctx, const M& math, const Fold& fold, std::uint32_t at) {
+  const std::uint32_t left = fold.combine.bytes - at;
+  std::array<typename M::template Total<Pack>, kWidth> totals;
+  TUTTI_UNROLL
+  for (int i = 0; i < kWidth; ++i) totals[i] = math.template start<Pack>();
+
+  for_each_batch<Ctx, kBatch>(fold.combine.sources, [&](Ranks batch) TUTTI_INLINE {
+    std::array<std::array<Pack, kWidth>, kBatch> packs{};
+    for_each_in_batch<kBatch>(batch, [&](int j) TUTTI_INLINE {
+      packs[j] = Tiling<Ctx, Pack, kWidth>::template load<Place::kCaller>(
+          ctx, fold.source(batch.first + j) + at, left);
+    });
+    for_each_in_batch<kBatch>(batch, [&](int j) TUTTI_INLINE {
+      const auto weight = fold.weights.of(ctx, math, batch.first + j, batch.first + j == fold.own_index);
+      TUTTI_UNROLL
+      for (int i = 0; i < kWidth; ++i) math.add(totals[i], packs[j][i], weight);
+    });
+  });
+
+  std::array<Pack, kWidth> results;
+  TUTTI_UNROLL
+  for (int i = 0; i < kWidth; ++i) results[i] = math.template finish<Pack>(totals[i]);
+  return results;
+}
+
+/// The reduce loop, over whole aligned packs. The arguments are copies: stores of bytes may alias anything,
+/// and would make the compiler read a reference's fields again and again.
 template <int kWidth, int kBatch, Context Ctx, class M, class Pack = typename Ctx::Pack>
 TUTTI_DEVICE void fold_packs(Ctx& ctx, const Endpoint& self, const M math, const Fold fold) {
   using Tile = Tiling<Ctx, Pack, kWidth>;
@@ -75,25 +101,7 @@ TUTTI_DEVICE void fold_packs(Ctx& ctx, const Endpoint& self, const M math, const
   for (std::uint32_t at = Tile::first(whole_block(ctx)); at < combine.bytes;
        at += Tile::stride(whole_block(ctx))) {
     const std::uint32_t left = combine.bytes - at;
-    std::array<typename M::template Total<Pack>, kWidth> totals;
-    TUTTI_UNROLL
-    for (int i = 0; i < kWidth; ++i) totals[i] = math.template start<Pack>();
-
-    for_each_batch<Ctx, kBatch>(combine.sources, [&](Ranks batch) TUTTI_INLINE {
-      std::array<std::array<Pack, kWidth>, kBatch> packs{};
-      for_each_in_batch<kBatch>(batch, [&](int j) TUTTI_INLINE {
-        packs[j] = Tile::template load<Place::kCaller>(ctx, fold.source(batch.first + j) + at, left);
-      });
-      for_each_in_batch<kBatch>(batch, [&](int j) TUTTI_INLINE {
-        const auto weight = fold.weights.of(ctx, math, batch.first + j, batch.first + j == fold.own_index);
-        TUTTI_UNROLL
-        for (int i = 0; i < kWidth; ++i) math.add(totals[i], packs[j][i], weight);
-      });
-    });
-
-    std::array<Pack, kWidth> results;
-    TUTTI_UNROLL
-    for (int i = 0; i < kWidth; ++i) results[i] = math.template finish<Pack>(totals[i]);
+    const std::array<Pack, kWidth> results = fold_at<kWidth, kBatch, Ctx, M, Pack>(ctx, math, fold, at);
 
     constexpr int kTargets = kCommon<Ctx> ? lesser(Ctx::kRanks, 4) : 1;
     for_each_batch<Ctx, kTargets>(combine.targets, [&](Ranks batch) TUTTI_INLINE {

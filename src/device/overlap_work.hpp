@@ -31,6 +31,9 @@ struct LayerNorm {
     return lesser(size, lanes);
   }
 
+  /// Whether no lane has more than 16 bytes of a row.
+  [[nodiscard]] constexpr bool is_narrow(std::uint32_t lanes) const { return row_bytes <= lanes * 16; }
+
   /// For the `length` bytes from offset `at` on, which are whole rows.
   [[nodiscard]] constexpr LayerNorm part(std::uint64_t at, std::uint64_t length) const {
     return {sum + at, out + at,  residual != nullptr ? residual + at : nullptr,

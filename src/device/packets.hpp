@@ -52,10 +52,16 @@ TUTTI_DEVICE Words<Ctx> take_words(Channel<Ctx>& channel, Phase phase, Ranks sou
   TUTTI_UNROLL
   for (int i = 0; i < kPacketBatch<Ctx>; ++i) packets[i] = Packets::of(own, channel.round());
 
-  channel.watch.template wait<true>([&]() TUTTI_INLINE {
+  const auto arrived = [&]() TUTTI_INLINE {
     for_each_in_batch<kPacketBatch<Ctx>>(sources, [&](int i) {
       if (i != own_place) packets[i] = channel.ctx.load_packets(first + std::size_t{pitch} * i);
     });
+    std::uint32_t wrong = 0;
+    for_each_in_batch<kPacketBatch<Ctx>>(sources,
+                                         [&](int i) { wrong |= packets[i].unlike(channel.round()); });
+    return wrong == 0;
+  };
+  channel.watch.wait_for_data(arrived, [&]() TUTTI_INLINE {
     int missing = kNobody;
     for_each_in_batch<kPacketBatch<Ctx>>(
         sources, [&](int i) { missing = packets[i].carry(channel.round()) ? missing : sources.first + i; });

@@ -25,28 +25,32 @@ class Watch {
 
   [[nodiscard]] TUTTI_DEVICE bool failed() const { return failed_; }
 
-  /// Polls `missing`, which returns a rank that is still awaited or kNobody. `kGreeted` is for
-  /// the waits in reduce loops, which must stay small. They do not tell the host which call is stalled.
-  template <bool kGreeted = false, class Missing>
+  /// Polls `missing`, which returns a rank that is still awaited or kNobody.
+  template <class Missing>
   TUTTI_DEVICE void wait(Missing missing) {
     std::uint64_t since = 0;
     TUTTI_NO_UNROLL
     for (std::uint32_t polls = 1; !failed_; ++polls) {
       const int peer = missing();
       if (peer == kNobody) return;
-      idle<kGreeted>(peer, polls, since);
+      idle(peer, polls, since);
+    }
+  }
+
+  /// The wait in a reduce loop, which must stay small. It polls `arrived`, seldom asks which rank is
+  /// `missing`, and does not tell the host which call is stalled.
+  template <class Arrived, class Missing>
+  TUTTI_DEVICE void wait_for_data(Arrived arrived, Missing missing) {
+    std::uint64_t since = 0;
+    TUTTI_NO_UNROLL
+    for (std::uint32_t polls = 1; !failed_ && !arrived(); ++polls) {
+      if (ctx_.pause(polls)) look_up<true>(missing(), since);
     }
   }
 
   /// What follows a fruitless poll. `since` belongs to the wait and starts as zero.
-  template <bool kGreeted = false>
   TUTTI_DEVICE void idle(int peer, std::uint32_t polls, std::uint64_t& since) {
-    if (!ctx_.pause(polls)) return;
-    const std::uint64_t now = ctx_.clock();
-    if (since == 0) since = now;
-    if (now - since > self_.grace) tell_of_stall<kGreeted>(peer);
-    if (self_.patience != 0 && now - since > self_.patience) late_ = peer;
-    failed_ = late_ != kNobody || (ctx_.load_word(&self_.status->abort) | ctx_.load_word(self_.faulted)) != 0;
+    if (ctx_.pause(polls)) look_up<false>(peer, since);
   }
 
   /// Fails this lane and, if it is the first to fail, tells the host why.
@@ -63,7 +67,7 @@ class Watch {
   }
 
   /// A block barrier, after which either no lane has failed or all have. Failed waits are reported
-  /// here and not in idle(), which is inlined into every reduce loop. The host knows of an abort already.
+  /// here and not in look_up(), which is inlined into every reduce loop. The host knows of an abort already.
   [[nodiscard]] TUTTI_DEVICE bool all_well() {
     if (failed_) report(late_ != kNobody ? Fault::kTimeout : Fault::kNone, late_, signature_, 0);
     failed_ = ctx_.any(failed_);
@@ -71,6 +75,16 @@ class Watch {
   }
 
  private:
+  /// Sees whether a wait for `peer` should go on.
+  template <bool kGreeted>
+  TUTTI_DEVICE void look_up(int peer, std::uint64_t& since) {
+    const std::uint64_t now = ctx_.clock();
+    if (since == 0) since = now;
+    if (now - since > self_.grace) tell_of_stall<kGreeted>(peer);
+    if (self_.patience != 0 && now - since > self_.patience) late_ = peer;
+    failed_ = late_ != kNobody || (ctx_.load_word(&self_.status->abort) | ctx_.load_word(self_.faulted)) != 0;
+  }
+
   template <bool kGreeted>
   TUTTI_DEVICE void tell_of_stall(int peer) {
     Status* status = self_.status;

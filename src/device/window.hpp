@@ -23,6 +23,10 @@ struct alignas(16) Packets {
   [[nodiscard]] constexpr bool carry(std::uint32_t flag) const {
     return static_cast<std::uint32_t>(low >> 32) == flag && static_cast<std::uint32_t>(high >> 32) == flag;
   }
+  /// Zero if they carry `flag`.
+  [[nodiscard]] constexpr std::uint32_t unlike(std::uint32_t flag) const {
+    return (static_cast<std::uint32_t>(low >> 32) ^ flag) | (static_cast<std::uint32_t>(high >> 32) ^ flag);
+  }
   [[nodiscard]] constexpr std::uint64_t payload() const { return (low & 0xffffffff) | (high << 32); }
 };
 

@@ -129,6 +129,7 @@ TEST_F(LayerNorms, MatchTheReferenceWithTheSameBitsFusedOrNot) {
                                                     {3, 130, 96, true},
                                                     {3, 70, 39, false},
                                                     {4, 2, 2048, false},
+                                                    {4, 301, 544, true},
                                                     {4, 3, 20'000, true}}) {
       SCOPED_TRACE(fmt::format("type {}, {} ranks, {} x {}", int{type}, ranks, rows, columns));
       const NormProblem problem(ranks, type, rows, columns, bare);

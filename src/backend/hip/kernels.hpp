@@ -7,6 +7,7 @@ namespace tutti::backend {
 
 // For the common case (device/common_case.hpp).
 const void* common_kernel(Family family, int ranks);
+const void* common_word_sum_kernel(int ranks, Element element);
 const void* common_fusion_kernel(int ranks);
 const void* common_norm_kernel(int ranks);
 

@@ -12,8 +12,10 @@ struct GpuNormContext : Base {
   using Base::barrier, Base::kTeam, Base::lane;
   static_assert(kTeam == LayerNorm::kLeastCrew);
 
-  static TUTTI_DEVICE float crew_total(float value, std::uint32_t crew) {
-    __shared__ float of_teams[vendor::kLanes / kTeam];
+  static TUTTI_DEVICE float crew_total(Moment moment, float value, std::uint32_t crew) {
+    // Between reading one and writing it again lies the other's barrier.
+    __shared__ float of_moments[2][vendor::kLanes / kTeam];
+    float* const of_teams = of_moments[static_cast<int>(moment)];
     TUTTI_UNROLL
     for (int distance = kTeam / 2; distance > 0; distance /= 2) {
 #if defined(__HIP__)
@@ -25,9 +27,9 @@ struct GpuNormContext : Base {
     if (lane() % kTeam == 0) of_teams[lane() / kTeam] = value;
     barrier();
     float total = 0;
+    TUTTI_NO_UNROLL
     for (std::uint32_t team = 0; team < crew / kTeam; ++team)
       total += of_teams[(lane() & ~(crew - 1)) / kTeam + team];
-    barrier();  // before the next call writes
     return total;
   }
 };

@@ -68,6 +68,13 @@ const void* kernel_of(Family family, bool traced) {
   return family == Family::kWord && !traced ? word_kernel() : packet_kernel();
 }
 
+const void* common_kernel_of(const Work& work, int ranks) {
+  const Family family = family_of(work.variant);
+  if (family == Family::kWord && work.arithmetic.op == Operator::kSum)
+    return common_word_sum_kernel(ranks, work.arithmetic.element);
+  return common_kernel(family, ranks);
+}
+
 void launch_kernel(const void* kernel, const Endpoint& self, const void* descriptor, const Launch& how) {
   std::array<const void*, 2> arguments{&self, descriptor};
   check(hipLaunchKernel(kernel, dim3(how.grid.blocks), dim3(how.grid.lanes),
@@ -119,6 +126,7 @@ std::size_t load_kernels() {
     kernels.insert(kernels.end(), {common_kernel(Family::kWord, ranks), common_kernel(Family::kPacket, ranks),
                                    common_kernel(Family::kBulk, ranks), common_fusion_kernel(ranks),
                                    common_norm_kernel(ranks)});
+    for (const Element element : kCommonElements) kernels.push_back(common_word_sum_kernel(ranks, element));
   }
   for (const void* kernel : kernels) {
     hipFuncAttributes attributes{};
@@ -281,9 +289,8 @@ Memory map_host_memory(std::span<std::byte> memory) {
 }
 
 void launch(const Endpoint& self, const Work& work, const Launch& how) {
-  if (is_common(self, work, how.grid)) {
-    return launch_kernel(common_kernel(family_of(work.variant), self.ranks()), self, &work, how);
-  }
+  if (is_common(self, work, how.grid))
+    return launch_kernel(common_kernel_of(work, self.ranks()), self, &work, how);
   if (work.offers) launch_kernel(zero_copy_kernel(), self, &work, how);
   launch_kernel(kernel_of(family_of(work.variant), self.trace.tally != nullptr), self, &work, how);
 }
@@ -308,7 +315,7 @@ void launch(const Endpoint& self, const Bias& bias, const Launch& how) {
 }
 
 void launch(const Endpoint& self, const FusedNorm& fused, const Launch& how) {
-  const bool common = is_common(self, fused.work, how.grid);
+  const bool common = is_common(self, fused.work, how.grid) && fused.norm.is_narrow(how.grid.lanes);
   launch_kernel(common ? common_norm_kernel(self.ranks()) : fused_norm_kernel(), self, &fused, how);
 }
 

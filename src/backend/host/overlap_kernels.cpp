@@ -8,7 +8,7 @@ namespace {
 
 struct HostNormContext : HostContext {
   using HostContext::HostContext;
-  static float crew_total(float value, std::uint32_t /*crew*/) { return value; }
+  static float crew_total(Moment /*moment*/, float value, std::uint32_t /*crew*/) { return value; }
 };
 
 }  // namespace
