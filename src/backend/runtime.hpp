@@ -5,6 +5,7 @@
 #include <tutti/backend.h>
 
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -81,10 +82,15 @@ bool same_queue(Stream earlier, Stream later);
 /// When two threads first use a stream each at the same moment, NVIDIA's driver may give both the same
 /// hardware queue, where one rank's second kernel then holds up the other's first for ever. So threads that
 /// share a device take turns to submit. One goes ahead without the turn if its holder is stuck, behind a
-/// queue that the application has filled.
+/// queue that the application has filled. On a busy GPU a holder can be slow without that, so until one has
+/// been stuck the others wait longer.
 inline std::unique_lock<std::timed_mutex> take_turn() {
   static std::timed_mutex turn;
-  return {turn, std::chrono::system_clock::now() + std::chrono::milliseconds(100)};
+  static std::atomic<bool> jams = false;
+  const std::chrono::milliseconds patience(jams ? 100 : 2000);
+  std::unique_lock lock(turn, std::chrono::system_clock::now() + patience);
+  if (!lock) jams = true;
+  return lock;
 }
 
 /// Identifies the graph capture that `stream` is in; 0 if none.
