@@ -8,6 +8,7 @@
 // Reuse:  by rounds (device/channel.hpp). In place, the lane that reads a word is the one that writes it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -18,38 +19,84 @@
 namespace tutti {
 
 template <Context Ctx>
-TUTTI_DEVICE void one_shot_word(Ctx& ctx, const Endpoint& self, const Work& work) {
-  constexpr int kBatch = kPacketBatch<Ctx>;
-  const std::uint32_t start = ctx.block() * work.piece;
-  const std::uint32_t bytes = lesser(static_cast<std::uint32_t>(work.bytes) - start, work.piece);
-  const std::uint32_t at = ctx.lane() * kPayloadBytes;
-  const Ranks peers{self.rank + 1, self.ranks() - 1};
+class OneShotWord {
+ public:
+  TUTTI_DEVICE OneShotWord(Ctx& ctx, const Endpoint& self, const Work& work)
+      : ctx_(ctx),
+        work_(work),
+        start_(ctx.block() * work.piece),
+        bytes_(lesser(static_cast<std::uint32_t>(work.bytes) - start_, work.piece)),
+        at_(ctx.lane() * kPayloadBytes),
+        own_(has_word() ? load_payload(ctx, {work.in + start_, bytes_}, at_) : 0),
+        channel_(ctx, self, work, read_standing<true>(ctx, self)),
+        all_{0, self.ranks()},
+        peers_{self.rank + 1, self.ranks() - 1},
+        windows_(addresses_of<kBatch>(self.windows, self, peers_)) {}
 
-  const std::uint64_t own = at < bytes ? load_payload(ctx, {work.in + start, bytes}, at) : 0;
-  const Standing standing = read_standing<true>(ctx, self);
-  const auto windows = addresses_of<kBatch>(self.windows, self, peers);
-  start_together(ctx);
-  Channel<Ctx> channel(ctx, self, work, standing);
-
-  const auto send = [&]() TUTTI_INLINE {
-    const std::uint32_t offset = packet_offset(channel, Phase::kScatter, self.rank, at);
-    for_each_in_batch<kBatch>(peers, [&](int i) { put_word(channel, windows[i] + offset, own); });
-    put_to_all(channel, peers.after(kBatch), offset, Packets::of(own, channel.round()));
-  };
-  const auto deliver = [&]() TUTTI_INLINE {
-    const Weights weights = channel.weights(channel.round());
-    store_payload(ctx, {work.out + start, bytes}, at,
-                  fold_word(channel, work.arithmetic, weights, {0, self.ranks()}, own, at));
-  };
-
-  if (kCommon<Ctx> && at < bytes) {  // the lanes that greet have a wave of their own, and cost these nothing
-    send();
-    deliver();
-  } else {
-    if (at < bytes) send();
-    if (exchange_greetings(channel) && at < bytes) deliver();
+  TUTTI_DEVICE void run() {
+    if constexpr (kCommon<Ctx>) {
+      if (channel_.close_if(hurry())) return;
+      channel_.template hear<false>();
+      if (has_word()) deliver();
+    } else {
+      start_together(ctx_);
+      if (has_word()) send(at_, own_);
+      if (exchange_greetings(channel_) && has_word()) deliver();
+    }
+    if (channel_.advance()) channel_.close();
   }
-  if (channel.advance()) channel.close();
-}
+
+ private:
+  static constexpr int kBatch = kPacketBatch<Ctx>;
+
+  [[nodiscard]] TUTTI_DEVICE bool has_word() const { return at_ < bytes_; }
+
+  /// The whole call while nothing is amiss, with no code to jump over. The greeting lies just before the
+  /// payload, so the last two lanes take its halves as their words. False if a peer is late or disagrees:
+  /// all is sent by then, and the rest can be done again with care.
+  [[nodiscard]] TUTTI_DEVICE bool hurry() {
+    static_assert(offsetof(Greeting, signature) == 0 && sizeof(Greeting) == 2 * sizeof(Packets));
+    const std::uint32_t from_end = ctx_.lanes() - ctx_.lane();
+    if (channel_.watch.failed() || (!has_word() && from_end > 2)) return true;
+    const bool signs = from_end == 2;
+    const std::uint32_t at = has_word() ? at_ : 0 - from_end * kPayloadBytes;
+    const std::uint64_t word = signs ? work_.signature : own_;  // the terms are 0
+    send(at, word);
+
+    Awaited<Ctx> awaited(channel_, Phase::kScatter, all_, at, word);
+    TUTTI_NO_UNROLL
+    for (std::uint32_t polls = 1; !awaited.poll(); ++polls) {
+      if (ctx_.pause(polls)) return false;
+    }
+    const Words<Ctx> words = awaited.words();
+    if (has_word()) store(fold_arrived(channel_, work_.arithmetic, weights(), all_, words, own_, at_));
+    std::uint64_t differences = 0;
+    if (signs) for_each_in_batch<kBatch>(all_, [&](int i) { differences |= words[i] ^ word; });
+    return differences == 0;
+  }
+
+  TUTTI_DEVICE void send(std::uint32_t at, std::uint64_t word) {
+    const std::uint32_t offset = packet_offset(channel_, Phase::kScatter, channel_.self.rank, at);
+    for_each_in_batch<kBatch>(peers_, [&](int i) { put_word(channel_, windows_[i] + offset, word); });
+    put_to_all(channel_, peers_.after(kBatch), offset, Packets::of(word, channel_.round()));
+  }
+
+  TUTTI_DEVICE void deliver() { store(fold_word(channel_, work_.arithmetic, weights(), all_, own_, at_)); }
+  [[nodiscard]] TUTTI_DEVICE Weights weights() const { return channel_.weights(channel_.round()); }
+  TUTTI_DEVICE void store(std::uint64_t result) {
+    store_payload(ctx_, {work_.out + start_, bytes_}, at_, result);
+  }
+
+  Ctx& ctx_;
+  const Work& work_;
+  std::uint32_t start_;  ///< of the block's piece
+  std::uint32_t bytes_;
+  std::uint32_t at_;
+  std::uint64_t own_;
+  Channel<Ctx> channel_;
+  Ranks all_;
+  Ranks peers_;
+  std::array<std::byte*, kBatch> windows_;
+};
 
 }  // namespace tutti

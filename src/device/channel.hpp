@@ -117,7 +117,7 @@ class Channel {
   /// Ends the round, at a block barrier. False if the collective has failed.
   [[nodiscard]] TUTTI_DEVICE bool advance() {
     if (!watch.all_well()) return false;
-    if ((round() + 2) % kScrubPeriod < 2) scrub();
+    if (needs_scrub()) scrub();
     ++state_.rounds;
     return true;
   }
@@ -134,7 +134,15 @@ class Channel {
     state_.calls += static_cast<std::uint64_t>(calls);
     if (ctx.lane() == 0 && !watch.failed()) self.channels[ctx.block()] = {state_.rounds, false, state_.calls};
   }
-  /// The same, for a kernel that has no register in which to keep the count of calls.
+  /// Ends the round at a block barrier, and the call with it, if all lanes are `done` and there is nothing
+  /// else to see to. It saves the state either way, which spares a jump.
+  [[nodiscard]] TUTTI_DEVICE bool close_if(bool done) {
+    const int ended = ctx.any(!done || watch.failed() || needs_scrub()) ? 0 : 1;
+    state_.rounds += ended;
+    close(ended);
+    return ended != 0;
+  }
+  /// As close(), for a kernel that has no register in which to keep the count of calls.
   TUTTI_DEVICE void close_heavy() { save(false, 1); }
   /// The same, for a kernel that leaves the call to the next.
   TUTTI_DEVICE void hand_over(bool done) { save(done, 0); }
@@ -148,6 +156,8 @@ class Channel {
 
  private:
   static constexpr std::uint32_t kScrubPeriod = 1U << 30;
+
+  [[nodiscard]] TUTTI_DEVICE bool needs_scrub() const { return (round() + 2) % kScrubPeriod < 2; }
 
   TUTTI_DEVICE void save(bool preempted, int calls) {
     if (ctx.lane() != 0 || watch.failed()) return;

@@ -49,7 +49,7 @@ TUTTI_DEVICE void run_variant(Channel<Ctx>& channel) {
 template <Family kFamily, Context Ctx>
 TUTTI_DEVICE void run_call(Ctx& ctx, const Endpoint& self, const Work& work) {
   if constexpr (kFamily == Family::kWord) {
-    one_shot_word(ctx, self, work);
+    OneShotWord<Ctx>(ctx, self, work).run();
   } else {
     Channel<Ctx> channel(ctx, self, work, read_standing(ctx, self));
     if (kFamily == Family::kPacket) start_together(ctx);

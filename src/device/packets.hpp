@@ -41,53 +41,72 @@ TUTTI_DEVICE void put_to_all(Channel<Ctx>& channel, Ranks targets, std::uint32_t
   });
 }
 
-/// Waits for the words at offset `at` from a batch of `sources`, all at once. `own` stands for this rank's.
+/// The words at one offset from a batch of sources, which a lane polls all at once.
+template <Context Ctx>
+class Awaited {
+ public:
+  /// `own` stands for this rank's.
+  TUTTI_DEVICE Awaited(Channel<Ctx>& channel, Phase phase, Ranks sources, std::uint32_t at, std::uint64_t own)
+      : channel_(channel),
+        sources_(sources),
+        first_(channel.window + packet_offset(channel, phase, sources.first, at)),
+        pitch_(channel.self.geometry.packet_pitch()),
+        own_place_(channel.self.rank - sources.first) {
+    TUTTI_UNROLL
+    for (int i = 0; i < kPacketBatch<Ctx>; ++i) packets_[i] = Packets::of(own, channel.round());
+  }
+
+  /// Whether all have arrived.
+  [[nodiscard]] TUTTI_DEVICE bool poll() {
+    for_each_in_batch<kPacketBatch<Ctx>>(sources_, [&](int i) {
+      if (i != own_place_) packets_[i] = channel_.ctx.load_packets(first_ + std::size_t{pitch_} * i);
+    });
+    std::uint32_t wrong = 0;
+    for_each_in_batch<kPacketBatch<Ctx>>(sources_,
+                                         [&](int i) { wrong |= packets_[i].unlike(channel_.round()); });
+    return wrong == 0;
+  }
+
+  [[nodiscard]] TUTTI_DEVICE int missing() const {
+    int missing = kNobody;
+    for_each_in_batch<kPacketBatch<Ctx>>(sources_, [&](int i) {
+      missing = packets_[i].carry(channel_.round()) ? missing : sources_.first + i;
+    });
+    return missing;
+  }
+
+  [[nodiscard]] TUTTI_DEVICE Words<Ctx> words() const {
+    Words<Ctx> words;
+    TUTTI_UNROLL
+    for (int i = 0; i < kPacketBatch<Ctx>; ++i) words[i] = packets_[i].payload();
+    return words;
+  }
+
+ private:
+  Channel<Ctx>& channel_;
+  Ranks sources_;
+  const std::byte* first_;
+  std::uint32_t pitch_;
+  int own_place_;
+  std::array<Packets, kPacketBatch<Ctx>> packets_;
+};
+
 template <Context Ctx>
 TUTTI_DEVICE Words<Ctx> take_words(Channel<Ctx>& channel, Phase phase, Ranks sources, std::uint32_t at,
                                    std::uint64_t own) {
-  const std::byte* first = channel.window + packet_offset(channel, phase, sources.first, at);
-  const std::uint32_t pitch = channel.self.geometry.packet_pitch();
-  const int own_place = channel.self.rank - sources.first;
-  std::array<Packets, kPacketBatch<Ctx>> packets;
-  TUTTI_UNROLL
-  for (int i = 0; i < kPacketBatch<Ctx>; ++i) packets[i] = Packets::of(own, channel.round());
-
-  const auto arrived = [&]() TUTTI_INLINE {
-    for_each_in_batch<kPacketBatch<Ctx>>(sources, [&](int i) {
-      if (i != own_place) packets[i] = channel.ctx.load_packets(first + std::size_t{pitch} * i);
-    });
-    std::uint32_t wrong = 0;
-    for_each_in_batch<kPacketBatch<Ctx>>(sources,
-                                         [&](int i) { wrong |= packets[i].unlike(channel.round()); });
-    return wrong == 0;
-  };
-  channel.watch.wait_for_data(arrived, [&]() TUTTI_INLINE {
-    int missing = kNobody;
-    for_each_in_batch<kPacketBatch<Ctx>>(
-        sources, [&](int i) { missing = packets[i].carry(channel.round()) ? missing : sources.first + i; });
-    return missing;
-  });
-
-  Words<Ctx> words;
-  TUTTI_UNROLL
-  for (int i = 0; i < kPacketBatch<Ctx>; ++i) words[i] = packets[i].payload();
-  return words;
+  Awaited<Ctx> awaited(channel, phase, sources, at, own);
+  channel.watch.wait_for_data([&]() TUTTI_INLINE { return awaited.poll(); },
+                              [&]() TUTTI_INLINE { return awaited.missing(); });
+  return awaited.words();
 }
 
-/// Combines the words at offset `at` that `sources` scattered, in rank order.
+/// Combines the words at offset `at` that `sources` scattered, in rank order. All have arrived, and `words`
+/// are the first batch. Any others are read again.
 template <Context Ctx>
-TUTTI_DEVICE std::uint64_t fold_word(Channel<Ctx>& channel, Arithmetic arithmetic, Weights weights,
-                                     Ranks sources, std::uint64_t own, std::uint32_t at) {
-  // The first batch comes last, and stays in registers. Any others are read again.
-  Words<Ctx> words;
-  int skipped = kCommon<Ctx> ? 0 : (sources.count - 1) & -kPacketBatch<Ctx>;
+TUTTI_DEVICE std::uint64_t fold_arrived(Channel<Ctx>& channel, Arithmetic arithmetic, Weights weights,
+                                        Ranks sources, const Words<Ctx>& words, std::uint64_t own,
+                                        std::uint32_t at) {
   std::uint64_t result = 0;
-  TUTTI_NO_UNROLL
-  do {
-    words = take_words(channel, Phase::kScatter, sources.after(skipped), at, own);
-    skipped -= kPacketBatch<Ctx>;
-  } while (skipped >= 0);
-
   with_math<Ctx>(arithmetic, [&](auto math) TUTTI_INLINE {
     auto total = math.template start<std::uint64_t>();
     const auto add = [&](int source, std::uint64_t word) TUTTI_INLINE {
@@ -103,6 +122,20 @@ TUTTI_DEVICE std::uint64_t fold_word(Channel<Ctx>& channel, Arithmetic arithmeti
     result = math.template finish<std::uint64_t>(total);
   });
   return result;
+}
+
+/// Waits for those words, and combines them.
+template <Context Ctx>
+TUTTI_DEVICE std::uint64_t fold_word(Channel<Ctx>& channel, Arithmetic arithmetic, Weights weights,
+                                     Ranks sources, std::uint64_t own, std::uint32_t at) {
+  Words<Ctx> words;
+  int skipped = kCommon<Ctx> ? 0 : (sources.count - 1) & -kPacketBatch<Ctx>;  // the first batch comes last
+  TUTTI_NO_UNROLL
+  do {
+    words = take_words(channel, Phase::kScatter, sources.after(skipped), at, own);
+    skipped -= kPacketBatch<Ctx>;
+  } while (skipped >= 0);
+  return fold_arrived(channel, arithmetic, weights, sources, words, own, at);
 }
 
 /// Comes between read_standing() and the first greeting, or one lane's report of a mismatch could silence

@@ -49,6 +49,21 @@ TEST_F(Failures, EveryRankLearnsOfAMismatch) {
   }
 }
 
+TEST_F(Failures, SmallSumsOfAnotherTypeOrCountAreNoticed) {
+  for (const int ranks : {2, 4}) {
+    for (const auto& odd : {std::pair(512U, ncclHalf), std::pair(2U, ncclFloat)}) {
+      const Team team(ranks);
+      const auto data = ascending_arrays(ranks, 256, 1.0F);
+      team.each([&](int rank) {
+        const auto [count, type] = rank == 1 ? odd : std::pair(256U, ncclFloat);
+        float* own = data[rank].data();
+        ncclAllReduce(own, own, count, type, ncclSum, team.comm(rank), team.stream(rank));
+        EXPECT_TRUE(failed_with(await_failure(team.comm(rank)), ncclInvalidUsage, "count 256, float"));
+      });
+    }
+  }
+}
+
 TEST_F(Failures, AReceiveOfAnotherSizeWritesNothing) {
   for (const std::size_t count : {0, 1024, 4096}) {
     const Team team(2);

@@ -188,8 +188,9 @@ TEST(Simulated, MoreRanksThanALaneTakesAtOnceAreRight) {
   }
 }
 
+constexpr std::uint64_t kFourRanksOfEightLanes = 12;  ///< and every 15th seed from there
+
 TEST(Simulated, TheCommonCaseIsRightBesideRanksThatAreNotInIt) {
-  constexpr std::uint64_t kFourRanksOfEightLanes = 12;
   for (std::uint64_t seed = kFourRanksOfEightLanes; seed < seeds(); seed += 15) {
     Program program(seed);
     std::uint64_t salt = seed * 100;
@@ -384,6 +385,21 @@ TEST(Simulated, AllRanksReportAMismatchBetweenAnyTwoVariants) {
     ASSERT_TRUE(program.simulator.run()) << "seed " << seed;
     for (int rank = 0; rank < program.ranks(); ++rank)
       EXPECT_EQ(program.fault(rank), Fault::kCallMismatch) << "seed " << seed;
+  }
+}
+
+TEST(Simulated, TheSmallestCommonSumsNoticeAMismatchThatLeavesNoWordMissing) {
+  for (std::uint64_t seed = kFourRanksOfEightLanes; seed < seeds(); seed += 15) {
+    Program program(seed);
+    program.add({{.count = 4}}, Variant::kOneShotWord);
+    program.add({{.count = 8, .type = ncclHalf}}, Variant::kOneShotWord);
+    auto& launches = program.simulator.rank(1).launches;
+    std::swap(launches[0], launches[1]);
+    ASSERT_TRUE(program.simulator.run()) << "seed " << seed;
+    for (int rank = 0; rank < program.ranks(); ++rank) {
+      EXPECT_EQ(program.fault(rank), Fault::kCallMismatch) << "seed " << seed;
+      EXPECT_EQ(program.simulator.rank(rank).status.calls, 0) << "seed " << seed;
+    }
   }
 }
 
