@@ -159,7 +159,12 @@ std::vector<Measurement> Bench::measure(std::span<Library* const> libraries) {
 
   std::vector<std::vector<double>> times(libraries.size());
   for (int trial = 0; trial < options_.trials; ++trial) {
-    for (std::size_t i = 0; i < libraries.size(); ++i) times[i].push_back(time(*libraries[i], graphs[i]));
+    for (std::size_t i = 0; i < libraries.size(); ++i) {
+      // A library that reads its peers' buffers leaves copies in their caches, and the next to write those
+      // buffers pays to evict them. That must be the library itself.
+      if (!harness::kOnGpu && libraries.size() > 1) time(*libraries[i], graphs[i]);
+      times[i].push_back(time(*libraries[i], graphs[i]));
+    }
   }
 
   // A send and a receive that share a buffer have no defined result. An all-to-all in place has one in
