@@ -2,7 +2,9 @@
 
 #include <link.h>
 
+#include <algorithm>
 #include <csignal>
+#include <filesystem>
 #include <unordered_map>
 
 #include "support/team.hpp"
@@ -72,14 +74,33 @@ TEST_F(Hosts, SignalsCrossInAnyNumber) {
   for (const int rank : {0, 1}) EXPECT_OK(team.outcome(rank));
 }
 
+TEST_F(Hosts, OverTcpOnlyLargePiecesTakeASocketEachWay) {
+  Team team(2, "ab");
+  const std::string transport = dumped(team.comm(0), "transport");
+  if (transport.find("net on") == std::string::npos && transport.find("tcp on") == std::string::npos)
+    GTEST_SKIP() << "needs TCP with no layer on top";
+  const auto sockets_after = [&](std::size_t count) {
+    EXPECT_TRUE(team.run({{.count = count, .ranks = 2}}));
+    return std::ranges::count_if(std::filesystem::directory_iterator("/proc/self/fd"),
+                                 [](const auto& entry) { return entry.is_socket(); });
+  };
+  const auto few = sockets_after(10);
+  EXPECT_LE(sockets_after(1000), few);
+  EXPECT_GT(sockets_after(1'000'000), few);
+}
+
 TEST_F(Hosts, WhatARankSentArrivesAlthoughItIsGoneAtOnce) {
-  const Team team(2, "ab");
-  const auto data = ascending_arrays(2, 50'000, 1);
-  ASSERT_OK(ncclSend(data[0].data(), data[0].size(), ncclInt, 1, team.comm(0), team.stream(0)));
-  ASSERT_OK(ncclCommDestroy(team.comm(0)));
-  ASSERT_OK(ncclRecv(data[1].data(), data[1].size(), ncclInt, 0, team.comm(1), team.stream(1)));
-  ASSERT_OK(team.outcome(1));
-  EXPECT_THAT(data[1].read(), ::testing::Each(1));
+  for (const int from : {0, 1}) {
+    const int to = 1 - from;
+    const Team team(2, "ab");
+    const auto data = ascending_arrays(2, 50'000, 1);
+    ASSERT_OK(
+        ncclSend(data[from].data(), data[from].size(), ncclInt, to, team.comm(from), team.stream(from)));
+    ASSERT_OK(ncclCommDestroy(team.comm(from)));
+    ASSERT_OK(ncclRecv(data[to].data(), data[to].size(), ncclInt, from, team.comm(to), team.stream(to)));
+    ASSERT_OK(team.outcome(to));
+    EXPECT_THAT(data[to].read(), ::testing::Each(from + 1));
+  }
 }
 
 TEST_F(Hosts, APieceOfAnotherCallIsAnError) {

@@ -17,6 +17,8 @@ foreach(hosts abab abaa abcd)
   tutti_add_hosts_test(${hosts} ${hosts} tcp "-Huge*:Confine*:Hosts*")
   tutti_add_hosts_test(${hosts}_moody ${hosts} tcp "-Huge*:Confine*:Hosts*:Peer*:*Waits*" LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/moody)
 endforeach()
+# Before libfabric 1.18, TCP with no layer on top has a name of its own.
+tutti_add_hosts_test(plain_moody abab net,tcp "*auto*:Messages*" LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/moody)
 tutti_add_hosts_test(shm abab shm "*auto*:Messages*")
 
 if(TUTTI_BACKEND_HOST AND TARGET all_reduce_perf AND MPIEXEC_EXECUTABLE)

@@ -1,7 +1,7 @@
 // Stands in for libfabric.so.1, and makes the real one as awkward as its manual allows. Posts are refused
 // with FI_EAGAIN, writes are held back and overtake each other, and completions come late and in any order.
 //
-// It suits FI_PROVIDER=tcp. MOODY_FABRIC_LOSES=N fails the N-th write of the process. At exit it prints what
+// It suits tcp and net. MOODY_FABRIC_LOSES=N fails the N-th write of the process. At exit it prints what
 // it has done.
 
 #include <dlfcn.h>
@@ -45,6 +45,7 @@ struct Tally {
 } tally;
 
 struct HeldWrite {
+  fid_ep* endpoint;
   fi_msg_rma message;
   std::vector<iovec> local;
   std::vector<void*> descriptors;
@@ -52,13 +53,12 @@ struct HeldWrite {
   std::uint64_t flags;
 };
 
-/// A domain, with its one queue and its one endpoint. Each object's table of calls is swapped for a copy
+/// A domain, with its one queue and its endpoints. Each object's table of calls is swapped for a copy
 /// here.
 struct Mood {
   fi_ops_domain domain_calls, real_domain_calls;
   fi_ops_cq queue_calls, real_queue_calls;
   fi_ops_rma rma_calls, real_rma_calls;
-  fid_ep* endpoint;
   std::vector<HeldWrite> held;
   std::vector<fi_cq_data_entry> late;
 };
@@ -84,7 +84,8 @@ ssize_t write(fid_ep* endpoint, const fi_msg_rma* message, std::uint64_t flags) 
   }
   static const char* const lost = std::getenv("MOODY_FABRIC_LOSES");
   if (++tally.writes == (lost != nullptr ? std::strtol(lost, nullptr, 10) : 0)) return -FI_ECONNRESET;
-  mood_of(endpoint)->held.push_back({*message,
+  mood_of(endpoint)->held.push_back({endpoint,
+                                     *message,
                                      {message->msg_iov, message->msg_iov + message->iov_count},
                                      std::vector<void*>(message->desc, message->desc + message->iov_count),
                                      *message->rma_iov,
@@ -98,7 +99,7 @@ ssize_t read_queue(fid_cq* queue, void* entries, std::size_t /*count*/) {
     held.message.msg_iov = held.local.data();
     held.message.desc = held.descriptors.data();
     held.message.rma_iov = &held.remote;
-    return one_in(2) && mood->real_rma_calls.writemsg(mood->endpoint, &held.message, held.flags) == 0;
+    return one_in(2) && mood->real_rma_calls.writemsg(held.endpoint, &held.message, held.flags) == 0;
   });
 
   fi_cq_data_entry entry{};
@@ -127,7 +128,7 @@ int open_queue(fid_domain* domain, fi_cq_attr* attributes, fid_cq** queue, void*
 int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** endpoint, void* context) {
   const auto mood = mood_of(domain);
   if (const int result = mood->real_domain_calls.endpoint(domain, info, endpoint, context)) return result;
-  mood->endpoint = *endpoint;
+  if (info->ep_attr->type != FI_EP_RDM) return 0;  // one that the provider opens for itself
   mood->rma_calls = mood->real_rma_calls = *(*endpoint)->rma;
   mood->rma_calls.writemsg = write;
   (*endpoint)->rma = &mood->rma_calls;

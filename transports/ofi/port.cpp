@@ -33,17 +33,20 @@ Port::Port(const Provider& provider, std::size_t backlog)
       open<fid_domain>(action, [&](auto made) { return fi_domain(fabric_.get(), info, made, nullptr); });
   peers_ = open<fid_av>(action, [&](auto made) { return fi_av_open(domain_.get(), &table, made, nullptr); });
   queue_ = open<fid_cq>(action, [&](auto made) { return fi_cq_open(domain_.get(), &queue, made, nullptr); });
-  endpoint_ =
-      open<fid_ep>(action, [&](auto made) { return fi_endpoint(domain_.get(), info, made, nullptr); });
-  check(fi_ep_bind(endpoint_.get(), &peers_->fid, 0), action);
-  check(fi_ep_bind(endpoint_.get(), &queue_->fid, FI_TRANSMIT | FI_RECV), action);
-  check(fi_enable(endpoint_.get()), action);
+  const bool two_doors = provider.is_plain_tcp() && (info->domain_attr->mr_mode & FI_MR_ENDPOINT) == 0;
+  for (int door = 0; door < (two_doors ? 2 : 1); ++door) {
+    Handle<fid_ep>& opened = endpoints_.emplace_back(
+        open<fid_ep>(action, [&](auto made) { return fi_endpoint(domain_.get(), info, made, nullptr); }));
+    check(fi_ep_bind(opened.get(), &peers_->fid, 0), action);
+    check(fi_ep_bind(opened.get(), &queue_->fid, FI_TRANSMIT | FI_RECV), action);
+    check(fi_enable(opened.get()), action);
+  }
 }
 
-Name Port::name() const {
+Name Port::name(Door door) const {
   Name name{};
   std::size_t size = name.size();
-  check(fi_getname(&endpoint_->fid, name.data(), &size), "read the endpoint's address");
+  check(fi_getname(&endpoint(door)->fid, name.data(), &size), "read the endpoint's address");
   return name;
 }
 
@@ -67,7 +70,7 @@ Region Port::enrol(std::span<std::byte> memory, backend::Driver driver, int devi
                            action, [&](auto made) { return fi_mr_regattr(domain_.get(), &wanted, 0, made); }))
                        .get();
   if ((domain.mr_mode & FI_MR_ENDPOINT) != 0) {
-    check(fi_mr_bind(region, &endpoint_->fid, 0), action);
+    check(fi_mr_bind(region, &endpoint(Door::kMain)->fid, 0), action);
     check(fi_mr_enable(region), action);
   }
   const bool by_address = (domain.mr_mode & FI_MR_VIRT_ADDR) != 0;
@@ -84,6 +87,7 @@ fi_addr_t Port::look_up(const Name& name) {
 }
 
 int Port::post(Transfer& transfer) {
+  fid_ep* const from = endpoint(transfer.door);
   std::array<iovec, 2> local{{{transfer.local->base + transfer.local_offset, transfer.bytes},
                               {const_cast<std::byte*>(transfer.tail.data()), transfer.tail.size()}}};
   std::array<void*, 2> descriptors{transfer.local->descriptor};
@@ -93,13 +97,13 @@ int Port::post(Transfer& transfer) {
       local.data(),      descriptors.data(), transfer.tail.empty() ? 1U : 2U, transfer.peer, &remote, 1,
       &transfer.context, transfer.word};
   if (transfer.mode == Transfer::Mode::kRead)
-    return static_cast<int>(-fi_readmsg(endpoint_.get(), &message, FI_COMPLETION));
+    return static_cast<int>(-fi_readmsg(from, &message, FI_COMPLETION));
 
   const std::uint64_t when =
       transfer.mode == Transfer::Mode::kConfirmed ? FI_DELIVERY_COMPLETE : write_flags_;
-  ssize_t result = fi_writemsg(endpoint_.get(), &message, FI_COMPLETION | FI_REMOTE_CQ_DATA | when);
+  ssize_t result = fi_writemsg(from, &message, FI_COMPLETION | FI_REMOTE_CQ_DATA | when);
   if (result == -FI_EBADFLAGS) {  // cxi takes completion data in this call only
-    result = fi_writedata(endpoint_.get(), local[0].iov_base, transfer.bytes, descriptors[0], transfer.word,
+    result = fi_writedata(from, local[0].iov_base, transfer.bytes, descriptors[0], transfer.word,
                           transfer.peer, remote.addr, remote.key, &transfer.context);
   }
   return static_cast<int>(-result);

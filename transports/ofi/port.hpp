@@ -18,6 +18,9 @@
 
 namespace tutti::ofi {
 
+/// A port's endpoints. Only the like of two ports talk, so each is a connection of its own.
+enum class Door : std::uint8_t { kMain, kSide };
+
 // Plain data: ranks exchange these two.
 using Name = std::array<char, 128>;
 struct RemoteRegion {
@@ -41,6 +44,7 @@ struct Transfer {
 
   fi_context2 context{};  ///< the provider's; it comes first, so that its address is the transfer's
   Mode mode = Mode::kWrite;
+  Door door = Door::kMain;
   fi_addr_t peer = 0;
   const Region* local = nullptr;
   std::size_t local_offset = 0;
@@ -62,7 +66,8 @@ class Port {
   /// `backlog` is the most completions that can be waiting.
   Port(const Provider& provider, std::size_t backlog);
 
-  [[nodiscard]] Name name() const;
+  [[nodiscard]] bool has_side_door() const { return endpoints_.size() > 1; }
+  [[nodiscard]] Name name(Door door) const;
   /// The region lasts as long as the port, and the memory must outlast that.
   Region enrol(std::span<std::byte> memory, backend::Driver driver = backend::Driver::kNone, int device = 0);
   /// No connection is made before the first transfer.
@@ -85,6 +90,9 @@ class Port {
 
   template <class Object, class Open>
   static Handle<Object> open(std::string_view action, Open call);
+  [[nodiscard]] fid_ep* endpoint(Door door) const {
+    return endpoints_.at(static_cast<std::size_t>(door)).get();
+  }
 
   Provider provider_;
   std::uint64_t write_flags_;
@@ -94,7 +102,7 @@ class Port {
   Handle<fid_av> peers_;
   Handle<fid_cq> queue_;
   std::vector<Handle<fid_mr>> regions_;
-  Handle<fid_ep> endpoint_;
+  std::vector<Handle<fid_ep>> endpoints_;
   std::vector<Completion> completions_;
 };
 

@@ -99,10 +99,11 @@ std::string Provider::name() const {
 
 bool Provider::is_tcp() const { return carrier_of(*this) == Carrier::kTcp; }
 
+bool Provider::is_plain_tcp() const { return is_tcp() && name().find(';') == std::string::npos; }
+
 bool Provider::sends_any_memory() const {
   // A rank that fails cuts such a write short, which the peer's rxm does not survive.
-  return is_tcp() && name().find(';') == std::string::npos &&
-         (info->domain_attr->mr_mode & FI_MR_LOCAL) == 0 && info->tx_attr->iov_limit >= 2;
+  return is_plain_tcp() && (info->domain_attr->mr_mode & FI_MR_LOCAL) == 0 && info->tx_attr->iov_limit >= 2;
 }
 
 std::vector<Provider> find_providers(const Wishes& wishes) {

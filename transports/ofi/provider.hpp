@@ -24,6 +24,8 @@ struct Provider {
   [[nodiscard]] std::string name() const;
   [[nodiscard]] std::string domain() const { return info->domain_attr->name; }
   [[nodiscard]] bool is_tcp() const;
+  /// TCP with no other provider on top.
+  [[nodiscard]] bool is_plain_tcp() const;
   /// Whether a write can take its second part from memory that is not registered.
   [[nodiscard]] bool sends_any_memory() const;
   [[nodiscard]] bool reaches_devices() const { return (info->caps & FI_HMEM) != 0; }

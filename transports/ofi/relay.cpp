@@ -19,6 +19,8 @@ using Sort = Notice::Sort;
 /// How long a lone credit waits for a piece to ride on.
 constexpr std::chrono::milliseconds kCreditTime{1};
 
+constexpr std::uint32_t kLargePiece = 64 * kKiB;
+
 /// Pairs with a kernel's release before its mark or credit.
 bool read(Packets& from, std::uint64_t& payload, std::uint32_t flag) {
   const Packets packets{std::atomic_ref(from.low).load(std::memory_order_acquire),
@@ -61,6 +63,11 @@ Relay::Relay(const Machine& machine, int rank, const Provider& provider, Arena& 
   }
 }
 
+Advert Relay::advert() const {
+  return {port_.name(Door::kMain), port_.has_side_door() ? port_.name(Door::kSide) : Name{}, host_.remote,
+          data_.remote, data_apart()};
+}
+
 bool Relay::step() {
   const bool had_mail = take_mail();
   send_credits();
@@ -79,8 +86,20 @@ bool Relay::has_cargo() const {
 
 Relay::Peer& Relay::peer(int rank) {
   if (const auto known = peers_.find(rank); known != peers_.end()) return known->second;
-  return peers_.emplace(rank, Peer{port_.look_up(adverts_.at(rank).name), Layout(machine_, rank)})
-      .first->second;
+  return peers_.emplace(rank, Peer{Layout(machine_, rank)}).first->second;
+}
+
+Relay::Route& Relay::route(int rank, Door door) {
+  std::map<Door, Route>& routes = peer(rank).routes;
+  if (const auto known = routes.find(door); known != routes.end()) return known->second;
+  const Advert& advert = adverts_.at(rank);
+  return routes[door] = {port_.look_up(door == Door::kMain ? advert.name : advert.side_name)};
+}
+
+Door Relay::door_for(int rank, std::uint32_t bytes) const {
+  const bool aside =
+      bytes >= kLargePiece && rank < rank_ && port_.has_side_door() && adverts_[rank].side_name != Name{};
+  return aside ? Door::kSide : Door::kMain;
 }
 
 Relay::Queue& Relay::queue(Notice notice) {
@@ -178,7 +197,8 @@ void Relay::send_piece(Notice notice, std::uint32_t bytes, const Stamp& stamp) {
                   .bytes = bytes});
   }
   notice.credits = std::exchange(ours.owed, 0);
-  Transfer transfer{.local = &host_,
+  Transfer transfer{.door = door_for(notice.peer, bytes),
+                    .local = &host_,
                     .local_offset = from,
                     .remote = advert.host,
                     .remote_offset = to,
@@ -206,19 +226,20 @@ void Relay::send_credits() {
 }
 
 void Relay::send(Notice notice, Transfer transfer) {
-  const Peer& receiver = peer(notice.peer);
+  const Route& way = route(notice.peer, transfer.door);
   Notice theirs = notice;
   theirs.peer = rank_;
-  transfer.peer = receiver.address;
+  transfer.peer = way.address;
   transfer.word = theirs.packed();
   sending_ += is_cargo(notice.sort) ? 1 : 0;
   dispatcher_.add(
-      {transfer, notice, receiver.reached ? Clock::time_point::max() : Clock::now() + kConnectionTime});
+      {transfer, notice, way.reached ? Clock::time_point::max() : Clock::now() + kConnectionTime});
 }
 
 /// Sends a notice alone.
-void Relay::tell(Notice notice, Transfer::Mode mode) {
+void Relay::tell(Notice notice, Transfer::Mode mode, Door door) {
   send(notice, {.mode = mode,
+                .door = door,
                 .local = &host_,
                 .local_offset = Layout::kScrap,
                 .remote = adverts_[notice.peer].host,
@@ -227,8 +248,13 @@ void Relay::tell(Notice notice, Transfer::Mode mode) {
 }
 
 void Relay::take_leave() {
-  for (const auto& [rank, other] : peers_) {
-    if (!other.gone) tell({Sort::kFarewell, rank}, Transfer::Mode::kConfirmed);
+  for (auto& [rank, other] : peers_) {
+    if (other.gone) continue;
+    route(rank, Door::kMain);  // also one that we have only heard from
+    for (const auto& [door, used] : other.routes) {
+      ++other.farewells;
+      tell({Sort::kFarewell, rank}, Transfer::Mode::kConfirmed, door);
+    }
   }
 }
 
@@ -289,8 +315,8 @@ void Relay::on_completion(const Parcel& parcel, int error) {
   if (parcel.transfer.mode == Transfer::Mode::kRead) return mark(notice);
 
   Peer& receiver = peer(notice.peer);
-  receiver.reached = receiver.reached || error == 0;
-  receiver.gone = receiver.gone || notice.sort == Sort::kFarewell;
+  if (error == 0) route(notice.peer, parcel.transfer.door).reached = true;
+  if (notice.sort == Sort::kFarewell && --receiver.farewells == 0) receiver.gone = true;
   sending_ -= is_cargo(notice.sort) ? 1 : 0;
   signalling_ -= notice.sort == Sort::kSignal ? 1 : 0;
   lent_ -= parcel.transfer.tail.empty() ? 0 : 1;

@@ -4,6 +4,9 @@
 // peer's relay mark the slot, so the bytes of a write may land in any order, and so may writes. Credits ride
 // on pieces that go the other way, and get a write of their own only when the sender might run short. A
 // kernel is given a credit when the peer has sent it and the fabric has let go of our own slot.
+//
+// A TCP socket that is busy both ways is slower than two. So of two ranks, the higher sends its large pieces
+// by the ports' side doors. All else shares one connection, where acknowledgements can ride on answers.
 #pragma once
 
 #include <array>
@@ -23,6 +26,7 @@ inline constexpr std::chrono::seconds kConnectionTime{20};
 /// How to reach a rank's arena. Plain data: ranks exchange it.
 struct Advert {
   Name name{};
+  Name side_name{};  ///< if its port has that door
   RemoteRegion host;
   RemoteRegion data;  ///< the same, unless data lies in the device's memory
   bool data_apart = false;
@@ -40,7 +44,7 @@ class Relay {
   /// Expects the device to be current. If the fabric refuses the arena's device memory, that is dropped.
   Relay(const Machine& machine, int rank, const Provider& provider, Arena& arena, Share share);
 
-  [[nodiscard]] Advert advert() const { return {port_.name(), host_.remote, data_.remote, data_apart()}; }
+  [[nodiscard]] Advert advert() const;
   void introduce(std::vector<Advert> adverts) { adverts_ = std::move(adverts); }
 
   /// Does what can be done at once. True if there was anything. Throws if a piece or a signal is lost.
@@ -59,10 +63,15 @@ class Relay {
   [[nodiscard]] bool has_left() const;
 
  private:
-  struct Peer {
+  struct Route {
     fi_addr_t address;
-    Layout layout;
     bool reached = false;
+  };
+
+  struct Peer {
+    Layout layout;
+    std::map<Door, Route> routes;   ///< that have been used
+    int farewells = 0;              ///< on their way
     bool gone = false;              ///< it has said farewell, or has heard ours
     std::uint64_t unconfirmed = 0;  ///< pieces that it has not credited, and signals
   };
@@ -85,6 +94,8 @@ class Relay {
 
   [[nodiscard]] bool data_apart() const { return !arena_.device().empty(); }
   Peer& peer(int rank);
+  Route& route(int rank, Door door);
+  [[nodiscard]] Door door_for(int rank, std::uint32_t bytes) const;
   Queue& queue(Notice notice);
   [[nodiscard]] PipeControl& control(const Queue& queue) const;
 
@@ -95,7 +106,7 @@ class Relay {
   void send_piece(Notice notice, std::uint32_t bytes, const Stamp& stamp);
   void send_credits();
   void send(Notice notice, Transfer transfer);
-  void tell(Notice notice, Transfer::Mode mode = Transfer::Mode::kWrite);
+  void tell(Notice notice, Transfer::Mode mode = Transfer::Mode::kWrite, Door door = Door::kMain);
 
   void on_arrival(Notice notice);
   void on_completion(const Parcel& parcel, int error);
