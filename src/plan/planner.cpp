@@ -73,6 +73,14 @@ Cut cut(const Machine& machine, Variant variant, std::uint64_t slice, std::optio
       .rounds = rounds};
 }
 
+/// Through host memory a rank both writes and reads over its link. While two-shot's longer pipeline fills and
+/// drains, one direction idles for a further piece of every block.
+double idle_bytes(const Machine& machine, Variant variant, const Cut& cut) {
+  const bool idles =
+      machine.medium == Medium::kHostStaged && variant == Variant::kTwoShotBulk && cut.rounds > 1;
+  return idles ? static_cast<double>(cut.grid.blocks) * cut.piece : 0;
+}
+
 double price(const Machine& machine, Variant variant, const Shape& shape, const Cut& cut, double size) {
   const Prices& prices = machine.prices;
   const bool bulk = family_of(variant) >= Family::kBulk;
@@ -81,7 +89,8 @@ double price(const Machine& machine, Variant variant, const Shape& shape, const 
   const double waiting =
       (shape.steps * rounds + shape.startup) * (bulk ? prices.bulk_round : prices.packet_hop);
   const double rate = variant == Variant::kRing && prices.ring_rate > 0 ? prices.ring_rate : prices.link_rate;
-  const double on_links = wire * (prices.one_port ? shape.port : shape.pair) / rate;
+  const double on_links =
+      (wire * (prices.one_port ? shape.port : shape.pair) + idle_bytes(machine, variant, cut)) / rate;
   const double in_blocks =
       size * shape.touched / (cut.grid.blocks * (bulk ? prices.bulk_rate : prices.packet_rate));
   const double moving = std::max(on_links, in_blocks);

@@ -85,6 +85,14 @@ TEST(Planner, SlowerLinksLeaveOneShotSooner) {
             Variant::kRing);
 }
 
+TEST(Planner, TwoRanksThatStageThroughTheHostTakeTheShorterPipeline) {
+  const auto variant_for = [](int ranks) {
+    return plan_collective(machine_of(Medium::kHostStaged, ranks), Kind::kAllReduce, kMiB * 12ULL).variant;
+  };
+  EXPECT_EQ(variant_for(2), Variant::kOneShotBulk);
+  EXPECT_EQ(variant_for(4), Variant::kTwoShotBulk);  // one-shot would send twice as much
+}
+
 TEST(Planner, AForcedVariantYieldsWhereItDoesNotApply) {
   Machine machine = machine_of(Medium::kOneGpu, 4);
   machine.choice.preferred = only(Variant::kRing);
