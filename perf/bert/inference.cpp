@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <deque>
+#include <map>
 
 #include "bert/report.hpp"
 #include "bert/together.hpp"
@@ -55,7 +57,7 @@ double worst_difference(std::span<const float> states, std::span<const float> ot
 struct Plans {
   std::unique_ptr<GemmCheck> check;
   Plan whole;
-  std::vector<Plan> halves;
+  std::map<std::size_t, Plan> parts;  ///< by their number of sequences
 };
 
 class Inference {
@@ -69,7 +71,7 @@ class Inference {
         share_(share_of(config_, worker.index(), worker.count())),
         batch_(options.input.empty() ? seeded_batch(options.sequences, options.length, config_)
                                      : read_batch(options.input, config_)),
-        halved_(wants_halves(options, batch_.sequences, worker.count())) {
+        splits_(wanted_splits(options, batch_.sequences, worker.count())) {
     if (!options.versus.empty()) peer_api_ = harness::Api::load(options.versus);
   }
 
@@ -83,23 +85,23 @@ class Inference {
     const Plans plans = check_gemms(*blas, queue, seat);
     const Encoder encoder =
         together(worker_, [&] { return Encoder(*checkpoint_, share_, batch_, plans.whole, queue); });
-    const std::vector<Encoder> halves = together(worker_, [&] { return halve(encoder, plans); });
+    const std::vector<MicroBatches> splits = together(worker_, [&] { return split(encoder, plans); });
     warm_up(encoder);
-    std::ranges::for_each(halves, warm_up);
+    for (const MicroBatches& batches : splits) std::ranges::for_each(batches.parts, warm_up);
 
-    const Communicator tutti({}, worker_);
-    std::optional<Communicator> second;
-    if (halved_ && compares_ways(options_, worker_.count())) second.emplace(harness::Api{}, worker_);
+    std::deque<Communicator> owned;
+    std::vector<const Communicator*> communicators(count_communicators());
+    for (const Communicator*& made : communicators) made = &owned.emplace_back(harness::Api{}, worker_);
     const Timer timer{queue.stream, worker_};
-    const std::vector<Way> ways = make_ways(options_, {queue, *plans.check, encoder, halves}, tutti,
-                                            second ? &*second : nullptr, timer);
+    const std::vector<Way> ways =
+        make_ways(options_, {queue, *plans.check, encoder, splits}, communicators, timer);
     const Way& chosen = *std::ranges::find(ways, options_.overlap, &Way::name);
     write_states(chosen.pass.infer());
     if (!options_.timeline.empty()) write_timeline(ways, queue);
 
     std::optional<Communicator> peer;
     if (peer_api_) peer.emplace(*peer_api_, worker_);
-    if (peer || ways.size() > 1) cross_check(encoder, tutti, peer, ways);
+    if (peer || ways.size() > 1) cross_check(encoder, owned.front(), peer, ways);
     if (options_.iterations == 0) return;
     worker_.print(format_timing(
         timer.time_passes(encoder, ways, chosen, peer ? &*peer : nullptr, options_.iterations), batch_));
@@ -122,22 +124,36 @@ class Inference {
   [[nodiscard]] Plans make_plans(Blas& blas, const Queue& queue) const {
     Plans plans{std::make_unique<GemmCheck>(blas, queue, device_stopwatch(queue.stream))};
     plans.whole = make_plan(*plans.check, queue.type, config_, share_, batch_);
-    if (!halved_) return plans;
-    const std::size_t first = batch_.sequences / 2;
-    const std::size_t second = batch_.sequences - first;
-    const Plan plan = plan_part(*plans.check, plans.whole, first);
-    plans.halves = {plan, second == first ? plan : plan_part(*plans.check, plans.whole, second)};
+    for (const Split& split : splits_) {
+      for (std::size_t part = 0; part < split.parts; ++part) {
+        const std::size_t sequences = start_of(split, part + 1) - start_of(split, part);
+        if (!plans.parts.contains(sequences))
+          plans.parts.emplace(sequences, plan_part(*plans.check, plans.whole, sequences));
+      }
+    }
     return plans;
   }
 
-  [[nodiscard]] std::vector<Encoder> halve(const Encoder& whole, const Plans& plans) const {
-    std::vector<Encoder> halves;
-    std::size_t first = 0;
-    for (const Plan& plan : plans.halves) {
-      halves.emplace_back(whole, batch_.part(first, plan.attention.sequences), plan);
-      first += plan.attention.sequences;
+  /// The first sequence of a micro-batch.
+  [[nodiscard]] std::size_t start_of(const Split& split, std::size_t part) const {
+    return batch_.sequences * part / split.parts;
+  }
+
+  [[nodiscard]] std::vector<MicroBatches> split(const Encoder& whole, const Plans& plans) const {
+    std::vector<MicroBatches> all;
+    for (const Split& split : splits_) {
+      std::vector<Encoder>& parts = all.emplace_back(MicroBatches{split.name}).parts;
+      for (std::size_t part = 0; part < split.parts; ++part) {
+        const std::size_t first = start_of(split, part);
+        const std::size_t sequences = start_of(split, part + 1) - first;
+        parts.emplace_back(whole, batch_.part(first, sequences), plans.parts.at(sequences));
+      }
     }
-    return halves;
+    return all;
+  }
+
+  [[nodiscard]] std::size_t count_communicators() const {
+    return compares_ways(options_, worker_.count()) && !splits_.empty() ? splits_.back().parts : 1;
   }
 
   /// A kernel is loaded at its first launch, which may wait for a GPU where peers wait for us.
@@ -194,7 +210,7 @@ class Inference {
   Config config_;
   Share share_;
   Batch batch_;
-  bool halved_;
+  std::vector<Split> splits_;
   std::optional<harness::Api> peer_api_;
 };
 

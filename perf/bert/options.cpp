@@ -25,7 +25,7 @@ std::variant<Options, int> parse_options(int argc, char** argv, bool speaks) {
   app.add_option("-d,--datatype", type, "The type of weights and activations")->check(CLI::IsMember(types));
   app.add_option("-n,--iters", options.iterations, "Timed passes; 0 for none")->check(at_least(0));
   app.add_option("--overlap", options.overlap, "How communication runs beside computation")
-      ->check(CLI::IsMember({"auto", "off", "chunks", "halves", "unfused"}));
+      ->check(CLI::IsMember({"auto", "off", "chunks", "halves", "quarters", "unfused"}));
   app.add_option("--blocks", options.blocks, "The most for an overlapped all-reduce; 0 to measure")
       ->check(at_least(0));
   app.add_option("--timeline", options.timeline,

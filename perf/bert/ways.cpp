@@ -1,35 +1,41 @@
 #include "bert/ways.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "bert/failure.hpp"
 
 namespace tutti::bert {
 
-bool wants_halves(const Options& options, std::size_t sequences, int ranks) {
-  if (options.overlap != "halves") return sequences > 1 && compares_ways(options, ranks);
-  if (sequences == 1) fail("--overlap halves needs at least two sequences");
-  return true;
+std::vector<Split> wanted_splits(const Options& options, std::size_t sequences, int ranks) {
+  std::vector<Split> splits;
+  for (const Split split : {Split{"halves", 2}, Split{"quarters", 4}}) {
+    const bool named = options.overlap == split.name;
+    if (named && sequences < split.parts)
+      fail("--overlap {} needs at least {} sequences", split.name, split.parts == 2 ? "two" : "four");
+    if (named || (sequences >= split.parts && compares_ways(options, ranks))) splits.push_back(split);
+  }
+  return splits;
 }
 
-std::vector<Way> make_ways(const Options& options, const Model& model, const Communicator& tutti,
-                           const Communicator* second, const Timer& timer) {
+std::vector<Way> make_ways(const Options& options, const Model& model,
+                           std::span<const Communicator* const> communicators, const Timer& timer) {
   constexpr int kForcedChunks = 4;
-  const std::array communicators{&tutti, second};
   const auto hooked = [&](std::span<const Encoder> parts, int chunks, std::size_t lanes = 1, int blocks = 0) {
-    return Pass(parts, std::span(communicators).first(lanes),
-                {chunks, options.blocks != 0 ? options.blocks : blocks}, model.check, model.queue);
+    return Pass(parts, communicators.first(lanes), {chunks, blocks != 0 ? blocks : options.blocks},
+                model.check, model.queue);
   };
-  const auto halves = [&] {
-    Pass together = hooked(model.halves, 1);
-    if (second == nullptr) return together;
-    // The gate has timed one communicator alone. Two may do better to share its blocks.
-    const int share = std::max(together.blocks() / 2, 1);
-    return timer.fastest(std::array{together, hooked(model.halves, 1, 2), hooked(model.halves, 1, 2, share)});
+  const auto micro_batches = [&](std::span<const Encoder> parts) {
+    std::vector passes{hooked(parts, 1)};
+    if (communicators.size() < parts.size()) return passes.front();
+    // The gate has timed one communicator alone. Several share twice its blocks, or just as many.
+    const int alone = passes.front().blocks();
+    const auto share = [&](int blocks) { return std::max(blocks / static_cast<int>(parts.size()), 1); };
+    passes.push_back(hooked(parts, 1, parts.size(), share(2 * alone)));
+    if (options.blocks == 0) passes.push_back(hooked(parts, 1, parts.size(), share(alone)));
+    return timer.fastest(passes);
   };
   const std::span whole(&model.whole, 1);
-  const Pass plain(model.whole, {.communicator = &tutti});
+  const Pass plain(model.whole, {.communicator = communicators.front()});
   const bool all = compares_ways(options, timer.worker.count());
   const auto wanted = [&](std::string_view name) { return all || options.overlap == name; };
 
@@ -38,7 +44,8 @@ std::vector<Way> make_ways(const Options& options, const Model& model, const Com
   if (wanted("unfused")) ways.push_back({"unfused", plain});
   if (wanted("off")) ways.push_back({"off", candidates.emplace_back(hooked(whole, 1))});
   if (wanted("chunks")) ways.push_back({"chunks", hooked(whole, kForcedChunks)});
-  if (!model.halves.empty()) ways.push_back({"halves", candidates.emplace_back(halves())});
+  for (const auto& [name, parts] : model.splits)
+    ways.push_back({std::string(name), candidates.emplace_back(micro_batches(parts))});
   if (!wanted("auto")) return ways;
 
   // Tutti's gate chooses the chunks. Micro-batches are the model's affair, so whole passes decide on those.

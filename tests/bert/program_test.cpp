@@ -154,6 +154,17 @@ TEST_F(BertUnderMpi, IsRightWithEveryKindOfOverlap) {
     EXPECT_TRUE(is_right(2, bert::Type::kFloat, 1e-5, overlap)) << overlap;
 }
 
+TEST_F(BertUnderMpi, IsRightInUnevenQuarters) {
+  expect_all_to_say(2, "needs at least four sequences", "--overlap quarters");
+  batch_ = bert::seeded_batch(6, 20, kTiny);
+  std::ofstream(input_.path) << batch_file(batch_);
+  EXPECT_TRUE(is_right(2, bert::Type::kFloat, 1e-5, "quarters"));
+
+  const Outcome timed = infer(2, "-n 1");  // with a communicator each, and checked against the serial order
+  EXPECT_EQ(timed.code, 0);
+  EXPECT_THAT(timed.output, ::testing::ContainsRegex("\n  quarters +[0-9.]+ [^\n]*4 micro-batches"));
+}
+
 TEST_F(BertUnderMpi, WritesATimelineOfEachWay) {
   const TemporaryFile timeline("timeline");
   EXPECT_EQ(infer(2, fmt::format("-n 1 --timeline '{}'", timeline.path)).code, 0);
