@@ -40,7 +40,7 @@ class OneShotWord {
       if (has_word()) deliver();
     } else {
       start_together(ctx_);
-      if (has_word()) send(at_, own_);
+      if (has_word()) send();
       if (exchange_greetings(channel_) && has_word()) deliver();
     }
     if (channel_.advance()) channel_.close();
@@ -54,31 +54,42 @@ class OneShotWord {
   /// The whole call while nothing is amiss, with no code to jump over. The greeting lies just before the
   /// payload, so the last two lanes take its halves as their words. False if a peer is late or disagrees:
   /// all is sent by then, and the rest can be done again with care.
+  ///
+  /// Nothing branches before the stores, or a compiler would put off loads until after the branch.
   [[nodiscard]] TUTTI_DEVICE bool hurry() {
     static_assert(offsetof(Greeting, signature) == 0 && sizeof(Greeting) == 2 * sizeof(Packets));
     const std::uint32_t from_end = ctx_.lanes() - ctx_.lane();
-    if (channel_.watch.failed() || (!has_word() && from_end > 2)) return true;
     const bool signs = from_end == 2;
+    const bool speaks = !channel_.watch.failed() && (has_word() || from_end <= 2);
     const std::uint32_t at = has_word() ? at_ : 0 - from_end * kPayloadBytes;
     const std::uint64_t word = signs ? work_.signature : own_;  // the terms are 0
-    send(at, word);
+    const std::uint32_t offset = offset_of(at);
+    for_each_in_batch<kBatch>(peers_, [&](int i) {
+      ctx_.store_packets_if(speaks, windows_[i] + offset, Packets::of(word, channel_.round()));
+    });
+    if (!speaks) return true;
 
-    Awaited<Ctx> awaited(channel_, Phase::kScatter, all_, at, word);
+    Awaited<Ctx, true> awaited(channel_, Phase::kScatter, all_, at, word);
     TUTTI_NO_UNROLL
     for (std::uint32_t polls = 1; !awaited.poll(); ++polls) {
       if (ctx_.pause(polls)) return false;
     }
     const Words<Ctx> words = awaited.words();
-    if (has_word()) store(fold_arrived(channel_, work_.arithmetic, weights(), all_, words, own_, at_));
+    const std::uint64_t result = fold_arrived(channel_, work_.arithmetic, weights(), all_, words, own_, at_);
     std::uint64_t differences = 0;
-    if (signs) for_each_in_batch<kBatch>(all_, [&](int i) { differences |= words[i] ^ word; });
-    return differences == 0;
+    for_each_in_batch<kBatch>(all_, [&](int i) { differences |= words[i] ^ words[0]; });
+    if (has_word()) store(result);
+    return differences == 0 || !signs;
   }
 
-  TUTTI_DEVICE void send(std::uint32_t at, std::uint64_t word) {
-    const std::uint32_t offset = packet_offset(channel_, Phase::kScatter, channel_.self.rank, at);
-    for_each_in_batch<kBatch>(peers_, [&](int i) { put_word(channel_, windows_[i] + offset, word); });
-    put_to_all(channel_, peers_.after(kBatch), offset, Packets::of(word, channel_.round()));
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t offset_of(std::uint32_t at) const {
+    return packet_offset(channel_, Phase::kScatter, channel_.self.rank, at);
+  }
+
+  TUTTI_DEVICE void send() {
+    const std::uint32_t offset = offset_of(at_);
+    for_each_in_batch<kBatch>(peers_, [&](int i) { put_word(channel_, windows_[i] + offset, own_); });
+    put_to_all(channel_, peers_.after(kBatch), offset, Packets::of(own_, channel_.round()));
   }
 
   TUTTI_DEVICE void deliver() { store(fold_word(channel_, work_.arithmetic, weights(), all_, own_, at_)); }

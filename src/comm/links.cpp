@@ -72,8 +72,8 @@ class LinkTest {
 
   void launch(const Transfers& copies) const {
     std::byte* zeros = own_ + outbox(ranks_);  // all that a copy reads of an endpoint
-    const Endpoint endpoint{.pipes = reinterpret_cast<PipeState*>(zeros),
-                            .faulted = reinterpret_cast<std::uint64_t*>(zeros)};
+    const Endpoint endpoint{.faulted = reinterpret_cast<std::uint64_t*>(zeros),
+                            .pipes = reinterpret_cast<PipeState*>(zeros)};
     const auto turn = backend::take_turn();
     backend::launch(endpoint, copies, {.grid = {1, kLanes}, .stream = stream_});
   }

@@ -65,6 +65,7 @@ concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, typen
   { Ctx::kRanks } -> std::same_as<const int&>;  // 0, but in the common case (device/common_case.hpp)
 };
 
+/// Such a context also has load_packets_if() and store_packets_if(), which skip an access without a jump.
 template <Context Ctx>
 inline constexpr bool kCommon = Ctx::kRanks != 0;
 

@@ -69,13 +69,14 @@ struct Status {
 };
 
 /// Graphs hold copies of this, so whatever can change, such as a window's address, lies behind a pointer.
+/// What the smallest call reads lies together at the start.
 struct Endpoint {
   std::byte* const* windows = nullptr;  ///< every rank's window, as this device sees it
   ChannelState* channels = nullptr;
+  std::uint64_t* faulted = nullptr;  ///< in device memory; counts the lanes that have failed
   int rank = 0;
   Geometry geometry;
-  PipeState* pipes = nullptr;        ///< [channel][traffic][peer]
-  std::uint64_t* faulted = nullptr;  ///< in device memory; counts the lanes that have failed
+  PipeState* pipes = nullptr;  ///< [channel][traffic][peer]
   Status* status = nullptr;
   std::uint64_t patience = 0;  ///< clock ticks that one wait may last; 0 is no limit
   std::uint64_t grace = 0;     ///< ticks that a failed rank waits for peers to leave its buffers

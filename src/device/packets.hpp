@@ -41,8 +41,9 @@ TUTTI_DEVICE void put_to_all(Channel<Ctx>& channel, Ranks targets, std::uint32_t
   });
 }
 
-/// The words at one offset from a batch of sources, which a lane polls all at once.
-template <Context Ctx>
+/// The words at one offset from a batch of sources, which a lane polls all at once. With `kPredicated` it
+/// keeps their addresses in registers, which pays only if it waits for nothing else.
+template <Context Ctx, bool kPredicated = false>
 class Awaited {
  public:
   /// `own` stands for this rank's.
@@ -59,7 +60,11 @@ class Awaited {
   /// Whether all have arrived.
   [[nodiscard]] TUTTI_DEVICE bool poll() {
     for_each_in_batch<kPacketBatch<Ctx>>(sources_, [&](int i) {
-      if (i != own_place_) packets_[i] = channel_.ctx.load_packets(first_ + std::size_t{pitch_} * i);
+      if constexpr (kPredicated) {
+        channel_.ctx.load_packets_if(i != own_place_, slot(i), packets_[i]);
+      } else if (i != own_place_) {
+        packets_[i] = channel_.ctx.load_packets(slot(i));
+      }
     });
     std::uint32_t wrong = 0;
     for_each_in_batch<kPacketBatch<Ctx>>(sources_,
@@ -83,6 +88,8 @@ class Awaited {
   }
 
  private:
+  [[nodiscard]] TUTTI_DEVICE const std::byte* slot(int i) const { return first_ + std::size_t{pitch_} * i; }
+
   Channel<Ctx>& channel_;
   Ranks sources_;
   const std::byte* first_;

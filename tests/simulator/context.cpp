@@ -42,6 +42,12 @@ class SimulatedContext {
     Scheduler::send(lane_, to, bytes.first(8));
     Scheduler::send(lane_, to + 8, bytes.last(8));
   }
+  void load_packets_if(bool wanted, const std::byte* from, Packets& packets) {
+    if (wanted) packets = load_packets(from);
+  }
+  void store_packets_if(bool wanted, std::byte* to, Packets packets) {
+    if (wanted) store_packets(to, packets);
+  }
 
   static std::uint64_t load_word(const std::uint64_t* from) { return *from; }
   static void store_word(std::uint64_t* to, std::uint64_t word) { *to = word; }

@@ -42,10 +42,10 @@ Simulator::Simulator(const Machine& machine, std::uint64_t seed, Flaw flaw)
     own.buffers.push_back(std::as_bytes(std::span(own.window)));
     own.endpoint = {.windows = windows_.data(),
                     .channels = own.channels.data(),
+                    .faulted = &own.faulted,
                     .rank = number,
                     .geometry = geometry,
                     .pipes = own.pipes.data(),
-                    .faulted = &own.faulted,
                     .status = &own.status,
                     .backlog = own.backlog.data(),
                     .backlog_progress = own.backlog_progress.data(),

@@ -88,6 +88,13 @@ template <int kKnownRanks>
 struct CommonContext : GpuContext {
   static constexpr bool kCanTrace = false;
   static constexpr int kRanks = kKnownRanks;
+
+  static TUTTI_DEVICE void load_packets_if(bool wanted, const std::byte* from, Packets& packets) {
+    intrinsics::load_packets_if(wanted, reinterpret_cast<const std::uint64_t*>(from), packets);
+  }
+  static TUTTI_DEVICE void store_packets_if(bool wanted, std::byte* to, Packets packets) {
+    intrinsics::store_packets_if(wanted, reinterpret_cast<std::uint64_t*>(to), packets);
+  }
 };
 
 }  // namespace tutti::backend

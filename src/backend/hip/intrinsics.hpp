@@ -58,6 +58,12 @@ TUTTI_DEVICE void store_packets(std::uint64_t* to, Packets packets) {
   store_word(to, packets.low);
   store_word(to + 1, packets.high);
 }
+TUTTI_DEVICE void load_packets_if(bool wanted, const std::uint64_t* from, Packets& packets) {
+  if (wanted) packets = load_packets(from);
+}
+TUTTI_DEVICE void store_packets_if(bool wanted, std::uint64_t* to, Packets packets) {
+  if (wanted) store_packets(to, packets);
+}
 
 TUTTI_DEVICE void assume_global(const void* /*address*/) {}
 
@@ -124,6 +130,20 @@ TUTTI_DEVICE Packets load_packets(const std::uint64_t* from) {
 }
 TUTTI_DEVICE void store_packets(std::uint64_t* to, Packets packets) {
   asm volatile("st.relaxed.sys.global.v2.b64 [%0], {%1, %2};" ::"l"(to), "l"(packets.low), "l"(packets.high)
+               : "memory");
+}
+
+// With an `if`, the compiler works out the address only once it knows the condition.
+TUTTI_DEVICE void load_packets_if(bool wanted, const std::uint64_t* from, Packets& packets) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2]; }"
+               : "+l"(packets.low), "+l"(packets.high)
+               : "l"(from), "r"(wanted ? 1 : 0)
+               : "memory");
+}
+TUTTI_DEVICE void store_packets_if(bool wanted, std::uint64_t* to, Packets packets) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p st.relaxed.sys.global.v2.b64 [%0], {%1, %2}; }"
+               :
+               : "l"(to), "l"(packets.low), "l"(packets.high), "r"(wanted ? 1 : 0)
                : "memory");
 }
 
