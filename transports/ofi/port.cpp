@@ -35,7 +35,7 @@ Port::Port(const Provider& provider, std::size_t backlog)
   queue_ = open<fid_cq>(action, [&](auto made) { return fi_cq_open(domain_.get(), &queue, made, nullptr); });
   const bool two_doors = provider.is_plain_tcp() && (info->domain_attr->mr_mode & FI_MR_ENDPOINT) == 0;
   for (int door = 0; door < (two_doors ? 2 : 1); ++door) {
-    Handle<fid_ep>& opened = endpoints_.emplace_back(
+    const Handle<fid_ep>& opened = endpoints_.emplace_back(
         open<fid_ep>(action, [&](auto made) { return fi_endpoint(domain_.get(), info, made, nullptr); }));
     check(fi_ep_bind(opened.get(), &peers_->fid, 0), action);
     check(fi_ep_bind(opened.get(), &queue_->fid, FI_TRANSMIT | FI_RECV), action);
