@@ -132,8 +132,13 @@ class ZeroCopy {
                .outputs = outputs_,
                .target_offset = at},
           channel_.window + self_.geometry.bulk_slot(ctx_.block(), heard, Phase::kScatter, self_.rank));
+      if (keeps_step()) ctx_.barrier();
     }
   }
+
+  /// Over the deep pieces of two ranks, waves drift apart. That slows enough blocks to fill the memory's
+  /// bandwidth, and helps fewer, which wait for its latency.
+  [[nodiscard]] TUTTI_DEVICE bool keeps_step() const { return self_.ranks() == 2 && ctx_.blocks() > 32; }
 
   TUTTI_DEVICE void push_parts() {
     if (!work_.gives(self_.rank)) return;
