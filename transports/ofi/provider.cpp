@@ -55,6 +55,8 @@ Carrier carrier_of(const Provider& provider) {
   return core == "shm" || core == "sm2" ? Carrier::kMemory : Carrier::kRdma;
 }
 
+bool is_layered(const Provider& provider) { return provider.name().find(';') != std::string::npos; }
+
 bool is_on(const Provider& provider, const bootstrap::Address& address) {
   const fi_info& info = *provider.info;
   const bool ip = info.addr_format == FI_SOCKADDR_IN || info.addr_format == FI_SOCKADDR_IN6 ||
@@ -99,7 +101,7 @@ std::string Provider::name() const {
 
 bool Provider::is_tcp() const { return carrier_of(*this) == Carrier::kTcp; }
 
-bool Provider::is_plain_tcp() const { return is_tcp() && name().find(';') == std::string::npos; }
+bool Provider::is_plain_tcp() const { return is_tcp() && !is_layered(*this); }
 
 bool Provider::sends_any_memory() const {
   // A rank that fails cuts such a write short, which the peer's rxm does not survive.
@@ -118,8 +120,8 @@ std::vector<Provider> find_providers(const Wishes& wishes) {
   // Of equals, a provider that needs no other on top of it is the faster.
   std::multimap<std::tuple<Carrier, bool, bool>, Provider> ranked;
   for (const Provider& provider : found) {
-    const bool layered = provider.name().find(';') != std::string::npos;
-    ranked.emplace(std::tuple{carrier_of(provider), !is_at(provider, wishes.nic), layered}, provider);
+    ranked.emplace(std::tuple{carrier_of(provider), !is_at(provider, wishes.nic), is_layered(provider)},
+                   provider);
   }
   std::vector<Provider> usable;
   std::set<std::string> refused;
