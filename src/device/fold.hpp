@@ -132,26 +132,35 @@ TUTTI_DEVICE void fold_tiles(Ctx& ctx, const M math, const Fold fold) {
 
   for (std::size_t first = 0; first < elements; first += kTile) {
     const std::size_t count = lesser(kTile, elements - first);
-    const auto pass = [&, math, count](int source, auto take, auto give) {
-      const std::byte* from = fold.source(source) + first * sizeof(Stored);
-      const Wide weight = fold.weights.of(ctx, math, source, source == fold.own_index);
+    const auto plus = [&](auto take, int source) {
+      return [take, math, from = fold.source(source) + first * sizeof(Stored),
+              weight = fold.weights.of(ctx, math, source, source == fold.own_index)](std::size_t i) {
+        return math.add_one(take(i), Ctx::template load<Place::kCaller, Stored>(from + i * sizeof(Stored)),
+                            weight);
+      };
+    };
+    const auto pass = [count](auto take, auto give) {
       TUTTI_INDEPENDENT
-      for (std::size_t i = 0; i < count; ++i) {
-        const auto code = Ctx::template load<Place::kCaller, Stored>(from + i * sizeof(Stored));
-        give(i, math.add_one(take(i), code, weight));
-      }
+      for (std::size_t i = 0; i < count; ++i) give(i, take(i));
     };
     const auto write = [math, to = fold.combine.out + first * sizeof(Stored)](std::size_t i, Wide total) {
       Ctx::template store<Place::kCaller>(to + i * sizeof(Stored), math.finish_one(total));
     };
 
+    // Reading two at once overlaps their cache misses. Types that must be widened are bound by that instead.
+    if constexpr (sizeof(Stored) == sizeof(Wide)) {
+      if (sources.count == 2) {
+        pass(plus(plus(fresh, sources.first), sources.first + 1), write);
+        continue;
+      }
+    }
     if (sources.count == 1) {
       std::fill_n(totals, count, math.identity());
     } else {
-      pass(sources.first, fresh, keep);
+      pass(plus(fresh, sources.first), keep);
     }
-    for (int source = sources.first + 1; source < sources.end() - 1; ++source) pass(source, kept, keep);
-    pass(sources.end() - 1, kept, write);
+    for (int source = sources.first + 1; source < sources.end() - 1; ++source) pass(plus(kept, source), keep);
+    pass(plus(kept, sources.end() - 1), write);
   }
 }
 
