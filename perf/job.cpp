@@ -57,6 +57,13 @@ void Processes::all_gather(std::span<const std::byte> own, std::span<std::byte> 
 
 #endif
 
+void Worker::export_setting(const std::string& setting) {
+  const std::size_t sign = setting.find('=');
+  barrier();
+  if (thread_ == 0) setenv(setting.substr(0, sign).c_str(), setting.substr(sign + 1).c_str(), 1);
+  barrier();
+}
+
 void Worker::exchange(std::span<const std::byte> own, std::span<std::byte> all) {
   if (job_.threads == 1) {
     job_.processes.all_gather(own, all);

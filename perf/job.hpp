@@ -77,6 +77,9 @@ class Worker {
 
   void barrier() { all_gather(std::byte{}); }
 
+  /// Collective. Sets NAME=VALUE in each process, while no other worker reads the environment.
+  void export_setting(const std::string& setting);
+
   /// Only the first worker prints.
   void print(const std::string& text) const {
     if (index() != 0) return;

@@ -30,6 +30,12 @@ class Parser {
                     R"(Also time LIB.so, "mpi" or "copy", and print its time over Tutti's)");
     app_.add_flag("--vs-registered", options_.registers_peer,
                   "With -R, LIB.so allocates and registers buffers of its own");
+    app_.add_option("--vs-env", options_.peer_settings, "A setting that LIB.so sees and Tutti does not")
+        ->type_name("NAME=VALUE")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->check([](const std::string& text) {
+          return text.find('=') != std::string::npos && text[0] != '=' ? "" : "must be NAME=VALUE";
+        });
     app_.add_option("-J,--json,--output_file", options_.json, "Also write the results to this JSON file");
   }
 
@@ -145,6 +151,8 @@ class Parser {
     const bool could_register = options_.peer_is_library() && options_.registration != Registration::kNone;
     if (options_.registers_peer && !could_register)
       throw CLI::ValidationError("--vs-registered needs -R 1 or -R 2, and --vs LIB.so");
+    if (!options_.peer_settings.empty() && !options_.peer_is_library())
+      throw CLI::ValidationError("--vs-env needs --vs LIB.so");
     if (could_register && !options_.registers_peer) {
       options_.notes.emplace_back(
           "-R registers the buffers with Tutti only, which is unfair to the peer; add --vs-registered");

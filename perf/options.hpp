@@ -53,8 +53,9 @@ struct Options {
 
   std::string versus;  ///< a library's path, "mpi", "copy" or empty
   bool registers_peer = false;
-  std::string json;                ///< a file's path, or empty
-  std::vector<std::string> notes;  ///< about flags that were accepted and have no effect
+  std::vector<std::string> peer_settings;  ///< each NAME=VALUE
+  std::string json;                        ///< a file's path, or empty
+  std::vector<std::string> notes;          ///< about flags that were accepted and have no effect
 
   [[nodiscard]] bool peer_is_library() const {
     return !versus.empty() && versus != "mpi" && versus != "copy";

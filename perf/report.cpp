@@ -1,6 +1,7 @@
 #include "report.hpp"
 
 #include <fmt/core.h>
+#include <fmt/ranges.h>
 #include <tutti/config.h>
 
 #include <algorithm>
@@ -121,6 +122,8 @@ std::string format_heading(const Options& options, const Results& results) {
                 ? fmt::format(", {:.0f} MiB of device memory a rank\n", *library.mib_per_rank)
                 : "\n";
   }
+  if (!options.peer_settings.empty())
+    text += fmt::format("# Peer's settings: {}\n", fmt::join(options.peer_settings, " "));
   return text + "#\n" + format_column_titles(options);
 }
 
@@ -169,6 +172,7 @@ std::string format_json(const Options& options, const Results& results) {
               {"blocking", options.blocking},
               {"registration", static_cast<int>(options.registration)},
               {"peer_registered", options.registers_peer},
+              {"peer_settings", options.peer_settings},
               {"cpu_time", options.cpu_time}}},
             {"summary",
              {{"wrong", summary.wrong},

@@ -105,6 +105,8 @@ class Sweep {
   void add_peer() {
     if (options_.versus == "mpi") return add_library([&] { return open_mpi(ranks_[0]); });
     if (options_.versus == "copy") return add_library([&] { return open_copy(ranks_); });
+    // Tutti has read its settings by now.
+    for (const std::string& setting : options_.peer_settings) worker_.export_setting(setting);
     const harness::Api api = harness::Api::load(options_.versus);
     if (!options_.registers_peer)
       return add_library([&] { return open_nccl(api, options_.versus, worker_, ranks_); });

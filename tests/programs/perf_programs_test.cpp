@@ -25,6 +25,14 @@ Outcome all_reduce(const std::string& flags) { return run("", "all_reduce_perf",
          << outcome.output;
 }
 
+/// As a peer, it has its own state.
+struct CopyOfTutti : TemporaryFile {
+  CopyOfTutti() : TemporaryFile("libpeer.so") {
+    std::filesystem::copy_file(built("lib/libtutti.so"), path,
+                               std::filesystem::copy_options::overwrite_existing);
+  }
+};
+
 using PerfPrograms = DeviceTest;
 
 using UnderMpi = MpiTest;
@@ -60,9 +68,7 @@ TEST_F(UnderMpi, RegisteredBuffersSkipStaging) {
 }
 
 TEST_F(UnderMpi, APeerRegistersItsOwnBuffersOnlyWhenAsked) {
-  const TemporaryFile peer("libpeer.so");  // a copy, so that it has its own state
-  std::filesystem::copy_file(built("lib/libtutti.so"), peer.path,
-                             std::filesystem::copy_options::overwrite_existing);
+  const CopyOfTutti peer;
   const auto output_with = [&](const char* flags) {
     const Outcome outcome =
         run("env NCCL_DEBUG=INFO " + mpirun(2), "all_reduce_perf",
@@ -73,6 +79,19 @@ TEST_F(UnderMpi, APeerRegistersItsOwnBuffersOnlyWhenAsked) {
   const auto stages = ::testing::ContainsRegex("count 1048576[^\n]* takes [^z]");
   EXPECT_THAT(output_with("-R 2"), ::testing::AllOf(stages, HasSubstr("unfair")));
   EXPECT_THAT(output_with("-R 2 --vs-registered"), ::testing::Not(stages));
+}
+
+TEST_F(UnderMpi, APeerCanHaveSettingsOfItsOwn) {
+  const CopyOfTutti peer;
+  const Outcome outcome =
+      run("env NCCL_DEBUG=INFO " + mpirun(2), "all_reduce_perf",
+          fmt::format("-b 4M -e 4M -n 1 -w 0 --trials 1 --vs '{}' --vs-env TUTTI_ALGO=ring --vs-env A=",
+                      peer.path));
+  EXPECT_EQ(outcome.code, 0) << outcome.output;
+  EXPECT_THAT(outcome.output, HasSubstr("Peer's settings: TUTTI_ALGO=ring A=\n"));
+  for (const char* variant : {"ring", "[a-z]+-shot"})
+    EXPECT_THAT(outcome.output,
+                ::testing::ContainsRegex(fmt::format("count 1048576[^\n]* takes {}", variant)));
 }
 
 TEST_F(PerfPrograms, ACopyIsTimedButNotChecked) {
@@ -151,6 +170,8 @@ TEST_F(PerfPrograms, BadCommandLinesAreExplained) {
                                                                {"-J /no/such/file", "cannot write"},
                                                                {"--vs libm.so.6", "has no nccl"},
                                                                {"--vs-registered -R 1", "and --vs LIB.so"},
+                                                               {"--vs-env A=1", "needs --vs LIB.so"},
+                                                               {"--vs libm.so.6 --vs-env A", "NAME=VALUE"},
                                                                {"--vs mpi", "--vs mpi"}};
   for (const auto& [flags, phrase] : cases) {
     const Outcome outcome = all_reduce(flags);
