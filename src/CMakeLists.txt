@@ -75,7 +75,7 @@ target_link_libraries(tutti_core PUBLIC tutti_base tutti_topology ${CMAKE_DL_LIB
 
 # Only libfabric's headers are needed: the library is loaded when a job spans hosts.
 find_path(FABRIC_INCLUDE_DIR rdma/fabric.h REQUIRED)
-set(ofi arena dispatcher driver library port provider proxy relay)
+set(ofi arena dispatcher driver library port provider proxy relay shortcuts)
 list(TRANSFORM ofi REPLACE ".+" "../transports/ofi/\\0.cpp")
 add_library(tutti_ofi OBJECT ${ofi})
 target_include_directories(tutti_ofi PRIVATE ../transports)

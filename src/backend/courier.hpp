@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 namespace tutti::backend {
 
@@ -15,9 +16,13 @@ class Courier {
   /// Does what can be done at once.
   virtual void step() = 0;
   /// If it agrees, the next piece in `outbox` is sent from `data`, which must stay as it is while
-  /// is_lending().
-  virtual bool lend(std::byte* outbox, const std::byte* data) = 0;
+  /// is_lending(). `is_result` says that the receiver would only copy it to the same place in its output.
+  virtual bool lend(std::byte* outbox, const std::byte* data, bool is_result) = 0;
   virtual bool is_lending() = 0;
+  /// Lets peers write such results straight into `output`. A call that succeeds ends by opening none.
+  virtual void open_output(std::span<std::byte> output) = 0;
+  /// Whether the piece that has arrived in `inbox` lies in the output instead.
+  virtual bool has_landed(const std::byte* inbox) = 0;
   /// Sees off what a kernel has sent, unless that takes long.
   virtual void finish() = 0;
 };
@@ -25,7 +30,8 @@ class Courier {
 /// What a kernel on a CPU must know of the machine that it runs on.
 struct Surroundings {
   bool crowded = false;  ///< more ranks than cores: it must give way to others while it waits
-  Courier* courier = nullptr;
+  /// Across hosts, where to find it. It is made anew when a communicator resumes, and graphs outlast that.
+  Courier* const* courier = nullptr;
 };
 
 }  // namespace tutti::backend

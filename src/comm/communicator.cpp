@@ -84,7 +84,7 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
       Launcher::Options{
           .device = device(),
           .label = label_,
-          .surroundings = {outnumber_cores(members, self), machine().fabric ? resources_.get() : nullptr},
+          .surroundings = {outnumber_cores(members, self), machine().fabric ? &resources_->courier : nullptr},
           .shares_device = shares_gpu_in_process(),
           .fuses = settings.fuses},
       *resources_, *registry_, start_trace(application, company_, *resources_));

@@ -98,6 +98,7 @@ void connect_hosts(Resources& resources, bootstrap::Session& session, std::span<
           .is_abandoned =
               [&resources] { return std::atomic_ref(resources.endpoint.status->abort).load() != 0; },
           .connected = [&resources](std::size_t peers) { resources.connections = peers; }});
+  resources.courier = &resources.proxy->courier();
 }
 
 /// Calls `place(table, entries)` for each of the endpoint's tables in the rank's private device memory.
@@ -171,6 +172,7 @@ void publish_tables(const Resources& resources) {
 }  // namespace
 
 void disconnect_ranks(Resources& resources) {
+  resources.courier = nullptr;
   resources.proxy.reset();
   resources.windows.reset();
 }

@@ -22,8 +22,7 @@ namespace tutti {
 /// Tests give one that is faulty.
 using PeerConnector = decltype(&transport::connect_peer);
 
-/// To kernels it stands for the proxy, which is made anew when the communicator resumes.
-struct Resources : backend::Courier {
+struct Resources {
   // Freeing device memory waits for the device, so `state` comes last and is freed first.
   backend::OwnedStream stream = backend::create_stream();  ///< the rank's own
   backend::Memory status;
@@ -36,6 +35,7 @@ struct Resources : backend::Courier {
   std::unique_ptr<ofi::Proxy> proxy;            ///< nor this, nor on one host
   backend::Memory state;
 
+  backend::Courier* courier = nullptr;  ///< the proxy's
   PeerConnector connect_peer = nullptr;
   Endpoint endpoint;
   TraceTally* trace_tally = nullptr;
@@ -53,11 +53,6 @@ struct Resources : backend::Courier {
 
   /// Such as "peer memory, and tcp on eth0".
   std::string transport;
-
-  void step() override { proxy->courier().step(); }
-  bool lend(std::byte* outbox, const std::byte* data) override { return proxy->courier().lend(outbox, data); }
-  bool is_lending() override { return proxy->courier().is_lending(); }
-  void finish() override { proxy->courier().finish(); }
 };
 
 /// Collective.

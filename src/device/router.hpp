@@ -21,6 +21,7 @@ class Router {
   template <Schedule S>
   TUTTI_DEVICE void follow(const S& schedule) {
     if (!announce()) return;
+    open_output(work_.bytes);
     const std::uint64_t stride = ctx_.blocks() * schedule.chunk_bytes();
     TUTTI_NO_UNROLL
     for (std::uint64_t chunk = ctx_.block() * schedule.chunk_bytes(); chunk < work_.bytes; chunk += stride) {
@@ -30,6 +31,7 @@ class Router {
         if (hop.bytes != 0 && !make(hop)) return;
       }
     }
+    open_output(0);
   }
 
  private:
@@ -47,6 +49,14 @@ class Router {
     ctx_.release();
     ctx_.store_word(&entry.call, channel_.call());
     return true;
+  }
+
+  /// On a CPU, lets peers put an all-reduce's results where they belong. In a tree that would rarely happen.
+  TUTTI_DEVICE void open_output([[maybe_unused]] std::uint64_t bytes) {
+    if constexpr (Ctx::kSerial) {
+      if (ctx_.courier() != nullptr && work_.kind == Kind::kAllReduce && work_.variant != Variant::kTree)
+        ctx_.courier()->open_output({work_.out, bytes});
+    }
   }
 
   static constexpr int own_place(const Hop& hop) {
@@ -134,23 +144,28 @@ class Router {
         self_.spare + std::size_t{ctx_.block()} * work_.piece);
   }
 
-  /// A CPU makes the result once and then copies it, unless a socket can take it from the caller's buffer.
+  /// A CPU makes the result once and then copies it, unless a socket can take it from the caller's buffer, or
+  /// has put it there.
   [[nodiscard]] bool make_alone(const Hop& hop) {
     constexpr std::uint32_t kLeastLent = 8 * kKiB;
+    auto* const courier = ctx_.courier();
     const std::byte* result = hop.own != nullptr ? hop.own : inputs()[0];
     if (sources(hop) > 1) {
       std::byte* const to = hop.out != nullptr ? hop.out : outputs()[0];
       fold(hop, to, 0);
       result = to;
+    } else if (courier != nullptr && hop.own == nullptr && courier->has_landed(result)) {
+      result = hop.out;
     }
     const auto copy_to = [&](std::byte* to) {
       if (to != nullptr && to != result)
         copy<Place::kWindow, Place::kCaller>(ctx_, whole_block(ctx_), to, {result, hop.bytes});
     };
-    const bool may_lend = hop.bytes >= kLeastLent && (result == hop.own || result == hop.out);
+    const bool may_lend =
+        courier != nullptr && hop.bytes >= kLeastLent && (result == hop.own || result == hop.out);
     int borrower = kNobody;
     for (int target = 0; target < hop.to.count(); ++target) {
-      if (may_lend && ctx_.lend(outputs()[target], result)) {
+      if (may_lend && courier->lend(outputs()[target], result, hop.completes && sources(hop) > 1)) {
         borrower = hop.to[target];
       } else {
         copy_to(outputs()[target]);
@@ -158,7 +173,7 @@ class Router {
     }
     copy_to(hop.out);
     signal(hop);
-    if (borrower != kNobody) channel_.watch.wait([&] { return ctx_.is_lending() ? borrower : kNobody; });
+    if (borrower != kNobody) channel_.watch.wait([&] { return courier->is_lending() ? borrower : kNobody; });
     return channel_.watch.all_well();
   }
 

@@ -49,7 +49,7 @@ struct HeldWrite {
   fi_msg_rma message;
   std::vector<iovec> local;
   std::vector<void*> descriptors;
-  fi_rma_iov remote;
+  std::vector<fi_rma_iov> remote;
   std::uint64_t flags;
 };
 
@@ -88,7 +88,7 @@ ssize_t write(fid_ep* endpoint, const fi_msg_rma* message, std::uint64_t flags) 
                                      *message,
                                      {message->msg_iov, message->msg_iov + message->iov_count},
                                      std::vector<void*>(message->desc, message->desc + message->iov_count),
-                                     *message->rma_iov,
+                                     {message->rma_iov, message->rma_iov + message->rma_iov_count},
                                      flags});
   return 0;
 }
@@ -98,7 +98,7 @@ ssize_t read_queue(fid_cq* queue, void* entries, std::size_t /*count*/) {
   std::erase_if(mood->held, [&](HeldWrite& held) {
     held.message.msg_iov = held.local.data();
     held.message.desc = held.descriptors.data();
-    held.message.rma_iov = &held.remote;
+    held.message.rma_iov = held.remote.data();
     return one_in(2) && mood->real_rma_calls.writemsg(held.endpoint, &held.message, held.flags) == 0;
   });
 

@@ -1,8 +1,8 @@
 // The memory that holds a rank's end of each pipe to another host, and the mailboxes of its proxy.
 //
 // On each channel a pipe has its PipeControl, the slots that the peer writes, and the slots from which it is
-// written to. A slot opens with a line for the piece's Stamp, so that both cross in one write. Where the NIC
-// reaches the device's memory, the data lies at the same offsets in a second arena there.
+// written to. A slot opens with a line for the piece's Heading, so that both cross in one write. Where the
+// NIC reaches the device's memory, the data lies at the same offsets in a second arena there.
 #pragma once
 
 #include <array>

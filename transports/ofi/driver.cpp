@@ -58,20 +58,30 @@ void Driver::step() {
   step_locked();
 }
 
-bool Driver::lend(std::byte* outbox, const std::byte* data) {
+bool Driver::lend(std::byte* outbox, const std::byte* data, bool is_result) {
   const std::scoped_lock lock(mutex_);
-  return relay_.lend(outbox, data);
+  return relay_.shortcuts().lend(outbox, data, is_result);
 }
 
 bool Driver::is_lending() {
   const std::scoped_lock lock(mutex_);
-  return relay_.is_lending();
+  return relay_.shortcuts().is_lending();
+}
+
+void Driver::open_output(std::span<std::byte> output) {
+  const std::scoped_lock lock(mutex_);
+  relay_.shortcuts().open_output(output);
+}
+
+bool Driver::has_landed(const std::byte* inbox) {
+  const std::scoped_lock lock(mutex_);
+  return relay_.shortcuts().has_landed(inbox);
 }
 
 void Driver::finish() {
   const std::scoped_lock lock(mutex_);
-  // The kernel has failed, and its caller may change the buffer. No more of that must reach a healthy peer.
-  stopped_ = stopped_ || relay_.is_lending();
+  // If so the kernel has failed, and its caller may reuse the buffers. The fabric must not touch them again.
+  stopped_ = stopped_ || relay_.shortcuts().are_in_use();
   step_until(kAwake, [this] { return !relay_.has_cargo(); });
 }
 

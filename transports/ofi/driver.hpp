@@ -24,8 +24,10 @@ class Driver : public backend::Courier {
   void start(std::vector<Advert> adverts, const std::set<int>& cpus, bool assisted);
 
   void step() override;
-  bool lend(std::byte* outbox, const std::byte* data) override;
+  bool lend(std::byte* outbox, const std::byte* data, bool is_result) override;
   bool is_lending() override;
+  void open_output(std::span<std::byte> output) override;
+  bool has_landed(const std::byte* inbox) override;
   void finish() override;
 
   /// Waits until the peers have all that was sent. Nothing may be sent afterwards.

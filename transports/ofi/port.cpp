@@ -10,13 +10,16 @@
 #include "support/process.hpp"
 
 namespace tutti::ofi {
+namespace {
 
 template <class Object, class Open>
-Port::Handle<Object> Port::open(std::string_view action, Open call) {
+Handle<Object> open(std::string_view action, Open call) {
   Object* object = nullptr;
   check(call(&object), action);
   return Handle<Object>(object);
 }
+
+}  // namespace
 
 // TCP delivers in order, so one confirmed write covers all before it, and the others need no answer.
 Port::Port(const Provider& provider, std::size_t backlog)
@@ -50,33 +53,40 @@ Name Port::name(Door door) const {
   return name;
 }
 
-Region Port::enrol(std::span<std::byte> memory, backend::Driver driver, int device) {
+Lease Port::register_memory(std::span<std::byte> memory, fi_mr_attr wanted, std::string_view action) {
   const fi_domain_attr& domain = *provider_.info->domain_attr;
-  const std::string action =
-      fmt::format("register {} bytes with {} (see ulimit -l)", memory.size(), provider_.name());
   const iovec span{memory.data(), memory.size()};
+  wanted.mr_iov = &span;
+  wanted.iov_count = 1;
   // Where the key is ours to choose, it keeps out those who are not of the job.
   const std::size_t key_bits = 8 * std::clamp<std::size_t>(domain.mr_key_size, 1, 8) - 1;
-  fi_mr_attr wanted{.mr_iov = &span,
-                    .iov_count = 1,
-                    .access = FI_WRITE | FI_REMOTE_WRITE | FI_READ | FI_REMOTE_READ,
-                    .requested_key = random_word() >> (64 - key_bits)};
+  wanted.requested_key = random_word() >> (64 - key_bits);
+
+  Handle<fid_mr> region =
+      open<fid_mr>(action, [&](auto made) { return fi_mr_regattr(domain_.get(), &wanted, 0, made); });
+  if ((domain.mr_mode & FI_MR_ENDPOINT) != 0) {
+    check(fi_mr_bind(region.get(), &endpoint(Door::kMain)->fid, 0), action);
+    check(fi_mr_enable(region.get()), action);
+  }
+  const bool by_address = (domain.mr_mode & FI_MR_VIRT_ADDR) != 0;
+  const RemoteRegion remote{by_address ? reinterpret_cast<std::uint64_t>(memory.data()) : 0,
+                            fi_mr_key(region.get())};
+  return {std::move(region), remote};
+}
+
+Region Port::enrol(std::span<std::byte> memory, backend::Driver driver, int device) {
+  fi_mr_attr wanted{.access = FI_WRITE | FI_REMOTE_WRITE | FI_READ | FI_REMOTE_READ};
   if (driver != backend::Driver::kNone)
     wanted.iface = driver == backend::Driver::kCuda ? FI_HMEM_CUDA : FI_HMEM_ROCR;
   if (driver == backend::Driver::kCuda) wanted.device.cuda = device;
+  const Lease& lease = regions_.emplace_back(register_memory(
+      memory, wanted,
+      fmt::format("register {} bytes with {} (see ulimit -l)", memory.size(), provider_.name())));
+  return {memory.data(), fi_mr_desc(lease.region.get()), lease.remote};
+}
 
-  fid_mr* region = regions_
-                       .emplace_back(open<fid_mr>(
-                           action, [&](auto made) { return fi_mr_regattr(domain_.get(), &wanted, 0, made); }))
-                       .get();
-  if ((domain.mr_mode & FI_MR_ENDPOINT) != 0) {
-    check(fi_mr_bind(region, &endpoint(Door::kMain)->fid, 0), action);
-    check(fi_mr_enable(region), action);
-  }
-  const bool by_address = (domain.mr_mode & FI_MR_VIRT_ADDR) != 0;
-  return {memory.data(),
-          fi_mr_desc(region),
-          {by_address ? reinterpret_cast<std::uint64_t>(memory.data()) : 0, fi_mr_key(region)}};
+Lease Port::lease(std::span<std::byte> memory) {
+  return register_memory(memory, {.access = FI_REMOTE_WRITE}, "register a call's output with the fabric");
 }
 
 fi_addr_t Port::look_up(const Name& name) {
@@ -91,11 +101,21 @@ int Port::post(Transfer& transfer) {
   std::array<iovec, 2> local{{{transfer.local->base + transfer.local_offset, transfer.bytes},
                               {const_cast<std::byte*>(transfer.tail.data()), transfer.tail.size()}}};
   std::array<void*, 2> descriptors{transfer.local->descriptor};
-  const fi_rma_iov remote{transfer.remote.base + transfer.remote_offset,
-                          transfer.bytes + transfer.tail.size(), transfer.remote.key};
-  const fi_msg_rma message{
-      local.data(),      descriptors.data(), transfer.tail.empty() ? 1U : 2U, transfer.peer, &remote, 1,
-      &transfer.context, transfer.word};
+  std::array<fi_rma_iov, 2> remote{
+      {{transfer.remote.base + transfer.remote_offset, transfer.bytes, transfer.remote.key}}};
+  if (const auto& target = transfer.tail_target) {
+    remote[1] = {target->base, transfer.tail.size(), target->key};
+  } else {
+    remote[0].len += transfer.tail.size();
+  }
+  const fi_msg_rma message{.msg_iov = local.data(),
+                           .desc = descriptors.data(),
+                           .iov_count = transfer.tail.empty() ? 1U : 2U,
+                           .addr = transfer.peer,
+                           .rma_iov = remote.data(),
+                           .rma_iov_count = transfer.tail_target ? 2U : 1U,
+                           .context = &transfer.context,
+                           .data = transfer.word};
   if (transfer.mode == Transfer::Mode::kRead)
     return static_cast<int>(-fi_readmsg(from, &message, FI_COMPLETION));
 
@@ -104,7 +124,7 @@ int Port::post(Transfer& transfer) {
   ssize_t result = fi_writemsg(from, &message, FI_COMPLETION | FI_REMOTE_CQ_DATA | when);
   if (result == -FI_EBADFLAGS) {  // cxi takes completion data in this call only
     result = fi_writedata(from, local[0].iov_base, transfer.bytes, descriptors[0], transfer.word,
-                          transfer.peer, remote.addr, remote.key, &transfer.context);
+                          transfer.peer, remote[0].addr, remote[0].key, &transfer.context);
   }
   return static_cast<int>(-result);
 }

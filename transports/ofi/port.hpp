@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -51,14 +52,30 @@ struct Transfer {
   RemoteRegion remote;
   std::size_t remote_offset = 0;
   std::size_t bytes = 0;
-  std::span<const std::byte> tail;  ///< written after those, if the provider sends any memory
-  std::uint32_t word = 0;           ///< what the target of a write is told, once the data is there
+  std::span<const std::byte> tail;          ///< written after those, if the provider reaches any memory
+  std::optional<RemoteRegion> tail_target;  ///< where it goes, if not after them there too
+  std::uint32_t word = 0;                   ///< what the target of a write is told, once the data is there
 };
 
 struct Completion {
   Transfer* transfer = nullptr;  ///< none if a peer's write has arrived
   std::uint32_t word = 0;
   int error = 0;
+};
+
+struct Close {
+  template <class Object>
+  void operator()(Object* object) const {
+    fi_close(&object->fid);
+  }
+};
+template <class Object>
+using Handle = std::unique_ptr<Object, Close>;
+
+/// Memory that peers may write to while this lasts. A write that has begun goes on at the next poll.
+struct Lease {
+  Handle<fid_mr> region;
+  RemoteRegion remote;
 };
 
 class Port {
@@ -70,6 +87,8 @@ class Port {
   [[nodiscard]] Name name(Door door) const;
   /// The region lasts as long as the port, and the memory must outlast that.
   Region enrol(std::span<std::byte> memory, backend::Driver driver = backend::Driver::kNone, int device = 0);
+  /// If the provider reaches any memory. The port must outlast it.
+  Lease lease(std::span<std::byte> memory);
   /// No connection is made before the first transfer.
   fi_addr_t look_up(const Name& name);
 
@@ -79,17 +98,7 @@ class Port {
   std::span<const Completion> poll();
 
  private:
-  struct Close {
-    template <class Object>
-    void operator()(Object* object) const {
-      fi_close(&object->fid);
-    }
-  };
-  template <class Object>
-  using Handle = std::unique_ptr<Object, Close>;
-
-  template <class Object, class Open>
-  static Handle<Object> open(std::string_view action, Open call);
+  Lease register_memory(std::span<std::byte> memory, fi_mr_attr wanted, std::string_view action);
   [[nodiscard]] fid_ep* endpoint(Door door) const {
     return endpoints_.at(static_cast<std::size_t>(door)).get();
   }
@@ -101,7 +110,7 @@ class Port {
   Handle<fid_domain> domain_;
   Handle<fid_av> peers_;
   Handle<fid_cq> queue_;
-  std::vector<Handle<fid_mr>> regions_;
+  std::vector<Lease> regions_;
   std::vector<Handle<fid_ep>> endpoints_;
   std::vector<Completion> completions_;
 };

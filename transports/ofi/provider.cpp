@@ -103,9 +103,10 @@ bool Provider::is_tcp() const { return carrier_of(*this) == Carrier::kTcp; }
 
 bool Provider::is_plain_tcp() const { return is_tcp() && !is_layered(*this); }
 
-bool Provider::sends_any_memory() const {
+bool Provider::reaches_any_memory() const {
   // A rank that fails cuts such a write short, which the peer's rxm does not survive.
-  return is_plain_tcp() && (info->domain_attr->mr_mode & FI_MR_LOCAL) == 0 && info->tx_attr->iov_limit >= 2;
+  return is_plain_tcp() && (info->domain_attr->mr_mode & (FI_MR_LOCAL | FI_MR_ENDPOINT)) == 0 &&
+         std::min(info->tx_attr->iov_limit, info->tx_attr->rma_iov_limit) >= 2;
 }
 
 std::vector<Provider> find_providers(const Wishes& wishes) {

@@ -26,8 +26,9 @@ struct Provider {
   [[nodiscard]] bool is_tcp() const;
   /// TCP with no other provider on top.
   [[nodiscard]] bool is_plain_tcp() const;
-  /// Whether a write can take its second part from memory that is not registered.
-  [[nodiscard]] bool sends_any_memory() const;
+  /// Whether a write can take a second part from memory that is not registered, and put it into a second
+  /// region, which costs next to nothing to register.
+  [[nodiscard]] bool reaches_any_memory() const;
   [[nodiscard]] bool reaches_devices() const { return (info->caps & FI_HMEM) != 0; }
 };
 

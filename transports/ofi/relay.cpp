@@ -4,7 +4,6 @@
 #include <atomic>
 #include <bit>
 #include <cstring>
-#include <functional>
 #include <utility>
 
 #include "ofi/library.hpp"
@@ -47,10 +46,10 @@ Relay::Relay(const Machine& machine, int rank, const Provider& provider, Arena& 
       rank_(rank),
       arena_(arena),
       share_(share),
-      borrows_(provider.sends_any_memory()),
       dispatcher_(port_, {[this](Notice notice) { on_arrival(notice); },
                           [this](const Parcel& parcel, int error) { on_completion(parcel, error); }}),
       port_(provider, 3 * arena.layout().mailbox_capacity()),
+      shortcuts_(port_, provider, arena.host()),
       host_(port_.enrol(arena.host())),
       data_(host_) {
   if (!data_apart()) return;
@@ -167,16 +166,6 @@ void Relay::take_credit(Notice notice) {
   if (std::ranges::find(owing_, &emptied) == owing_.end()) owing_.push_back(&emptied);
 }
 
-bool Relay::lend(std::byte* outbox, const std::byte* data) {
-  const std::span<std::byte> arena = arena_.host();
-  const bool ours =
-      std::less_equal{}(arena.data(), outbox) && std::less{}(outbox, arena.data() + arena.size());
-  if (!ours || !borrows_) return false;
-  loans_[outbox] = data;
-  ++lent_;
-  return true;
-}
-
 void Relay::send_piece(Notice notice, std::uint32_t bytes, const Stamp& stamp) {
   Queue& ours = queue(notice);
   Peer& receiver = peer(notice.peer);
@@ -184,7 +173,6 @@ void Relay::send_piece(Notice notice, std::uint32_t bytes, const Stamp& stamp) {
   const std::size_t from = ours.pipe.outbox(notice.channel, notice.slot);
   const std::size_t to = receiver.layout.pipe(notice.traffic, rank_).inbox(notice.channel, notice.slot);
   const bool halved = bytes != 0 && (data_apart() || advert.data_apart);
-  std::memcpy(host_.base + from, &stamp, sizeof stamp);
   ours.slots.at(notice.slot).holds = halved ? 3 : 2;
   ++receiver.unconfirmed;
 
@@ -202,11 +190,10 @@ void Relay::send_piece(Notice notice, std::uint32_t bytes, const Stamp& stamp) {
                     .local_offset = from,
                     .remote = advert.host,
                     .remote_offset = to,
-                    .bytes = halved ? sizeof stamp : kLineBytes + bytes};
-  if (const auto loan = loans_.extract(host_.base + from + kLineBytes)) {
-    transfer.bytes = kLineBytes;
-    transfer.tail = {loan.mapped(), bytes};
-  }
+                    .bytes = kLineBytes + (halved ? 0 : bytes)};
+  Heading heading{stamp};
+  shortcuts_.divert(notice.peer, host_.base + from + kLineBytes, heading, transfer);
+  std::memcpy(host_.base + from, &heading, sizeof heading);
   send(notice, transfer);
 }
 
@@ -319,20 +306,20 @@ void Relay::on_completion(const Parcel& parcel, int error) {
   if (notice.sort == Sort::kFarewell && --receiver.farewells == 0) receiver.gone = true;
   sending_ -= is_cargo(notice.sort) ? 1 : 0;
   signalling_ -= notice.sort == Sort::kSignal ? 1 : 0;
-  lent_ -= parcel.transfer.tail.empty() ? 0 : 1;
+  shortcuts_.on_completion(parcel.transfer);
   if (notice.sort == Sort::kPiece || notice.sort == Sort::kHalf) let_go(queue(notice), notice.slot);
 }
 
 void Relay::mark(Notice notice) {
   Queue& ours = queue(notice);
-  Stamp stamp;
-  std::memcpy(static_cast<void*>(&stamp), host_.base + ours.pipe.inbox(notice.channel, notice.slot),
-              sizeof stamp);
+  const Heading heading =
+      Heading::before(host_.base + ours.pipe.inbox(notice.channel, notice.slot) + kLineBytes);
+  shortcuts_.on_arrival(notice.peer, heading);
   const std::uint32_t lap = ++ours.slots.at(notice.slot).marked;
   Mark& mark = control(ours).marks.at(notice.slot);
-  publish(mark.weight, stamp.weight, lap);
-  publish(mark.call, stamp.call, lap);
-  publish(mark.label, stamp.label, lap);
+  publish(mark.weight, heading.stamp.weight, lap);
+  publish(mark.call, heading.stamp.call, lap);
+  publish(mark.label, heading.stamp.label, lap);
 }
 
 void Relay::let_go(Queue& queue, std::uint32_t slot) const {

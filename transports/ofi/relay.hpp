@@ -17,6 +17,7 @@
 
 #include "ofi/arena.hpp"
 #include "ofi/dispatcher.hpp"
+#include "ofi/shortcuts.hpp"
 
 namespace tutti::ofi {
 
@@ -53,9 +54,7 @@ class Relay {
   [[nodiscard]] bool has_cargo() const;
   [[nodiscard]] std::size_t connections() const { return peers_.size(); }
 
-  /// As in backend::Courier.
-  bool lend(std::byte* outbox, const std::byte* data);
-  [[nodiscard]] bool is_lending() const { return lent_ != 0; }
+  [[nodiscard]] Shortcuts& shortcuts() { return shortcuts_; }
 
   /// Closing the endpoint may lose what is under way. Once there is no cargo, call this and step until
   /// has_left().
@@ -118,11 +117,11 @@ class Relay {
   int rank_;
   const Arena& arena_;
   Share share_;
-  bool borrows_;
   std::map<int, Peer> peers_;
   std::map<std::uint32_t, Queue> queues_;
   Dispatcher dispatcher_;  ///< its transfers outlast the port
   Port port_;
+  Shortcuts shortcuts_;
   Region host_;
   Region data_;
   std::optional<fi_addr_t> own_address_;
@@ -131,8 +130,6 @@ class Relay {
   std::array<std::uint64_t, Mailbox::kCount> taken_{};
   std::size_t sending_ = 0;
   std::size_t signalling_ = 0;
-  std::map<const std::byte*, const std::byte*> loans_;  ///< by outbox, until the piece is sent
-  std::size_t lent_ = 0;
 };
 
 }  // namespace tutti::ofi

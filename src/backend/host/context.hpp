@@ -16,6 +16,7 @@
 #include "backend/host/vector_unit.hpp"
 #include "device/context.hpp"
 #include "device/minifloat.hpp"
+#include "support/spans.hpp"
 
 namespace tutti::backend {
 
@@ -31,7 +32,9 @@ class HostContext {
   static constexpr int kRanks = 0;
 
   HostContext(Surroundings surroundings, VectorUnit unit)
-      : spins_(surroundings.crowded ? 0 : kSpins), unit_(unit), courier_(surroundings.courier) {}
+      : spins_(surroundings.crowded ? 0 : kSpins),
+        unit_(unit),
+        courier_(surroundings.courier != nullptr ? *surroundings.courier : nullptr) {}
   HostContext(const HostContext&) = delete;
   HostContext& operator=(const HostContext&) = delete;
   ~HostContext() {
@@ -103,11 +106,8 @@ class HostContext {
     if (courier_ != nullptr) courier_->step();
   }
 
-  // As in Courier.
-  bool lend(std::byte* outbox, const std::byte* data) const {
-    return courier_ != nullptr && courier_->lend(outbox, data);
-  }
-  [[nodiscard]] bool is_lending() const { return courier_->is_lending(); }
+  /// None on one host.
+  [[nodiscard]] Courier* courier() const { return courier_; }
 
   /// Spins, then yields, then sleeps: a peer that is minutes late should not cost a core.
   [[nodiscard]] bool pause(std::uint32_t polls) const {

@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <span>
 
 #if defined(__x86_64__)
 #include <emmintrin.h>
@@ -23,11 +22,6 @@ inline std::size_t least_streamed_bytes() {
   static const auto bytes =
       static_cast<std::size_t>(std::clamp(sysconf(_SC_LEVEL3_CACHE_SIZE) / 2, 4L * kMiB, 16L * kMiB));
   return bytes;
-}
-
-inline bool lies_in(std::span<const std::byte> span, const std::byte* address) {
-  return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(span.data()) <
-         span.size();
 }
 
 /// As memcpy, and as well ordered.
