@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cmath>
 #include <map>
 #include <mutex>
@@ -195,8 +196,9 @@ std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<
   connect_windows(*resources, session, members);
   allocate_state(*resources, session.rank());
   resources->rdma = settings.rdma;
-  resources->proxy_threads =
-      settings.proxy_threads.value_or(spare_cores(members, members[session.rank()]) >= 2 ? 2 : 1);
+  // A power of two, so that each has as many mailboxes.
+  const auto spare = static_cast<std::uint32_t>(std::max(spare_cores(members, members[session.rank()]), 1));
+  resources->proxy_threads = settings.proxy_threads.value_or(std::bit_floor(spare));
   connect_hosts(*resources, session, members);
   publish_tables(*resources);
   resources->transport = resources->staged ? "shared memory" : "peer memory";

@@ -275,7 +275,7 @@ constexpr std::array kSettings{
             "The sort of address to listen on. Default: AF_INET where there is one.", parse_family},
     Setting{"NCCL_SOCKET_NTHREADS", "a whole number",
             "A GPU rank's proxy threads over TCP, each with its own connections; 4 at most, and the lowest "
-            "of all ranks holds. Default: 2, or 1 if a rank has no two cores to spare.",
+            "of all ranks holds. Default: 4, 2 or 1, as the rank has cores to spare.",
             parse_proxy_threads},
     Setting{"NCCL_COMM_ID", "HOST:PORT or [IPV6]:PORT",
             "Where rank 0 waits for the others. Every rank may then call `ncclGetUniqueId` itself. Such an "
