@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <cmath>
 #include <map>
 #include <mutex>
 #include <vector>
 
 #include "comm/links.hpp"
+#include "ofi/provider.hpp"
 #include "plan/pipes.hpp"
 #include "support/math.hpp"
 
@@ -63,6 +63,20 @@ MachineFacts agree_on_machine(Resources& resources, bootstrap::Session& session,
   return facts;
 }
 
+/// TCP is bound by the cores that copy, so it gets those that a rank has to spare.
+void agree_on_fabric(Resources& resources, MachineFacts& facts, bootstrap::Session& session,
+                     std::span<const Member> members, const Settings& settings) {
+  constexpr int kThreadsOfAHost = 16;  // enough for 100 Gb/s
+  const Member& self = members[session.rank()];
+  const ofi::Vicinity& near = resources.vicinity;
+  resources.provider = std::make_shared<ofi::Provider>(
+      ofi::agree_on_provider(session, {self.venue.address, near.nic, settings.rdma, near.nic_has_access}));
+  if (!resources.provider->is_tcp()) return;
+  const int usual =
+      std::clamp(spare_cores(members, self), 1, std::max(kThreadsOfAHost / facts.placement.most(), 2));
+  facts.socket_threads = std::ranges::min(session.all_gather(settings.proxy_threads.value_or(usual)));
+}
+
 /// For CPUs in different processes, shared memory is the direct path and no fallback.
 bool are_cpus_apart(const Placement& placement, std::span<const Member> members) {
   for (int rank = 0; rank < placement.ranks() && members[0].device.processor == backend::Processor::kCpu;
@@ -72,8 +86,8 @@ bool are_cpus_apart(const Placement& placement, std::span<const Member> members)
   return false;
 }
 
-void connect_windows(Resources& resources, bootstrap::Session& session, std::span<const Member> members) {
-  MachineFacts facts = agree_on_machine(resources, session, members);
+void connect_windows(Resources& resources, MachineFacts facts, bootstrap::Session& session,
+                     std::span<const Member> members) {
   resources.machine = model_machine(facts);
   const bool may_map = std::ranges::all_of(members, &Member::peer_memory) && !resources.hosts_merged;
   resources.direct = may_map && facts.placement.hosts() == 1;
@@ -89,11 +103,11 @@ void connect_windows(Resources& resources, bootstrap::Session& session, std::spa
   use_shared_memory(resources, request_for(resources, session, members));
 }
 
-void connect_hosts(Resources& resources, bootstrap::Session& session, std::span<const Member> members) {
+void connect_hosts(Resources& resources, bootstrap::Session& session) {
   if (!resources.machine.fabric) return;
   resources.proxy = std::make_unique<ofi::Proxy>(
-      ofi::Request{session, resources.machine, members[session.rank()].venue.address, resources.vicinity,
-                   resources.rdma, resources.proxy_threads, resources.stream.get()},
+      ofi::Request{session, resources.machine, *resources.provider, resources.vicinity,
+                   resources.stream.get()},
       ofi::Callbacks{
           .fail = [&resources](const Error& error) { resources.fabric_alarm.raise(error); },
           .is_abandoned =
@@ -115,7 +129,7 @@ void for_each_table(Resources& resources, Place place) {
   place(endpoint.signals, ranks);
   place(endpoint.windows, ranks);
   place(endpoint.ends, 2 * ranks);
-  place(endpoint.mailboxes, Mailbox::kCount);
+  place(endpoint.mailboxes, channels);
   place(endpoint.seating.order, resources.machine.placement.table(endpoint.rank).size());
   place(endpoint.faulted, 1);
   place(endpoint.weights, channels * ranks);
@@ -185,7 +199,7 @@ void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::spa
   } else if (const auto refusal = try_peer_memory(resources, request)) {
     fail(ncclSystemError, "peer memory failed on {}", refusal->reason);
   }
-  connect_hosts(resources, session, members);
+  connect_hosts(resources, session);
   publish_tables(resources);
 }
 
@@ -193,13 +207,11 @@ std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<
                                          const Settings& settings, PeerConnector connect_peer) {
   auto resources = std::make_shared<Resources>();
   resources->connect_peer = connect_peer;
-  connect_windows(*resources, session, members);
+  MachineFacts facts = agree_on_machine(*resources, session, members);
+  if (facts.placement.hosts() > 1) agree_on_fabric(*resources, facts, session, members, settings);
+  connect_windows(*resources, facts, session, members);
   allocate_state(*resources, session.rank());
-  resources->rdma = settings.rdma;
-  // A power of two, so that each has as many mailboxes.
-  const auto spare = static_cast<std::uint32_t>(std::max(spare_cores(members, members[session.rank()]), 1));
-  resources->proxy_threads = settings.proxy_threads.value_or(std::bit_floor(spare));
-  connect_hosts(*resources, session, members);
+  connect_hosts(*resources, session);
   publish_tables(*resources);
   resources->transport = resources->staged ? "shared memory" : "peer memory";
   if (resources->proxy) resources->transport += ", and " + resources->proxy->description();

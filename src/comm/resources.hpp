@@ -48,8 +48,7 @@ struct Resources {
   bool hosts_merged = false;  ///< for want of libfabric, the hosts of one machine count as one
 
   ofi::Vicinity vicinity;
-  bool rdma = true;
-  std::uint32_t proxy_threads = 1;
+  std::shared_ptr<const ofi::Provider> provider;  ///< none on one host
 
   /// Such as "peer memory, and tcp on eth0".
   std::string transport;

@@ -43,13 +43,11 @@ struct Notice {
   }
 };
 
-/// A queue in host memory from a rank's kernels to its proxy. An entry is a Mark whose `notice` has a packed
-/// Notice in its low half and the piece's bytes in its high half. Its flag is the lap of the queue, from 1.
-/// Credits bound how many entries pipes can have in it, and it has room for kSignals more.
+/// A queue in host memory from one channel's kernels to the proxy. An entry is a Mark whose `notice` has a
+/// packed Notice in its low half and the piece's bytes in its high half. Its flag is the lap of the queue,
+/// from 1. Credits bound how many entries pipes can have in it, and it has room for kSignals more.
 struct Mailbox {
   static constexpr std::uint64_t kSignals = 64;
-  /// Channels are dealt to so many, so that as many threads can serve them.
-  static constexpr std::uint32_t kCount = 4;
 
   Mark* entries = nullptr;
   const std::uint64_t* taken = nullptr;  ///< by the proxy

@@ -32,7 +32,7 @@ TUTTI_DEVICE bool load_packets(Ctx& ctx, const Packets& from, std::uint64_t& pay
 template <Context Ctx>
 TUTTI_DEVICE void tell_proxy(Ctx& ctx, const Endpoint& self, Notice notice, std::uint64_t bytes = 0,
                              Stamp stamp = {}) {
-  Mailbox& mailbox = self.mailboxes[notice.channel % Mailbox::kCount];
+  Mailbox& mailbox = self.mailboxes[notice.channel];
   const std::uint64_t number = ctx.increment(&mailbox.posted);
   const auto flag = static_cast<std::uint32_t>(number / mailbox.capacity + 1);
   Mark& entry = mailbox.entries[number & (mailbox.capacity - 1)];

@@ -69,13 +69,18 @@ Geometry::Slots size_slots(const MachineFacts& facts, std::uint32_t channels) {
 void add_fabric(Machine& machine, const MachineFacts& facts) {
   constexpr std::uint32_t kBudget = 32 * kMiB;  // for each sort of pipe
   const int entries = 2 * facts.placement.most();
-  const std::uint32_t channels = std::min(channel_count(facts, entries, 8), kMostRelayChannels);
+  // A thread needs two blocks to keep it busy, and the one that has the most sets the pace.
+  const std::uint32_t threads = std::clamp(facts.socket_threads, 1U, kMostRelayChannels / 2);
+  const std::uint32_t usual = threads * std::max(ceil_div(8U, threads), 2U);
+  const std::uint32_t channels = std::min(channel_count(facts, entries, usual), kMostRelayChannels);
   // A lone block has no other to hide the cost of a message behind, and a CPU makes the system calls itself.
   const std::uint32_t alone = facts.medium == Medium::kCpuMemory ? 512 * kKiB : 256 * kKiB;
+  const std::uint32_t together = facts.socket_threads != 0 ? 256 * kKiB : 128 * kKiB;
   const std::uint32_t most =
-      std::min(channels == 1 ? alone : 128 * kKiB, std::max(facts.limits.staging_bytes / 4, kKiB));
+      std::min(channels == 1 ? alone : together, std::max(facts.limits.staging_bytes / 4, kKiB));
   const std::uint32_t wide = slot_bytes(kBudget, channels * entries * kPipeDepth, std::bit_floor(most));
   machine.fabric = {Geometry(entries, channels, {.pipe = wide}), 10.0, 11'000};
+  machine.proxy_threads = ceil_div(channels, ceil_div(channels, threads));
 
   const std::uint32_t shared = std::min(channel_count(facts, facts.ranks, channels), channels);
   const std::uint32_t narrow = slot_bytes(kBudget, shared * facts.ranks * 2 * kRelayDepth, wide);

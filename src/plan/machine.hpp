@@ -81,6 +81,7 @@ struct Machine {
   std::vector<Rule> rules{};
   Placement placement{geometry.ranks()};
   std::optional<Fabric> fabric{};
+  std::uint32_t proxy_threads = 1;  ///< with a fabric
 
   /// The layout of the windows that the ranks of a host share.
   [[nodiscard]] const Geometry& window() const { return fabric ? fabric->window : geometry; }
@@ -106,6 +107,7 @@ struct MachineFacts {
   Choice choice;
   Placement placement{ranks};
   topology::Links links{};
+  std::uint32_t socket_threads = 0;  ///< that each rank's proxy may have, if hosts talk over TCP
 };
 
 /// Sizes the windows and prices the links.

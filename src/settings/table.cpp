@@ -274,8 +274,9 @@ constexpr std::array kSettings{
     Setting{"NCCL_SOCKET_FAMILY", "AF_INET or AF_INET6",
             "The sort of address to listen on. Default: AF_INET where there is one.", parse_family},
     Setting{"NCCL_SOCKET_NTHREADS", "a whole number",
-            "A GPU rank's proxy threads over TCP, each with its own connections; 4 at most, and the lowest "
-            "of all ranks holds. Default: 4, 2 or 1, as the rank has cores to spare.",
+            "A GPU rank's proxy threads over TCP, each with its own connections; 8 at most, and the lowest "
+            "of all ranks holds. Default: one for each core that a rank has to spare. NCCL counts them for "
+            "each connection, so a value that suits it may be too low.",
             parse_proxy_threads},
     Setting{"NCCL_COMM_ID", "HOST:PORT or [IPV6]:PORT",
             "Where rank 0 waits for the others. Every rank may then call `ncclGetUniqueId` itself. Such an "

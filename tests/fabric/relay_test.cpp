@@ -32,7 +32,7 @@ struct Side {
 
   ofi::Arena arena;
   ofi::Relay relay;
-  std::array<Mailbox, Mailbox::kCount> mailboxes = arena.mailboxes();
+  std::vector<Mailbox> mailboxes = arena.mailboxes();
   std::array<PipeEnd, 4> ends;
   Endpoint endpoint;
 };

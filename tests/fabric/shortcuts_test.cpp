@@ -39,7 +39,7 @@ class Shortcuts : public ::testing::Test {
 
     std::vector<std::byte> output;
     ofi::Arena arena;
-    std::array<Mailbox, Mailbox::kCount> mailboxes = arena.mailboxes();
+    std::vector<Mailbox> mailboxes = arena.mailboxes();
     std::array<PipeEnd, 4> ends;
     Endpoint endpoint;
     ofi::Driver driver;

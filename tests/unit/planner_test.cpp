@@ -112,6 +112,25 @@ Machine cluster_of(int hosts, Choice choice = {}) {
                         .placement = Placement(places)});
 }
 
+TEST(Planner, OverTcpEveryProxyThreadHasAsManyBlocks) {
+  const auto threads_and_blocks = [](std::uint32_t threads, std::uint32_t max_blocks = Limits::kNone) {
+    const Machine machine =
+        model_machine({.ranks = 2,
+                       .medium = Medium::kGpuLinks,
+                       .compute_units = 132,
+                       .limits = {.max_blocks = max_blocks},
+                       .placement = Placement(std::array<Placement::Place, 2>{{{1}, {2}}}),
+                       .socket_threads = threads});
+    return std::pair(machine.proxy_threads, machine.window().channels());
+  };
+  EXPECT_EQ(threads_and_blocks(0), std::pair(1U, 8U));
+  EXPECT_EQ(threads_and_blocks(3), std::pair(3U, 9U));
+  EXPECT_EQ(threads_and_blocks(7), std::pair(7U, 14U));
+  EXPECT_EQ(threads_and_blocks(100), std::pair(8U, 16U));
+  EXPECT_EQ(threads_and_blocks(7, 8), std::pair(4U, 8U));
+  EXPECT_EQ(threads_and_blocks(7, 1), std::pair(1U, 1U));
+}
+
 TEST(Planner, AcrossHostsSmallCallsClimbTheTreeAndLargeOnesUseEveryRail) {
   for (const int hosts : {2, 5, 64, 512}) {
     const Machine machine = cluster_of(hosts);

@@ -18,9 +18,14 @@ Layout::Layout(const Machine& machine, int rank)
 
   // Each slot has at most one mark in the mailbox, and one credit.
   const std::size_t narrow_pipes = 2 * (placement_.ranks() - placement_.ranks_on(home_).size());
-  const std::size_t queues = narrow_pipes * narrow_.channels + neighbours_.size() * wide_.channels;
-  capacity_ = std::bit_ceil(queues * 2 * kRelayDepth + Mailbox::kSignals);
-  narrow_.start = mailbox(Mailbox::kCount);
+  std::size_t next = kScrap + kLineBytes;
+  for (std::uint32_t channel = 0; channel < wide_.channels; ++channel) {
+    const std::size_t pipes = (channel < narrow_.channels ? narrow_pipes : 0) + neighbours_.size();
+    const Box box{next, std::bit_ceil(pipes * 2 * kRelayDepth + Mailbox::kSignals)};
+    mailboxes_.push_back(box);
+    next = box.entry(box.capacity);
+  }
+  narrow_.start = next;
   wide_.start = narrow_.start + narrow_pipes * narrow_.bytes();
 }
 
@@ -52,12 +57,11 @@ PipeEnd Arena::end(Traffic traffic, int peer) const {
           .slot_pitch = pipe.slot_pitch};
 }
 
-std::array<Mailbox, Mailbox::kCount> Arena::mailboxes() const {
-  std::array<Mailbox, Mailbox::kCount> all;
-  for (std::uint32_t index = 0; index < all.size(); ++index) {
-    std::byte* start = mapped_.get() + layout_.mailbox(index);
-    all.at(index) = {reinterpret_cast<Mark*>(start + kLineBytes),
-                     reinterpret_cast<const std::uint64_t*>(start), layout_.mailbox_capacity()};
+std::vector<Mailbox> Arena::mailboxes() const {
+  std::vector<Mailbox> all;
+  for (const Layout::Box& box : layout_.mailboxes()) {
+    all.push_back({reinterpret_cast<Mark*>(mapped_.get() + box.entry(0)),
+                   reinterpret_cast<const std::uint64_t*>(mapped_.get() + box.taken), box.capacity});
   }
   return all;
 }

@@ -5,7 +5,6 @@
 // NIC reaches the device's memory, the data lies at the same offsets in a second arena there.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -43,21 +42,28 @@ class Layout {
     }
   };
 
+  /// A Mailbox.
+  struct Box {
+    std::size_t taken = 0;
+    std::size_t capacity = 0;
+
+    [[nodiscard]] std::size_t entry(std::size_t index) const {
+      return taken + kLineBytes + index * sizeof(Mark);
+    }
+  };
+
   Layout(const Machine& machine, int rank);
 
   [[nodiscard]] Pipe pipe(Traffic traffic, int peer) const;
-  /// Its Mailbox::taken. The entries follow on the next line.
-  [[nodiscard]] std::size_t mailbox(std::uint32_t index) const {
-    return kLineBytes + index * (kLineBytes + capacity_ * sizeof(Mark));
-  }
-  [[nodiscard]] std::size_t mailbox_capacity() const { return capacity_; }
+  /// One for each channel.
+  [[nodiscard]] std::span<const Box> mailboxes() const { return mailboxes_; }
   [[nodiscard]] std::size_t bytes() const { return wide_.start + neighbours_.size() * wide_.bytes(); }
 
  private:
   const Placement& placement_;
   int home_;
   std::vector<int> neighbours_;
-  std::size_t capacity_;
+  std::vector<Box> mailboxes_;
   Pipe narrow_;  ///< the first of each sort
   Pipe wide_;
 };
@@ -79,7 +85,7 @@ class Arena {
 
   // As kernels see them.
   [[nodiscard]] PipeEnd end(Traffic traffic, int peer) const;
-  [[nodiscard]] std::array<Mailbox, Mailbox::kCount> mailboxes() const;
+  [[nodiscard]] std::vector<Mailbox> mailboxes() const;
 
  private:
   Layout layout_;

@@ -3,14 +3,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "ofi/driver.hpp"
 
 namespace tutti::ofi {
-namespace {
 
-/// The best of rank 0's providers that all ranks have.
-Provider agree_on_provider(bootstrap::Session& session, const std::vector<Provider>& own) {
+Provider agree_on_provider(bootstrap::Session& session, const Wishes& wishes) {
+  const std::vector<Provider> own = find_providers(wishes);
   using Names = std::array<std::array<char, 24>, 8>;
   Names names{};
   for (std::size_t i = 0; i < std::min(own.size(), names.size()); ++i) {
@@ -29,22 +29,15 @@ Provider agree_on_provider(bootstrap::Session& session, const std::vector<Provid
        fmt::join(objections, ", "));
 }
 
-}  // namespace
-
 Proxy::Proxy(const Request& request, const Callbacks& callbacks)
     : machine_(request.machine),
       rank_(request.session.rank()),
       arena_(std::make_unique<Arena>(machine_, rank_, request.vicinity.node)) {
   const Vicinity& vicinity = request.vicinity;
-  const Provider provider = agree_on_provider(
-      request.session,
-      find_providers({request.address, vicinity.nic, request.rdma, vicinity.nic_has_access}));
+  const Provider& provider = request.provider;
   if (vicinity.nic_has_access && provider.reaches_devices()) arena_->add_device_memory(request.stream);
 
-  // TCP is bound by the core that copies.
-  const std::uint32_t useful =
-      provider.is_tcp() ? std::min(machine_.window().channels(), Mailbox::kCount) : 1;
-  const std::uint32_t count = std::ranges::min(request.session.all_gather(std::min(request.threads, useful)));
+  const std::uint32_t count = machine_.proxy_threads;
   for (std::uint32_t index = 0; index < count; ++index) {
     Callbacks reports = callbacks;
     if (index != 0) reports.connected = [](std::size_t) {};  // the first talks to all that any does
@@ -69,7 +62,7 @@ void Proxy::lay_pipes(std::span<PipeEnd> ends) const {
   }
 }
 
-std::array<Mailbox, Mailbox::kCount> Proxy::mailboxes() const { return arena_->mailboxes(); }
+std::vector<Mailbox> Proxy::mailboxes() const { return arena_->mailboxes(); }
 
 void Proxy::deliver() {
   for (const auto& driver : drivers_) driver->deliver();

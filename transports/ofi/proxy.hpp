@@ -1,7 +1,6 @@
 // The fabric transport: a rank's arena, and the relays that carry its pipes to other hosts.
 #pragma once
 
-#include <array>
 #include <memory>
 #include <optional>
 #include <set>
@@ -18,6 +17,8 @@ namespace tutti::ofi {
 
 class Arena;
 class Driver;
+struct Provider;
+struct Wishes;
 
 /// What is near a rank's device.
 struct Vicinity {
@@ -27,13 +28,14 @@ struct Vicinity {
   std::set<int> cpus;
 };
 
+/// Collective. The best of rank 0's providers that all ranks have.
+Provider agree_on_provider(bootstrap::Session& session, const Wishes& wishes);
+
 struct Request {
   bootstrap::Session& session;
   const Machine& machine;  ///< must outlast the proxy
-  bootstrap::Address address;
+  const Provider& provider;
   Vicinity vicinity;
-  bool rdma;
-  std::uint32_t threads;  ///< wanted, where one would be the bottleneck
   backend::Stream stream;
 };
 
@@ -45,7 +47,7 @@ class Proxy {
 
   /// Fills in the entries of Endpoint::ends for ranks on other hosts.
   void lay_pipes(std::span<PipeEnd> ends) const;
-  [[nodiscard]] std::array<Mailbox, Mailbox::kCount> mailboxes() const;
+  [[nodiscard]] std::vector<Mailbox> mailboxes() const;
 
   /// Such as "tcp on eth0".
   [[nodiscard]] const std::string& description() const { return description_; }

@@ -45,10 +45,10 @@ Relay::Relay(const Machine& machine, int rank, const Provider& provider, Arena& 
     : machine_(machine),
       rank_(rank),
       arena_(arena),
-      share_(share),
+      trays_(trays_of(arena.layout(), share)),
       dispatcher_(port_, {[this](Notice notice) { on_arrival(notice); },
                           [this](const Parcel& parcel, int error) { on_completion(parcel, error); }}),
-      port_(provider, 3 * arena.layout().mailbox_capacity()),
+      port_(provider, backlog()),
       shortcuts_(port_, provider, arena.host()),
       host_(port_.enrol(arena.host())),
       data_(host_) {
@@ -62,22 +62,37 @@ Relay::Relay(const Machine& machine, int rank, const Provider& provider, Arena& 
   }
 }
 
+std::vector<Relay::Tray> Relay::trays_of(const Layout& layout, Share share) {
+  std::vector<Tray> trays;
+  for (std::size_t channel = share.index; channel < layout.mailboxes().size(); channel += share.count)
+    trays.push_back({layout.mailboxes()[channel]});
+  return trays;
+}
+
+/// The most completions that can be waiting.
+std::size_t Relay::backlog() const {
+  std::size_t entries = 0;
+  for (const Tray& tray : trays_) entries += tray.box.capacity;
+  return 3 * entries;
+}
+
 Advert Relay::advert() const {
   return {port_.name(Door::kMain), port_.has_side_door() ? port_.name(Door::kSide) : Name{}, host_.remote,
           data_.remote, data_apart()};
 }
 
 bool Relay::step() {
-  const bool had_mail = take_mail();
+  bool had_mail = false;
+  for (Tray& tray : trays_) had_mail = take_mail(tray) || had_mail;
   send_credits();
   return dispatcher_.step() || had_mail;
 }
 
 bool Relay::has_cargo() const {
-  for (std::uint32_t mailbox = share_.index; mailbox < Mailbox::kCount; mailbox += share_.count) {
+  for (const Tray& tray : trays_) {
     std::uint32_t flag = 0;
     std::uint64_t word = 0;
-    Mark& entry = next_mail(mailbox, flag);
+    Mark& entry = next_mail(tray, flag);
     if (read(entry.notice, word, flag)) return true;
   }
   return sending_ != 0;
@@ -113,29 +128,18 @@ PipeControl& Relay::control(const Queue& queue) const {
 
 // ---- From this rank's kernels to the fabric ----
 
-bool Relay::take_mail() {
-  bool found = false;
-  for (std::uint32_t mailbox = share_.index; mailbox < Mailbox::kCount; mailbox += share_.count) {
-    found = take_mail(mailbox) || found;
-  }
-  return found;
-}
-
 /// Where the next entry will be, and the flag that it will have.
-Mark& Relay::next_mail(std::uint32_t mailbox, std::uint32_t& flag) const {
-  const Layout& layout = arena_.layout();
-  const std::uint64_t taken = taken_.at(mailbox);
-  flag = static_cast<std::uint32_t>(taken / layout.mailbox_capacity() + 1);
-  return reinterpret_cast<Mark*>(host_.base + layout.mailbox(mailbox) +
-                                 kLineBytes)[taken % layout.mailbox_capacity()];
+Mark& Relay::next_mail(const Tray& tray, std::uint32_t& flag) const {
+  flag = static_cast<std::uint32_t>(tray.taken / tray.box.capacity + 1);
+  return *reinterpret_cast<Mark*>(host_.base + tray.box.entry(tray.taken % tray.box.capacity));
 }
 
-bool Relay::take_mail(std::uint32_t mailbox) {
-  std::uint64_t& taken = taken_.at(mailbox);
+bool Relay::take_mail(Tray& tray) {
+  std::uint64_t& taken = tray.taken;
   const std::uint64_t before = taken;
   for (; signalling_ < Mailbox::kSignals; ++taken) {
     std::uint32_t flag = 0;
-    Mark& entry = next_mail(mailbox, flag);
+    Mark& entry = next_mail(tray, flag);
     std::uint64_t word = 0;
     Stamp stamp;
     if (!read(entry.notice, word, flag) || !read(entry.label, stamp.label, flag) ||
@@ -154,7 +158,7 @@ bool Relay::take_mail(std::uint32_t mailbox) {
     }
   }
   if (taken == before) return false;
-  std::atomic_ref(*reinterpret_cast<std::uint64_t*>(host_.base + arena_.layout().mailbox(mailbox)))
+  std::atomic_ref(*reinterpret_cast<std::uint64_t*>(host_.base + tray.box.taken))
       .store(taken, std::memory_order_release);
   return true;
 }

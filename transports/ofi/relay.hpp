@@ -35,7 +35,7 @@ struct Advert {
 
 class Relay {
  public:
-  /// Which of a rank's relays it is. It serves every so-manieth mailbox, and talks to its like on other
+  /// Which of a rank's relays it is. It serves every so-manieth channel, and talks to its like on other
   /// ranks.
   struct Share {
     std::uint32_t index = 0;
@@ -82,6 +82,12 @@ class Relay {
     int holds = 0;   ///< on the slot from which we write: the fabric's, and the peer's
   };
 
+  /// A mailbox that it serves.
+  struct Tray {
+    Layout::Box box;
+    std::uint64_t taken = 0;
+  };
+
   /// A pipe on one channel.
   struct Queue {
     Notice notice;  ///< that names it
@@ -98,9 +104,10 @@ class Relay {
   Queue& queue(Notice notice);
   [[nodiscard]] PipeControl& control(const Queue& queue) const;
 
-  [[nodiscard]] Mark& next_mail(std::uint32_t mailbox, std::uint32_t& flag) const;
-  bool take_mail();
-  bool take_mail(std::uint32_t mailbox);
+  static std::vector<Tray> trays_of(const Layout& layout, Share share);
+  [[nodiscard]] std::size_t backlog() const;
+  [[nodiscard]] Mark& next_mail(const Tray& tray, std::uint32_t& flag) const;
+  bool take_mail(Tray& tray);
   void take_credit(Notice notice);
   void send_piece(Notice notice, std::uint32_t bytes, const Stamp& stamp);
   void send_credits();
@@ -116,7 +123,7 @@ class Relay {
   const Machine& machine_;
   int rank_;
   const Arena& arena_;
-  Share share_;
+  std::vector<Tray> trays_;
   std::map<int, Peer> peers_;
   std::map<std::uint32_t, Queue> queues_;
   Dispatcher dispatcher_;  ///< its transfers outlast the port
@@ -127,7 +134,6 @@ class Relay {
   std::optional<fi_addr_t> own_address_;
   std::vector<Advert> adverts_;
   std::vector<Queue*> owing_;
-  std::array<std::uint64_t, Mailbox::kCount> taken_{};
   std::size_t sending_ = 0;
   std::size_t signalling_ = 0;
 };
