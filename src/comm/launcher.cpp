@@ -29,6 +29,7 @@ Launcher::Launcher(Options options, const Resources& resources, Registry& regist
     : options_(std::move(options)),
       machine_(resources.machine),
       endpoint_(resources.endpoint),
+      proxy_(resources.proxy),
       registry_(registry),
       recorder_(std::move(recorder)),
       order_(options_.shares_device) {}
@@ -44,6 +45,7 @@ Launcher::~Launcher() {
 template <class Descriptor>
 void Launcher::submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag) {
   const backend::Launch how{grid, stream, options_.surroundings};
+  if (proxy_) proxy_->rouse(grid.blocks);
   if (!recorder_) return order_.in_turn(stream, [&] { backend::launch(endpoint_, descriptor, how); });
 
   Endpoint traced = endpoint_;
@@ -144,6 +146,7 @@ void Launcher::record(const std::function<void()>& enqueue) {
 
 void Launcher::launch(const backend::Graph& graph, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
+  if (proxy_) proxy_->rouse(machine_.window().channels());
   order_.in_turn(stream, [&] { graph.launch(stream); });
 }
 

@@ -70,6 +70,7 @@ class Launcher {
   Options options_;
   const Machine& machine_;
   const Endpoint& endpoint_;
+  const std::unique_ptr<ofi::Proxy>& proxy_;
   Registry& registry_;
   std::unique_ptr<trace::Recorder> recorder_;
   LaunchOrder order_;

@@ -1,7 +1,6 @@
 #include "ofi/driver.hpp"
 
 #include <algorithm>
-#include <condition_variable>
 
 #include "support/affinity.hpp"
 
@@ -101,14 +100,24 @@ void Driver::deliver() {
   step_until(kFarewellTime, [&] { return relay_.has_left(); });
 }
 
-/// A GPU cannot wake a thread, and a replayed graph tells the host nothing. So the thread naps, for an eighth
-/// of the time that it has been idle: a call after a pause is late by at most that share of the pause.
+void Driver::rouse() {
+  const std::scoped_lock lock(bed_);
+  roused_ = true;
+  alarm_.notify_one();
+}
+
+void Driver::nap(const std::stop_token& stop, Clock::duration time) {
+  std::unique_lock asleep(bed_);
+  alarm_.wait_for(asleep, stop, time, [this] { return roused_.load(); });
+}
+
+/// A GPU cannot wake a thread, a kernel may start long after its launch, and a replayed graph tells the host
+/// nothing. So the thread naps, for an eighth of the time that it has been idle: a call after a pause is late
+/// by at most that share of the pause.
 void Driver::serve(const std::stop_token& stop, bool assisted) {
-  std::mutex bed;
-  std::unique_lock asleep(bed);
-  std::condition_variable_any alarm;
   Clock::time_point last = Clock::now();
   while (!stop.stop_requested()) {
+    if (roused_.exchange(false)) last = Clock::now();
     const bool needed = !kernel_stepped_.exchange(false, std::memory_order_relaxed);
     if (const std::unique_lock lock(mutex_, std::try_to_lock); needed && lock && step_locked()) {
       last = Clock::now();
@@ -118,8 +127,7 @@ void Driver::serve(const std::stop_token& stop, bool assisted) {
     if (!assisted && idle < kAwake) {
       std::this_thread::yield();
     } else {
-      const Clock::duration nap = needed ? std::min<Clock::duration>(idle / 8, kLongestNap) : kLongestNap;
-      alarm.wait_for(asleep, stop, nap, [] { return false; });
+      nap(stop, needed ? std::min<Clock::duration>(idle / 8, kLongestNap) : kLongestNap);
     }
   }
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -23,6 +24,9 @@ class Driver : public backend::Courier {
   /// `assisted` says that kernels will drive it while they run.
   void start(std::vector<Advert> adverts, const std::set<int>& cpus, bool assisted);
 
+  /// Ends its nap: a kernel is on its way.
+  void rouse();
+
   void step() override;
   bool lend(std::byte* outbox, const std::byte* data, bool is_result) override;
   bool is_lending() override;
@@ -40,12 +44,16 @@ class Driver : public backend::Courier {
   bool step_until(Clock::duration patience, Done done);
 
   void serve(const std::stop_token& stop, bool assisted);
+  void nap(const std::stop_token& stop, Clock::duration time);
 
   std::mutex mutex_;
   Relay relay_;
   Callbacks callbacks_;
   bool stopped_ = false;  ///< for good
   std::atomic<bool> kernel_stepped_{false};
+  std::atomic<bool> roused_{false};
+  std::mutex bed_;
+  std::condition_variable_any alarm_;
   std::jthread thread_;
 };
 

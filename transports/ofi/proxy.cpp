@@ -64,6 +64,12 @@ void Proxy::lay_pipes(std::span<PipeEnd> ends) const {
 
 std::vector<Mailbox> Proxy::mailboxes() const { return arena_->mailboxes(); }
 
+void Proxy::rouse(std::uint32_t blocks) {
+  if (machine_.medium == Medium::kCpuMemory) return;  // its kernels do the work themselves
+  for (const auto& driver : std::span(drivers_).first(std::min<std::size_t>(blocks, drivers_.size())))
+    driver->rouse();
+}
+
 void Proxy::deliver() {
   for (const auto& driver : drivers_) driver->deliver();
 }

@@ -52,6 +52,9 @@ class Proxy {
   /// Such as "tcp on eth0".
   [[nodiscard]] const std::string& description() const { return description_; }
 
+  /// Wakes the threads that a launch of so many blocks will need.
+  void rouse(std::uint32_t blocks);
+
   /// Waits until the peers have all that this rank has sent. Nothing may be sent afterwards.
   void deliver();
 
