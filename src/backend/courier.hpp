@@ -6,6 +6,7 @@
 
 namespace tutti::backend {
 
+/// For one kernel at a time: finish() takes a loan or an open output to mean that the kernel has failed.
 class Courier {
  public:
   Courier() = default;

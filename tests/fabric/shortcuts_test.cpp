@@ -34,7 +34,9 @@ class Shortcuts : public ::testing::Test {
     }
 
     [[nodiscard]] std::string letters() const {
-      return {letter_at(&output[0]), letter_at(&output[kPiece]), letter_at(&output[2 * std::size_t{kPiece}])};
+      std::string all;
+      for (std::size_t at = 0; at < output.size(); at += kPiece) all += letter_at(&output[at]);
+      return all;
     }
 
     std::vector<std::byte> output;
