@@ -6,13 +6,10 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "backend/host/context.hpp"
-#include "device/pipe.hpp"
+#include "fabric/pipe_ends.hpp"
 
 namespace tutti::test {
 namespace {
-
-using Step = PipeStep<backend::HostContext, Traffic::kCollectives>;
 
 ofi::Arena arena_of(const Machine& machine, int rank, bool device_memory) {
   ofi::Arena arena(machine, rank, {});
@@ -24,17 +21,11 @@ struct Side {
   Side(const Machine& machine, int rank, bool device_memory)
       : arena(arena_of(machine, rank, device_memory)),
         relay(machine, rank, ofi::find_providers({bootstrap::Address::loopback()}).at(0), arena, {}),
-        endpoint{
-            .rank = rank, .geometry = machine.geometry, .ends = ends.data(), .mailboxes = mailboxes.data()} {
-    ends.at(endpoint.pipe_index(Traffic::kCollectives, 1 - rank)) =
-        arena.end(Traffic::kCollectives, 1 - rank);
-  }
+        pipes(machine, rank, arena) {}
 
   ofi::Arena arena;
   ofi::Relay relay;
-  std::vector<Mailbox> mailboxes = arena.mailboxes();
-  std::array<PipeEnd, 4> ends;
-  Endpoint endpoint;
+  PipeEnds pipes;
 };
 
 /// Whether the sender's data lies in device memory, and the receiver's.
@@ -55,8 +46,7 @@ class Relays : public ::testing::TestWithParam<std::tuple<bool, bool>> {
     return condition();
   }
 
-  const Machine machine =
-      model_machine({.ranks = 2, .placement = Placement(std::array<Placement::Place, 2>{{{1}, {2}}})});
+  const Machine machine = two_hosts();
   backend::HostContext ctx{{}, backend::VectorUnit::kBaseline};
   Side sender{machine, 0, std::get<0>(GetParam())};
   Side receiver{machine, 1, std::get<1>(GetParam())};
@@ -67,19 +57,19 @@ TEST_P(Relays, CarryPiecesWholeAndGiveRoomOnlyForCredits) {
   const auto size_of = [&](std::uint64_t piece) { return machine.window().slots().pipe >> piece % 13; };
   for (std::uint64_t first = 0; first < 10 * std::uint64_t{kRelayDepth}; first += kRelayDepth) {
     for (std::uint64_t piece = first; piece < first + kRelayDepth; ++piece) {
-      const Step step(ctx, sender.endpoint, 1, piece);
+      const CollectiveStep step(ctx, sender.pipes.endpoint, 1, piece);
       ASSERT_TRUE(step_until([&] { return step.has_room(); }));
       std::fill_n(step.outbox(), size_of(piece), static_cast<std::byte>(piece + 1));
       step.mark({piece, piece + 1, piece + 2}, size_of(piece));
     }
     for (std::uint64_t piece = first; piece < first + kRelayDepth; ++piece) {
-      const Step step(ctx, receiver.endpoint, 0, piece);
+      const CollectiveStep step(ctx, receiver.pipes.endpoint, 0, piece);
       Stamp stamp;
       ASSERT_TRUE(step_until([&] { return step.has_arrived(stamp); }));
       EXPECT_THAT(stamp, ::testing::FieldsAre(piece, piece + 1, piece + 2));
       EXPECT_EQ(std::count(step.inbox(), step.inbox() + size_of(piece), static_cast<std::byte>(piece + 1)),
                 size_of(piece));
-      EXPECT_FALSE(Step(ctx, sender.endpoint, 1, piece + kRelayDepth).has_room());
+      EXPECT_FALSE(CollectiveStep(ctx, sender.pipes.endpoint, 1, piece + kRelayDepth).has_room());
       step.credit();
     }
   }

@@ -3,8 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "backend/host/context.hpp"
-#include "device/pipe.hpp"
+#include "fabric/pipe_ends.hpp"
 #include "ofi/driver.hpp"
 
 namespace tutti::test {
@@ -12,7 +11,6 @@ namespace {
 
 class Shortcuts : public ::testing::Test {
  protected:
-  using Step = PipeStep<backend::HostContext, Traffic::kCollectives>;
   static constexpr std::uint32_t kPiece = 16 * kKiB;
   static constexpr std::uint64_t kCall = 7;
 
@@ -20,15 +18,10 @@ class Shortcuts : public ::testing::Test {
   struct Rank {
     Rank(const Machine& machine, int number, const ofi::Provider& provider, std::string_view letters)
         : arena(machine, number, {}),
-          endpoint{.rank = number,
-                   .geometry = machine.geometry,
-                   .ends = ends.data(),
-                   .mailboxes = mailboxes.data()},
           driver(machine, number, provider, arena, {},
                  {[](const Error& error) { ADD_FAILURE() << error.what(); }, [] { return false; },
-                  [](std::size_t) {}}) {
-      ends.at(endpoint.pipe_index(Traffic::kCollectives, 1 - number)) =
-          arena.end(Traffic::kCollectives, 1 - number);
+                  [](std::size_t) {}}),
+          pipes(machine, number, arena) {
       for (const char letter : letters) output.insert(output.end(), kPiece, static_cast<std::byte>(letter));
       driver.open_output(output);
     }
@@ -41,10 +34,8 @@ class Shortcuts : public ::testing::Test {
 
     std::vector<std::byte> output;
     ofi::Arena arena;
-    std::vector<Mailbox> mailboxes = arena.mailboxes();
-    std::array<PipeEnd, 4> ends;
-    Endpoint endpoint;
     ofi::Driver driver;
+    PipeEnds pipes;
     std::uint64_t sent = 0;
   };
 
@@ -65,8 +56,8 @@ class Shortcuts : public ::testing::Test {
   /// Lends the middle of its output. Returns the inbox in which that arrives, or none.
   const std::byte* lend(Rank& from, Rank& to, std::uint64_t call, bool is_result,
                         std::chrono::milliseconds patience = std::chrono::seconds(30)) {
-    const Step sending(ctx, from.endpoint, to.endpoint.rank, from.sent);
-    const Step receiving(ctx, to.endpoint, from.endpoint.rank, from.sent++);
+    const CollectiveStep sending(ctx, from.pipes.endpoint, to.pipes.endpoint.rank, from.sent);
+    const CollectiveStep receiving(ctx, to.pipes.endpoint, from.pipes.endpoint.rank, from.sent++);
     EXPECT_TRUE(from.driver.lend(sending.outbox(), &from.output[kPiece], is_result));
     sending.mark({.call = call}, kPiece);
     Stamp stamp;
@@ -87,8 +78,7 @@ class Shortcuts : public ::testing::Test {
     EXPECT_EQ(host->letters(), "abc");
   }
 
-  const Machine machine =
-      model_machine({.ranks = 2, .placement = Placement(std::array<Placement::Place, 2>{{{1}, {2}}})});
+  const Machine machine = two_hosts();
   backend::HostContext ctx{{}, backend::VectorUnit::kBaseline};
   std::unique_ptr<Rank> host;
   std::unique_ptr<Rank> guest;
