@@ -31,7 +31,7 @@ class Courier {
 /// What a kernel on a CPU must know of the machine that it runs on.
 struct Surroundings {
   bool crowded = false;  ///< more ranks than cores: it must give way to others while it waits
-  /// Across hosts, where to find it. It is made anew when a communicator resumes, and graphs outlast that.
+  /// Where to find it, or null on one host. It is made anew when a communicator resumes; graphs outlast that.
   Courier* const* courier = nullptr;
 };
 

@@ -81,12 +81,11 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
   registry_ = std::make_unique<Registry>(company_, *resources_, label_);
   apply_tuning(tuning, members, resources_->machine, label_);
   launcher_ = std::make_unique<Launcher>(
-      Launcher::Options{
-          .device = device(),
-          .label = label_,
-          .surroundings = {outnumber_cores(members, self), machine().fabric ? &resources_->courier : nullptr},
-          .shares_device = shares_gpu_in_process(),
-          .fuses = settings.fuses},
+      Launcher::Options{.device = device(),
+                        .label = label_,
+                        .surroundings = {outnumber_cores(members, self), &resources_->courier},
+                        .shares_device = shares_gpu_in_process(),
+                        .fuses = settings.fuses},
       *resources_, *registry_, start_trace(application, company_, *resources_));
   // Nobody goes on before all have mapped every window. Twice: a rank that times out in the first
   // exchange may free its window although the others pass. By the second, its siblings hold it too.
