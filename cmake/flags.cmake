@@ -40,6 +40,9 @@ add_compile_options($<$<COMPILE_LANGUAGE:HIP>:-O3>)
 # clang stops inlining into a large kernel, which then copies its arguments to scratch to pass them on.
 add_compile_options("$<$<COMPILE_LANGUAGE:HIP>:SHELL:-mllvm -amdgpu-early-inline-all=true>"
                     "$<$<COMPILE_LANGUAGE:HIP>:SHELL:-mllvm -amdgpu-function-calls=false>")
+# LLVM's SpeculativeExecution pass moves a call out of a branch and keeps its `noundef`, which held only inside.
+# Later passes then delete the branch's condition. At this limit the pass moves nothing.
+add_compile_options("$<$<COMPILE_LANGUAGE:HIP>:SHELL:-mllvm -spec-exec-max-not-hoisted=0>")
 add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
 # A lambda that is not inlined puts a kernel's state in local memory, which costs a sixth of its speed.
 add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-local-memory-usage>)
