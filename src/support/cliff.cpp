@@ -1,11 +1,6 @@
 #include "support/cliff.hpp"
 
-#include <fmt/core.h>
-
 #include <cstdlib>
-#include <fstream>
-#include <map>
-#include <string>
 
 #include "plan/architecture.hpp"
 #include "support/text.hpp"
@@ -13,16 +8,7 @@
 namespace tutti {
 namespace {
 
-std::optional<WaveSlots> read_node(const std::filesystem::path& node, std::string_view bus_id) {
-  std::ifstream file(node / "properties");
-  std::map<std::string, std::uint64_t> values;
-  for (std::string name; file >> name;) file >> values[name];
-
-  const std::uint64_t place = values["location_id"];
-  if (lower_case(bus_id) !=
-      fmt::format("{:04x}:{:02x}:{:02x}.{}", values["domain"], place >> 8, place >> 3 & 31, place & 7)) {
-    return std::nullopt;
-  }
+std::optional<WaveSlots> slots_of(const KfdProperties& values) {
   const auto ratio = [&](const char* count, const char* each) {
     return static_cast<std::uint32_t>(values[each] != 0 ? values[count] / values[each] : 0);
   };
@@ -35,9 +21,9 @@ std::optional<WaveSlots> read_node(const std::filesystem::path& node, std::strin
 
 WaveSlots find_slots(const GpuFacts& gpu, const Architecture& architecture,
                      const std::filesystem::path& nodes) {
-  std::error_code absent;
-  for (const auto& node : std::filesystem::directory_iterator(nodes, absent)) {
-    if (const auto slots = read_node(node, gpu.bus_id)) return *slots;
+  for (const KfdGpu& node : read_kfd_gpus(nodes)) {
+    if (node.bus_id != lower_case(gpu.bus_id)) continue;
+    if (const auto slots = slots_of(node.properties)) return *slots;
   }
   // Where waves have 32 lanes, the runtime counts pairs of compute units.
   return {std::max(gpu.multiprocessors, 1U) * (64 / architecture.wave), architecture.largest.shader_engines};

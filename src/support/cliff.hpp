@@ -6,6 +6,8 @@
 #include <optional>
 #include <string_view>
 
+#include "support/kfd.hpp"
+
 namespace tutti {
 
 /// What the GPU runtime says of a device.
@@ -17,7 +19,7 @@ struct GpuFacts {
 
 /// In bytes for each lane; nothing if there is none. It asks AMD's driver, whose nodes are folders in
 /// `nodes`, for what the runtime does not tell, and heeds the runtime's settings.
-std::optional<std::uint32_t> predict_cliff(
-    const GpuFacts& gpu, const std::filesystem::path& nodes = "/sys/class/kfd/kfd/topology/nodes");
+std::optional<std::uint32_t> predict_cliff(const GpuFacts& gpu,
+                                           const std::filesystem::path& nodes = kfd_nodes());
 
 }  // namespace tutti

@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "support/error.hpp"
+#include "topology/amd_driver.hpp"
 #include "topology/export_file.hpp"
 #include "topology/models.hpp"
 
@@ -287,6 +288,7 @@ Topology discover(const std::string& path) {
   const Objects devices = devices_with_roles(hwloc.get());
   add_devices(hwloc.get(), devices, topology);
   add_links(hwloc.get(), devices, topology);
+  if (path.empty()) add_kfd_gpus(topology, read_kfd_gpus(kfd_nodes()));
   return topology;
 }
 

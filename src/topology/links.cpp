@@ -1,21 +1,36 @@
 #include "topology/links.hpp"
 
+#include <map>
+#include <set>
+
 #include "topology/path.hpp"
 #include "topology/ring.hpp"
 
 namespace tutti::topology {
+namespace {
+
+/// What is left of a path when all talk at once. `near` and `far` partitions are in use at its two ends.
+Links share_of(const Path& path, int near, int far) {
+  if (path.kind == PathKind::kPartition) return {.rate = path.rate / (near - 1), .one_port = false};
+  // A route through other GPUs shares their links with their own traffic.
+  if (path.kind == PathKind::kXgmi || path.kind == PathKind::kNvlink)
+    return {.rate = path.rate / (path.hops * path.hops * near * far), .one_port = false};
+  return {.rate = path.rate / std::max(near, far), .peer_access = path.peer_access};
+}
+
+}  // namespace
 
 Links survey_links(const Topology& topology, std::span<const int> gpus) {
+  const std::set<int> used(gpus.begin(), gpus.end());
+  std::map<int, int> partitions;
+  for (const int gpu : used) ++partitions[whole_gpu(topology, gpu)];
+
   Links links{.one_port = false};
-  for (const int from : gpus) {
-    for (const int to : gpus) {
-      const Path path = find_path(topology, from, to);
-      if (path.kind == PathKind::kSelf) continue;
-      // A route through other GPUs shares their links with their own traffic.
-      const bool own_link = path.kind == PathKind::kXgmi || path.kind == PathKind::kNvlink;
-      links = worst_of(links, {.rate = own_link ? path.rate / (path.hops * path.hops) : path.rate,
-                               .one_port = !own_link,
-                               .peer_access = path.peer_access});
+  for (const int from : used) {
+    for (const int to : used) {
+      if (from == to) continue;
+      links = worst_of(links, share_of(find_path(topology, from, to), partitions[whole_gpu(topology, from)],
+                                       partitions[whole_gpu(topology, to)]));
     }
   }
   const std::vector<int> ring = ring_order(topology, gpus);

@@ -47,6 +47,9 @@ bool implies_rdma(PciId id) {
 
 bool refuses_peers(std::string_view model) { return model.find("GeForce") != std::string_view::npos; }
 
+// The driver counts 16 lanes, at 32 GT/s for gfx94x and gfx95x and at 25 GT/s before.
+double xgmi_rate_of(std::uint64_t target) { return target / 100 == 904 || target / 100 == 905 ? 64 : 50; }
+
 // These are the CPUs on which Linux permits peer-to-peer DMA between host bridges. It does so between the
 // sockets of a Xeon too, which is not counted on.
 PeerReach peer_reach_of(std::string_view vendor, std::uint64_t family, std::uint64_t model) {

@@ -26,6 +26,12 @@ bool implies_rdma(PciId id);
 /// Whether the driver of a GPU of this name refuses peer access over PCIe.
 bool refuses_peers(std::string_view model);
 
+/// Of one xGMI link, from KFD's `gfx_target_version`.
+double xgmi_rate_of(std::uint64_t target);
+
+/// Between the partitions of a GPU. KFD gives this rate for all GPUs that have partitions.
+inline constexpr double kPartitionRate = 819.2;
+
 /// From what CPUID says.
 PeerReach peer_reach_of(std::string_view vendor, std::uint64_t family, std::uint64_t model);
 

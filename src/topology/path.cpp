@@ -3,24 +3,37 @@
 #include <algorithm>
 #include <optional>
 
+#include "topology/models.hpp"
+
 namespace tutti::topology {
 namespace {
 
-/// An AMD GPU passes on the traffic of others. Takes the widest of the shortest routes.
-std::optional<Path> over_xgmi(const Topology& topology, int from, int to) {
+/// An AMD GPU passes on the traffic of others. Takes the widest of the shortest routes, which has no
+/// hops if there is none.
+Path through_gpus(const Topology& topology, int from, int to) {
   std::vector<Path> routes(topology.devices.size());
   std::vector<int> reached{from};
   for (std::size_t next = 0; next < reached.size() && reached[next] != to; ++next) {
     const Path so_far = routes[reached[next]];
     for (const Link& link : topology.devices[reached[next]].links) {
-      if (link.device == from) continue;
+      if (link.device == from || link.hops > 1) continue;
       const Path route{PathKind::kXgmi, so_far.hops + 1, slower(so_far.rate, link.rate)};
       Path& known = routes[link.device];
       if (known.hops == 0) reached.push_back(link.device);
       if (known.hops == 0 || (known.hops == route.hops && known.rate < route.rate)) known = route;
     }
   }
-  return routes[to].hops > 0 ? std::optional(routes[to]) : std::nullopt;
+  return routes[to];
+}
+
+/// The driver's route counts where it is the shorter one: it may lead through GPUs that are hidden.
+std::optional<Path> over_xgmi(const Topology& topology, int from, int to) {
+  const Path found = through_gpus(topology, from, to);
+  const std::vector<Link>& links = topology.devices[from].links;
+  const auto listed = std::ranges::find(links, to, &Link::device);
+  if (listed != links.end() && (found.hops == 0 || listed->hops < found.hops))
+    return Path{PathKind::kXgmi, listed->hops, listed->rate};
+  return found.hops > 0 ? std::optional(found) : std::nullopt;
 }
 
 /// An NVIDIA GPU passes on nothing. NVSwitches form one fabric, though hwloc shows no links among them.
@@ -58,7 +71,9 @@ Path over_pcie(const Topology& topology, const Device& a, const Device& b) {
   const auto common = std::ranges::find_first_of(above_a, bridges_above(topology, b));
   const int fork = common == above_a.end() ? kNone : *common;
 
-  Path path{.kind = pcie_kind(topology, a, b, fork), .hops = fork == kNone ? 1 : 0};
+  Path path{.kind = pcie_kind(topology, a, b, fork),
+            .hops = fork == kNone ? 1 : 0,
+            .rate = slower(a.uplink.rate, b.uplink.rate)};
   for (Uplink link : {a.uplink, b.uplink}) {
     for (; link.bridge != kNone; link = topology.bridges[link.bridge].uplink) {
       ++path.hops;
@@ -74,6 +89,9 @@ Path over_pcie(const Topology& topology, const Device& a, const Device& b) {
 
 Path find_path(const Topology& topology, int from, int to) {
   if (from == to) return {};
+  from = whole_gpu(topology, from);
+  to = whole_gpu(topology, to);
+  if (from == to) return {PathKind::kPartition, 1, kPartitionRate};
   const Device& a = topology.devices.at(from);
   const Device& b = topology.devices.at(to);
   const std::optional<Path> linked =

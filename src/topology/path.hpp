@@ -13,6 +13,7 @@ namespace tutti::topology {
 /// From near to far. Those over PCIe are named after the smallest part that holds both ends.
 enum class PathKind : std::uint8_t {
   kSelf,
+  kPartition,
   kXgmi,
   kNvlink,
   kNvswitch,
@@ -23,9 +24,9 @@ enum class PathKind : std::uint8_t {
   kMachine,
 };
 
-inline constexpr std::array<std::string_view, 9> kPathKindNames{
-    "same device",      "xGMI",           "NVLink",       "NVSwitch",       "PCIe switch",
-    "same host bridge", "same NUMA node", "same package", "across packages"};
+inline constexpr std::array<std::string_view, 10> kPathKindNames{
+    "same device", "same GPU",         "xGMI",           "NVLink",       "NVSwitch",
+    "PCIe switch", "same host bridge", "same NUMA node", "same package", "across packages"};
 
 constexpr std::string_view name_of(PathKind kind) {
   return kPathKindNames.at(static_cast<std::size_t>(kind));

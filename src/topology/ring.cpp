@@ -130,9 +130,10 @@ class RingSearch {
   std::int64_t effort_ = 0;  ///< spent under this ceiling
 };
 
-/// Each once. Below a host bridge, addresses follow the tree.
+/// Each whole GPU once. Below a host bridge, addresses follow the tree.
 std::vector<int> in_tree_order(const Topology& topology, std::span<const int> gpus) {
-  const std::set<int> distinct(gpus.begin(), gpus.end());
+  std::set<int> distinct;
+  for (const int gpu : gpus) distinct.insert(whole_gpu(topology, gpu));
   std::vector<int> order(distinct.begin(), distinct.end());
   std::ranges::sort(order, {}, [&](int gpu) {
     return std::tuple{topology.devices.at(gpu).package, topology.devices.at(gpu).node, gpu};
@@ -147,10 +148,13 @@ std::vector<int> ring_order(const Topology& topology, std::span<const int> gpus)
   const std::vector<int> order =
       stops.size() > 1 ? RingSearch(price_steps(topology, stops)).run() : std::vector<int>(stops.size());
 
+  std::vector<int> by_gpu(gpus.size());
+  std::iota(by_gpu.begin(), by_gpu.end(), 0);
+  std::ranges::sort(by_gpu, {}, [&](int rank) { return std::pair{gpus[rank], rank}; });
   std::vector<int> ranks;
   for (const int stop : order) {
-    for (int rank = 0; rank < std::ssize(gpus); ++rank) {
-      if (gpus[rank] == stops[stop]) ranks.push_back(rank);
+    for (const int rank : by_gpu) {
+      if (whole_gpu(topology, gpus[rank]) == stops[stop]) ranks.push_back(rank);
     }
   }
   std::ranges::rotate(ranks, std::ranges::find(ranks, 0));

@@ -8,9 +8,9 @@
 
 namespace tutti::topology {
 
-/// The ranks, from rank 0. `gpus` has each rank's GPU, and ranks that share one come together. The ring's
-/// worst step is as good as can be found, and then its others. PCIe rates play no part: an idle GPU slows its
-/// link down, so two ranks may see different ones.
+/// The ranks, from rank 0. `gpus` has each rank's GPU, and ranks that share one, or have partitions of one,
+/// come together. The ring's worst step is as good as can be found, and then its others. PCIe rates play no
+/// part: an idle GPU slows its link down, so two ranks may see different ones.
 std::vector<int> ring_order(const Topology& topology, std::span<const int> gpus);
 
 }  // namespace tutti::topology

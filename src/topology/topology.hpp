@@ -4,9 +4,13 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
+
+#include "support/text.hpp"
 
 namespace tutti::topology {
 
@@ -45,12 +49,13 @@ struct Bridge {
 struct Link {
   int device = kNone;
   double rate = 0;
+  int hops = 1;  ///< more for a route through other GPUs that AMD's driver lists
 };
 
 enum class Role : std::uint8_t { kGpu, kNic, kNvswitch };
 enum class Vendor : std::uint8_t { kOther, kAmd, kNvidia };
 
-/// A PCI function.
+/// A PCI function, or a partition of a GPU.
 struct Device {
   Role role = Role::kGpu;
   Vendor vendor = Vendor::kOther;
@@ -58,12 +63,14 @@ struct Device {
   std::string name;     ///< a GPU's model, or the name that a NIC's driver gave it
   Uplink uplink;
   std::vector<Link> links;
+  int first_partition = kNone;  ///< of a partitioned GPU; that device has the links that they all share
 
   int package = kNone;
   int node = kNone;
   CpuSet cpus;  ///< those near it
 
   bool mappable = true;  ///< for all that is known, peers can reach all of its memory over PCIe
+  bool hidden = false;   ///< an AMD GPU that the driver does not show to this process
   bool rdma = false;
   bool down = false;  ///< it is known to have no active port
 };
@@ -87,6 +94,21 @@ inline std::vector<int> devices_in_role(const Topology& topology, Role role) {
     if (topology.devices[i].role == role) found.push_back(i);
   }
   return found;
+}
+
+/// By the bus id that HIP or CUDA gives, in either case of letters.
+inline std::optional<int> find_gpu(const Topology& topology, std::string_view bus_id) {
+  const std::string address = lower_case(bus_id);
+  for (const int gpu : devices_in_role(topology, Role::kGpu)) {
+    if (topology.devices[gpu].address == address) return gpu;
+  }
+  return std::nullopt;
+}
+
+/// The device that stands for all the partitions of a GPU. Any other device stands for itself.
+inline int whole_gpu(const Topology& topology, int device) {
+  const int first = topology.devices.at(device).first_partition;
+  return first == kNone ? device : first;
 }
 
 /// The bridges above a device, from the nearest to the host bridge.

@@ -1,4 +1,5 @@
 add_executable(topology_tests
+  amd_driver_test.cpp
   command_test.cpp
   discovery_test.cpp
   machines.cpp

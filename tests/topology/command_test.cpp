@@ -49,6 +49,20 @@ TEST(TopoCommand, DrawsTheRingAndTheLinks) {
                {"GPUs 0 and 6..xGMI, 100 GB/s", "gpu6 -> link0_6"});
 }
 
+TEST(TopoCommand, ShowsPartitionsAndTheLinksThatTheyShare) {
+  const InventedMachine invented(instinct_gpus(2), xgmi_mesh, instinct_server(0));
+  expect_lines(topo(""), 0,
+               {"GPU 15 [^\n]* 0000:80:00.1, MI300X, partition 1\n", "\n0 +\\. +A +B +B ",
+                "\nA +same GPU, 1 hop, 819 GB/s, peer access\nB +xGMI, 1 hop, 64.0 GB/s, peer access\n"});
+  expect_lines(topo("", "--format dot"), 0, {"xGMI..64.0 GB/s between each two GPUs", "gpu14 -> hub"});
+}
+
+TEST(TopoCommand, PutsNoRankOnAGpuThatKfdHides) {
+  const InventedMachine invented(instinct_gpus(), xgmi_mesh, instinct_server(0));
+  for (const int gpu : {0, 1, 2, 3, 4}) invented.deny(gpu);
+  expect_lines(topo(""), 0, {"GPU 4 [^\n]* not shown by KFD\n", "\n0 +5 +1 ", "Ring of ranks: 0 1 2\n"});
+}
+
 TEST(TopoCommand, RefusesWhatItCannotShow) {
   expect_lines(topo("/no/such.xml"), 1, {"^tutti: cannot read the topology file /no/such.xml"});
   expect_lines(topo(dgx2_file(), "--gpus 0,16"), 1, {"no GPU 16[^\n]*has 16"});
@@ -77,6 +91,16 @@ TEST(PlanCommand, AMeshOfXgmiUsesAllItsLinksAndNoRing) {
   expect_lines(plan(file.path, "all-reduce 256M"), 0, {"two-shot-bulk [^\n]* 64 MiB +448 MiB +- +chosen"});
   expect_lines(plan(file.path, "all-gather 256M"), 0, {"one-shot-bulk [^\n]* chosen"});
   expect_lines(plan(file.path, "broadcast 256M"), 0, {"two-shot-bulk [^\n]* chosen"});
+}
+
+TEST(PlanCommand, AnMi300xServerIsPlannedAsXgmiWithoutRsmi) {
+  const InventedMachine invented(instinct_gpus(), xgmi_mesh, instinct_server(0));
+  expect_lines(plan("", "all-reduce 256M"), 0, {"among 8 ranks", "gpu-links, 51.2 GB/s for each pair"});
+}
+
+TEST(PlanCommand, InCpxModeSixtyFourPairsShareEachLink) {
+  const InventedMachine invented(instinct_gpus(8), xgmi_mesh, instinct_server(0));
+  expect_lines(plan("", "all-reduce 256M"), 0, {"among 64 ranks", "gpu-links, 0.8 GB/s for each pair"});
 }
 
 TEST(PlanCommand, RadeonsWithoutPeerAccessStageAndSendAsLittleAsTheyCan) {

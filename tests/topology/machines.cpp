@@ -8,6 +8,15 @@
 #include "support/temporary_file.hpp"
 #include "topology/discovery.hpp"
 
+namespace tutti::topology {
+
+void PrintTo(const Path& path, std::ostream* out) {
+  *out << name_of(path.kind) << ", " << path.hops << " hops, " << path.rate << " GB/s, peer "
+       << path.peer_access;
+}
+
+}  // namespace tutti::topology
+
 namespace tutti::test {
 namespace {
 
@@ -128,7 +137,7 @@ topology::Topology load(const Xml& xml) { return topology::discover(TemporaryFil
 
 std::string dgx2_file() { return built("share/dgx2.xml"); }
 
-Xml instinct_server() {
+Xml instinct_server(int gigabytes) {
   std::vector<Xml> nodes(2);
   nodes[0] = host_bridge(card(1, kEthernet, 2, net_device("eno1")) + card(2, "0300 [1a03:2000]", 0.5));
   std::vector<int> buses;
@@ -138,9 +147,14 @@ Xml instinct_server() {
         pcie_switch(64, card(bus, kMi300x, 64, gpu_device(bus, info("GPUModel", "MI300X"))) +
                             card(bus + 1, kConnectX, 64, verbs_device(fmt::format("mlx5_{}", 7 - i)))));
   }
-  return two_sockets(kEpyc, nodes, gpu_matrix("XGMIBandwidth", buses, [](int a, int b) {
-                       return a == b ? 1'000'000 : 64'000;
-                     }));
+  const auto rate = [&](int a, int b) { return a == b ? 1'000'000 : 1000 * gigabytes; };
+  return two_sockets(kEpyc, nodes, gigabytes == 0 ? "" : gpu_matrix("XGMIBandwidth", buses, rate));
+}
+
+std::vector<InventedGpu> instinct_gpus(int partitions) {
+  std::vector<InventedGpu> gpus;
+  for (int i = 0; i < 8; ++i) gpus.push_back({fmt::format("0000:{}0:00.0", i + 1), partitions, i / 4});
+  return gpus;
 }
 
 Xml radeon_workstation() {

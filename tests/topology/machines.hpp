@@ -5,7 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "topology/topology.hpp"
+#include "support/invented_machine.hpp"
+#include "topology/path.hpp"
+
+namespace tutti::topology {
+
+void PrintTo(const Path& path, std::ostream* out);
+
+}  // namespace tutti::topology
 
 namespace tutti::test {
 
@@ -53,8 +60,11 @@ topology::Topology load(const Xml& xml);
 std::string dgx2_file();
 
 /// Eight MI300X, all to all on xGMI, each on a switch with a NIC. A management port and a BMC lie beside
-/// them.
-Xml instinct_server();
+/// them. `gigabytes` is the rate that hwloc gives the links, or 0 for an hwloc without its RSMI plugin.
+Xml instinct_server(int gigabytes = 64);
+
+/// The GPUs of that server, for KFD.
+std::vector<InventedGpu> instinct_gpus(int partitions = 1);
 
 /// Four Radeons with small BARs, each behind the switch on its card. Their addresses alternate between the
 /// sockets. The first socket has a slow Ethernet port, and the second a fast one.

@@ -3,16 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "topology/discovery.hpp"
+#include "topology/level.hpp"
 #include "topology/machines.hpp"
-
-namespace tutti::topology {
-
-void PrintTo(const Path& path, std::ostream* out) {
-  *out << name_of(path.kind) << ", " << path.hops << " hops, " << path.rate << " GB/s, peer "
-       << path.peer_access;
-}
-
-}  // namespace tutti::topology
 
 namespace tutti::test {
 namespace {
@@ -36,6 +28,18 @@ TEST(Path, ClimbsThePcieTreeNoFurtherThanItMust) {
     EXPECT_EQ(find_path(machine, 0, gpu), expected[gpu]);
     EXPECT_EQ(find_path(machine, gpu, 0), expected[gpu]);
   }
+}
+
+TEST(Path, HasTheLevelThatRcclWouldGiveIt) {
+  const Topology machine = ladder(kEpyc);
+  std::string levels;
+  for (int gpu = 0; gpu <= 6; ++gpu)
+    levels += std::string(name_of(level_of(find_path(machine, 0, gpu)))) + ' ';
+  EXPECT_EQ(levels, "LOC PIX PXB PHB PHB SYS SYS ");
+  EXPECT_EQ(level_of(find_path(discover(dgx2_file()), 0, 8)), Level::kNvl);
+  EXPECT_EQ(level_of({kPartition, 1}), Level::kNvl);
+  EXPECT_EQ(level_of({kXgmi, 2}), Level::kNvl);
+  EXPECT_EQ(level_of({kXgmi, 3}), Level::kNvb);
 }
 
 TEST(Path, ExpectsPeerAccessAsFarAsTheCpusCarryIt) {

@@ -10,12 +10,13 @@
 namespace tutti::command {
 
 std::vector<int> choose_gpus(const topology::Topology& machine, const std::vector<int>& gpus) {
-  const std::vector<int> present = devices_in_role(machine, topology::Role::kGpu);
+  std::vector<int> present = devices_in_role(machine, topology::Role::kGpu);
   for (const int gpu : gpus) {
     if (gpu < 0 || gpu >= std::ssize(present))
       fail(ncclInvalidArgument, "there is no GPU {}: they count from 0, and the machine has {}", gpu,
            present.size());
   }
+  std::erase_if(present, [&](int gpu) { return machine.devices[gpu].hidden; });
   return gpus.empty() ? present : gpus;
 }
 

@@ -82,15 +82,17 @@ double all_to_all_rate(const topology::Topology& machine, const std::vector<int>
   if (gpus.size() < 4) return 0;
   const topology::Path first = find_path(machine, gpus[0], gpus[1]);
   for (const int a : gpus) {
-    for (int b = 0; b < a; ++b) {
-      if (first.hops != 1 || find_path(machine, a, b) != first) return 0;
+    for (const int b : gpus) {
+      if (a != b && (first.hops != 1 || is_pcie(first.kind) || find_path(machine, a, b) != first)) return 0;
     }
   }
   return first.rate;
 }
 
-/// NVSwitches are drawn as one hub, and so are links from all to all.
-std::string draw_links(const topology::Topology& machine, const std::vector<int>& gpus) {
+/// NVSwitches are drawn as one hub, and so are links from all to all. A partitioned GPU has its links at its
+/// first partition.
+std::string draw_links(const topology::Topology& machine, std::vector<int> gpus) {
+  std::erase_if(gpus, [&](int gpu) { return whole_gpu(machine, gpu) != gpu; });
   std::string dot;
   const auto connect = [&](int gpu, const std::string& end, double rate) {
     dot +=
@@ -102,8 +104,9 @@ std::string draw_links(const topology::Topology& machine, const std::vector<int>
 
   const double all_to_all = all_to_all_rate(machine, gpus);
   if (all_to_all > 0) {
-    add_box("hub", fmt::format("{}\n{} between each two GPUs", name_of(find_path(machine, 0, 1).kind),
-                               describe_rate(all_to_all)));
+    add_box("hub",
+            fmt::format("{}\n{} between each two GPUs", name_of(find_path(machine, gpus[0], gpus[1]).kind),
+                        describe_rate(all_to_all)));
     for (const int gpu : gpus) connect(gpu, "hub", 0);
     return dot;
   }
@@ -114,7 +117,7 @@ std::string draw_links(const topology::Topology& machine, const std::vector<int>
     add_box("hub", fmt::format("NVSwitch x {}", devices_in_role(machine, Role::kNvswitch).size()));
   for (const int gpu : gpus) {
     for (const topology::Link& link : machine.devices[gpu].links) {
-      if (link.device > gpu) continue;
+      if (link.device > gpu || link.hops > 1) continue;
       const std::string name = fmt::format("link{}_{}", link.device, gpu);
       add_box(name,
               fmt::format("GPUs {} and {}\n{}, {}", link.device, gpu,

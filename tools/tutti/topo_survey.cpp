@@ -51,7 +51,11 @@ Part part_for(const topology::Device& device, int index) {
   if (device.role == topology::Role::kGpu) {
     const char* vendor = device.vendor == topology::Vendor::kAmd ? "AMD" : "NVIDIA";
     part.title = fmt::format("GPU {}", index);
-    part.detail = listed({device.address, device.name.empty() ? vendor : device.name});
+    part.detail = listed({device.address, device.name.empty() ? vendor : device.name,
+                          device.first_partition == kNone
+                              ? ""
+                              : "partition " + device.address.substr(device.address.size() - 1),
+                          device.hidden ? "not shown by KFD" : ""});
   } else if (device.role == topology::Role::kNic) {
     part.title = device.name.empty() ? "NIC" : "NIC " + device.name;
     part.detail = listed({device.address, device.rdma ? "RDMA" : "", device.down ? "down" : ""});

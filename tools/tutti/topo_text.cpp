@@ -84,7 +84,9 @@ std::string as_text(const Survey& survey) {
   if (survey.seats.size() == 1) return text;
   text += '\n' + paths_text(survey);
   if (std::ranges::all_of(survey.machine.devices, [](const auto& device) { return device.links.empty(); }))
-    text += "\nNo xGMI or NVLink is known. hwloc finds them only with its RSMI or NVML plugin.\n";
+    text +=
+        "\nNo xGMI or NVLink is known. NVLink needs hwloc's NVML plugin, and xGMI in an export its RSMI "
+        "plugin.\n";
   return text;
 }
 
