@@ -3,8 +3,8 @@
 #
 #   tools/rocm-root.sh cmake -S . -B build/amd -DTUTTI_BACKEND=amd -DCMAKE_HIP_ARCHITECTURES=gfx942
 #
-# That place is a chroot of Debian testing (1.5 GB, made on first use from this machine's Debian mirror)
-# in which the source tree has its usual path. It needs root.
+# That place is a chroot of Debian testing (2 GB, made on first use from this machine's Debian mirror)
+# in which the source tree has its usual path. It needs root. HIP 6 is installed there, and HIP 7 is in /opt/hip7.
 #
 #   ROCM_CHROOT    where the chroot is kept (default /var/cache/tutti/rocm)
 #   DEBIAN_MIRROR  the mirror, if apt's sources name none
@@ -65,6 +65,27 @@ if [[ ! -e $root/opt/hipblas ]]; then
     apt-get download -qq -o APT::Sandbox::User=root libhipblas-dev libhipblas-common-dev "?name(^libhipblas[0-9]+$)"
     for package in *.deb; do dpkg-deb --extract "$package" tree; done
     mv tree/usr /opt/hipblas'
+fi
+
+# HIP 7 from Debian experimental, beside the installed HIP 6. Its comgr needs a newer LLVM, which testing has.
+if [[ ! -e $root/opt/hip7 ]]; then
+  say "Unpacking HIP 7 into the chroot's /opt/hip7"
+  # shellcheck disable=SC2016 # for the inner shell
+  inside bash -ec 'cd "$(mktemp -d)"
+    mkdir lists
+    sed "s/ $1 / experimental /" /etc/apt/sources.list >experimental.list
+    apart=(-qq -o APT::Sandbox::User=root -o Dir::Etc::SourceList="$PWD/experimental.list" -o Dir::State::Lists="$PWD/lists"
+      -o Dir::Cache="$PWD")
+    apt-get "${apart[@]}" update
+    apt-get "${apart[@]}" download {libamdhip64-7,libhsa-runtime64-1,libamd-comgr3,lib{amdhip64,hsa-runtime,amd-comgr}-dev}/experimental
+    llvm=$(dpkg-deb --field libamd-comgr3_*.deb Depends | grep -oE "libllvm[0-9]+|libclang-common-[0-9]+-dev")
+    apt-get update -qq
+    apt-get install -o Dpkg::Use-Pty=0 -qq --no-install-recommends $llvm >/dev/null
+    apt-get clean
+    for package in *.deb; do dpkg-deb --extract "$package" tree; done
+    ln -s /usr/bin tree/usr/bin # where the CMake package looks for hipcc
+    mv tree/usr /opt/hip7
+    rm -r "$PWD"' - "$suite"
 fi
 
 inside "$@"
