@@ -1,4 +1,4 @@
-# Chooses the back end and defines tutti_gpu_runtime: the runtime library, or nothing on the host.
+# Chooses the back end and defines tutti_gpu_runtime: CUDA's library, HIP's headers, or nothing on the host.
 
 if(EXISTS /dev/kfd)
   set(present amd)
@@ -18,7 +18,10 @@ if(TUTTI_BACKEND STREQUAL amd)
   list(APPEND CMAKE_PREFIX_PATH $ENV{ROCM_PATH} /opt/rocm)
   enable_language(HIP)  # for the GPUs that are present, unless CMAKE_HIP_ARCHITECTURES says otherwise
   find_package(hip REQUIRED)
-  target_link_libraries(tutti_gpu_runtime INTERFACE hip::host)
+  # hip_binding.cmake decides what links HIP's library.
+  target_include_directories(tutti_gpu_runtime SYSTEM INTERFACE $<TARGET_PROPERTY:hip::host,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_compile_definitions(tutti_gpu_runtime INTERFACE $<TARGET_PROPERTY:hip::host,INTERFACE_COMPILE_DEFINITIONS>)
+  list(REMOVE_ITEM CMAKE_HIP_IMPLICIT_LINK_LIBRARIES amdhip64)
   # HIP's headers define __noinline__ away, which breaks GCC 16's <chrono> if that comes after them.
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include chrono>")
 elseif(TUTTI_BACKEND STREQUAL nvidia)

@@ -1,9 +1,9 @@
 # shellcheck shell=bash
-# What the tests of real compiler output share. Each takes the tutti command and the targets to try.
+# What the tests of the AMD build share. Each takes the tutti command, and the targets or runtimes to try.
 # shellcheck source=tools/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../tools/common.sh"
 
-(($# >= 2)) || die "name the tutti command, and one or more targets"
+(($# >= 2)) || die "name the tutti command, and what to try it with"
 # shellcheck disable=SC2034 # for the tests
 tutti=$(realpath "$1")
 targets=("${@:2}")

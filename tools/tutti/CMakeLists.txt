@@ -11,6 +11,9 @@ else()
 endif()
 set_target_properties(tutti_command PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_command PRIVATE tutti_audit tutti_base tutti_topology CLI11::CLI11 nlohmann_json::nlohmann_json)
+if(TUTTI_BACKEND_AMD)
+  tutti_bind_hip_late(tutti_command)  # `tutti run` must start on a machine whose only HIP is in a wheel
+endif()
 target_compile_definitions(tutti_command PRIVATE
   TUTTI_OWN_FILE="$<TARGET_SONAME_FILE_NAME:tutti>"
   TUTTI_DROP_IN_FILE="$<TARGET_SONAME_FILE_NAME:tutti_drop_in>")
