@@ -158,7 +158,7 @@ class FusedPackets {
   [[nodiscard]] TUTTI_DEVICE Stretch stretch_at(std::uint32_t begin, std::uint32_t most, Marking marking,
                                                 int last) const {
     const std::uint32_t end = fusion_.starts[last + 1];
-    Stretch stretch{begin, begin < end ? lesser(end - begin, most) : 0, marking, {}};
+    Stretch stretch{begin, lesser(end - lesser(begin, end), most), marking, {}};
     stretch.first = word_at(stretch, ctx_.lane() * kPayloadBytes, done_, last);
     return stretch;
   }

@@ -33,7 +33,7 @@ constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
 
 /// How much of [offset, offset + most) lies inside [0, total).
 constexpr std::uint32_t clip(std::uint64_t offset, std::uint32_t most, std::uint64_t total) {
-  // Subtracted before the test: after it, clang 21 marks the difference as one that cannot wrap, and then
+  // Subtracted before the test: after it, clang marks the difference as one that cannot wrap, and then
   // deletes the test for GPU targets, unless it has the flag of cmake/flags.cmake.
   const auto inside = static_cast<std::uint32_t>(lesser(total - offset, most));
   return offset < total ? inside : 0;
