@@ -4,6 +4,9 @@
 #include <chrono>
 #include <numeric>
 
+#include "harness/guard.hpp"
+#include "support/math.hpp"
+
 namespace tutti::perf {
 namespace {
 
@@ -111,10 +114,14 @@ std::uint64_t Bench::count_wrong(Library& library) {
   const std::size_t calls =
       std::clamp<std::size_t>(stage_.capacity / std::max<std::size_t>(bytes_, 1), 1, options_.grouped);
 
+  std::vector<harness::Guard> guards;
   for (std::size_t local = 0; local < stage_.ranks.size(); ++local) {
     const Rank& rank = library.ranks()[local];
     harness::use_device(rank.device);
     harness::fill(rank.out, kPoison, calls * bytes_, rank.stream);
+    const std::size_t last = in_place_ ? bytes_ : layouts_[local].out_count * workload_.numbers().size();
+    guards.emplace_back(rank.out + (calls - 1) * bytes_ + last, harness::guard_bytes(bytes_, call_.ranks),
+                        harness::guard_value(rank.number), rank.stream);
     for (std::size_t i = 0; i < calls; ++i) {
       workload_.write_input(input(library, local) + i * bytes_, layouts_[local].in_count, rank.number,
                             salt + i, rank.stream);
@@ -139,6 +146,7 @@ std::uint64_t Bench::count_wrong(Library& library) {
       wrong += workload_.count_wrong(output(library, local) + i * bytes_, layouts_[local].segments, salt + i,
                                      rank.stream);
     }
+    wrong += ceil_div(guards[local].changed_bytes(), workload_.numbers().size());
   }
   const std::vector<std::uint64_t> all = stage_.worker.all_gather(wrong);
   return std::reduce(all.begin(), all.end());

@@ -48,7 +48,7 @@ class Bench {
   void wait(Library& library);
 
   double time(Library& library, const Graphs& graphs);
-  /// Of one group, as far as its calls have buffers of their own.
+  /// Of one group, as far as its calls have buffers of their own. What it wrote past the last one counts too.
   std::uint64_t count_wrong(Library& library);
 
   const Stage& stage_;

@@ -22,7 +22,7 @@ struct Rank {
   tuttiStream_t stream = nullptr;
   std::byte* in = nullptr;
   std::byte* out = nullptr;
-  std::size_t capacity = 0;  ///< of each
+  std::size_t capacity = 0;  ///< of each; `out` has harness::kWidestGuard more
 };
 
 /// Selects a rank's device, and returns it. Ranks go round the devices, and share them if there are too few.

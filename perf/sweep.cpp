@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "bench.hpp"
+#include "harness/guard.hpp"
 #include "report.hpp"
 
 namespace tutti::perf {
@@ -78,10 +79,11 @@ class Sweep {
   }
 
  private:
+  [[nodiscard]] std::size_t guarded() const { return stage_.capacity + harness::kWidestGuard; }
+
   [[nodiscard]] harness::Buffer allocate() const {
-    if (options_.registration == Registration::kNone)
-      return harness::allocate(stage_.capacity, options_.memory);
-    return harness::allocate_shareable(stage_.capacity);
+    if (options_.registration == Registration::kNone) return harness::allocate(guarded(), options_.memory);
+    return harness::allocate_shareable(guarded());
   }
 
   void add_rank(int local) {
@@ -114,8 +116,8 @@ class Sweep {
     peer_ranks_ = ranks_;
     for (Rank& rank : peer_ranks_) {  // a library may register only what it has allocated
       harness::use_device(rank.device);
-      rank.in = buffers_.emplace_back(harness::allocate_shareable(rank.capacity, api)).get();
-      rank.out = buffers_.emplace_back(harness::allocate_shareable(rank.capacity, api)).get();
+      rank.in = buffers_.emplace_back(harness::allocate_shareable(guarded(), api)).get();
+      rank.out = buffers_.emplace_back(harness::allocate_shareable(guarded(), api)).get();
       harness::fill(rank.in, std::byte{}, rank.capacity, rank.stream);
     }
     add_library([&] { return open_nccl(api, options_.versus, worker_, peer_ranks_, options_.registration); });

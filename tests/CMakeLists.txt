@@ -56,8 +56,9 @@ add_executable(test_rank programs/test_rank.cpp)  # api_tests starts it
 target_link_libraries(test_rank PRIVATE tutti_harness)
 add_dependencies(api_tests test_rank)
 
-tutti_add_tests(unit_tests unit/bootstrap_test.cpp unit/links_test.cpp unit/listeners_test.cpp unit/minifloat_test.cpp
-  unit/planner_test.cpp unit/settings_test.cpp unit/soak_test.cpp unit/stack_test.cpp unit/tuning_file_test.cpp unit/vigil_test.cpp)
+tutti_add_tests(unit_tests unit/bootstrap_test.cpp unit/guards_test.cpp unit/links_test.cpp unit/listeners_test.cpp
+  unit/minifloat_test.cpp unit/planner_test.cpp unit/settings_test.cpp unit/soak_test.cpp unit/stack_test.cpp
+  unit/tuning_file_test.cpp unit/vigil_test.cpp)
 target_link_libraries(unit_tests PRIVATE tutti_api)  # its own copy, into which the soak reaches
 target_compile_definitions(unit_tests PRIVATE TUTTI_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
@@ -92,6 +93,8 @@ if(TUTTI_BUILD_PERF)
 
   add_library(faulty MODULE programs/faulty_library.c)
   target_link_libraries(faulty PRIVATE tutti)
+  add_library(overrunning MODULE programs/overrunning_library.c)
+  target_link_libraries(overrunning PRIVATE tutti)
   add_library(profiler MODULE programs/profiler.c)
   target_link_libraries(profiler PRIVATE tutti_headers)
   add_executable(mpi_tests programs/mpi_tests.cpp)  # program_tests starts it

@@ -6,6 +6,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "harness/guard.hpp"
+
 namespace tutti::perf {
 namespace {
 
@@ -31,7 +33,7 @@ Arenas::Arenas(Worker& worker, std::uint64_t most_bytes, int trials)
                .average = Average::kMax},
       scratch_(make_scratch_file()),
       stream_(harness::create_stream()),
-      buffers_{harness::allocate(rank_.capacity), harness::allocate(rank_.capacity)} {
+      buffers_{harness::allocate(rank_.capacity), harness::allocate(rank_.capacity + harness::kWidestGuard)} {
   if (harness::kOnGpu) rank_.stream = stream_.get();
   rank_.in = buffers_[0].get();
   rank_.out = buffers_[1].get();

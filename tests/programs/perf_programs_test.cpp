@@ -146,6 +146,13 @@ TEST_F(PerfPrograms, AWrongResultFailsTheRun) {
   EXPECT_EQ(peer.rows[0].at(14), "2");
 }
 
+TEST_F(PerfPrograms, AWritePastTheOutputFailsTheRun) {
+  const Outcome outcome = run(fmt::format("env LD_PRELOAD='{}'", built("lib/liboverrunning.so")),
+                              "all_reduce_perf", "-t 2 -b 144K -e 144K");
+  EXPECT_EQ(outcome.code, 1);
+  EXPECT_THAT(outcome.output, HasSubstr("# Out of bounds values : 4 FAILED"));
+}
+
 TEST_F(PerfPrograms, WriteJsonWithTheRatioToAPeer) {
   const std::string path = fmt::format("{}tutti-perf-{}.json", ::testing::TempDir(), getpid());
   ASSERT_TRUE(is_clean(

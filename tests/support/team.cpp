@@ -1,5 +1,7 @@
 #include "support/team.hpp"
 
+#include <atomic>
+
 namespace tutti::test {
 namespace {
 
@@ -21,6 +23,11 @@ void in_groups(std::size_t count, std::size_t group, Call call) {
   if (result == expected && message.find(phrase) != std::string::npos) return ::testing::AssertionSuccess();
   return ::testing::AssertionFailure() << "wanted code " << expected << " and \"" << phrase << "\", got code "
                                        << result << " and \"" << message << '"';
+}
+
+std::byte next_guard_value() {
+  static std::atomic<int> made;
+  return harness::guard_value(made++ % 64);
 }
 
 std::string test_hosts() {

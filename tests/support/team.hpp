@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "harness/api.hpp"
+#include "harness/guard.hpp"
 #include "harness/platform.hpp"
 #include "support/environment.hpp"
 #include "support/threads.hpp"
@@ -57,12 +58,18 @@ std::string output_of(Body body) {
   return ::testing::internal::GetCapturedStdout();
 }
 
-/// Device memory with contents. Make and read it while no kernel is waiting: either may wait for the device.
+/// Another each time, so that a copy of one array's guard into the next one's shows.
+std::byte next_guard_value();
+
+/// Device memory with contents, and a guard after them that each read checks. Make and read it while no
+/// kernel is waiting: either may wait for the device.
 template <class T>
 class Array {
  public:
   explicit Array(const std::vector<T>& values)
-      : size_(values.size()), memory_(harness::allocate_shareable(bytes() + 1)) {
+      : size_(values.size()),
+        memory_(harness::allocate_shareable(bytes() + guard_bytes())),
+        guard_(memory_.get() + bytes(), guard_bytes(), next_guard_value(), nullptr) {
     write(values);
   }
   Array(std::size_t size, T value) : Array(std::vector<T>(size, value)) {}
@@ -76,14 +83,17 @@ class Array {
   [[nodiscard]] std::vector<T> read() const {
     std::vector<T> values(size_);
     harness::copy(reinterpret_cast<std::byte*>(values.data()), memory_.get(), bytes(), nullptr);
+    EXPECT_EQ(guard_.changed_bytes(), 0) << "bytes were written past the end of an array";
     return values;
   }
 
  private:
   [[nodiscard]] std::size_t bytes() const { return size_ * sizeof(T); }
+  [[nodiscard]] std::size_t guard_bytes() const { return harness::guard_bytes(bytes(), 8); }
 
   std::size_t size_;
   harness::Buffer memory_;
+  harness::Guard guard_;
 };
 
 /// In place.

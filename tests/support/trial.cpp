@@ -6,12 +6,12 @@
 #include <random>
 
 #include "harness/exact.hpp"
+#include "harness/guard.hpp"
 
 namespace tutti::test {
 namespace {
 
-constexpr std::size_t kGuardBytes = 64;
-constexpr std::byte kGuard{0xa5};
+constexpr std::size_t kGapBytes = 64;  ///< at least, before each buffer
 
 /// Floats of like size, so that sums round and products stay finite. Integers of any bits.
 Bits random_element(const harness::Numbers& numbers, std::mt19937_64& random) {
@@ -46,21 +46,24 @@ Trial::Trial(const Scenario& scenario, bool fnuz)
   for (int number = 0; number < call().ranks; ++number) {
     Rank& rank = ranks_.emplace_back();
     const bool misaligned = scenario.misaligned && random() % 3 != 0;
-    const auto reserve = [&](std::size_t count) {
-      const std::size_t aligned = (rank.arena.size() / kGuardBytes + 2) * kGuardBytes;
+    const std::byte guard = harness::guard_value(number);
+    const auto reserve = [&](std::size_t count, std::byte filling) {
+      const std::size_t aligned = (rank.arena.size() / kGapBytes + 2) * kGapBytes;
       const std::size_t at = aligned + (misaligned ? random() % 16 : 0);
-      rank.arena.resize(at + count * size + kGuardBytes, kGuard);
+      rank.arena.resize(at + count * size + kGapBytes, filling);
       return at;
     };
     const harness::Layout layout = layout_of(call(), number);
+    const std::size_t larger = std::max(layout.in_count, layout.out_count);
     if (scenario.in_place) {
-      const std::size_t both = reserve(std::max(layout.in_count, layout.out_count));
+      const std::size_t both = reserve(larger, guard);
       rank.in = both + layout.in_place_in * size;
       rank.out = both + layout.in_place_out * size;
     } else {
-      rank.in = reserve(layout.in_count);
-      rank.out = reserve(layout.out_count);
+      rank.in = reserve(layout.in_count, ~guard);  // so that a copy which runs past both ends shows
+      rank.out = reserve(layout.out_count, guard);
     }
+    rank.arena.resize(rank.arena.size() + harness::guard_bytes(larger * size, call().ranks), guard);
 
     const bool exact = scenario.exact_inputs || !reduces(call().pattern);
     rank.scalar = exact ? exact_scalar(numbers_, number) : random_element(numbers_, random);
