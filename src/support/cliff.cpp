@@ -10,7 +10,8 @@ namespace {
 
 std::optional<WaveSlots> slots_of(const KfdProperties& values) {
   const auto ratio = [&](const char* count, const char* each) {
-    return static_cast<std::uint32_t>(values[each] != 0 ? values[count] / values[each] : 0);
+    const std::uint64_t divisor = values[each];
+    return static_cast<std::uint32_t>(divisor != 0 ? values[count] / divisor : 0);
   };
   const WaveSlots slots{ratio("simd_count", "simd_per_cu"), ratio("array_count", "simd_arrays_per_engine"),
                         static_cast<std::uint32_t>(values["max_slots_scratch_cu"])};
