@@ -64,3 +64,18 @@ build() {
 
 # The back end that DIRECTORY was configured for.
 backend_of() { sed -n 's/^TUTTI_BACKEND:[A-Z]*=//p' "$1/CMakeCache.txt"; }
+
+# count_gpus BACKEND
+# Those that a process sees: no more than a list of visible devices names.
+count_gpus() {
+  local count=0 list devices
+  case $1 in
+    amd) count=$(cat /sys/class/kfd/kfd/topology/nodes/*/gpu_id 2>/dev/null | grep -cvx 0 || true) ;;
+    nvidia) count=$(nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU' || true) ;;
+  esac
+  for list in "${ROCR_VISIBLE_DEVICES:-}" "${HIP_VISIBLE_DEVICES:-${CUDA_VISIBLE_DEVICES:-}}"; do
+    IFS=, read -ra devices <<<"$list"
+    if [[ -n $list ]] && ((${#devices[@]} < count)); then count=${#devices[@]}; fi
+  done
+  echo "$count"
+}

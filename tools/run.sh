@@ -10,14 +10,6 @@ set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$0")/common.sh"
 
-count_gpus() {
-  case $1 in
-    amd) cat /sys/class/kfd/kfd/topology/nodes/*/gpu_id 2>/dev/null | grep -cvx 0 || true ;;
-    nvidia) nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU' || true ;;
-    *) echo 0 ;;
-  esac
-}
-
 directory=${BUILD_DIR:-$source_dir/build}
 need_build_tools
 build "$directory" all_reduce_perf ${BACKEND:+"-DTUTTI_BACKEND=$BACKEND"}

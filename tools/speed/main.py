@@ -12,7 +12,6 @@ from collections import defaultdict
 from itertools import product
 from pathlib import Path
 
-import plots
 import tables
 from comparisons import BESIDE_A_LIBRARY, BESIDE_MPI, MIB, Comparison, Method
 from runs import Run, read_runs, report_path
@@ -39,6 +38,7 @@ def parse() -> tuple[argparse.Namespace, list[Comparison]]:
     add("--trials", type=positive, default=5, help="of which each time is the median")
     add("--share", type=positive, metavar="BLOCKS", help="all ranks are on one GPU, and divide so many blocks")
     add("--limit", type=positive, default=600, metavar="SECONDS", help="for one run")
+    add("--no-plots", action="store_true", help="write the table alone, which needs no matplotlib")
     options = parser.parse_args()
     options.peer = options.peer or {"amd": "librccl.so.1", "nvidia": "libnccl.so.2", "host": "mpi"}[options.backend]
     beside_mpi = options.peer == "mpi"
@@ -84,10 +84,15 @@ def measure(options: argparse.Namespace, comparisons: list[Comparison]) -> list[
     return failed
 
 
-def write(runs: list[Run], folder: Path) -> None:
+def write_table(runs: list[Run], folder: Path) -> None:
     text = tables.document(runs)
     (folder / "speed.md").write_text(text)
     print(text)
+
+
+def write_plots(runs: list[Run], folder: Path) -> None:
+    import plots  # only this needs matplotlib
+
     pictures = defaultdict(list)
     for run in runs:
         pictures[f"{run.comparison}.{run.datatype}.svg"].append(run)
@@ -102,7 +107,9 @@ def main() -> str | None:
         options.output.mkdir(parents=True, exist_ok=True)
         failed = measure(options, comparisons)
         if runs := read_runs(options.output):
-            write(runs, options.output)
+            write_table(runs, options.output)
+            if not options.no_plots:
+                write_plots(runs, options.output)
     except (OSError, ValueError) as error:
         return f"speed.sh: {error}"
     if failed:
