@@ -19,8 +19,8 @@ if(TUTTI_BACKEND STREQUAL amd)
   enable_language(HIP)  # for the GPUs that are present, unless CMAKE_HIP_ARCHITECTURES says otherwise
   find_package(hip REQUIRED)
   # hip_binding.cmake decides what links HIP's library.
-  target_include_directories(tutti_gpu_runtime SYSTEM INTERFACE $<TARGET_PROPERTY:hip::host,INTERFACE_INCLUDE_DIRECTORIES>)
-  target_compile_definitions(tutti_gpu_runtime INTERFACE $<TARGET_PROPERTY:hip::host,INTERFACE_COMPILE_DEFINITIONS>)
+  target_include_directories(tutti_gpu_runtime SYSTEM INTERFACE ${hip_INCLUDE_DIRS})
+  target_compile_definitions(tutti_gpu_runtime INTERFACE __HIP_PLATFORM_AMD__=1)
   list(REMOVE_ITEM CMAKE_HIP_IMPLICIT_LINK_LIBRARIES amdhip64)
   # HIP's headers define __noinline__ away, which breaks GCC 16's <chrono> if that comes after them.
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include chrono>")
