@@ -83,7 +83,7 @@ if [[ ! -e $root/opt/hip7 ]]; then
     apt-get install -o Dpkg::Use-Pty=0 -qq --no-install-recommends $llvm >/dev/null
     apt-get clean
     for package in *.deb; do dpkg-deb --extract "$package" tree; done
-    ln -s /usr/bin tree/usr/bin # where the CMake package looks for hipcc
+    ln -s /usr/bin tree/usr/bin # the CMake package requires this folder
     mv tree/usr /opt/hip7
     rm -r "$PWD"' - "$suite"
 fi

@@ -74,7 +74,8 @@ link_framework plain.so -L "$built/lib" -lrccl
 expect_exit 0 "$tutti" run -- ./loader
 expect_text '^mapped .*/librccl'
 expect_runtimes
-expect_tutti_on "$(realpath "$(cc -print-file-name=libamdhip64.so)")" "$tutti" run -- ./loader ./plain.so
+system=$(ldd "$built/bin/tutti-doctor" | awk '/libamdhip64/ { print $3 }') # what a program that links HIP gets
+expect_tutti_on "$(realpath "$system")" env "LD_LIBRARY_PATH=$(dirname "$system")" "$tutti" run -- ./loader ./plain.so
 expect_exit 0 "${no_rocm[@]}" "$tutti" run -- ./loader ./plain.so
 expect_runtimes
 expect_text 'result 2: .*this process has no HIP runtime'
