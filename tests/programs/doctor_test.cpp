@@ -2,6 +2,7 @@
 
 #include "doctor/inspection.hpp"
 #include "doctor/isolation.hpp"
+#include "doctor/limits.hpp"
 #include "programs/shell.hpp"
 #include "support/faults.hpp"
 #include "support/temporary_file.hpp"
@@ -60,6 +61,16 @@ TEST_F(Doctor, NamesBadSettingsAndMissingGpusAndSaysWhatItHadNoTimeFor) {
   EXPECT_THAT(examine(1, "", "--seconds 0.000001"),
               ::testing::AnyOf(found("devices", Verdict::kFailure, "no end"),
                                found("kernels", Verdict::kFailure, "time is up")));
+}
+
+TEST(DoctorsLimits, GrowWithTheTimeThatIsGiven) {
+  const auto limits = [](double total, double left) {
+    const doctor::Limits all = doctor::limits_for(doctor::Seconds(total), doctor::Seconds(left));
+    return std::array{all.check.count(), all.timeout.count(), all.peer.count(), all.timing.count()};
+  };
+  EXPECT_THAT(limits(600, 600), ::testing::ElementsAre(60, 10, 20, 10));
+  EXPECT_THAT(limits(6000, 3000), ::testing::ElementsAre(600, 100, 200, 100));
+  EXPECT_THAT(limits(30, 12), ::testing::ElementsAre(12, 10, 20, 2));
 }
 
 TEST(DoctorsChildren, MayHangOrCrash) {

@@ -75,10 +75,10 @@ class Rank {
     return count - static_cast<std::size_t>(std::ranges::count(words, 0));
   }
 
-  /// Microseconds for an all-reduce: the best of some trials.
-  [[nodiscard]] double time(std::size_t count, int calls) const {
+  /// Microseconds for an all-reduce: the best of `trials`.
+  [[nodiscard]] double time(std::size_t count, int trials, int calls) const {
     double best = 1e300;
-    for (int trial = 0; trial < 4; ++trial) {
+    for (int trial = 0; trial < trials; ++trial) {
       const Stopwatch::time_point start = Stopwatch::now();
       run(harness::Pattern::kAllReduce, count, calls);
       best = std::min(best, microseconds_since(start) / calls);
@@ -158,9 +158,9 @@ class Ensemble {
   std::vector<Rank> ranks_;
 };
 
-void prepare_environment(const Route& route) {
+void prepare_environment(const Route& route, const Limits& limits) {
   harness::reserve_queues(static_cast<int>(route.devices.size()));
-  setenv("TUTTI_TIMEOUT", "10", 1);
+  setenv("TUTTI_TIMEOUT", fmt::format("{:.0f}", limits.timeout.count()).c_str(), 1);
   setenv("NCCL_COMM_BLOCKING", "1", 1);
   if (route.staged) setenv("NCCL_P2P_DISABLE", "1", 1);
   for (const char* name : {"NCCL_COMM_ID", "TUTTI_TRACE", "TUTTI_BATCH"})
@@ -192,24 +192,54 @@ Finding check_variants(Ensemble& ensemble, const Route& route) {
   return finding;
 }
 
-Finding check_speed(Ensemble& ensemble, const Route& route) {
-  const double start = ensemble.meet("auto");
-  double small = 0;
-  double large = 0;
+/// Microseconds for an all-reduce of `bytes`, as the first rank sees them.
+double time_all_reduce(Ensemble& ensemble, std::size_t bytes, int trials, int calls) {
+  double best = 0;
   ensemble.each([&](const Rank& rank) {
-    const std::array times{rank.time(kKiB / sizeof(Word), 200), rank.time(kMostWords, 4)};
-    if (&rank == &ensemble.first()) std::tie(small, large) = std::tuple_cat(times);
+    const double time = rank.time(bytes / sizeof(Word), trials, calls);
+    if (&rank == &ensemble.first()) best = time;
   });
+  return best;
+}
+
+/// The best of four trials of `most_calls`, or of as many calls as fit in `budget` if one takes `once`.
+double refine(Ensemble& ensemble, std::size_t bytes, double once, int most_calls, double budget) {
+  constexpr int kTrials = 4;
+  const auto calls = static_cast<int>(std::min<double>(budget / once, kTrials * most_calls));
+  const int trials = std::min(calls, kTrials);
+  return calls == 0 ? once : time_all_reduce(ensemble, bytes, trials, calls / trials);
+}
+
+Finding check_speed(Ensemble& ensemble, const Route& route, Seconds budget) {
+  constexpr std::size_t kGrowth = 4;
+  // A third each: for the small size, for finding the large one, and for the large one.
+  const double share = std::chrono::duration<double, std::micro>(budget).count() / 3;
+  const double start = ensemble.meet("auto");
+  std::size_t bytes = kKiB;
+  double once = time_all_reduce(ensemble, bytes, 2, 1);  // the first call may load the kernel
+  const double small = refine(ensemble, bytes, once, 200, share);
+  for (double spent = 0; bytes < kMostWords * sizeof(Word) && spent + kGrowth * once <= share;
+       spent += once) {
+    bytes *= kGrowth;
+    once = time_all_reduce(ensemble, bytes, 1, 1);
+  }
+  const double large = refine(ensemble, bytes, once, 4, share);
   const auto ranks = static_cast<double>(route.devices.size());
-  const double bandwidth = 2 * (ranks - 1) / ranks * kMostWords * sizeof(Word) / large / 1000;
+  const double bandwidth = 2 * (ranks - 1) / ranks * static_cast<double>(bytes) / large / 1000;
   return {"speed",
           route.label,
           Verdict::kOk,
-          fmt::format("all-reduce takes {:.1f} us at 1 KiB, and has {:.1f} GB/s of bus bandwidth at 16 MiB; "
+          fmt::format("all-reduce takes {:.1f} us at 1 KiB, and has {:.{}f} GB/s of bus bandwidth at {} {}; "
                       "init takes {:.0f} ms",
-                      small, bandwidth, start / 1000),
-          "",
-          {{"latency_us", small}, {"bus_gb_per_s", bandwidth}, {"init_ms", start / 1000}}};
+                      small, bandwidth, bandwidth < 1 ? 6 : 1, bytes / (bytes < kMiB ? kKiB : kMiB),
+                      bytes < kMiB ? "KiB" : "MiB", start / 1000),
+          bytes < kMostWords * sizeof(Word)
+              ? "A larger call would have taken too long. More --seconds allow one."
+              : "",
+          {{"latency_us", small},
+           {"bus_gb_per_s", bandwidth},
+           {"large_bytes", bytes},
+           {"init_ms", start / 1000}}};
 }
 
 Finding check_transport(const Rank& rank, const char* name, const Route& route, std::string advice) {
@@ -253,9 +283,9 @@ Finding check_graphs(const Device& device, ncclComm_t comm) {
 
 }  // namespace
 
-Findings exercise_device(const Device& device) {
+Findings exercise_device(const Device& device, const Limits& limits) {
   const Route alone{device.label(), {device.number}};
-  prepare_environment(alone);
+  prepare_environment(alone, limits);
   Ensemble ensemble(alone);
   ensemble.meet("auto");
   Findings findings{{"kernels", device.label(), Verdict::kOk,
@@ -264,18 +294,19 @@ Findings exercise_device(const Device& device) {
   return findings;
 }
 
-Findings exercise_link(const Route& route) {
-  prepare_environment(route);
+Findings exercise_link(const Route& route, const Limits& limits) {
+  prepare_environment(route, limits);
   Ensemble ensemble(route);
   ensemble.meet("auto");
   Findings findings{check_transport(ensemble.first(), "link", route, kLinkAdvice),
                     check_variants(ensemble, route)};
-  if (findings.back().verdict == Verdict::kOk) findings.push_back(check_speed(ensemble, route));
+  if (findings.back().verdict == Verdict::kOk)
+    findings.push_back(check_speed(ensemble, route, limits.timing));
   return findings;
 }
 
-Findings exercise_processes(const Route& route) {
-  prepare_environment({.devices = {0}});
+Findings exercise_processes(const Route& route, const Limits& limits) {
+  prepare_environment({.devices = {0}}, limits);
   std::string advice = "Let containers share IPC and process namespaces (--ipc=host --pid=host).";
   if (TUTTI_BACKEND_AMD) {
     const char* mode = std::getenv("HSA_ENABLE_IPC_MODE_LEGACY");
@@ -301,7 +332,7 @@ Findings exercise_processes(const Route& route) {
   check(ncclGetUniqueId(&id));
   if (write(ends[1], &id, sizeof id) != sizeof id) fail_system("pass the unique id on");
   const Finding finding = take_part(0, id);
-  peer.result(std::chrono::seconds(20));
+  peer.result(limits.peer);
   return {finding};
 }
 

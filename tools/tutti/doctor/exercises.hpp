@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "doctor/limits.hpp"
 #include "doctor/report.hpp"
 
 namespace tutti::doctor {
@@ -12,7 +13,7 @@ namespace tutti::doctor {
 std::vector<Device> list_devices();
 
 /// Whether the library has kernels for it, and whether a graph beats plain launches.
-Findings exercise_device(const Device& device);
+Findings exercise_device(const Device& device, const Limits& limits);
 
 /// A rank on each of `devices`. They may repeat.
 struct Route {
@@ -22,9 +23,9 @@ struct Route {
 };
 
 /// Every variant for exact results, then latency and bandwidth. The ranks are threads.
-Findings exercise_link(const Route& route);
+Findings exercise_link(const Route& route, const Limits& limits);
 
 /// Two ranks that are processes.
-Findings exercise_processes(const Route& route);
+Findings exercise_processes(const Route& route, const Limits& limits);
 
 }  // namespace tutti::doctor

@@ -65,7 +65,9 @@ nlohmann::json Child::result(std::chrono::duration<double> patience) {
   std::string text;
   while (!text.ends_with('\n')) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
-    if (left.count() <= 0) fail(ncclTimeout, "it hangs: there was no end after {:.1f} s", patience.count());
+    if (left.count() <= 0)
+      fail(ncclTimeout, "it hangs, or needs more --seconds: there was no end after {:.1f} s",
+           patience.count());
     pollfd watched{.fd = pipe_, .events = POLLIN, .revents = 0};
     if (poll(&watched, 1, static_cast<int>(left.count())) <= 0) continue;
     std::array<char, 4096> part{};

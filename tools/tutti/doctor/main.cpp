@@ -14,8 +14,6 @@
 namespace tutti::doctor {
 namespace {
 
-using Seconds = std::chrono::duration<double>;
-
 /// Every pair, all together, and all together through the host. A device that is alone is paired with itself.
 std::vector<Route> routes_among(const std::vector<Device>& devices) {
   std::vector<Route> routes;
@@ -34,7 +32,7 @@ std::vector<Route> routes_among(const std::vector<Device>& devices) {
 
 class Examination {
  public:
-  explicit Examination(Seconds time) : left_(time) {}
+  explicit Examination(Seconds time) : total_(time), left_(time) {}
 
   const Report& carry_out(const std::vector<int>& chosen) {
     report_.add(inspect_settings(read_settings()));
@@ -49,21 +47,22 @@ class Examination {
           fmt::format("If no kernel fits it, build Tutti with {} in CMAKE_{}_ARCHITECTURES.",
                       device.target.substr(device.target.find('_') + 1), TUTTI_BACKEND_AMD ? "HIP" : "CUDA");
       return !exercise({"kernels", device.label(), {}, "", device.target.empty() ? "" : advice},
-                       [&] { return exercise_device(device); });
+                       [&] { return exercise_device(device, limits()); });
     });
     if (devices.empty()) return report_;
     const std::vector<Route> routes = routes_among(devices);
     constexpr const char* kAdvice =
         "Look at the warnings above and at the kernel's log, and try NCCL_P2P_DISABLE=1.";
-    exercise({"ipc", routes[0].label, {}, "", kAdvice}, [&] { return exercise_processes(routes[0]); });
+    exercise({"ipc", routes[0].label, {}, "", kAdvice},
+             [&] { return exercise_processes(routes[0], limits()); });
     for (const Route& route : routes) {
-      exercise({"link", route.label, {}, "", kAdvice}, [&] { return exercise_link(route); });
+      exercise({"link", route.label, {}, "", kAdvice}, [&] { return exercise_link(route, limits()); });
     }
     return report_;
   }
 
  private:
-  static constexpr Seconds kMostForOne{60};
+  [[nodiscard]] Limits limits() const { return limits_for(total_, left_); }
 
   /// Nothing if `work` has failed or there is no time for it. `otherwise` then says so.
   std::optional<nlohmann::json> attempt(Finding otherwise, const std::function<nlohmann::json()>& work) {
@@ -74,7 +73,7 @@ class Examination {
         otherwise.advice = "Give more time with --seconds, or fewer GPUs with --gpus.";
         fail(ncclTimeout, "the time is up, and it was not checked");
       }
-      result = Child(work).result(std::min(left_, kMostForOne));
+      result = Child(work).result(limits().check);
     } catch (const std::runtime_error& error) {
       report_.add({{otherwise.check, otherwise.subject, Verdict::kFailure, error.what(), otherwise.advice}});
     }
@@ -110,6 +109,7 @@ class Examination {
     return found ? found->get<std::vector<Device>>() : std::vector<Device>{};
   }
 
+  Seconds total_;
   Seconds left_;
   Report report_;
 };
@@ -120,8 +120,8 @@ int examine(int argc, char** argv) {
   double seconds = 600;
   std::string path;
   app.add_option("--gpus", gpus, "Only these, such as 0,2")->delimiter(',')->check(CLI::NonNegativeNumber);
-  app.add_option("--seconds", seconds, "The most that it may take")
-      ->check(CLI::PositiveNumber)
+  app.add_option("--seconds", seconds, "The most that it may take; over 600, each check gets longer too")
+      ->check(CLI::PositiveNumber & CLI::Range(0.0, 1e6))
       ->capture_default_str();
   app.add_option("--json", path, "Also write the report to this file");
   try {
