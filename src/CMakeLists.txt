@@ -33,6 +33,7 @@ add_library(tutti_core STATIC
   batch/graph_cache.cpp
   bootstrap/address.cpp
   bootstrap/grapevine.cpp
+  bootstrap/id_table.cpp
   bootstrap/meeting.cpp
   bootstrap/protocol.cpp
   bootstrap/rendezvous.cpp

@@ -23,6 +23,13 @@ std::vector<Address> Invitation::addresses() const {
   return all;
 }
 
+std::uint64_t claimed_meeting(std::span<const std::byte> body) {
+  std::uint64_t meeting = 0;
+  if (body.size() >= offsetof(Hello, version))
+    std::memcpy(&meeting, &body[offsetof(Hello, meeting)], sizeof meeting);
+  return meeting;
+}
+
 std::optional<Hello> read_hello(std::span<const std::byte> body, const Secret& secret) {
   if (body.size() < offsetof(Hello, version)) return std::nullopt;
   Hello hello{.version = 2};

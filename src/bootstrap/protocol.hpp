@@ -60,6 +60,9 @@ struct Hello {
   std::array<std::uint8_t, 3> unused{};
 };
 
+/// The meeting that a hello asks for, which says what secret it must show. 0 if it is too short to be one.
+std::uint64_t claimed_meeting(std::span<const std::byte> body);
+
 /// Nothing unless `body` shows the secret, and is either sound or of another version.
 std::optional<Hello> read_hello(std::span<const std::byte> body, const Secret& secret);
 

@@ -1,11 +1,15 @@
 #include "bootstrap/rendezvous.hpp"
 
 #include <poll.h>
+#include <pthread.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <list>
 #include <map>
+#include <memory>
 
+#include "bootstrap/id_table.hpp"
 #include "bootstrap/meeting.hpp"
 #include "support/process.hpp"
 
@@ -31,6 +35,13 @@ struct Guest {
   [[nodiscard]] bool is_stranger() const { return !introduced && !dismissed && !connection.closed(); }
 };
 
+/// Of the ranks that have shown one unique id.
+struct Arrivals {
+  std::int64_t count = 0;
+  int expected = 0;
+  std::optional<std::chrono::steady_clock::time_point> ended;
+};
+
 /// What a venue offers beside meetings.
 struct Services {
   Venue::Errands errands;
@@ -41,13 +52,18 @@ struct Services {
 /// Nothing here blocks on a read, so a connection that stays silent holds up nobody.
 class Server {
  public:
-  /// Without a bell it holds one meeting, that of the invitation.
-  Server(std::vector<Socket> listeners, const Invitation& invitation, std::chrono::seconds host_timeout,
-         const Bell* bell = nullptr, Services services = {})
+  /// Holds one meeting for each of `ids`, and ends after the last. `fixed` is for NCCL_COMM_ID.
+  Server(std::vector<Socket> listeners, std::chrono::seconds host_timeout, std::shared_ptr<IdTable> ids,
+         bool fixed)
+      : listeners_(std::move(listeners)), host_timeout_(host_timeout), ids_(std::move(ids)), fixed_(fixed) {}
+
+  /// Holds any meeting for those who know `secret`, until the bell rings.
+  Server(std::vector<Socket> listeners, std::chrono::seconds host_timeout, const Secret& secret,
+         const Bell& bell, Services services)
       : listeners_(std::move(listeners)),
-        invitation_(invitation),
         host_timeout_(host_timeout),
-        bell_(bell),
+        secret_(secret),
+        bell_(&bell),
         services_(std::move(services)) {}
 
   void operator()() {
@@ -57,13 +73,12 @@ class Server {
         for (const Socket& listener : listeners_) admit(listener);
         guests_.remove_if([](const Guest& guest) { return guest.dismissed || guest.connection.closed(); });
         if (!spare_) spare_ = Socket::spare();
-        for (auto& [number, meeting] : meetings_) {
-          if (bell_ == nullptr && meeting.is_full())
-            listeners_.clear();  // the port of NCCL_COMM_ID is used again
-          meeting.answer_if_complete();
-        }
+        retire_ids();
+        if (ids_ && ids_->empty()) listeners_.clear();  // the port of NCCL_COMM_ID is used again
+        for (auto& [number, meeting] : meetings_) meeting.answer_if_complete();
       }
     } catch (...) {
+      if (ids_) ids_->clear();
       end_all(Error::current());
     }
   }
@@ -77,10 +92,22 @@ class Server {
     }
   }
 
-  /// The port of NCCL_COMM_ID is given up at once, for the next attempt.
-  [[nodiscard]] bool is_over() const {
-    return ended_ && (invitation_.fixed != 0 || (expected_ != 0 && arrived_ >= expected_) ||
-                      std::chrono::steady_clock::now() - *ended_ > kTimeForLatecomers);
+  [[nodiscard]] bool is_over() const { return ids_ && ids_->empty() && meetings_.empty(); }
+
+  /// Whether all ranks have come, or those that have not can no longer expect to hear of a failure.
+  [[nodiscard]] bool is_used_up(std::uint64_t meeting, const Arrivals& arrivals) const {
+    if (!arrivals.ended) return meetings_.contains(meeting) && meetings_.at(meeting).is_full();
+    return (arrivals.expected != 0 && arrivals.count >= arrivals.expected) ||
+           std::chrono::steady_clock::now() - *arrivals.ended > kTimeForLatecomers;
+  }
+
+  void retire_ids() {
+    std::erase_if(arrivals_, [&](const auto& entry) {
+      if (!is_used_up(entry.first, entry.second)) return false;
+      ids_->remove(entry.first);
+      failed_.erase(entry.first);
+      return true;
+    });
   }
 
   /// False once the bell has rung.
@@ -88,7 +115,7 @@ class Server {
     std::vector<pollfd> watched{{bell_ != nullptr ? bell_->descriptor() : -1, POLLIN, 0}};
     for (const Socket& listener : listeners_) watched.push_back({listener.descriptor(), POLLIN, 0});
     for (const Guest& guest : guests_) watched.push_back({guest.connection.socket().descriptor(), POLLIN, 0});
-    if (poll(watched.data(), watched.size(), ended_ ? 1000 : -1) < 0 && errno != EINTR)
+    if (poll(watched.data(), watched.size(), ids_ && !failed_.empty() ? 1000 : -1) < 0 && errno != EINTR)
       fail_system("wait for ranks");
     return watched[0].revents == 0;
   }
@@ -168,18 +195,24 @@ class Server {
     if (hello.purpose == Hello::Purpose::kErrand) return services_.errands != nullptr;
     if (hello.purpose == Hello::Purpose::kWatch) return services_.watchers != nullptr;
     if (hello.purpose == Hello::Purpose::kBranch) return services_.branches != nullptr;
-    return bell_ != nullptr || hello.meeting == invitation_.meeting;
+    return true;
+  }
+
+  [[nodiscard]] std::optional<Hello> authenticate(std::span<const std::byte> body) const {
+    const std::optional<Secret> secret = ids_ ? ids_->secret_of(claimed_meeting(body)) : secret_;
+    return secret ? read_hello(body, *secret) : std::nullopt;
   }
 
   void introduce(Guest& guest, const Frame& frame) {
-    const std::optional<Hello> hello = read_hello(frame.body, invitation_.secret);
+    const std::optional<Hello> hello = authenticate(frame.body);
     guest.dismissed = !hello || !serves(*hello);
     if (!hello || guest.dismissed) return;
     guest.introduced = true;
     guest.hello = *hello;
-    if (hello->purpose == Hello::Purpose::kMeeting) {
-      ++arrived_;
-      expected_ = std::max(expected_, hello->ranks);
+    if (ids_ && hello->purpose == Hello::Purpose::kMeeting) {
+      Arrivals& arrivals = arrivals_[hello->meeting];
+      ++arrivals.count;
+      arrivals.expected = std::max(arrivals.expected, hello->ranks);
     }
     if (hello->version != kProtocolVersion) {
       fail(ncclInvalidUsage, "one rank speaks protocol {} and another {}; use one Tutti version on all ranks",
@@ -212,23 +245,27 @@ class Server {
     }
     const auto meeting = meetings_.extract(number);
     if (!meeting || !meeting.mapped().is_full()) failed_.emplace(number, error);
-    if (bell_ == nullptr && !ended_) ended_ = std::chrono::steady_clock::now();
+    if (const auto found = arrivals_.find(number); found != arrivals_.end() && !found->second.ended)
+      found->second.ended = std::chrono::steady_clock::now();
+    if (fixed_) ids_->remove(number);  // its port is given up at once, for the next attempt
   }
 
   std::vector<Socket> listeners_;
   std::optional<Socket> spare_ = Socket::spare();  ///< lets it tell a guest that descriptors have run out
-  Invitation invitation_;
   std::chrono::seconds host_timeout_;
-  const Bell* bell_;
-  Services services_;
   std::list<Guest> guests_;
   std::map<std::uint64_t, Meeting> meetings_;
   std::map<std::uint64_t, Error> failed_;  ///< for the ranks that have yet to come
 
-  // For a server of one meeting.
-  std::optional<std::chrono::steady_clock::time_point> ended_;
-  std::int64_t arrived_ = 0;
-  int expected_ = 0;
+  // For unique ids.
+  std::shared_ptr<IdTable> ids_;
+  bool fixed_ = false;
+  std::map<std::uint64_t, Arrivals> arrivals_;  ///< by meeting, until its id is used up
+
+  // For a venue.
+  Secret secret_{};
+  const Bell* bell_ = nullptr;
+  Services services_;
 };
 
 /// At as many of `addresses` as an invitation holds.
@@ -249,12 +286,47 @@ Invitation invitation_to(std::span<const Socket> listeners) {
   return invitation;
 }
 
+/// Equal for calls whose ids can share a server. Each thread may have a network namespace of its own.
+std::string server_key(const std::vector<Address>& addresses, std::chrono::seconds host_timeout) {
+  struct stat space{};
+  stat("/proc/thread-self/ns/net", &space);
+  std::string key = fmt::format("{} {}", space.st_ino, host_timeout.count());
+  for (const Address& address : addresses) key += " " + address.text();
+  return key;
+}
+
+/// The servers of this process's unique ids.
+struct IdServers {
+  /// Never destroyed, as threads may make ids while the process exits. A forked child has none of the
+  /// servers' threads, and starts with none.
+  static IdServers& instance() {
+    static auto* servers = new IdServers;
+    [[maybe_unused]] static const int hook =
+        pthread_atfork(nullptr, nullptr, [] { std::construct_at(servers); });
+    return *servers;
+  }
+
+  std::mutex mutex;
+  std::map<std::string, std::weak_ptr<IdTable>> by_key;
+};
+
 }  // namespace
 
 Invitation open_rendezvous(const Network& network) {
-  std::vector<Socket> listeners = listen_at(listening_addresses(network));
+  const std::vector<Address> addresses = listening_addresses(network);
+  IdServers& servers = IdServers::instance();
+  const std::scoped_lock lock(servers.mutex);
+  std::erase_if(servers.by_key, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<IdTable>& running = servers.by_key[server_key(addresses, network.host_timeout)];
+  if (const std::shared_ptr<IdTable> ids = running.lock()) {
+    if (const std::optional<Invitation> invitation = ids->add()) return *invitation;
+  }
+
+  std::vector<Socket> listeners = listen_at(addresses);
   const Invitation invitation = invitation_to(listeners);
-  std::thread(Server(std::move(listeners), invitation, network.host_timeout)).detach();
+  const auto ids = std::make_shared<IdTable>(invitation);
+  std::thread(Server(std::move(listeners), network.host_timeout, ids, false)).detach();
+  running = ids;
   return invitation;
 }
 
@@ -264,7 +336,9 @@ Invitation invite(const Network& network) {
 }
 
 void open_fixed_rendezvous(const Invitation& invitation, std::chrono::seconds host_timeout) {
-  std::thread(Server(listen_at({invitation.address}), invitation, host_timeout)).detach();
+  std::thread(
+      Server(listen_at({invitation.address}), host_timeout, std::make_shared<IdTable>(invitation), true))
+      .detach();
 }
 
 Venue::Venue(const Door& door, Errands errands, Watchers watchers) {
@@ -275,7 +349,7 @@ Venue::Venue(const Door& door, Errands errands, Watchers watchers) {
     branches_.emplace(meeting, std::move(connection));
     arrival_.notify_all();
   };
-  thread_ = std::thread(Server(std::move(listeners), invitation_, door.host_timeout, &bell_,
+  thread_ = std::thread(Server(std::move(listeners), door.host_timeout, invitation_.secret, bell_,
                                {std::move(errands), std::move(watchers), keep_branch}));
 }
 

@@ -17,8 +17,9 @@
 
 namespace tutti::bootstrap {
 
-/// Starts the rendezvous of a new communicator. Its thread ends when the ranks have come and left, or half
-/// a minute after a failure.
+/// Opens the rendezvous of a new communicator. It lasts until the ranks have come and left, or for half a
+/// minute after a failure. Those with the same addresses share one thread and its sockets, which end with the
+/// last of them.
 Invitation open_rendezvous(const Network& network);
 
 /// What ncclGetUniqueId gives: a new rendezvous, or that of NCCL_COMM_ID, which rank 0 will open.

@@ -1,9 +1,10 @@
-// What a listener does with connections that are not those of its ranks.
+// What listeners cost, and what they do with connections that are not those of their ranks.
 
 #include "bootstrap/grapevine.hpp"
 #include "bootstrap/rendezvous.hpp"
 #include "bootstrap/session.hpp"
 #include "support/faults.hpp"
+#include "support/namespaces.hpp"
 
 namespace tutti::test {
 namespace {
@@ -91,6 +92,70 @@ TEST(Listeners, NameBothVersionsToAllRanks) {
     EXPECT_THAT([&] { bootstrap::Session(invitation, 1, 2).barrier(); },
                 ::testing::ThrowsMessage<Error>(HasSubstr(phrase)));
   }
+}
+
+TEST(Listeners, UnusedIdsShareOneThreadAndStayValid) {
+  const auto threads = count_entries("/proc/self/task");
+  const auto descriptors = count_entries("/proc/self/fd");
+  std::vector<bootstrap::Invitation> invitations;
+  while (invitations.size() < 3000) {
+    invitations.push_back(bootstrap::read_invitation(new_id()));
+    ASSERT_LE(count_entries("/proc/self/task"), threads + 1) << invitations.size() << " ids";
+    ASSERT_LE(count_entries("/proc/self/fd"), descriptors + 4) << invitations.size() << " ids";
+  }
+  in_parallel(3, [&](int third) { expect_meeting(invitations.at(third * 1499)); });
+
+  for (std::size_t i = 0; i < invitations.size(); ++i) {
+    if (i % 1499 != 0) bootstrap::Session(invitations[i], 0, 1).barrier();
+  }
+  EXPECT_TRUE(eventually([&] {
+    return count_entries("/proc/self/task") <= threads && count_entries("/proc/self/fd") <= descriptors;
+  }));
+}
+
+TEST(Listeners, AnIdServesOneMeetingAndOpensNoOther) {
+  const std::array invitations{bootstrap::open_rendezvous({}), bootstrap::open_rendezvous({}),
+                               bootstrap::open_rendezvous({})};
+  const auto& [used, failed, unused] = invitations;
+  const auto join = [](const bootstrap::Invitation& invitation, int rank, int ranks) {
+    return [=] { bootstrap::Session(invitation, rank, ranks, {std::chrono::seconds(20)}).barrier(); };
+  };
+  bootstrap::Session holder(used, 0, 1);
+  holder.barrier();
+  EXPECT_THAT(join(used, 0, 1), ::testing::ThrowsMessage<Error>(HasSubstr("used already")));
+  EXPECT_THAT(holder.all_gather(7), ::testing::ElementsAre(7));
+
+  bootstrap::Session(failed, 0, 2).abandon(Error(ncclSystemError, "no memory"));
+  EXPECT_THAT(join(failed, 1, 2), ::testing::ThrowsMessage<Error>(HasSubstr("rank 0 failed: no memory")));
+
+  const Hello mixed{.secret = used.secret, .meeting = unused.meeting, .ranks = 1};
+  EXPECT_EQ(answer_to(unused, bootstrap::bytes_of(mixed)), "");
+  expect_meeting(unused);
+}
+
+TEST(Listeners, AForkedChildListensForItsOwnIds) {
+  if (kSanitized) GTEST_SKIP() << "needs a build without sanitizers, which forbid threads after a fork";
+  const bootstrap::Invitation inherited = bootstrap::open_rendezvous({});
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(30);
+    expect_meeting(bootstrap::open_rendezvous({}));
+    _exit(::testing::Test::HasFailure() ? 1 : 0);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  expect_meeting(inherited);
+}
+
+TEST(Listeners, AnIdListensInTheNetworkNamespaceOfItsCaller) {
+  const bootstrap::Invitation outside = bootstrap::open_rendezvous({});
+  const bool ran = in_namespaces(CLONE_NEWNET, [] {
+    ASSERT_TRUE(switch_loopback(true));
+    expect_meeting(bootstrap::open_rendezvous({}));
+  });
+  expect_meeting(outside);
+  if (!ran && !HasFailure()) GTEST_SKIP() << "needs the right to make a network namespace";
 }
 
 TEST(Listeners, NewsOfARankThatThereIsNotIsRefused) {

@@ -1,0 +1,33 @@
+// Which unique ids a listener serves. An id that is never used costs an entry here, and nothing else.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "bootstrap/protocol.hpp"
+
+namespace tutti::bootstrap {
+
+/// Once it is empty it stays so, and its listener can close. Any thread may use it.
+class IdTable {
+ public:
+  explicit IdTable(const Invitation& first) : first_(first), secrets_{{first.meeting, first.secret}} {}
+
+  /// Another id at the same addresses, with a secret of its own. Nothing if the table is empty.
+  std::optional<Invitation> add();
+
+  [[nodiscard]] std::optional<Secret> secret_of(std::uint64_t meeting) const;
+  [[nodiscard]] bool empty() const;
+
+  void remove(std::uint64_t meeting);
+  void clear();
+
+ private:
+  Invitation first_;
+  mutable std::mutex mutex_;
+  std::map<std::uint64_t, Secret> secrets_;  ///< by meeting
+};
+
+}  // namespace tutti::bootstrap
