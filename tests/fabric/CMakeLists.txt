@@ -7,10 +7,10 @@ set_target_properties(moody_fabric PROPERTIES OUTPUT_NAME fabric SUFFIX .so.1 LI
 
 # The API's tests again, with the ranks dealt to hosts as 2 x 2, 3 + 1 and 4 x 1.
 function(tutti_add_hosts_test name hosts provider filter)
-  add_test(NAME AcrossHosts.${name} COMMAND api_tests --gtest_brief=1 --gtest_filter=${filter})
+  add_test(NAME AcrossHosts.${name}
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/api_test.sh ${TUTTI_BACKEND} $<TARGET_FILE:api_tests> ${filter})
   set(environment TEST_HOSTS=${hosts} FI_PROVIDER=${provider} CUDA_DEVICE_MAX_CONNECTIONS=32 GPU_MAX_HW_QUEUES=16 ${ARGN})
-  set_tests_properties(AcrossHosts.${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1200
-    SKIP_REGULAR_EXPRESSION "PASSED  . [0-9] test")  # without a GPU next to all are skipped
+  set_tests_properties(AcrossHosts.${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1200 SKIP_RETURN_CODE 77)
 endfunction()
 
 foreach(hosts abab abaa abcd)

@@ -13,23 +13,35 @@ skip() {
   exit "$skipped"
 }
 
+# require WHAT REFUSAL COMMAND...
+# Skips if the command fails with a message that matches REFUSAL. Any other failure is one of the test.
+require() {
+  local message
+  message=$(LC_ALL=C "${@:3}" 2>&1) && return
+  echo "$message"
+  if [[ $message =~ $2 ]]; then skip "needs $1"; fi
+  exit 1
+}
+
 if [[ ${2:-} != inside ]]; then
   command -v ip >/dev/null || skip "needs ip, from iproute2"
-  unshare --net --mount --uts --pid --fork true 2>/dev/null || skip "needs the privilege to make namespaces"
+  require "the privilege to make namespaces" 'not permitted|Permission denied|No space left' \
+    unshare --net --mount --uts --pid --fork --mount-proc true
   exec timeout 200 unshare --net --mount --uts --pid --fork --kill-child --mount-proc "$0" "$program" inside
 fi
 
 mount -t tmpfs none /run
 hostname head
 ip link set lo up
-ip link add switch type bridge 2>/dev/null || skip "needs a kernel with bridges"
+require "a kernel with bridges" 'Unknown device type|not supported' ip link add switch type bridge
 ip address add 10.77.0.254/24 dev switch
 ip link set switch up
 for host in 1 2 3; do
   ip netns add "10.77.0.$host"
   ip -n "10.77.0.$host" link add down0 type bridge
   ip -n "10.77.0.$host" address add "10.78.$host.1/24" dev down0
-  ip -n "10.77.0.$host" link add stray0 type veth peer name stray1 2>/dev/null || skip "needs a kernel with veth"
+  require "a kernel with veth" 'Unknown device type|not supported' \
+    ip -n "10.77.0.$host" link add stray0 type veth peer name stray1
   ip -n "10.77.0.$host" address add "10.79.0.$host/24" dev stray0
   ip -n "10.77.0.$host" link set stray0 up
   ip -n "10.77.0.$host" link set stray1 up

@@ -41,7 +41,9 @@ class Shortcuts : public ::testing::Test {
 
   void SetUp() override {
     const ofi::Provider provider = ofi::find_providers({bootstrap::Address::loopback()}).at(0);
-    if (!provider.reaches_any_memory()) GTEST_SKIP() << "needs TCP with no layer on top";
+    if (const std::string_view name = provider.info->fabric_attr->prov_name; name != "tcp" && name != "net")
+      GTEST_SKIP() << "needs libfabric's TCP with no layer on top, and has " << name;
+    ASSERT_TRUE(provider.reaches_any_memory());
     host = std::make_unique<Rank>(machine, 0, provider, "abc");
     guest = std::make_unique<Rank>(machine, 1, provider, "xyz");
     const std::vector adverts{host->driver.advert(), guest->driver.advert()};

@@ -244,8 +244,7 @@ def test_fsdp_1():
 
 def main():
     if not torch.cuda.is_available():
-        print("SKIPPED: needs a GPU")
-        return
+        sys.exit("PyTorch finds no GPU. If it finds one without `tutti run`, that is a fault of Tutti's.")
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.cuda.set_device(device)
     with tempfile.TemporaryDirectory() as folder:

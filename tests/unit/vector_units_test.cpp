@@ -16,7 +16,8 @@ using backend::VectorUnit;
 class VectorUnits : public ::testing::TestWithParam<VectorUnit> {};
 
 TEST_P(VectorUnits, GiveTheReferenceBits) {
-  if (GetParam() > backend::best_vector_unit()) GTEST_SKIP() << "this CPU lacks the unit";
+  if (GetParam() > backend::best_vector_unit())
+    GTEST_SKIP() << "needs a CPU with " << (GetParam() == VectorUnit::kAvx2 ? "AVX2" : "AVX-512");
   constexpr int kRanks = 3;
   std::vector<Trial> trials;
   for (int type = 0; type < ncclNumTypes; ++type) {
