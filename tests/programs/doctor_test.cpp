@@ -1,5 +1,6 @@
 // `tutti doctor`: on this machine, on machines that the tests describe, and with a library that is faulty.
 
+#include "doctor/exercises.hpp"
 #include "doctor/inspection.hpp"
 #include "doctor/isolation.hpp"
 #include "doctor/limits.hpp"
@@ -33,8 +34,16 @@ class Doctor : public KillingTest {
     EXPECT_EQ(report["format"], "tutti-doctor");
     EXPECT_EQ(report["version"], 1);
     for (const auto& finding : report["findings"]) EXPECT_THAT(outcome.output, HasSubstr(finding["detail"]));
+    output = outcome.output;
     return report["findings"];
   }
+
+  doctor::Findings examine_faulty(int code, const std::string& fault) {
+    return examine(code, fmt::format("FAULT={} LD_PRELOAD='{}'", fault, built("lib/libfaulty.so")),
+                   "--gpus 0");
+  }
+
+  std::string output;
 
  private:
   TemporaryFile file_{"doctor.json"};
@@ -42,17 +51,93 @@ class Doctor : public KillingTest {
 
 TEST_F(Doctor, FindsThisMachineWell) {
   const doctor::Findings findings = examine(0, "", "--gpus 0");
-  for (const char* check : {"settings", "kernels", "ipc", "exactness", "speed"})
+  for (const char* check : {"settings", "kernels", "ipc", "exactness", "zero-copy", "put", "speed"})
     EXPECT_THAT(findings, found(check, Verdict::kOk));
   EXPECT_THAT(findings, found("link", Verdict::kOk, "use peer memory"));
   EXPECT_THAT(findings, found("link", Verdict::kOk, "use shared memory"));
+  for (const char* check : {"zero-copy", "put"})
+    EXPECT_THAT(findings, found(check, Verdict::kSkipped, "through shared memory: it needs peer memory"));
+  EXPECT_THAT(findings, found("replay", harness::kOnGpu ? Verdict::kOk : Verdict::kSkipped));
   EXPECT_GT(findings.back().figures.at("bus_gb_per_s"), 0);
 }
 
+TEST_F(Doctor, ReachesEachVariantFusionAndZeroCopy) {
+  examine(0, "NCCL_DEBUG=TRACE NCCL_DEBUG_SUBSYS=ALL TUTTI_FUSION=0", "--gpus 0");
+  for (const char* phrase :
+       {"takes one-shot-word", "takes one-shot-packet", "takes two-shot-packet", "takes one-shot-bulk",
+        "takes two-shot-bulk", "takes ring", "3 collectives from AllReduce(count 100, float",
+        "3 collectives from AllReduce(count 101, uint32", "zero-copy if all ranks have registered"})
+    EXPECT_NE(output.find(phrase), std::string::npos) << phrase;
+}
+
+TEST(DoctorsTrials, PassOnMoreThanTwoRanks) {
+  if (harness::kOnGpu)
+    GTEST_SKIP() << "needs the host back end, as a process that has used a GPU cannot fork";
+  const doctor::Limits limits = doctor::limits_for(doctor::Seconds(6000), doctor::Seconds(3));
+  for (const int ranks : {3, 8}) {
+    doctor::Child child([&] { return doctor::exercise_link({"all", std::vector(ranks, 0)}, limits); });
+    const doctor::Findings findings = child.result(std::chrono::minutes(2));
+    for (const char* check : {"exactness", "zero-copy", "put"})
+      EXPECT_THAT(findings, found(check, Verdict::kOk)) << ranks;
+  }
+}
+
 TEST_F(Doctor, FindsWrongResults) {
-  const auto findings = examine(1, fmt::format("LD_PRELOAD='{}'", built("lib/libfaulty.so")), "--gpus 0");
-  EXPECT_THAT(findings, found("exactness", Verdict::kFailure, "ring: 12 words are wrong"));
-  EXPECT_THAT(findings, found("ipc", Verdict::kFailure, "words are wrong"));
+  const auto findings = examine_faulty(1, "all-reduce");
+  EXPECT_THAT(findings, found("exactness", Verdict::kFailure,
+                              "ring: wrong elements on rank 0 after all_reduce of 2 uint32: 1"));
+  EXPECT_THAT(findings, found("ipc", Verdict::kFailure, "wrong elements"));
+}
+
+TEST_F(Doctor, FindsWritesPastAnOutput) {
+  const auto findings =
+      examine(1, fmt::format("LD_PRELOAD='{}'", built("lib/liboverrunning.so")), "--gpus 0");
+  for (const char* check : {"ipc", "exactness", "zero-copy"})
+    EXPECT_THAT(findings, found(check, Verdict::kFailure, "bytes written past a buffer"));
+}
+
+struct PlantedFault {
+  const char* name;  ///< in faulty_library.c
+  const char* check;
+  const char* phrase;
+};
+
+class DoctorWithFault : public Doctor, public ::testing::WithParamInterface<PlantedFault> {};
+
+TEST_P(DoctorWithFault, NamesIt) {
+  const auto [name, check, phrase] = GetParam();
+  if (name == std::string("graph") && !harness::kOnGpu) GTEST_SKIP() << "needs a GPU back end";
+  EXPECT_THAT(examine_faulty(1, name), found(check, Verdict::kFailure, phrase));
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    All, DoctorWithFault,
+    ::testing::Values(PlantedFault{"common-case", "exactness",
+                                   "one-shot-word: wrong elements on rank 0 after all_reduce of 260 float"},
+                      PlantedFault{"half", "exactness", "narrow-floats in one-shot-word: wrong"},
+                      PlantedFault{"bfloat16", "exactness", "264 bfloat16: 1"},
+                      PlantedFault{"e4m3", "exactness", "fp8_e4m3: 1"},
+                      PlantedFault{"e5m2", "exactness", "fp8_e5m2: 1"},
+                      PlantedFault{"broadcast", "exactness", "other-collectives in one-shot-packet: wrong"},
+                      PlantedFault{"group", "exactness", "fusion in one-shot-packet: wrong"},
+                      PlantedFault{"message", "exactness", "send-receive: wrong"},
+                      PlantedFault{"bias", "exactness", "bias: wrong"},
+                      PlantedFault{"residual", "exactness", "layer-norm in one-shot-bulk: wrong"},
+                      PlantedFault{"registered", "zero-copy", "wrong elements"},
+                      PlantedFault{"short-put", "put", "wrong elements"},
+                      PlantedFault{"long-put", "put", "bytes written past a buffer"},
+                      PlantedFault{"graph", "replay", "wrong elements"}));
+
+TEST_F(Doctor, SkipsWhatNeedsMappedMemoryIfThereIsNone) {
+  const auto findings = examine_faulty(0, "unmapped");
+  for (const char* check : {"zero-copy", "put"})
+    EXPECT_THAT(findings, found(check, Verdict::kSkipped, "cannot map"));
+}
+
+TEST_F(Doctor, TimesASlowMachineAtASmallerSizeThatItNames) {
+  const auto findings = examine_faulty(0, "slow");
+  EXPECT_EQ(findings.back().figures.at("large_bytes"), 64 << 10);  // the call that takes a second
+  EXPECT_THAT(findings, found("speed", Verdict::kOk, "bandwidth at 64 KiB"));
 }
 
 TEST_F(Doctor, NamesBadSettingsAndMissingGpusAndSaysWhatItHadNoTimeFor) {

@@ -1,4 +1,6 @@
-add_library(tutti_doctor STATIC exercises.cpp inspection.cpp isolation.cpp report.cpp)
+add_library(tutti_doctor STATIC
+  exactness.cpp exercises.cpp inspection.cpp isolation.cpp ranks.cpp reference.cpp report.cpp speed.cpp trials.cpp
+  workloads.cpp workspace.cpp)
 if(TUTTI_BACKEND_HOST)
   target_sources(tutti_doctor PRIVATE devices_host.cpp)
 else()

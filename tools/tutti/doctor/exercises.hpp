@@ -22,7 +22,7 @@ struct Route {
   bool staged = false;
 };
 
-/// Every variant for exact results, then latency and bandwidth. The ranks are threads.
+/// Each kernel for right results, then latency and bandwidth. The ranks are threads.
 Findings exercise_link(const Route& route, const Limits& limits);
 
 /// Two ranks that are processes.

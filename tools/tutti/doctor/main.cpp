@@ -121,7 +121,7 @@ int examine(int argc, char** argv) {
   std::string path;
   app.add_option("--gpus", gpus, "Only these, such as 0,2")->delimiter(',')->check(CLI::NonNegativeNumber);
   app.add_option("--seconds", seconds, "The most that it may take; over 600, each check gets longer too")
-      ->check(CLI::PositiveNumber & CLI::Range(0.0, 1e6))
+      ->check(CLI::Range(1e-6, 1e6))
       ->capture_default_str();
   app.add_option("--json", path, "Also write the report to this file");
   try {

@@ -1,0 +1,194 @@
+#include "doctor/workloads.hpp"
+
+#include <tutti/overlap.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace tutti::doctor {
+namespace {
+
+CallData new_data(Workspace& workspace, harness::Case call) {
+  call.ranks = workspace.rank().ranks();
+  return {&workspace.numbers(call.type), call, workspace.next_seed()};
+}
+
+/// A call whose buffers are ready.
+struct Prepared {
+  CallData data;
+  harness::Site site;
+
+  void issue() const {
+    // Without ncclAllToAllv, the harness makes a group of sends and receives.
+    harness::Api{.all_to_all_v = nullptr}.issue(data.call, data.numbers->size(), site);
+  }
+};
+
+Prepared prepare(Workspace& workspace, const harness::Case& call) {
+  const Rank& rank = workspace.rank();
+  const CallData data = new_data(workspace, call);
+  return {
+      data,
+      {rank.comm(), rank.number(), rank.stream(), workspace.add_input(call.type, data.input(rank.number())),
+       workspace.add_output({data.call, data.output(rank.number())}), call.op}};
+}
+
+std::vector<Prepared> prepare_all(Workspace& workspace, const Calls& calls) {
+  std::vector<Prepared> all;
+  for (const harness::Case& call : calls) all.push_back(prepare(workspace, call));
+  return all;
+}
+
+/// Whether the next rank's window is mapped. Registration is a hint, and only a put says if it had no effect.
+bool can_put(const Workspace& workspace, ncclWindow_t window) {
+  const Rank& rank = workspace.rank();
+  ncclSimInfo_t unused = NCCL_SIM_INFO_INITIALIZER;
+  check(ncclGroupStart());
+  const ncclResult_t result =
+      ncclPutSignal(workspace.memory(), 1, ncclUint8, (rank.number() + 1) % rank.ranks(), window, 0, 0, 0, 0,
+                    rank.comm(), rank.stream());
+  const ncclResult_t ended = ncclGroupSimulateEnd(&unused);  // it starts nothing
+  if (result == ncclInvalidUsage) return false;
+  check(ended);
+  return true;
+}
+
+/// By rank. They last as long as the communicator.
+std::vector<ncclWindow_t> register_windows(Workspaces& workspaces) {
+  const std::string transport = workspaces.first_rank().fact("transport");
+  if (transport != "peer memory") throw Unavailable("it needs peer memory, and the ranks use " + transport);
+  std::vector<ncclWindow_t> windows(workspaces.size());
+  workspaces.each([&](const Workspace& workspace) {
+    ncclWindow_t& window = windows.at(workspace.rank().number());
+    check(ncclCommWindowRegister(workspace.rank().comm(), workspace.memory(), Workspace::kBytes, &window,
+                                 NCCL_WIN_DEFAULT));
+    if (!can_put(workspace, window)) throw Unavailable("peers cannot map memory from ncclMemAlloc");
+  });
+  return windows;
+}
+
+void reduce_with_bias(Workspace& workspace, const harness::Case& call) {
+  const Rank& rank = workspace.rank();
+  const CallData data = new_data(workspace, call);
+  const Elements bias = new_data(workspace, call).input(rank.number());
+  Elements result = data.output(rank.number());
+  for (std::size_t i = 0; i < result.size(); ++i)
+    result[i] = data.numbers->reduce(ncclSum, std::array{result[i], bias[i]}, {});
+
+  const std::byte* in = workspace.add_input(call.type, data.input(rank.number()));
+  const std::byte* added = workspace.add_input(call.type, bias);
+  std::byte* out = workspace.add_output({data.call, result});
+  check(ncclAllReduceWithBias(in, out, call.count, call.type, ncclSum, rank.comm(), rank.stream(), added));
+  workspace.verify();
+}
+
+void reduce_with_layer_norm(Workspace& workspace, const harness::Case& row) {
+  constexpr std::size_t kRows = 9;
+  const Rank& rank = workspace.rank();
+  const CallData data = new_data(workspace, {.count = kRows * row.count, .type = row.type});
+  const harness::Numbers& numbers = *data.numbers;
+  NormOperands operands{.residual = new_data(workspace, data.call).input(0),
+                        .bias = new_data(workspace, row).input(0)};
+  for (std::size_t i = 0; i < row.count; ++i) {
+    operands.scale.push_back(numbers.encode(1 + static_cast<double>(i % 5) / 4));
+    operands.shift.push_back(numbers.encode(static_cast<double>(i % 3) - 1));
+  }
+  // Two units in the last place, or what sums in fp32 lose.
+  const double tolerance = std::max(std::ldexp(1, 2 - numbers.digits()), 1e-4);
+
+  std::byte* matrix = workspace.add_input(row.type, data.input(rank.number()));
+  const tuttiLayerNorm_t norm{
+      .out = workspace.add_output(
+          {data.call, layer_norm(numbers, data.output(rank.number()), operands), tolerance}),
+      .bias = workspace.add_input(row.type, operands.bias),
+      .residual = workspace.add_input(row.type, operands.residual),
+      .scale = workspace.add_input(row.type, operands.scale),
+      .shift = workspace.add_input(row.type, operands.shift),
+      .epsilon = NormOperands::kEpsilon};
+  check(tuttiAllReduceLayerNorm(matrix, kRows, row.count, row.type, &norm, rank.comm(), rank.stream()));
+  workspace.verify();
+}
+
+}  // namespace
+
+void run_one_by_one(Workspace& workspace, const Calls& calls) {
+  for (const harness::Case& call : calls) {
+    prepare(workspace, call).issue();
+    workspace.verify();
+  }
+}
+
+void run_calls(Workspaces& workspaces, const Calls& calls) {
+  workspaces.each([&](Workspace& workspace) { run_one_by_one(workspace, calls); });
+}
+
+void run_in_group(Workspaces& workspaces, const Calls& calls) {
+  workspaces.each([&](Workspace& workspace) {
+    const std::vector<Prepared> all = prepare_all(workspace, calls);
+    check(ncclGroupStart());
+    for (const Prepared& call : all) call.issue();
+    check(ncclGroupEnd());
+    workspace.verify();
+  });
+}
+
+void run_in_graph(Workspaces& workspaces, const Calls& calls) {
+  constexpr int kReplays = 3;
+  if (!harness::kOnGpu) throw Unavailable("the host back end has no graphs");
+  // Making or destroying a graph may wait for the device, so no rank does it while another's kernel waits for
+  // it.
+  std::vector<harness::Graph> graphs(workspaces.size());
+  workspaces.each([&](Workspace& workspace) {
+    const std::vector<Prepared> all = prepare_all(workspace, calls);
+    harness::begin_capture(workspace.rank().stream());
+    for (const Prepared& call : all) call.issue();
+    graphs.at(workspace.rank().number()) = harness::end_capture(workspace.rank().stream())();
+    workspace.clear();
+  });
+  workspaces.each([&](Workspace& workspace) {
+    for (int replay = 0; replay < kReplays; ++replay) {
+      prepare_all(workspace, calls);  // at the same addresses
+      graphs.at(workspace.rank().number())(workspace.rank().stream());
+      workspace.verify();
+    }
+  });
+}
+
+void run_registered(Workspaces& workspaces, const Calls& calls) {
+  register_windows(workspaces);
+  run_calls(workspaces, calls);
+}
+
+void run_as_puts(Workspaces& workspaces, const Calls& calls) {
+  const std::vector<ncclWindow_t> windows = register_windows(workspaces);
+  std::vector<harness::Site> sites(workspaces.size());
+  for (const harness::Case& call : calls) {
+    // A put does not wait for its target, so all ranks prepare first.
+    workspaces.each(
+        [&](Workspace& workspace) { sites.at(workspace.rank().number()) = prepare(workspace, call).site; });
+    workspaces.each([&](Workspace& workspace) {
+      const int ranks = workspace.rank().ranks();
+      const harness::Site& site = sites.at(workspace.rank().number());
+      const auto offset = static_cast<std::size_t>(site.out - workspace.memory());
+      check(ncclPutSignal(site.in, call.count, call.type, (site.rank + 1) % ranks, windows.at(site.rank),
+                          offset, 0, 0, 0, site.comm, site.stream));
+      ncclWaitSignalDesc_t wanted{.opCnt = 1, .peer = (site.rank + ranks - 1) % ranks};
+      check(ncclWaitSignal(1, &wanted, site.comm, site.stream));
+      workspace.verify();
+    });
+  }
+}
+
+void run_with_bias(Workspaces& workspaces, const Calls& calls) {
+  workspaces.each([&](Workspace& workspace) {
+    for (const harness::Case& call : calls) reduce_with_bias(workspace, call);
+  });
+}
+
+void run_with_layer_norm(Workspaces& workspaces, const Calls& calls) {
+  workspaces.each([&](Workspace& workspace) {
+    for (const harness::Case& row : calls) reduce_with_layer_norm(workspace, row);
+  });
+}
+
+}  // namespace tutti::doctor
