@@ -52,12 +52,14 @@ add_library(tutti_core STATIC
   comm/links.cpp
   comm/logbook.cpp
   comm/operators.cpp
+  comm/peer_access.cpp
   comm/preparation.cpp
   comm/registry.cpp
   comm/resources.cpp
   comm/roster.cpp
   comm/site.cpp
   comm/vigil.cpp
+  comm/windows.cpp
   overlap/gate.cpp
   overlap/layer_norm.cpp
   overlap/overlap.cpp
@@ -107,7 +109,8 @@ if(TUTTI_BACKEND_HOST)
   # Lets the compiler compute both arms of a select, and so vectorise the conversions.
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 else()
-  target_sources(tutti_core PRIVATE backend/hip/graph.cpp backend/hip/runtime.cpp)
+  target_sources(tutti_core PRIVATE
+    backend/hip/event.cpp backend/hip/graph.cpp backend/hip/launch.cpp backend/hip/memory.cpp backend/hip/runtime.cpp)
   set(kernels common bulk bias fusion overlap packet routed signal transfer word zero_copy)
   list(TRANSFORM kernels REPLACE ".+" "backend/hip/\\0_kernel.hip")
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE ${TUTTI_KERNEL_LANGUAGE})

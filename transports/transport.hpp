@@ -4,48 +4,41 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
+#include <map>
 #include <optional>
-#include <span>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "backend/runtime.hpp"
 #include "bootstrap/session.hpp"
+#include "support/shared_memory.hpp"
 
 namespace tutti::transport {
 
-/// Owns this rank's window and its mappings of the others.
-class Windows {
- public:
-  Windows() = default;
-  Windows(const Windows&) = delete;
-  Windows& operator=(const Windows&) = delete;
-  virtual ~Windows() = default;
+/// By peer: why a rank cannot use a transport with it. An empty text says that the user has asked for that.
+using Problems = std::map<int, std::string>;
 
-  /// By rank, as this rank's device sees them. All start as zeros. Those of other hosts are null.
+/// A rank's window, and its mappings of the others.
+struct Windows {
+  /// By rank, as this rank's device sees them. All start as zeros. Those that are not mapped are null.
   std::vector<std::byte*> addresses;
+  Problems problems;  ///< of those that were asked for and could not be mapped
+
+  std::vector<Attachment> segments;
+  std::vector<backend::Memory> memory;  ///< released before `segments`
 };
 
 struct Request {
   bootstrap::Session& session;
-  std::size_t window_bytes;
+  std::vector<int> ranks;  ///< whose windows to map, this rank's among them; none if it needs no window
   std::vector<std::uint64_t> processes;  ///< each rank's process_identity()
-  std::span<const int> fellows;          ///< the ranks on this host
-  std::optional<int> node;               ///< the NUMA node for host memory
-  backend::Stream stream;                ///< for the transport's own copies
 };
 
-/// Why the ranks cannot use a transport. All of them get the same one.
-struct Refusal {
-  std::string reason;
-};
+/// Windows in device memory, of which `own` is this rank's: mapped through IPC, or directly within a process.
+/// Collective.
+Windows connect_peer(const Request& request, backend::Memory own);
 
-/// Windows in device memory: mapped through IPC, or directly within a process. Collective.
-std::variant<std::unique_ptr<Windows>, Refusal> connect_peer(const Request& request);
-
-/// Windows in host memory that all ranks of a host map. Collective.
-std::unique_ptr<Windows> connect_shm(const Request& request);
+/// Windows in host memory, near NUMA node `node`. Collective.
+Windows connect_shm(const Request& request, std::size_t bytes, std::optional<int> node);
 
 }  // namespace tutti::transport

@@ -11,6 +11,8 @@
 // Reuse:  a rank's buffers are open to its peers from its second greeting until it has heard their third.
 //         Each byte is read and written by one lane of one rank, so in place is safe. All-to-all in place
 //         is not, and makes no offer.
+//
+// Ranks offer only where all pairs have peer memory, so each has one window.
 #pragma once
 
 #include <cstddef>

@@ -20,8 +20,10 @@ ncclResult_t submit_chore(ncclComm_t comm, Work work, bool must_block = false) {
     work(*communicator, stop);
     return nullptr;
   };
-  return group::submit(
-      {{.subject = comm, .blocking = must_block || communicator->application().blocking(), .run = run}});
+  return group::submit({{.subject = comm,
+                         .blocking = must_block || communicator->application().blocking(),
+                         .run = run,
+                         .device = communicator->device()}});
 }
 
 }  // namespace tutti::api

@@ -67,10 +67,10 @@ Application apply(int ranks, const ncclUniqueId& id, int rank, const ncclConfig_
 }
 
 Chore joining(const Application& application, ncclComm_t* comm) {
-  return {
-      .result = comm, .blocking = application.blocking(), .run = [application](const std::stop_token& stop) {
-        return Communicator::join(application, stop);
-      }};
+  return {.result = comm,
+          .blocking = application.blocking(),
+          .run = [application](const std::stop_token& stop) { return Communicator::join(application, stop); },
+          .device = application.device};
 }
 
 ncclResult_t init_rank(ncclComm_t* comm, int ranks, const ncclUniqueId& id, int rank,
@@ -88,7 +88,7 @@ ncclResult_t derive(ncclComm_t comm, ncclComm_t* newcomm, const ncclConfig_t* co
     Application child = blank;
     return place(*parent, child, stop) ? Communicator::join(child, stop) : nullptr;
   };
-  return group::submit({{comm, newcomm, parent->application().blocking(), run}});
+  return group::submit({{comm, newcomm, parent->application().blocking(), run, parent->device()}});
 }
 
 /// Ends the rendezvous of an id that is not needed, whose thread would otherwise wait for ever.

@@ -71,7 +71,8 @@ ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** h
     const auto communicator = handles::find(comm);
     communicator->launcher().sweep();
     const backend::DeviceScope scope(communicator->device());
-    *handle = handle_of<void>(communicator->registry().add(checked_span(buff, size)));
+    *handle = handle_of<void>(communicator->registry().add(
+        checked_span(buff, size), communicator->application().settings.local_register));
   });
 }
 

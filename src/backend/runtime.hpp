@@ -14,9 +14,11 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "backend/courier.hpp"
 #include "device/endpoint.hpp"
+#include "device/link_test.hpp"
 #include "device/overlap_work.hpp"
 #include "device/work.hpp"
 
@@ -42,6 +44,19 @@ void check_device(int device);
 int current_device();
 DeviceInfo describe_device();
 
+/// What the runtime says of the way to another GPU of this host.
+enum class PeerLink : std::uint8_t {
+  kUnknown,  ///< this process does not see that GPU
+  kNone,     ///< no peer access
+  kPcie,
+  kDirect,  ///< xGMI or NVLink
+};
+PeerLink link_to(const DeviceInfo& peer);
+
+/// For a thread of the library's own, before its first other call. Such a thread starts with device 0
+/// current, where a call could make a context that takes hundreds of MiB.
+void bind_thread(int device) noexcept;
+
 /// Loads the kernels now. Loaded at first use, one might wait for ever behind a kernel that is spinning.
 /// Returns the most bytes of stack that a lane of one needs.
 std::size_t load_kernels();
@@ -60,6 +75,7 @@ class DeviceScope {
 
  private:
   std::optional<int> previous_;  ///< set if the device was changed
+  std::optional<int> pushed_;  ///< set in its place if the thread had no context, and must be left with none
 };
 
 // ---- Streams ----
@@ -96,9 +112,11 @@ inline std::unique_lock<std::timed_mutex> take_turn() {
 /// Identifies the graph capture that `stream` is in; 0 if none.
 std::uint64_t capture_id(Stream stream);
 
-/// A point in a stream. It counts as reached until it is first recorded.
+/// A point in a stream. It counts as reached until it is first recorded, and outlives the stream.
 class Event {
  public:
+  struct State;  ///< the back end's
+
   Event();
   Event(const Event&) = delete;
   Event& operator=(const Event&) = delete;
@@ -111,8 +129,9 @@ class Event {
   [[nodiscard]] bool reached() const;
   void synchronize() const;
 
+  [[nodiscard]] State& state() { return *state_; }
+
  private:
-  struct State;
   std::unique_ptr<State> state_;
 };
 
@@ -128,10 +147,18 @@ Memory allocate_host_visible(std::size_t bytes);           ///< at one address f
 
 void upload(std::byte* to, std::span<const std::byte> from, Stream stream);
 
+/// Why allocate_window() has no memory that stays coherent when another GPU writes it. Empty if it has.
+std::string coherent_memory_problem();
+
+/// Whether `address` is in memory of that sort, and not in ordinary device memory.
+bool is_coherent(const std::byte* address);
+
 /// Lets this device use a window of `device` in this process.
 void enable_peer_access(int device);
 
-/// For the application: whole pages that can be exported.
+/// Whole pages that can be exported: of ordinary memory, and for the application of the sort that suits zero
+/// copy on this device.
+Memory allocate_ordinary(std::size_t bytes);
 Memory allocate_shareable(std::size_t bytes);
 
 struct Allocation {
@@ -160,6 +187,7 @@ struct Launch {
   Grid grid;
   Stream stream = nullptr;
   Surroundings surroundings;
+  Event* done = nullptr;  ///< if set, it is recorded after the launch
 };
 
 void launch(const Endpoint& self, const Work& work, const Launch& how);
@@ -170,6 +198,7 @@ void launch(const Endpoint& self, const Bias& bias, const Launch& how);
 void launch(const Endpoint& self, const FusedNorm& fused, const Launch& how);
 void launch(const Endpoint& self, const LayerNorm& norm, const Launch& how);
 void launch(const Endpoint& self, const TileWait& wait, const Launch& how);
+void launch(const Endpoint& self, const LinkTest& test, const Launch& how);
 
 /// Queues a store of the device's clock in host-visible memory.
 void stamp_time(std::uint64_t* ticks, Stream stream);

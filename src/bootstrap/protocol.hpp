@@ -24,7 +24,7 @@
 namespace tutti::bootstrap {
 
 /// Changes whenever ranks of two builds could misunderstand each other, in bootstrap or in a window.
-inline constexpr std::uint32_t kProtocolVersion = 6;
+inline constexpr std::uint32_t kProtocolVersion = 7;
 
 using Secret = std::array<std::uint64_t, 2>;
 

@@ -291,7 +291,7 @@ std::string server_key(const std::vector<Address>& addresses, std::chrono::secon
   struct stat space{};
   stat("/proc/thread-self/ns/net", &space);
   std::string key = fmt::format("{} {}", space.st_ino, host_timeout.count());
-  for (const Address& address : addresses) key += " " + address.text();
+  for (const Address& address : addresses) key += fmt::format(" {}", address.text());
   return key;
 }
 

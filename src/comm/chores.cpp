@@ -51,7 +51,12 @@ std::optional<Error> run_lanes(std::vector<Lane>& lanes, Task& task) {
 
   std::vector<std::jthread> others;
   attempt([&] {
-    for (Lane& lane : std::span(lanes).subspan(1)) others.emplace_back(run, std::ref(lane));
+    for (Lane& lane : std::span(lanes).subspan(1)) {
+      others.emplace_back([&] {
+        backend::bind_thread(lane.front().chore.device);
+        run(lane);
+      });
+    }
   });
   run(lanes.front());
   others.clear();
@@ -92,7 +97,10 @@ ncclResult_t run_chores(std::vector<Chore> chores) {
     return ncclSuccess;
   }
   try {
-    std::thread([task, lanes = std::move(lanes)]() mutable { carry_out(std::move(lanes), *task); }).detach();
+    std::thread([task, lanes = std::move(lanes)]() mutable {
+      backend::bind_thread(lanes.front().front().chore.device);
+      carry_out(std::move(lanes), *task);
+    }).detach();
   } catch (...) {
     task->finish(Error::current());
     throw;

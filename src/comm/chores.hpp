@@ -19,6 +19,7 @@ struct Chore {
   bool blocking = true;
   /// Returns the communicator that it has made, if any.
   std::function<std::shared_ptr<Communicator>(const std::stop_token&)> run;
+  int device = 0;
   ncclComm_t reserved = nullptr;  ///< that handle
 };
 

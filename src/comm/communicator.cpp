@@ -33,6 +33,17 @@ bootstrap::Patience patience_of(const Application& application, const std::stop_
           label_of(application)};
 }
 
+/// Any thread may drop the last reference, and its own device may be one that the rank must not touch.
+void delete_on_its_device(Communicator* communicator) {
+  std::optional<backend::DeviceScope> scope;
+  try {
+    scope.emplace(communicator->device());
+  } catch (const Error& error) {
+    write_log(LogLevel::kWarn, Topic::kInit, error.what());
+  }
+  delete communicator;
+}
+
 }  // namespace
 
 std::shared_ptr<Communicator> Communicator::join(const Application& application,
@@ -43,7 +54,7 @@ std::shared_ptr<Communicator> Communicator::join(const Application& application,
   try {
     if (!settings.errors.empty()) throw Error(ncclInvalidArgument, settings.errors.front());
     const backend::DeviceScope scope(application.device);
-    return std::make_shared<Communicator>(application, session);
+    return {new Communicator(application, session), delete_on_its_device};
   } catch (...) {
     const Error error = Error::current();
     session.abandon(error);
@@ -76,7 +87,7 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
   has_sibling_on_device_ = shares_device_in_process(members, self);
   fp8_encodings_differ_ = std::ranges::any_of(
       members, [&](const Member& member) { return member.device.fnuz != self.device.fnuz; });
-  resources_ = pool_with_siblings(job(), connect_ranks(session, members, settings));
+  resources_ = connect_ranks(session, members, settings);
   resources_->imports = imports;
   registry_ = std::make_unique<Registry>(company_, *resources_, label_);
   apply_tuning(tuning, members, resources_->machine, label_);
@@ -94,17 +105,17 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
                                    label_);
   session.barrier();
 
+  const std::string& fallback = resources_->peer_access.reason();
   if (rank() == 0) {
     log(LogLevel::kVersion, Topic::kInit, "version " TUTTI_VERSION ", " TUTTI_BACKEND " back end");
     if (resources_->hosts_merged)
       log(LogLevel::kWarn, Topic::kInit,
           "a rank cannot load libfabric, so NCCL_HOSTID only turns peer memory off");
-    if (!resources_->fallback.empty()) {
+    if (!fallback.empty())
       log(LogLevel::kWarn, Topic::kInit,
-          "staging through host memory, since peer memory failed on " + resources_->fallback);
-    }
+          "staging through host memory, since peer memory failed on " + fallback);
   }
-  if (!settings.shared_memory && resources_->staged) {
+  if (!settings.shared_memory && !resources_->peer_access.allows_all()) {
     complain(
         "NCCL_SHM_DISABLE is set, but only shared memory connects the ranks; it uses no space in /dev/shm");
   }
@@ -202,6 +213,7 @@ void Communicator::throw_if_stopped() const {
 std::map<std::string, std::string> Communicator::describe() const {
   const std::optional<Error> error = failure();
   const std::uint64_t latest = launcher_->latest();
+  const auto text_or_null = [](const std::string& text) { return text.empty() ? "null" : json_string(text); };
   return {{"commHash", json_string(fmt::format("{:x}", job()))},
           {"commName", json_string(application_.config.name)},
           {"rank", std::to_string(rank())},
@@ -210,7 +222,8 @@ std::map<std::string, std::string> Communicator::describe() const {
           {"state", json_string(name_of(stage()))},
           {"error", error ? json_string(error->what()) : "null"},
           {"transport", json_string(resources_->transport)},
-          {"fallback", resources_->fallback.empty() ? "null" : json_string(resources_->fallback)},
+          {"fallback", text_or_null(resources_->peer_access.reason())},
+          {"zeroCopyProblem", text_or_null(resources_->zero_copy.problem)},
           {"deviceName", json_string(company_.member(rank()).device.name.data())},
           {"medium", json_string(name_of(machine().medium))},
           {"lanes", std::to_string(machine().lanes)},

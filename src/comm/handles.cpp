@@ -71,6 +71,7 @@ void drop_by(Clock::time_point deadline, std::shared_ptr<Communicator> communica
     std::promise<void> dropped;
     const std::future<void> done = dropped.get_future();
     std::thread([last = std::move(communicator), dropped = std::move(dropped)]() mutable {
+      backend::bind_thread(last->device());
       last.reset();
       dropped.set_value();
     }).detach();

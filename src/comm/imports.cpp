@@ -20,12 +20,15 @@ std::vector<std::byte> Imports::serve(std::span<const std::byte> request) {
     // Unmapping may wait for the device, where a kernel may wait for a rank whose next errand is a kMap.
     if (auto entry = mapped_.extract({wish.owner, wish.serial})) {
       unmapping_.push_back(
-          std::async(std::launch::async, [memory = std::move(entry.mapped())]() mutable { memory.reset(); }));
+          std::async(std::launch::async, [device = device_, memory = std::move(entry.mapped())]() mutable {
+            backend::bind_thread(device);
+            memory.reset();
+          }));
     }
     return {};
   }
 
-  const backend::DeviceScope scope(device_);
+  backend::bind_thread(device_);
   const std::shared_ptr<std::byte> memory = backend::import_memory(wish.handle);
   const std::scoped_lock lock(mutex_);
   mapped_[{wish.owner, wish.serial}] = memory;

@@ -29,6 +29,7 @@ class Imports {
 
   explicit Imports(int device) : device_(device) {}
 
+  /// For the venue's thread.
   std::vector<std::byte> serve(std::span<const std::byte> request);
 
   /// The mapping lasts while it is held. Null if there is none.

@@ -19,7 +19,8 @@ class LaunchOrder {
   /// `shares_device` is for a rank whose GPU another in this process uses too. They take turns to submit.
   explicit LaunchOrder(bool shares_device) : shares_device_(shares_device) {}
 
-  /// Runs `launch`, which puts work on `stream`, behind all earlier launches.
+  /// Runs `launch(done)` behind all earlier launches. It puts work on `stream` and then records `done`: by
+  /// the next call the caller may have destroyed the stream.
   template <class Launch>
   void in_turn(backend::Stream stream, Launch launch) {
     const std::uint64_t capture = backend::capture_id(stream);
@@ -30,8 +31,7 @@ class LaunchOrder {
     if (tail.stream && tail.capture == capture && !backend::same_queue(*tail.stream, stream)) {
       tail.event.hold(stream);
     }
-    launch();
-    tail.event.record(stream);  // now: by the next call the caller may have destroyed the stream
+    launch(tail.event);
     tail.stream = stream;
     tail.capture = capture;
     if (marks_stride) stride_.record(stream);

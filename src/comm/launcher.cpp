@@ -44,13 +44,24 @@ Launcher::~Launcher() {
 
 template <class Descriptor>
 void Launcher::submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag) {
-  const backend::Launch how{grid, stream, options_.surroundings};
+  const auto launch_on = [&](const Endpoint& endpoint) {
+    order_.in_turn(stream, [&](backend::Event& done) {
+      backend::launch(endpoint, descriptor, {grid, stream, options_.surroundings, &done});
+    });
+  };
   if (proxy_) proxy_->rouse(grid.blocks);
-  if (!recorder_) return order_.in_turn(stream, [&] { backend::launch(endpoint_, descriptor, how); });
+  if (!recorder_) return launch_on(endpoint_);
 
   Endpoint traced = endpoint_;
   traced.trace = recorder_->trace(tag, backend::capture_id(stream) != 0);
-  order_.in_turn(stream, [&] { backend::launch(traced, descriptor, how); });
+  launch_on(traced);
+}
+
+void Launcher::copy(std::byte* to, const std::byte* from, std::size_t bytes, backend::Stream stream) {
+  order_.in_turn(stream, [&](backend::Event& done) {
+    backend::copy_async(to, from, bytes, stream);
+    done.record(stream);
+  });
 }
 
 void Launcher::launch(const Collective& call, backend::Stream stream) {
@@ -72,7 +83,7 @@ void Launcher::launch(const Collective& call, backend::Stream stream) {
     submit(work, plan_.grid, stream,
            {.signature = signature, .bytes = work.bytes, .variant = static_cast<std::uint8_t>(work.variant)});
   } else if (call.in != call.out) {
-    order_.in_turn(stream, [&] { backend::copy_async(call.out, call.in, call.bytes(), stream); });
+    copy(call.out, call.in, call.bytes(), stream);
   }
   if (call.bias != nullptr) submit(lower_bias(machine_, call), plan_bias(machine_, call.bytes()), stream, {});
 }
@@ -118,9 +129,7 @@ void Launcher::launch(const TransferLaunch& launch, backend::Stream stream) {
 
 void Launcher::launch(const OneSided& call, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
-  if (call.bytes != 0 && call.from != call.to) {
-    order_.in_turn(stream, [&] { backend::copy_async(call.to, call.from, call.bytes, stream); });
-  }
+  if (call.bytes != 0 && call.from != call.to) copy(call.to, call.from, call.bytes, stream);
   submit(call.signal, {}, stream,
          {.bytes = call.bytes, .sort = call.signal.awaited != 0 ? Sort::kWait : Sort::kSignal});
 }
@@ -147,7 +156,10 @@ void Launcher::record(const std::function<void()>& enqueue) {
 void Launcher::launch(const backend::Graph& graph, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
   if (proxy_) proxy_->rouse(machine_.window().channels());
-  order_.in_turn(stream, [&] { graph.launch(stream); });
+  order_.in_turn(stream, [&](backend::Event& done) {
+    graph.launch(stream);
+    done.record(stream);
+  });
 }
 
 void Launcher::link(backend::Stream earlier, backend::Stream later) {

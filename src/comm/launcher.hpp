@@ -64,6 +64,7 @@ class Launcher {
  private:
   template <class Descriptor>
   void submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag);
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes, backend::Stream stream);
   void log_call(const Work& work, bool repeated) const;
   void log(LogLevel level, Topic topic, std::string_view message) const;
 

@@ -1,16 +1,33 @@
-// A link may claim to work and yet lose writes, as behind an IOMMU or a PCIe switch that is set up badly.
-// So before any kernel waits on one, each is made to carry data.
+// A link may claim to work and yet lose writes, as behind an IOMMU or a PCIe switch that is set up badly. Its
+// memory may be cached, so that a poll never sees a flag, or a flag may overtake its data. So before a
+// collective relies on a link, kernels try it (algorithms/link_test.hpp).
 #pragma once
 
-#include <optional>
+#include <span>
 
+#include "comm/roster.hpp"
+#include "device/link_test.hpp"
+#include "plan/placement.hpp"
 #include "transport.hpp"
 
 namespace tutti {
 
-/// Collective. A kernel of each rank writes to every window in `windows` that is not null, which holds both
-/// ways for each pair. All ranks get the same answer, and the windows are zero again. No kernel waits.
-std::optional<transport::Refusal> test_links(const transport::Request& request,
-                                             const std::vector<std::byte*>& windows);
+/// A rank, and the others of its communicator.
+struct LinkSetup {
+  bootstrap::Session& session;
+  std::span<const Member> members;
+  const Placement& placement;
+  backend::Stream stream;  ///< the rank's own
+  /// A timeout may only mean that the two kernels did not run at the same time. So it counts against a link
+  /// only where there is another to fall back on.
+  bool timeouts_count = true;
+};
+
+/// Collective. Tests the links to `peers`, who must name this rank too, and leaves the windows zero again.
+/// With `buffers`, of a LinkTest::Buffer for each rank of the host, the data goes through those. Returns the
+/// faults that this rank has seen. Every wait has a deadline.
+transport::Problems test_links(const LinkSetup& setup, std::span<const int> peers,
+                               const transport::Windows& windows,
+                               const transport::Windows* buffers = nullptr);
 
 }  // namespace tutti

@@ -38,6 +38,10 @@ std::vector<std::uint64_t> Registry::share(Serial serial, const Entry& entry) co
   if (!allocation || entry.buffer.data() + entry.buffer.size() > allocation->base + allocation->bytes) {
     fail(ncclInvalidUsage, "it does not lie in one allocation that can be shared; take it from ncclMemAlloc");
   }
+  if (!resources_.zero_copy.problem.empty() && !backend::is_coherent(entry.buffer.data())) {
+    fail(ncclInvalidUsage, "it is neither uncached nor fine-grained, and on {}",
+         resources_.zero_copy.problem);
+  }
   // Also for peers in this process: what a GPU cannot export, other devices may not reach either.
   const Imports::Request request{Action::kMap, company_.rank(), serial,
                                  backend::export_memory(allocation->base)};
@@ -78,17 +82,18 @@ std::uint32_t Registry::take_row() {
   return row;
 }
 
-Registry::Serial Registry::add(std::span<std::byte> buffer) {
+Registry::Serial Registry::add(std::span<std::byte> buffer, bool shares) {
   const Serial serial = next_serial();
   Entry entry{buffer, backend::find_allocation(buffer.data())};
   std::string outcome = "for zero copy";
   try {
+    if (!shares) fail(ncclInvalidUsage, "NCCL_LOCAL_REGISTER is 0");
     const std::vector<std::uint64_t> addresses = share(serial, entry);
     const std::uint32_t row = take_row();
     write_row(row, addresses, serial);
     entry.row = row;
   } catch (const Error& error) {
-    if (resources_.direct && entry.allocation) unshare(serial);
+    if (shares && resources_.direct && entry.allocation) unshare(serial);
     outcome = fmt::format("to no effect: {}", error.what());
   }
   write_log(LogLevel::kInfo, Topic::kRegistration,
@@ -105,7 +110,7 @@ Registry::Serial Registry::add_window(std::span<std::byte> buffer, bootstrap::Se
     std::uint64_t offset;  ///< in its allocation
     Serial serial;         ///< 0 if it could not be shared
   };
-  const Serial serial = add(buffer);
+  const Serial serial = add(buffer, true);
   Share own{buffer.data(), buffer.size(), 0, 0};
   {
     const std::scoped_lock lock(mutex_);
@@ -176,7 +181,9 @@ std::byte* Registry::target(Serial window, int peer, std::uint64_t offset, std::
   if (bytes == 0) return nullptr;
   if (target.address == nullptr) {
     fail(ncclInvalidUsage,
-         "the window of rank {} could not be mapped; it needs memory from ncclMemAlloc, and peer access",
+         "the window of rank {} could not be mapped; it needs coherent memory, as from ncclMemAlloc, and "
+         "peer access "
+         "(NCCL_DEBUG=INFO says which is amiss)",
          peer);
   }
   return target.address + offset;

@@ -28,8 +28,8 @@ class Registry {
 
   Registry(Company& company, Resources& resources, std::string label);
 
-  /// A buffer that peers cannot reach is accepted too, and is never offered.
-  Serial add(std::span<std::byte> buffer);
+  /// A buffer that peers cannot reach is accepted too, and is never offered. Nor is any unless it `shares`.
+  Serial add(std::span<std::byte> buffer, bool shares);
   /// Collective.
   Serial add_window(std::span<std::byte> buffer, bootstrap::Session& session);
 

@@ -7,7 +7,6 @@
 #include <mutex>
 #include <vector>
 
-#include "comm/links.hpp"
 #include "ofi/provider.hpp"
 #include "plan/pipes.hpp"
 #include "support/math.hpp"
@@ -15,31 +14,12 @@
 namespace tutti {
 namespace {
 
-transport::Request request_for(const Resources& resources, bootstrap::Session& session,
-                               std::span<const Member> members) {
-  std::vector<std::uint64_t> processes;
-  for (const Member& member : members) processes.push_back(member.process);
-  const Placement& placement = resources.machine.placement;
-  return {session,
+WindowSetup setup_for(const Resources& resources, bootstrap::Session& session,
+                      std::span<const Member> members) {
+  return {{session, members, resources.machine.placement, resources.stream.get()},
           resources.machine.window().window_bytes(),
-          processes,
-          placement.ranks_on(placement.home(session.rank())),
-          resources.vicinity.node,
-          resources.stream.get()};
-}
-
-/// Returns why peer memory failed, if it did.
-std::optional<transport::Refusal> try_peer_memory(Resources& resources, const transport::Request& request) {
-  auto outcome = resources.connect_peer(request);
-  if (const auto* refusal = std::get_if<transport::Refusal>(&outcome)) return *refusal;
-  resources.windows = std::move(std::get<std::unique_ptr<transport::Windows>>(outcome));
-  return test_links(request, resources.windows->addresses);
-}
-
-void use_shared_memory(Resources& resources, const transport::Request& request) {
-  resources.windows = transport::connect_shm(request);
-  if (const auto refusal = test_links(request, resources.windows->addresses))
-    fail(ncclSystemError, "shared memory failed on {}", refusal->reason);
+          resources.site.vicinity.node,
+          resources.connect_peer};
 }
 
 /// Adds what the ranks know of their machines. Without libfabric, the hosts of one machine count as one.
@@ -47,9 +27,8 @@ MachineFacts agree_on_machine(Resources& resources, bootstrap::Session& session,
                               std::span<const Member> members) {
   MachineFacts facts = agree_on_facts(members);
   if (!site_matters(members)) return facts;
-  const Site site = survey_site(members, session.rank());
-  resources.vicinity = site.vicinity;
-  const std::vector<Site::Report> reports = session.all_gather(site.report);
+  resources.site = survey_site(members, session.rank());
+  const std::vector<Site::Report> reports = session.all_gather(resources.site.report);
   resources.hosts_merged = !std::ranges::all_of(reports, &Site::Report::has_libfabric);
 
   std::vector<Placement::Place> places;
@@ -68,7 +47,7 @@ void agree_on_fabric(Resources& resources, MachineFacts& facts, bootstrap::Sessi
                      std::span<const Member> members, const Settings& settings) {
   constexpr int kThreadsOfAHost = 16;  // enough for 100 Gb/s
   const Member& self = members[session.rank()];
-  const ofi::Vicinity& near = resources.vicinity;
+  const ofi::Vicinity& near = resources.site.vicinity;
   resources.provider = std::make_shared<ofi::Provider>(
       ofi::agree_on_provider(session, {self.venue.address, near.nic, settings.rdma, near.nic_has_access}));
   if (!resources.provider->is_tcp()) return;
@@ -86,27 +65,35 @@ bool are_cpus_apart(const Placement& placement, std::span<const Member> members)
   return false;
 }
 
-void connect_windows(Resources& resources, MachineFacts facts, bootstrap::Session& session,
-                     std::span<const Member> members) {
-  resources.machine = model_machine(facts);
+void connect_within_hosts(Resources& resources, MachineFacts facts, bootstrap::Session& session,
+                          std::span<const Member> members, const Settings& settings) {
+  const int rank = session.rank();
+  const std::span<const int> peers = facts.placement.ranks_on(facts.placement.home(rank));
+  const bool cpus_apart = are_cpus_apart(facts.placement, members);
+  PeerAccess& access = resources.peer_access = PeerAccess(facts.placement);
   const bool may_map = std::ranges::all_of(members, &Member::peer_memory) && !resources.hosts_merged;
-  resources.direct = may_map && facts.placement.hosts() == 1;
-  if (may_map && !are_cpus_apart(facts.placement, members)) {
-    const auto refusal = try_peer_memory(resources, request_for(resources, session, members));
-    if (!refusal) return;
-    resources.fallback = refusal->reason;
-    resources.direct = false;
-  }
-  resources.staged = true;
-  if (facts.medium != Medium::kCpuMemory) facts.medium = Medium::kHostStaged;
+  if (may_map)
+    access.exclude(session, rule_out_peers(members, rank, peers, resources.site, settings.p2p_level));
+  const bool wanted = may_map && access.allows_all();
+  if (!may_map || cpus_apart) access.exclude_all();
+
   resources.machine = model_machine(facts);
-  use_shared_memory(resources, request_for(resources, session, members));
+  resources.windows = std::make_unique<HostWindows>();
+  connect_windows(setup_for(resources, session, members), access, *resources.windows);
+  resources.direct = facts.placement.hosts() == 1 && (cpus_apart ? wanted : access.allows_all());
+  if (resources.direct) {
+    test_zero_copy(setup_for(resources, session, members), *resources.windows,
+                   find_incoherent_peers(members, rank, peers, resources.site), resources.zero_copy);
+  }
+  if (access.allows_all() || facts.medium == Medium::kCpuMemory) return;
+  facts.medium = Medium::kHostStaged;  // the slowest pair sets the pace; the geometry stays
+  resources.machine = model_machine(facts);
 }
 
 void connect_hosts(Resources& resources, bootstrap::Session& session) {
   if (!resources.machine.fabric) return;
   resources.proxy = std::make_unique<ofi::Proxy>(
-      ofi::Request{session, resources.machine, *resources.provider, resources.vicinity,
+      ofi::Request{session, resources.machine, *resources.provider, resources.site.vicinity,
                    resources.stream.get()},
       ofi::Callbacks{
           .fail = [&resources](const Error& error) { resources.fabric_alarm.raise(error); },
@@ -128,6 +115,7 @@ void for_each_table(Resources& resources, Place place) {
   place(endpoint.pipes, channels * 2 * ranks);
   place(endpoint.signals, ranks);
   place(endpoint.windows, ranks);
+  if (!resources.windows->inbox_offsets.empty()) place(endpoint.inboxes.offsets, ranks);
   place(endpoint.ends, 2 * ranks);
   place(endpoint.mailboxes, channels);
   place(endpoint.seating.order, resources.machine.placement.table(endpoint.rank).size());
@@ -169,61 +157,26 @@ void allocate_state(Resources& resources, int rank) {
 /// Zeroes the sequence numbers, which new windows expect, and writes where everything lies.
 void publish_tables(const Resources& resources) {
   const Endpoint& endpoint = resources.endpoint;
+  const HostWindows& windows = *resources.windows;
   std::vector<std::byte> image;
   const auto put = [&](const void* table, const auto& entries) {
     const auto bytes = std::as_bytes(std::span(entries));
     image.resize(static_cast<const std::byte*>(table) - resources.state.get());
     image.insert(image.end(), bytes.begin(), bytes.end());
   };
-  std::vector<PipeEnd> ends = lay_pipes(resources.machine, endpoint.rank, resources.windows->addresses);
+  std::vector<PipeEnd> ends =
+      lay_pipes(resources.machine, endpoint.rank, windows.addresses,
+                {windows.inbox_offsets.empty() ? nullptr : windows.inbox_offsets.data()});
   if (resources.proxy) resources.proxy->lay_pipes(ends);
-  put(static_cast<const void*>(endpoint.windows), resources.windows->addresses);
+  put(static_cast<const void*>(endpoint.windows), windows.addresses);
+  if (!windows.inbox_offsets.empty()) put(endpoint.inboxes.offsets, windows.inbox_offsets);
   put(endpoint.ends, ends);
   if (resources.proxy) put(endpoint.mailboxes, resources.proxy->mailboxes());
   put(endpoint.seating.order, resources.machine.placement.table(endpoint.rank));
   backend::upload(resources.state.get(), image, resources.stream.get());
 }
 
-}  // namespace
-
-void disconnect_ranks(Resources& resources) {
-  resources.courier = nullptr;
-  resources.proxy.reset();
-  resources.windows.reset();
-}
-
-void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::span<const Member> members) {
-  const transport::Request request = request_for(resources, session, members);
-  if (resources.staged) {
-    use_shared_memory(resources, request);
-  } else if (const auto refusal = try_peer_memory(resources, request)) {
-    fail(ncclSystemError, "peer memory failed on {}", refusal->reason);
-  }
-  connect_hosts(resources, session);
-  publish_tables(resources);
-}
-
-std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<const Member> members,
-                                         const Settings& settings, PeerConnector connect_peer) {
-  auto resources = std::make_shared<Resources>();
-  resources->connect_peer = connect_peer;
-  MachineFacts facts = agree_on_machine(*resources, session, members);
-  if (facts.placement.hosts() > 1) agree_on_fabric(*resources, facts, session, members, settings);
-  connect_windows(*resources, facts, session, members);
-  allocate_state(*resources, session.rank());
-  connect_hosts(*resources, session);
-  publish_tables(*resources);
-  resources->transport = resources->staged ? "shared memory" : "peer memory";
-  if (resources->proxy) resources->transport += ", and " + resources->proxy->description();
-  const auto rate = members[static_cast<std::size_t>(session.rank())].device.ticks_per_second;
-  resources->endpoint.grace = rate / 2;
-  if (settings.timeout) {
-    resources->endpoint.patience =
-        static_cast<std::uint64_t>(std::ceil(settings.timeout->count() * static_cast<double>(rate)));
-  }
-  return resources;
-}
-
+/// Returns a pointer to `resources` that also holds those of the job's other ranks in this process.
 std::shared_ptr<Resources> pool_with_siblings(std::uint64_t job,
                                               const std::shared_ptr<Resources>& resources) {
   using Pool = std::vector<std::shared_ptr<Resources>>;
@@ -236,6 +189,46 @@ std::shared_ptr<Resources> pool_with_siblings(std::uint64_t job,
   if (!pool) pools[job] = pool = std::make_shared<Pool>();
   pool->push_back(resources);
   return {pool, resources.get()};
+}
+
+}  // namespace
+
+void disconnect_ranks(Resources& resources) {
+  resources.courier = nullptr;
+  resources.proxy.reset();
+  resources.windows.reset();
+}
+
+void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::span<const Member> members) {
+  PeerAccess access = resources.peer_access;
+  WindowSetup setup = setup_for(resources, session, members);
+  setup.timeouts_count = false;
+  resources.windows = std::make_unique<HostWindows>();
+  connect_windows(setup, access, *resources.windows);
+  if (access != resources.peer_access) fail(ncclSystemError, "peer memory failed on {}", access.reason());
+  connect_hosts(resources, session);
+  publish_tables(resources);
+}
+
+std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<const Member> members,
+                                         const Settings& settings, PeerConnector connect_peer) {
+  auto resources = pool_with_siblings(members[0].venue.meeting, std::make_shared<Resources>());
+  resources->connect_peer = connect_peer;
+  MachineFacts facts = agree_on_machine(*resources, session, members);
+  if (facts.placement.hosts() > 1) agree_on_fabric(*resources, facts, session, members, settings);
+  connect_within_hosts(*resources, facts, session, members, settings);
+  allocate_state(*resources, session.rank());
+  connect_hosts(*resources, session);
+  publish_tables(*resources);
+  resources->transport = resources->peer_access.describe();
+  if (resources->proxy) resources->transport += ", and " + resources->proxy->description();
+  const auto rate = members[static_cast<std::size_t>(session.rank())].device.ticks_per_second;
+  resources->endpoint.grace = rate / 2;
+  if (settings.timeout) {
+    resources->endpoint.patience =
+        static_cast<std::uint64_t>(std::ceil(settings.timeout->count() * static_cast<double>(rate)));
+  }
+  return resources;
 }
 
 }  // namespace tutti

@@ -13,9 +13,8 @@ namespace tutti {
 namespace {
 
 std::uint32_t ranks_on_device_of(std::span<const Member> members, const Member& member) {
-  return static_cast<std::uint32_t>(std::ranges::count_if(members, [&](const Member& other) {
-    return other.machine() == member.machine() && other.device.bus_id == member.device.bus_id;
-  }));
+  return static_cast<std::uint32_t>(
+      std::ranges::count_if(members, [&](const Member& other) { return other.shares_device_with(member); }));
 }
 
 std::uint32_t share_among(std::uint32_t ranks_on_device, const Member& member) {

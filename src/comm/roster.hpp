@@ -28,6 +28,9 @@ struct Member {
   [[nodiscard]] std::uint64_t machine() const { return venue.host; }
   /// NCCL_HOSTID can make several hosts of one machine.
   [[nodiscard]] std::uint64_t host() const { return mix(machine(), host_id); }
+  [[nodiscard]] bool shares_device_with(const Member& other) const {
+    return machine() == other.machine() && device.bus_id == other.device.bus_id;
+  }
 };
 
 Member describe_self(const Application& application, const backend::DeviceInfo& device,

@@ -4,7 +4,6 @@
 
 #include "ofi/library.hpp"
 #include "support/affinity.hpp"
-#include "support/text.hpp"
 #include "topology/discovery.hpp"
 #include "topology/path.hpp"
 #include "topology/placement.hpp"
@@ -19,11 +18,11 @@ const topology::Topology& this_machine() {
   return machine;
 }
 
-int find_gpu(const topology::Topology& machine, const Member& member) {
-  const std::string address = lower_case(member.device.bus_id.data());
-  const auto found = std::ranges::find(machine.devices, address, &topology::Device::address);
-  if (found == machine.devices.end()) fail(ncclSystemError, "hwloc does not show the GPU at {}", address);
-  return static_cast<int>(found - machine.devices.begin());
+int gpu_of(const topology::Topology& machine, const Member& member) {
+  const std::optional<int> gpu = find_gpu(machine, member.device.bus_id.data());
+  if (!gpu)
+    fail(ncclSystemError, "neither hwloc nor the driver shows the GPU at {}", member.device.bus_id.data());
+  return *gpu;
 }
 
 void consult_topology(Site& site, std::span<const Member> members, int rank) {
@@ -32,7 +31,10 @@ void consult_topology(Site& site, std::span<const Member> members, int rank) {
   int own = 0;
   for (const Member& member : members) {
     if (&member == &members[rank]) own = static_cast<int>(gpus.size());
-    if (member.host() == members[rank].host()) gpus.push_back(find_gpu(machine, member));
+    if (member.host() != members[rank].host()) continue;
+    gpus.push_back(gpu_of(machine, member));
+    site.paths[static_cast<int>(&member - members.data())] =
+        find_path(machine, gpu_of(machine, members[rank]), gpus.back());
   }
   const std::vector<int> ring = ring_order(machine, gpus);
   site.report.turn = static_cast<int>(std::ranges::find(ring, own) - ring.begin());

@@ -1,11 +1,13 @@
 // What a rank learns from the shape of its machine.
 #pragma once
 
+#include <map>
 #include <span>
 
 #include "comm/roster.hpp"
 #include "ofi/proxy.hpp"
 #include "topology/links.hpp"
+#include "topology/path.hpp"
 
 namespace tutti {
 
@@ -19,6 +21,7 @@ struct Site {
 
   Report report;
   ofi::Vicinity vicinity;
+  std::map<int, topology::Path> paths;  ///< to the GPU of each rank of the host
 };
 
 /// Whether anything could depend on it. To look at a machine takes a while.

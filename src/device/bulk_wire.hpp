@@ -61,6 +61,7 @@ class BulkWire {
             .own_index = self_.rank,
             .slots = channel_.window + slot(arrived, Phase::kScatter, 0),
             .pitch = self_.geometry.slots().bulk,
+            .inboxes = channel_.inboxes(),
             .inputs = swapped(arrived) ? self_.windows : nullptr,
             .input_offset = slot(arrived, Phase::kScatter, self_.rank),
             .outputs = self_.windows,
@@ -95,7 +96,7 @@ class BulkWire {
   [[nodiscard]] TUTTI_DEVICE const std::byte* inbox(Phase phase, int peer) const {
     const std::uint32_t arrived = channel_.round() - 1;
     return swapped(arrived) ? self_.windows[peer] + slot(arrived, phase, self_.rank)
-                            : channel_.window + slot(arrived, phase, peer);
+                            : channel_.inbox(peer, slot(arrived, phase, peer));
   }
 
   [[nodiscard]] TUTTI_DEVICE std::uint32_t slot(std::uint32_t round, Phase phase, int source) const {

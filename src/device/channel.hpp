@@ -51,12 +51,22 @@ class Channel {
   /// The number of the collective in progress among those on this channel, from 1.
   [[nodiscard]] TUTTI_DEVICE std::uint64_t call() const { return state_.calls + 1; }
 
+  /// CPUs, and ranks in the common case, have one window.
+  [[nodiscard]] TUTTI_DEVICE Inboxes inboxes() const {
+    return kCommon<Ctx> || Ctx::kSerial ? Inboxes{} : self.inboxes;
+  }
+  /// Where the stores arrive that `peer` makes at `offset` in its mapping of this rank's window.
+  [[nodiscard]] TUTTI_DEVICE std::byte* inbox(int peer, std::uint32_t offset) const {
+    return inboxes().from(peer, window + offset);
+  }
+
   /// The factors of a weighted sum, given a round whose greetings the whole block has heard.
   [[nodiscard]] TUTTI_DEVICE Weights weights(std::uint32_t heard) const {
     if (!work.arithmetic.weights_differ) return {.own = weight_};
     return {.own = weight_,
             .greetings = window + self.geometry.greeting(ctx.block(), heard, 0),
-            .pitch = self.geometry.packet_pitch()};
+            .pitch = self.geometry.packet_pitch(),
+            .inboxes = inboxes()};
   }
 
   /// Calls `body(peer)` for the peers that fall to this lane. The last lanes get them, since small messages
@@ -91,7 +101,7 @@ class Channel {
   TUTTI_DEVICE void hear(std::uint64_t offering = 0, bool compares_terms = false) {
     tracing::start_waiting(ctx, self);
     for_own_peers([&](int peer) TUTTI_INLINE {
-      const std::byte* greeting = window + self.geometry.greeting(ctx.block(), round(), peer);
+      const std::byte* greeting = inbox(peer, self.geometry.greeting(ctx.block(), round(), peer));
       std::uint64_t theirs = work.signature;
       watch.wait([&] {
         const Packets signature = ctx.load_packets(greeting + offsetof(Greeting, signature));
@@ -172,7 +182,7 @@ class Channel {
     TUTTI_NO_UNROLL
     for (int slot = 0; slot < 2 * self.ranks(); ++slot) {
       const auto phase = static_cast<Phase>(slot % 2);
-      std::byte* packets = window + self.geometry.packet_slot(ctx.block(), round(), phase, slot / 2);
+      std::byte* packets = inbox(slot / 2, self.geometry.packet_slot(ctx.block(), round(), phase, slot / 2));
       TUTTI_NO_UNROLL
       for (std::size_t at = ctx.lane() * sizeof(Packets); at < bytes; at += ctx.lanes() * sizeof(Packets)) {
         ctx.store_packets(packets + at, Packets::of(0, round()));

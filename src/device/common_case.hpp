@@ -52,7 +52,7 @@ inline bool is_common(const Fusion& fusion) {
 template <class Descriptor>
 bool is_common(const Endpoint& self, const Descriptor& descriptor, Grid grid) {
   return std::ranges::count(kCommonRanks, self.ranks()) != 0 && self.trace.tally == nullptr &&
-         grid.lanes >= Grid::kTwoWaves && is_common(descriptor);
+         self.inboxes.offsets == nullptr && grid.lanes >= Grid::kTwoWaves && is_common(descriptor);
 }
 
 // These change nothing, but tell the compiler what it cannot know of a kernel's arguments.

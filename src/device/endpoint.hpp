@@ -68,6 +68,19 @@ struct Status {
   Journal journal;
 };
 
+/// Where each peer's stores arrive. A rank that has peer memory with only some of its peers has a second
+/// window, of the same layout, in host memory.
+struct Inboxes {
+  /// By peer: the distance from the rank's first window to the one that the peer writes. Null if all are 0.
+  const std::ptrdiff_t* offsets = nullptr;
+
+  /// `address` is in the first window.
+  template <class Byte>
+  [[nodiscard]] constexpr Byte* from(int peer, Byte* address) const {
+    return offsets != nullptr ? address + offsets[peer] : address;
+  }
+};
+
 /// Graphs hold copies of this, so whatever can change, such as a window's address, lies behind a pointer.
 /// What the smallest call reads lies together at the start.
 struct Endpoint {
@@ -94,6 +107,7 @@ struct Endpoint {
   Seating seating;
   Greeting* weights = nullptr;  ///< [channel][source], during a hop
   std::byte* spare = nullptr;   ///< a piece for each channel
+  Inboxes inboxes;
 
   [[nodiscard]] constexpr int ranks() const { return geometry.ranks(); }
 

@@ -33,12 +33,13 @@ struct Weights {
   std::uint64_t own = 0;
   const std::byte* greetings = nullptr;  ///< rank 0's, if the other sources' weights differ from ours
   std::uint32_t pitch = 0;
+  Inboxes inboxes;
 
   template <Context Ctx, class M>
   [[nodiscard]] TUTTI_DEVICE typename M::Wide of(Ctx& ctx, const M& math, int source, bool is_own) const {
     if (!M::kWeighted) return 1;
     if (greetings == nullptr || is_own) return math.weight(own);
-    const std::byte* greeting = greetings + static_cast<std::size_t>(source) * pitch;
+    const std::byte* greeting = inboxes.from(source, greetings + static_cast<std::size_t>(source) * pitch);
     return math.weight(ctx.load_packets(greeting + offsetof(Greeting, weight)).payload());
   }
 };
@@ -49,8 +50,9 @@ struct Fold {
   Arithmetic arithmetic;
   Weights weights;
   int own_index = 0;                 ///< the source that is read from combine.own
-  const std::byte* slots = nullptr;  ///< source i is at slots + i * pitch
+  const std::byte* slots = nullptr;  ///< source i is at slots + i * pitch, in its inbox
   std::uint32_t pitch = 0;
+  Inboxes inboxes;
   std::byte* const* inputs = nullptr;  ///< if set, it is at inputs[i] + input_offset instead
   std::uint64_t input_offset = 0;
   std::byte* const* outputs = nullptr;  ///< rank i gets its result at outputs[i] + target_offset
@@ -59,7 +61,8 @@ struct Fold {
 
   [[nodiscard]] TUTTI_DEVICE const std::byte* source(int i) const {
     if (i == own_index) return combine.own;
-    return inputs != nullptr ? inputs[i] + input_offset : slots + static_cast<std::size_t>(i) * pitch;
+    return inputs != nullptr ? inputs[i] + input_offset
+                             : inboxes.from(i, slots + static_cast<std::size_t>(i) * pitch);
   }
 };
 

@@ -88,7 +88,9 @@ class Awaited {
   }
 
  private:
-  [[nodiscard]] TUTTI_DEVICE const std::byte* slot(int i) const { return first_ + std::size_t{pitch_} * i; }
+  [[nodiscard]] TUTTI_DEVICE const std::byte* slot(int i) const {
+    return channel_.inboxes().from(sources_.first + i, first_ + std::size_t{pitch_} * i);
+  }
 
   Channel<Ctx>& channel_;
   Ranks sources_;
@@ -123,7 +125,7 @@ TUTTI_DEVICE std::uint64_t fold_arrived(Channel<Ctx>& channel, Arithmetic arithm
                                          [&](int i) TUTTI_INLINE { add(sources.first + i, words[i]); });
     TUTTI_NO_UNROLL
     for (int source = sources.first + kPacketBatch<Ctx>; !kCommon<Ctx> && source < sources.end(); ++source) {
-      const std::byte* slot = channel.window + packet_offset(channel, Phase::kScatter, source, at);
+      const std::byte* slot = channel.inbox(source, packet_offset(channel, Phase::kScatter, source, at));
       add(source, source == channel.self.rank ? own : channel.ctx.load_packets(slot).payload());
     }
     result = math.template finish<std::uint64_t>(total);

@@ -19,6 +19,10 @@ enum class Scratch : std::uint8_t {
   kKept,  ///< whatever its size, or at least far beyond any stack
 };
 
+/// Where ordinary device memory stays coherent while kernels of two GPUs use it. Elsewhere a GPU's L2 cache
+/// keeps lines that another has since written, whatever the fences.
+enum class Coherence : std::uint8_t { kNowhere, kOverXgmi, kEverywhere };
+
 /// What the scratch memory of one device is sized for.
 struct WaveSlots {
   std::uint32_t compute_units = 0;
@@ -34,6 +38,7 @@ struct Architecture {
   std::uint32_t wave;       ///< lanes
   std::uint32_t lanes;      ///< the most in one of our blocks
   bool fnuz;                ///< its fp8 encodings are the FNUZ pair
+  Coherence coherence;
   Scratch scratch;
   std::uint32_t wave_granule;  ///< a wave's scratch is a multiple of this many bytes
   WaveSlots largest;           ///< of its devices, and so the one with the lowest cliff
@@ -54,17 +59,17 @@ struct Architecture {
 /// AMD's blocks have 256 lanes: each wave may then use all of a SIMD's registers, and nothing spills. The
 /// last row is for the unknown. It has the smallest blocks and the lowest cliff.
 inline constexpr std::array kArchitectures{
-    Architecture{"gfx906", 64, 256, true, Scratch::kCliff, 1024, {64, 4}},
-    Architecture{"gfx908", 64, 256, true, Scratch::kCliff, 1024, {120, 8}},
-    Architecture{"gfx90a", 64, 256, true, Scratch::kCliff, 1024, {110, 8}},
-    Architecture{"gfx942", 64, 256, true, Scratch::kKept, 1024, {304, 32}},
-    Architecture{"gfx950", 64, 256, false, Scratch::kKept, 1024, {256, 32}},
-    Architecture{"gfx103", 32, 256, true, Scratch::kCliff, 1024, {80, 4}},
-    Architecture{"gfx110", 32, 256, true, Scratch::kCliff, 256, {96, 6}},
-    Architecture{"gfx115", 32, 256, true, Scratch::kCliff, 256, {40, 2}},
-    Architecture{"gfx12", 32, 256, false, Scratch::kCliff, 256, {64, 4}},
-    Architecture{"sm_", 32, 512, false, Scratch::kKept, 512, {}},
-    Architecture{"", 64, 256, true, Scratch::kCliff, 1024, {128, 8}},
+    Architecture{"gfx906", 64, 256, true, Coherence::kNowhere, Scratch::kCliff, 1024, {64, 4}},
+    Architecture{"gfx908", 64, 256, true, Coherence::kNowhere, Scratch::kCliff, 1024, {120, 8}},
+    Architecture{"gfx90a", 64, 256, true, Coherence::kOverXgmi, Scratch::kCliff, 1024, {110, 8}},
+    Architecture{"gfx942", 64, 256, true, Coherence::kOverXgmi, Scratch::kKept, 1024, {304, 32}},
+    Architecture{"gfx950", 64, 256, false, Coherence::kOverXgmi, Scratch::kKept, 1024, {256, 32}},
+    Architecture{"gfx103", 32, 256, true, Coherence::kNowhere, Scratch::kCliff, 1024, {80, 4}},
+    Architecture{"gfx110", 32, 256, true, Coherence::kNowhere, Scratch::kCliff, 256, {96, 6}},
+    Architecture{"gfx115", 32, 256, true, Coherence::kNowhere, Scratch::kCliff, 256, {40, 2}},
+    Architecture{"gfx12", 32, 256, false, Coherence::kNowhere, Scratch::kCliff, 256, {64, 4}},
+    Architecture{"sm_", 32, 512, false, Coherence::kEverywhere, Scratch::kKept, 512, {}},
+    Architecture{"", 64, 256, true, Coherence::kNowhere, Scratch::kCliff, 1024, {128, 8}},
 };
 
 /// `target` is a name such as "gfx90a", "gfx942:xnack-" or "sm_90".

@@ -2,7 +2,8 @@
 
 namespace tutti {
 
-std::vector<PipeEnd> lay_pipes(const Machine& machine, int rank, std::span<std::byte* const> windows) {
+std::vector<PipeEnd> lay_pipes(const Machine& machine, int rank, std::span<std::byte* const> windows,
+                               Inboxes inboxes) {
   const Placement& placement = machine.placement;
   const Geometry& geometry = machine.window();
   // On one host the only routed variant is the ring, in which a rank receives from just one other. No rank
@@ -15,7 +16,7 @@ std::vector<PipeEnd> lay_pipes(const Machine& machine, int rank, std::span<std::
   std::vector<PipeEnd> ends(2 * windows.size());
   for (const Traffic traffic : {Traffic::kMessages, Traffic::kCollectives}) {
     for (const int peer : placement.ranks_on(placement.home(rank))) {
-      std::byte* here = windows[rank] + geometry.pipe(entry(traffic, rank, peer));
+      std::byte* here = inboxes.from(peer, windows[rank] + geometry.pipe(entry(traffic, rank, peer)));
       std::byte* there = windows[peer] + geometry.pipe(entry(traffic, peer, rank));
       ends[static_cast<std::size_t>(traffic) * windows.size() + peer] = {
           .here = here,

@@ -11,6 +11,7 @@
 namespace tutti {
 
 /// Endpoint::ends for `rank`, with empty entries for ranks on other hosts. `windows` is by rank.
-std::vector<PipeEnd> lay_pipes(const Machine& machine, int rank, std::span<std::byte* const> windows);
+std::vector<PipeEnd> lay_pipes(const Machine& machine, int rank, std::span<std::byte* const> windows,
+                               Inboxes inboxes = {});
 
 }  // namespace tutti

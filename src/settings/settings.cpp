@@ -35,9 +35,10 @@ std::string suggestion_for(std::string_view name) {
                                       : "`tutti env` lists them";
 }
 
-/// A job is not stopped for the sake of its log, nor for hints about a network that it may not use.
+/// A job is not stopped for the sake of its log, nor for hints about paths that it may not use.
 bool is_optional(std::string_view name) {
-  return name.starts_with("NCCL_DEBUG") || name == "NCCL_IB_DISABLE" || name == "NCCL_SOCKET_NTHREADS";
+  return name.starts_with("NCCL_DEBUG") || name == "NCCL_IB_DISABLE" || name == "NCCL_SOCKET_NTHREADS" ||
+         name == "NCCL_P2P_LEVEL" || name == "NCCL_LOCAL_REGISTER";
 }
 
 }  // namespace

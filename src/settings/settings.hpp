@@ -13,6 +13,7 @@
 #include "plan/stack.hpp"
 #include "settings/sources.hpp"
 #include "support/log.hpp"
+#include "topology/level.hpp"
 
 namespace tutti {
 
@@ -34,6 +35,8 @@ struct Settings {
   Network network;
   Choice choice;
   bool peer_memory = true;
+  std::optional<topology::Level> p2p_level;
+  bool local_register = true;
   bool shared_memory = true;
   bool rdma = true;
   std::optional<std::uint32_t> proxy_threads;

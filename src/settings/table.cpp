@@ -148,10 +148,29 @@ bool parse_variants(std::string_view value, Settings& settings) {
 }
 
 template <bool Settings::* kEnabled>
+bool parse_enable(std::string_view value, Settings& settings) {
+  const std::optional<bool> enabled = parse_switch(value);
+  settings.*kEnabled = enabled.value_or(true);
+  return enabled.has_value();
+}
+
+template <bool Settings::* kEnabled>
 bool parse_disable(std::string_view value, Settings& settings) {
   const std::optional<bool> disabled = parse_switch(value);
   settings.*kEnabled = !disabled.value_or(false);
   return disabled.has_value();
+}
+
+bool parse_p2p_level(std::string_view value, Settings& settings) {
+  using enum topology::Level;
+  constexpr std::array kNamed{kLoc, kNvl, kNvl, kNvb, kNvb, kPix, kPxb, kPxb, kPxb, kPhb, kSys};
+  constexpr std::array kNumbered{kLoc, kPix, kPxb, kPhb, kSys};
+  const auto place =
+      place_of(value, {"loc", "nvl", "xgmi", "nvb", "c2c", "pix", "pxb", "p2c", "pxn", "phb", "sys"});
+  if (place) settings.p2p_level = kNamed.at(*place);
+  if (const auto number = parse_number<std::size_t>(value))
+    settings.p2p_level = kNumbered.at(std::min(*number, kNumbered.size() - 1));
+  return settings.p2p_level.has_value();
 }
 
 bool parse_min_blocks(std::string_view value, Settings& settings) {
@@ -226,12 +245,6 @@ bool parse_reproducible(std::string_view value, Settings& settings) {
   return reproducible.has_value();
 }
 
-bool parse_fusion(std::string_view value, Settings& settings) {
-  const std::optional<bool> fuses = parse_switch(value);
-  settings.fuses = fuses.value_or(true);
-  return fuses.has_value();
-}
-
 bool parse_batch_path(std::string_view value, Settings& settings) {
   const auto place = place_of(value, {"plain", "graph"});
   if (place) settings.batch_path = static_cast<Path>(*place);
@@ -291,6 +304,13 @@ constexpr std::array kSettings{
     Setting{"NCCL_P2P_DISABLE", "0 or 1",
             "1, on any rank, stages all traffic through shared host memory. Default: 0.",
             parse_disable<&Settings::peer_memory>},
+    Setting{"NCCL_P2P_LEVEL", "LOC, NVL, XGMI, NVB, PIX, PXB, PHB, SYS, or a number from 0 to 4",
+            "The farthest that a rank uses peer memory; beyond it, and with LOC, it uses shared host memory. "
+            "Default: wherever the machine is known to carry it.",
+            parse_p2p_level},
+    Setting{"NCCL_LOCAL_REGISTER", "0 or 1",
+            "0 makes `ncclCommRegister` accept buffers to no effect. Default: 1.",
+            parse_enable<&Settings::local_register>},
     Setting{"NCCL_SHM_DISABLE", "0 or 1",
             "1 asks not to stage through shared host memory. Where nothing else connects the ranks it is "
             "used all the same, "
@@ -352,7 +372,7 @@ constexpr std::array kSettings{
             "needs more, fit also lowers it to the cliff, and off leaves it. Default: auto.",
             parse_stack_limit},
     Setting{"TUTTI_FUSION", "0 or 1", "0 gives each small collective of a group its own launch. Default: 1.",
-            parse_fusion},
+            parse_enable<&Settings::fuses>},
     Setting{"TUTTI_BATCH", "auto, graph or plain",
             "How batches are launched. Default: auto, which times both ways and takes the faster.",
             parse_batch_path},

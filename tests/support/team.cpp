@@ -56,6 +56,29 @@ Team::Team(int ranks, const std::string& hosts)
   api.check(ncclGroupEnd());
 }
 
+Team::Team(const Devices& devices) : devices_(devices.of_ranks), comms_(devices_.size()) {
+  streams_ = on_each_device([](int) { return harness::create_stream(); });
+  if (devices.p2p_levels.empty()) {
+    harness::Api{}.check(ncclCommInitAll(comms_.data(), size(), devices_.data()));
+    return;
+  }
+  const ncclUniqueId id = new_id();
+  ncclGroupStart();
+  const auto results = on_each_device([&](int rank) {
+    const ScopedSetting level("NCCL_P2P_LEVEL",
+                              devices.p2p_levels.contains(rank) ? devices.p2p_levels.at(rank) : "");
+    return ncclCommInitRank(&comms_[rank], size(), id, rank);
+  });
+  EXPECT_THAT(results, ::testing::Each(ncclSuccess));
+  harness::Api{}.check(ncclGroupEnd());
+}
+
+std::string Team::fact(int rank, const std::string& name) const {
+  std::unordered_map<std::string, std::string> facts;
+  EXPECT_OK(ncclCommDump(comm(rank), facts));
+  return facts[name];
+}
+
 Team::~Team() {
   for (ncclComm_t comm : comms_) ncclCommAbort(comm);  // a test may have aborted it already
 }
@@ -88,12 +111,13 @@ void Team::issue(Trial& trial, int rank, std::byte* arena) const {
                                      const std::vector<std::size_t>& grouped) {
   constexpr std::size_t kAlignment = 256;
   std::vector<Trial> trials;
-  std::vector<std::size_t> offsets;  // of each trial's and each rank's arena in one allocation
-  std::vector<std::byte> image;
+  std::vector<std::size_t> offsets;  // of each trial's arena in each rank's one allocation
+  std::vector<std::vector<std::byte>> images(comms_.size());
   for (Scenario scenario : scenarios) {
     scenario.exact_inputs = scenario.exact_inputs || !keeps_order_;
     Trial& trial = trials.emplace_back(scenario, fnuz_);
     for (int rank = 0; rank < size(); ++rank) {
+      std::vector<std::byte>& image = images[rank];
       image.resize((image.size() / kAlignment + 1) * kAlignment);
       offsets.push_back(image.size());
       image.insert(image.end(), trial.rank(rank).arena.begin(), trial.rank(rank).arena.end());
@@ -101,26 +125,26 @@ void Team::issue(Trial& trial, int rank, std::byte* arena) const {
   }
   const auto offset = [&](std::size_t trial, int rank) { return offsets[trial * comms_.size() + rank]; };
 
-  const Array<std::byte> memory(image);
+  const auto memory = on_each_device([&](int rank) { return Array(images[rank]); });
   std::vector<void*> handles(comms_.size());
   for (int rank = 0; rank < size() && registering >> rank != 0; ++rank) {
     if ((registering >> rank & 1) == 0) continue;
-    EXPECT_OK(ncclCommRegister(comm(rank), memory.data(), memory.size(), &handles[rank]));
+    EXPECT_OK(ncclCommRegister(comm(rank), memory[rank].data(), memory[rank].size(), &handles[rank]));
   }
   each([&](int rank) {
     in_groups(trials.size(), grouped.empty() ? 1 : grouped.at(static_cast<std::size_t>(rank)),
-              [&](std::size_t i) { issue(trials[i], rank, memory.data() + offset(i, rank)); });
+              [&](std::size_t i) { issue(trials[i], rank, memory[rank].data() + offset(i, rank)); });
   });
   for (int rank = 0; rank < size(); ++rank) {
     if (outcome(rank) != ncclSuccess) return ::testing::AssertionFailure() << ncclGetLastError(nullptr);
     EXPECT_OK(ncclCommDeregister(comm(rank), handles[rank]));
   }
 
-  image = memory.read();
+  images = on_each_device([&](int rank) { return memory[rank].read(); });
   for (std::size_t i = 0; i < trials.size(); ++i) {
     for (int rank = 0; rank < size(); ++rank) {
       std::vector<std::byte>& arena = trials[i].rank(rank).arena;
-      std::copy_n(&image[offset(i, rank)], arena.size(), arena.begin());
+      std::copy_n(&images[rank][offset(i, rank)], arena.size(), arena.begin());
     }
     if (auto verdict = trials[i].verdict(); !verdict) return verdict;
   }

@@ -6,6 +6,7 @@
 #include <rccl/rccl.h>
 
 #include <cstddef>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -114,9 +115,16 @@ std::vector<Array<T>> ascending_arrays(int ranks, std::size_t size, T first) {
 /// their own. Empty if all are on one.
 std::string test_hosts();
 
-/// All ranks use the current device.
+/// Where the ranks of a team are, and what each has set.
+struct Devices {
+  std::vector<int> of_ranks;
+  std::map<int, std::string> p2p_levels{};  ///< NCCL_P2P_LEVEL, for some ranks
+};
+
+/// Unless told otherwise, all ranks use device 0.
 class Team {
  public:
+  explicit Team(const Devices& devices);
   explicit Team(int ranks, const std::string& hosts = test_hosts());
   /// Takes over communicators, which are in rank order.
   explicit Team(std::vector<ncclComm_t> comms);
@@ -129,17 +137,33 @@ class Team {
   [[nodiscard]] tuttiStream_t stream(int rank) const {
     return streams_.at(static_cast<std::size_t>(rank)).get();
   }
+  [[nodiscard]] int device(int rank) const { return devices_.empty() ? 0 : devices_.at(rank); }
   [[nodiscard]] bool fnuz() const { return fnuz_; }
 
   /// Runs `body(rank)` on a thread for each rank, which then waits for its stream.
   template <class Body>
   void each(Body body) const {
     in_parallel(size(), [&](int rank) {
+      harness::use_device(device(rank));
       body(rank);
       harness::synchronize(stream(rank));
     });
   }
 
+  /// `make(rank)` for each rank, with its device current.
+  template <class Make>
+  [[nodiscard]] auto on_each_device(Make make) const {
+    std::vector<decltype(make(0))> made;
+    for (int rank = 0; rank < size(); ++rank) {
+      harness::use_device(device(rank));
+      made.push_back(make(rank));
+    }
+    harness::use_device(device(0));
+    return made;
+  }
+
+  /// A value of ncclCommDump, as JSON.
+  [[nodiscard]] std::string fact(int rank, const std::string& name) const;
   [[nodiscard]] ncclResult_t pending_error(int rank) const;
   /// Waits for the rank's stream and returns its asynchronous error.
   [[nodiscard]] ncclResult_t outcome(int rank) const;
@@ -155,6 +179,7 @@ class Team {
 
   bool fnuz_ = harness::describe_device().fnuz;
   bool keeps_order_ = test_hosts().empty();  ///< its sums have the bits of one in rank order
+  std::vector<int> devices_;
   std::vector<harness::Stream> streams_;
   std::vector<ncclComm_t> comms_;
 };

@@ -218,7 +218,7 @@ TEST(Transports, AllRanksFallBackWhenIpcIsRefused) {
     Session session(invitation, rank, 2);
     const auto resources = connect_ranks(session, members, {});
     EXPECT_EQ(resources->transport, "shared memory");
-    EXPECT_THAT(resources->fallback, HasSubstr("rank 0: processes cannot map"));
+    EXPECT_THAT(resources->peer_access.reason(), HasSubstr("rank 0: processes cannot map"));
     *resources->windows->addresses[1 - rank] = static_cast<std::byte>(10 + rank);
     session.all_gather(0);
     EXPECT_EQ(*resources->windows->addresses[rank], static_cast<std::byte>(11 - rank));

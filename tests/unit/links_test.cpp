@@ -15,10 +15,13 @@ class Links : public DeviceTest {
  protected:
   static constexpr int kRanks = 3;
 
-  /// The transport, and why there was a fallback, on which all ranks must agree.
-  static std::pair<std::string, std::string> connect_with(PeerConnector connector) {
+  /// The transport, and why there was a fallback, on which all ranks must agree. Ranks that are `apart` take
+  /// each other's GPU for another, and so their kernels wait for each other.
+  static std::pair<std::string, std::string> connect_with(PeerConnector connector, bool apart = false) {
     const bootstrap::Invitation invitation = bootstrap::open_rendezvous({});
-    const std::vector members(kRanks, Member{.device = backend::describe_device()});
+    std::vector members(kRanks, Member{.device = backend::describe_device()});
+    for (int rank = 0; rank < kRanks && apart; ++rank)
+      members[rank].device.bus_id = {static_cast<char>('a' + rank)};
     std::array<std::shared_ptr<Resources>, kRanks> ranks;
     in_parallel(kRanks, [&](int rank) {
       bootstrap::Session session(invitation, rank, kRanks);
@@ -26,21 +29,21 @@ class Links : public DeviceTest {
     });
     for (const auto& rank : ranks) {
       EXPECT_EQ(rank->transport, ranks[0]->transport);
-      EXPECT_EQ(rank->fallback, ranks[0]->fallback);
+      EXPECT_EQ(rank->peer_access.reason(), ranks[0]->peer_access.reason());
+      if (TUTTI_BACKEND_NVIDIA) {
+        EXPECT_EQ(rank->zero_copy.problem, "");
+      }
       std::vector<std::byte> window(rank->machine.geometry.window_bytes());
       harness::copy(window.data(), rank->windows->addresses.at(rank->endpoint.rank), window.size(), nullptr);
       EXPECT_EQ(std::ranges::count(window, std::byte{}), window.size()) << "kernels expect zeros";
     }
-    return {ranks[0]->transport, ranks[0]->fallback};
+    return {ranks[0]->transport, ranks[0]->peer_access.reason()};
   }
 
-  /// Rank 2 sees the window of rank 1 at `address(windows)`.
-  template <class Address>
-  static auto misdirect(const transport::Request& request, Address address) {
-    auto outcome = transport::connect_peer(request);
-    std::vector<std::byte*>& windows = std::get<0>(outcome)->addresses;
-    if (request.session.rank() == 2) windows[1] = address(windows);
-    return outcome;
+  /// CPUs fall back all together.
+  static std::string fallback_for(int pairs) {
+    return harness::kOnGpu ? fmt::format("peer memory, but shared memory for {} of 3 pairs", pairs)
+                           : "shared memory";
   }
 };
 
@@ -48,29 +51,40 @@ TEST_F(Links, ThatWorkAreKept) {
   EXPECT_THAT(connect_with(transport::connect_peer), ::testing::Pair("peer memory", ""));
 }
 
-TEST_F(Links, ThatLoseWritesAreDroppedByAllRanks) {
-  const auto lossy = [](const transport::Request& request) {
-    return misdirect(request, [&](const auto& windows) { return windows[2] + request.window_bytes / 2; });
+TEST_F(Links, ThatWorkPassTheTestInWhichKernelsWait) {
+  if (!harness::kOnGpu) GTEST_SKIP() << "needs a GPU";
+  EXPECT_THAT(connect_with(transport::connect_peer, true), ::testing::Pair("peer memory", ""));
+}
+
+TEST_F(Links, ThatLoseWritesAreDropped) {
+  const auto lossy = [](const transport::Request& request, backend::Memory own) {
+    transport::Windows windows = transport::connect_peer(request, std::move(own));
+    if (request.session.rank() == 2) {
+      windows.addresses[1] = windows.memory.emplace_back(backend::allocate_ordinary(kMiB)).get();
+    }
+    return windows;
   };
   EXPECT_THAT(connect_with(lossy),
-              ::testing::Pair("shared memory", HasSubstr("rank 1: what rank 2 wrote has not arrived")));
+              ::testing::Pair(fallback_for(1), HasSubstr("rank 1: what rank 2 wrote has not arrived")));
 }
 
 TEST_F(Links, ThatLeadToAnotherRankAreDropped) {
-  const auto crossed = [](const transport::Request& request) {
-    return misdirect(request, [](const auto& windows) { return windows[0]; });
+  const auto crossed = [](const transport::Request& request, backend::Memory own) {
+    transport::Windows windows = transport::connect_peer(request, std::move(own));
+    if (request.session.rank() == 2) std::swap(windows.addresses[0], windows.addresses[1]);
+    return windows;
   };
-  EXPECT_THAT(connect_with(crossed), ::testing::Pair("shared memory", HasSubstr("what rank 2 wrote")));
+  EXPECT_THAT(connect_with(crossed), ::testing::Pair(fallback_for(2), HasSubstr("what rank 2 wrote")));
 }
 
 // Rank 1 alone takes rank 0 for another process. On a CPU its export fails, and on a GPU its import.
-TEST_F(Links, ThatOneRankIsRefusedAreDroppedByAllRanks) {
-  const auto refused = [](const transport::Request& request) {
+TEST_F(Links, ThatOneRankIsRefusedAreDropped) {
+  const auto refused = [](const transport::Request& request, backend::Memory own) {
     transport::Request deluded = request;
     if (request.session.rank() == 1) ++deluded.processes[0];
-    return transport::connect_peer(deluded);
+    return transport::connect_peer(deluded, std::move(own));
   };
-  EXPECT_THAT(connect_with(refused), ::testing::Pair("shared memory", ::testing::StartsWith("rank 1: ")));
+  EXPECT_THAT(connect_with(refused), ::testing::Pair(fallback_for(1), ::testing::StartsWith("rank 1: ")));
 }
 
 }  // namespace

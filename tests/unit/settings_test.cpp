@@ -41,6 +41,10 @@ TEST(Settings, AreReadAsPeopleTypeThem) {
   EXPECT_TRUE(with("NCCL_ALGO", "^Ring").choice.preferred.all());
   EXPECT_TRUE(with("NCCL_PROTO", "^LL128").choice.preferred.all());
   EXPECT_FALSE(with("NCCL_P2P_DISABLE", "True").peer_memory);
+  EXPECT_EQ(with("NCCL_P2P_LEVEL", "Xgmi").p2p_level, topology::Level::kNvl);
+  EXPECT_EQ(with("NCCL_P2P_LEVEL", "2").p2p_level, topology::Level::kPxb);
+  EXPECT_EQ(with("NCCL_P2P_LEVEL", "5").p2p_level, topology::Level::kSys);
+  EXPECT_FALSE(with("NCCL_LOCAL_REGISTER", "0").local_register);
   EXPECT_EQ(with("NCCL_MAX_CTAS", "8").max_blocks, 8);
   EXPECT_EQ(with("NCCL_MIN_NCHANNELS", "112").min_blocks, 112);
   EXPECT_EQ(with("NCCL_COMM_ID", "[::1]:4000").network.root_host, "::1");
@@ -55,7 +59,8 @@ TEST(Settings, ABadValueGetsTheNameAndWhatIsAccepted) {
     for (const char* value : {"banana", "-1", "1x", "nan", "-", "^", ":"}) {
       const Settings settings = with(std::string(setting.name), value);
       const bool harmless = setting.name.starts_with("NCCL_DEBUG") || setting.name == "NCCL_IB_DISABLE" ||
-                            setting.name == "NCCL_SOCKET_NTHREADS";
+                            setting.name == "NCCL_SOCKET_NTHREADS" || setting.name == "NCCL_P2P_LEVEL" ||
+                            setting.name == "NCCL_LOCAL_REGISTER";
       EXPECT_THAT(harmless ? settings.complaints : settings.errors,
                   ElementsAre(fmt::format("{} is \"{}\" (environment); it accepts {}", setting.name, value,
                                           setting.accepts)));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/runtime.hpp"
 #include "support/affinity.hpp"
 
 namespace tutti::ofi {
@@ -18,10 +19,12 @@ constexpr milliseconds kFarewellTime{2000};
 
 void Driver::start(std::vector<Advert> adverts, const std::set<int>& cpus, bool assisted) {
   relay_.introduce(std::move(adverts));
-  thread_ = std::jthread([this, cpus, assisted](const std::stop_token& stop) {
-    bind_thread(cpus);
-    serve(stop, assisted);
-  });
+  thread_ =
+      std::jthread([this, cpus, assisted, device = backend::current_device()](const std::stop_token& stop) {
+        backend::bind_thread(device);  // a provider may copy device memory
+        bind_thread(cpus);
+        serve(stop, assisted);
+      });
 }
 
 bool Driver::step_locked() {

@@ -35,7 +35,8 @@ Proxy::Proxy(const Request& request, const Callbacks& callbacks)
       arena_(std::make_unique<Arena>(machine_, rank_, request.vicinity.node)) {
   const Vicinity& vicinity = request.vicinity;
   const Provider& provider = request.provider;
-  if (vicinity.nic_has_access && provider.reaches_devices()) arena_->add_device_memory(request.stream);
+  if (vicinity.nic_has_access && provider.reaches_devices() && backend::coherent_memory_problem().empty())
+    arena_->add_device_memory(request.stream);
 
   const std::uint32_t count = machine_.proxy_threads;
   for (std::uint32_t index = 0; index < count; ++index) {

@@ -8,11 +8,6 @@
 namespace tutti::transport {
 namespace {
 
-struct SharedWindows : Windows {
-  std::vector<Attachment> attached;
-  std::vector<backend::Memory> mapped;  ///< released before `attached`
-};
-
 Attachment attach_window(const SegmentName& name, int owner) {
   try {
     return attach_segment(name);
@@ -24,16 +19,14 @@ Attachment attach_window(const SegmentName& name, int owner) {
 
 }  // namespace
 
-std::unique_ptr<Windows> connect_shm(const Request& request) {
-  const Segment own = create_segment(request.window_bytes);
-  prefer_node({own.memory.get(), request.window_bytes}, request.node);
+Windows connect_shm(const Request& request, std::size_t bytes, std::optional<int> node) {
+  const Segment own = request.ranks.empty() ? Segment{} : create_segment(bytes);
+  if (own.memory) prefer_node({own.memory.get(), bytes}, node);
   const std::vector<SegmentName> names = request.session.all_gather(own.name);
-  auto windows = std::make_unique<SharedWindows>();
-  windows->addresses.resize(names.size());
-  for (const int rank : request.fellows) {
-    std::byte* memory = windows->attached.emplace_back(attach_window(names[rank], rank)).get();
-    windows->addresses[rank] =
-        windows->mapped.emplace_back(backend::map_host_memory({memory, request.window_bytes})).get();
+  Windows windows{.addresses = std::vector<std::byte*>(names.size())};
+  for (const int rank : request.ranks) {
+    std::byte* memory = windows.segments.emplace_back(attach_window(names[rank], rank)).get();
+    windows.addresses[rank] = windows.memory.emplace_back(backend::map_host_memory({memory, bytes})).get();
   }
   return windows;
 }

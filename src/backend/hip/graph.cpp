@@ -1,13 +1,13 @@
 #include "backend/graph.hpp"
 
 #include "backend/hip/calls.hpp"
+#include "backend/hip/event.hpp"
 #include "backend/hip/vendor.hpp"
 
 namespace tutti::backend {
 namespace {
 
 using Recording = Owned<hipGraph_t, hipGraphDestroy>;
-using Timestamp = Owned<hipEvent_t, hipEventDestroy>;
 
 Recording capture(Stream stream, const std::function<void()>& enqueue) {
   check(hipStreamBeginCapture(stream, hipStreamCaptureModeRelaxed), "begin a capture");
@@ -21,12 +21,6 @@ Recording capture(Stream stream, const std::function<void()>& enqueue) {
   }
   check(hipStreamEndCapture(stream, &graph), "capture a graph");
   return Recording(graph);
-}
-
-Timestamp create_timestamp() {
-  hipEvent_t event = nullptr;
-  check(hipEventCreateWithFlags(&event, 0), "create an event");
-  return Timestamp(event);
 }
 
 }  // namespace
@@ -65,8 +59,8 @@ void Graph::launch(Stream stream) const {
 }
 
 struct Stopwatch::State {
-  Timestamp start = create_timestamp();
-  Timestamp stop = create_timestamp();
+  OwnedEvent start = create_event(0);
+  OwnedEvent stop = create_event(0);
 };
 
 Stopwatch::Stopwatch() : state_(std::make_shared<State>()) {}

@@ -14,6 +14,7 @@
 
 #define hipDeviceCanAccessPeer cudaDeviceCanAccessPeer
 #define hipDeviceEnablePeerAccess cudaDeviceEnablePeerAccess
+#define hipDeviceGetByPCIBusId cudaDeviceGetByPCIBusId
 #define hipDeviceGetLimit cudaDeviceGetLimit
 #define hipDeviceGetPCIBusId cudaDeviceGetPCIBusId
 #define hipDeviceGetStreamPriorityRange cudaDeviceGetStreamPriorityRange

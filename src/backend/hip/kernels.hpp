@@ -24,6 +24,10 @@ const void* bias_kernel();
 const void* fused_norm_kernel();
 const void* layer_norm_kernel();
 const void* tile_wait_kernel();
+const void* link_test_kernel();
+
+/// Takes nothing, and does nothing.
+const void* empty_kernel();
 
 /// Takes only the word in which to store the time.
 const void* clock_kernel();

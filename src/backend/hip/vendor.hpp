@@ -20,12 +20,72 @@ inline constexpr const char* kQueueSetting = "GPU_MAX_HW_QUEUES";
 inline constexpr bool kIsAmd = true;
 inline constexpr const char* kIpcAdvice = " (in a container, look at HSA_ENABLE_IPC_MODE_LEGACY)";
 
+/// For example "gfx90a", without the features that follow a colon.
+inline std::string architecture(const hipDeviceProp_t& properties) {
+  const std::string name = properties.gcnArchName;
+  return name.substr(0, name.find(':'));
+}
+
+/// Whether hipExtMallocWithFlags heeds `flag` on `device`. Where it does not, it returns ordinary memory and
+/// no error.
+inline bool heeds(unsigned flag, int device) {
+  constexpr int kFirstUncachedOnRdna4 = 70'200'000;  // HIP 7.2
+  int answer = 0;
+  if (flag == hipDeviceMallocFinegrained)
+    return hipDeviceGetAttribute(&answer, hipDeviceAttributeFineGrainSupport, device) == hipSuccess &&
+           answer != 0;
+  hipDeviceProp_t properties{};
+  if (flag != hipDeviceMallocUncached || hipGetDeviceProperties(&properties, device) != hipSuccess)
+    return false;
+  return !architecture(properties).starts_with("gfx120") ||
+         (hipRuntimeGetVersion(&answer) == hipSuccess && answer >= kFirstUncachedOnRdna4);
+}
+
+/// Null if there is none.
+inline const char* coherent_memory_problem(int device) {
+  if (heeds(hipDeviceMallocUncached, device) || heeds(hipDeviceMallocFinegrained, device)) return nullptr;
+  return "its GPU has neither uncached nor fine-grained memory; set HSA_FORCE_FINE_GRAIN_PCIE=1, or use HIP "
+         "7.2 "
+         "or later";
+}
+
 /// Ordinary device memory is cached in L2, which other devices' writes do not update.
 inline hipError_t allocate_coherent(void** memory, std::size_t bytes) {
-  if (hipExtMallocWithFlags(memory, bytes, hipDeviceMallocUncached) == hipSuccess) return hipSuccess;
-  static_cast<void>(hipGetLastError());
-  return hipExtMallocWithFlags(memory, bytes, hipDeviceMallocFinegrained);
+  int device = 0;
+  if (const hipError_t result = hipGetDevice(&device); result != hipSuccess) return result;
+  const bool uncached = heeds(hipDeviceMallocUncached, device);
+  return hipExtMallocWithFlags(memory, bytes,
+                               uncached ? hipDeviceMallocUncached : hipDeviceMallocFinegrained);
 }
+
+inline bool is_coherent(const void* address) {
+  hipPointerAttribute_t found{};
+  if (hipPointerGetAttributes(&found, address) == hipSuccess)
+    return found.type == hipMemoryTypeDevice && heeds(found.allocationFlags, found.device);
+  static_cast<void>(hipGetLastError());
+  return false;
+}
+
+inline hipError_t is_direct_link(bool* direct, int from, int to) {
+  constexpr std::uint32_t kXgmi = 4;  // among HSA's link types
+  std::uint32_t type = 0;
+  std::uint32_t hops = 0;
+  const hipError_t result = hipExtGetLinkTypeAndHopCount(from, to, &type, &hops);
+  *direct = type == kXgmi;
+  return result;
+}
+
+/// HIP runs a kernel on its stream's device, where CUDA refuses one that is not current.
+inline hipError_t check_stream(hipStream_t stream) {
+  if (stream == nullptr || stream == hipStreamLegacy) return hipSuccess;
+  int device = 0;
+  if (const hipError_t result = hipGetDevice(&device); result != hipSuccess) return result;
+  return hipGetStreamDeviceId(stream) == device ? hipSuccess : hipErrorInvalidHandle;
+}
+
+// hipSetDevice makes no context, so it can always put the caller's device back.
+inline bool push_context(int /*device*/) { return false; }
+inline void pop_context(int /*device*/) {}
 
 inline hipError_t clock_rate(int* kilohertz, int device) {
   return hipDeviceGetAttribute(kilohertz, hipDeviceAttributeWallClockRate, device);
@@ -38,12 +98,6 @@ inline hipError_t update_graph(hipGraphExec_t executable, hipGraph_t graph) {
   hipGraphNode_t culprit = nullptr;
   hipGraphExecUpdateResult why{};
   return hipGraphExecUpdate(executable, graph, &culprit, &why);
-}
-
-/// For example "gfx90a", without the features that follow a colon.
-inline std::string architecture(const hipDeviceProp_t& properties) {
-  const std::string name = properties.gcnArchName;
-  return name.substr(0, name.find(':'));
 }
 
 inline bool describe_allocation(const void* address, std::byte** base, std::size_t* bytes,
@@ -65,7 +119,54 @@ inline constexpr const char* kQueueSetting = "CUDA_DEVICE_MAX_CONNECTIONS";
 inline constexpr bool kIsAmd = false;
 inline constexpr const char* kIpcAdvice = "";
 
+/// A function of the driver's API. It is looked up, so that the library loads where there is no driver.
+template <class Function>
+Function* find_in_driver(const char* name) {
+  void* function = nullptr;
+#if CUDART_VERSION >= 12050
+  cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr);
+#else
+  cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
+#endif
+  return reinterpret_cast<Function*>(function);
+}
+
+inline const char* coherent_memory_problem(int /*device*/) { return nullptr; }
 inline hipError_t allocate_coherent(void** memory, std::size_t bytes) { return hipMalloc(memory, bytes); }
+/// There is one sort of memory, so none is more coherent than what the link test has tried.
+inline bool is_coherent(const void* /*address*/) { return false; }
+
+/// Only NVLink carries atomics between GPUs.
+inline hipError_t is_direct_link(bool* direct, int from, int to) {
+  int atomics = 0;
+  const hipError_t result =
+      cudaDeviceGetP2PAttribute(&atomics, cudaDevP2PAttrNativeAtomicSupported, from, to);
+  *direct = atomics != 0;
+  return result;
+}
+
+inline hipError_t check_stream(hipStream_t /*stream*/) { return hipSuccess; }
+
+/// cudaSetDevice makes a context. A thread that has none reports device 0, and must not be put back by it. So
+/// for such a thread this pushes the primary context of `device`, and returns true.
+inline bool push_context(int device) {
+  static auto* const get_current = find_in_driver<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  static auto* const retain = find_in_driver<decltype(cuDevicePrimaryCtxRetain)>("cuDevicePrimaryCtxRetain");
+  static auto* const push = find_in_driver<decltype(cuCtxPushCurrent)>("cuCtxPushCurrent");
+  CUcontext context = nullptr;
+  // cudaInitDevice has the runtime hold the context too, so that it outlasts pop_context().
+  return get_current(&context) == CUDA_SUCCESS && context == nullptr &&
+         cudaInitDevice(device, 0, 0) == cudaSuccess && retain(&context, device) == CUDA_SUCCESS &&
+         push(context) == CUDA_SUCCESS;
+}
+
+inline void pop_context(int device) {
+  static auto* const pop = find_in_driver<decltype(cuCtxPopCurrent)>("cuCtxPopCurrent");
+  static auto* const release =
+      find_in_driver<decltype(cuDevicePrimaryCtxRelease)>("cuDevicePrimaryCtxRelease");
+  pop(nullptr);
+  release(device);
+}
 
 inline hipError_t clock_rate(int* kilohertz, int /*device*/) {
   *kilohertz = 1'000'000;  // %globaltimer counts nanoseconds
@@ -83,18 +184,10 @@ inline std::string architecture(const hipDeviceProp_t& properties) {
   return "sm_" + std::to_string(properties.major * 10 + properties.minor);
 }
 
-/// Only the driver's API tells. It is looked up, so that the library loads where there is no driver.
 inline bool describe_allocation(const void* address, std::byte** base, std::size_t* bytes,
                                 std::uint64_t* id) {
-  static const auto get_attributes = [] {
-    void* function = nullptr;
-#if CUDART_VERSION >= 12050
-    cudaGetDriverEntryPointByVersion("cuPointerGetAttributes", &function, 12000, cudaEnableDefault, nullptr);
-#else
-    cudaGetDriverEntryPoint("cuPointerGetAttributes", &function, cudaEnableDefault);
-#endif
-    return reinterpret_cast<decltype(&cuPointerGetAttributes)>(function);
-  }();
+  static auto* const get_attributes =
+      find_in_driver<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes");
   std::array wanted{CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
                     CU_POINTER_ATTRIBUTE_BUFFER_ID};
   std::array<void*, wanted.size()> answers{static_cast<void*>(base), bytes, id};

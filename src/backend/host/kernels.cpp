@@ -1,6 +1,7 @@
 #include "backend/host/kernels.hpp"
 
 #include "algorithms/bias.hpp"
+#include "algorithms/link_test.hpp"
 #include "algorithms/signal.hpp"
 #include "backend/host/context.hpp"
 #include "device/dispatch_fusion.hpp"
@@ -48,6 +49,11 @@ void run_kernel(const Endpoint& self, const Signal& signal, Surroundings surroun
 void run_kernel(const Endpoint& /*self*/, const Bias& bias, Surroundings surroundings, VectorUnit unit) {
   HostContext ctx(surroundings, unit);
   run_bias(ctx, bias);
+}
+
+void run_kernel(const Endpoint& /*self*/, const LinkTest& test, Surroundings surroundings, VectorUnit unit) {
+  HostContext ctx(surroundings, unit);
+  run_link_test(ctx, test);
 }
 
 }  // namespace tutti::backend

@@ -4,6 +4,7 @@
 #include "backend/courier.hpp"
 #include "backend/host/vector_unit.hpp"
 #include "device/endpoint.hpp"
+#include "device/link_test.hpp"
 #include "device/overlap_work.hpp"
 #include "device/work.hpp"
 
@@ -17,5 +18,6 @@ void run_kernel(const Endpoint& self, const Bias& bias, Surroundings surrounding
 void run_kernel(const Endpoint& self, const FusedNorm& fused, Surroundings surroundings, VectorUnit unit);
 void run_kernel(const Endpoint& self, const LayerNorm& norm, Surroundings surroundings, VectorUnit unit);
 void run_kernel(const Endpoint& self, const TileWait& wait, Surroundings surroundings, VectorUnit unit);
+void run_kernel(const Endpoint& self, const LinkTest& test, Surroundings surroundings, VectorUnit unit);
 
 }  // namespace tutti::backend

@@ -56,6 +56,7 @@ class Shareables {
 Memory allocate_private(std::size_t bytes, Stream /*stream*/) { return allocate_pages(bytes); }
 Memory allocate_window(std::size_t bytes, Stream /*stream*/) { return allocate_pages(bytes); }
 Memory allocate_host_visible(std::size_t bytes) { return allocate_pages(bytes); }
+Memory allocate_ordinary(std::size_t bytes) { return allocate_shareable(bytes); }
 
 Memory allocate_shareable(std::size_t bytes) {
   try {
@@ -74,6 +75,9 @@ std::optional<Allocation> find_allocation(const std::byte* address) {
 void upload(std::byte* to, std::span<const std::byte> from, Stream /*stream*/) {
   std::memcpy(to, from.data(), from.size());
 }
+
+std::string coherent_memory_problem() { return {}; }
+bool is_coherent(const std::byte* /*address*/) { return true; }
 
 void enable_peer_access(int /*device*/) {}
 

@@ -19,6 +19,7 @@ void launch_kernel(const Endpoint& self, const Descriptor& descriptor, const Lau
   static const VectorUnit unit = best_vector_unit();
   run_in(how.stream,
          [=, surroundings = how.surroundings] { run_kernel(self, descriptor, surroundings, unit); });
+  if (how.done != nullptr) how.done->record(how.stream);
 }
 
 const char* name_of(VectorUnit unit) {
@@ -49,6 +50,9 @@ DeviceInfo describe_device() {
                    name_of(best_vector_unit()));
   return info;
 }
+
+PeerLink link_to(const DeviceInfo& /*peer*/) { return PeerLink::kUnknown; }
+void bind_thread(int /*device*/) noexcept {}
 
 std::size_t load_kernels() { return 0; }
 std::optional<std::size_t> stack_limit() { return std::nullopt; }
@@ -129,6 +133,7 @@ void launch(const Endpoint& self, const LayerNorm& norm, const Launch& how) {
 }
 
 void launch(const Endpoint& self, const TileWait& wait, const Launch& how) { launch_kernel(self, wait, how); }
+void launch(const Endpoint& self, const LinkTest& test, const Launch& how) { launch_kernel(self, test, how); }
 
 void stamp_time(std::uint64_t* ticks, Stream /*stream*/) {
   HostContext::store_word(ticks, HostContext::clock());

@@ -1,0 +1,120 @@
+// Tests links with the bulk protocol: data, a release and a flag one way; a poll, an acquire and a read at
+// the other end. Each address is read again after the peer has rewritten it, so a stale cache line shows.
+//
+// Steps:  one launch sends round 1. A second checks it, and trades the other rounds with the peer's kernel.
+// Reuse:  samples alternate with the round. A rank sends round r + 1 only when it has read round r.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/portable.hpp"
+#include "device/context.hpp"
+#include "device/link_test.hpp"
+#include "support/math.hpp"
+
+namespace tutti {
+
+/// A block's test of one link.
+template <Context Ctx>
+class LinkTester {
+ public:
+  TUTTI_DEVICE LinkTester(Ctx& ctx, const LinkTest& test, const LinkTest::Link& link)
+      : ctx_(ctx), test_(test), link_(link) {}
+
+  TUTTI_DEVICE void send(std::uint32_t round) {
+    write(tests_buffers() ? link_.peer_buffer->pushed : link_.there->pushed, round);
+    if (tests_buffers()) write(link_.own_buffer->pulled, round);
+    signal(round);
+  }
+
+  TUTTI_DEVICE void finish() {
+    const LinkVerdict verdict = trade_rounds();
+    if (verdict != LinkVerdict::kGood) signal(kGivenUp);
+    if (ctx_.lane() == 0) ctx_.store_word(&link_.here->verdict, static_cast<std::uint64_t>(verdict));
+  }
+
+ private:
+  /// The flag of a rank that has found a fault. Its peer need not wait, or report another.
+  static constexpr std::uint64_t kGivenUp = UINT64_MAX;
+
+  [[nodiscard]] TUTTI_DEVICE bool tests_buffers() const { return link_.own_buffer != nullptr; }
+
+  [[nodiscard]] TUTTI_DEVICE LinkVerdict trade_rounds() {
+    TUTTI_NO_UNROLL
+    for (std::uint32_t round = 1;; ++round) {
+      const std::uint64_t flag = ctx_.lane() == 0 ? await(round) : round;
+      if (ctx_.any(flag < round)) return round == 1 ? LinkVerdict::kLost : LinkVerdict::kTimeout;
+      if (ctx_.any(flag == kGivenUp)) return LinkVerdict::kGood;
+      const bool stale = differs(tests_buffers() ? link_.own_buffer->pushed : link_.here->pushed, round) ||
+                         (tests_buffers() && differs(link_.peer_buffer->pulled, round));
+      if (ctx_.any(stale)) return LinkVerdict::kStale;
+      if (round == link_.rounds) return LinkVerdict::kGood;
+      send(round + 1);
+    }
+  }
+
+  TUTTI_DEVICE void signal(std::uint64_t flag) {
+    ctx_.flush();
+    if (ctx_.lane() != 0) return;
+    ctx_.release();  // pairs with the acquire in await()
+    ctx_.store_word(&link_.there->flag, flag);
+  }
+
+  /// The peer's flag, once it has reached `round` or the time is up.
+  [[nodiscard]] TUTTI_DEVICE std::uint64_t await(std::uint32_t round) {
+    const std::uint64_t start = ctx_.clock();
+    std::uint64_t flag = 0;
+    TUTTI_NO_UNROLL
+    for (std::uint32_t polls = 1;; ++polls) {
+      const bool last = ctx_.clock() - start > test_.timeout;
+      flag = ctx_.load_word(&link_.here->flag);
+      if (flag >= round || last) break;
+      static_cast<void>(ctx_.pause(polls));
+    }
+    ctx_.acquire();  // pairs with the release in the peer's signal()
+    return flag;
+  }
+
+  /// Word i of a sample is this plus i.
+  static constexpr std::uint64_t first_word(int from, int to, std::uint32_t round) {
+    return mix(mix(mix(1, from), to), round);
+  }
+
+  TUTTI_DEVICE void write(LinkTest::Samples& samples, std::uint32_t round) {
+    const std::uint64_t first = first_word(test_.rank, link_.peer, round);
+    TUTTI_NO_UNROLL
+    for (std::uint32_t i = ctx_.lane(); i < LinkTest::kSampleWords; i += ctx_.lanes())
+      ctx_.template store<Place::kWindow>(reinterpret_cast<std::byte*>(&samples[round % 2][i]), first + i);
+  }
+
+  [[nodiscard]] TUTTI_DEVICE bool differs(const LinkTest::Samples& samples, std::uint32_t round) {
+    const std::uint64_t first = first_word(link_.peer, test_.rank, round);
+    std::uint64_t differences = 0;
+    TUTTI_NO_UNROLL
+    for (std::uint32_t i = ctx_.lane(); i < LinkTest::kSampleWords; i += ctx_.lanes()) {
+      const auto* word = reinterpret_cast<const std::byte*>(&samples[round % 2][i]);
+      differences |= ctx_.template load<Place::kWindow, std::uint64_t>(word) ^ (first + i);
+    }
+    return differences != 0;
+  }
+
+  Ctx& ctx_;
+  const LinkTest& test_;
+  const LinkTest::Link& link_;
+};
+
+template <Context Ctx>
+TUTTI_DEVICE void run_link_test(Ctx& ctx, const LinkTest& test) {
+  TUTTI_NO_UNROLL
+  for (auto i = static_cast<int>(ctx.block()); i < test.count; i += static_cast<int>(ctx.blocks())) {
+    LinkTester<Ctx> tester(ctx, test, test.links[i]);
+    if (test.opens) {
+      tester.send(1);
+    } else {
+      tester.finish();
+    }
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,103 @@
+// An Event on each GPU runtime.
+#pragma once
+
+#include <chrono>
+#include <thread>
+#include <vector>
+
+#include "backend/hip/calls.hpp"
+#include "backend/hip/kernels.hpp"
+#include "backend/runtime.hpp"
+
+namespace tutti::backend {
+
+using OwnedEvent = Owned<hipEvent_t, hipEventDestroy>;
+
+inline OwnedEvent create_event(unsigned flags = hipEventDisableTiming) {
+  hipEvent_t event = nullptr;
+  check(hipEventCreateWithFlags(&event, flags), "create an event");
+  return OwnedEvent(event);
+}
+
+#if TUTTI_BACKEND_AMD
+
+/// hipEventRecord leaves a pointer to the stream in the event, and later calls follow it. They read freed
+/// memory if the stream has been destroyed, and fail or spoil the capture if it has begun one. An event that
+/// is a kernel's stop event has no such pointer, so outside captures only those are used.
+///
+/// In a capture, HIP 6 keeps an event's nodes from an earlier capture, keeps a pointer to a destroyed event,
+/// and never ends a capture in which two forked streams have waited for each other. So there the point is a
+/// list of nodes, and an event serves only to fork a stream.
+struct Event::State {
+  hipError_t launch_and_record(const void* kernel, dim3 blocks, dim3 lanes, void** arguments, Stream stream) {
+    if (capture_id(stream) == 0) {
+      captured_on = nullptr;
+      return hipExtLaunchKernel(kernel, blocks, lanes, arguments, 0, stream, nullptr, event.get(), 0);
+    }
+    const hipError_t result = hipLaunchKernel(kernel, blocks, lanes, arguments, 0, stream);
+    return result == hipSuccess ? note_nodes(stream) : result;
+  }
+
+  hipError_t record(Stream stream) {
+    if (capture_id(stream) != 0) return note_nodes(stream);
+    return launch_and_record(empty_kernel(), dim3(1), dim3(1), nullptr, stream);
+  }
+
+  hipError_t hold(Stream stream) {
+    if (captured_on == nullptr) return hipStreamWaitEvent(stream, event.get(), 0);
+    if (capture_id(stream) != 0) {
+      if (nodes.empty()) return hipSuccess;
+      return hipStreamUpdateCaptureDependencies(stream, nodes.data(), nodes.size(),
+                                                hipStreamAddCaptureDependencies);
+    }
+    const OwnedEvent fork = create_event();
+    const hipError_t result = hipEventRecord(fork.get(), captured_on);
+    return result == hipSuccess ? hipStreamWaitEvent(stream, fork.get(), 0) : result;
+  }
+
+  /// hipEventSynchronize would hold the event's lock while it waits, and so block another thread's query.
+  [[nodiscard]] hipError_t synchronize() const {
+    const auto start = std::chrono::steady_clock::now();
+    while (true) {
+      const hipError_t result = hipEventQuery(event.get());
+      if (result != hipErrorNotReady) return result;
+      discard(result);
+      const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - start;
+      std::this_thread::sleep_for(
+          std::min<std::chrono::nanoseconds>(waited / 8, std::chrono::milliseconds(1)));
+    }
+  }
+
+  hipError_t note_nodes(Stream stream) {
+    hipStreamCaptureStatus status{};
+    const hipGraphNode_t* latest = nullptr;
+    std::size_t count = 0;
+    const hipError_t result = hipStreamGetCaptureInfo_v2(stream, &status, nullptr, nullptr, &latest, &count);
+    nodes.assign(latest, latest + count);
+    captured_on = stream;
+    return result;
+  }
+
+  OwnedEvent event = create_event();
+  Stream captured_on = nullptr;  ///< if the latest point is in a capture
+  std::vector<hipGraphNode_t> nodes;
+};
+
+#else
+
+struct Event::State {
+  hipError_t launch_and_record(const void* kernel, dim3 blocks, dim3 lanes, void** arguments,
+                               Stream stream) const {
+    const hipError_t result = hipLaunchKernel(kernel, blocks, lanes, arguments, 0, stream);
+    return result == hipSuccess ? record(stream) : result;
+  }
+  hipError_t record(Stream stream) const { return hipEventRecord(event.get(), stream); }
+  hipError_t hold(Stream stream) const { return hipStreamWaitEvent(stream, event.get(), 0); }
+  [[nodiscard]] hipError_t synchronize() const { return hipEventSynchronize(event.get()); }
+
+  OwnedEvent event = create_event();
+};
+
+#endif
+
+}  // namespace tutti::backend

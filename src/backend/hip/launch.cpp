@@ -1,0 +1,123 @@
+// Chooses the kernel for a work descriptor, and launches it.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "backend/hip/calls.hpp"
+#include "backend/hip/event.hpp"
+#include "backend/hip/kernels.hpp"
+#include "backend/hip/vendor.hpp"
+#include "backend/runtime.hpp"
+#include "device/common_case.hpp"
+
+namespace tutti::backend {
+namespace {
+
+const void* kernel_of(Family family, bool traced) {
+  if (family == Family::kBulk) return bulk_kernel();
+  if (family == Family::kRouted) return routed_kernel();
+  return family == Family::kWord && !traced ? word_kernel() : packet_kernel();
+}
+
+const void* common_kernel_of(const Work& work, int ranks) {
+  const Family family = family_of(work.variant);
+  if (family == Family::kWord && work.arithmetic.op == Operator::kSum)
+    return common_word_sum_kernel(ranks, work.arithmetic.element);
+  return common_kernel(family, ranks);
+}
+
+void launch_kernel(const void* kernel, const Endpoint& self, const void* descriptor, const Launch& how) {
+  std::array<const void*, 2> pointers{&self, descriptor};
+  auto** arguments = const_cast<void**>(pointers.data());
+  const dim3 blocks(how.grid.blocks);
+  const dim3 lanes(how.grid.lanes);
+  hipError_t result = vendor::check_stream(how.stream);
+  if (result == hipSuccess) {
+    result = how.done != nullptr
+                 ? how.done->state().launch_and_record(kernel, blocks, lanes, arguments, how.stream)
+                 : hipLaunchKernel(kernel, blocks, lanes, arguments, 0, how.stream);
+  }
+  check(result, "launch a kernel", "; check that the stream belongs to the communicator's device");
+}
+
+}  // namespace
+
+std::size_t load_kernels() {
+  std::size_t stack = 0;
+  std::vector kernels{word_kernel(),      packet_kernel(),    bulk_kernel(),       routed_kernel(),
+                      zero_copy_kernel(), fusion_kernel(),    transfer_kernel(),   exchange_kernel(),
+                      signal_kernel(),    bias_kernel(),      fused_norm_kernel(), layer_norm_kernel(),
+                      tile_wait_kernel(), link_test_kernel(), empty_kernel(),      clock_kernel()};
+  for (const int ranks : kCommonRanks) {
+    kernels.insert(kernels.end(), {common_kernel(Family::kWord, ranks), common_kernel(Family::kPacket, ranks),
+                                   common_kernel(Family::kBulk, ranks), common_fusion_kernel(ranks),
+                                   common_norm_kernel(ranks)});
+    for (const Element element : kCommonElements) kernels.push_back(common_word_sum_kernel(ranks, element));
+  }
+  for (const void* kernel : kernels) {
+    hipFuncAttributes attributes{};
+    if (const hipError_t result = hipFuncGetAttributes(&attributes, kernel); result != hipSuccess) {
+      check(result, "load the kernels",
+            fmt::format("; check that Tutti was built for {}", describe_device().target.data()));
+    }
+    stack = std::max(stack, attributes.localSizeBytes);
+  }
+  return stack;
+}
+
+void launch(const Endpoint& self, const Work& work, const Launch& how) {
+  if (is_common(self, work, how.grid))
+    return launch_kernel(common_kernel_of(work, self.ranks()), self, &work, how);
+  if (work.offers) launch_kernel(zero_copy_kernel(), self, &work, {how.grid, how.stream});
+  launch_kernel(kernel_of(family_of(work.variant), self.trace.tally != nullptr), self, &work, how);
+}
+
+void launch(const Endpoint& self, const Fusion& fusion, const Launch& how) {
+  const bool common = is_common(self, fusion, how.grid);
+  launch_kernel(common ? common_fusion_kernel(self.ranks()) : fusion_kernel(), self, &fusion, how);
+}
+
+void launch(const Endpoint& self, const Transfers& transfers, const Launch& how) {
+  if (const auto exchange = as_exchange(transfers))
+    return launch_kernel(exchange_kernel(), self, &*exchange, how);
+  launch_kernel(transfer_kernel(), self, &transfers, how);
+}
+
+void launch(const Endpoint& self, const Signal& signal, const Launch& how) {
+  launch_kernel(signal_kernel(), self, &signal, how);
+}
+
+void launch(const Endpoint& self, const Bias& bias, const Launch& how) {
+  launch_kernel(bias_kernel(), self, &bias, how);
+}
+
+void launch(const Endpoint& self, const FusedNorm& fused, const Launch& how) {
+  const bool common = is_common(self, fused.work, how.grid) && fused.norm.is_narrow(how.grid.lanes);
+  launch_kernel(common ? common_norm_kernel(self.ranks()) : fused_norm_kernel(), self, &fused, how);
+}
+
+void launch(const Endpoint& self, const LayerNorm& norm, const Launch& how) {
+  launch_kernel(layer_norm_kernel(), self, &norm, how);
+}
+
+void launch(const Endpoint& self, const TileWait& wait, const Launch& how) {
+  launch_kernel(tile_wait_kernel(), self, &wait, how);
+}
+
+void launch(const Endpoint& self, const LinkTest& test, const Launch& how) {
+  launch_kernel(link_test_kernel(), self, &test, how);
+}
+
+void stamp_time(std::uint64_t* ticks, Stream stream) {
+  const auto turn = take_turn();
+  void* argument = static_cast<void*>(&ticks);
+  check(hipLaunchKernel(clock_kernel(), dim3(1), dim3(1), &argument, 0, stream), "read the device's clock");
+}
+
+void copy_async(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream) {
+  check(hipMemcpyAsync(to, from, bytes, hipMemcpyDefault, stream), "queue a copy");
+}
+
+}  // namespace tutti::backend
