@@ -12,9 +12,9 @@ function(tutti_add_tests name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE tutti_test_support)
   set(properties TIMEOUT 600)
-  if(name STREQUAL api_tests AND TUTTI_BACKEND_NVIDIA)  # up to eight ranks share the GPU and the process
+  if(name MATCHES "^(api|gpu|unit)_tests$" AND TUTTI_BACKEND_NVIDIA)  # up to eight ranks share the GPU and the process
     list(APPEND properties ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=32)
-  elseif(name STREQUAL api_tests AND TUTTI_BACKEND_AMD)
+  elseif(name MATCHES "^(api|gpu|unit)_tests$" AND TUTTI_BACKEND_AMD)
     list(APPEND properties ENVIRONMENT GPU_MAX_HW_QUEUES=16)
   endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES ${properties})
@@ -86,6 +86,13 @@ set_source_files_properties(simulator/schedule_test.cpp PROPERTIES COMPILE_OPTIO
 target_link_libraries(simulator_tests PRIVATE tutti_core)
 
 add_subdirectory(fabric)
+
+if(TUTTI_BACKEND_AMD)
+  add_subdirectory(hip_stand_in)
+endif()
+if(NOT TUTTI_BACKEND_HOST)
+  add_subdirectory(gpus)
+endif()
 
 if(TUTTI_BUILD_PERF)
   target_sources(api_tests PRIVATE api/huge_test.cpp)

@@ -15,7 +15,7 @@ source "$(dirname "$0")/common.sh"
 root=${ROCM_CHROOT:-/var/cache/tutti/rocm}
 suite=forky
 packages=(hipcc libamdhip64-dev cmake ninja-build g++ libopenmpi-dev libfmt-dev libcli11-dev libhwloc-dev nlohmann-json3-dev
-  libfabric-dev zlib1g-dev libzstd-dev python3)
+  libfabric-dev zlib1g-dev libzstd-dev python3 libgtest-dev libgmock-dev librapidcheck-dev)
 
 debian_mirror() {
   # shellcheck disable=SC2016 # a field of apt's, not of the shell's

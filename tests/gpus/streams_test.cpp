@@ -1,0 +1,214 @@
+// Graphs, and the corners in which HIP's events differ from CUDA's.
+
+#include <tutti/batch.h>
+#include <tutti/overlap.h>
+
+#include <thread>
+
+#include "backend/hip/calls.hpp"
+#include "backend/hip/vendor.hpp"
+#include "gpus/fixture.hpp"
+
+namespace tutti::test {
+namespace {
+
+using ::testing::Each;
+
+class Streams : public OnEachGpu {
+ protected:
+  static constexpr std::size_t kCount = 256;
+
+  /// Makes `later` wait for `earlier`, in a capture too.
+  static void join(hipStream_t earlier, hipStream_t later) {
+    hipEvent_t event = nullptr;
+    ASSERT_EQ(hipEventCreateWithFlags(&event, hipEventDisableTiming), hipSuccess);
+    const backend::Owned<hipEvent_t, hipEventDestroy> owned(event);
+    ASSERT_EQ(hipEventRecord(event, earlier), hipSuccess);
+    ASSERT_EQ(hipStreamWaitEvent(later, event, 0), hipSuccess);
+  }
+
+  /// What `enqueue(rank)` puts on each rank's stream.
+  template <class Enqueue>
+  static std::vector<harness::Graph> capture(const Team& team, Enqueue enqueue) {
+    return team.on_each_device([&](int rank) {
+      harness::begin_capture(team.stream(rank));
+      enqueue(rank);
+      return harness::end_capture(team.stream(rank))();
+    });
+  }
+
+  static void replay(const Team& team, const std::vector<harness::Graph>& graphs) {
+    team.each([&](int rank) { graphs[rank](team.stream(rank)); });
+  }
+
+  /// After so many sums in place of arrays_of(team, ..., 1).
+  static void expect_sums(const Team& team, const std::vector<Array<int>>& data, int sums) {
+    int expected = total_of(team);
+    for (int i = 1; i < sums; ++i) expected *= team.size();
+    for (int rank = 0; rank < team.size(); ++rank) {
+      EXPECT_OK(team.outcome(rank));
+      EXPECT_THAT(data[rank].read(), Each(expected));
+    }
+  }
+
+  static Devices two_ranks() { return {{0, std::min(harness::device_count() - 1, 1)}}; }
+  static std::vector<harness::Stream> more_streams(const Team& team) {
+    return team.on_each_device([](int) { return harness::create_stream(); });
+  }
+
+ private:
+  SmallWindows windows_;
+};
+
+TEST_F(Streams, ReplaysMixWithEagerCalls) {
+  const Team team(all_gpus());
+  const auto data = arrays_of(team, kCount, 1);
+  const auto call = [&](int rank) { EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank))); };
+  const auto graphs = capture(team, call);
+  replay(team, graphs);
+  team.each(call);
+  replay(team, graphs);
+  expect_sums(team, data, 3);
+}
+
+TEST_F(Streams, ABatchRunsAsAGraph) {
+  const ScopedSetting graph("TUTTI_BATCH", "graph");
+  const Team team(two_ranks());
+  const auto data = arrays_of(team, kCount, 1);
+  const auto batches = team.on_each_device([&](int rank) {
+    const auto body = [](void* const* buffers, void* comm, tuttiStream_t stream) {
+      return ncclAllReduce(*buffers, *buffers, kCount, ncclInt, ncclSum, static_cast<ncclComm_t>(comm),
+                           stream);
+    };
+    void* buffer = data[rank].data();
+    tuttiBatch_t batch = nullptr;
+    EXPECT_OK(tuttiBatchCreate(&batch, team.comm(rank), body, team.comm(rank), &buffer, 1));
+    return batch;
+  });
+  team.each([&](int rank) {
+    for (int launch = 0; launch < 3; ++launch) EXPECT_OK(tuttiBatchLaunch(batches[rank], team.stream(rank)));
+  });
+  expect_sums(team, data, 3);
+  for (tuttiBatch_t batch : batches) EXPECT_OK(tuttiBatchDestroy(batch));
+}
+
+TEST_F(Streams, MayBeDestroyedBeforeTheCommunicator) {
+  const Team team(two_ranks());
+  const auto data = arrays_of(team, kCount, 1);
+  auto streams = more_streams(team);
+  team.each([&](int rank) {
+    EXPECT_OK(sum(data[rank], team.comm(rank), streams[rank].get()));
+    harness::synchronize(streams[rank].get());
+  });
+  streams.clear();
+  for (int rank = 0; rank < team.size(); ++rank) EXPECT_OK(ncclCommFinalize(team.comm(rank)));
+  expect_sums(team, data, 1);
+}
+
+TEST_F(Streams, ACallMayFollowOneOnTheLegacyStream) {
+  const Team team(1);
+  const Array<int> in(kCount, 1);
+  const Array<int> out(kCount, 0);
+  ASSERT_OK(ncclAllReduce(in.data(), out.data(), kCount, ncclInt, ncclSum, team.comm(0), hipStreamLegacy));
+  ASSERT_OK(ncclAllReduce(out.data(), in.data(), kCount, ncclInt, ncclSum, team.comm(0), team.stream(0)));
+  ASSERT_OK(team.outcome(0));
+  EXPECT_THAT(in.read(), Each(1));
+}
+
+TEST_F(Streams, TheStreamOfTheLastCallMayBeCapturingSomethingElse) {
+  const Team team(two_ranks());
+  const auto data = arrays_of(team, kCount, 1);
+  const auto others = more_streams(team);
+  team.each([&](int rank) { EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank))); });
+  const auto graphs = capture(team, [&](int rank) {
+    EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank)));
+    void* handle = nullptr;  // PyTorch's allocator does this in the middle of a capture
+    EXPECT_OK(ncclCommRegister(team.comm(rank), data[rank].data(), sizeof(int), &handle));
+    EXPECT_OK(ncclCommDeregister(team.comm(rank), handle));
+  });
+  team.each([&](int rank) {
+    harness::begin_capture(team.stream(rank));
+    EXPECT_OK(sum(data[rank], team.comm(rank), others[rank].get()));
+    harness::end_capture(team.stream(rank));
+  });
+  for (const harness::Stream& other : others) harness::synchronize(other.get());
+  replay(team, graphs);
+  expect_sums(team, data, 3);
+}
+
+TEST_F(Streams, CallsMayAlternateBetweenTwoForksOfACapture) {
+  const Team team(two_ranks());
+  const auto data = arrays_of(team, kCount, 1);
+  const std::array forks{more_streams(team), more_streams(team)};
+  replay(team, capture(team, [&](int rank) {
+           for (const auto& fork : forks) join(team.stream(rank), fork[rank].get());
+           for (int call = 0; call < 3; ++call)
+             EXPECT_OK(sum(data[rank], team.comm(rank), forks.at(call % 2)[rank].get()));
+           for (const auto& fork : forks) join(fork[rank].get(), team.stream(rank));
+         }));
+  expect_sums(team, data, 3);
+}
+
+// PyTorch captures its collectives on a fork, and the overlap forks that again. Its GEMM here does nothing.
+TEST_F(Streams, AnOverlapMayBeCapturedTwiceAndOnAFork) {
+  const Team team(two_ranks());
+  const auto data = arrays_of(team, 64 * kCount, 1);
+  const auto forks = more_streams(team);
+  const auto args_of = [&](int rank) {
+    return tuttiOverlapArgs_t{.gemm = [](const tuttiRows_t*, void*, tuttiStream_t) { return ncclSuccess; },
+                              .matrix = data[rank].data()};
+  };
+  std::vector<tuttiOverlap_t> overlaps(team.size());
+  team.each([&](int rank) {
+    const tuttiOverlapConfig_t config{tuttiGemmAllReduce, 64, kCount, ncclInt, 2, 1, TUTTI_OVERLAP_GRAPHS};
+    const tuttiOverlapArgs_t args = args_of(rank);
+    EXPECT_OK(tuttiOverlapCreate(&overlaps[rank], team.comm(rank), &config, &args, team.stream(rank)));
+  });
+  for (int rank = 0; rank < team.size(); ++rank) data[rank].write(std::vector(64 * kCount, 1 + rank));
+  for (const bool forked : {false, true}) {
+    replay(team, capture(team, [&](int rank) {
+             const tuttiOverlapArgs_t args = args_of(rank);
+             if (forked) join(team.stream(rank), forks[rank].get());
+             EXPECT_OK(
+                 tuttiOverlapLaunch(overlaps[rank], &args, forked ? forks[rank].get() : team.stream(rank)));
+             if (forked) join(forks[rank].get(), team.stream(rank));
+           }));
+  }
+  expect_sums(team, data, 2);
+  for (tuttiOverlap_t overlap : overlaps) EXPECT_OK(tuttiOverlapDestroy(overlap));
+}
+
+// A watchdog deregisters before it aborts.
+TEST_F(Streams, DeregistrationDoesNotWaitForAThreadThatFinalizes) {
+  const Team team(two_ranks());
+  const auto data = arrays_of(team, kCount, 1);
+  void* handle = nullptr;
+  ASSERT_OK(ncclCommRegister(team.comm(0), data[0].data(), sizeof(int), &handle));
+  ASSERT_OK(sum(data[0], team.comm(0), team.stream(0)));
+  std::jthread finalizer([&] { EXPECT_OK(ncclCommFinalize(team.comm(0))); });
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  EXPECT_OK(ncclCommDeregister(team.comm(0), handle));
+  EXPECT_OK(sum(data[1], team.comm(1), team.stream(1)));  // too late, if that has waited for the deadline
+  finalizer.join();
+  expect_sums(team, data, 1);
+}
+
+#if TUTTI_BACKEND_NVIDIA
+TEST_F(Streams, AThreadWithoutAContextIsLeftWithout) {
+  const auto context = [] {
+    CUcontext current = nullptr;
+    backend::vendor::find_in_driver<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent")(&current);
+    return current;
+  };
+  std::jthread([&] {
+    ASSERT_TRUE(backend::vendor::push_context(0));
+    EXPECT_THAT(Array(kCount, 7).read(), Each(7));
+    EXPECT_FALSE(backend::vendor::push_context(0)) << "it has one";
+    backend::vendor::pop_context(0);
+    EXPECT_EQ(context(), nullptr);
+  }).join();
+}
+#endif
+
+}  // namespace
+}  // namespace tutti::test

@@ -1,0 +1,143 @@
+// Launches. A kernel is known by the name under which it was registered, and its algorithm runs on the CPU.
+// The LayerNorm's kernels, which need teams of lanes, are missing.
+
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "algorithms/bias.hpp"
+#include "algorithms/link_test.hpp"
+#include "algorithms/signal.hpp"
+#include "algorithms/tile_wait.hpp"
+#include "device/dispatch_fusion.hpp"
+#include "harness/platform.hpp"
+#include "hip_stand_in/context.hpp"
+
+namespace tutti::stand_in {
+namespace {
+
+using Body = std::function<void(BlockContext&)>;
+
+struct Kernels {
+  std::mutex mutex;
+  std::map<const void*, std::string> names;
+};
+
+Kernels& kernels() {
+  static auto* all = new Kernels;
+  return *all;
+}
+
+template <class Argument>
+Argument argument(void** arguments, int index) {
+  return *static_cast<const Argument*>(arguments[index]);
+}
+
+/// For the kernels that take an Endpoint and a work descriptor.
+template <class Descriptor, class Run>
+Body with_descriptor(void** arguments, Run run) {
+  return [run, self = argument<Endpoint>(arguments, 0),
+          descriptor = argument<Descriptor>(arguments, 1)](BlockContext& ctx) { run(ctx, self, descriptor); };
+}
+
+/// `zero_copy` says that the kernel has room for that too.
+Body collective(void** arguments, bool zero_copy) {
+  return with_descriptor<Work>(arguments, [zero_copy](BlockContext& ctx, const Endpoint& self, Work work) {
+    if (work.variant == Variant::kOneShotWord)
+      work.variant = Variant::kOneShotPacket;  // it needs a lane a word
+    if (!work.offers) tracing::start(ctx, self);
+    if (work.offers && zero_copy) run_zero_copy(ctx, self, work);
+    run_any_call(ctx, self, work);
+    tracing::finish(ctx, self);
+  });
+}
+
+/// Empty for an unknown kernel.
+Body body_of(const std::string& name, void** arguments) {
+  const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
+  if (has("tutti_empty")) return [](BlockContext&) {};
+  if (has("tutti_clock")) {
+    return [to = argument<std::uint64_t*>(arguments, 0)](BlockContext& ctx) {
+      ctx.store_word(to, BlockContext::clock());
+    };
+  }
+  if (has("increment_words")) {
+    return [words = argument<std::uint32_t*>(arguments, 0)](BlockContext&) {
+      for (std::size_t i = 0; i < harness::kIncremented; ++i) ++words[i];
+    };
+  }
+  if (has("tutti_zero_copy")) return with_descriptor<Work>(arguments, run_zero_copy<BlockContext>);
+  if (has("4WorkE")) return collective(arguments, has("tutti_common"));
+  if (has("6FusionE")) return with_descriptor<Fusion>(arguments, run_fusion<BlockContext>);
+  if (has("tutti_exchange")) return with_descriptor<Exchange>(arguments, run_exchange<BlockContext>);
+  if (has("tutti_signal")) return with_descriptor<Signal>(arguments, run_signal<BlockContext>);
+  if (has("tutti_tile_wait")) return with_descriptor<TileWait>(arguments, run_tile_wait<BlockContext>);
+  if (has("tutti_transfer")) {
+    return with_descriptor<Transfers>(arguments,
+                                      [](BlockContext& ctx, const Endpoint& self, const Transfers& all) {
+                                        ProgressTable table;
+                                        run_transfers(ctx, self, all, table);
+                                      });
+  }
+  if (has("tutti_bias"))
+    return with_descriptor<Bias>(arguments,
+                                 [](BlockContext& ctx, auto&, const Bias& bias) { run_bias(ctx, bias); });
+  if (has("tutti_link_test"))
+    return with_descriptor<LinkTest>(
+        arguments, [](BlockContext& ctx, auto&, const LinkTest& test) { run_link_test(ctx, test); });
+  return {};
+}
+
+/// So many blocks run at once, and the rest wait for them.
+constexpr std::uint32_t kResidentBlocks = 4 * kComputeUnits;
+
+void run_grid(int gpu, std::uint32_t blocks, const Body& body) {
+  std::atomic<std::uint32_t> started = 0;
+  const auto serve = [&] {
+    for (std::uint32_t block = started++; block < blocks; block = started++) {
+      BlockContext ctx(gpu, block, blocks);
+      body(ctx);
+    }
+  };
+  std::vector<std::jthread> others;
+  for (std::uint32_t i = 1; i < std::min(blocks, kResidentBlocks); ++i) others.emplace_back(serve);
+  serve();
+}
+
+}  // namespace
+}  // namespace tutti::stand_in
+
+using namespace tutti::stand_in;
+
+// What clang's code calls when a library with kernels is loaded and unloaded.
+// NOLINTBEGIN(bugprone-reserved-identifier)
+extern "C" void* __hipRegisterFatBinary(void* binary) { return binary; }
+extern "C" void __hipUnregisterFatBinary(void* /*binary*/) {}
+extern "C" void __hipRegisterFunction(void* /*binary*/, const void* kernel, const char* name, ...) {
+  const std::scoped_lock lock(kernels().mutex);
+  kernels().names[kernel] = name;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+hipError_t hipFuncGetAttributes(hipFuncAttributes* attributes, const void* kernel) {
+  touch_gpu();
+  *attributes = {};
+  const std::scoped_lock lock(kernels().mutex);
+  return kernels().names.contains(kernel) ? hipSuccess : failure(hipErrorInvalidDeviceFunction);
+}
+
+/// As in HIP, it runs on the stream's GPU, whichever is current.
+hipError_t hipExtLaunchKernel(const void* kernel, dim3 blocks, dim3 /*lanes*/, void** arguments,
+                              std::size_t /*shared*/, hipStream_t stream, hipEvent_t /*start*/,
+                              hipEvent_t stop, int /*flags*/) {
+  std::unique_lock lock(kernels().mutex);
+  const Body body = body_of(kernels().names[kernel], arguments);
+  lock.unlock();
+  if (!body) return failure(hipErrorInvalidDeviceFunction);
+  return enqueue(stream, [gpu = gpu_of(stream), blocks, body] { run_grid(gpu, blocks.x, body); }, stop);
+}
+
+hipError_t hipLaunchKernel(const void* kernel, dim3 blocks, dim3 lanes, void** arguments, std::size_t shared,
+                           hipStream_t stream) {
+  return hipExtLaunchKernel(kernel, blocks, lanes, arguments, shared, stream, nullptr, nullptr, 0);
+}

@@ -1,0 +1,57 @@
+// A stand-in for the HIP runtime, with several GPUs. The real library runs on top of it, host code and all;
+// its kernels run on the CPU, a thread for each block.
+//
+// It keeps the rules of HIP 6.4, the harmful ones too. Where that runtime, or a GPU, would crash or corrupt
+// memory, it says so and aborts. Link it, or preload it.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <set>
+#include <string>
+
+namespace tutti::stand_in {
+
+/// What a link does to the stores of a kernel.
+enum class LinkFault : std::uint8_t {
+  kNone,
+  kLosesStores,
+  kHoldsStores,     ///< until the kernel ends
+  kReordersStores,  ///< it holds data, and lets flags pass
+};
+
+/// From one GPU to another.
+struct Link {
+  bool peer_access = true;
+  bool xgmi = true;
+  bool coherent = true;  ///< otherwise stores to ordinary memory are held
+  LinkFault fault = LinkFault::kNone;
+};
+
+struct Machine {
+  int gpus = 4;
+  std::string target = "gfx942";
+  int runtime_version = 60'443'484;
+  bool has_uncached_memory = true;  ///< without one of these, a request for it gets ordinary memory
+  bool has_fine_grained_memory = true;
+  bool set_device_makes_context = false;  ///< as on CUDA 12 and later
+  std::function<Link(int, int)> link = [](int, int) { return Link{}; };
+};
+
+/// Change it before the first call to the runtime. HIP_VISIBLE_DEVICES is read then too.
+Machine& machine();
+
+/// GPUs go by their numbers in the machine here, whichever are visible.
+inline std::string bus_id_of(int gpu) { return "0000:e" + std::to_string(gpu) + ":00.0"; }
+
+/// The GPUs on which this process has a context.
+std::set<int> contexts();
+
+inline constexpr int kHost = -1;
+/// The bytes that this process's kernels on `gpu` have stored in the memory of `owner`, a GPU or kHost.
+std::uint64_t bytes_stored(int gpu, int owner);
+
+/// Whether a kernel of another GPU, in this process, has used the allocation that holds `address`.
+bool is_used_by_peers(const void* address);
+
+}  // namespace tutti::stand_in

@@ -1,0 +1,274 @@
+// Streams, their captures, and graphs.
+
+#include "hip_stand_in/streams.hpp"
+
+#include <algorithm>
+#include <future>
+#include <map>
+#include <utility>
+
+namespace tutti::stand_in {
+namespace {
+
+thread_local hipStreamCaptureMode thread_mode = hipStreamCaptureModeGlobal;
+
+struct Streams {
+  std::recursive_mutex mutex;
+  std::list<Stream> all;
+  std::map<int, Stream*> null_streams;
+  std::list<Capture> captures;
+};
+
+Streams& streams() {
+  static auto* state = new Streams;
+  return *state;
+}
+
+/// Also an executable graph. Nodes run side by side unless they depend on each other.
+struct Graph {
+  void run() const {
+    std::map<const Node*, std::shared_future<void>> running;
+    for (const Node& node : capture->nodes) {
+      std::vector<std::shared_future<void>> before;
+      for (const Node* dependency : node.dependencies) before.push_back(running.at(dependency));
+      running[&node] = std::async(std::launch::async, [&node, before] {
+        for (const auto& earlier : before) earlier.wait();
+        node.task();
+      });
+    }
+  }
+
+  const Capture* capture;
+};
+
+Graph& graph_of(void* handle) { return *static_cast<Graph*>(handle); }
+
+void leave_capture(Stream& stream, std::set<Stream*> parents = {}) {
+  if (!parents.insert(&stream).second)
+    crash("hipStreamEndCapture recurses for ever: two forks have waited for each other");
+  for (Event* event : std::exchange(stream.captured_events, {})) {
+    if (event->destroyed) crash("hipStreamEndCapture writes to an event that has been destroyed");
+    event->recorded_on = nullptr;
+  }
+  for (Stream* fork : stream.forks) leave_capture(*fork, parents);
+  stream.forks.clear();
+  stream.latest.clear();
+  stream.capture = nullptr;
+}
+
+/// Whether all nodes lead to the end of the origin stream.
+bool is_joined(const Capture& capture) {
+  std::set<const Node*> joined(capture.origin->latest.begin(), capture.origin->latest.end());
+  for (auto node = capture.nodes.rbegin(); node != capture.nodes.rend(); ++node) {
+    if (!joined.contains(&*node)) return false;
+    joined.insert(node->dependencies.begin(), node->dependencies.end());
+  }
+  return true;
+}
+
+}  // namespace
+
+std::recursive_mutex& streams_mutex() { return streams().mutex; }
+
+void Stream::depend_on(const std::vector<Node*>& nodes) {
+  for (Node* node : nodes) {
+    if (node->capture != capture) crash("a node depends on one of an earlier capture");
+    if (std::ranges::count(latest, node) == 0) latest.push_back(node);
+  }
+}
+
+Stream* find_stream(hipStream_t handle) {
+  const std::scoped_lock lock(streams_mutex());
+  if (handle != nullptr && handle != hipStreamLegacy && handle != hipStreamPerThread) {
+    auto* stream = reinterpret_cast<Stream*>(handle);
+    return stream->queue ? stream : nullptr;
+  }
+  Stream*& null_stream = streams().null_streams[touch_gpu()];
+  if (null_stream == nullptr) null_stream = &streams().all.emplace_back(current_gpu());
+  return null_stream;
+}
+
+int gpu_of(hipStream_t stream) {
+  const Stream* found = find_stream(stream);
+  return found != nullptr ? found->gpu : kHost;
+}
+
+hipError_t enqueue(hipStream_t handle, Task task, hipEvent_t stop) {
+  const std::scoped_lock lock(streams_mutex());
+  Stream* stream = find_stream(handle);
+  if (stream == nullptr) return failure(hipErrorContextIsDestroyed);
+  if (Capture* capture = stream->capture) {
+    if (capture->spoilt) return failure(hipErrorStreamCaptureInvalidated);
+    stream->latest = {&capture->nodes.emplace_back(Node{capture, std::move(task), stream->latest})};
+    return hipSuccess;
+  }
+  stream->queue->push(std::move(task));
+  if (stop != nullptr) place_event(*reinterpret_cast<Event*>(stop), *stream);
+  return hipSuccess;
+}
+
+void wait_for_gpu(int gpu) {
+  std::vector<backend::Milestone> ends;
+  {
+    const std::scoped_lock lock(streams_mutex());
+    for (Stream& stream : streams().all) {
+      if (stream.queue && (gpu == kHost || stream.gpu == gpu)) ends.push_back(stream.queue->end());
+    }
+  }
+  for (const backend::Milestone& end : ends) end.await();
+}
+
+hipError_t check_captures() {
+  const std::scoped_lock lock(streams_mutex());
+  bool forbidden = false;
+  for (Capture& capture : streams().captures) {
+    if (capture.origin->capture != &capture || capture.mode == hipStreamCaptureModeRelaxed ||
+        thread_mode == hipStreamCaptureModeRelaxed) {
+      continue;
+    }
+    const bool global =
+        capture.mode == hipStreamCaptureModeGlobal && thread_mode == hipStreamCaptureModeGlobal;
+    if (global || capture.thread == std::this_thread::get_id()) forbidden = capture.spoilt = true;
+  }
+  return forbidden ? failure(hipErrorStreamCaptureUnsupported) : hipSuccess;
+}
+
+}  // namespace tutti::stand_in
+
+using namespace tutti::stand_in;
+
+hipError_t hipStreamCreateWithFlags(hipStream_t* handle, unsigned /*flags*/) {
+  const std::scoped_lock lock(streams_mutex());
+  *handle = reinterpret_cast<hipStream_t>(&streams().all.emplace_back(touch_gpu()));
+  return hipSuccess;
+}
+
+hipError_t hipStreamCreateWithPriority(hipStream_t* handle, unsigned flags, int /*priority*/) {
+  return hipStreamCreateWithFlags(handle, flags);
+}
+
+hipError_t hipDeviceGetStreamPriorityRange(int* lowest, int* highest) {
+  *lowest = 1;
+  *highest = -1;
+  return hipSuccess;
+}
+
+int hipGetStreamDeviceId(hipStream_t handle) {
+  return find_stream(handle) != nullptr ? ordinal_of(gpu_of(handle)) : -1;
+}
+
+hipError_t hipStreamSynchronize(hipStream_t handle) {
+  std::unique_lock lock(streams_mutex());
+  Stream* stream = find_stream(handle);
+  if (stream == nullptr) return failure(hipErrorContextIsDestroyed);
+  if (stream->capture != nullptr) {
+    stream->capture->spoilt = true;
+    return failure(hipErrorStreamCaptureUnsupported);
+  }
+  const tutti::backend::Milestone end = stream->queue->end();
+  lock.unlock();
+  end.await();
+  return hipSuccess;
+}
+
+hipError_t hipStreamDestroy(hipStream_t handle) {
+  touch_gpu();
+  if (const hipError_t result = hipStreamSynchronize(handle); result != hipSuccess) return result;
+  const std::scoped_lock lock(streams_mutex());
+  find_stream(handle)->queue.reset();
+  return hipSuccess;
+}
+
+hipError_t hipLaunchHostFunc(hipStream_t stream, hipHostFn_t function, void* argument) {
+  return enqueue(stream, [=] { function(argument); });
+}
+
+hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode* mode) {
+  touch_gpu();
+  std::swap(*mode, thread_mode);
+  return hipSuccess;
+}
+
+hipError_t hipStreamBeginCapture(hipStream_t handle, hipStreamCaptureMode mode) {
+  const std::scoped_lock lock(streams_mutex());
+  Stream* stream = find_stream(handle);
+  if (handle == nullptr || stream == nullptr || stream->capture != nullptr)
+    return failure(hipErrorIllegalState);
+  stream->capture = &streams().captures.emplace_back(
+      Capture{.id = streams().captures.size(), .mode = mode, .origin = stream});
+  return hipSuccess;
+}
+
+hipError_t hipStreamEndCapture(hipStream_t handle, hipGraph_t* graph) {
+  const std::scoped_lock lock(streams_mutex());
+  *graph = nullptr;
+  Stream* stream = find_stream(handle);
+  if (stream == nullptr || stream->capture == nullptr) return failure(hipErrorIllegalState);
+  const Capture& capture = *stream->capture;
+  if (capture.origin != stream) return failure(hipErrorStreamCaptureUnmatched);
+  const bool joined = is_joined(capture);
+  leave_capture(*stream);
+  if (capture.spoilt) return failure(hipErrorStreamCaptureInvalidated);
+  if (!joined) return failure(hipErrorStreamCaptureUnjoined);
+  *graph = reinterpret_cast<hipGraph_t>(new Graph{&capture});
+  return hipSuccess;
+}
+
+hipError_t hipStreamGetCaptureInfo_v2(hipStream_t handle, hipStreamCaptureStatus* status,
+                                      unsigned long long* id, hipGraph_t* /*graph*/,
+                                      const hipGraphNode_t** nodes, std::size_t* count) {
+  const std::scoped_lock lock(streams_mutex());
+  const Stream* stream = find_stream(handle);
+  if (stream == nullptr) return failure(hipErrorContextIsDestroyed);
+  *status = hipStreamCaptureStatusNone;
+  if (stream->capture == nullptr) return hipSuccess;
+  *status = stream->capture->spoilt ? hipStreamCaptureStatusInvalidated : hipStreamCaptureStatusActive;
+  if (id != nullptr) *id = stream->capture->id;
+  if (nodes != nullptr) *nodes = reinterpret_cast<const hipGraphNode_t*>(stream->latest.data());
+  if (count != nullptr) *count = stream->latest.size();
+  return hipSuccess;
+}
+
+hipError_t hipStreamGetCaptureInfo(hipStream_t handle, hipStreamCaptureStatus* status,
+                                   unsigned long long* id) {
+  return hipStreamGetCaptureInfo_v2(handle, status, id, nullptr, nullptr, nullptr);
+}
+
+hipError_t hipStreamUpdateCaptureDependencies(hipStream_t handle, hipGraphNode_t* nodes, std::size_t count,
+                                              unsigned flags) {
+  const std::scoped_lock lock(streams_mutex());
+  Stream* stream = find_stream(handle);
+  if (stream == nullptr || stream->capture == nullptr) return failure(hipErrorIllegalState);
+  if (flags == hipStreamSetCaptureDependencies) stream->latest.clear();
+  auto* const* first = reinterpret_cast<Node* const*>(nodes);
+  stream->depend_on({first, first + count});
+  return hipSuccess;
+}
+
+hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* executable, hipGraph_t graph,
+                                        unsigned long long /*flags*/) {
+  *executable = reinterpret_cast<hipGraphExec_t>(new Graph(graph_of(graph)));
+  return hipSuccess;
+}
+
+hipError_t hipGraphExecUpdate(hipGraphExec_t executable, hipGraph_t graph, hipGraphNode_t* /*culprit*/,
+                              hipGraphExecUpdateResult* /*why*/) {
+  if (graph_of(executable).capture->nodes.size() != graph_of(graph).capture->nodes.size())
+    return failure(hipErrorGraphExecUpdateFailure);
+  graph_of(executable) = graph_of(graph);
+  return hipSuccess;
+}
+
+hipError_t hipGraphLaunch(hipGraphExec_t executable, hipStream_t stream) {
+  return enqueue(stream, [graph = graph_of(executable)] { graph.run(); });
+}
+
+hipError_t hipGraphDestroy(hipGraph_t graph) {
+  delete &graph_of(graph);
+  return hipSuccess;
+}
+
+hipError_t hipGraphExecDestroy(hipGraphExec_t executable) {
+  delete &graph_of(executable);
+  return hipSuccess;
+}

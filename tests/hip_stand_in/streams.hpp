@@ -1,0 +1,66 @@
+// Streams, events and captures. None is ever freed, so that a use after its end can be told.
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <thread>
+#include <vector>
+
+#include "backend/host/stream.hpp"
+#include "hip_stand_in/runtime.hpp"
+
+namespace tutti::stand_in {
+
+struct Capture;
+struct Stream;
+
+struct Node {
+  Capture* capture = nullptr;
+  Task task;
+  std::vector<Node*> dependencies;
+};
+
+struct Capture {
+  std::uint64_t id = 0;
+  hipStreamCaptureMode mode{};
+  std::thread::id thread = std::this_thread::get_id();
+  Stream* origin = nullptr;
+  bool spoilt = false;
+  std::list<Node> nodes;
+};
+
+struct Event {
+  int gpu = touch_gpu();
+  bool destroyed = false;
+  hipStream_t recorded_on = nullptr;  ///< by hipEventRecord
+  backend::Milestone milestone;
+  std::shared_ptr<double> milliseconds;  ///< when that was passed
+  std::vector<Node*> nodes;              ///< in a capture
+  std::mutex waiting;                    ///< held for the whole of hipEventSynchronize
+};
+
+struct Stream {
+  explicit Stream(int device) : gpu(device) {}
+
+  void depend_on(const std::vector<Node*>& nodes);
+
+  int gpu;
+  std::optional<backend::HostStream> queue{std::in_place};  ///< none once it is destroyed
+  Capture* capture = nullptr;
+  std::vector<Node*> latest;  ///< on which its next node depends
+  std::set<Event*> captured_events;
+  std::set<Stream*> forks;  ///< that have waited for it in the capture, the origin apart
+};
+
+/// Guards all of the above. Nothing waits while it is held.
+std::recursive_mutex& streams_mutex();
+
+/// The NULL stream is that of the current GPU. Null if it has been destroyed.
+Stream* find_stream(hipStream_t handle);
+
+/// Makes the event stand for what is on the stream now.
+void place_event(Event& event, Stream& stream);
+
+}  // namespace tutti::stand_in
