@@ -57,6 +57,7 @@ add_library(tutti_core STATIC
   comm/registry.cpp
   comm/resources.cpp
   comm/roster.cpp
+  comm/share.cpp
   comm/site.cpp
   comm/vigil.cpp
   comm/windows.cpp
@@ -64,10 +65,12 @@ add_library(tutti_core STATIC
   overlap/layer_norm.cpp
   overlap/overlap.cpp
   overlap/pipeline.cpp
+  plan/conflicts.cpp
   plan/fusion.cpp
   plan/lowering.cpp
   plan/overlap.cpp
   plan/pipes.cpp
+  plan/stages.cpp
   plan/transfers.cpp
   trace/recorder.cpp
   trace/timeline.cpp

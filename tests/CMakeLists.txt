@@ -4,7 +4,7 @@ include(GoogleTest)
 
 add_compile_options(-O1)  # tests take longer to compile than to run
 
-add_library(tutti_test_support STATIC support/team.cpp support/trial.cpp)
+add_library(tutti_test_support STATIC support/random_program.cpp support/team.cpp support/trial.cpp)
 target_include_directories(tutti_test_support PUBLIC .)
 target_link_libraries(tutti_test_support PUBLIC tutti_harness GTest::gmock GTest::gtest_main)
 
@@ -26,9 +26,11 @@ tutti_add_tests(api_tests
   api/arithmetic_test.cpp
   api/batches_test.cpp
   api/bias_test.cpp
+  api/call_order_test.cpp
   api/collectives_test.cpp
   api/confinement_test.cpp
   api/edges_test.cpp
+  api/failed_calls_test.cpp
   api/failures_test.cpp
   api/fusion_test.cpp
   api/header.c
@@ -40,6 +42,7 @@ tutti_add_tests(api_tests
   api/one_sided_test.cpp
   api/ordering_test.cpp
   api/peers_test.cpp
+  api/programs_test.cpp
   api/properties_test.cpp
   api/registration_test.cpp
   api/settings_test.cpp

@@ -141,7 +141,7 @@ typedef struct ncclConfig_v23000 {
   int nvlsCTAs;
   int nChannelsPerNetPeer;
   int nvlinkCentricSched;
-  int graphUsageMode;
+  int graphUsageMode; /**< with 0 or 1, the program orders its graph launches against other calls */
   int numRmaCtx;
   int maxP2pPeers;
   int graphStreamOrdering;
@@ -221,10 +221,12 @@ ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId* uniqu
 /** Stops this rank's queued work. It communicates no more, but can be split, shrunk and destroyed. */
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
 
-/** Waits for this rank's queued work and takes no more. ncclCommDestroy does not need it. */
+/** Waits for this rank's queued work and takes no more. It returns a failure of that work, if no other call
+ * has. ncclCommDestroy does not need it. */
 ncclResult_t ncclCommFinalize(ncclComm_t comm);
 
-/** Waits for this rank's queued work and frees it. NULL is accepted. */
+/** Waits for this rank's queued work and frees it, even if it then returns a failure as ncclCommFinalize
+ * does. NULL is accepted. */
 ncclResult_t ncclCommDestroy(ncclComm_t comm);
 
 /** Stops this rank's queued work and frees it. Any thread may call this, also during init. NULL is accepted.
@@ -245,8 +247,8 @@ ncclResult_t ncclMemFree(void* ptr);
  * staging. It is a hint, and not collective: memory that cannot be shared is accepted and staged. */
 ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle);
 
-/** No graph that uses the buffer may be running. If other work is queued, peers keep the memory mapped
- * until a later call that registers or deregisters. NULL is accepted. */
+/** No graph that uses the buffer may be running. Peers let go of the memory once the queued calls that use it
+ * have ended. NULL is accepted. */
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle);
 
 #define NCCL_WIN_DEFAULT 0
@@ -386,8 +388,8 @@ ncclResult_t ncclWaitSignal(int nDesc, ncclWaitSignalDesc_t* signalDescs, ncclCo
 /** Holds back this thread's calls until the matching ncclGroupEnd. Groups nest. */
 ncclResult_t ncclGroupStart(void);
 
-/** The outermost one starts all the group's calls. If one of them failed, it returns that error and
- * starts none. */
+/** The outermost one starts all the group's calls, with the results of call order. If one of them failed, it
+ * returns that error and starts none. */
 ncclResult_t ncclGroupEnd(void);
 
 /** Start from NCCL_SIM_INFO_INITIALIZER. */

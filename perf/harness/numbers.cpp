@@ -103,11 +103,11 @@ Bits Numbers::reduce_integers(ncclRedOp_t op, std::span<const Bits> inputs,
 template <class Real>
 Bits Numbers::reduce_reals(ncclRedOp_t op, std::span<const Bits> inputs,
                            std::span<const Bits> scalars) const {
-  const Bits share = op == ncclAvg ? encode(Real{1} / static_cast<Real>(inputs.size())) : 0;
+  // An average is scaled down by a power of two, so that its sum cannot overflow.
+  const auto scale = static_cast<Real>(op == ncclAvg ? std::bit_ceil(inputs.size()) : 1);
   const auto term = [&](std::size_t rank) {
     const auto value = static_cast<Real>(decode(inputs[rank]));
-    if (op != ncclAvg && op != kMulSum) return value;
-    return value * static_cast<Real>(decode(op == ncclAvg ? share : scalars[rank]));
+    return op == kMulSum ? value * static_cast<Real>(decode(scalars[rank])) : value / scale;
   };
 
   Real total = term(0);
@@ -119,7 +119,7 @@ Bits Numbers::reduce_reals(ncclRedOp_t op, std::span<const Bits> inputs,
       total = op == ncclProd ? total * value : total + value;
     }
   }
-  return encode(total);
+  return encode(op == ncclAvg ? total / (static_cast<Real>(inputs.size()) / scale) : total);
 }
 
 }  // namespace tutti::harness

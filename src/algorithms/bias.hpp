@@ -11,7 +11,8 @@
 namespace tutti {
 
 template <Context Ctx>
-TUTTI_DEVICE void run_bias(Ctx& ctx, const Bias& bias) {
+TUTTI_DEVICE void run_bias(Ctx& ctx, const Endpoint& self, const Bias& bias) {
+  if (ctx.load_word(self.faulted) != 0) return;  // in a minimum or maximum, the bias would replace the NaNs
   const std::uint64_t first = (std::uint64_t{ctx.block()} * ctx.lanes() + ctx.lane()) * kPayloadBytes;
   const std::uint64_t stride = std::uint64_t{ctx.blocks()} * ctx.lanes() * kPayloadBytes;
   with_math<Ctx>(bias.arithmetic, [&](auto math) {

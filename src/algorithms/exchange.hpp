@@ -26,13 +26,14 @@ class Exchanger {
         receive_(ctx, self, exchange.receive, &PipeState::received),
         watch_(ctx, self, ctx.load_word(self.faulted)) {}
 
-  TUTTI_DEVICE void run() {
+  /// False on failure.
+  [[nodiscard]] TUTTI_DEVICE bool run() {
     TUTTI_NO_UNROLL
     while (send_.is_open() || receive_.is_open()) {
       tracing::start_waiting(ctx_, self_);
       const Ready found = ctx_.lane() == 0 ? await_either() : Ready{};
       tracing::stop_waiting(ctx_, self_);
-      if (!watch_.all_well()) return;
+      if (!watch_.all_well()) return false;
       const Ready ready{ctx_.any(found.send), ctx_.any(found.receive)};
       move(ready);
       ctx_.flush();
@@ -40,6 +41,7 @@ class Exchanger {
       send_.moved += ready.send ? 1 : 0;
       receive_.moved += ready.receive ? 1 : 0;
     }
+    return true;
   }
 
  private:
@@ -54,7 +56,7 @@ class Exchanger {
     TUTTI_DEVICE Side(Ctx& ctx, const Endpoint& self, const Transfer& own, std::uint64_t PipeState::* count)
         : transfer(own),
           stripe(ctx, self, own),
-          end(self.ends[self.pipe_index(Traffic::kMessages, own.peer)]),
+          end(self.message_end(own.peer)),
           counter(self.pipe_state(ctx.block(), Traffic::kMessages, own.peer).*count),
           base(counter) {}
 

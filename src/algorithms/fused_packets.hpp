@@ -32,16 +32,20 @@ class FusedPackets {
   TUTTI_DEVICE FusedPackets(Channel<Ctx>& channel, Work& greeting, const Fusion& fusion)
       : channel_(channel), ctx_(channel.ctx), self_(channel.self), greeting_(greeting), fusion_(fusion) {}
 
-  TUTTI_DEVICE void run() {
+  /// False on failure.
+  [[nodiscard]] TUTTI_DEVICE bool run() {
     // Block 0 is busy with the first call, and so its share comes last.
     share_ = fusion_.starts[1] + (ctx_.blocks() - 1 - ctx_.block()) * fusion_.piece;
     done_ = ctx_.block() * fusion_.calls[0].piece < fusion_.starts[1] ? 0 : 1;
     TUTTI_NO_UNROLL
     for (bool first = true; done_ < fusion_.count; first = false) {
-      if (!make_round(first)) return tell_blocks(kFailed);
+      if (make_round(first)) continue;
+      tell_blocks(kFailed);
+      return false;
     }
     // For the next launch. A barrier has followed each lane's last look.
     if (ctx_.lane() == 0) ctx_.store_word(&self_.verdicts[ctx_.block()], 0);
+    return true;
   }
 
  private:

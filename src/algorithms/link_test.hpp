@@ -29,23 +29,23 @@ class LinkTester {
   }
 
   TUTTI_DEVICE void finish() {
-    const LinkVerdict verdict = trade_rounds();
-    if (verdict != LinkVerdict::kGood) signal(kGivenUp);
+    const LinkVerdict verdict = ping_pong();
+    if (verdict != LinkVerdict::kGood) signal(kAborted);
     if (ctx_.lane() == 0) ctx_.store_word(&link_.here->verdict, static_cast<std::uint64_t>(verdict));
   }
 
  private:
   /// The flag of a rank that has found a fault. Its peer need not wait, or report another.
-  static constexpr std::uint64_t kGivenUp = UINT64_MAX;
+  static constexpr std::uint64_t kAborted = UINT64_MAX;
 
   [[nodiscard]] TUTTI_DEVICE bool tests_buffers() const { return link_.own_buffer != nullptr; }
 
-  [[nodiscard]] TUTTI_DEVICE LinkVerdict trade_rounds() {
+  [[nodiscard]] TUTTI_DEVICE LinkVerdict ping_pong() {
     TUTTI_NO_UNROLL
     for (std::uint32_t round = 1;; ++round) {
       const std::uint64_t flag = ctx_.lane() == 0 ? await(round) : round;
       if (ctx_.any(flag < round)) return round == 1 ? LinkVerdict::kLost : LinkVerdict::kTimeout;
-      if (ctx_.any(flag == kGivenUp)) return LinkVerdict::kGood;
+      if (ctx_.any(flag == kAborted)) return LinkVerdict::kGood;
       const bool stale = differs(tests_buffers() ? link_.own_buffer->pushed : link_.here->pushed, round) ||
                          (tests_buffers() && differs(link_.peer_buffer->pulled, round));
       if (ctx_.any(stale)) return LinkVerdict::kStale;
@@ -109,7 +109,7 @@ TUTTI_DEVICE void run_link_test(Ctx& ctx, const LinkTest& test) {
   TUTTI_NO_UNROLL
   for (auto i = static_cast<int>(ctx.block()); i < test.count; i += static_cast<int>(ctx.blocks())) {
     LinkTester<Ctx> tester(ctx, test, test.links[i]);
-    if (test.opens) {
+    if (test.sends_only) {
       tester.send(1);
     } else {
       tester.finish();

@@ -33,9 +33,10 @@ class OneShotWord {
         peers_{self.rank + 1, self.ranks() - 1},
         windows_(addresses_of<kBatch>(self.windows, self, peers_)) {}
 
-  TUTTI_DEVICE void run() {
+  /// Ends at a barrier. False on failure.
+  [[nodiscard]] TUTTI_DEVICE bool run() {
     if constexpr (kCommon<Ctx>) {
-      if (channel_.close_if(hurry())) return;
+      if (channel_.close_if(hurry())) return true;
       channel_.template hear<false>();
       if (has_word()) deliver();
     } else {
@@ -43,7 +44,9 @@ class OneShotWord {
       if (has_word()) send();
       if (exchange_greetings(channel_) && has_word()) deliver();
     }
-    if (channel_.advance()) channel_.close();
+    if (!channel_.advance()) return false;
+    channel_.close();
+    return true;
   }
 
  private:

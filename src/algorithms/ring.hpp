@@ -11,7 +11,7 @@
 //         puts at most two pieces into a pipe before one is taken, so the ranks cannot lock. In place, a
 //         piece is overwritten only by its result, which cannot exist before the piece was sent.
 //
-// Partial results travel in the element type: they are rounded at each station, in the order of the ring.
+// Partial results are added in the order of the ring. But for fp16 and fp8, they travel in the element type.
 #pragma once
 
 #include <cstddef>

@@ -6,14 +6,21 @@
 // Bytes:  each message crosses its link once.
 // Reuse:  by credits (device/pipe.hpp). A piece's number in its pipe is fixed before anything moves,
 //         which keeps the messages between two ranks in order.
+//
+// A group that also has collectives takes a launch for each stage (plan/stages.hpp). That moves all transfers
+// that may move, and ends when those that are due are complete. Before a collective it goes on with each of
+// the others until its peer has arrived there too, since the peer may need it first. Before a wait for
+// signals it goes on until they have come.
 #pragma once
 
 #include <array>
 #include <cstdint>
 
 #include "backend/portable.hpp"
+#include "device/arrival.hpp"
 #include "device/copy.hpp"
 #include "device/pipe.hpp"
+#include "device/poison.hpp"
 #include "device/stripe.hpp"
 #include "device/tracing.hpp"
 #include "device/watch.hpp"
@@ -28,25 +35,31 @@ template <Context Ctx>
 class SendReceive {
  public:
   TUTTI_DEVICE SendReceive(Ctx& ctx, const Endpoint& self, const Transfer* transfers, int count,
-                           Progress* table)
+                           Progress* table, TransferStage stage)
       : ctx_(ctx),
         self_(self),
         transfers_(transfers),
         count_(count),
         table_(table),
+        stage_(stage),
         watch_(ctx, self, ctx.load_word(self.faulted)) {}
 
   TUTTI_DEVICE void run() {
-    bool open = number_pieces();
-    TUTTI_NO_UNROLL
-    while (open) {
-      tracing::start_waiting(ctx_, self_);
-      const bool some_ready = await_any();
-      tracing::stop_waiting(ctx_, self_);
-      if (!some_ready) return;
-      move_ready();
-      open = signal_ready();
+    if (stage_.precedes_collective && ctx_.block() == 0 && ctx_.lane() == 0) ask_peers();
+    bool succeeded = move_while_awaited(stage_.resumes ? has_awaited() : number_pieces());
+    if (stage_.precedes_wait() && succeeded) {
+      due_complete_ = true;
+      if (stage_.precedes_collective) arrive();
+      succeeded = move_while_awaited(has_awaited());
     }
+    end_launch(ctx_, self_, succeeded, [&]() TUTTI_INLINE {
+      TUTTI_NO_UNROLL
+      for (int i = 0; i < count_; ++i) {
+        const Transfer& transfer = transfers_[i];
+        if (transfer.role != Role::kSend && transfer.stages.contains(stage_.number))
+          poison(ctx_, transfer.out, transfer.bytes, transfer.poison);
+      }
+    });
   }
 
  private:
@@ -73,21 +86,76 @@ class SendReceive {
     return Step(ctx_, self_, transfer.peer, progress.base + progress.moved);
   }
 
-  /// False if none falls to this block.
+  [[nodiscard]] TUTTI_DEVICE bool is_open(const Transfer& transfer, const Progress& progress) const {
+    return progress.moved < progress.pieces && transfer.stages.first <= stage_.number;
+  }
+
+  /// Whether the block must wait for this transfer.
+  [[nodiscard]] TUTTI_DEVICE bool is_awaited(const Transfer& transfer, const Progress& progress) const {
+    if (!is_open(transfer, progress)) return false;
+    if (transfer.stages.last == stage_.number || transfer.role == Role::kCopy) return true;
+    if (!due_complete_) return false;
+    if (stage_.precedes_collective) return !has_arrived(ctx_, self_, transfer.peer, self_.channels[0]);
+    return ctx_.load_word(&self_.message_end(stage_.signaller).local_control().signals) <
+           self_.signals[stage_.signaller].received + stage_.signals;
+  }
+
+  /// Ends at a barrier.
+  [[nodiscard]] TUTTI_DEVICE bool has_awaited() {
+    bool some = false;
+    for_each_kept([&](const Transfer& transfer, const Progress& progress) {
+      some = some || is_awaited(transfer, progress);
+    });
+    return ctx_.any(some);
+  }
+
+  /// Returns has_awaited().
   [[nodiscard]] TUTTI_DEVICE bool number_pieces() {
-    bool open = false;
     for_each_kept([&](const Transfer& transfer, Progress& progress) {
       progress = {.base = counter(transfer), .pieces = stripe(transfer).pieces()};
-      open = open || progress.pieces != 0;
     });
-    if (!ctx_.any(open)) return false;
-    for_each_kept([&](const Transfer& transfer, Progress& progress) {
+    const bool awaits = has_awaited();
+    for_each_kept([&](const Transfer& transfer, const Progress& progress) {
+      if (!transfer.first_in_pipe) return;
+      std::uint64_t end = progress.base + progress.pieces;
       TUTTI_NO_UNROLL
-      for (auto i = transfer.previous; i != Transfer::kNone; i = transfers_[i].previous) {
-        progress.base += table_[i].pieces;
+      for (auto i = transfer.next; i != Transfer::kNone; i = transfers_[i].next) {
+        table_[i].base = end;
+        end += table_[i].pieces;
       }
-      if (transfer.last_in_pipe) counter(transfer) = progress.base + progress.pieces;
+      counter(transfer) = end;
     });
+    ctx_.barrier();
+    return awaits;
+  }
+
+  TUTTI_DEVICE void ask_peers() {
+    TUTTI_NO_UNROLL
+    for (int i = 0; i < count_ && self_.seating.hosts > 1; ++i) {
+      if (transfers_[i].first_in_pipe && transfers_[i].stages.first <= stage_.number)
+        ask_for_arrival(ctx_, self_, watch_, transfers_[i].peer, self_.channels[0].calls + 1);
+    }
+  }
+
+  /// The last block to complete what is due speaks for the rank.
+  TUTTI_DEVICE void arrive() {
+    if (!ctx_.any(ctx_.lane() == 0 && ctx_.increment(&self_.counts->arrived) == ctx_.blocks() - 1)) return;
+    if (ctx_.lane() == 0) ctx_.store_word(&self_.counts->arrived, 0);
+    announce_arrival(ctx_, self_, self_.channels[0].calls + 1);
+  }
+
+  /// False on failure.
+  [[nodiscard]] TUTTI_DEVICE bool move_while_awaited(bool awaits) {
+    TUTTI_NO_UNROLL
+    while (awaits) {
+      tracing::start_waiting(ctx_, self_);
+      const bool healthy = await_any();
+      tracing::stop_waiting(ctx_, self_);
+      if (!healthy) return false;
+      move_ready();
+      signal_ready();
+      awaits = has_awaited();  // also a barrier: a trailing receive reads another lane's progress
+    }
     return true;
   }
 
@@ -105,7 +173,7 @@ class SendReceive {
     return transfer.trails == Transfer::kNone || table_[transfer.trails].moved > progress.moved;
   }
 
-  /// Marks the transfers that can move. False on failure.
+  /// Marks the transfers that can move, as soon as there are some or none is awaited. False on failure.
   [[nodiscard]] TUTTI_DEVICE bool await_any() {
     std::uint64_t since = 0;
     TUTTI_NO_UNROLL
@@ -113,13 +181,13 @@ class SendReceive {
       bool some_ready = false;
       int awaited = kNobody;
       for_each_kept([&](const Transfer& transfer, Progress& progress) {
-        const bool open = progress.moved < progress.pieces;
-        progress.ready = open && is_ready(transfer, progress);
+        progress.ready = is_open(transfer, progress) && is_ready(transfer, progress);
         some_ready = some_ready || progress.ready;
-        if (open) awaited = transfer.peer;
+        if (is_awaited(transfer, progress)) awaited = transfer.peer;
       });
       if (!some_ready && awaited != kNobody) watch_.idle(awaited, polls, since);
-      if (ctx_.any(some_ready || watch_.failed())) return watch_.all_well();
+      if (ctx_.any(some_ready || watch_.failed()) || (due_complete_ && !ctx_.any(awaited != kNobody)))
+        return watch_.all_well();
     }
   }
 
@@ -142,11 +210,10 @@ class SendReceive {
     }
   }
 
-  /// False when all are done. A credit has no fences: what was loaded from its slot has been stored since,
+  /// A credit has no fences: what was loaded from its slot has been stored since,
   /// and nothing is stored there before the credit is seen.
-  [[nodiscard]] TUTTI_DEVICE bool signal_ready() {
+  TUTTI_DEVICE void signal_ready() {
     ctx_.flush();
-    bool open = false;
     for_each_kept([&](const Transfer& transfer, Progress& progress) {
       if (progress.ready && transfer.role == Role::kSend) {
         const Step sent = step(transfer, progress);
@@ -155,10 +222,8 @@ class SendReceive {
       }
       if (progress.ready && transfer.role == Role::kReceive) step(transfer, progress).credit();
       if (progress.ready) ++progress.moved;
-      open = open || progress.moved < progress.pieces;
     });
     ctx_.nudge_proxy();
-    return ctx_.any(open);  // also a barrier: a trailing receive reads another lane's progress
   }
 
   Ctx& ctx_;
@@ -166,7 +231,9 @@ class SendReceive {
   const Transfer* transfers_;
   int count_;
   Progress* table_;
+  TransferStage stage_;
   Watch<Ctx> watch_;
+  bool due_complete_ = false;
 };
 
 }  // namespace tutti

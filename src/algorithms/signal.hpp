@@ -7,6 +7,7 @@
 
 #include "backend/portable.hpp"
 #include "device/pipe.hpp"
+#include "device/poison.hpp"
 #include "device/tracing.hpp"
 #include "device/watch.hpp"
 #include "device/work.hpp"
@@ -16,31 +17,30 @@ namespace tutti {
 /// For a grid of one lane.
 template <Context Ctx>
 TUTTI_DEVICE void run_signal(Ctx& ctx, const Endpoint& self, const Signal& signal) {
-  const PipeEnd& end = self.ends[self.pipe_index(Traffic::kMessages, signal.peer)];
-  const auto word = [](std::byte* control) { return &reinterpret_cast<PipeControl*>(control)->signals; };
+  const PipeEnd& end = self.message_end(signal.peer);
   tracing::start(ctx, self);
+  if (signal.put_number != 0) ctx.store_word(&self.status->completed_puts, signal.put_number);
   Watch<Ctx> watch(ctx, self, ctx.load_word(self.faulted));
   PipeState& counts = self.signals[signal.peer];
   if (signal.awaited != 0) {
     const std::uint64_t wanted = counts.received += signal.awaited;
     tracing::start_waiting(ctx, self);
-    watch.wait([&] { return ctx.load_word(word(end.here)) >= wanted ? kNobody : signal.peer; });
+    watch.wait([&] { return ctx.load_word(&end.local_control().signals) >= wanted ? kNobody : signal.peer; });
     ctx.acquire();  // pairs with the peer's release below
     tracing::stop_waiting(ctx, self);
   } else if (end.there == nullptr) {
-    const Mailbox& mailbox = self.mailboxes[0];
-    watch.wait([&] {
-      return mailbox.posted - ctx.load_word(mailbox.taken) < Mailbox::kSignals ? kNobody : signal.peer;
-    });
+    watch.wait([&] { return has_room_for_signal(ctx, self) ? kNobody : signal.peer; });
   }
-  if (watch.all_well() && signal.awaited == 0) {
+  const bool succeeded = watch.all_well();
+  if (succeeded && signal.awaited == 0) {
     ctx.release();  // pairs with the peer's acquire above
     if (end.there == nullptr) {
       tell_proxy(ctx, self, {Notice::Sort::kSignal, signal.peer});
     } else {
-      ctx.store_word(word(end.there), ++counts.sent);
+      ctx.store_word(&end.remote_control().signals, ++counts.sent);
     }
   }
+  end_launch(ctx, self, succeeded, [] {});
   tracing::finish(ctx, self);
 }
 

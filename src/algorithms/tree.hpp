@@ -6,7 +6,7 @@
 // Bytes:  the whole buffer on each edge, and for all-reduce in both directions.
 // Reuse:  by credits (device/pipe.hpp). In place, a piece is overwritten by or after the hop that reads it.
 //
-// Partial results are rounded at each leader. Both tops add the same two values in the same order, so all
+// Each leader makes a partial result. Both tops add the same two values in the same order, so all
 // ranks get the same bits.
 #pragma once
 

@@ -11,6 +11,7 @@
 
 #include "algorithms/layer_norm.hpp"
 #include "algorithms/two_shot.hpp"
+#include "device/poison.hpp"
 
 namespace tutti {
 
@@ -103,6 +104,8 @@ TUTTI_DEVICE void run_fused_norm(Ctx& ctx, const Endpoint& self, const FusedNorm
   Channel<Ctx> channel(ctx, self, fused.work, read_standing(ctx, self));
   if (channel.watch.all_well()) TwoShotNorm<Ctx>(channel, fused.norm).run();
   channel.close_heavy();
+  end_launch(ctx, self, channel.watch.all_well(),
+             [&]() TUTTI_INLINE { poison_output(ctx, self, fused.work); });
   tracing::finish(ctx, self);
 }
 

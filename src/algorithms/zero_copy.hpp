@@ -39,13 +39,16 @@ class ZeroCopy {
   /// False if the collective has yet to be carried out, by way of staging.
   [[nodiscard]] TUTTI_DEVICE bool run() {
     if (!stands(work_.in_offer) || !stands(work_.out_offer)) return false;
-    if (!trade_offers()) return true;
+    if (!trade_offers()) {
+      announce_failure();
+      return true;
+    }
     if (channel_.false_start()) return false;
 
     channel_.template greet<false>();
     channel_.template hear<false>();
     if (!channel_.advance()) {
-      linger(channel_.round() + 1);
+      wait_for_peers_to_leave(channel_.round() + 1);
       return true;
     }
     if (pulls(work_.kind)) {
@@ -53,7 +56,7 @@ class ZeroCopy {
     } else {
       push_parts();
     }
-    if (!BulkWire<Ctx>(channel_).exchange()) linger(channel_.round());
+    if (!BulkWire<Ctx>(channel_).exchange()) wait_for_peers_to_leave(channel_.round());
     return true;
   }
 
@@ -87,16 +90,32 @@ class ZeroCopy {
     return channel_.advance();
   }
 
-  /// After a failure, gives peers that are at work in our buffers the time to finish.
-  TUTTI_DEVICE void linger(std::uint32_t last_round) const {
+  /// Tells the peers that this block will not touch their buffers again.
+  TUTTI_DEVICE void announce_failure() const {
+    ctx_.flush();
+    channel_.for_own_peers([&](int peer) {
+      ctx_.release();
+      ctx_.store_word(&self_.message_end(peer).remote_control(ctx_.block()).failed, 1);
+    });
+  }
+
+  /// After a failure. The caller may reuse its buffers when the kernel ends, so this waits until each peer
+  /// has finished, has failed too, or is known to the host as gone.
+  TUTTI_DEVICE void wait_for_peers_to_leave(std::uint32_t last_round) const {
+    announce_failure();
     const std::uint64_t start = ctx_.clock();
     channel_.for_own_peers([&](int peer) {
       const std::byte* greeting = channel_.window + self_.geometry.greeting(ctx_.block(), last_round, peer);
+      const std::uint64_t* failed = &self_.message_end(peer).local_control(ctx_.block()).failed;
+      const auto peer_plus_one = static_cast<std::uint64_t>(peer) + 1;
       TUTTI_NO_UNROLL
-      for (std::uint32_t polls = 1; ctx_.clock() - start < self_.grace; ++polls) {
-        if (ctx_.load_packets(greeting).carry(last_round)) return;
-        static_cast<void>(ctx_.pause(polls));
+      for (std::uint32_t polls = 1;
+           !ctx_.load_packets(greeting).carry(last_round) && ctx_.load_word(failed) == 0; ++polls) {
+        if (!ctx_.pause(polls) || ctx_.clock() - start < self_.grace) continue;
+        if (ctx_.load_word(&self_.status->dead_peer) == peer_plus_one) break;
+        ctx_.store_word(&self_.status->peer_in_buffers, peer_plus_one);
       }
+      ctx_.acquire();  // pairs with the release before the peer's greeting or failure
     });
   }
 

@@ -42,7 +42,7 @@ ncclResult_t collective(const char* function, Kind kind, const Arguments& argume
                           .bias = static_cast<const std::byte*>(arguments.bias)};
     check_buffers(call, communicator->rank(), communicator->ranks());
     communicator->check_encoding(call);
-    if (call.count != 0) group::submit(std::move(communicator), call, stream);
+    group::submit(std::move(communicator), call, stream);
   });
 }
 
@@ -52,10 +52,10 @@ Message send_of(const void* buffer, std::uint64_t offset, std::uint64_t bytes, i
   return {.role = Role::kSend, .in = in, .bytes = bytes, .peer = peer};
 }
 
-Message receive_of(void* buffer, std::uint64_t offset, std::uint64_t bytes, int peer) {
+Message receive_of(void* buffer, std::uint64_t offset, std::uint64_t bytes, ncclDataType_t type, int peer) {
   check_buffer("recvbuff", buffer, bytes);
   auto* out = bytes == 0 ? nullptr : static_cast<std::byte*>(buffer) + offset;
-  return {.role = Role::kReceive, .out = out, .bytes = bytes, .peer = peer};
+  return {.role = Role::kReceive, .out = out, .bytes = bytes, .peer = peer, .type = type};
 }
 
 void submit_one(const Message& message, ncclComm_t comm, tuttiStream_t stream) {
@@ -134,17 +134,18 @@ ncclResult_t ncclAllToAllv(const void* sendbuff, const size_t sendcounts[], cons
   return guard(__func__, [&] {
     const auto communicator = handles::find(comm);
     const DataType& type = checked_type(datatype);
-    std::vector<Operation> messages;
-    for (int peer = 0; peer < communicator->ranks(); ++peer) {
+    const int ranks = communicator->ranks();
+    std::vector<Operation> messages(2 * static_cast<std::size_t>(ranks));  // the sends come first
+    for (int peer = 0; peer < ranks; ++peer) {
       const auto bytes = [&](const size_t* array, std::string_view name) {
         required(array, name);
         return checked_bytes(array[peer], type);
       };
-      messages.emplace_back(
-          send_of(sendbuff, bytes(sdispls, "sdispls"), bytes(sendcounts, "sendcounts"), peer));
-      messages.emplace_back(
-          receive_of(recvbuff, bytes(rdispls, "rdispls"), bytes(recvcounts, "recvcounts"), peer));
+      messages[peer] = send_of(sendbuff, bytes(sdispls, "sdispls"), bytes(sendcounts, "sendcounts"), peer);
+      messages[ranks + peer] =
+          receive_of(recvbuff, bytes(rdispls, "rdispls"), bytes(recvcounts, "recvcounts"), datatype, peer);
     }
+    for (Operation& message : messages) std::get<Message>(message).in_all_to_all = true;
     group::submit(communicator, messages, stream);
   });
 }
@@ -165,7 +166,8 @@ ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatyp
 ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
                       tuttiStream_t stream) {
   return guard(__func__, [&] {
-    submit_one(receive_of(recvbuff, 0, checked_bytes(count, checked_type(datatype)), peer), comm, stream);
+    submit_one(receive_of(recvbuff, 0, checked_bytes(count, checked_type(datatype)), datatype, peer), comm,
+               stream);
   });
 }
 

@@ -19,16 +19,17 @@ ncclResult_t query(const char* function, ncclComm_t comm, int* answer, int (Comm
 
 std::uint64_t read_statistic(const Communicator& communicator, ncclCommMemStat_t stat) {
   const Resources& resources = communicator.resources();
-  const std::uint64_t window = resources.machine.geometry.window_bytes();
+  const std::uint64_t window = resources.window_bytes;
+  const std::uint64_t persistent = resources.state_bytes + resources.workspace.allocated_bytes();
   switch (stat) {
     case ncclStatGpuMemSuspend:
       return window;
     case ncclStatGpuMemSuspended:
       return communicator.stage() == Communicator::Stage::kSuspended ? 1 : 0;
     case ncclStatGpuMemPersist:
-      return resources.state_bytes;
+      return persistent;
     case ncclStatGpuMemTotal:
-      return window + resources.state_bytes;
+      return window + persistent;
   }
   fail(ncclInvalidArgument, "stat is not one of 0 to 3");
 }
@@ -58,8 +59,10 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     if (handles::inspect(comm).is_inherited()) return;
     // It waits while it is still in the table, where a watchdog can abort it.
     if (const auto task = handles::inspect(comm).task) static_cast<void>(task->failure());
-    if (const auto communicator = handles::inspect(comm).communicator) communicator->launcher().drain();
+    const auto communicator = handles::inspect(comm).communicator;
+    if (communicator) communicator->launcher().drain();
     handles::remove(comm);
+    if (communicator) communicator->throw_uncollected_failure();
   });
 }
 

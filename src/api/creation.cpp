@@ -43,6 +43,7 @@ Config read_config(const ncclConfig_t& given) {
   config.blocking = field("blocking", known.blocking, 0, 1) != 0U;
   config.max_blocks = field("maxCTAs", known.maxCTAs, 1, INT_MAX);
   config.min_blocks = field("minCTAs", known.minCTAs, 1, config.max_blocks ? known.maxCTAs : INT_MAX);
+  config.graph_mixing = known.graphUsageMode != 0 && known.graphUsageMode != 1;
   if (known.version >= NCCL_VERSION(2, 27, 0) && known.commName != nullptr) config.name = known.commName;
   return config;
 }
@@ -91,7 +92,7 @@ ncclResult_t derive(ncclComm_t comm, ncclComm_t* newcomm, const ncclConfig_t* co
   return group::submit({{comm, newcomm, parent->application().blocking(), run, parent->device()}});
 }
 
-/// Ends the rendezvous of an id that is not needed, whose thread would otherwise wait for ever.
+/// Uses up an id that is not needed, so that its listener can close.
 void dismiss(const ncclUniqueId& id) {
   try {
     const bootstrap::Session visit(bootstrap::read_invitation(id), 0, 1);

@@ -69,7 +69,6 @@ ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** h
   return guard(__func__, [&] {
     required(handle, "handle") = nullptr;
     const auto communicator = handles::find(comm);
-    communicator->launcher().sweep();
     const backend::DeviceScope scope(communicator->device());
     *handle = handle_of<void>(communicator->registry().add(
         checked_span(buff, size), communicator->application().settings.local_register));
@@ -87,8 +86,7 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, nc
     check_flags("winFlags", winFlags, NCCL_WIN_COLL_SYMMETRIC | NCCL_WIN_STRICT_ORDERING);
     const auto work = [win, buffer = checked_span(buff, size)](Communicator& communicator,
                                                                const std::stop_token& stop) {
-      communicator.launcher().sweep();
-      bootstrap::Session session = communicator.company().meet(stop);
+      bootstrap::Session session = communicator.company().meet("ncclCommWindowRegister", stop);
       const backend::DeviceScope scope(communicator.device());
       *win = handle_of<ncclWindow_vidmem>(communicator.registry().add_window(buffer, session));
     };

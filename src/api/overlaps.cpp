@@ -209,6 +209,6 @@ ncclResult_t tuttiAllReduceLayerNorm(void* matrix, size_t rows, size_t columns, 
     check_buffer("matrix", matrix, rows);
     const LayerNorm checked =
         checked_norm(required(norm, "norm"), matrix, {.rows = rows, .columns = columns, .type = datatype});
-    if (rows != 0) all_reduce_layer_norm(*communicator, checked, datatype, stream);
+    all_reduce_layer_norm(*communicator, checked, datatype, stream);
   });
 }

@@ -15,6 +15,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "backend/courier.hpp"
 #include "device/endpoint.hpp"
@@ -55,7 +56,7 @@ PeerLink link_to(const DeviceInfo& peer);
 
 /// For a thread of the library's own, before its first other call. Such a thread starts with device 0
 /// current, where a call could make a context that takes hundreds of MiB.
-void bind_thread(int device) noexcept;
+void set_thread_device(int device) noexcept;
 
 /// Loads the kernels now. Loaded at first use, one might wait for ever behind a kernel that is spinning.
 /// Returns the most bytes of stack that a lane of one needs.
@@ -125,14 +126,28 @@ class Event {
   void record(Stream stream);
   /// What is put on `stream` from now on waits for the point recorded last.
   void hold(Stream stream) const;
-  // These two are for any thread.
-  [[nodiscard]] bool reached() const;
+  /// For any thread.
   void synchronize() const;
 
   [[nodiscard]] State& state() { return *state_; }
 
  private:
   std::unique_ptr<State> state_;
+};
+
+/// Makes each launch of a graph that is being captured wait for an event, and record it again.
+class ReplayOrder {
+ public:
+  /// What `stream` captures from now on waits for the event, as it stands when the graph is launched.
+  ReplayOrder(Event& event, Stream stream);
+
+  /// Moves the record behind what `stream` has captured so far.
+  void extend(Stream stream);
+
+ private:
+  Event& event_;
+  void* record_ = nullptr;  ///< nodes of the graph
+  std::vector<void*> recorded_after_;
 };
 
 // ---- Memory ----

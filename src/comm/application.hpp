@@ -14,6 +14,7 @@ namespace tutti {
 /// The fields of ncclConfig_t that have an effect. Settings override them.
 struct Config {
   bool blocking = true;
+  bool graph_mixing = true;
   std::optional<std::uint32_t> min_blocks;
   std::optional<std::uint32_t> max_blocks;
   std::string name;

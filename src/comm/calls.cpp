@@ -1,37 +1,28 @@
 #include "comm/calls.hpp"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 #include <vector>
+
+#include "comm/share.hpp"
 
 namespace tutti {
 namespace {
 
-/// One communicator's share of the calls. All of it runs on one stream, the carrier, which first waits
-/// for the streams that the caller named, and for which they wait afterwards.
-struct Share {
-  Communicator* communicator = nullptr;
-  std::vector<backend::Stream> streams{};
-  std::vector<const Collective*> collectives{};
-  std::size_t launched = 0;  ///< of those
-  std::vector<Message> messages{};
-  std::vector<TransferLaunch> transfers{};
-  backend::Stream carrier = nullptr;
-};
-
 Share& share_of(std::vector<Share>& shares, Communicator* communicator) {
   const auto found = std::ranges::find(shares, communicator, &Share::communicator);
-  return found != shares.end() ? *found : shares.emplace_back(Share{communicator});
+  return found != shares.end() ? *found : shares.emplace_back(communicator);
 }
 
 bool names(const Share& share, backend::Stream stream) {
   return std::ranges::find(share.streams, stream) != share.streams.end();
 }
 
-/// Whether the two must run side by side, and so cannot take turns on one stream. Collectives of
+/// Whether `share` must run beside `other`, and so cannot take turns with it on one stream. Collectives of
 /// different jobs do take turns: they are ordered alike on all ranks, and might not fit the device at once.
-bool interlock(const Share& a, const Share& b) {
-  return a.communicator->job() == b.communicator->job() || (!a.messages.empty() && !b.messages.empty());
+bool interlock(const Share& share, const Share& other) {
+  return share.communicator->job() == other.communicator->job() || share.has_messages() || share.has_waits;
 }
 
 backend::Stream choose_carrier(const Share& share, std::span<const Share> shares) {
@@ -47,17 +38,25 @@ backend::Stream choose_carrier(const Share& share, std::span<const Share> shares
 
 std::vector<Share> divide(std::span<const Call> calls) {
   std::vector<Share> shares;
+  std::vector<GroupedCall> grouped;
+  grouped.reserve(calls.size());
   for (const Call& call : calls) {
+    const Communicator& communicator = *call.communicator;
     Share& share = share_of(shares, call.communicator.get());
     if (!names(share, call.stream)) share.streams.push_back(call.stream);
     if (const auto* collective = std::get_if<Collective>(&call.operation))
       share.collectives.push_back(collective);
-    if (const auto* message = std::get_if<Message>(&call.operation)) share.messages.push_back(*message);
+    grouped.push_back({&call.operation, static_cast<std::size_t>(&share - shares.data()), communicator.job(),
+                       communicator.rank(), communicator.ranks(), call.stream});
+    if (is_wait(call.operation)) {
+      share.has_waits = true;
+      if (calls.size() > 1) grouped.back().windows = call.communicator->registry().windows();
+    }
   }
+  std::vector<GroupPlan> plans = plan_group(grouped, shares.size());
   for (Share& share : shares) {
-    const Communicator& communicator = *share.communicator;
-    communicator.throw_if_stopped();
-    share.transfers = plan_transfers(communicator.machine(), communicator.rank(), share.messages);
+    share.communicator->throw_if_stopped();
+    share.prepare(std::move(plans[&share - shares.data()]));
     share.carrier = choose_carrier(share, shares);
   }
   return shares;
@@ -131,39 +130,33 @@ void launch_collectives(std::span<const Call> calls, std::vector<Share>& shares)
     for (std::size_t number = passage.begin; number < passage.end; ++number) {
       for (Share* share : ranks) {
         const std::size_t end = std::min(passage.end, share->collectives.size());
-        if (share->launched != number || number == end) continue;
-        share->launched += share->communicator->launcher().launch_first(
-            std::span(share->collectives).subspan(number, end - number), share->carrier);
+        if (share->launched_collectives() == number && number != end) share->launch_collectives(end, shares);
       }
     }
-  }
-}
-
-void launch_one_sided(std::span<const Call> calls, std::vector<Share>& shares, bool waits) {
-  for (const Call& call : calls) {
-    const auto* operation = std::get_if<OneSided>(&call.operation);
-    if (operation == nullptr || (operation->signal.awaited != 0) != waits) continue;
-    call.communicator->launcher().launch(*operation, share_of(shares, call.communicator.get()).carrier);
   }
 }
 
 }  // namespace
 
 double price_calls(std::span<const Call> calls) {
-  double longest = 0;
-  for (const Share& share : divide(calls)) {
-    const Machine& machine = share.communicator->machine();
-    double time = price_transfers(machine, share.messages);
-    for (const Collective* call : share.collectives) {
-      time += plan_collective(machine, call->kind, call->bytes()).microseconds;
-    }
-    for (const Call& call : calls) {
-      const auto* one_sided = std::get_if<OneSided>(&call.operation);
-      if (one_sided == nullptr || call.communicator.get() != share.communicator) continue;
-      time += price_transfers(machine, std::array{Message{.bytes = one_sided->bytes}});
-    }
-    longest = std::max(longest, time);
+  struct Load {
+    double time = 0;
+    std::vector<Message> messages;
+  };
+  std::map<const Communicator*, Load> loads;
+  for (const Call& call : calls) {
+    call.communicator->throw_if_stopped();
+    const Machine& machine = call.communicator->machine();
+    Load& load = loads[call.communicator.get()];
+    if (const auto* message = std::get_if<Message>(&call.operation)) load.messages.push_back(*message);
+    if (const auto* collective = std::get_if<Collective>(&call.operation))
+      load.time += plan_collective(machine, collective->kind, collective->bytes()).microseconds;
+    if (const auto* one_sided = std::get_if<OneSided>(&call.operation))
+      load.time += price_transfers(machine, std::array{Message{.bytes = one_sided->bytes}});
   }
+  double longest = 0;
+  for (const auto& [communicator, load] : loads)
+    longest = std::max(longest, load.time + price_transfers(communicator->machine(), load.messages));
   return longest;
 }
 
@@ -177,13 +170,9 @@ void launch_calls(std::span<const Call> calls) {
                         [](Communicator& communicator, backend::Stream carrier, backend::Stream stream) {
                           communicator.launcher().link(stream, carrier);
                         });
-  launch_one_sided(calls, shares, false);
+  for (Share& share : shares) share.open_stage(shares);  // puts wait for nobody, so they go first
   launch_collectives(calls, shares);
-  for (const Share& share : shares) {
-    for (const TransferLaunch& launch : share.transfers)
-      share.communicator->launcher().launch(launch, share.carrier);
-  }
-  launch_one_sided(calls, shares, true);
+  for (Share& share : shares) share.launch_rest(shares);
   for_each_other_stream(shares,
                         [](Communicator& communicator, backend::Stream carrier, backend::Stream stream) {
                           // A wait in a queue that a sibling has yet to pass would hold up the very kernel

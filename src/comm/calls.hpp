@@ -3,7 +3,6 @@
 
 #include <memory>
 #include <span>
-#include <variant>
 
 #include "backend/runtime.hpp"
 #include "comm/communicator.hpp"
@@ -11,17 +10,14 @@
 
 namespace tutti {
 
-using Operation = std::variant<Collective, Message, OneSided>;
-
 struct Call {
   std::shared_ptr<Communicator> communicator;
   backend::Stream stream = nullptr;
   Operation operation;
 };
 
-/// Launches the puts and signals, the collectives in order and the small ones fused, each communicator's
-/// sends and receives together, and last the waits for signals. If the calls do not fit together, it throws
-/// before launching any.
+/// Launches them with the results of call order (plan/stages.hpp), and the small collectives fused. If the
+/// calls do not fit together, it throws before launching any.
 void launch_calls(std::span<const Call> calls);
 
 /// Predicts the time of the slowest communicator's share, in microseconds.

@@ -53,7 +53,7 @@ std::optional<Error> run_lanes(std::vector<Lane>& lanes, Task& task) {
   attempt([&] {
     for (Lane& lane : std::span(lanes).subspan(1)) {
       others.emplace_back([&] {
-        backend::bind_thread(lane.front().chore.device);
+        backend::set_thread_device(lane.front().chore.device);
         run(lane);
       });
     }
@@ -98,7 +98,7 @@ ncclResult_t run_chores(std::vector<Chore> chores) {
   }
   try {
     std::thread([task, lanes = std::move(lanes)]() mutable {
-      backend::bind_thread(lanes.front().front().chore.device);
+      backend::set_thread_device(lanes.front().front().chore.device);
       carry_out(std::move(lanes), *task);
     }).detach();
   } catch (...) {

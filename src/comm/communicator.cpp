@@ -96,8 +96,9 @@ Communicator::Communicator(const Application& application, bootstrap::Session& s
                         .label = label_,
                         .surroundings = {outnumber_cores(members, self), &resources_->courier},
                         .shares_device = shares_gpu_in_process(),
-                        .fuses = settings.fuses},
-      *resources_, *registry_, start_trace(application, company_, *resources_));
+                        .fuses = settings.fuses,
+                        .mixes_graphs = settings.graph_mixing.value_or(application.config.graph_mixing)},
+      *resources_, *registry_, logbook_, start_trace(application, company_, *resources_));
   // Nobody goes on before all have mapped every window. Twice: a rank that times out in the first
   // exchange may free its window although the others pass. By the second, its siblings hold it too.
   session.barrier();
@@ -162,12 +163,13 @@ void Communicator::finalize() {
   launcher_->drain();
   deliver();
   vigil_->leave("has finalized its communicator");
+  throw_uncollected_failure();
 }
 
 /// If `change` fails here, it fails on all ranks.
-void Communicator::meet_for(const std::stop_token& stop,
+void Communicator::meet_for(std::string_view function, const std::stop_token& stop,
                             const std::function<void(bootstrap::Session&)>& change) {
-  bootstrap::Session session = company_.meet(stop);
+  bootstrap::Session session = company_.meet(function, stop);
   try {
     const backend::DeviceScope scope(device());
     change(session);
@@ -179,7 +181,7 @@ void Communicator::meet_for(const std::stop_token& stop,
 }
 
 void Communicator::suspend(const std::stop_token& stop) {
-  meet_for(stop, [this](bootstrap::Session&) {
+  meet_for("ncclCommSuspend", stop, [this](bootstrap::Session&) {
     throw_if_stopped();
     launcher_->drain();
   });
@@ -187,11 +189,10 @@ void Communicator::suspend(const std::stop_token& stop) {
   disconnect_ranks(*resources_);  // all ranks have drained, so none writes to it any more
   vigil_->start_afresh();
   logbook_.start_afresh();
-  launcher_->sweep();
 }
 
 void Communicator::resume(const std::stop_token& stop) {
-  meet_for(stop, [this](bootstrap::Session& session) {
+  meet_for("ncclCommResume", stop, [this](bootstrap::Session& session) {
     if (stage_ != Stage::kSuspended) fail(ncclInvalidUsage, "{} is not suspended", label_);
     reconnect_ranks(*resources_, session, company_.members());
   });
@@ -201,7 +202,13 @@ void Communicator::resume(const std::stop_token& stop) {
 std::optional<Error> Communicator::failure() const {
   const std::optional<Error> error = vigil_->failure();
   if (!error || stage_ == Stage::kRevoked) return std::nullopt;
+  vigil_->mark_collected();
   return Error(error->code(), label_ + ": " + error->what());
+}
+
+void Communicator::throw_uncollected_failure() const {
+  if (!vigil_->has_uncollected_failure()) return;
+  if (const std::optional<Error> error = failure()) throw Error(*error);
 }
 
 void Communicator::throw_if_stopped() const {

@@ -82,10 +82,12 @@ class Communicator {
   void suspend(const std::stop_token& stop);
   void resume(const std::stop_token& stop);
 
-  /// What stopped the communicator, if anything has. It stays stopped.
+  /// What stopped the communicator, if anything has. It stays stopped. The caller must tell the program.
   [[nodiscard]] std::optional<Error> failure() const;
   /// Throws that failure, or says that it is not active.
   void throw_if_stopped() const;
+  /// Throws it if one of this rank's calls has gone wrong, and the program has yet to be told.
+  void throw_uncollected_failure() const;
 
   /// For ncclCommDump: JSON values by name.
   [[nodiscard]] std::map<std::string, std::string> describe() const;
@@ -94,7 +96,8 @@ class Communicator {
   [[nodiscard]] const Endpoint& endpoint() const { return resources_->endpoint; }
   void deliver();
   void change_stage(Stage from, Stage to);
-  void meet_for(const std::stop_token& stop, const std::function<void(bootstrap::Session&)>& change);
+  void meet_for(std::string_view function, const std::stop_token& stop,
+                const std::function<void(bootstrap::Session&)>& change);
   void log(LogLevel level, Topic topic, std::string_view message) const;
 
   Application application_;

@@ -1,8 +1,10 @@
 #include "comm/company.hpp"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
+#include "support/error.hpp"
 #include "support/math.hpp"
 #include "support/process.hpp"
 
@@ -25,7 +27,7 @@ std::function<void()> Company::check_for(std::vector<int> ranks) const {
   };
 }
 
-bootstrap::Session Company::meet(const std::stop_token& stop) {
+bootstrap::Session Company::meet(std::string_view function, const std::stop_token& stop) {
   std::vector<int> all(members_.size());
   std::iota(all.begin(), all.end(), 0);
   bootstrap::Patience patience = patience_;
@@ -33,6 +35,16 @@ bootstrap::Session Company::meet(const std::stop_token& stop) {
   patience.check = check_for(all);
   bootstrap::Session session(convene(all), rank_, size(), std::move(patience));
   session.relay_through(*venue_);
+
+  std::array<char, 32> own{};
+  function.copy(own.data(), own.size() - 1);
+  const auto functions = session.all_gather(own);
+  for (int rank = 1; rank < size(); ++rank) {
+    if (functions[rank] == functions[0]) continue;
+    fail(ncclInvalidUsage,
+         "rank 0 has called {} but rank {} {}; all ranks must make the same calls in the same order",
+         functions[0].data(), rank, functions[rank].data());
+  }
   return session;
 }
 

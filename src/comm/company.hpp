@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <stop_token>
+#include <string_view>
 #include <vector>
 
 #include "bootstrap/grapevine.hpp"
@@ -39,8 +40,9 @@ class Company {
   /// Returns a function that throws once one of `ranks` has died or aborted.
   [[nodiscard]] std::function<void()> check_for(std::vector<int> ranks) const;
 
-  /// Joins the next meeting of all ranks.
-  bootstrap::Session meet(const std::stop_token& stop);
+  /// Joins the next meeting of all ranks. Throws ncclInvalidUsage unless all have come from the same
+  /// `function`.
+  bootstrap::Session meet(std::string_view function, const std::stop_token& stop);
 
   /// Names a meeting at this rank's venue, for a larger communicator. take_invitation() gives it once more.
   bootstrap::Invitation invite_newcomers();

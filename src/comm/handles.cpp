@@ -14,7 +14,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// More than a zero-copy kernel gives its peers, and less than the second that is promised.
+/// Less than the second that is promised.
 constexpr std::chrono::milliseconds kAbortTime{700};
 
 struct Table {
@@ -71,7 +71,7 @@ void drop_by(Clock::time_point deadline, std::shared_ptr<Communicator> communica
     std::promise<void> dropped;
     const std::future<void> done = dropped.get_future();
     std::thread([last = std::move(communicator), dropped = std::move(dropped)]() mutable {
-      backend::bind_thread(last->device());
+      backend::set_thread_device(last->device());
       last.reset();
       dropped.set_value();
     }).detach();

@@ -18,17 +18,21 @@ std::vector<std::byte> Imports::serve(std::span<const std::byte> request) {
     unmapping_.remove_if(
         [](const auto& task) { return task.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
     // Unmapping may wait for the device, where a kernel may wait for a rank whose next errand is a kMap.
+    bool done = true;
     if (auto entry = mapped_.extract({wish.owner, wish.serial})) {
       unmapping_.push_back(
           std::async(std::launch::async, [device = device_, memory = std::move(entry.mapped())]() mutable {
-            backend::bind_thread(device);
+            backend::set_thread_device(device);
             memory.reset();
           }));
+      const bool alone =
+          unmapping_.size() == 1;  // or it would wait behind those, and so would the next errand
+      done = alone && unmapping_.back().wait_for(std::chrono::milliseconds(50)) == std::future_status::ready;
     }
-    return {};
+    return {std::byte{done}};
   }
 
-  backend::bind_thread(device_);
+  backend::set_thread_device(device_);
   const std::shared_ptr<std::byte> memory = backend::import_memory(wish.handle);
   const std::scoped_lock lock(mutex_);
   mapped_[{wish.owner, wish.serial}] = memory;

@@ -17,7 +17,8 @@ namespace tutti {
 
 class Imports {
  public:
-  /// An errand to a rank's venue. The answer to kMap is the address at which that rank sees the memory.
+  /// An errand to a rank's venue. The answer to kMap is the address at which that rank sees the memory,
+  /// and that to kUnmap whether it is done already.
   struct Request {
     enum class Action : std::uint8_t { kMap, kUnmap };
 

@@ -2,8 +2,9 @@
 // share sequence numbers and windows, so two must never run at once.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-#include <memory>
+#include <list>
 #include <mutex>
 #include <optional>
 
@@ -12,35 +13,36 @@
 
 namespace tutti {
 
-/// Eager launches are ordered among themselves, and so are those of one capture. The application's own graph
-/// launches are not seen here: ordering them against other work is its job.
+/// One event stands for the latest launch. An eager launch waits for it and records it again, and so does
+/// each launch of a graph that the application has captured.
 class LaunchOrder {
  public:
   /// `shares_device` is for a rank whose GPU another in this process uses too. They take turns to submit.
-  explicit LaunchOrder(bool shares_device) : shares_device_(shares_device) {}
+  /// Without `mixes_graphs`, the application orders its graph launches against other work.
+  LaunchOrder(bool shares_device, bool mixes_graphs)
+      : shares_device_(shares_device), mixes_graphs_(mixes_graphs) {}
 
-  /// Runs `launch(done)` behind all earlier launches. It puts work on `stream` and then records `done`: by
-  /// the next call the caller may have destroyed the stream.
+  /// Runs `launch(done, captured)` behind all earlier launches. It puts work on `stream` and then records
+  /// `done`: by the next call the caller may have destroyed the stream.
   template <class Launch>
   void in_turn(backend::Stream stream, Launch launch) {
-    const std::uint64_t capture = backend::capture_id(stream);
-    const bool marks_stride = shares_device_ && capture == 0 && ++launches_ % kStride == 0;
+    const std::uint64_t id = backend::capture_id(stream);
+    const bool marks_stride = shares_device_ && id == 0 && ++launches_ % kStride == 0;
     if (marks_stride) stride_.synchronize();
     const auto turn = take_turn();
-    Tail& tail = capture == 0 ? eager_ : *captured_;
-    if (tail.stream && tail.capture == capture && !backend::same_queue(*tail.stream, stream)) {
-      tail.event.hold(stream);
-    }
-    launch(tail.event);
+    Tail& tail = id == 0 ? eager_ : tail_of_capture(id, stream);
+    const bool changes_queue = tail.stream && !backend::same_queue(*tail.stream, stream);
+    if (changes_queue || (id == 0 && has_graphs_)) tail.event.hold(stream);
+    launch(tail.event, id != 0);
     tail.stream = stream;
-    tail.capture = capture;
+    if (tail.replays) tail.replays->extend(stream);
     if (marks_stride) stride_.record(stream);
   }
 
-  /// Runs `enqueue`, which makes a capture of its own, without losing the place in one that is under way.
+  /// Runs `enqueue`, which captures a graph that will be launched through in_turn().
   template <class Enqueue>
-  void aside(const Enqueue& enqueue) {
-    const Override fresh(captured_, std::make_unique<Tail>());
+  void without_replay_order(const Enqueue& enqueue) {
+    const Override own_graph(mixes_graphs_, false);
     enqueue();
   }
 
@@ -51,9 +53,7 @@ class LaunchOrder {
     link_.hold(later);
   }
 
-  [[nodiscard]] bool idle() const { return eager_.event.reached(); }
-
-  /// Waits for all eager launches.
+  /// Waits for all launches that it orders.
   void drain() const { eager_.event.synchronize(); }
 
  private:
@@ -61,20 +61,40 @@ class LaunchOrder {
   /// two strides ahead of the device. A launch here may be two there.
   static constexpr std::uint32_t kStride = 128;
 
+  /// Nothing tells when a capture ends, so the latest few are kept.
+  static constexpr std::size_t kCaptures = 16;
+
+  /// The latest launch outside captures, or in one.
   struct Tail {
-    backend::Event event;
-    std::optional<backend::Stream> stream;
     std::uint64_t capture = 0;
+    backend::Event event{};
+    std::optional<backend::Stream> stream{};
+    std::optional<backend::ReplayOrder> replays{};
   };
+
+  Tail& tail_of_capture(std::uint64_t id, backend::Stream stream) {
+    if (const auto known = std::ranges::find(captures_, id, &Tail::capture); known != captures_.end()) {
+      captures_.splice(captures_.begin(), captures_, known);
+      return *known;
+    }
+    if (captures_.size() == kCaptures) captures_.pop_back();
+    Tail& tail = captures_.emplace_front();
+    tail.capture = id;
+    if (mixes_graphs_) tail.replays.emplace(eager_.event, stream);
+    has_graphs_ = has_graphs_ || mixes_graphs_;
+    return tail;
+  }
 
   [[nodiscard]] std::unique_lock<std::timed_mutex> take_turn() const {
     return shares_device_ ? backend::take_turn() : std::unique_lock<std::timed_mutex>{};
   }
 
   Tail eager_;
-  std::unique_ptr<Tail> captured_ = std::make_unique<Tail>();
+  std::list<Tail> captures_;  ///< the most recently used first
   backend::Event link_;
   bool shares_device_;
+  bool mixes_graphs_;
+  bool has_graphs_ = false;
   std::uint32_t launches_ = 0;
   backend::Event stride_;
 };

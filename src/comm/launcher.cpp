@@ -11,28 +11,23 @@ namespace {
 
 using Sort = TraceTag::Sort;
 
-class Raised {
- public:
-  explicit Raised(std::atomic<bool>& flag) : flag_(flag) { flag_.store(true, std::memory_order_relaxed); }
-  Raised(const Raised&) = delete;
-  Raised& operator=(const Raised&) = delete;
-  ~Raised() { flag_.store(false, std::memory_order_release); }
-
- private:
-  std::atomic<bool>& flag_;
-};
-
 }  // namespace
 
-Launcher::Launcher(Options options, const Resources& resources, Registry& registry,
+Launcher::Launcher(Options options, Resources& resources, Registry& registry, Logbook& logbook,
                    std::unique_ptr<trace::Recorder> recorder)
     : options_(std::move(options)),
       machine_(resources.machine),
       endpoint_(resources.endpoint),
       proxy_(resources.proxy),
+      workspace_(resources.workspace),
       registry_(registry),
+      logbook_(logbook),
       recorder_(std::move(recorder)),
-      order_(options_.shares_device) {}
+      order_(options_.shares_device, options_.mixes_graphs),
+      sweeper_([this] {
+        backend::set_thread_device(options_.device);
+        return registry_.sweep();
+      }) {}
 
 Launcher::~Launcher() {
   try {
@@ -44,24 +39,44 @@ Launcher::~Launcher() {
 
 template <class Descriptor>
 void Launcher::submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag) {
-  const auto launch_on = [&](const Endpoint& endpoint) {
-    order_.in_turn(stream, [&](backend::Event& done) {
-      backend::launch(endpoint, descriptor, {grid, stream, options_.surroundings, &done});
-    });
-  };
   if (proxy_) proxy_->rouse(grid.blocks);
-  if (!recorder_) return launch_on(endpoint_);
-
-  Endpoint traced = endpoint_;
-  traced.trace = recorder_->trace(tag, backend::capture_id(stream) != 0);
-  launch_on(traced);
+  Endpoint endpoint = endpoint_;
+  if (recorder_) endpoint.trace = recorder_->trace(tag, backend::capture_id(stream) != 0);
+  order_.in_turn(stream, [&](backend::Event& done, bool captured) {
+    if (captured) {
+      logbook_.note_capture();
+      endpoint.replayed = !recording_;
+      endpoint.registrations = registry_.host_table();  // the device's copy is not told of deregistrations
+    }
+    backend::launch(endpoint, descriptor, {grid, stream, options_.surroundings, &done});
+  });
 }
 
 void Launcher::copy(std::byte* to, const std::byte* from, std::size_t bytes, backend::Stream stream) {
-  order_.in_turn(stream, [&](backend::Event& done) {
+  const backend::DeviceScope scope(options_.device);
+  order_.in_turn(stream, [&](backend::Event& done, bool /*captured*/) {
     backend::copy_async(to, from, bytes, stream);
     done.record(stream);
   });
+}
+
+std::byte* Launcher::reserve_workspace(std::size_t bytes) {
+  const backend::DeviceScope scope(options_.device);
+  return workspace_.reserve(bytes);
+}
+
+void Launcher::offer_buffers(Work& work, backend::Stream stream) {
+  add_offers(work, endpoint_.rank, endpoint_.ranks(),
+             [this](const std::byte* begin, std::uint64_t bytes) { return registry_.offer(begin, bytes); });
+  if (!work.offers || backend::capture_id(stream) != 0) return;
+  work.offer_number = ++offers_;
+  const std::size_t row_words = endpoint_.ranks() + 1;
+  for (const Offer& offer : {work.in_offer, work.out_offer}) {
+    if (offer.serial == 0 || !registry_.use(offer, {work.offer_number, plan_.grid.blocks})) continue;
+    copy(reinterpret_cast<std::byte*>(endpoint_.registrations + offer.row * row_words),
+         reinterpret_cast<const std::byte*>(registry_.host_table() + offer.row * row_words),
+         row_words * sizeof(std::uint64_t), stream);
+  }
 }
 
 void Launcher::launch(const Collective& call, backend::Stream stream) {
@@ -69,23 +84,20 @@ void Launcher::launch(const Collective& call, backend::Stream stream) {
   const std::uint64_t signature = signature_of(call);
   latest_.store(signature, std::memory_order_relaxed);
 
+  if (endpoint_.ranks() == 1 && call.count == 0) return;
   if (endpoint_.ranks() > 1 || call.reduction.op == kPreMulSum) {
     const bool repeated = std::exchange(planned_, signature) == signature;
     if (!repeated) plan_ = plan_call(machine_, call);
-    const Raised launching(launching_);  // the registry's lock shows it to sweep()
     Work work = lower(machine_, call, plan_);
-    if (!recording_) {
-      add_offers(
-          work, endpoint_.rank, endpoint_.ranks(),
-          [this](const std::byte* begin, std::uint64_t bytes) { return registry_.offer(begin, bytes); });
-    }
+    if (!recording_) offer_buffers(work, stream);
     log_call(work, repeated);
     submit(work, plan_.grid, stream,
            {.signature = signature, .bytes = work.bytes, .variant = static_cast<std::uint8_t>(work.variant)});
   } else if (call.in != call.out) {
     copy(call.out, call.in, call.bytes(), stream);
   }
-  if (call.bias != nullptr) submit(lower_bias(machine_, call), plan_bias(machine_, call.bytes()), stream, {});
+  if (call.bias != nullptr && call.count != 0)
+    submit(lower_bias(machine_, call), plan_bias(machine_, call.bytes()), stream, {});
 }
 
 std::size_t Launcher::launch_first(std::span<const Collective* const> calls, backend::Stream stream) {
@@ -130,7 +142,9 @@ void Launcher::launch(const TransferLaunch& launch, backend::Stream stream) {
 void Launcher::launch(const OneSided& call, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
   if (call.bytes != 0 && call.from != call.to) copy(call.to, call.from, call.bytes, stream);
-  submit(call.signal, {}, stream,
+  Signal signal = call.signal;
+  if (call.bytes != 0 && backend::capture_id(stream) == 0) signal.put_number = registry_.count_put();
+  submit(signal, {}, stream,
          {.bytes = call.bytes, .sort = call.signal.awaited != 0 ? Sort::kWait : Sort::kSignal});
 }
 
@@ -150,13 +164,13 @@ void Launcher::launch(const TileWait& wait, backend::Stream stream) {
 
 void Launcher::record(const std::function<void()>& enqueue) {
   const Override recording(recording_, true);
-  order_.aside(enqueue);
+  order_.without_replay_order(enqueue);
 }
 
 void Launcher::launch(const backend::Graph& graph, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
   if (proxy_) proxy_->rouse(machine_.window().channels());
-  order_.in_turn(stream, [&](backend::Event& done) {
+  order_.in_turn(stream, [&](backend::Event& done, bool /*captured*/) {
     graph.launch(stream);
     done.record(stream);
   });
@@ -174,7 +188,7 @@ void Launcher::drain() {
 
 void Launcher::sweep() {
   const backend::DeviceScope scope(options_.device);
-  registry_.sweep([this] { return !launching_ && order_.idle(); });
+  if (!registry_.sweep()) sweeper_.start();
 }
 
 void Launcher::log_call(const Work& work, bool repeated) const {

@@ -22,7 +22,7 @@ bool split(Company& parent, std::optional<int> colour, int key, Application& chi
     std::optional<int> colour;
     int key;
   };
-  const std::vector<Wish> wishes = parent.meet(stop).all_gather(Wish{colour, key});
+  const std::vector<Wish> wishes = parent.meet("ncclCommSplit", stop).all_gather(Wish{colour, key});
   if (!colour) return false;
   std::vector<int> ranks;
   for (int rank = 0; rank < parent.size(); ++rank) {
@@ -47,7 +47,7 @@ void grow(Company& parent, const std::optional<bootstrap::Invitation>& invitatio
           const std::stop_token& stop) {
   child.rank = parent.rank();
   const std::optional<bootstrap::Invitation> issued = parent.take_invitation();
-  for (const auto& known : parent.meet(stop).all_gather(invitation ? invitation : issued)) {
+  for (const auto& known : parent.meet("ncclCommGrow", stop).all_gather(invitation ? invitation : issued)) {
     if (!known) continue;
     child.invitation = *known;
     return;

@@ -34,7 +34,7 @@ class LinkTestRun {
     setup_.session.barrier();  // all windows are mapped, and zero
     {
       const auto turn = backend::take_turn();
-      launch({.opens = true});
+      launch({.sends_only = true});
     }
     finish();
     setup_.session.barrier();

@@ -12,6 +12,7 @@ struct Inquiry {
 std::string LoggedCall::text() const {
   switch (sort) {
     case Sort::kCollective:
+      if (number == 0) return describe_signature(detail);
       return fmt::format("collective {}, {}", number, describe_signature(detail));
     case Sort::kSend:
       return fmt::format("a send of {} bytes to rank {}", detail, number);
@@ -42,8 +43,9 @@ Testimony Logbook::read() const {
     for (std::uint64_t i = end - std::min<std::uint64_t>(end, Testimony::kCapacity); i < end; ++i) {
       const Slot& slot = slots_.at(i % slots_.size());
       const std::uint64_t head = slot.head;
-      testimony.latest.at(testimony.count++) = {static_cast<LoggedCall::Sort>(head % 256), head >> 8,
-                                                slot.detail};
+      const auto sort = static_cast<LoggedCall::Sort>(head % 256);
+      const bool unknown = sort == LoggedCall::Sort::kCollective && !numbered_;
+      testimony.latest.at(testimony.count++) = {sort, unknown ? 0 : head >> 8, slot.detail};
     }
     if (count_ - end < Testimony::kCapacity) return testimony;  // so none of them was overwritten meanwhile
   }

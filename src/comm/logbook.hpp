@@ -23,7 +23,7 @@ struct LoggedCall {
   enum class Sort : std::uint8_t { kCollective, kSend, kReceive, kSignal, kWait };
 
   Sort sort = Sort::kCollective;
-  std::uint64_t number = 0;  ///< a collective's, from 1; otherwise the peer
+  std::uint64_t number = 0;  ///< a collective's, from 1, or 0 if it is unknown; otherwise the peer
   std::uint64_t detail = 0;  ///< a signature, bytes or a count of signals
 
   /// For example "collective 640, AllReduce(count 8, float, sum)".
@@ -47,13 +47,15 @@ struct Testimony {
 /// One thread at a time may note calls, and never waits for those that read.
 class Logbook {
  public:
-  void note(const Collective& call) {
-    note(LoggedCall::Sort::kCollective, ++collectives_, signature_of(call));
-  }
+  void note(const Collective& call) { note(signature_of(call)); }
+  void note(std::uint64_t signature) { note(LoggedCall::Sort::kCollective, ++collectives_, signature); }
   void note(const Message& message);
   void note(const OneSided& call);
   /// Numbers the collectives from 1 again, as kernels do after a suspension.
   void start_afresh() { collectives_ = 0; }
+
+  /// Kernels count replays, and this does not. So once there are graphs, it leaves its numbers out.
+  void note_capture() { numbered_.store(false, std::memory_order_relaxed); }
 
   void set_awaited(int rank) { awaited_ = rank; }
 
@@ -78,6 +80,7 @@ class Logbook {
   std::array<Slot, 2 * Testimony::kCapacity> slots_{};
   std::atomic<std::uint64_t> count_{0};
   std::uint64_t collectives_ = 0;
+  std::atomic<bool> numbered_{true};
   std::atomic<int> awaited_{-1};
 };
 

@@ -9,6 +9,7 @@
 
 #include "ofi/provider.hpp"
 #include "plan/pipes.hpp"
+#include "plan/transfers.hpp"
 #include "support/math.hpp"
 
 namespace tutti {
@@ -110,7 +111,6 @@ void for_each_table(Resources& resources, Place place) {
   auto& endpoint = resources.endpoint;
   const std::size_t channels = resources.machine.window().channels();
   const auto ranks = static_cast<std::size_t>(endpoint.ranks());
-  const auto backlog = static_cast<std::size_t>(resources.machine.backlog);
   place(endpoint.channels, channels);
   place(endpoint.pipes, channels * 2 * ranks);
   place(endpoint.signals, ranks);
@@ -120,14 +120,18 @@ void for_each_table(Resources& resources, Place place) {
   place(endpoint.mailboxes, channels);
   place(endpoint.seating.order, resources.machine.placement.table(endpoint.rank).size());
   place(endpoint.faulted, 1);
+  place(endpoint.counts, 1);
   place(endpoint.weights, channels * ranks);
   place(endpoint.spare, channels * resources.machine.window().slots().pipe);
   place(endpoint.verdicts, channels);
   place(resources.trace_tally, 1);
   place(endpoint.offered, channels * 2 * ranks);
   place(endpoint.registrations, resources.registration_rows * (ranks + 1));
-  place(endpoint.backlog, backlog);
-  place(endpoint.backlog_progress, channels * backlog);
+  std::byte* workspace = nullptr;
+  const std::size_t workspace_bytes =
+      backlog_bytes(resources.machine, ranks == 1 ? 2 * Transfers::kCapacity : 1024);
+  place(workspace, workspace_bytes);
+  resources.workspace.start_with(workspace, workspace_bytes);
 }
 
 void allocate_state(Resources& resources, int rank) {
@@ -137,6 +141,8 @@ void allocate_state(Resources& resources, int rank) {
                         .status = reinterpret_cast<Status*>(resources.status.get())};
   resources.registration_rows =
       static_cast<std::uint32_t>(std::min(1024, 65536 / resources.endpoint.ranks()));
+  resources.registrations = backend::allocate_host_visible(
+      sizeof(std::uint64_t) * resources.registration_rows * (resources.endpoint.ranks() + 1));
 
   const auto room_for = []<class T>(T*, std::size_t entries) {
     return round_up(entries * sizeof(T),
@@ -220,6 +226,9 @@ std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<
   allocate_state(*resources, session.rank());
   connect_hosts(*resources, session);
   publish_tables(*resources);
+  const std::size_t windows = resources->windows->inbox_offsets.empty() ? 1 : 2;
+  resources->window_bytes = windows * resources->machine.window().window_bytes() +
+                            (resources->proxy ? resources->proxy->arena_bytes() : 0);
   resources->transport = resources->peer_access.describe();
   if (resources->proxy) resources->transport += ", and " + resources->proxy->description();
   const auto rate = members[static_cast<std::size_t>(session.rank())].device.ticks_per_second;

@@ -14,6 +14,7 @@
 #include "comm/roster.hpp"
 #include "comm/site.hpp"
 #include "comm/windows.hpp"
+#include "comm/workspace.hpp"
 #include "ofi/proxy.hpp"
 #include "plan/machine.hpp"
 
@@ -23,7 +24,8 @@ struct Resources {
   // Freeing device memory waits for the device, so `state` comes last and is freed first.
   backend::OwnedStream stream = backend::create_stream();  ///< the rank's own
   backend::Memory status;
-  backend::Memory trace_log;  ///< none unless tracing is on
+  backend::Memory registrations;  ///< the table in host memory, of which the endpoint has a copy
+  backend::Memory trace_log;      ///< none unless tracing is on
   std::shared_ptr<Imports> imports;
   Machine machine;
   Alarm fabric_alarm;
@@ -31,6 +33,7 @@ struct Resources {
   ZeroCopyTest zero_copy;
   std::unique_ptr<HostWindows> windows;  ///< none while suspended
   std::unique_ptr<ofi::Proxy> proxy;     ///< nor this, nor on one host
+  Workspace workspace;
   backend::Memory state;
 
   backend::Courier* courier = nullptr;  ///< the proxy's
@@ -38,6 +41,7 @@ struct Resources {
   Endpoint endpoint;
   TraceTally* trace_tally = nullptr;
   std::size_t state_bytes = 0;
+  std::size_t window_bytes = 0;  ///< of its windows and its arena, which a suspension frees
   std::uint32_t registration_rows = 0;
   PeerAccess peer_access;
   bool direct = false;  ///< ranks may map each other's buffers

@@ -1,6 +1,9 @@
 #include "comm/vigil.hpp"
 
+#include <cstdlib>
 #include <cstring>
+
+#include "bootstrap/socket.hpp"
 
 namespace tutti {
 namespace {
@@ -12,6 +15,8 @@ constexpr std::chrono::milliseconds kTick{100};
 constexpr std::chrono::milliseconds kStallTime{500};
 /// After so long without a word of it, the wait is over.
 constexpr std::chrono::milliseconds kStallGap{350};
+
+constexpr std::string_view kAborted = "has aborted its communicator";
 
 }  // namespace
 
@@ -69,18 +74,34 @@ void Vigil::resign(const Error& error) {
 }
 
 void Vigil::abort() {
+  if (read_status(status_.failed_launch) == 0) printed_ = true;  // the program knows why its launches fail
+  collected_ = true;
   if (static_cast<Fault>(read_status(status_.fault)) > Fault::kTimeout) verdict();  // a mismatch says more
   stop(Error(ncclInvalidUsage, "aborted by ncclCommAbort"));
-  grapevine_.tell({News::Kind::kLoss, company_.rank(), "has aborted its communicator"});
+  grapevine_.tell({News::Kind::kLoss, company_.rank(), std::string(kAborted)});
 }
 
 void Vigil::revoke() {
+  if (read_status(status_.failed_launch) == 0) printed_ = true;
+  collected_ = true;
   stop(Error(ncclInvalidUsage, "revoked"));
   grapevine_.tell({News::Kind::kNotice, company_.rank(), "has revoked its communicator"});
 }
 
+bool Vigil::has_uncollected_failure() {
+  const std::optional<Error> error = failure();
+  return error && !collected_ &&
+         (read_status(status_.failed_launch) != 0 || error->code() == ncclInvalidUsage);
+}
+
+void Vigil::print_failure(const Error& error) {
+  if (read_status(status_.failed_launch) != 0 && !printed_.exchange(true))
+    write_to_stderr(
+        fmt::format("{}: a call has failed, and its output is no result: {}", label_, error.what()));
+}
+
 void Vigil::leave(const std::string& how) {
-  verdict();
+  if (const auto error = verdict()) print_failure(*error);
   send_pulse();
   grapevine_.tell({News::Kind::kNotice, company_.rank(), how});
   grapevine_.tell({News::Kind::kFarewell, company_.rank()});
@@ -112,7 +133,12 @@ void Vigil::keep(const std::stop_token& stop_token) {
       for (const News& news : grapevine_.listen(std::max(time, {}))) take(news);
       if (Clock::now() < next) continue;
       next = Clock::now() + kTick;
-      if (failure()) continue;  // it still passes news on
+      if (const auto error = failure()) {  // it still passes news on
+        print_failure(*error);
+        limit_failed_replays(*error);
+        look_for_peer_in_buffers();
+        continue;
+      }
       if (const auto losses = grapevine_.losses(); !losses.empty()) stop(losses.front().as_error());
       compare_pulses();
       look_for_stall();
@@ -131,6 +157,31 @@ void Vigil::take(const News& news) {
   } else if (news.body.size() == sizeof(Pulse)) {
     std::memcpy(static_cast<void*>(&pulses_[news.rank]), news.body.data(), sizeof(Pulse));
   }
+}
+
+/// A graph's launch cannot return the error, and a program may never look for it.
+void Vigil::limit_failed_replays(const Error& error) {
+  if (std::atomic_ref(status_.failed_replay).exchange(0) == 0 || collected_ || !settings_.failed_replay_time)
+    return;
+  if (!first_failed_replay_) first_failed_replay_ = Clock::now();
+  if (Clock::now() - *first_failed_replay_ < *settings_.failed_replay_time) return;
+  write_to_stderr(
+      fmt::format("{}: ending the process. For {} s (TUTTI_FAILED_REPLAY_TIME) it has replayed graphs whose "
+                  "calls fail, without calling ncclCommGetAsyncError: {}",
+                  label_, settings_.failed_replay_time->count(), error.what()));
+  std::abort();
+}
+
+/// A rank that has aborted may still have kernels running, until it closes its venue.
+void Vigil::look_for_peer_in_buffers() {
+  const std::uint64_t peer_plus_one = std::atomic_ref(status_.peer_in_buffers).exchange(0);
+  if (peer_plus_one == 0) return;
+  const auto peer = static_cast<int>(peer_plus_one - 1);
+  const bootstrap::Invitation& venue = company_.member(peer).venue;
+  const auto tells_of_death = [peer](const News& loss) { return loss.rank == peer && loss.body != kAborted; };
+  if (std::ranges::any_of(grapevine_.losses(), tells_of_death) ||
+      !bootstrap::Socket::connect(venue.address, kTick))
+    std::atomic_ref(status_.dead_peer).store(peer_plus_one);
 }
 
 void Vigil::compare_pulses() {

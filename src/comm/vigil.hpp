@@ -3,6 +3,7 @@
 // Its thread never calls the GPU runtime, which may be waiting for the very kernel that has to be stopped.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <map>
@@ -32,6 +33,11 @@ class Vigil {
     if ((read_status(status_.fault) | read_status(status_.abort)) == 0) return std::nullopt;
     return verdict();
   }
+
+  /// The program has been told of the failure.
+  void mark_collected() { collected_ = true; }
+  /// Whether it has not, though a launch has failed or the ranks have disagreed.
+  [[nodiscard]] bool has_uncollected_failure();
 
   // These stop the kernels, and tell the other ranks.
   void fail_with(const Error& error);
@@ -64,10 +70,13 @@ class Vigil {
   /// Unless there is a verdict already, it spreads `news` and stops the kernels.
   void stop(const Error& error, const std::optional<bootstrap::News>& news = {});
   Pulse send_pulse();
+  void print_failure(const Error& error);
 
   // On the thread.
   void keep(const std::stop_token& stop_token);
   void take(const bootstrap::News& news);
+  void limit_failed_replays(const Error& error);
+  void look_for_peer_in_buffers();
   void compare_pulses();
   void look_for_stall();
   void attend_to(Stall& stall);
@@ -83,11 +92,14 @@ class Vigil {
   std::mutex mutex_;
   std::optional<Error> verdict_;
   Pulse pulse_;  ///< the latest that was sent
+  std::atomic<bool> collected_{false};
+  std::atomic<bool> printed_{false};
 
   std::map<int, Pulse> pulses_;
   std::map<int, std::pair<std::string, Clock::time_point>>
       departed_;  ///< how, and when this rank heard of it
   std::optional<Stall> stall_;
+  std::optional<Clock::time_point> first_failed_replay_;
   std::jthread thread_;
 };
 

@@ -85,8 +85,13 @@ class Math {
     return combine(total, codec_.widen(code), weight);
   }
 
+  /// With a partial result, which is weighted already.
+  [[nodiscard]] TUTTI_DEVICE Wide merge_one(Wide total, Wide partial) const {
+    return combine(total, partial, 1);
+  }
+
   [[nodiscard]] TUTTI_DEVICE Stored finish_one(Wide total) const {
-    if constexpr (kWeighted && kInteger) {
+    if constexpr (kWeighted) {
       if (arithmetic_.divisor != 1) total = divide(total);
     }
     return codec_.narrow(total);
@@ -110,7 +115,7 @@ class Math {
   /// Rounds, once.
   template <class Unit>
   [[nodiscard]] TUTTI_DEVICE Unit finish(Total<Unit> total) const {
-    if constexpr (kWeighted && kInteger) {
+    if constexpr (kWeighted) {
       if (arithmetic_.divisor != 1) {
         TUTTI_UNROLL
         for (std::size_t i = 0; i < total.size(); ++i) total[i] = divide(total[i]);
@@ -155,10 +160,15 @@ class Math {
   }
 
   [[nodiscard]] TUTTI_DEVICE Wide divide(Wide total) const {
-    const bool negative = (total & sign_bit()) != 0;
-    const auto magnitude = static_cast<Wide>(negative ? -total : total);
-    const auto quotient = static_cast<Wide>(magnitude / std::uint32_t{arithmetic_.divisor});
-    return static_cast<Wide>(negative ? -quotient : quotient);
+    if constexpr (kInteger) {  // towards zero
+      const bool negative = (total & sign_bit()) != 0;
+      const auto magnitude = static_cast<Wide>(negative ? -total : total);
+      const auto quotient = static_cast<Wide>(magnitude / std::uint32_t{arithmetic_.divisor});
+      return static_cast<Wide>(negative ? -quotient : quotient);
+    } else {
+      constexpr Wide kUnit = sizeof(Stored) == 1 ? 1 : 0x1p-16;
+      return total / (static_cast<Wide>(arithmetic_.divisor) * kUnit);
+    }
   }
 
   Codec codec_;
@@ -204,6 +214,7 @@ TUTTI_DEVICE void with_any_math(Arithmetic arithmetic, Body& body) {
 /// Anything else is a broadcast, whose one source passes through unchanged.
 template <Context Ctx, class Body>
 TUTTI_DEVICE void with_common_math(Arithmetic arithmetic, Body& body) {
+  arithmetic.divisor = 1;  // as it is wherever the number of ranks is a power of two
   const auto with_codec = [&]<class Codec>(Codec codec) TUTTI_INLINE {
     if (arithmetic.op == Operator::kSum) return body(Math<Codec, Operator::kSum>(codec, arithmetic));
     body(Math<Codec, Operator::kWeightedSum>(codec, arithmetic));

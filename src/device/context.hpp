@@ -42,6 +42,7 @@ concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, typen
 
   // Atomic, on a word in the device's own memory. increment() gives the old value; raise() keeps the larger.
   { ctx.increment(word) } -> std::same_as<std::uint64_t>;
+  ctx.add(word, 0);
   ctx.raise(word, 0);
 
   // Bulk data: a Pack is the widest access, and needs kPackAlignment. kSerial says that a block is one

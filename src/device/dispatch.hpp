@@ -11,6 +11,7 @@
 #include "algorithms/zero_copy.hpp"
 #include "backend/portable.hpp"
 #include "device/common_case.hpp"
+#include "device/poison.hpp"
 #include "device/router.hpp"
 #include "device/work.hpp"
 
@@ -46,10 +47,11 @@ TUTTI_DEVICE void run_variant(Channel<Ctx>& channel) {
   }
 }
 
+/// Ends at a barrier. False on failure.
 template <Family kFamily, Context Ctx>
-TUTTI_DEVICE void run_call(Ctx& ctx, const Endpoint& self, const Work& work) {
+TUTTI_DEVICE bool run_call(Ctx& ctx, const Endpoint& self, const Work& work) {
   if constexpr (kFamily == Family::kWord) {
-    OneShotWord<Ctx>(ctx, self, work).run();
+    return OneShotWord<Ctx>(ctx, self, work).run();
   } else {
     Channel<Ctx> channel(ctx, self, work, read_standing(ctx, self));
     if (kFamily == Family::kPacket) start_together(ctx);
@@ -62,12 +64,18 @@ TUTTI_DEVICE void run_call(Ctx& ctx, const Endpoint& self, const Work& work) {
     } else {
       channel.close();
     }
+    return channel.watch.all_well();
   }
+}
+
+template <Context Ctx>
+TUTTI_DEVICE void end_call(Ctx& ctx, const Endpoint& self, const Work& work, bool succeeded) {
+  end_launch(ctx, self, succeeded, [&]() TUTTI_INLINE { poison_output(ctx, self, work); });
 }
 
 /// For contexts that have no kernels to choose between.
 template <Context Ctx>
-TUTTI_DEVICE void run_any_call(Ctx& ctx, const Endpoint& self, const Work& work) {
+TUTTI_DEVICE bool run_any_call(Ctx& ctx, const Endpoint& self, const Work& work) {
   switch (family_of(work.variant)) {
     case Family::kWord:
       return run_call<Family::kWord>(ctx, self, work);
@@ -76,42 +84,47 @@ TUTTI_DEVICE void run_any_call(Ctx& ctx, const Endpoint& self, const Work& work)
     case Family::kBulk:
       return run_call<Family::kBulk>(ctx, self, work);
     case Family::kRouted:
-      return run_call<Family::kRouted>(ctx, self, work);
+      break;
   }
+  return run_call<Family::kRouted>(ctx, self, work);
 }
 
 /// The body of the kernel of family kFamily, which holds that family's cases only.
 template <Family kFamily, Context Ctx>
 TUTTI_DEVICE void run_family(Ctx& ctx, const Endpoint& self, const Work& work) {
   if (kFamily != Family::kBulk || !work.offers) tracing::start(ctx, self);
-  run_call<kFamily>(ctx, self, work);
+  end_call(ctx, self, work, run_call<kFamily>(ctx, self, work));
   tracing::finish(ctx, self);
 }
 
 /// The body of the kernel that goes before the bulk one if the work has offers. In one kernel, the two
-/// would spill registers.
+/// would spill registers. It ends at a barrier.
 template <Context Ctx>
 TUTTI_DEVICE void run_zero_copy(Ctx& ctx, const Endpoint& self, const Work& work) {
   tracing::start(ctx, self);
   Channel<Ctx> channel(ctx, self, work, read_standing(ctx, self));
-  if (!channel.watch.all_well()) return;
-  const bool done = ZeroCopy<Ctx>(channel).run();
-  channel.hand_over(done);
-  if (done) tracing::note_unstaged(ctx, self);
+  if (channel.watch.all_well()) {
+    const bool done = ZeroCopy<Ctx>(channel).run();
+    channel.hand_over(done);
+    if (done) tracing::note_unstaged(ctx, self);
+  }
+  ctx.barrier();
+  if (ctx.lane() == 0 && work.offer_number != 0)
+    ctx.store_word(&self.status->completed_offers[ctx.block()], work.offer_number);
 }
 
 /// The body of a kernel for the common case. It has room for zero copy as well.
 template <Family kFamily, Context Ctx>
 TUTTI_DEVICE void run_common(Ctx& ctx, const Endpoint& self, const Work& work) {
-  if (kFamily == Family::kBulk && work.offers) {
-    run_zero_copy(ctx, self, work);
-    ctx.barrier();
-  }
+  if (kFamily == Family::kBulk && work.offers) run_zero_copy(ctx, self, work);
+  bool succeeded = false;
   if constexpr (kFamily == Family::kPacket) {
-    with_known_kind(work, [&](const Work& known) TUTTI_INLINE { run_call<kFamily>(ctx, self, known); });
+    with_known_kind(work,
+                    [&](const Work& known) TUTTI_INLINE { succeeded = run_call<kFamily>(ctx, self, known); });
   } else {
-    run_call<kFamily>(ctx, self, work);
+    succeeded = run_call<kFamily>(ctx, self, work);
   }
+  end_call(ctx, self, work, succeeded);
 }
 
 /// Stands for the kernels of one collective, where there are none to choose between.
@@ -119,11 +132,10 @@ template <Context Ctx>
 TUTTI_DEVICE void run_collective(Ctx& ctx, const Endpoint& self, const Work& work) {
   if (work.offers) {
     run_zero_copy(ctx, self, work);
-    ctx.barrier();
   } else {
     tracing::start(ctx, self);
   }
-  run_any_call(ctx, self, work);
+  end_call(ctx, self, work, run_any_call(ctx, self, work));
   tracing::finish(ctx, self);
 }
 
@@ -134,17 +146,17 @@ TUTTI_DEVICE void run_transfers(Ctx& ctx, const Endpoint& self, const Transfers&
   tracing::start(ctx, self);
   switch (transfers.action) {
     case Transfers::Action::kRunItems:
-      SendReceive<Ctx>(ctx, self, transfers.items.data(), transfers.count, table.data()).run();
+      SendReceive<Ctx>(ctx, self, transfers.items.data(), transfers.count, table.data(), {}).run();
       break;
     case Transfers::Action::kFileItems:  // its time counts towards the launch that runs them
       TUTTI_NO_UNROLL
       for (auto i = static_cast<int>(ctx.lane()); i < transfers.count; i += static_cast<int>(ctx.lanes())) {
-        self.backlog[transfers.filed + i] = transfers.items[i];
+        transfers.backlog[transfers.filed + i] = transfers.items[i];
       }
       return;
     case Transfers::Action::kRunBacklog:
-      Progress* progress = self.backlog_progress + std::size_t{ctx.block()} * transfers.filed;
-      SendReceive<Ctx>(ctx, self, self.backlog, transfers.filed, progress).run();
+      Progress* progress = transfers.progress + std::size_t{ctx.block()} * transfers.filed;
+      SendReceive<Ctx>(ctx, self, transfers.backlog, transfers.filed, progress, transfers.stage).run();
       break;
   }
   tracing::finish(ctx, self);
@@ -153,7 +165,9 @@ TUTTI_DEVICE void run_transfers(Ctx& ctx, const Endpoint& self, const Transfers&
 template <Context Ctx>
 TUTTI_DEVICE void run_exchange(Ctx& ctx, const Endpoint& self, const Exchange& exchange) {
   tracing::start(ctx, self);
-  Exchanger<Ctx>(ctx, self, exchange).run();
+  const Transfer& receive = exchange.receive;
+  end_launch(ctx, self, Exchanger<Ctx>(ctx, self, exchange).run(),
+             [&]() TUTTI_INLINE { poison(ctx, receive.out, receive.bytes, receive.poison); });
   tracing::finish(ctx, self);
 }
 

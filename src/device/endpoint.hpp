@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/portable.hpp"
 #include "device/notice.hpp"
 #include "device/seating.hpp"
 #include "device/trace_log.hpp"
@@ -34,6 +35,13 @@ struct PipeEnd {
   std::byte* outbox = nullptr;
   std::uint32_t channel_pitch = 0;
   std::uint32_t slot_pitch = 0;
+
+  [[nodiscard]] TUTTI_DEVICE PipeControl& local_control(std::uint32_t channel = 0) const {
+    return *reinterpret_cast<PipeControl*>(here + std::size_t{channel} * channel_pitch);
+  }
+  [[nodiscard]] TUTTI_DEVICE PipeControl& remote_control(std::uint32_t channel = 0) const {
+    return *reinterpret_cast<PipeControl*>(there + std::size_t{channel} * channel_pitch);
+  }
 };
 
 enum class Fault : std::uint8_t { kNone, kTimeout, kCallMismatch, kSizeMismatch };
@@ -65,7 +73,27 @@ struct Status {
       stalled_call;  ///< the collectives completed + 1. Waits in reduce loops leave this and the next.
   std::uint64_t stalled_in;  ///< the signature, or 0 outside collectives
 
+  // A launch that has failed sets the first, and the second too if it was a replay. The host clears the
+  // second.
+  std::uint64_t failed_launch;
+  std::uint64_t failed_replay;
+
+  // Each is a rank + 1 (algorithms/zero_copy.hpp).
+  std::uint64_t peer_in_buffers;  ///< a peer that may still be using the buffers of a failed call
+  std::uint64_t dead_peer;        ///< the host's answer, if that peer has no kernels any more
+
+  /// By channel: the latest Work::offer_number whose buffers no peer uses any more.
+  std::array<std::uint64_t, kMostChannels> completed_offers;
+  std::uint64_t completed_puts;  ///< the latest Signal::put_number
+
   Journal journal;
+};
+
+/// How the blocks of a launch count each other. All are zero between launches.
+struct BlockCounts {
+  std::uint64_t exit_balance;  ///< zero again once all have ended (device/poison.hpp)
+  std::uint64_t failed;
+  std::uint64_t arrived;  ///< at the collective that follows (algorithms/send_receive.hpp)
 };
 
 /// Where each peer's stores arrive. A rank that has peer memory with only some of its peers has a second
@@ -87,16 +115,16 @@ struct Endpoint {
   std::byte* const* windows = nullptr;  ///< every rank's window, as this device sees it
   ChannelState* channels = nullptr;
   std::uint64_t* faulted = nullptr;  ///< in device memory; counts the lanes that have failed
+  BlockCounts* counts = nullptr;
   int rank = 0;
   Geometry geometry;
   PipeState* pipes = nullptr;  ///< [channel][traffic][peer]
   Status* status = nullptr;
   std::uint64_t patience = 0;  ///< clock ticks that one wait may last; 0 is no limit
-  std::uint64_t grace = 0;     ///< ticks that a failed rank waits for peers to leave its buffers
+  std::uint64_t grace = 0;     ///< ticks after which a wait is reported to the host
+  bool replayed = false;       ///< the launch is in a graph of the application's
 
   PipeState* signals = nullptr;  ///< [peer]: one-sided signals sent and awaited
-  Transfer* backlog = nullptr;
-  Progress* backlog_progress = nullptr;  ///< [channel][transfer]
   /// A row for each registered buffer: its address as each rank sees it, then its serial number.
   std::uint64_t* registrations = nullptr;
   std::byte** offered = nullptr;      ///< [channel][input, output][peer], during a collective
@@ -118,6 +146,9 @@ struct Endpoint {
 
   [[nodiscard]] constexpr int pipe_index(Traffic traffic, int peer) const {
     return static_cast<int>(traffic) * ranks() + peer;
+  }
+  [[nodiscard]] constexpr const PipeEnd& message_end(int peer) const {
+    return ends[pipe_index(Traffic::kMessages, peer)];
   }
   [[nodiscard]] constexpr PipeState& pipe_state(std::uint32_t channel, Traffic traffic, int peer) const {
     return pipes[std::size_t{channel} * 2 * ranks() + pipe_index(traffic, peer)];

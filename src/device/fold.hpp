@@ -35,12 +35,17 @@ struct Weights {
   std::uint32_t pitch = 0;
   Inboxes inboxes;
 
+  template <Context Ctx>
+  [[nodiscard]] TUTTI_DEVICE std::uint64_t bits_of(Ctx& ctx, int source, bool is_own) const {
+    if (greetings == nullptr || is_own) return own;
+    const std::byte* greeting = inboxes.from(source, greetings + static_cast<std::size_t>(source) * pitch);
+    return ctx.load_packets(greeting + offsetof(Greeting, weight)).payload();
+  }
+
   template <Context Ctx, class M>
   [[nodiscard]] TUTTI_DEVICE typename M::Wide of(Ctx& ctx, const M& math, int source, bool is_own) const {
     if (!M::kWeighted) return 1;
-    if (greetings == nullptr || is_own) return math.weight(own);
-    const std::byte* greeting = inboxes.from(source, greetings + static_cast<std::size_t>(source) * pitch);
-    return math.weight(ctx.load_packets(greeting + offsetof(Greeting, weight)).payload());
+    return math.weight(bits_of(ctx, source, is_own));
   }
 };
 

@@ -45,7 +45,7 @@ struct LinkTest {
   };
 
   int rank = 0;
-  bool opens = false;         ///< it only sends the first round
+  bool sends_only = false;    ///< it only sends the first round
   std::uint64_t timeout = 0;  ///< in clock ticks, for each wait
   int count = 0;
   std::array<Link, kCapacity> links{};

@@ -20,6 +20,8 @@ struct Notice {
     kCredit,
     kSignal,
     kFarewell,
+    kQuery,   ///< asks to be told when the peer has arrived at a collective
+    kAnswer,  ///< to that
   };
 
   Sort sort = Sort::kPiece;
@@ -45,13 +47,15 @@ struct Notice {
 
 /// A queue in host memory from one channel's kernels to the proxy. An entry is a Mark whose `notice` has a
 /// packed Notice in its low half and the piece's bytes in its high half. Its flag is the lap of the queue,
-/// from 1. Credits bound how many entries pipes can have in it, and it has room for kSignals more.
+/// from 1. Credits bound how many entries pipes can have in it, and it has room for kSignals signals or
+/// queries.
 struct Mailbox {
   static constexpr std::uint64_t kSignals = 64;
 
   Mark* entries = nullptr;
   const std::uint64_t* taken = nullptr;  ///< by the proxy
   std::uint64_t capacity = 0;
+  std::uint64_t* arrived = nullptr;  ///< for the proxy: the latest collective for which this rank is ready
   std::uint64_t posted = 0;
 };
 

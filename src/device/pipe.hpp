@@ -42,6 +42,14 @@ TUTTI_DEVICE void tell_proxy(Ctx& ctx, const Endpoint& self, Notice notice, std:
   store_packets(ctx, entry.notice, bytes << 32 | notice.packed(), flag);
 }
 
+/// Whether the mailbox of channel 0 has room for a signal or a query.
+template <Context Ctx>
+TUTTI_DEVICE bool has_room_for_signal(Ctx& ctx, const Endpoint& self) {
+  const Mailbox& mailbox = self.mailboxes[0];
+  const std::uint64_t taken = ctx.load_word(mailbox.taken);
+  return ctx.load_word(&mailbox.posted) - taken < Mailbox::kSignals;
+}
+
 /// One piece's passage through a pipe, seen from either end.
 template <Context Ctx, Traffic kTraffic>
 class PipeStep {
@@ -61,7 +69,7 @@ class PipeStep {
   /// has_room() or has_arrived(), by one load: the lanes of a wave need not take turns.
   [[nodiscard]] TUTTI_DEVICE bool can_move(bool sending, std::uint64_t& label) const {
     static_assert(kTraffic == Traffic::kMessages);
-    const PipeControl& own = control(end_.here);
+    const PipeControl& own = end_.local_control(ctx_.block());
     return load_packets(ctx_, *(sending ? &own.credits[slot_] : &own.marks[slot_].label), label,
                         lap_ + (sending ? 0 : 1));
   }
@@ -70,12 +78,12 @@ class PipeStep {
 
   [[nodiscard]] TUTTI_DEVICE bool has_room() const {
     std::uint64_t ignored = 0;
-    return load_packets(ctx_, control(end_.here).credits[slot_], ignored, lap_);
+    return load_packets(ctx_, end_.local_control(ctx_.block()).credits[slot_], ignored, lap_);
   }
   [[nodiscard]] TUTTI_DEVICE std::byte* outbox() const { return slot_in(end_.outbox); }
   TUTTI_DEVICE void mark(Stamp stamp, std::uint32_t bytes) const {
     if (is_relayed()) return tell_proxy(ctx_, self_, notice(Notice::Sort::kPiece), bytes, stamp);
-    Mark& mark = control(end_.there).marks[slot_];
+    Mark& mark = end_.remote_control(ctx_.block()).marks[slot_];
     store_packets(ctx_, mark.label, stamp.label, lap_ + 1);
     if constexpr (kTraffic == Traffic::kCollectives) {
       store_packets(ctx_, mark.call, stamp.call, lap_ + 1);
@@ -86,7 +94,7 @@ class PipeStep {
   // The receiver's end.
 
   [[nodiscard]] TUTTI_DEVICE bool has_arrived(Stamp& stamp) const {
-    const Mark& mark = control(end_.here).marks[slot_];
+    const Mark& mark = end_.local_control(ctx_.block()).marks[slot_];
     const bool labelled = load_packets(ctx_, mark.label, stamp.label, lap_ + 1);
     const bool numbered = load_packets(ctx_, mark.call, stamp.call, lap_ + 1);
     const bool weighted = load_packets(ctx_, mark.weight, stamp.weight, lap_ + 1);
@@ -95,19 +103,13 @@ class PipeStep {
   [[nodiscard]] TUTTI_DEVICE std::byte* inbox() const { return slot_in(end_.inbox); }
   TUTTI_DEVICE void credit() const {
     if (is_relayed()) return tell_proxy(ctx_, self_, notice(Notice::Sort::kCredit));
-    store_packets(ctx_, control(end_.there).credits[slot_], 0, lap_ + 1);
+    store_packets(ctx_, end_.remote_control(ctx_.block()).credits[slot_], 0, lap_ + 1);
   }
 
  private:
   [[nodiscard]] TUTTI_DEVICE bool is_relayed() const { return end_.there == nullptr; }
-  [[nodiscard]] TUTTI_DEVICE std::byte* on_channel(std::byte* first) const {
-    return first + std::size_t{ctx_.block()} * end_.channel_pitch;
-  }
-  [[nodiscard]] TUTTI_DEVICE PipeControl& control(std::byte* first) const {
-    return *reinterpret_cast<PipeControl*>(on_channel(first));
-  }
   [[nodiscard]] TUTTI_DEVICE std::byte* slot_in(std::byte* box) const {
-    return on_channel(box) + std::size_t{slot_} * end_.slot_pitch;
+    return box + std::size_t{ctx_.block()} * end_.channel_pitch + std::size_t{slot_} * end_.slot_pitch;
   }
   [[nodiscard]] TUTTI_DEVICE Notice notice(Notice::Sort sort) const {
     return {sort, peer_, kTraffic, ctx_.block(), slot_};

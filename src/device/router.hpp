@@ -5,8 +5,10 @@
 #include <cstdint>
 
 #include "backend/portable.hpp"
+#include "device/arrival.hpp"
 #include "device/bulk_wire.hpp"
 #include "device/hop.hpp"
+#include "device/partials.hpp"
 #include "device/pipe.hpp"
 #include "support/math.hpp"
 
@@ -20,7 +22,7 @@ class Router {
 
   template <Schedule S>
   TUTTI_DEVICE void follow(const S& schedule) {
-    if (!announce()) return;
+    if (!announce() || !compare_calls(kUp, kAcross)) return;
     open_output(work_.bytes);
     const std::uint64_t stride = ctx_.blocks() * schedule.chunk_bytes();
     TUTTI_NO_UNROLL
@@ -32,22 +34,52 @@ class Router {
       }
     }
     open_output(0);
+    static_cast<void>(compare_calls(kDown, kDown));
   }
 
  private:
   using Step = PipeStep<Ctx, Traffic::kCollectives>;
 
+  // The steps of compare_calls().
+  static constexpr int kUp = 0;
+  static constexpr int kAcross = 1;
+  static constexpr int kDown = 2;
+
   /// Ranks in different calls may never send each other a piece. On one host they greet each other first.
   /// Across hosts that would connect all pairs, so the call goes into a journal that their hosts compare.
   [[nodiscard]] TUTTI_DEVICE bool announce() {
     if (self_.seating.hosts == 1) return BulkWire<Ctx>(channel_).exchange();
-    if (ctx_.block() != 0 || ctx_.lane() != 0) return true;
+    if (ctx_.block() != 0) return true;
+    announce_arrival(ctx_, self_, channel_.call());
+    if (ctx_.lane() != 0) return true;
     JournalEntry& entry = self_.status->journal[channel_.call() % self_.status->journal.size()];
     ctx_.store_word(&entry.call, 0);
     ctx_.release();  // this and the next pair with the host's acquire loads of `call`
     ctx_.store_word(&entry.signature, work_.signature);
     ctx_.release();
     ctx_.store_word(&entry.call, channel_.call());
+    return true;
+  }
+
+  /// A rank completes most collectives only with pieces from all others, whose stamps it has checked. Not so
+  /// with a root, or without data. There empty pieces go up the tree, and across its tops, before the data,
+  /// and down it afterwards. False on failure.
+  [[nodiscard]] TUTTI_DEVICE bool compare_calls(int first_step, int last_step) {
+    const Seating& seating = self_.seating;
+    if (seating.hosts == 1 || ctx_.block() != 0 || (!has_root(work_.kind) && work_.bytes != 0)) return true;
+    const int host = seating.homes[self_.rank];
+    const bool top = host < 2 && seating.seats[self_.rank] == seating.starts[host];
+    const Peers above = Peers::only(seating.tree[0]);
+    const Peers below{seating.tree, seating.degree, 0};
+    TUTTI_NO_UNROLL
+    for (int step = first_step; step <= last_step; ++step) {
+      Hop hop;
+      if (step == kUp) hop = {.from = below, .to = above};
+      if (step == (top ? kAcross : kDown)) hop.from = above;
+      if (step == kDown) hop.to = below;
+      if (!await(hop)) return false;
+      signal(hop);
+    }
     return true;
   }
 
@@ -64,7 +96,13 @@ class Router {
   }
   static constexpr int sources(const Hop& hop) { return hop.from.count() + (hop.own != nullptr ? 1 : 0); }
   [[nodiscard]] TUTTI_DEVICE std::uint64_t own_weight(const Hop& hop) const {
-    return hop.own_weighted ? work_.unit_weight : channel_.weights(0).own;
+    return hop.own_weighted ? partial_weight() : channel_.weights(0).own;
+  }
+  [[nodiscard]] TUTTI_DEVICE std::uint64_t partial_weight() const {
+    return work_.wide_partials ? kPartial : work_.unit_weight;
+  }
+  [[nodiscard]] TUTTI_DEVICE bool makes_wide_partial(const Hop& hop) const {
+    return work_.wide_partials && sources(hop) > 1 && !hop.completes;
   }
 
   // The block's tables, by source and by target.
@@ -93,12 +131,11 @@ class Router {
   [[nodiscard]] TUTTI_DEVICE bool make(const Hop& hop) {
     if (!await(hop)) return false;
     if constexpr (Ctx::kSerial) {
-      return make_alone(hop);
-    } else {
-      fold(hop, hop.out, hop.to.count());
-      signal(hop);
-      return true;
+      if (!makes_wide_partial(hop)) return make_alone(hop);
     }
+    fold(hop, hop.out, hop.to.count());
+    signal(hop);
+    return true;
   }
 
   /// Waits for the pieces and for room, and fills the tables. False on failure.
@@ -124,7 +161,8 @@ class Router {
       weights()[place].weight = Packets::of(stamp.weight, 0);
     });
     tracing::stop_waiting(ctx_, self_);
-    if (work_.arithmetic.op == Operator::kWeightedSum) ctx_.flush();  // weights are read past the cache
+    if (work_.arithmetic.op == Operator::kWeightedSum || work_.wide_partials)
+      ctx_.flush();  // weights are read past the cache
     return watch.all_well();
   }
 
@@ -132,16 +170,21 @@ class Router {
   TUTTI_DEVICE void fold(const Hop& hop, std::byte* out, int targets) {
     Arithmetic arithmetic = sources(hop) > 1 ? work_.arithmetic : Arithmetic{};
     if (!hop.completes) arithmetic.divisor = 1;
-    const Combine combine{{0, sources(hop)}, hop.own, out, {0, targets}, hop.bytes};
-    fold_bulk(
-        ctx_, self_,
-        Fold{.combine = combine,
-             .arithmetic = arithmetic,
-             .weights = {own_weight(hop), reinterpret_cast<const std::byte*>(weights()), sizeof(Greeting)},
-             .own_index = own_place(hop),
-             .inputs = inputs(),
-             .outputs = outputs()},
-        self_.spare + std::size_t{ctx_.block()} * work_.piece);
+    Fold fold{.combine = {{0, sources(hop)}, hop.own, out, {0, targets}, hop.bytes},
+              .arithmetic = arithmetic,
+              .weights = {own_weight(hop), reinterpret_cast<const std::byte*>(weights()), sizeof(Greeting)},
+              .own_index = own_place(hop),
+              .inputs = inputs(),
+              .outputs = outputs()};
+    const std::uint32_t pitch =
+        work_.wide_partials ? widened_bytes(work_.piece, work_.element_bytes) : work_.piece;
+    std::byte* const spare = self_.spare + std::size_t{ctx_.block()} * pitch;
+    if (!work_.wide_partials || sources(hop) == 1) return fold_bulk(ctx_, self_, fold, spare);
+
+    // A partial result that the rank keeps does not fit its output.
+    if (hop.own_weighted) fold.combine.own = spare;
+    if (!hop.completes && out != nullptr) fold.combine.out = spare;
+    fold_partials(ctx_, fold, !hop.completes);
   }
 
   /// A CPU makes the result once and then copies it, unless a socket can take it from the caller's buffer, or
@@ -179,7 +222,9 @@ class Router {
 
   TUTTI_DEVICE void signal(const Hop& hop) {
     const Stamp stamp{work_.signature, channel_.call(),
-                      sources(hop) > 1 ? work_.unit_weight : own_weight(hop)};
+                      sources(hop) > 1 ? partial_weight() : own_weight(hop)};
+    const std::uint32_t bytes =
+        makes_wide_partial(hop) ? widened_bytes(hop.bytes, work_.element_bytes) : hop.bytes;
     ctx_.flush();
     for_each_pipe(hop, [&](int peer, bool inbound, int /*place*/, std::uint64_t& pieces) {
       const Step step(ctx_, self_, peer, pieces++);
@@ -187,7 +232,7 @@ class Router {
       if (inbound) {
         step.credit();
       } else {
-        step.mark(stamp, hop.bytes);
+        step.mark(stamp, bytes);
       }
     });
     if (hop.to.count() != 0) ctx_.nudge_proxy();

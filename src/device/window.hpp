@@ -68,6 +68,11 @@ struct PipeControl {
   std::array<Mark, kRelayDepth> marks;                           ///< of what comes in
   alignas(kLineBytes) std::array<Packets, kRelayDepth> credits;  ///< for what went out
   alignas(kLineBytes) std::uint64_t signals;                     ///< one-sided ones that the peer has sent
+  std::uint64_t
+      arrived;  ///< the latest collective for which the peer is known to be ready (device/arrival.hpp)
+  std::uint64_t failed;  ///< set once the peer's block has failed in zero copy
+  /// Between hosts, the proxies ask each other for `arrived` through these.
+  std::uint64_t query_out, query_in, answer_out, answer_in;
 };
 
 /// Offsets into a window. All ranks of a communicator have the same geometry.

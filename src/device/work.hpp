@@ -5,10 +5,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
-#include <span>
 
 #include "device/minifloat.hpp"
+#include "device/transfers.hpp"
 
 namespace tutti {
 
@@ -63,7 +62,11 @@ struct Arithmetic {
   bool maximum = false;
   bool weights_differ = false;  ///< each rank has its own weight, which travels in its greeting
   Fp8 fp8 = Fp8::kE4M3;
-  std::uint16_t divisor = 1;  ///< divides an integer weighted sum, towards zero
+  /// Divides a weighted sum, unless it is 1. For floats wider than fp8 it counts in units of 2^-16.
+  std::uint16_t divisor = 1;
+
+  /// The byte that makes any float a NaN.
+  [[nodiscard]] constexpr std::byte poison() const { return std::byte(fp8 >= Fp8::kE4M3Fnuz ? 0x80 : 0xff); }
 };
 
 constexpr bool reduces(Kind kind) {
@@ -116,9 +119,11 @@ struct Work {
   Kind kind = Kind::kAllReduce;
   Variant variant = Variant::kOneShotPacket;
   std::uint8_t element_bytes = 1;
-  bool offers = false;  ///< this rank could do without staging (algorithms/zero_copy.hpp)
+  bool offers = false;         ///< this rank could do without staging (algorithms/zero_copy.hpp)
+  bool wide_partials = false;  ///< partial results go from rank to rank in fp32 (device/partials.hpp)
   Offer in_offer;
   Offer out_offer;
+  std::uint64_t offer_number = 0;  ///< among the eager launches with offers, from 1
   std::uint64_t terms = 0;  ///< the hash of the fusion that it opens; greetings carry it in place of a weight
   std::uint64_t unit_weight = 0;  ///< 1 in the bits of an element, for sums that are weighted already
 
@@ -158,69 +163,11 @@ struct Fusion {
   std::array<Call, kCapacity> calls{};
 };
 
-/// A send (no `out`), a receive (no `in`) or a copy within the rank, cut into pieces that are dealt
-/// round `stripes` channels. Both ends derive the same cut from the size and the pair of ranks.
-struct Transfer {
-  enum class Role : std::uint8_t { kSend, kReceive, kCopy };
-  static constexpr std::int16_t kNone = -1;
-
-  const std::byte* in = nullptr;
-  std::byte* out = nullptr;
-  std::uint64_t bytes = 0;
-  std::uint32_t piece = 0;
-  std::uint32_t deals = 0;  ///< times that every stripe gets a piece
-  std::uint16_t peer = 0;
-  std::uint8_t first_channel = 0;
-  std::uint8_t stripes = 1;
-  std::uint8_t rest = 0;  ///< stripes that get one more
-  Role role = Role::kSend;
-  bool last_in_pipe = false;      ///< no later transfer names this one as its `previous`
-  std::int16_t previous = kNone;  ///< the transfer before this one in the same direction with the same peer
-  std::int16_t trails = kNone;    ///< the send that must read each piece before this receive overwrites it
-};
-
-/// How far a block has come with one transfer.
-struct Progress {
-  std::uint64_t base;    ///< the number in the pipe of this block's first piece
-  std::uint32_t pieces;  ///< that fall to this block
-  std::uint32_t moved;
-  std::byte* slot;  ///< of the piece that is ready
-  bool ready;
-};
-
-/// The sends and receives of one launch. If there are too many for that, some launches file them in the
-/// endpoint's backlog, and a last one runs them all.
-struct Transfers {
-  static constexpr int kCapacity = 48;
-  enum class Action : std::uint8_t { kRunItems, kFileItems, kRunBacklog };
-
-  Action action = Action::kRunItems;
-  int filed = 0;  ///< by the launches before
-  int count = 0;
-  std::array<Transfer, kCapacity> items{};
-};
-
-/// Transfers that are no more than one of each (algorithms/exchange.hpp). One that is absent has no stripes.
-struct Exchange {
-  Transfer send{.stripes = 0};
-  Transfer receive{.stripes = 0};
-};
-
-inline std::optional<Exchange> as_exchange(const Transfers& transfers) {
-  if (transfers.action != Transfers::Action::kRunItems || transfers.count == 0) return std::nullopt;
-  Exchange exchange;
-  for (const Transfer& transfer : std::span(transfers.items).first(transfers.count)) {
-    Transfer& side = transfer.role == Transfer::Role::kSend ? exchange.send : exchange.receive;
-    if (transfer.role == Transfer::Role::kCopy || side.stripes != 0) return std::nullopt;
-    side = transfer;
-  }
-  return exchange;
-}
-
 /// A one-sided signal to a peer, or a wait for some from it.
 struct Signal {
   int peer = 0;
   std::uint32_t awaited = 0;
+  std::uint64_t put_number = 0;  ///< among the eager puts, from 1, if it follows one
 };
 
 /// Combines `in` into `out`.

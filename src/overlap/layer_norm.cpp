@@ -13,9 +13,10 @@ void sum_and_normalise(Communicator& communicator, const Collective& call, const
                        bool may_fuse, backend::Stream stream) {
   Launcher& launcher = communicator.launcher();
   const auto fused = may_fuse ? plan_fused_norm(communicator.machine(), call, norm) : std::nullopt;
+  communicator.logbook().note(fused ? fused->fused.work.signature : signature_of(call));
   if (fused) return launcher.launch(*fused, stream);
   launcher.launch(call, stream);
-  normalise(communicator, norm, stream);
+  if (norm.bytes != 0) normalise(communicator, norm, stream);
 }
 
 void all_reduce_layer_norm(Communicator& communicator, const LayerNorm& norm, ncclDataType_t type,

@@ -27,7 +27,7 @@ std::shared_ptr<Overlap> Overlap::create(Communicator& communicator, const Terms
                                          const Operands& operands, backend::Stream stream,
                                          const std::stop_token& stop) {
   communicator.throw_if_stopped();
-  bootstrap::Session session = communicator.company().meet(stop);
+  bootstrap::Session session = communicator.company().meet("tuttiOverlapCreate", stop);
   try {
     session.barrier();  // all are here, so no kernel that an allocation must wait for is waiting for a launch
     return std::make_shared<Overlap>(communicator, terms, operands, stream, session);

@@ -138,6 +138,7 @@ void Pipeline::exchange(const Pass& pass, Chunk chunk) {
   if (schedule.fuses) {
     sum_and_normalise(communicator, call, norm_of(pass, chunk), true, carrier);
   } else {
+    communicator.logbook().note(call);
     communicator.launcher().launch(call, carrier);
   }
   if (beside_) arrived_[chunk.index].record(carrier);

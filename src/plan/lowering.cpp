@@ -1,5 +1,6 @@
 #include "plan/lowering.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "plan/signature.hpp"
@@ -7,16 +8,11 @@
 namespace tutti {
 namespace {
 
-Fp8 fp8_encoding(ncclDataType_t type, bool fnuz) {
-  if (type == ncclFloat8e5m2) return fnuz ? Fp8::kE5M2Fnuz : Fp8::kE5M2;
-  return fnuz ? Fp8::kE4M3Fnuz : Fp8::kE4M3;
-}
-
 bool is_integer(Element element) {
   return element == Element::kU8 || element == Element::kU32 || element == Element::kU64;
 }
 
-/// 1 / `divisor` in the bits of an element. For integers it is 1.
+/// 1 / `divisor`, a power of two, in the bits of an element. For integers it is 1.
 std::uint64_t reciprocal(Arithmetic arithmetic, int divisor) {
   const float share = 1.0F / static_cast<float>(divisor);
   switch (arithmetic.element) {
@@ -35,11 +31,22 @@ std::uint64_t reciprocal(Arithmetic arithmetic, int divisor) {
   }
 }
 
-/// As in NCCL, an integer average divides the sum, and a floating one weights each input with 1/P
-/// rounded to the element type.
+/// An average divides the sum. So that this cannot overflow, floats wider than fp8 are first scaled by a
+/// power of two, which is exact. If the ranks are a power of two, that is all.
 void make_average(Work& work, int ranks) {
-  work.weight = reciprocal(work.arithmetic, ranks);
-  if (is_integer(work.arithmetic.element)) work.arithmetic.divisor = static_cast<std::uint16_t>(ranks);
+  const Element element = work.arithmetic.element;
+  const bool scaled = !is_integer(element) && element != Element::kFp8;
+  const int scale = scaled ? static_cast<int>(std::bit_ceil(static_cast<unsigned>(ranks))) : 1;
+  work.weight = reciprocal(work.arithmetic, scale);
+  if (scale != ranks)
+    work.arithmetic.divisor = static_cast<std::uint16_t>(scaled ? 65536 / scale * ranks : ranks);
+}
+
+bool needs_wide_partials(const Work& work) {
+  const Element element = work.arithmetic.element;
+  return (element == Element::kHalf || element == Element::kFp8) &&
+         work.arithmetic.op != Operator::kExtreme && family_of(work.variant) == Family::kRouted &&
+         work.variant != Variant::kAllPairs;
 }
 
 Operator operator_of(ncclRedOp_t op) {
@@ -59,6 +66,11 @@ Arithmetic arithmetic_of(const Machine& machine, ncclDataType_t type, ncclRedOp_
 
 }  // namespace
 
+Fp8 fp8_encoding(ncclDataType_t type, bool fnuz) {
+  if (type == ncclFloat8e5m2) return fnuz ? Fp8::kE5M2Fnuz : Fp8::kE5M2;
+  return fnuz && type == ncclFloat8e4m3 ? Fp8::kE4M3Fnuz : Fp8::kE4M3;
+}
+
 Work lower(const Machine& machine, const Collective& call, const Plan& plan) {
   const DataType& type = kDataTypes.at(call.type);
   Work work{.in = call.in,
@@ -69,6 +81,7 @@ Work lower(const Machine& machine, const Collective& call, const Plan& plan) {
             .weight_address = call.reduction.scalar_address,
             .piece = plan.piece,
             .root = call.root,
+            .arithmetic = {.fp8 = fp8_encoding(call.type, machine.fnuz)},
             .kind = call.kind,
             .variant = plan.variant,
             .element_bytes = type.bytes};
@@ -77,6 +90,8 @@ Work lower(const Machine& machine, const Collective& call, const Plan& plan) {
   work.arithmetic = arithmetic_of(machine, call.type, call.reduction.op);
   if (call.reduction.op == ncclAvg) make_average(work, machine.geometry.ranks());
   if (work.arithmetic.op == Operator::kWeightedSum) work.unit_weight = reciprocal(work.arithmetic, 1);
+  work.wide_partials = needs_wide_partials(work);
+  if (work.wide_partials) work.piece = std::min(work.piece, machine.window().slots().pipe / 4 * type.bytes);
   return work;
 }
 

@@ -11,6 +11,9 @@
 
 namespace tutti {
 
+/// For types other than fp8, the default.
+Fp8 fp8_encoding(ncclDataType_t type, bool fnuz);
+
 Work lower(const Machine& machine, const Collective& call, const Plan& plan);
 
 Bias lower_bias(const Machine& machine, const Collective& call);

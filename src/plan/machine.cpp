@@ -97,7 +97,6 @@ Machine model_machine(const MachineFacts& facts) {
                   .prices = prices_of(facts),
                   .fnuz = facts.fnuz,
                   .choice = facts.choice,
-                  .backlog = facts.ranks == 1 ? Transfers::kCapacity : 1024,
                   .medium = facts.medium,
                   .placement = facts.placement};
   if (facts.placement.hosts() > 1) add_fabric(machine, facts);

@@ -76,7 +76,6 @@ struct Machine {
   Prices prices{};
   bool fnuz = false;
   Choice choice;
-  int backlog = Transfers::kCapacity;  ///< the most sends and receives that can run together
   Medium medium = Medium::kCpuMemory;
   std::vector<Rule> rules{};
   Placement placement{geometry.ranks()};

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <variant>
 
 #include "device/work.hpp"
 
@@ -72,6 +73,9 @@ struct Message {
   std::byte* out = nullptr;
   std::uint64_t bytes = 0;
   int peer = 0;
+  ncclDataType_t type = ncclUint8;
+  StageRange stages{};
+  bool in_all_to_all = false;
 };
 
 /// A signal, after a put if it has bytes, or a wait for signals.
@@ -81,5 +85,13 @@ struct OneSided {
   std::byte* to = nullptr;
   std::uint64_t bytes = 0;
 };
+
+using Operation = std::variant<Collective, Message, OneSided>;
+
+/// For signals.
+inline bool is_wait(const Operation& operation) {
+  const auto* one_sided = std::get_if<OneSided>(&operation);
+  return one_sided != nullptr && one_sided->signal.awaited != 0;
+}
 
 }  // namespace tutti

@@ -34,10 +34,10 @@ Plan plan_call(const Machine& machine, const Collective& call) {
 
 std::optional<FusedNormLaunch> plan_fused_norm(const Machine& machine, const Collective& call,
                                                const LayerNorm& norm) {
-  constexpr std::uint32_t kWidestPack = 64;
   const auto ranks = static_cast<std::uint64_t>(machine.geometry.ranks());
   const std::uint64_t most = machine.geometry.slots().bulk / norm.row_bytes;  // rows in a piece
-  if (ranks == 1 || most == 0 || norm.row_bytes % kWidestPack != 0) return std::nullopt;
+  if (ranks == 1 || most == 0 || norm.row_bytes % kNormRowUnit != 0) return std::nullopt;
+  if ((call.count + 1) >> kNormCountBits != 0) return std::nullopt;
   if (!exchanges_in_bulk_with_all(plan_call(machine, call))) return std::nullopt;
 
   const std::uint64_t slice = ceil_div(norm.bytes / norm.row_bytes, ranks);

@@ -159,6 +159,12 @@ std::string_view reservation(const Machine& machine, Variant variant, Kind kind,
 }
 
 Plan plan_collective(const Machine& machine, Kind kind, std::uint64_t bytes) {
+  if (bytes == 0) {
+    return {.variant = Variant::kRing,
+            .grid = {1, std::min(machine.lanes, Grid::kTwoWaves)},
+            .piece = kLineBytes,
+            .microseconds = machine.prices.bulk_round};
+  }
   const Choice& choice = machine.choice;
   if (const auto plan = follow_rules(machine, kind, bytes)) return *plan;
   if (const auto plan = cheapest(machine, choice.preferred, kind, bytes)) return *plan;

@@ -55,7 +55,7 @@ constexpr bool implements(Variant variant, Kind kind, int ranks, int hosts = 1) 
   return ranks > 1 && kind != Kind::kGather && kind != Kind::kScatter && kind != Kind::kAllToAll;
 }
 
-/// `bytes` is Work::bytes, and not zero.
+/// `bytes` is Work::bytes. Without any, the ranks only compare their calls.
 Plan plan_collective(const Machine& machine, Kind kind, std::uint64_t bytes);
 
 /// A plan for each variant that can do the job, from the fastest.

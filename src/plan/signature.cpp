@@ -6,13 +6,16 @@ namespace tutti {
 
 std::string describe_signature(std::uint64_t signature) {
   const Kind kind = kind_in(signature);
-  std::string text = fmt::format("{}(count {}, {}", name_of(kind), signature >> 23,
-                                 kDataTypes.at((signature >> 3) % 16).name);
-  if (reduces(kind)) text += fmt::format(", {}", kOperatorNames.at((signature >> 7) % 8));
+  const DataType& type = kDataTypes.at((signature >> 3) % 16);
   const std::uint64_t root = (signature >> 10) % kMaxRanks;
+  const bool norm = !has_root(kind) && root / 128 != 0;
+  const std::uint64_t count = (signature >> kCountShift) % (std::uint64_t{1} << (norm ? kNormCountBits : 40));
+  std::string text = fmt::format("{}(count {}, {}", name_of(kind), count - 1, type.name);
+  if (reduces(kind)) text += fmt::format(", {}", kOperatorNames.at((signature >> 7) % 8));
   if (has_root(kind)) return text + fmt::format(", root {})", root);
   if (root % 128 != 0) text += fmt::format(", blocks {}", root % 128);
-  if (root / 128 != 0) text += ", LayerNorm";
+  const std::uint64_t units = root / 128 + 32 * (signature >> (kCountShift + kNormCountBits));
+  if (norm) text += fmt::format(", LayerNorm of {} columns", units * kNormRowUnit / type.bytes);
   return text + ")";
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "plan/lowering.hpp"
 #include "support/error.hpp"
 #include "support/math.hpp"
 
@@ -20,7 +21,7 @@ struct Meeting {
 };
 
 /// Keyed by n and (rank + peer) mod P. Both ends of a message compute the same key, and for one key each
-/// rank meets just one peer. So ranks that work through their meetings in key order cannot lock.
+/// rank meets just one peer. So ranks that begin in key order do not all turn to the same one.
 using Meetings = std::map<std::pair<int, int>, Meeting>;
 
 Meetings arrange(int rank, int ranks, std::span<const Message> messages) {
@@ -43,7 +44,13 @@ Message copy_within(const Meeting& meeting, int rank) {
     fail(ncclInvalidUsage, "rank {} sends itself {} bytes but receives {}", rank, meeting.send->bytes,
          meeting.receive->bytes);
   }
-  return {Role::kCopy, meeting.send->in, meeting.receive->out, meeting.send->bytes, rank};
+  const auto [send, receive] = meeting;
+  const StageRange stages{std::max(send->stages.first, receive->stages.first), receive->stages.last};
+  if (stages.first > stages.last) {
+    fail(ncclInvalidUsage,
+         "rank {} uses what it receives from itself before it can send that; put the send first", rank);
+  }
+  return {Role::kCopy, send->in, receive->out, send->bytes, rank, receive->type, stages};
 }
 
 /// The first piece goes by a channel that depends on the pair alone, so that ends which disagree on
@@ -74,53 +81,14 @@ Transfer cut(const Machine& machine, int rank, const Message& message) {
           .stripes = static_cast<std::uint8_t>(used),
           .rest = static_cast<std::uint8_t>(pieces % used),
           .role = message.role,
-          .last_in_pipe = message.role != Role::kCopy};
+          .poison = Arithmetic{.fp8 = fp8_encoding(message.type, machine.fnuz)}.poison(),
+          .stages = message.stages};
 }
 
-/// Transfers that run together.
-using Run = std::vector<Transfer>;
-
-/// Returns the transfer's index.
-std::int16_t append(Run& run, Transfer transfer) {
-  const auto earlier = std::ranges::find_if(run.rbegin(), run.rend(), [&](const Transfer& other) {
-    return other.last_in_pipe && other.role == transfer.role && other.peer == transfer.peer;
-  });
-  if (earlier != run.rend()) {
-    earlier->last_in_pipe = false;
-    transfer.previous = static_cast<std::int16_t>(run.rend() - earlier - 1);
-  }
-  run.push_back(transfer);
-  return static_cast<std::int16_t>(run.size() - 1);
-}
-
-std::vector<Run> divide_into_runs(const Machine& machine, int rank, std::span<const Message> messages) {
-  std::vector<Run> runs;
-  const auto run_with_room = [&](int needed) -> Run& {
-    if (runs.empty() || std::ssize(runs.back()) + needed > machine.backlog) runs.emplace_back();
-    return runs.back();
-  };
-
-  for (const auto& [key, meeting] : arrange(rank, machine.geometry.ranks(), messages)) {
-    const auto [send, receive] = meeting;
-    if ((send != nullptr ? send : receive)->peer == rank) {
-      const Message copy = copy_within(meeting, rank);
-      if (copy.bytes != 0 && copy.in != copy.out) append(run_with_room(1), cut(machine, rank, copy));
-      continue;
-    }
-    Run& run = run_with_room(send != nullptr && receive != nullptr ? 2 : 1);
-    const std::int16_t sent = send != nullptr ? append(run, cut(machine, rank, *send)) : Transfer::kNone;
-    if (receive == nullptr) continue;
-    Transfer transfer = cut(machine, rank, *receive);
-    if (send != nullptr && send->in == receive->out && send->bytes == receive->bytes) transfer.trails = sent;
-    append(run, transfer);
-  }
-  return runs;
-}
-
-Grid grid_for(const Machine& machine, const Run& run) {
+Grid grid_for(const Machine& machine, std::span<const Transfer> transfers) {
   std::uint32_t reach = 1;
   std::uint64_t bytes = 0;
-  for (const Transfer& transfer : run) {
+  for (const Transfer& transfer : transfers) {
     reach = std::max<std::uint32_t>(reach, transfer.first_channel + transfer.stripes);
     bytes += std::max(transfer.piece, 2 * kKiB);
   }
@@ -132,22 +100,64 @@ Grid grid_for(const Machine& machine, const Run& run) {
 
 }  // namespace
 
-std::vector<TransferLaunch> plan_transfers(const Machine& machine, int rank,
-                                           std::span<const Message> messages) {
-  using enum Transfers::Action;
-  std::vector<TransferLaunch> launches;
-  for (const Run& run : divide_into_runs(machine, rank, messages)) {
-    const auto count = static_cast<int>(run.size());
-    for (int filed = 0; filed < count; filed += Transfers::kCapacity) {
-      Transfers transfers{kFileItems, filed, std::min(count - filed, Transfers::kCapacity)};
-      std::copy_n(run.begin() + filed, transfers.count, transfers.items.begin());
-      launches.push_back({transfers, {1, machine.lanes}});
+std::vector<Transfer> cut_transfers(const Machine& machine, int rank, std::span<const Message> messages) {
+  std::vector<Transfer> transfers;
+  std::map<std::pair<Role, int>, std::int32_t> latest_in_pipe;
+  const auto append = [&](const Message& message) {
+    const auto index = static_cast<std::int32_t>(transfers.size());
+    const auto [latest, first] = latest_in_pipe.try_emplace({message.role, message.peer}, index);
+    transfers.emplace_back(cut(machine, rank, message)).first_in_pipe = first;
+    if (!first) transfers[std::exchange(latest->second, index)].next = index;
+    return index;
+  };
+
+  for (const auto& [key, meeting] : arrange(rank, machine.geometry.ranks(), messages)) {
+    const auto [send, receive] = meeting;
+    if ((send != nullptr ? send : receive)->peer == rank) {
+      const Message copy = copy_within(meeting, rank);
+      if (copy.bytes != 0 && copy.in != copy.out) transfers.push_back(cut(machine, rank, copy));
+      continue;
     }
-    if (count > Transfers::kCapacity) launches.push_back({{.filed = count}});
-    launches.back().transfers.action = count > Transfers::kCapacity ? kRunBacklog : kRunItems;
-    launches.back().grid = grid_for(machine, run);
-    for (const Transfer& transfer : run) launches.back().bytes += transfer.bytes;
+    const std::int32_t sent = send != nullptr ? append(*send) : Transfer::kNone;
+    if (receive == nullptr) continue;
+    append(*receive);
+    if (send != nullptr && send->in == receive->out && send->bytes == receive->bytes &&
+        send->stages.first <= receive->stages.first) {
+      transfers.back().trails = sent;
+    }
   }
+  return transfers;
+}
+
+std::size_t backlog_bytes(const Machine& machine, std::size_t transfers) {
+  return round_up(transfers * (sizeof(Transfer) + machine.geometry.channels() * sizeof(Progress)),
+                  kLineBytes);
+}
+
+std::vector<TransferLaunch> plan_transfers(const Machine& machine, std::span<const Transfer> transfers,
+                                           TransferStage stage, std::byte* backlog) {
+  using enum Transfers::Action;
+  const auto is_over = [&](const Transfer& transfer) { return transfer.stages.last < stage.number; };
+  if (std::ranges::all_of(transfers, is_over)) return {};
+  const auto count = static_cast<int>(transfers.size());
+  const auto takes_stages = [](const Transfer& transfer) { return transfer.stages.last != 0; };
+  const bool staged = stage.precedes_wait() || std::ranges::any_of(transfers, takes_stages);
+  auto* const table = reinterpret_cast<Transfer*>(backlog);
+
+  std::vector<TransferLaunch> launches;
+  for (int filed = 0; filed < count && !stage.resumes; filed += Transfers::kCapacity) {
+    Transfers items{kFileItems, filed, std::min(count - filed, Transfers::kCapacity), {}, table};
+    std::copy_n(transfers.begin() + filed, items.count, items.items.begin());
+    launches.push_back({items, {1, machine.lanes}});
+  }
+  if (staged || count > Transfers::kCapacity) {
+    launches.push_back({{kRunBacklog, count, 0, stage, table, reinterpret_cast<Progress*>(table + count)}});
+  } else {
+    launches.back().transfers.action = kRunItems;
+  }
+  launches.back().grid = grid_for(machine, transfers);
+  for (const Transfer& transfer : transfers)
+    launches.back().bytes += transfer.stages.last == stage.number ? transfer.bytes : 0;
   return launches;
 }
 

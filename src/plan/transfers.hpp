@@ -16,10 +16,15 @@ struct TransferLaunch {
   std::uint64_t bytes = 0;  ///< that it sends, receives and copies
 };
 
-/// Usually one launch. More messages than the backlog holds are split in an order on which all ranks
-/// agree. Throws if the rank's sends to itself do not pair with its receives.
-std::vector<TransferLaunch> plan_transfers(const Machine& machine, int rank,
-                                           std::span<const Message> messages);
+/// Cuts the messages into pieces. Throws if the rank's sends to itself do not pair with its receives.
+std::vector<Transfer> cut_transfers(const Machine& machine, int rank, std::span<const Message> messages);
+
+/// The device memory that so many transfers need as their backlog.
+std::size_t backlog_bytes(const Machine& machine, std::size_t transfers);
+
+/// The launches for one stage. That is one, but for those that file the backlog.
+std::vector<TransferLaunch> plan_transfers(const Machine& machine, std::span<const Transfer> transfers,
+                                           TransferStage stage, std::byte* backlog);
 
 /// Predicts the time of these messages in microseconds.
 double price_transfers(const Machine& machine, std::span<const Message> messages);

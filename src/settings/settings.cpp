@@ -38,7 +38,7 @@ std::string suggestion_for(std::string_view name) {
 /// A job is not stopped for the sake of its log, nor for hints about paths that it may not use.
 bool is_optional(std::string_view name) {
   return name.starts_with("NCCL_DEBUG") || name == "NCCL_IB_DISABLE" || name == "NCCL_SOCKET_NTHREADS" ||
-         name == "NCCL_P2P_LEVEL" || name == "NCCL_LOCAL_REGISTER";
+         name == "NCCL_P2P_LEVEL" || name == "NCCL_LOCAL_REGISTER" || name == "NCCL_GRAPH_MIXING_SUPPORT";
 }
 
 }  // namespace

@@ -47,6 +47,8 @@ struct Settings {
   std::optional<bool> blocking;
   std::optional<std::chrono::duration<double>> timeout;
   std::optional<std::chrono::duration<double>> warning_time = std::chrono::minutes(1);
+  std::optional<std::chrono::duration<double>> failed_replay_time = std::chrono::seconds(3);
+  std::optional<bool> graph_mixing;
   StackPolicy stack;
   bool fuses = true;
   std::optional<Path> batch_path;  ///< nothing for the faster

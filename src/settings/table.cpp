@@ -173,6 +173,11 @@ bool parse_p2p_level(std::string_view value, Settings& settings) {
   return settings.p2p_level.has_value();
 }
 
+bool parse_graph_mixing(std::string_view value, Settings& settings) {
+  settings.graph_mixing = parse_switch(value);
+  return settings.graph_mixing.has_value();
+}
+
 bool parse_min_blocks(std::string_view value, Settings& settings) {
   settings.min_blocks = parse_number<std::uint32_t>(value);
   return settings.min_blocks.has_value();
@@ -330,6 +335,10 @@ constexpr std::array kSettings{
             "The staging memory of each block. Default, and the most: 524288. The least: 4096 for each rank.",
             parse_staging},
     Setting{"NCCL_COMM_BLOCKING", "0 or 1", "Overrides `blocking` in the config.", parse_blocking},
+    Setting{"NCCL_GRAPH_MIXING_SUPPORT", "0 or 1",
+            "0 leaves it to the program to order graph launches against a communicator's other work; "
+            "overrides `graphUsageMode` in the config. Default: 1.",
+            parse_graph_mixing},
     Setting{"NCCL_PROTO", "a list of LL, LL128 and Simple, or ^ and such a list",
             "Simple allows the bulk variants and the ring, and either LL the others. Must be the same on all "
             "ranks.",
@@ -358,6 +367,10 @@ constexpr std::array kSettings{
     Setting{"TUTTI_WARN_TIME", "seconds, such as 30 or 0.5",
             "How long to wait for a peer before a warning says who waits for whom. 0 is never. Default: 60.",
             parse_time<&Settings::warning_time>},
+    Setting{"TUTTI_FAILED_REPLAY_TIME", "seconds, such as 30 or 0.5",
+            "How long a process may replay graphs whose calls fail, without collecting the error, before it "
+            "is ended. 0 is no limit. Default: 3.",
+            parse_time<&Settings::failed_replay_time>},
     Setting{
         "TUTTI_HOST_TIMEOUT", "whole seconds from 2 to 86400",
         "How long a peer's host may be unreachable before calls fail with `ncclRemoteError`. Default: 30.",

@@ -87,6 +87,11 @@ void write_log(LogLevel level, Topic topic, std::string_view message) {
   put_line(destination.file != nullptr ? destination.file : stdout, level, message);
 }
 
+void write_to_stderr(std::string_view message) {
+  const std::scoped_lock lock(Destination::instance().mutex);
+  put_line(stderr, LogLevel::kWarn, message);
+}
+
 void complain(const std::string& message) {
   Destination& destination = Destination::instance();
   const std::scoped_lock lock(destination.mutex);

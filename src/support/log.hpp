@@ -28,6 +28,9 @@ void configure_log(const LogOptions& options);
 /// Writes one line, whole, if it is wanted.
 void write_log(LogLevel level, Topic topic, std::string_view message);
 
+/// A warning that no setting can hide or send elsewhere.
+void write_to_stderr(std::string_view message);
+
 /// For a mistake in the user's settings: once in a process, to standard error if warnings are not logged.
 void complain(const std::string& message);
 

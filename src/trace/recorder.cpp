@@ -78,7 +78,7 @@ Trace Recorder::trace(TraceTag tag, bool captured) const {
 
 void Recorder::serve(const std::stop_token& stop) {
   try {
-    backend::bind_thread(device_);
+    backend::set_thread_device(device_);
     std::mutex mutex;
     std::unique_lock lock(mutex);
     std::condition_variable_any never;

@@ -56,7 +56,9 @@ TEST_F(Arguments, MissingBuffers) {
   EXPECT_TRUE(refused(
       ncclAllToAllv(in, zeros.data(), zeros.data(), out, nullptr, zeros.data(), ncclInt, comm, stream),
       "recvcounts is NULL"));
-  EXPECT_OK(ncclAllReduce(nullptr, nullptr, 0, ncclInt, ncclSum, comm, stream));
+  team->each([&](int rank) {
+    EXPECT_OK(ncclAllReduce(nullptr, nullptr, 0, ncclInt, ncclSum, team->comm(rank), team->stream(rank)));
+  });
 }
 
 TEST_F(Arguments, OnlyTheRootNeedsTheRootsBuffer) {

@@ -50,6 +50,54 @@ TEST_F(Arithmetic, IntegerAverageWrapsThenDividesTowardsZero) {
   EXPECT_THAT(all_reduce<std::int8_t>(team, {{-128}, {0}}, ncclInt8, ncclAvg), ElementsAre(-64));
 }
 
+/// For one value from each rank, repeated so that the call takes several pieces.
+void expect_everywhere(const Team& team, ncclDataType_t type, ncclRedOp_t op,
+                       const std::vector<double>& values, double expected) {
+  const harness::Numbers numbers(type, team.fnuz());
+  for (const std::size_t count : {3, 70'001}) {
+    const auto repeated = [&](double value) {
+      std::vector<std::byte> bytes(count * numbers.size());
+      const harness::Bits bits = numbers.encode(value);
+      for (std::size_t i = 0; i < count; ++i) numbers.store(bytes.data(), i, bits);
+      return bytes;
+    };
+    const auto data =
+        team.on_each_device([&](int rank) { return Array(repeated(values[rank % values.size()])); });
+    team.each([&](int rank) {
+      EXPECT_OK(ncclAllReduce(data[rank].data(), data[rank].data(), count, type, op, team.comm(rank),
+                              team.stream(rank)));
+    });
+    const std::vector<std::byte> found = data.back().read();
+    EXPECT_TRUE(found == repeated(expected))
+        << harness::kTypeNames.at(type) << " gives " << numbers.decode(numbers.load(found.data(), 0));
+  }
+}
+
+class AnyHosts : public DeviceTest, public ::testing::WithParamInterface<const char*> {};
+
+TEST_P(AnyHosts, TheAverageOfEqualValuesIsThatValue) {
+  const Team team(7, GetParam());
+  for (const ncclDataType_t type :
+       {ncclFloat8e5m2, ncclFloat8e4m3, ncclHalf, ncclBfloat16, ncclFloat, ncclDouble}) {
+    for (const double value : {1.0, 1.5}) expect_everywhere(team, type, ncclAvg, {value}, value);
+  }
+}
+
+TEST_P(AnyHosts, PartialResultsDoNotOverflow) {
+  for (const char* variant : {"auto", "tree", "hierarchical", "ring"}) {
+    SCOPED_TRACE(variant);
+    const ScopedSetting forced("TUTTI_ALGO", variant);
+    const Team team(4, GetParam());
+    expect_everywhere(team, ncclHalf, ncclSum, {40'000, 40'000, -40'000, -40'000}, 0);
+    expect_everywhere(team, ncclHalf, ncclSum, {40'000, -40'000}, 0);
+    expect_everywhere(team, ncclHalf, ncclProd, {0x1p10, 0x1p10, 0x1p-10, 0x1p-10}, 1);
+    expect_everywhere(team, ncclFloat8e4m3, ncclSum, {240, 240, -240, -224}, 16);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, AnyHosts, ::testing::Values("a", "abc", "abcd", "aabb"),
+                         [](const auto& hosts) { return hosts.param; });
+
 TEST_F(Arithmetic, FloatAverageDoesNotOverflowOnTheWay) {
   constexpr float kLargest = std::numeric_limits<float>::max();
   EXPECT_THAT(all_reduce<float>(Team(2), {{kLargest}, {kLargest}}, ncclFloat, ncclAvg),

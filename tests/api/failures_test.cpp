@@ -64,7 +64,7 @@ TEST_F(Failures, SmallSumsOfAnotherTypeOrCountAreNoticed) {
   }
 }
 
-TEST_F(Failures, AReceiveOfAnotherSizeWritesNothing) {
+TEST_F(Failures, AReceiveOfAnotherSizeTakesNoData) {
   for (const std::size_t count : {0, 1024, 4096}) {
     const Team team(2);
     const auto data = ascending_arrays(2, 4096, 1);
@@ -72,7 +72,9 @@ TEST_F(Failures, AReceiveOfAnotherSizeWritesNothing) {
     const ncclResult_t result =
         settle(team, 1, ncclRecv(data[1].data(), count, ncclInt, 0, team.comm(1), team.stream(1)));
     EXPECT_TRUE(failed_with(result, ncclInvalidUsage, "a send of 8192 bytes from rank 0"));
-    EXPECT_THAT(data[1].read(), ::testing::Each(2));
+    std::vector expected(count, -1);
+    expected.resize(4096, 2);
+    EXPECT_EQ(data[1].read(), expected);
     EXPECT_TRUE(failed_with(await_failure(team.comm(0)), ncclInvalidUsage,
                             fmt::format("rank 1 failed: a receive of {} bytes", 4 * count)));
   }
@@ -102,7 +104,7 @@ TEST_F(Failures, CommunicatorsThatAreStuckBehindEachOtherAbortInOneGroup) {
   EXPECT_OK(ncclCommAbort(teams[0].comm(0)));
   ASSERT_OK(ncclGroupEnd());
   harness::synchronize(stream);
-  EXPECT_THAT(data.read(), ::testing::Each(1));
+  EXPECT_THAT(data.read(), ::testing::Each(-1));
 }
 
 class Waits : public DeviceTest, public ::testing::WithParamInterface<const char*> {

@@ -30,7 +30,8 @@ bool has_loaded_libfabric() {
 }
 
 TEST_F(Hosts, LibfabricIsLoadedOnlyAcrossHostsAndLeavesTheSignalHandlers) {
-  if (has_loaded_libfabric()) GTEST_SKIP() << "needs a process of its own";
+  if (has_loaded_libfabric() && ::testing::UnitTest::GetInstance()->test_to_run_count() > 1)
+    GTEST_SKIP() << "needs a process of its own";
   EXPECT_TRUE(Team(2, "aa").run({{.count = 10, .ranks = 2}}));
   EXPECT_FALSE(has_loaded_libfabric());
 
@@ -62,6 +63,16 @@ TEST_F(Hosts, RanksConnectOnlyWhenAndWhereTheyMust) {
   EXPECT_EQ(dumped(team.comm(6), "connections"), "7");
 }
 
+TEST_F(Hosts, MemStatsCountTheWindowAndTheArena) {
+  const ScopedSetting debug("NCCL_DEBUG", "INFO");
+  std::unique_ptr<Team> team;
+  const std::string log = output_of([&] { team = std::make_unique<Team>(2, "ab"); });
+  const std::uint64_t window = std::stoull(log.substr(log.find("window of ") + 10)) * 1024;
+  std::uint64_t reported = 0;
+  ASSERT_OK(ncclCommMemStats(team->comm(0), ncclStatGpuMemSuspend, &reported));
+  EXPECT_GT(reported, 2 * window) << "the arena has twice as many slots, each way";
+}
+
 TEST_F(Hosts, SignalsCrossInAnyNumber) {
   constexpr int kSignals = 2000;  // more than the proxy's mailbox holds
   const Team team(2, "ab");
@@ -77,6 +88,7 @@ TEST_F(Hosts, SignalsCrossInAnyNumber) {
 TEST_F(Hosts, OverTcpOnlyLargePiecesTakeASocketEachWay) {
   Team team(2, "ab");
   const std::string transport = dumped(team.comm(0), "transport");
+  ASSERT_THAT(transport, ::testing::HasSubstr(" on "));
   if (transport.find("net on") == std::string::npos && transport.find("tcp on") == std::string::npos)
     GTEST_SKIP() << "needs TCP with no layer on top";
   const auto sockets_after = [&](std::size_t count) {

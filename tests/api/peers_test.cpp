@@ -55,6 +55,19 @@ TEST_F(PeerProcesses, AKilledRankIsNamedWithinTwoSecondsAndTheSurvivorsShrink) {
   EXPECT_TRUE(Team(made).run({{.count = 100'000, .ranks = 3}}));
 }
 
+TEST_F(PeerProcesses, ARankThatGoesOnReplayingIsEndedUnlessItPolls) {
+  if (!harness::kOnGpu) GTEST_SKIP() << "needs a GPU";
+  const ScopedSetting limit("TUTTI_FAILED_REPLAY_TIME", "1");
+  for (const bool polls : {false, true}) {
+    const ncclUniqueId id = new_id();
+    Outsider server(id, 1, 2, {polls ? "polled-replays" : "replays"});
+    ncclComm_t comm = join_without(id, 1, 2)[0];
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    ASSERT_OK(ncclCommAbort(comm));
+    EXPECT_EQ(server.await(), polls ? 0 : -1);
+  }
+}
+
 TEST_F(PeerProcesses, IdleRanksLearnOfOneThatExitsOrAborts) {
   for (const auto& [steps, phrase] :
        {std::pair<std::vector<std::string>, std::string>{{}, "rank 1 has ended"},

@@ -1,6 +1,11 @@
 // Registered buffers. The simulator shows that nothing is staged, and mpi_tests covers processes.
 
-#include "support/team.hpp"
+#include <sys/mman.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "support/faults.hpp"
 
 namespace tutti::test {
 namespace {
@@ -93,10 +98,109 @@ TEST_F(Registration, ALatePeerLeavesTheBufferOfAnAbortedRankAlone) {
   EXPECT_OK(ncclCommDeregister(team.comm(0), handles[0]));
   EXPECT_OK(team.pending_error(0));
   ASSERT_OK(ncclCommAbort(team.comm(0)));
+  harness::synchronize(team.stream(0));
+  data[0].write(std::vector(data[0].size(), 1));
 
   sum(data[1], team.comm(1), team.stream(1));
   EXPECT_EQ(team.outcome(1), ncclRemoteError);
   EXPECT_TRUE(data[0].read() == std::vector(data[0].size(), 1));
+}
+
+/// Stops the first thread that reads a page for two seconds, as a debugger might.
+class Breakpoint {
+ public:
+  explicit Breakpoint(void* page) {
+    page_ = page;
+    struct sigaction action{};
+    action.sa_handler = [](int) {
+      hit = true;
+      sleep(2);
+      mprotect(page_, 1, PROT_READ | PROT_WRITE);
+    };
+    sigaction(SIGSEGV, &action, &before_);
+    mprotect(page, 1, PROT_NONE);
+  }
+  Breakpoint(const Breakpoint&) = delete;
+  Breakpoint& operator=(const Breakpoint&) = delete;
+  ~Breakpoint() { sigaction(SIGSEGV, &before_, nullptr); }
+
+  static inline std::atomic<bool> hit;
+
+ private:
+  static inline std::atomic<void*> page_;
+  struct sigaction before_{};
+};
+
+TEST_F(Registration, NoPeerWritesOnceAnAbortedRanksStreamHasDrained) {
+  SKIP_ACROSS_HOSTS();
+  if (harness::kOnGpu) GTEST_SKIP() << "needs a kernel that it can stop";
+  constexpr std::size_t kCount = 1 << 20;
+  const Team team(2);
+  const auto data = ascending_arrays(2, kCount, 1);
+  std::array<void*, 2> handles{};
+  for (const int rank : {0, 1})
+    ASSERT_OK(ncclCommRegister(team.comm(rank), data[rank].data(), kCount * sizeof(int), &handles.at(rank)));
+  const Breakpoint in_slice_of_rank_1(data[1].data() + kCount / 4 * 3);
+  for (const int rank : {0, 1}) ASSERT_OK(sum(data[rank], team.comm(rank), team.stream(rank)));
+  ASSERT_TRUE(eventually([] { return Breakpoint::hit.load(); }));
+
+  ASSERT_OK(ncclCommAbort(team.comm(0)));
+  harness::synchronize(team.stream(0));
+  data[0].write(std::vector(kCount, 7));
+  harness::synchronize(team.stream(1));
+  EXPECT_EQ(std::ranges::count(data[0].read(), 7), kCount);
+}
+
+TEST_F(Registration, AsksNothingOfPeers) {
+  SKIP_ACROSS_HOSTS();
+  const ScopedSetting debug("NCCL_DEBUG", "INFO");
+  const ncclUniqueId id = new_id();
+  Outsider peer(id, 1, 2, {"wait", "destroy"});
+  const Team team(join_without(id, 1, 2));
+  const Array<int> data(1 << 20, 1);
+  peer.signal(SIGSTOP);
+  void* handle = nullptr;
+  EXPECT_THAT(
+      output_of([&] { EXPECT_OK(ncclCommRegister(team.comm(0), data.data(), sizeof(int), &handle)); }),
+      ::testing::HasSubstr("for zero copy"));
+  peer.signal(SIGCONT);
+  peer.release();
+  peer.await();
+}
+
+/// It grows by the size of memory that is freed.
+std::int64_t spare_bytes() {
+  if (const auto free = harness::free_device_memory()) return static_cast<std::int64_t>(*free);
+  std::int64_t spare = 0;
+  std::ifstream segments("/proc/sysvipc/shm");
+  for (std::string line; std::getline(segments, line);) {
+    std::int64_t size = 0;
+    pid_t creator = 0;
+    std::string skipped;
+    std::istringstream(line) >> skipped >> skipped >> skipped >> size >> creator;
+    if (creator == getpid()) spare -= size;
+  }
+  return spare;
+}
+
+TEST_F(Registration, MemoryComesBackThoughACallWasQueuedAtItsEnd) {
+  SKIP_ACROSS_HOSTS();
+  constexpr std::int64_t kBytes = 256 << 20;
+  const ncclUniqueId id = new_id();
+  Outsider peer(id, 1, 2, {"late-bulk-sum", "wait", "destroy"});
+  const Team team(join_without(id, 1, 2));
+  harness::Buffer memory = harness::allocate_shareable(kBytes);
+  void* handle = nullptr;
+  ASSERT_OK(ncclCommRegister(team.comm(0), memory.get(), kBytes, &handle));
+  ASSERT_OK(
+      ncclAllReduce(memory.get(), memory.get(), 1 << 22, ncclUint8, ncclSum, team.comm(0), team.stream(0)));
+  ASSERT_OK(ncclCommDeregister(team.comm(0), handle));
+  ASSERT_OK(team.outcome(0));
+  const std::int64_t before = spare_bytes();
+  memory.reset();
+  EXPECT_TRUE(eventually([&] { return spare_bytes() > before + kBytes / 2; }));
+  peer.release();
+  peer.await();
 }
 
 TEST_F(Registration, MoreBuffersThanRowsAreAccepted) {

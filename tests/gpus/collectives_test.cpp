@@ -3,6 +3,7 @@
 #include <tutti/overlap.h>
 
 #include "gpus/fixture.hpp"
+#include "support/random_program.hpp"
 #include "support/temporary_file.hpp"
 
 namespace tutti::test {
@@ -140,6 +141,27 @@ TEST_F(Kernels, CopyNothingBetweenRegisteredBuffers) {
   for (const auto& file : std::filesystem::directory_iterator(traces.folder))
     timelines += (std::ostringstream() << std::ifstream(file.path()).rdbuf()).str();
   EXPECT_THAT(timelines, HasSubstr("zero-copy"));
+}
+
+TEST_F(Kernels, MixMessagesAndCollectivesInAGroup) {
+  const Team team(all_gpus());
+  const Program program(1, team.size(), 40);
+  const auto memory = team.on_each_device([&](int rank) { return Array(program.initial_memory(rank)); });
+  team.each([&](int rank) {
+    for (std::span steps(program.steps()); !steps.empty();) {
+      const std::span group =
+          steps.first(std::min<std::size_t>(steps.size(), std::array{7, 1, 12}.at(rank % 3)));
+      steps = steps.subspan(group.size());
+      EXPECT_OK(ncclGroupStart());
+      for (const Step& step : group)
+        EXPECT_OK(Program::issue(step, rank, memory[rank].data(), team.comm(rank), team.stream(rank)));
+      EXPECT_OK(ncclGroupEnd());
+    }
+  });
+  for (int rank = 0; rank < team.size(); ++rank) {
+    EXPECT_OK(team.outcome(rank));
+    EXPECT_TRUE(memory[rank].read() == program.final_memory(rank));
+  }
 }
 
 TEST_F(Kernels, AddABias) {

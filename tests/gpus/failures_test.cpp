@@ -20,6 +20,7 @@ TEST_F(Failures, AMismatchIsAnErrorOnEveryRank) {
   });
   for (int rank = 0; rank < team.size(); ++rank)
     EXPECT_TRUE(failed_with(team.outcome(rank), ncclInvalidUsage, "count 63"));
+  EXPECT_THAT(data[0].read(), ::testing::Each(-1)) << "as floats, these are NaN";
 }
 
 TEST_F(Failures, AnAbortEndsAKernelThatWaits) {

@@ -71,6 +71,30 @@ TEST_F(Streams, ReplaysMixWithEagerCalls) {
   expect_sums(team, data, 3);
 }
 
+TEST_F(Streams, AReplayIsOrderedAgainstWorkOnAnotherStream) {
+  const Team team(two_ranks());
+  const auto data = arrays_of(team, kCount, 1);
+  const auto others = more_streams(team);
+  const auto twice = [&](int rank) {
+    for (int call = 0; call < 2; ++call) EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank)));
+  };
+  const std::array graphs{capture(team, twice), capture(team, twice)};
+  team.each([&](int rank) {
+    if (rank == 1)
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));  // so that rank 0 queues it all
+    for (int round = 0; round < 2; ++round) {
+      graphs[0][rank](team.stream(rank));
+      EXPECT_OK(sum(data[rank], team.comm(rank), others[rank].get()));
+      graphs[1][rank](team.stream(rank));
+      graphs[0][rank](others[rank].get());
+    }
+    harness::synchronize(others[rank].get());
+  });
+  expect_sums(team, data, 14);
+  EXPECT_THAT(team.fact(0, "recentCalls"), ::testing::Not(::testing::HasSubstr("collective ")))
+      << "the host's numbers leave out replays";
+}
+
 TEST_F(Streams, ABatchRunsAsAGraph) {
   const ScopedSetting graph("TUTTI_BATCH", "graph");
   const Team team(two_ranks());

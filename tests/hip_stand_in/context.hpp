@@ -43,6 +43,7 @@ class BlockContext {
   static constexpr auto log2 = backend::HostContext::log2;
   static constexpr auto any = backend::HostContext::any;
   static constexpr auto increment = backend::HostContext::increment;
+  static constexpr auto add = backend::HostContext::add;
   static constexpr auto widen_half = backend::HostContext::widen_half;
   static constexpr auto narrow_half = backend::HostContext::narrow_half;
   static constexpr auto narrow_bfloat16 = backend::HostContext::narrow_bfloat16;

@@ -47,7 +47,7 @@ Body collective(void** arguments, bool zero_copy) {
       work.variant = Variant::kOneShotPacket;  // it needs a lane a word
     if (!work.offers) tracing::start(ctx, self);
     if (work.offers && zero_copy) run_zero_copy(ctx, self, work);
-    run_any_call(ctx, self, work);
+    end_call(ctx, self, work, run_any_call(ctx, self, work));
     tracing::finish(ctx, self);
   });
 }
@@ -79,9 +79,7 @@ Body body_of(const std::string& name, void** arguments) {
                                         run_transfers(ctx, self, all, table);
                                       });
   }
-  if (has("tutti_bias"))
-    return with_descriptor<Bias>(arguments,
-                                 [](BlockContext& ctx, auto&, const Bias& bias) { run_bias(ctx, bias); });
+  if (has("tutti_bias")) return with_descriptor<Bias>(arguments, run_bias<BlockContext>);
   if (has("tutti_link_test"))
     return with_descriptor<LinkTest>(
         arguments, [](BlockContext& ctx, auto&, const LinkTest& test) { run_link_test(ctx, test); });

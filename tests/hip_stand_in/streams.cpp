@@ -26,16 +26,25 @@ Streams& streams() {
 
 /// Also an executable graph. Nodes run side by side unless they depend on each other.
 struct Graph {
+  using Running = std::map<const Node*, std::shared_future<void>>;
+
   void run() const {
-    std::map<const Node*, std::shared_future<void>> running;
-    for (const Node& node : capture->nodes) {
-      std::vector<std::shared_future<void>> before;
-      for (const Node* dependency : node.dependencies) before.push_back(running.at(dependency));
-      running[&node] = std::async(std::launch::async, [&node, before] {
-        for (const auto& earlier : before) earlier.wait();
-        node.task();
-      });
+    Running running;
+    for (const Node& node : capture->nodes) start(node, running);
+  }
+
+  // NOLINTNEXTLINE(misc-no-recursion)
+  static std::shared_future<void> start(const Node& node, Running& running) {
+    if (const auto [known, fresh] = running.try_emplace(&node); !fresh) {
+      if (!known->second.valid()) crash("a graph has a cycle");
+      return known->second;
     }
+    std::vector<std::shared_future<void>> before;
+    for (const Node* dependency : node.dependencies) before.push_back(start(*dependency, running));
+    return running[&node] = std::async(std::launch::async, [&node, before] {
+             for (const auto& earlier : before) earlier.wait();
+             if (node.task) node.task();
+           });
   }
 
   const Capture* capture;
@@ -58,12 +67,14 @@ void leave_capture(Stream& stream, std::set<Stream*> parents = {}) {
 
 /// Whether all nodes lead to the end of the origin stream.
 bool is_joined(const Capture& capture) {
-  std::set<const Node*> joined(capture.origin->latest.begin(), capture.origin->latest.end());
-  for (auto node = capture.nodes.rbegin(); node != capture.nodes.rend(); ++node) {
-    if (!joined.contains(&*node)) return false;
-    joined.insert(node->dependencies.begin(), node->dependencies.end());
+  std::set<const Node*> joined;
+  for (std::vector<Node*> found = capture.origin->latest; !found.empty();) {
+    const Node* node = found.back();
+    found.pop_back();
+    if (joined.insert(node).second)
+      found.insert(found.end(), node->dependencies.begin(), node->dependencies.end());
   }
-  return true;
+  return joined.size() == capture.nodes.size();
 }
 
 }  // namespace
@@ -215,8 +226,8 @@ hipError_t hipStreamEndCapture(hipStream_t handle, hipGraph_t* graph) {
 }
 
 hipError_t hipStreamGetCaptureInfo_v2(hipStream_t handle, hipStreamCaptureStatus* status,
-                                      unsigned long long* id, hipGraph_t* /*graph*/,
-                                      const hipGraphNode_t** nodes, std::size_t* count) {
+                                      unsigned long long* id, hipGraph_t* graph, const hipGraphNode_t** nodes,
+                                      std::size_t* count) {
   const std::scoped_lock lock(streams_mutex());
   const Stream* stream = find_stream(handle);
   if (stream == nullptr) return failure(hipErrorContextIsDestroyed);
@@ -224,6 +235,7 @@ hipError_t hipStreamGetCaptureInfo_v2(hipStream_t handle, hipStreamCaptureStatus
   if (stream->capture == nullptr) return hipSuccess;
   *status = stream->capture->spoilt ? hipStreamCaptureStatusInvalidated : hipStreamCaptureStatusActive;
   if (id != nullptr) *id = stream->capture->id;
+  if (graph != nullptr) *graph = reinterpret_cast<hipGraph_t>(stream->capture);  // for the calls that edit it
   if (nodes != nullptr) *nodes = reinterpret_cast<const hipGraphNode_t*>(stream->latest.data());
   if (count != nullptr) *count = stream->latest.size();
   return hipSuccess;
@@ -245,6 +257,51 @@ hipError_t hipStreamUpdateCaptureDependencies(hipStream_t handle, hipGraphNode_t
   return hipSuccess;
 }
 
+hipError_t hipGraphAddEventWaitNode(hipGraphNode_t* node, hipGraph_t graph, const hipGraphNode_t* after,
+                                    std::size_t count, hipEvent_t event) {
+  const std::scoped_lock lock(streams_mutex());
+  auto* capture = reinterpret_cast<Capture*>(graph);
+  auto* const* first = reinterpret_cast<Node* const*>(after);
+  *node = reinterpret_cast<hipGraphNode_t>(&capture->nodes.emplace_back(
+      Node{capture, {}, {first, first + count}, reinterpret_cast<Event*>(event)}));
+  return hipSuccess;
+}
+
+hipError_t hipGraphAddEventRecordNode(hipGraphNode_t* node, hipGraph_t graph, const hipGraphNode_t* after,
+                                      std::size_t count, hipEvent_t event) {
+  const hipError_t result = hipGraphAddEventWaitNode(node, graph, after, count, nullptr);
+  reinterpret_cast<Node*>(*node)->recorded = reinterpret_cast<Event*>(event);
+  return result;
+}
+
+hipError_t hipGraphAddDependencies(hipGraph_t /*graph*/, const hipGraphNode_t* from, const hipGraphNode_t* to,
+                                   std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i)
+    reinterpret_cast<Node*>(to[i])->dependencies.push_back(reinterpret_cast<Node*>(from[i]));
+  return hipSuccess;
+}
+
+hipError_t hipGraphRemoveDependencies(hipGraph_t /*graph*/, const hipGraphNode_t* from,
+                                      const hipGraphNode_t* to, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    if (std::erase(reinterpret_cast<Node*>(to[i])->dependencies, reinterpret_cast<Node*>(from[i])) == 0)
+      return failure(hipErrorInvalidValue);
+  }
+  return hipSuccess;
+}
+
+hipError_t hipGraphNodeGetDependentNodes(hipGraphNode_t handle, hipGraphNode_t* nodes, std::size_t* count) {
+  auto* node = reinterpret_cast<Node*>(handle);
+  std::size_t found = 0;
+  for (Node& other : node->capture->nodes) {
+    if (std::ranges::count(other.dependencies, node) == 0) continue;
+    if (nodes != nullptr) nodes[found] = reinterpret_cast<hipGraphNode_t>(&other);
+    ++found;
+  }
+  *count = found;
+  return hipSuccess;
+}
+
 hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* executable, hipGraph_t graph,
                                         unsigned long long /*flags*/) {
   *executable = reinterpret_cast<hipGraphExec_t>(new Graph(graph_of(graph)));
@@ -259,8 +316,22 @@ hipError_t hipGraphExecUpdate(hipGraphExec_t executable, hipGraph_t graph, hipGr
   return hipSuccess;
 }
 
+/// The whole graph waits for the events of its nodes, and records them when it ends.
 hipError_t hipGraphLaunch(hipGraphExec_t executable, hipStream_t stream) {
-  return enqueue(stream, [graph = graph_of(executable)] { graph.run(); });
+  const std::scoped_lock lock(streams_mutex());
+  const Graph graph = graph_of(executable);
+  std::vector<tutti::backend::Milestone> awaited;
+  for (const Node& node : graph.capture->nodes) {
+    if (node.awaited != nullptr) awaited.push_back(node.awaited->milestone);
+  }
+  const hipError_t result = enqueue(stream, [graph, awaited] {
+    for (const auto& milestone : awaited) milestone.await();
+    graph.run();
+  });
+  for (const Node& node : graph.capture->nodes) {
+    if (node.recorded != nullptr && result == hipSuccess) place_event(*node.recorded, *find_stream(stream));
+  }
+  return result;
 }
 
 hipError_t hipGraphDestroy(hipGraph_t graph) {

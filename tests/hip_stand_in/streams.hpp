@@ -14,12 +14,15 @@
 namespace tutti::stand_in {
 
 struct Capture;
+struct Event;
 struct Stream;
 
 struct Node {
   Capture* capture = nullptr;
   Task task;
   std::vector<Node*> dependencies;
+  Event* awaited = nullptr;  ///< a node without a task waits for an event, or records one
+  Event* recorded = nullptr;
 };
 
 struct Capture {

@@ -160,7 +160,7 @@ TEST_F(LayerNorms, AreFusedAndSoDoNotPassForAPlainAllReduce) {
     rank == 0 ? problem.call(ranks[0], team.comm(0), team.stream(0))
               : ncclAllReduce(matrix, matrix, 512, ncclFloat, ncclSum, team.comm(1), team.stream(1));
   });
-  EXPECT_TRUE(failed_with(team.outcome(0), ncclInvalidUsage, "sum, LayerNorm) on rank 0"));
+  EXPECT_TRUE(failed_with(team.outcome(0), ncclInvalidUsage, "LayerNorm of 64 columns) on rank 0"));
 }
 
 TEST_F(LayerNorms, RefuseBadArguments) {

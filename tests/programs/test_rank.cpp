@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <cstdio>
 #include <exception>
 #include <fstream>
@@ -22,6 +23,7 @@ namespace {
 using namespace tutti;
 
 constexpr std::size_t kCount = 1000;
+constexpr std::size_t kBulkBytes = 1 << 22;
 
 /// Until the test closes the pipe, or ends.
 void wait_for_test() {
@@ -36,8 +38,35 @@ ncclResult_t sum(ncclComm_t comm, std::byte* data) {
   return result;
 }
 
+/// For six seconds. Every replay must give NaN.
+ncclResult_t replay(ncclComm_t comm, std::byte* data, bool polls) {
+  const harness::Stream stream = harness::create_stream();
+  harness::begin_capture(stream.get());
+  ncclAllReduce(data, data, kCount, ncclFloat, ncclSum, comm, stream.get());
+  const harness::Graph graph = harness::end_capture(stream.get())();
+  for (int replay = 0; replay < 600; ++replay, usleep(10'000)) {
+    harness::fill(data, {}, kCount * sizeof(float), stream.get());
+    graph(stream.get());
+    float first = 0;
+    harness::copy(reinterpret_cast<std::byte*>(&first), data, sizeof first, stream.get());
+    ncclResult_t state = ncclSuccess;
+    if (polls) ncclCommGetAsyncError(comm, &state);
+    if (!std::isnan(first)) return ncclInternalError;
+  }
+  return ncclSuccess;
+}
+
 ncclResult_t take(const std::string& step, ncclComm_t comm, std::byte* data) {
   if (step == "sum") return sum(comm, data);
+  if (step == "late-bulk-sum") {
+    const harness::Buffer bulk = harness::allocate(kBulkBytes);
+    usleep(300'000);
+    const ncclResult_t result =
+        ncclAllReduce(bulk.get(), bulk.get(), kBulkBytes, ncclUint8, ncclSum, comm, nullptr);
+    harness::synchronize(nullptr);
+    return result;
+  }
+  if (step == "replays" || step == "polled-replays") return replay(comm, data, step != "replays");
   if (step == "finalize") return ncclCommFinalize(comm);
   if (step == "destroy") return ncclCommDestroy(comm);
   if (step == "abort") return ncclCommAbort(comm);

@@ -52,6 +52,7 @@ class SimulatedContext {
   static std::uint64_t load_word(const std::uint64_t* from) { return *from; }
   static void store_word(std::uint64_t* to, std::uint64_t word) { *to = word; }
   static std::uint64_t increment(std::uint64_t* word) { return (*word)++; }
+  static void add(std::uint64_t* word, std::uint64_t value) { *word += value; }
   static void raise(std::uint64_t* word, std::uint64_t value) { *word = std::max(*word, value); }
 
   template <Place, class Unit>

@@ -18,8 +18,7 @@ Machine tiny_machine(int ranks, std::uint32_t lanes, bool fnuz) {
   return {.geometry = Geometry(ranks, 3, {.packet = 128, .bulk = 256, .pipe = 256}),
           .lanes = lanes,
           .prices = {1, 1, 1, 1, 1, false},
-          .fnuz = fnuz,
-          .backlog = 100};
+          .fnuz = fnuz};
 }
 
 Machine over_hosts(Machine machine, int hosts) {
@@ -106,7 +105,7 @@ class Program {
 
   /// An uneven all-to-all, as sends and receives.
   void add_messages() {
-    // Several messages each way share a pipe. Many need the backlog, or overflow even that.
+    // Several messages each way share a pipe. Many need the backlog.
     const std::size_t cuts = random_() % 4 == 0 ? 13 : 2;
     const Case call{Pattern::kAllToAllv, random_() % 1500, ncclUint8, ncclSum, 0, ranks_};
     Trial& trial =
@@ -126,18 +125,20 @@ class Program {
         messages.push_back({Transfer::Role::kSend, &own.arena[own.in + at], nullptr, bytes, peer});
         messages.push_back({Transfer::Role::kReceive, nullptr, &own.arena[own.out + at], bytes, peer});
         if (!singly && turn + 1 < cuts * ranks_) continue;
-        for (const TransferLaunch& launch : plan_transfers(machine_, rank, std::exchange(messages, {})))
+        for (const TransferLaunch& launch :
+             plan_transfers(machine_, cut_transfers(machine_, rank, std::exchange(messages, {})), {},
+                            simulator.rank(rank).backlog.data()))
           simulator.rank(rank).launches.emplace_back(launch);
       }
     }
   }
 
-  void add_random(int calls) {
+  void add_random(int calls, bool registers = true) {
     for (int i = 0; i < calls; ++i) {
       if (random_() % 8 == 0) add_group(random_() % 2 == 0);
       const std::size_t choice = random_() % (kOneHostVariants + 3);
       if (choice == kOneHostVariants) add_messages();
-      if (choice > kOneHostVariants) add_registered(choice % 2 == 0 ? random_() : ~0ULL);
+      if (choice > kOneHostVariants && registers) add_registered(choice % 2 == 0 ? random_() : ~0ULL);
       if (choice >= kOneHostVariants) continue;
       const auto variant = static_cast<Variant>(choice);
       add(random_scenario(random_, ranks_, variant == Variant::kOneShotWord ? 12 : 900), variant);
@@ -353,7 +354,7 @@ TEST(Simulated, PlantedFlawsAreNoticed) {
     bool noticed = false;
     for (std::uint64_t seed = 0; seed < 30 && !noticed; ++seed) {
       Program program(seed, flaw);
-      program.add_random(10);
+      program.add_random(10, false);  // with a flaw, zero copy may follow a pointer that has yet to come
       noticed = !program.run();
     }
     EXPECT_TRUE(noticed) << "flaw " << static_cast<int>(flaw);
@@ -443,7 +444,8 @@ TEST(Simulated, AFailureOnOneChannelSilencesAll) {
     std::array<std::byte, 8> data{};
     const auto add = [&](int rank, Transfer::Role role, int peer) {
       const Message message{role, data.data(), data.data(), data.size(), peer};
-      simulator.rank(rank).launches.emplace_back(plan_transfers(machine, rank, {&message, 1}).front());
+      simulator.rank(rank).launches.emplace_back(
+          plan_transfers(machine, cut_transfers(machine, rank, {&message, 1}), {}, nullptr).front());
       simulator.rank(rank).endpoint.patience = 20'000;
     };
     add(1, Transfer::Role::kReceive, 0);

@@ -30,8 +30,7 @@ Simulator::Simulator(const Machine& machine, std::uint64_t seed, Flaw flaw)
     own.channels.resize(geometry.channels());
     own.pipes.resize(geometry.channels() * ranks_.size() * 2);
     windows_[number] = reinterpret_cast<std::byte*>(own.window.data());
-    own.backlog.resize(machine.backlog);
-    own.backlog_progress.resize(geometry.channels() * own.backlog.size());
+    own.backlog.resize(backlog_bytes(machine, 1024));
     own.registrations.resize(ranks_.size());
     own.registrations.push_back(1);
     own.offered.resize(own.pipes.size());
@@ -43,12 +42,11 @@ Simulator::Simulator(const Machine& machine, std::uint64_t seed, Flaw flaw)
     own.endpoint = {.windows = windows_.data(),
                     .channels = own.channels.data(),
                     .faulted = &own.faulted,
+                    .counts = &own.counts,
                     .rank = number,
                     .geometry = geometry,
                     .pipes = own.pipes.data(),
                     .status = &own.status,
-                    .backlog = own.backlog.data(),
-                    .backlog_progress = own.backlog_progress.data(),
                     .registrations = own.registrations.data(),
                     .offered = own.offered.data(),
                     .verdicts = own.verdicts.data(),
@@ -59,6 +57,8 @@ Simulator::Simulator(const Machine& machine, std::uint64_t seed, Flaw flaw)
   for (SimulatedRank& own : ranks_) {
     own.ends = lay_pipes(one_host, own.endpoint.rank, windows_);
     own.endpoint.ends = own.ends.data();
+    own.mailbox.arrived = &own.arrived;
+    own.endpoint.mailboxes = &own.mailbox;
   }
 }
 

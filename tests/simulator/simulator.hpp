@@ -32,8 +32,7 @@ struct SimulatedRank {
   std::vector<Packets> window;
   std::vector<ChannelState> channels;
   std::vector<PipeState> pipes;
-  std::vector<Transfer> backlog;
-  std::vector<Progress> backlog_progress;
+  std::vector<std::byte> backlog;            ///< for up to 1024 transfers
   std::vector<std::uint64_t> registrations;  ///< one row, of serial 1, in which offsets are addresses
   std::vector<std::byte*> offered;
   std::vector<std::uint64_t> verdicts;
@@ -43,6 +42,9 @@ struct SimulatedRank {
   std::vector<Packets> spare;
   std::vector<std::span<const std::byte>> buffers;  ///< that peers' stores reach late, like the window
   std::uint64_t faulted = 0;
+  BlockCounts counts{};
+  std::uint64_t arrived = 0;
+  Mailbox mailbox;  ///< only for that word: all pipes are direct
   Status status{};
   Endpoint endpoint;
   std::vector<SimulatedLaunch> launches;  ///< to run, in order

@@ -7,7 +7,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <future>
+#include <system_error>
 
 namespace tutti::test {
 
@@ -15,7 +17,10 @@ namespace tutti::test {
 template <class Body>
 bool in_namespaces(int kinds, Body body) {
   const auto run = [&] {
-    if (unshare(kinds) != 0) return false;
+    if (unshare(kinds) != 0) {
+      if (errno == EPERM || errno == EACCES || errno == ENOSPC) return false;
+      throw std::system_error(errno, std::generic_category(), "unshare");
+    }
     body();
     return true;
   };

@@ -60,7 +60,8 @@ TEST(Settings, ABadValueGetsTheNameAndWhatIsAccepted) {
       const Settings settings = with(std::string(setting.name), value);
       const bool harmless = setting.name.starts_with("NCCL_DEBUG") || setting.name == "NCCL_IB_DISABLE" ||
                             setting.name == "NCCL_SOCKET_NTHREADS" || setting.name == "NCCL_P2P_LEVEL" ||
-                            setting.name == "NCCL_LOCAL_REGISTER";
+                            setting.name == "NCCL_LOCAL_REGISTER" ||
+                            setting.name == "NCCL_GRAPH_MIXING_SUPPORT";
       EXPECT_THAT(harmless ? settings.complaints : settings.errors,
                   ElementsAre(fmt::format("{} is \"{}\" (environment); it accepts {}", setting.name, value,
                                           setting.accepts)));

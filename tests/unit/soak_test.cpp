@@ -58,8 +58,7 @@ class Volley {
     bool grouping = false;
     for (std::size_t i = 0; i < trials_.size(); ++i) {
       Trial& trial = trials_[i];
-      // A group puts its messages behind its collectives, and so must not hold both.
-      const bool grouped = seed_ % 2 == 0 && trial.call().pattern < Pattern::kAllToAllv && random() % 8 != 0;
+      const bool grouped = seed_ % 2 == 0 && random() % 8 != 0;
       if (std::exchange(grouping, grouped) != grouped) api.check(grouped ? ncclGroupStart() : ncclGroupEnd());
       if (random() % 200 == 0) std::this_thread::sleep_for(std::chrono::microseconds(random() % 1000));
       std::byte* arena = memory + places_[i * kSoakRanks + rank];

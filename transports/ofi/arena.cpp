@@ -61,7 +61,8 @@ std::vector<Mailbox> Arena::mailboxes() const {
   std::vector<Mailbox> all;
   for (const Layout::Box& box : layout_.mailboxes()) {
     all.push_back({reinterpret_cast<Mark*>(mapped_.get() + box.entry(0)),
-                   reinterpret_cast<const std::uint64_t*>(mapped_.get() + box.taken), box.capacity});
+                   reinterpret_cast<const std::uint64_t*>(mapped_.get() + box.taken), box.capacity,
+                   reinterpret_cast<std::uint64_t*>(mapped_.get() + Layout::kArrived)});
   }
   return all;
 }

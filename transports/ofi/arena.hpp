@@ -21,6 +21,7 @@ class Layout {
  public:
   /// A word that writes without data can come from and go to.
   static constexpr std::size_t kScrap = 0;
+  static constexpr std::size_t kArrived = kLineBytes / 2;  ///< Mailbox::arrived
 
   struct Pipe {
     std::size_t start = 0;

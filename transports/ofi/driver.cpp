@@ -21,7 +21,7 @@ void Driver::start(std::vector<Advert> adverts, const std::set<int>& cpus, bool 
   relay_.introduce(std::move(adverts));
   thread_ =
       std::jthread([this, cpus, assisted, device = backend::current_device()](const std::stop_token& stop) {
-        backend::bind_thread(device);  // a provider may copy device memory
+        backend::set_thread_device(device);  // a provider may copy device memory
         bind_thread(cpus);
         serve(stop, assisted);
       });

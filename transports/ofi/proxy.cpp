@@ -65,6 +65,8 @@ void Proxy::lay_pipes(std::span<PipeEnd> ends) const {
 
 std::vector<Mailbox> Proxy::mailboxes() const { return arena_->mailboxes(); }
 
+std::size_t Proxy::arena_bytes() const { return arena_->host().size() + arena_->device().size(); }
+
 void Proxy::rouse(std::uint32_t blocks) {
   if (machine_.medium == Medium::kCpuMemory) return;  // its kernels do the work themselves
   for (const auto& driver : std::span(drivers_).first(std::min<std::size_t>(blocks, drivers_.size())))

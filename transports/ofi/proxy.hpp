@@ -49,6 +49,8 @@ class Proxy {
   void lay_pipes(std::span<PipeEnd> ends) const;
   [[nodiscard]] std::vector<Mailbox> mailboxes() const;
 
+  [[nodiscard]] std::size_t arena_bytes() const;
+
   /// Such as "tcp on eth0".
   [[nodiscard]] const std::string& description() const { return description_; }
 

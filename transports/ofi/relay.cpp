@@ -85,6 +85,7 @@ bool Relay::step() {
   bool had_mail = false;
   for (Tray& tray : trays_) had_mail = take_mail(tray) || had_mail;
   send_credits();
+  send_answers();
   return dispatcher_.step() || had_mail;
 }
 
@@ -153,6 +154,9 @@ bool Relay::take_mail(Tray& tray) {
       ++peer(notice.peer).unconfirmed;
       ++signalling_;
       tell(notice);
+    } else if (notice.sort == Sort::kQuery) {
+      peer(notice.peer).wanted = stamp.call;
+      send_query(notice.peer);
     } else {
       take_credit(notice);
     }
@@ -214,6 +218,34 @@ void Relay::send_credits() {
     if (!peer(notice.peer).gone) tell(notice);
     return true;
   });
+}
+
+void Relay::send_query(int rank) {
+  Peer& other = peer(rank);
+  PipeControl& words = control(queue({.peer = rank}));
+  if (other.queried || words.arrived >= other.wanted) return;
+  other.queried = true;
+  words.query_out = other.wanted;
+  send_word({Sort::kQuery, rank}, offsetof(PipeControl, query_out), offsetof(PipeControl, query_in));
+}
+
+void Relay::send_answers() {
+  std::erase_if(querying_, [this](int rank) {
+    PipeControl& words = control(queue({.peer = rank}));
+    words.answer_out = std::atomic_ref(*reinterpret_cast<std::uint64_t*>(host_.base + Layout::kArrived));
+    if (words.answer_out < words.query_in) return false;
+    send_word({Sort::kAnswer, rank}, offsetof(PipeControl, answer_out), offsetof(PipeControl, answer_in));
+    return true;
+  });
+}
+
+/// From an offset in this rank's PipeControl for messages on channel 0, to one in the peer's.
+void Relay::send_word(Notice notice, std::size_t from, std::size_t to) {
+  send(notice, {.local = &host_,
+                .local_offset = queue(notice).pipe.control(0) + from,
+                .remote = adverts_[notice.peer].host,
+                .remote_offset = peer(notice.peer).layout.pipe(Traffic::kMessages, rank_).control(0) + to,
+                .bytes = sizeof(std::uint64_t)});
 }
 
 void Relay::send(Notice notice, Transfer transfer) {
@@ -279,9 +311,20 @@ void Relay::on_arrival(Notice notice) {
     case Sort::kFarewell:
       peer(notice.peer).gone = true;
       return;
+    case Sort::kQuery:
+      return querying_.push_back(notice.peer);
+    case Sort::kAnswer:
+      return on_answer(notice);
     case Sort::kCredit:
       return;
   }
+}
+
+void Relay::on_answer(Notice notice) {
+  PipeControl& words = control(queue(notice));
+  std::atomic_ref(words.arrived).store(words.answer_in, std::memory_order_relaxed);
+  peer(notice.peer).queried = false;
+  send_query(notice.peer);
 }
 
 /// A completion does not show that a write has crossed PCIe to the device. A read that follows it does.
@@ -299,7 +342,7 @@ void Relay::flush(Notice notice) {
 
 void Relay::on_completion(const Parcel& parcel, int error) {
   const Notice notice = parcel.notice;
-  // Credits and farewells may find that the peer has left.
+  // Credits, queries, answers and farewells may find that the peer has left.
   if (error != 0 && is_cargo(notice.sort)) {
     fail(ncclRemoteError, "the fabric cannot reach rank {}: {}", notice.peer, library().strerror(error));
   }

@@ -73,6 +73,8 @@ class Relay {
     int farewells = 0;              ///< on their way
     bool gone = false;              ///< it has said farewell, or has heard ours
     std::uint64_t unconfirmed = 0;  ///< pieces that it has not credited, and signals
+    std::uint64_t wanted = 0;       ///< the collective at which a kernel waits for it to arrive
+    bool queried = false;  ///< an answer is outstanding. With one at a time, none can overtake another.
   };
 
   struct Slot {
@@ -111,11 +113,15 @@ class Relay {
   void take_credit(Notice notice);
   void send_piece(Notice notice, std::uint32_t bytes, const Stamp& stamp);
   void send_credits();
+  void send_query(int rank);
+  void send_answers();
+  void send_word(Notice notice, std::size_t from, std::size_t to);
   void send(Notice notice, Transfer transfer);
   void tell(Notice notice, Transfer::Mode mode = Transfer::Mode::kWrite, Door door = Door::kMain);
 
   void on_arrival(Notice notice);
   void on_completion(const Parcel& parcel, int error);
+  void on_answer(Notice notice);
   void flush(Notice notice);
   void mark(Notice notice);
   void let_go(Queue& queue, std::uint32_t slot) const;
@@ -134,6 +140,7 @@ class Relay {
   std::optional<fi_addr_t> own_address_;
   std::vector<Advert> adverts_;
   std::vector<Queue*> owing_;
+  std::vector<int> querying_;  ///< the ranks that wait for an answer
   std::size_t sending_ = 0;
   std::size_t signalling_ = 0;
 };

@@ -35,11 +35,11 @@ struct Event::State {
       return hipExtLaunchKernel(kernel, blocks, lanes, arguments, 0, stream, nullptr, event.get(), 0);
     }
     const hipError_t result = hipLaunchKernel(kernel, blocks, lanes, arguments, 0, stream);
-    return result == hipSuccess ? note_nodes(stream) : result;
+    return result == hipSuccess ? save_capture_dependencies(stream) : result;
   }
 
   hipError_t record(Stream stream) {
-    if (capture_id(stream) != 0) return note_nodes(stream);
+    if (capture_id(stream) != 0) return save_capture_dependencies(stream);
     return launch_and_record(empty_kernel(), dim3(1), dim3(1), nullptr, stream);
   }
 
@@ -68,7 +68,7 @@ struct Event::State {
     }
   }
 
-  hipError_t note_nodes(Stream stream) {
+  hipError_t save_capture_dependencies(Stream stream) {
     hipStreamCaptureStatus status{};
     const hipGraphNode_t* latest = nullptr;
     std::size_t count = 0;

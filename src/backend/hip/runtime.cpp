@@ -58,7 +58,9 @@ PeerLink link_to(const DeviceInfo& peer) {
   return direct ? PeerLink::kDirect : PeerLink::kPcie;
 }
 
-void bind_thread(int device) noexcept { discard(hipSetDevice(device)); }  // a later call reports the error
+void set_thread_device(int device) noexcept {
+  discard(hipSetDevice(device));
+}  // a later call reports the error
 
 std::optional<std::size_t> stack_limit() {
   const BesideCapture relaxed;

@@ -28,7 +28,7 @@ inline std::string architecture(const hipDeviceProp_t& properties) {
 
 /// Whether hipExtMallocWithFlags heeds `flag` on `device`. Where it does not, it returns ordinary memory and
 /// no error.
-inline bool heeds(unsigned flag, int device) {
+inline bool supports_malloc_flag(unsigned flag, int device) {
   constexpr int kFirstUncachedOnRdna4 = 70'200'000;  // HIP 7.2
   int answer = 0;
   if (flag == hipDeviceMallocFinegrained)
@@ -43,7 +43,9 @@ inline bool heeds(unsigned flag, int device) {
 
 /// Null if there is none.
 inline const char* coherent_memory_problem(int device) {
-  if (heeds(hipDeviceMallocUncached, device) || heeds(hipDeviceMallocFinegrained, device)) return nullptr;
+  if (supports_malloc_flag(hipDeviceMallocUncached, device) ||
+      supports_malloc_flag(hipDeviceMallocFinegrained, device))
+    return nullptr;
   return "its GPU has neither uncached nor fine-grained memory; set HSA_FORCE_FINE_GRAIN_PCIE=1, or use HIP "
          "7.2 "
          "or later";
@@ -53,7 +55,7 @@ inline const char* coherent_memory_problem(int device) {
 inline hipError_t allocate_coherent(void** memory, std::size_t bytes) {
   int device = 0;
   if (const hipError_t result = hipGetDevice(&device); result != hipSuccess) return result;
-  const bool uncached = heeds(hipDeviceMallocUncached, device);
+  const bool uncached = supports_malloc_flag(hipDeviceMallocUncached, device);
   return hipExtMallocWithFlags(memory, bytes,
                                uncached ? hipDeviceMallocUncached : hipDeviceMallocFinegrained);
 }
@@ -61,7 +63,7 @@ inline hipError_t allocate_coherent(void** memory, std::size_t bytes) {
 inline bool is_coherent(const void* address) {
   hipPointerAttribute_t found{};
   if (hipPointerGetAttributes(&found, address) == hipSuccess)
-    return found.type == hipMemoryTypeDevice && heeds(found.allocationFlags, found.device);
+    return found.type == hipMemoryTypeDevice && supports_malloc_flag(found.allocationFlags, found.device);
   static_cast<void>(hipGetLastError());
   return false;
 }

@@ -69,6 +69,7 @@ class HostContext {
     std::atomic_ref(*to).store(word, std::memory_order_release);
   }
   static std::uint64_t increment(std::uint64_t* word) { return std::atomic_ref(*word)++; }
+  static void add(std::uint64_t* word, std::uint64_t value) { std::atomic_ref(*word) += value; }
   static void raise(std::uint64_t* word, std::uint64_t value) { *word = std::max(*word, value); }
 
   template <Place, class Unit>

@@ -46,9 +46,9 @@ void run_kernel(const Endpoint& self, const Signal& signal, Surroundings surroun
   run_signal(ctx, self, signal);
 }
 
-void run_kernel(const Endpoint& /*self*/, const Bias& bias, Surroundings surroundings, VectorUnit unit) {
+void run_kernel(const Endpoint& self, const Bias& bias, Surroundings surroundings, VectorUnit unit) {
   HostContext ctx(surroundings, unit);
-  run_bias(ctx, bias);
+  run_bias(ctx, self, bias);
 }
 
 void run_kernel(const Endpoint& /*self*/, const LinkTest& test, Surroundings surroundings, VectorUnit unit) {

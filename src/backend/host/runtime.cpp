@@ -52,7 +52,7 @@ DeviceInfo describe_device() {
 }
 
 PeerLink link_to(const DeviceInfo& /*peer*/) { return PeerLink::kUnknown; }
-void bind_thread(int /*device*/) noexcept {}
+void set_thread_device(int /*device*/) noexcept {}
 
 std::size_t load_kernels() { return 0; }
 std::optional<std::size_t> stack_limit() { return std::nullopt; }
@@ -87,6 +87,10 @@ struct Event::State {
 Event::Event() : state_(std::make_unique<State>()) {}
 Event::~Event() = default;
 
+// There are no graphs but those of batches, which are ordered as they are launched.
+ReplayOrder::ReplayOrder(Event& event, Stream /*stream*/) : event_(event) {}
+void ReplayOrder::extend(Stream /*stream*/) {}
+
 void Event::record(Stream stream) {
   state_->captured = capture_id(stream) != 0;
   if (stream == nullptr && !state_->milestone.of) return;
@@ -106,7 +110,6 @@ void Event::hold(Stream stream) const {
   }
 }
 
-bool Event::reached() const { return state_->read().reached(); }
 void Event::synchronize() const { state_->read().await(); }
 
 void launch(const Endpoint& self, const Work& work, const Launch& how) { launch_kernel(self, work, how); }
