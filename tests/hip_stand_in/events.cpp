@@ -73,12 +73,12 @@ hipError_t hipEventRecord(hipEvent_t handle, hipStream_t on) {
 
 hipError_t hipStreamWaitEvent(hipStream_t handle, hipEvent_t awaited, unsigned /*flags*/) {
   const std::scoped_lock lock(streams_mutex());
-  Event& event = event_of(awaited);
+  const Event& event = event_of(awaited);
   Stream* stream = find_stream(handle);
   if (stream == nullptr) return failure(hipErrorInvalidHandle);
   if (event.recorded_on == hipStreamLegacy) crash("hipStreamWaitEvent takes hipStreamLegacy for a pointer");
   Stream* source = event.recorded_on != nullptr ? find_stream(event.recorded_on) : nullptr;
-  if (source != nullptr && source->captured_events.contains(&event)) {
+  if (source != nullptr && source->captured_events.contains(&event_of(awaited))) {
     stream->capture = source->capture;
     if (stream != stream->capture->origin) source->forks.insert(stream);
     stream->depend_on(event.nodes);

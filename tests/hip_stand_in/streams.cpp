@@ -52,6 +52,7 @@ struct Graph {
 
 Graph& graph_of(void* handle) { return *static_cast<Graph*>(handle); }
 
+// NOLINTNEXTLINE(misc-no-recursion)
 void leave_capture(Stream& stream, std::set<Stream*> parents = {}) {
   if (!parents.insert(&stream).second)
     crash("hipStreamEndCapture recurses for ever: two forks have waited for each other");

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <list>
+#include <memory>
 #include <mutex>
-#include <optional>
 #include <set>
 #include <thread>
 #include <vector>
@@ -50,7 +50,8 @@ struct Stream {
   void depend_on(const std::vector<Node*>& nodes);
 
   int gpu;
-  std::optional<backend::HostStream> queue{std::in_place};  ///< none once it is destroyed
+  std::unique_ptr<backend::HostStream> queue =
+      std::make_unique<backend::HostStream>();  ///< none once it is destroyed
   Capture* capture = nullptr;
   std::vector<Node*> latest;  ///< on which its next node depends
   std::set<Event*> captured_events;
