@@ -21,4 +21,8 @@ if grep -q 'needs a GPU' "$report"; then
   echo "The emulator shows no GPU" >&2
   exit 1
 fi
-"$AMD_EMULATOR" "$target" "$gpus" "$programs/tutti" doctor --gpus 0,1 --seconds 6000
+
+# An emulator need not have the driver's device files.
+"$AMD_EMULATOR" "$target" "$gpus" "$programs/tutti" doctor --gpus 0,1 --seconds 6000 | tee "$report" || true
+grep -q '^ok  *exactness' "$report"
+if grep '^failure' "$report" | grep -v ' permissions '; then exit 1; fi
