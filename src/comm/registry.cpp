@@ -175,13 +175,19 @@ Registry::Serial Registry::add_window(std::span<std::byte> buffer, bootstrap::Se
   return serial;
 }
 
+void Registry::invalidate_row(std::uint32_t row) const {
+  std::atomic_ref(row_at(row)[company_.size()]).store(0);
+}
+
 void Registry::remove(Serial serial) {
   const std::scoped_lock lock(mutex_);
   const Entry& entry = entry_of(serial);
   const auto [first, end] = by_address_.equal_range(entry.buffer.data());
   const auto indexed = std::find_if(first, end, [serial](const auto& one) { return one.second == serial; });
   if (indexed != end) by_address_.erase(indexed);
-  if (entry.row) std::atomic_ref(row_at(*entry.row)[company_.size()]).store(0);
+  // For replays, which only a GPU has. Otherwise a queued copy may still be reading the row.
+  const bool gpu = company_.member(0).device.processor == backend::Processor::kGpu;
+  if (entry.row && gpu) invalidate_row(*entry.row);
   if (entry.row || !entry.window.empty())
     removed_.emplace(serial, entry).first->second.puts = entry.window.empty() ? 0 : puts_.load();
   entries_.erase(serial);
@@ -204,7 +210,9 @@ bool Registry::sweep() {
     if (is_unused(entry->second)) unused.insert(removed_.extract(entry));
   }
   for (const auto& [serial, entry] : unused) {
-    if (entry.row) free_rows_.push_back(*entry.row);
+    if (!entry.row) continue;
+    invalidate_row(*entry.row);
+    free_rows_.push_back(*entry.row);
   }
   const bool done = removed_.empty();
   lock.unlock();
@@ -287,11 +295,14 @@ std::optional<Offer> Registry::offer(const std::byte* begin, std::uint64_t bytes
   return Offer{static_cast<std::uint64_t>(begin - entry.buffer.data()), *entry.row, *serial};
 }
 
-/// If another thread has removed the buffer meanwhile, the copy of its row tells the kernel so.
+/// If another thread has removed and swept the buffer meanwhile, the copy of its row tells the kernel so.
 bool Registry::use(const Offer& offer, Use launch) {
   const std::scoped_lock lock(mutex_);
-  const auto found = entries_.find(offer.serial);
-  return found == entries_.end() || std::exchange(found->second.latest_use, launch).offer_number == 0;
+  for (auto* entries : {&entries_, &removed_}) {
+    if (const auto found = entries->find(offer.serial); found != entries->end())
+      return std::exchange(found->second.latest_use, launch).offer_number == 0;
+  }
+  return true;
 }
 
 std::size_t Registry::size() const {

@@ -91,6 +91,7 @@ class Registry {
   [[nodiscard]] std::vector<std::uint64_t> map_in_peers(Serial serial, const Entry& entry) const;
   void unmap_in_peers(Serial serial);
   void map_and_assign_row(Serial serial);
+  void invalidate_row(std::uint32_t row) const;
   [[nodiscard]] std::uint64_t* row_at(std::uint32_t row) const {
     return host_table() + row * (company_.members().size() + 1);
   }
