@@ -47,9 +47,8 @@ class SendReceive {
   TUTTI_DEVICE void run() {
     if (stage_.precedes_collective && ctx_.block() == 0 && ctx_.lane() == 0) ask_peers();
     bool succeeded = move_while_awaited(stage_.resumes ? has_awaited() : number_pieces());
-    if (stage_.precedes_wait() && succeeded) {
-      due_complete_ = true;
-      if (stage_.precedes_collective) arrive();
+    if (stage_.pauses && succeeded) {
+      complete_due();
       succeeded = move_while_awaited(has_awaited());
     }
     end_launch(ctx_, self_, succeeded, [&]() TUTTI_INLINE {
@@ -95,9 +94,12 @@ class SendReceive {
     if (!is_open(transfer, progress)) return false;
     if (transfer.stages.last == stage_.number || transfer.role == Role::kCopy) return true;
     if (!due_complete_) return false;
+    // What another block waits for may come only after a piece of this block's.
+    if (ctx_.load_word(&self_.counts->due_complete) != 0) return true;
     if (stage_.precedes_collective) return !has_arrived(ctx_, self_, transfer.peer, self_.channels[0]);
-    return ctx_.load_word(&self_.message_end(stage_.signaller).local_control().signals) <
-           self_.signals[stage_.signaller].received + stage_.signals;
+    return stage_.signals != 0 &&
+           ctx_.load_word(&self_.message_end(stage_.signaller).local_control().signals) <
+               self_.signals[stage_.signaller].received + stage_.signals;
   }
 
   /// Ends at a barrier.
@@ -138,10 +140,12 @@ class SendReceive {
   }
 
   /// The last block to complete what is due speaks for the rank.
-  TUTTI_DEVICE void arrive() {
-    if (!ctx_.any(ctx_.lane() == 0 && ctx_.increment(&self_.counts->arrived) == ctx_.blocks() - 1)) return;
-    if (ctx_.lane() == 0) ctx_.store_word(&self_.counts->arrived, 0);
-    announce_arrival(ctx_, self_, self_.channels[0].calls + 1);
+  TUTTI_DEVICE void complete_due() {
+    due_complete_ = true;
+    if (!ctx_.any(ctx_.lane() == 0 && ctx_.increment(&self_.counts->due_complete) == ctx_.blocks() - 1))
+      return;
+    if (ctx_.lane() == 0) ctx_.store_word(&self_.counts->due_complete, 0);
+    if (stage_.precedes_collective) announce_arrival(ctx_, self_, self_.channels[0].calls + 1);
   }
 
   /// False on failure.

@@ -93,7 +93,7 @@ struct Status {
 struct BlockCounts {
   std::uint64_t exit_balance;  ///< zero again once all have ended (device/poison.hpp)
   std::uint64_t failed;
-  std::uint64_t arrived;  ///< at the collective that follows (algorithms/send_receive.hpp)
+  std::uint64_t due_complete;  ///< in a stage of a group, until all are (algorithms/send_receive.hpp)
 };
 
 /// Where each peer's stores arrive. A rank that has peer memory with only some of its peers has a second

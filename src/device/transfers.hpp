@@ -56,9 +56,7 @@ struct TransferStage {
   bool precedes_collective = false;
   int signaller = 0;          ///< if a wait for signals follows: from which rank,
   std::uint32_t signals = 0;  ///< and for how many
-
-  /// Whether what follows waits for peers, who may need a message first.
-  [[nodiscard]] constexpr bool precedes_wait() const { return precedes_collective || signals != 0; }
+  bool pauses = false;        ///< some transfers may be left for a later launch
 };
 
 /// The sends and receives of one launch. If they are too many for that, or take several stages, some launches

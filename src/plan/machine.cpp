@@ -91,7 +91,10 @@ void add_fabric(Machine& machine, const MachineFacts& facts) {
 
 Machine model_machine(const MachineFacts& facts) {
   // A GPU of one's own is bound by its links, and 32 blocks leave room for the application's kernels.
-  const std::uint32_t channels = channel_count(facts, facts.ranks, facts.shares_devices ? 64 : 32);
+  // Ranks that share one take half of it. With more, the blocks of those that wait can keep a late rank's
+  // GEMM, or a second communicator's blocks, from ever running.
+  const std::uint32_t channels =
+      channel_count(facts, facts.ranks, facts.shares_devices ? facts.compute_units / 2 : 32);
   Machine machine{.geometry = Geometry(facts.ranks, channels, size_slots(facts, channels)),
                   .lanes = facts.lanes,
                   .prices = prices_of(facts),

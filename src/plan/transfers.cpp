@@ -141,7 +141,8 @@ std::vector<TransferLaunch> plan_transfers(const Machine& machine, std::span<con
   if (std::ranges::all_of(transfers, is_over)) return {};
   const auto count = static_cast<int>(transfers.size());
   const auto takes_stages = [](const Transfer& transfer) { return transfer.stages.last != 0; };
-  const bool staged = stage.precedes_wait() || std::ranges::any_of(transfers, takes_stages);
+  stage.pauses =
+      stage.precedes_collective || stage.signals != 0 || std::ranges::any_of(transfers, takes_stages);
   auto* const table = reinterpret_cast<Transfer*>(backlog);
 
   std::vector<TransferLaunch> launches;
@@ -150,7 +151,7 @@ std::vector<TransferLaunch> plan_transfers(const Machine& machine, std::span<con
     std::copy_n(transfers.begin() + filed, items.count, items.items.begin());
     launches.push_back({items, {1, machine.lanes}});
   }
-  if (staged || count > Transfers::kCapacity) {
+  if (stage.pauses || count > Transfers::kCapacity) {
     launches.push_back({{kRunBacklog, count, 0, stage, table, reinterpret_cast<Progress*>(table + count)}});
   } else {
     launches.back().transfers.action = kRunItems;

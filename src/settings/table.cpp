@@ -329,7 +329,7 @@ constexpr std::array kSettings{
     Setting{
         "NCCL_MAX_CTAS", "a whole number from 1",
         "The most blocks in a kernel; overrides `maxCTAs` in the config. The lowest of all ranks holds, and "
-        "never more than 64. Default: 32, or an equal share of a GPU that several ranks use.",
+        "never more than 64. Default: 32, or an equal share of half a GPU that several ranks use.",
         parse_max_blocks},
     Setting{"NCCL_BUFFSIZE", "bytes, such as 262144",
             "The staging memory of each block. Default, and the most: 524288. The least: 4096 for each rank.",
