@@ -164,6 +164,26 @@ TEST_F(Kernels, MixMessagesAndCollectivesInAGroup) {
   }
 }
 
+// The first block alone takes the answer, which comes only after the pieces of both.
+TEST_F(Kernels, MoveASendOnAllBlocksWhileOneWaitsForAReceive) {
+  const Team team(Devices{{0, std::min(harness::device_count() - 1, 1)}});
+  const auto large = arrays_of(team, 50'000, 1);
+  const auto small = arrays_of(team, 2, 10);
+  team.each([&](int rank) {
+    const auto move = [&](bool sends, int* data, std::size_t count) {
+      EXPECT_OK(sends ? ncclSend(data, count, ncclInt, 1 - rank, team.comm(rank), team.stream(rank))
+                      : ncclRecv(data, count, ncclInt, 1 - rank, team.comm(rank), team.stream(rank)));
+    };
+    EXPECT_OK(rank == 0 ? ncclGroupStart() : ncclSuccess);
+    move(rank == 0, large[rank].data(), large[rank].size());
+    move(rank == 1, small[rank].data(), 2);
+    move(rank == 0, small[rank].data(), 1);
+    EXPECT_OK(rank == 0 ? ncclGroupEnd() : ncclSuccess);
+  });
+  EXPECT_THAT(large[1].read(), Each(1));
+  EXPECT_THAT(small[1].read(), Each(11));
+}
+
 TEST_F(Kernels, AddABias) {
   const Team team(all_gpus());
   const auto in = arrays_of(team, 1'001, 1);
