@@ -115,6 +115,24 @@ TEST_F(Groups, CommunicatorsThatEachFillTheDeviceTakeTurns) {
 
 using Streams = DeviceTest;
 
+TEST_F(Streams, TwoCommunicatorsFitASharedDeviceAtOnce) {
+  constexpr std::size_t kCount = harness::kOnGpu ? 8 << 20 : 1 << 16;
+  const std::array<Team, 2> teams{Team(4), Team(4)};
+  const std::array data{ascending_arrays(4, kCount, 1), ascending_arrays(4, kCount, 2)};
+  // Half of the ranks of each communicator start first, and hold their compute units until the others run.
+  for (const int turn : {0, 1}) {
+    for (int rank = 0; rank < 4; ++rank) {
+      const int which = (rank + turn) % 2;
+      ASSERT_OK(sum(data.at(which)[rank], teams.at(which).comm(rank), teams.at(which).stream(rank)));
+    }
+  }
+  for (const Team& team : teams) {
+    for (int rank = 0; rank < 4; ++rank) ASSERT_OK(team.outcome(rank));
+  }
+  EXPECT_TRUE(data[0][3].read() == std::vector(kCount, 10));
+  EXPECT_TRUE(data[1][0].read() == std::vector(kCount, 14));
+}
+
 TEST_F(Streams, ThreadsMayAllUseTheNullStream) {
   const Team team(3);
   const auto data = ascending_arrays(3, 1000, 1);

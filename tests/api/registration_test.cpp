@@ -151,6 +151,38 @@ TEST_F(Registration, NoPeerWritesOnceAnAbortedRanksStreamHasDrained) {
   EXPECT_EQ(std::ranges::count(data[0].read(), 7), kCount);
 }
 
+TEST_F(Registration, NoGpuWritesOnceAnAbortedRanksStreamHasDrained) {
+  SKIP_ACROSS_HOSTS();
+  if (!harness::kOnGpu) GTEST_SKIP() << "needs a GPU";
+  // With one block and an odd address, rank 1 takes long to write its part. The root has nothing to copy.
+  constexpr std::size_t kBytes = (std::size_t{128} << 20) + 1;
+  const Team team = team_with("NCCL_MAX_CTAS", "1", 2);
+  const std::array buffers{harness::allocate_shareable(2 * kBytes), harness::allocate_shareable(kBytes)};
+  std::byte* const output = buffers[0].get();
+  harness::fill(output, std::byte{0}, 2 * kBytes, nullptr);
+  harness::fill(buffers[1].get(), std::byte{1}, kBytes, nullptr);
+  const auto output_at = [&](std::size_t offset) {
+    std::byte value{};
+    harness::copy(&value, output + offset, 1, nullptr);
+    return value;
+  };
+  for (const int rank : {0, 1}) {
+    void* handle = nullptr;
+    ASSERT_OK(ncclCommRegister(team.comm(rank), buffers.at(rank).get(), (2 - rank) * kBytes, &handle));
+  }
+  for (const int rank : {0, 1})
+    ASSERT_OK(
+        ncclGather(buffers.at(rank).get(), output, kBytes, ncclUint8, 0, team.comm(rank), team.stream(rank)));
+  ASSERT_TRUE(eventually([&] { return output_at(kBytes) == std::byte{1}; }));
+
+  const std::jthread aborting([&] { EXPECT_OK(ncclCommAbort(team.comm(0))); });
+  harness::synchronize(team.stream(0));
+  const std::byte reused{7};
+  harness::copy(output + 2 * kBytes - 1, &reused, 1, nullptr);
+  harness::synchronize(team.stream(1));
+  EXPECT_EQ(output_at(2 * kBytes - 1), reused);
+}
+
 TEST_F(Registration, AsksNothingOfPeers) {
   SKIP_ACROSS_HOSTS();
   const ScopedSetting debug("NCCL_DEBUG", "INFO");

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "job.hpp"
-#include "support/team.hpp"
+#include "support/program_runner.hpp"
 
 namespace tutti::test {
 namespace {
@@ -15,13 +15,21 @@ constexpr std::size_t kCount = 1 << 20;
 
 perf::Worker* worker = nullptr;
 
+ncclComm_t join_all_processes() {
+  ncclComm_t comm = nullptr;
+  const int rank = worker->index();
+  EXPECT_OK(
+      ncclCommInitRank(&comm, kRanks, worker->all_gather(rank == 0 ? new_id() : ncclUniqueId{})[0], rank));
+  return comm;
+}
+
 class Processes : public DeviceTest {
  protected:
   void SetUp() override {
     DeviceTest::SetUp();
     ASSERT_EQ(worker->count(), kRanks);
-    ASSERT_OK(
-        ncclCommInitRank(&comm, kRanks, worker->all_gather(rank == 0 ? new_id() : ncclUniqueId{})[0], rank));
+    comm = join_all_processes();
+    ASSERT_NE(comm, nullptr);
   }
   void TearDown() override {
     EXPECT_OK(ncclCommDestroy(comm));
@@ -147,6 +155,31 @@ TEST_F(Processes, RanksWithDifferentHostIdsMapNoBuffers) {
   void* handle = register_array(array);
   EXPECT_FALSE(sum_offers(array, 10));
   EXPECT_OK(ncclCommDeregister(comm, handle));
+}
+
+using ProgramsInProcesses = SoakTest;
+
+TEST_F(ProgramsInProcesses, GiveTheResultsOfCallOrder) {
+  const int rank = worker->index();
+  const std::uint64_t programs = given_or("SOAK_OPERATIONS", 500) / kProgramSteps;
+  std::mt19937_64 random(given_or("SOAK_SEED", 1));  // all ranks draw the same numbers
+  for (std::uint64_t number = 0; number < programs;) {
+    const ScopedSetting protocol("NCCL_PROTO", random() % 2 == 0 ? "" : "Simple");
+    const Team team(std::vector{join_all_processes()});
+    ProgramRunner runner(team.comm(0), rank);
+    for (const std::uint64_t end = std::min(number + kProgramsPerCommunicator, programs); number < end;
+         ++number) {
+      const Program program(random(), kRanks, kProgramSteps);
+      runner.prepare(program, random() + rank);
+      runner.run();
+      const bool right =
+          team.outcome(0) == ncclSuccess && runner.memory().read() == program.final_memory(rank);
+      ASSERT_THAT(worker->all_gather(right ? 1 : 0), ::testing::Each(1))
+          << "in program " << number << ": " << ncclGetLastError(nullptr);
+    }
+    runner.expect_error(Mismatch(random, kRanks));
+    worker->barrier();
+  }
 }
 
 }  // namespace

@@ -13,7 +13,9 @@ import tempfile
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
 RANK = int(os.environ["RANK"])
@@ -236,6 +238,25 @@ def test_fsdp():
     for layer in model[::2]:
         fully_shard(layer)
     matches_one_process(fully_shard(model))
+
+
+def test_fsdp_with_tensor_parallelism():
+    """The two kinds of communicator run at the same time, with messages that take all of their blocks."""
+    parallel = 2 if SIZE % 2 == 0 else 1
+    mesh = init_device_mesh("cuda", (SIZE // parallel, parallel), mesh_dim_names=("data", "tensor"))
+
+    def wide_model():
+        torch.manual_seed(0)
+        sizes = [(64, 2048), (2048, 2048), (2048, 2048), (2048, 10)]
+        return nn.Sequential(*(layer for size in sizes for layer in (nn.Linear(*size), nn.Tanh()))).cuda()
+
+    styles = {"0": ColwiseParallel(), "2": RowwiseParallel(), "4": ColwiseParallel(), "6": RowwiseParallel()}
+    model = parallelize_module(wide_model(), mesh["tensor"], styles)
+    for layer in model[::2]:
+        fully_shard(layer, mesh=mesh["data"])
+    first = RANK // parallel * parallel * ROWS
+    actual = train(fully_shard(model, mesh=mesh["data"]), slice(first, first + parallel * ROWS))
+    torch.testing.assert_close(actual, train(wide_model(), slice(None)), rtol=1e-3, atol=1e-3)
 
 
 def test_fsdp_1():
