@@ -16,10 +16,10 @@ add_library(tutti_base STATIC
   settings/table.cpp
   settings/tuning_file.cpp
   support/affinity.cpp
-  support/cliff.cpp
   support/log.cpp
   support/process.cpp
-  support/shared_memory.cpp)
+  support/shared_memory.cpp
+  topology/stack_cliff.cpp)
 target_include_directories(tutti_base PUBLIC .)
 target_link_libraries(tutti_base PUBLIC tutti_headers fmt::fmt-header-only Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json)
@@ -32,46 +32,46 @@ add_library(tutti_core STATIC
   batch/batch.cpp
   batch/graph_cache.cpp
   bootstrap/address.cpp
-  bootstrap/grapevine.cpp
+  bootstrap/exchange.cpp
+  bootstrap/gossip.cpp
   bootstrap/id_table.cpp
-  bootstrap/meeting.cpp
   bootstrap/protocol.cpp
   bootstrap/rendezvous.cpp
   bootstrap/session.cpp
   bootstrap/socket.cpp
-  comm/calls.cpp
-  comm/chores.cpp
+  comm/async_job.cpp
   comm/communicator.cpp
-  comm/company.cpp
-  comm/diagnosis.cpp
   comm/group.cpp
+  comm/group_launch.cpp
+  comm/group_part.cpp
   comm/handles.cpp
-  comm/imports.cpp
-  comm/launcher.cpp
-  comm/lineage.cpp
-  comm/links.cpp
-  comm/logbook.cpp
+  comm/init_steps.cpp
   comm/operators.cpp
-  comm/peer_access.cpp
-  comm/preparation.cpp
-  comm/registry.cpp
-  comm/resources.cpp
-  comm/roster.cpp
-  comm/share.cpp
-  comm/site.cpp
-  comm/vigil.cpp
-  comm/windows.cpp
-  overlap/gate.cpp
+  comm/split.cpp
+  connect/host_staging.cpp
+  connect/imports.cpp
+  connect/link_test.cpp
+  connect/peer_access.cpp
+  connect/registry.cpp
+  connect/resources.cpp
+  health/diagnosis.cpp
+  health/flight_recorder.cpp
+  health/watchdog.cpp
+  launch/launcher.cpp
+  overlap/autotune.cpp
   overlap/layer_norm.cpp
   overlap/overlap.cpp
   overlap/pipeline.cpp
   plan/conflicts.cpp
+  plan/fifos.cpp
   plan/fusion.cpp
   plan/lowering.cpp
   plan/overlap.cpp
-  plan/pipes.cpp
   plan/stages.cpp
   plan/transfers.cpp
+  ranks/locality.cpp
+  ranks/peer_info.cpp
+  ranks/peer_table.cpp
   trace/recorder.cpp
   trace/timeline.cpp
   ../transports/peer/peer.cpp
@@ -81,7 +81,7 @@ target_link_libraries(tutti_core PUBLIC tutti_base tutti_topology ${CMAKE_DL_LIB
 
 # Only libfabric's headers are needed: the library is loaded when a job spans hosts.
 find_path(FABRIC_INCLUDE_DIR rdma/fabric.h REQUIRED)
-set(ofi arena dispatcher driver library port provider proxy relay shortcuts)
+set(ofi direct_io endpoints library net_staging post_queue progress_thread provider proxy relay)
 list(TRANSFORM ofi REPLACE ".+" "../transports/ofi/\\0.cpp")
 add_library(tutti_ofi OBJECT ${ofi})
 target_include_directories(tutti_ofi PRIVATE ../transports)
@@ -108,14 +108,14 @@ if(TUTTI_BACKEND_HOST)
   target_sources(tutti_api PRIVATE api/host_streams.cpp)
   target_sources(tutti_core PRIVATE
     backend/host/graph.cpp backend/host/memory.cpp backend/host/runtime.cpp backend/host/stream.cpp)
-  set(kernels backend/host/kernels.cpp backend/host/overlap_kernels.cpp)
+  set(kernels kernels/host/kernels.cpp kernels/host/overlap_kernels.cpp)
   # Lets the compiler compute both arms of a select, and so vectorise the conversions.
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 else()
   target_sources(tutti_core PRIVATE
     backend/hip/event.cpp backend/hip/graph.cpp backend/hip/launch.cpp backend/hip/memory.cpp backend/hip/runtime.cpp)
-  set(kernels common bulk bias fusion overlap packet routed signal transfer word zero_copy)
-  list(TRANSFORM kernels REPLACE ".+" "backend/hip/\\0_kernel.hip")
+  set(kernels specialized simple bias fusion ll overlap routed signal transfer word zero_copy)
+  list(TRANSFORM kernels REPLACE ".+" "kernels/hip/\\0_kernel.hip")
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE ${TUTTI_KERNEL_LANGUAGE})
 endif()
 

@@ -36,7 +36,7 @@ tutti_add_tests(api_tests
   api/header.c
   api/hosts_test.cpp
   api/lifecycle_test.cpp
-  api/lineage_test.cpp
+  api/split_test.cpp
   api/messages_test.cpp
   api/non_blocking_test.cpp
   api/one_sided_test.cpp
@@ -61,13 +61,13 @@ add_dependencies(api_tests test_rank)
 
 tutti_add_tests(unit_tests unit/bootstrap_test.cpp unit/guards_test.cpp unit/links_test.cpp unit/listeners_test.cpp
   unit/minifloat_test.cpp unit/planner_test.cpp unit/settings_test.cpp unit/soak_test.cpp unit/stack_test.cpp
-  unit/tuning_file_test.cpp unit/vigil_test.cpp)
+  unit/tuning_file_test.cpp unit/watchdog_test.cpp)
 target_link_libraries(unit_tests PRIVATE tutti_api)  # its own copy, into which the soak reaches
 target_compile_definitions(unit_tests PRIVATE TUTTI_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 if(TUTTI_BACKEND_HOST)
   target_sources(api_tests PRIVATE api/host_streams_test.cpp)
-  target_sources(unit_tests PRIVATE unit/vector_units_test.cpp fabric/relay_test.cpp fabric/shortcuts_test.cpp)
+  target_sources(unit_tests PRIVATE unit/vector_units_test.cpp fabric/relay_test.cpp fabric/direct_io_test.cpp)
   target_include_directories(unit_tests SYSTEM PRIVATE ${FABRIC_INCLUDE_DIR})
 endif()
 

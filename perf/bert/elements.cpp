@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "device/minifloat.hpp"
+#include "support/minifloat.hpp"
 
 namespace tutti::bert {
 namespace {

@@ -7,7 +7,7 @@
 #include "bert/failure.hpp"
 
 #if !TUTTI_BACKEND_HOST
-#include "backend/hip/hip.hpp"
+#include "support/hip.hpp"
 #endif
 
 namespace tutti::bert {

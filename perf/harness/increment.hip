@@ -1,4 +1,4 @@
-#include "backend/hip/intrinsics.hpp"
+#include "kernels/hip/intrinsics.hpp"
 
 namespace tutti::harness {
 

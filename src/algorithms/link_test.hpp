@@ -8,10 +8,10 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/portable.hpp"
 #include "device/context.hpp"
-#include "device/link_test.hpp"
+#include "layout/link_test.hpp"
 #include "support/math.hpp"
+#include "support/portable.hpp"
 
 namespace tutti {
 

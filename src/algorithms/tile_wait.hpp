@@ -2,9 +2,9 @@
 // that chunk. The count starts afresh for the next kernel, which is ordered behind the collective.
 #pragma once
 
-#include "backend/portable.hpp"
-#include "device/overlap_work.hpp"
-#include "device/watch.hpp"
+#include "device/waiter.hpp"
+#include "layout/overlap_work.hpp"
+#include "support/portable.hpp"
 
 namespace tutti {
 

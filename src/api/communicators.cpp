@@ -2,8 +2,8 @@
 
 #include <rccl/rccl.h>
 
+#include "api/async_job.hpp"
 #include "api/checks.hpp"
-#include "api/chore.hpp"
 #include "api/guard.hpp"
 
 namespace {

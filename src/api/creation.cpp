@@ -11,7 +11,7 @@
 #include "bootstrap/rendezvous.hpp"
 #include "comm/group.hpp"
 #include "comm/handles.hpp"
-#include "comm/lineage.hpp"
+#include "comm/split.hpp"
 #include "plan/signature.hpp"
 
 namespace {

@@ -5,8 +5,8 @@
 #include <map>
 #include <mutex>
 
+#include "api/async_job.hpp"
 #include "api/checks.hpp"
-#include "api/chore.hpp"
 #include "api/guard.hpp"
 
 namespace {

@@ -2,8 +2,8 @@
 
 #include <tutti/overlap.h>
 
+#include "api/async_job.hpp"
 #include "api/callback.hpp"
-#include "api/chore.hpp"
 #include "api/table.hpp"
 #include "overlap/layer_norm.hpp"
 #include "overlap/overlap.hpp"

@@ -17,11 +17,11 @@
 #include <string>
 #include <vector>
 
-#include "backend/courier.hpp"
-#include "device/endpoint.hpp"
-#include "device/link_test.hpp"
-#include "device/overlap_work.hpp"
-#include "device/work.hpp"
+#include "kernels/host/host_progress.hpp"
+#include "layout/device_comm.hpp"
+#include "layout/link_test.hpp"
+#include "layout/overlap_work.hpp"
+#include "layout/work.hpp"
 
 namespace tutti::backend {
 

@@ -9,8 +9,8 @@
 #include <map>
 #include <memory>
 
+#include "bootstrap/exchange.hpp"
 #include "bootstrap/id_table.hpp"
-#include "bootstrap/meeting.hpp"
 #include "support/process.hpp"
 
 namespace tutti::bootstrap {

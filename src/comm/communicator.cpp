@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "comm/diagnosis.hpp"
-#include "comm/preparation.hpp"
+#include "comm/init_steps.hpp"
+#include "health/diagnosis.hpp"
 #include "plan/signature.hpp"
 #include "support/math.hpp"
 #include "support/text.hpp"

@@ -12,14 +12,14 @@
 
 #include "backend/runtime.hpp"
 #include "bootstrap/rendezvous.hpp"
-#include "comm/application.hpp"
-#include "comm/company.hpp"
-#include "comm/launcher.hpp"
-#include "comm/logbook.hpp"
 #include "comm/operators.hpp"
-#include "comm/registry.hpp"
-#include "comm/resources.hpp"
-#include "comm/vigil.hpp"
+#include "connect/registry.hpp"
+#include "connect/resources.hpp"
+#include "health/flight_recorder.hpp"
+#include "health/watchdog.hpp"
+#include "launch/launcher.hpp"
+#include "ranks/init_args.hpp"
+#include "ranks/peer_table.hpp"
 #include "support/error.hpp"
 
 namespace tutti {

@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "comm/calls.hpp"
-#include "comm/chores.hpp"
+#include "comm/async_job.hpp"
+#include "comm/group_launch.hpp"
 
 namespace tutti::group {
 

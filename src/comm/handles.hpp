@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "comm/communicator.hpp"
-#include "comm/task.hpp"
+#include "comm/job_status.hpp"
 #include "support/process.hpp"
 
 namespace tutti::handles {

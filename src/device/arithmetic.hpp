@@ -9,10 +9,10 @@
 #include <limits>
 #include <type_traits>
 
-#include "backend/portable.hpp"
 #include "device/context.hpp"
-#include "device/minifloat.hpp"
-#include "device/work.hpp"
+#include "layout/work.hpp"
+#include "support/minifloat.hpp"
+#include "support/portable.hpp"
 
 namespace tutti {
 

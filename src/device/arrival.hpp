@@ -8,9 +8,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/portable.hpp"
-#include "device/pipe.hpp"
-#include "device/watch.hpp"
+#include "device/fifo.hpp"
+#include "device/waiter.hpp"
+#include "support/portable.hpp"
 
 namespace tutti {
 

@@ -10,11 +10,11 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/portable.hpp"
-#include "device/fold.hpp"
+#include "device/reduce_copy.hpp"
 #include "device/tracing.hpp"
-#include "device/watch.hpp"
-#include "device/work.hpp"
+#include "device/waiter.hpp"
+#include "layout/work.hpp"
+#include "support/portable.hpp"
 
 namespace tutti {
 

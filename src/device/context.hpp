@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "device/window.hpp"
+#include "layout/staging.hpp"
 
 namespace tutti {
 
@@ -63,7 +63,7 @@ concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, typen
   { ctx.pause(1U) } -> std::same_as<bool>;
   { ctx.clock() } -> std::same_as<std::uint64_t>;
   { Ctx::kCanTrace } -> std::same_as<const bool&>;
-  { Ctx::kRanks } -> std::same_as<const int&>;  // 0, but in the common case (device/common_case.hpp)
+  { Ctx::kRanks } -> std::same_as<const int&>;  // 0, but in the common case (kernels/specialized.hpp)
 };
 
 /// Such a context also has load_packets_if() and store_packets_if(), which skip an access without a jump.

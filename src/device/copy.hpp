@@ -7,11 +7,11 @@
 #include <cstdint>
 #include <cstring>
 
-#include "backend/portable.hpp"
 #include "device/context.hpp"
-#include "device/endpoint.hpp"
 #include "device/parts.hpp"
+#include "layout/device_comm.hpp"
 #include "support/math.hpp"
+#include "support/portable.hpp"
 
 namespace tutti {
 

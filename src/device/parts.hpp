@@ -5,10 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/portable.hpp"
 #include "device/context.hpp"
-#include "device/endpoint.hpp"
-#include "device/work.hpp"
+#include "layout/device_comm.hpp"
+#include "layout/work.hpp"
+#include "support/portable.hpp"
 
 namespace tutti {
 

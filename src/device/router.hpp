@@ -1,16 +1,16 @@
-// Carries out a schedule of hops (device/hop.hpp) over pipes (device/pipe.hpp).
+// Carries out a schedule of hops (device/hop.hpp) over pipes (device/fifo.hpp).
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/portable.hpp"
 #include "device/arrival.hpp"
-#include "device/bulk_wire.hpp"
+#include "device/fifo.hpp"
+#include "device/fp32_partials.hpp"
 #include "device/hop.hpp"
-#include "device/partials.hpp"
-#include "device/pipe.hpp"
+#include "device/simple_protocol.hpp"
 #include "support/math.hpp"
+#include "support/portable.hpp"
 
 namespace tutti {
 

@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
-#include "backend/portable.hpp"
 #include "device/context.hpp"
-#include "device/endpoint.hpp"
+#include "layout/device_comm.hpp"
+#include "support/portable.hpp"
 
 namespace tutti::tracing {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "comm/communicator.hpp"
-#include "device/overlap_work.hpp"
+#include "layout/overlap_work.hpp"
 
 namespace tutti {
 

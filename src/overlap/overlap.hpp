@@ -5,7 +5,7 @@
 #include <optional>
 #include <stop_token>
 
-#include "overlap/gate.hpp"
+#include "overlap/autotune.hpp"
 #include "overlap/pipeline.hpp"
 #include "support/math.hpp"
 

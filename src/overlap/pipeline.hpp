@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "comm/communicator.hpp"
-#include "device/overlap_work.hpp"
+#include "layout/overlap_work.hpp"
 
 namespace tutti {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "device/work.hpp"
+#include "layout/work.hpp"
 #include "plan/machine.hpp"
 #include "plan/operation.hpp"
 

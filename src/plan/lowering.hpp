@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "device/work.hpp"
+#include "layout/work.hpp"
 #include "plan/machine.hpp"
 #include "plan/operation.hpp"
 #include "plan/planner.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "device/notice.hpp"
+#include "layout/proxy_fifo.hpp"
 #include "support/math.hpp"
 
 namespace tutti {

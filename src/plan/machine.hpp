@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "device/window.hpp"
-#include "device/work.hpp"
+#include "layout/staging.hpp"
+#include "layout/work.hpp"
 #include "plan/placement.hpp"
 #include "topology/links.hpp"
 

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <variant>
 
-#include "device/work.hpp"
+#include "layout/work.hpp"
 
 namespace tutti {
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "device/overlap_work.hpp"
+#include "layout/overlap_work.hpp"
 #include "plan/operation.hpp"
 #include "plan/planner.hpp"
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "device/seating.hpp"
+#include "layout/rank_map.hpp"
 
 namespace tutti {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "device/work.hpp"
+#include "layout/work.hpp"
 #include "plan/machine.hpp"
 
 namespace tutti {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "device/work.hpp"
+#include "layout/work.hpp"
 #include "plan/placement.hpp"
 
 namespace tutti {

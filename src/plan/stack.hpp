@@ -1,6 +1,6 @@
 // What to do about a device's stack limit. It holds for the whole process, and for kernels with a dynamic
 // stack only. Tutti has none of those, but the application may: too low a limit breaks them, and one past
-// the cliff (plan/architecture.hpp) slows every launch of them.
+// the cliff (topology/architecture.hpp) slows every launch of them.
 #pragma once
 
 #include <cstdint>

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "support/kfd.hpp"
+#include "topology/kfd.hpp"
 #include "topology/topology.hpp"
 
 namespace tutti::topology {

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "backend/runtime.hpp"
-#include "device/trace_log.hpp"
+#include "layout/trace_log.hpp"
 #include "trace/timeline.hpp"
 
 namespace tutti::trace {

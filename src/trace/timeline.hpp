@@ -5,7 +5,7 @@
 #include <fstream>
 #include <string>
 
-#include "device/trace_log.hpp"
+#include "layout/trace_log.hpp"
 
 namespace tutti::trace {
 

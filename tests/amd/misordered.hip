@@ -1,8 +1,8 @@
 // A kernel with each fault that tools/amd_ordering must find, and one with none.
 
-#include "backend/hip/intrinsics.hpp"
+#include "kernels/hip/intrinsics.hpp"
 
-using namespace tutti::backend::intrinsics;
+using namespace tutti::intrinsics;
 using Word = std::uint64_t;
 
 extern "C" {

@@ -4,7 +4,7 @@
 
 #include <gmock/gmock.h>
 
-#include "plan/architecture.hpp"
+#include "topology/architecture.hpp"
 
 namespace tutti::test {
 namespace {

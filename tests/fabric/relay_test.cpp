@@ -6,7 +6,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "fabric/pipe_ends.hpp"
+#include "fabric/fifo_ends.hpp"
 
 namespace tutti::test {
 namespace {
@@ -47,7 +47,7 @@ class Relays : public ::testing::TestWithParam<std::tuple<bool, bool>> {
   }
 
   const Machine machine = two_hosts();
-  backend::HostContext ctx{{}, backend::VectorUnit::kBaseline};
+  HostContext ctx{{}, VectorUnit::kBaseline};
   Side sender{machine, 0, std::get<0>(GetParam())};
   Side receiver{machine, 1, std::get<1>(GetParam())};
 };

@@ -1,6 +1,6 @@
 // Frames from a socket, in two parts, and the hellos and news in them.
 
-#include "bootstrap/grapevine.hpp"
+#include "bootstrap/gossip.hpp"
 #include "target.hpp"
 
 namespace tutti::fuzz {

@@ -6,8 +6,8 @@
 
 #include <thread>
 
-#include "backend/hip/hip.hpp"
 #include "hip_stand_in/machine.hpp"
+#include "support/hip.hpp"
 #include "support/invented_machine.hpp"
 #include "support/team.hpp"
 

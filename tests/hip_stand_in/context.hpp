@@ -10,8 +10,8 @@
 #include <thread>
 #include <vector>
 
-#include "backend/host/context.hpp"
 #include "hip_stand_in/runtime.hpp"
+#include "kernels/host/context.hpp"
 
 namespace tutti::stand_in {
 
@@ -40,14 +40,14 @@ class BlockContext {
   [[nodiscard]] std::uint32_t block() const { return block_; }
   [[nodiscard]] std::uint32_t blocks() const { return blocks_; }
 
-  static constexpr auto log2 = backend::HostContext::log2;
-  static constexpr auto any = backend::HostContext::any;
-  static constexpr auto increment = backend::HostContext::increment;
-  static constexpr auto add = backend::HostContext::add;
-  static constexpr auto widen_half = backend::HostContext::widen_half;
-  static constexpr auto narrow_half = backend::HostContext::narrow_half;
-  static constexpr auto narrow_bfloat16 = backend::HostContext::narrow_bfloat16;
-  static constexpr auto clock = backend::HostContext::clock;
+  static constexpr auto log2 = HostContext::log2;
+  static constexpr auto any = HostContext::any;
+  static constexpr auto increment = HostContext::increment;
+  static constexpr auto add = HostContext::add;
+  static constexpr auto widen_half = HostContext::widen_half;
+  static constexpr auto narrow_half = HostContext::narrow_half;
+  static constexpr auto narrow_bfloat16 = HostContext::narrow_bfloat16;
+  static constexpr auto clock = HostContext::clock;
 
   static void barrier() {}
   static void flush() {}
@@ -57,17 +57,17 @@ class BlockContext {
 
   Packets load_packets(const std::byte* from) {
     reach(from);
-    return backend::HostContext::load_packets(from);
+    return HostContext::load_packets(from);
   }
   void store_packets(std::byte* to, Packets packets) {
-    if (passes(to, &packets, sizeof packets, true)) backend::HostContext::store_packets(to, packets);
+    if (passes(to, &packets, sizeof packets, true)) HostContext::store_packets(to, packets);
   }
   std::uint64_t load_word(const std::uint64_t* from) {
     reach(from);
-    return backend::HostContext::load_word(from);
+    return HostContext::load_word(from);
   }
   void store_word(std::uint64_t* to, std::uint64_t word) {
-    if (passes(to, &word, sizeof word, true)) backend::HostContext::store_word(to, word);
+    if (passes(to, &word, sizeof word, true)) HostContext::store_word(to, word);
   }
   static void raise(std::uint64_t* word, std::uint64_t value) {
     const std::atomic_ref shared(*word);
@@ -78,7 +78,7 @@ class BlockContext {
   template <Place kPlace, class Unit>
   Unit load(const std::byte* from) {
     reach(from);
-    return backend::HostContext::load<kPlace, Unit>(from);
+    return HostContext::load<kPlace, Unit>(from);
   }
   template <Place, class Unit>
   void store(std::byte* to, Unit unit) {

@@ -5,13 +5,13 @@
 #include <mutex>
 #include <string>
 
-#include "algorithms/bias.hpp"
+#include "algorithms/epilogue/bias.hpp"
 #include "algorithms/link_test.hpp"
-#include "algorithms/signal.hpp"
+#include "algorithms/p2p/signal.hpp"
 #include "algorithms/tile_wait.hpp"
-#include "device/dispatch_fusion.hpp"
 #include "harness/platform.hpp"
 #include "hip_stand_in/context.hpp"
+#include "kernels/dispatch_fusion.hpp"
 
 namespace tutti::stand_in {
 namespace {

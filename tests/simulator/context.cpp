@@ -1,4 +1,4 @@
-#include "device/dispatch_fusion.hpp"
+#include "kernels/dispatch_fusion.hpp"
 #include "simulator/scheduler.hpp"
 
 namespace tutti::test {

@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <random>
 
-#include "algorithms/routed.hpp"
+#include "kernels/dispatch_routed.hpp"
 #include "plan/planner.hpp"
 #include "support/math.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "plan/pipes.hpp"
+#include "plan/fifos.hpp"
 
 namespace tutti::test {
 namespace {

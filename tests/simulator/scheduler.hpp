@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-#include "algorithms/send_receive.hpp"
+#include "algorithms/p2p/send_receive.hpp"
 #include "simulator/simulator.hpp"
 
 namespace tutti::test {

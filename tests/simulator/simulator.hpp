@@ -12,7 +12,7 @@
 #include <variant>
 #include <vector>
 
-#include "device/endpoint.hpp"
+#include "layout/device_comm.hpp"
 #include "plan/fusion.hpp"
 #include "plan/machine.hpp"
 #include "plan/transfers.hpp"

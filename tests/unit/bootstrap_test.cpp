@@ -5,10 +5,10 @@
 #include <deque>
 #include <ranges>
 
-#include "bootstrap/meeting.hpp"
+#include "bootstrap/exchange.hpp"
 #include "bootstrap/rendezvous.hpp"
 #include "bootstrap/session.hpp"
-#include "comm/resources.hpp"
+#include "connect/resources.hpp"
 #include "support/threads.hpp"
 
 namespace tutti::test {

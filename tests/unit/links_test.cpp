@@ -1,9 +1,9 @@
 // Links that are refused, or that lose what is written to them.
 
-#include "comm/links.hpp"
+#include "connect/link_test.hpp"
 
 #include "bootstrap/rendezvous.hpp"
-#include "comm/resources.hpp"
+#include "connect/resources.hpp"
 #include "support/team.hpp"
 
 namespace tutti::test {

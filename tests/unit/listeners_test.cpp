@@ -1,6 +1,6 @@
 // What listeners cost, and what they do with connections that are not those of their ranks.
 
-#include "bootstrap/grapevine.hpp"
+#include "bootstrap/gossip.hpp"
 #include "bootstrap/rendezvous.hpp"
 #include "bootstrap/session.hpp"
 #include "support/faults.hpp"

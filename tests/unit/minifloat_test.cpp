@@ -1,4 +1,4 @@
-#include "device/minifloat.hpp"
+#include "support/minifloat.hpp"
 
 #include <cmath>
 #include <limits>

@@ -5,11 +5,11 @@
 #include <gmock/gmock.h>
 
 #include "../../tools/tutti/cliff_search.hpp"
-#include "plan/architecture.hpp"
 #include "settings/settings.hpp"
-#include "support/cliff.hpp"
 #include "support/environment.hpp"
 #include "support/temporary_file.hpp"
+#include "topology/architecture.hpp"
+#include "topology/stack_cliff.hpp"
 
 namespace tutti::test {
 namespace {

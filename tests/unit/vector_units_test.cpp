@@ -1,22 +1,22 @@
 // The reduce loop on each vector unit that this CPU has, and stores past its cache.
 // Built for the host back end only.
 
-#include "backend/host/kernels.hpp"
-#include "backend/host/streaming.hpp"
 #include "bootstrap/rendezvous.hpp"
-#include "comm/resources.hpp"
+#include "connect/resources.hpp"
+#include "kernels/host/kernels.hpp"
+#include "kernels/host/streaming.hpp"
 #include "support/lowered.hpp"
 #include "support/threads.hpp"
 
 namespace tutti::test {
 namespace {
 
-using backend::VectorUnit;
+using VectorUnit;
 
 class VectorUnits : public ::testing::TestWithParam<VectorUnit> {};
 
 TEST_P(VectorUnits, GiveTheReferenceBits) {
-  if (GetParam() > backend::best_vector_unit())
+  if (GetParam() > best_vector_unit())
     GTEST_SKIP() << "needs a CPU with " << (GetParam() == VectorUnit::kAvx2 ? "AVX2" : "AVX-512");
   constexpr int kRanks = 3;
   std::vector<Trial> trials;
@@ -35,8 +35,7 @@ TEST_P(VectorUnits, GiveTheReferenceBits) {
     for (Trial& trial : trials) {
       const Collective call = collective_of(trial, rank);
       const Plan plan = plan_collective(resources->machine, call.kind, call.bytes());
-      backend::run_kernel(resources->endpoint, lower(resources->machine, call, plan), {.crowded = true},
-                          GetParam());
+      run_kernel(resources->endpoint, lower(resources->machine, call, plan), {.crowded = true}, GetParam());
     }
   });
   for (const Trial& trial : trials) EXPECT_TRUE(trial.verdict());
@@ -49,7 +48,7 @@ TEST(Streaming, CopiesAnySpanAndNothingElse) {
     for (std::size_t bytes = 0; bytes <= 260; ++bytes) {
       alignas(64) std::array<std::byte, 400> to{};
       std::array<std::byte, 400> expected{};
-      backend::stream_copy(&to.at(start), &from.at(bytes % 16), bytes);
+      stream_copy(&to.at(start), &from.at(bytes % 16), bytes);
       std::copy_n(&from.at(bytes % 16), bytes, &expected.at(start));
       ASSERT_EQ(to, expected) << bytes << " bytes at " << start;
     }

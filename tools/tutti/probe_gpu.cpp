@@ -9,7 +9,7 @@
 #include "backend/hip/vendor.hpp"
 #include "cliff_search.hpp"
 #include "commands.hpp"
-#include "support/cliff.hpp"
+#include "topology/stack_cliff.hpp"
 
 namespace tutti::command {
 

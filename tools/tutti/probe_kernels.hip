@@ -1,6 +1,6 @@
 // Two kernels that do the same. The library has nothing like the first.
 
-#include "backend/hip/intrinsics.hpp"
+#include "kernels/hip/intrinsics.hpp"
 
 namespace tutti::command {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ofi/driver.hpp"
+#include "ofi/progress_thread.hpp"
 
 namespace tutti::ofi {
 
@@ -77,6 +77,6 @@ void Proxy::deliver() {
   for (const auto& driver : drivers_) driver->deliver();
 }
 
-backend::Courier& Proxy::courier() const { return *drivers_.front(); }
+Courier& Proxy::courier() const { return *drivers_.front(); }
 
 }  // namespace tutti::ofi

@@ -61,7 +61,7 @@ class Proxy {
   void deliver();
 
   /// For kernels on a CPU.
-  [[nodiscard]] backend::Courier& courier() const;
+  [[nodiscard]] Courier& courier() const;
 
  private:
   const Machine& machine_;

@@ -1,4 +1,4 @@
-// Carries a rank's pipes (device/pipe.hpp) across the fabric. One thread at a time may use it.
+// Carries a rank's pipes (device/fifo.hpp) across the fabric. One thread at a time may use it.
 //
 // A piece is one write into the peer's slot, whose completion word is a Notice. Only on that word does the
 // peer's relay mark the slot, so the bytes of a write may land in any order, and so may writes. Credits ride
@@ -15,9 +15,9 @@
 #include <optional>
 #include <vector>
 
-#include "ofi/arena.hpp"
-#include "ofi/dispatcher.hpp"
-#include "ofi/shortcuts.hpp"
+#include "ofi/direct_io.hpp"
+#include "ofi/net_staging.hpp"
+#include "ofi/post_queue.hpp"
 
 namespace tutti::ofi {
 

@@ -4,8 +4,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "backend/hip/hip.hpp"
-#include "backend/portable.hpp"
+#include "support/hip.hpp"
+#include "support/portable.hpp"
 
 #if defined(__HIP__)
 #include <hip/hip_runtime.h>

@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
-#include "backend/hip/hip.hpp"
 #include "support/error.hpp"
+#include "support/hip.hpp"
 
 namespace tutti::backend {
 namespace {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <type_traits>
 
-#include "backend/hip/hip.hpp"
 #include "support/error.hpp"
+#include "support/hip.hpp"
 
 namespace tutti::backend {
 

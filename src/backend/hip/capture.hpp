@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-#include "backend/hip/hip.hpp"
+#include "support/hip.hpp"
 
 namespace tutti::backend::vendor {
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "backend/hip/calls.hpp"
-#include "backend/hip/kernels.hpp"
 #include "backend/runtime.hpp"
+#include "kernels/hip/kernels.hpp"
 
 namespace tutti::backend {
 

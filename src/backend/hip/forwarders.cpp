@@ -8,7 +8,7 @@
 #include <tuple>
 
 #include "backend/hip/binding.hpp"
-#include "backend/hip/hip.hpp"
+#include "support/hip.hpp"
 
 namespace {
 

@@ -7,10 +7,10 @@
 
 #include "backend/hip/calls.hpp"
 #include "backend/hip/event.hpp"
-#include "backend/hip/kernels.hpp"
 #include "backend/hip/vendor.hpp"
 #include "backend/runtime.hpp"
-#include "device/common_case.hpp"
+#include "kernels/hip/kernels.hpp"
+#include "kernels/specialized.hpp"
 
 namespace tutti::backend {
 namespace {

@@ -8,6 +8,7 @@
 
 #include "backend/hip/calls.hpp"
 #include "backend/hip/vendor.hpp"
+#include "kernels/hip/kernels.hpp"
 #include "support/error.hpp"
 
 namespace tutti::backend {
@@ -34,7 +35,7 @@ DeviceInfo describe_device() {
   check(vendor::clock_rate(&kilohertz, current_device()), "read the device's clock rate");
   DeviceInfo info{.processor = Processor::kGpu,
                   .compute_units = static_cast<std::uint32_t>(device.multiProcessorCount),
-                  .lanes = std::min(architecture_of(architecture).lanes, vendor::kLanes),
+                  .lanes = std::min(architecture_of(architecture).lanes, kMaxThreads),
                   .ticks_per_second = static_cast<std::uint64_t>(kilohertz) * 1000,
                   .fnuz = architecture_of(architecture).fnuz};
   architecture.copy(info.target.data(), info.target.size() - 1);

@@ -6,15 +6,12 @@
 #include <cstdint>
 #include <string>
 
-#include "backend/hip/hip.hpp"
-#include "plan/architecture.hpp"
+#include "support/hip.hpp"
+#include "topology/architecture.hpp"
 
 namespace tutti::backend::vendor {
 
 #if TUTTI_BACKEND_AMD
-
-/// The kernels' launch bound.
-inline constexpr std::uint32_t kLanes = architecture_of("gfx").lanes;
 
 inline constexpr const char* kQueueSetting = "GPU_MAX_HW_QUEUES";
 inline constexpr bool kIsAmd = true;
@@ -114,8 +111,6 @@ inline bool describe_allocation(const void* address, std::byte** base, std::size
 }
 
 #else
-
-inline constexpr std::uint32_t kLanes = architecture_of("sm_").lanes;
 
 inline constexpr const char* kQueueSetting = "CUDA_DEVICE_MAX_CONNECTIONS";
 inline constexpr bool kIsAmd = false;

@@ -5,8 +5,8 @@
 #include <atomic>
 #include <vector>
 
-#include "backend/host/context.hpp"
 #include "backend/host/stream.hpp"
+#include "kernels/host/context.hpp"
 
 namespace tutti::backend {
 

@@ -5,9 +5,9 @@
 #include <cstring>
 #include <fstream>
 
-#include "backend/host/context.hpp"
-#include "backend/host/kernels.hpp"
 #include "backend/host/stream.hpp"
+#include "kernels/host/context.hpp"
+#include "kernels/host/kernels.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 

@@ -1,6 +1,6 @@
 #include "audit/verdict.hpp"
 
-#include "plan/architecture.hpp"
+#include "topology/architecture.hpp"
 
 namespace tutti::audit {
 namespace {

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <fstream>
 
-#include "support/cliff.hpp"
 #include "support/text.hpp"
+#include "topology/stack_cliff.hpp"
 
 namespace tutti::doctor {
 namespace {

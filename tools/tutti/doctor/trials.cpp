@@ -1,4 +1,4 @@
-// The kernels for the common case (device/common_case.hpp) take float, half and bfloat16 in multiples of 16
+// The kernels for the common case (kernels/specialized.hpp) take float, half and bfloat16 in multiples of 16
 // bytes. So each list has such calls, and others with an odd count or another type for the general kernels.
 
 #include "doctor/trials.hpp"

@@ -1,0 +1,116 @@
+// The smallest all-reduce: one-shot with packets, where the grid has a lane for every word.
+//
+// A call this small is timed by the instructions on one lane's path. So there is no loop over pieces
+// or words, and all loads go out together before the first is needed.
+//
+// Steps:  one round.
+// Bytes:  twice the buffer on each link.
+// Reuse:  by rounds (device/channel.hpp). In place, the lane that reads a word is the one that writes it.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "device/ll_lines.hpp"
+#include "support/math.hpp"
+#include "support/portable.hpp"
+
+namespace tutti {
+
+template <Context Ctx>
+class OneShotWord {
+ public:
+  TUTTI_DEVICE OneShotWord(Ctx& ctx, const Endpoint& self, const Work& work)
+      : ctx_(ctx),
+        work_(work),
+        start_(ctx.block() * work.piece),
+        bytes_(lesser(static_cast<std::uint32_t>(work.bytes) - start_, work.piece)),
+        at_(ctx.lane() * kPayloadBytes),
+        own_(has_word() ? load_payload(ctx, {work.in + start_, bytes_}, at_) : 0),
+        channel_(ctx, self, work, read_standing<true>(ctx, self)),
+        all_{0, self.ranks()},
+        peers_{self.rank + 1, self.ranks() - 1},
+        windows_(addresses_of<kBatch>(self.windows, self, peers_)) {}
+
+  /// Ends at a barrier. False on failure.
+  [[nodiscard]] TUTTI_DEVICE bool run() {
+    if constexpr (kCommon<Ctx>) {
+      if (channel_.close_if(hurry())) return true;
+      channel_.template hear<false>();
+      if (has_word()) deliver();
+    } else {
+      start_together(ctx_);
+      if (has_word()) send();
+      if (exchange_greetings(channel_) && has_word()) deliver();
+    }
+    if (!channel_.advance()) return false;
+    channel_.close();
+    return true;
+  }
+
+ private:
+  static constexpr int kBatch = kPacketBatch<Ctx>;
+
+  [[nodiscard]] TUTTI_DEVICE bool has_word() const { return at_ < bytes_; }
+
+  /// The whole call while nothing is amiss, with no code to jump over. The greeting lies just before the
+  /// payload, so the last two lanes take its halves as their words. False if a peer is late or disagrees:
+  /// all is sent by then, and the rest can be done again with care.
+  ///
+  /// Nothing branches before the stores, or a compiler would put off loads until after the branch.
+  [[nodiscard]] TUTTI_DEVICE bool hurry() {
+    static_assert(offsetof(Greeting, signature) == 0 && sizeof(Greeting) == 2 * sizeof(Packets));
+    const std::uint32_t from_end = ctx_.lanes() - ctx_.lane();
+    const bool signs = from_end == 2;
+    const bool speaks = !channel_.watch.failed() && (has_word() || from_end <= 2);
+    const std::uint32_t at = has_word() ? at_ : 0 - from_end * kPayloadBytes;
+    const std::uint64_t word = signs ? work_.signature : own_;  // the terms are 0
+    const std::uint32_t offset = offset_of(at);
+    for_each_in_batch<kBatch>(peers_, [&](int i) {
+      ctx_.store_packets_if(speaks, windows_[i] + offset, Packets::of(word, channel_.round()));
+    });
+    if (!speaks) return true;
+
+    Awaited<Ctx, true> awaited(channel_, Phase::kScatter, all_, at, word);
+    TUTTI_NO_UNROLL
+    for (std::uint32_t polls = 1; !awaited.poll(); ++polls) {
+      if (ctx_.pause(polls)) return false;
+    }
+    const Words<Ctx> words = awaited.words();
+    const std::uint64_t result = fold_arrived(channel_, work_.arithmetic, weights(), all_, words, own_, at_);
+    std::uint64_t differences = 0;
+    for_each_in_batch<kBatch>(all_, [&](int i) { differences |= words[i] ^ words[0]; });
+    if (has_word()) store(result);
+    return differences == 0 || !signs;
+  }
+
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t offset_of(std::uint32_t at) const {
+    return packet_offset(channel_, Phase::kScatter, channel_.self.rank, at);
+  }
+
+  TUTTI_DEVICE void send() {
+    const std::uint32_t offset = offset_of(at_);
+    for_each_in_batch<kBatch>(peers_, [&](int i) { put_word(channel_, windows_[i] + offset, own_); });
+    put_to_all(channel_, peers_.after(kBatch), offset, Packets::of(own_, channel_.round()));
+  }
+
+  TUTTI_DEVICE void deliver() { store(fold_word(channel_, work_.arithmetic, weights(), all_, own_, at_)); }
+  [[nodiscard]] TUTTI_DEVICE Weights weights() const { return channel_.weights(channel_.round()); }
+  TUTTI_DEVICE void store(std::uint64_t result) {
+    store_payload(ctx_, {work_.out + start_, bytes_}, at_, result);
+  }
+
+  Ctx& ctx_;
+  const Work& work_;
+  std::uint32_t start_;  ///< of the block's piece
+  std::uint32_t bytes_;
+  std::uint32_t at_;
+  std::uint64_t own_;
+  Channel<Ctx> channel_;
+  Ranks all_;
+  Ranks peers_;
+  std::array<std::byte*, kBatch> windows_;
+};
+
+}  // namespace tutti

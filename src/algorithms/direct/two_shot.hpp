@@ -1,0 +1,107 @@
+// Two-shot, for all-reduce, reduce and broadcast. A chunk is cut into one slice for each rank. Ranks
+// scatter their slices to the owners; each owner combines its slice in rank order and pushes the
+// result to those that want it.
+//
+// Steps:  with packets, one round of two hops for each chunk. In bulk the three stages form a pipeline:
+//         a round scatters chunk k, combines chunk k - 1 and copies out chunk k - 2.
+// Bytes:  2/P of the buffer on each link, 2(P-1)/P from each rank: the least possible for all-reduce.
+// Reuse:  by rounds (device/channel.hpp), with a slot for each phase. In place, a slice is overwritten
+//         only by its result, which cannot exist before the slice was sent.
+#pragma once
+
+#include <cstdint>
+
+#include "device/ll_protocol.hpp"
+#include "device/simple_protocol.hpp"
+#include "support/math.hpp"
+#include "support/portable.hpp"
+
+namespace tutti {
+
+/// The three stages, each for the chunk that starts at a given offset.
+template <Context Ctx, class Wire>
+class TwoShot {
+ public:
+  TUTTI_DEVICE explicit TwoShot(Channel<Ctx>& channel)
+      : wire(channel),
+        first(std::uint64_t{channel.ctx.block()} * channel.self.ranks() * channel.work.piece),
+        stride(std::uint64_t{channel.ctx.blocks()} * channel.self.ranks() * channel.work.piece),
+        self_(channel.self),
+        work_(channel.work) {}
+
+  TUTTI_DEVICE void scatter(std::uint64_t chunk) {
+    if (chunk < work_.bytes && work_.gives(self_.rank)) wire.send(slices(work_.in, chunk));
+  }
+
+  TUTTI_DEVICE void combine(std::uint64_t chunk) {
+    const std::uint64_t at = chunk + static_cast<std::uint32_t>(self_.rank) * work_.piece;
+    const std::uint32_t bytes = clip(at, work_.piece, work_.bytes);
+    if (bytes == 0) return;
+    wire.combine({.sources = givers_of(work_, self_),
+                  .own = work_.gives(self_.rank) ? work_.in + at : nullptr,
+                  .out = work_.takes(self_.rank) ? work_.out + at : nullptr,
+                  .targets = targets_of(work_, self_),
+                  .bytes = bytes});
+  }
+
+  TUTTI_DEVICE void gather(std::uint64_t chunk) {
+    if (chunk < work_.bytes && work_.takes(self_.rank))
+      wire.receive(Phase::kGather, slices(work_.out, chunk));
+  }
+
+  Wire wire;
+  const std::uint64_t first;   ///< this block's first chunk
+  const std::uint64_t stride;  ///< to its next
+
+ private:
+  template <class Byte>
+  [[nodiscard]] TUTTI_DEVICE Parts<Byte> slices(Byte* buffer, std::uint64_t chunk) const {
+    const std::uint32_t piece = work_.piece;
+    const std::uint32_t whole = static_cast<std::uint32_t>(self_.ranks()) * piece;
+    const std::uint32_t bytes = clip(chunk, whole, work_.bytes);
+    if (bytes == whole) return {{0, self_.ranks()}, buffer + chunk, piece, piece};
+    const std::uint32_t full = (bytes - 1) / piece;
+    return {{0, static_cast<int>(full) + 1}, buffer + chunk, piece, piece, bytes - full * piece};
+  }
+
+  const Endpoint& self_;
+  const Work& work_;
+};
+
+template <Context Ctx>
+TUTTI_DEVICE void two_shot_packet(Channel<Ctx>& channel) {
+  TwoShot<Ctx, PacketWire<Ctx>> stages(channel);
+  TUTTI_NO_UNROLL
+  for (std::uint64_t chunk = stages.first; chunk < channel.work.bytes; chunk += stages.stride) {
+    stages.scatter(chunk);
+    if (!stages.wire.exchange()) return;
+    stages.combine(chunk);
+    stages.gather(chunk);
+    if (!stages.wire.finish()) return;
+  }
+}
+
+template <Context Ctx>
+TUTTI_DEVICE void two_shot_bulk(Channel<Ctx>& channel) {
+  TwoShot<Ctx, BulkWire<Ctx>> stages(channel);
+  const std::uint64_t end = channel.work.bytes;
+  // Past either end of the buffer a stage has no chunk.
+  std::uint64_t scattering = stages.first;
+  std::uint64_t combining = end;
+  std::uint64_t gathering = end;
+  TUTTI_NO_UNROLL
+  while (true) {
+    // Reading before writing keeps less of the arena alive in the cache.
+    stages.gather(gathering);
+    stages.combine(combining);
+    stages.scatter(scattering);
+    if (scattering >= end && combining >= end) return;
+    if (!stages.wire.exchange()) return;
+    if (stages.wire.false_start()) continue;
+    gathering = combining;
+    combining = scattering;
+    scattering += stages.stride;
+  }
+}
+
+}  // namespace tutti

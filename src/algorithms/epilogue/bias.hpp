@@ -1,0 +1,30 @@
+// The second half of an all-reduce with a bias. It involves no other rank.
+#pragma once
+
+#include <cstdint>
+
+#include "device/arithmetic.hpp"
+#include "device/copy.hpp"
+#include "support/math.hpp"
+#include "support/portable.hpp"
+
+namespace tutti {
+
+template <Context Ctx>
+TUTTI_DEVICE void run_bias(Ctx& ctx, const Endpoint& self, const Bias& bias) {
+  if (ctx.load_word(self.faulted) != 0) return;  // in a minimum or maximum, the bias would replace the NaNs
+  const std::uint64_t first = (std::uint64_t{ctx.block()} * ctx.lanes() + ctx.lane()) * kPayloadBytes;
+  const std::uint64_t stride = std::uint64_t{ctx.blocks()} * ctx.lanes() * kPayloadBytes;
+  with_math<Ctx>(bias.arithmetic, [&](auto math) {
+    TUTTI_NO_UNROLL
+    for (std::uint64_t at = first; at < bias.bytes; at += stride) {
+      const std::uint32_t bytes = clip(at, kPayloadBytes, bias.bytes);
+      auto total = math.template start<std::uint64_t>();
+      math.add(total, load_payload(ctx, {bias.out + at, bytes}, 0), 1);
+      math.add(total, load_payload(ctx, {bias.in + at, bytes}, 0), 1);
+      store_payload(ctx, {bias.out + at, bytes}, 0, math.template finish<std::uint64_t>(total));
+    }
+  });
+}
+
+}  // namespace tutti

@@ -1,0 +1,85 @@
+// A Fusion (layout/work.hpp) on a CPU: one one-shot in bulk, in which whole calls lie side by side in a slot.
+// There a fence is free, and one lane is faster at copying than at packets.
+//
+// Steps:  the first call, and a round for each slot's worth of the others.
+// Bytes:  each part, on each link that is used.
+// Reuse:  by rounds (device/channel.hpp). No call writes what another reads or writes (plan/fusion.hpp).
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "algorithms/direct/one_shot.hpp"
+#include "device/simple_protocol.hpp"
+#include "support/math.hpp"
+
+namespace tutti {
+
+constexpr Work work_of(const Fusion::Call& call) {
+  return {.in = call.in,
+          .out = call.out,
+          .bytes = call.bytes,
+          .signature = call.signature,
+          .weight = call.weight,
+          .piece = call.piece,
+          .root = call.root,
+          .arithmetic = call.arithmetic,
+          .kind = call.kind,
+          .variant = call.variant};
+}
+
+/// Whether the peers' latest greetings had these terms. They last until our next.
+template <Context Ctx>
+bool all_have_terms(Ctx& ctx, const Endpoint& self, std::uint64_t terms) {
+  const Standing standing = read_standing(ctx, self);
+  bool same = standing.faulted == 0;
+  for (int step = 1; same && step < self.ranks(); ++step) {
+    const std::byte* greeting =
+        standing.window + self.geometry.greeting(0, standing.state.rounds, self.after(step));
+    same = ctx.load_packets(greeting + offsetof(Greeting, weight)).payload() == terms;
+  }
+  return same;
+}
+
+/// One round, for as many calls from `first` on as fit. Returns the next call; the count on failure.
+template <Context Ctx>
+int share_round(Ctx& ctx, const Endpoint& self, const Fusion& fusion, int first) {
+  const auto for_each_call = [&](auto stage) {
+    int index = first;
+    for (std::uint32_t offset = 0; index < fusion.count; ++index) {
+      Work work = work_of(fusion.calls[index]);
+      work.piece = fusion.calls[index].bytes;
+      if (offset + work.piece > self.geometry.slots().bulk) break;
+      Channel<Ctx> channel(ctx, self, work, read_standing(ctx, self));
+      BulkWire<Ctx> wire(channel, offset);
+      stage(OneShot(self, work, 0), wire);
+      offset += round_up(work.piece, sizeof(typename Ctx::Pack));
+    }
+    return index;
+  };
+
+  const int end = for_each_call([](const OneShot& call, auto& wire) { call.send(wire); });
+  const Work greeting{.signature = fusion.calls[first].signature};
+  Channel<Ctx> channel(ctx, self, greeting, read_standing(ctx, self));
+  if (!BulkWire<Ctx>(channel).exchange()) return fusion.count;
+  channel.close(end - first);
+  return for_each_call([](const OneShot& call, auto& wire) { call.deliver(wire); });
+}
+
+/// `run_alone(work)` carries out one call.
+template <Context Ctx, class RunAlone>
+void fused_bulk(Ctx& ctx, const Endpoint& self, const Fusion& fusion, RunAlone run_alone) {
+  Work opening = work_of(fusion.calls[0]);
+  opening.terms = fusion.hash;
+  run_alone(opening);
+  const bool together = all_have_terms(ctx, self, fusion.hash);
+  for (int next = 1; next < fusion.count;) {
+    if (together) {
+      next = share_round(ctx, self, fusion, next);
+    } else {
+      run_alone(work_of(fusion.calls[next++]));
+    }
+  }
+}
+
+}  // namespace tutti

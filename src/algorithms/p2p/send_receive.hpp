@@ -1,0 +1,243 @@
+// Sends and receives, any number in any pattern.
+//
+// Steps:  a block polls all its transfers, moves one piece of each that is ready, and signals for all
+//         of them after one fence. It never waits for one transfer in particular, so the order in which
+//         the caller listed them cannot lock it.
+// Bytes:  each message crosses its link once.
+// Reuse:  by credits (device/fifo.hpp). A piece's number in its pipe is fixed before anything moves,
+//         which keeps the messages between two ranks in order.
+//
+// A group that also has collectives takes a launch for each stage (plan/stages.hpp). That moves all transfers
+// that may move, and ends when those that are due are complete. Before a collective it goes on with each of
+// the others until its peer has arrived there too, since the peer may need it first. Before a wait for
+// signals it goes on until they have come.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "device/arrival.hpp"
+#include "device/copy.hpp"
+#include "device/fifo.hpp"
+#include "device/poison.hpp"
+#include "device/stripe.hpp"
+#include "device/tracing.hpp"
+#include "device/waiter.hpp"
+#include "layout/work.hpp"
+#include "support/portable.hpp"
+
+namespace tutti {
+
+using ProgressTable = std::array<Progress, Transfers::kCapacity>;
+
+/// Each transfer's progress is kept by one lane, in `table`, which the block shares.
+template <Context Ctx>
+class SendReceive {
+ public:
+  TUTTI_DEVICE SendReceive(Ctx& ctx, const Endpoint& self, const Transfer* transfers, int count,
+                           Progress* table, TransferStage stage)
+      : ctx_(ctx),
+        self_(self),
+        transfers_(transfers),
+        count_(count),
+        table_(table),
+        stage_(stage),
+        watch_(ctx, self, ctx.load_word(self.faulted)) {}
+
+  TUTTI_DEVICE void run() {
+    if (stage_.precedes_collective && ctx_.block() == 0 && ctx_.lane() == 0) ask_peers();
+    bool succeeded = move_while_awaited(stage_.resumes ? has_awaited() : number_pieces());
+    if (stage_.pauses && succeeded) {
+      complete_due();
+      succeeded = move_while_awaited(has_awaited());
+    }
+    end_launch(ctx_, self_, succeeded, [&]() TUTTI_INLINE {
+      TUTTI_NO_UNROLL
+      for (int i = 0; i < count_; ++i) {
+        const Transfer& transfer = transfers_[i];
+        if (transfer.role != Role::kSend && transfer.stages.contains(stage_.number))
+          poison(ctx_, transfer.out, transfer.bytes, transfer.poison);
+      }
+    });
+  }
+
+ private:
+  using Role = Transfer::Role;
+  using Step = PipeStep<Ctx, Traffic::kMessages>;
+
+  /// Calls `body(transfer, progress)` for the transfers that this lane keeps.
+  template <class Body>
+  TUTTI_DEVICE void for_each_kept(Body body) {
+    TUTTI_NO_UNROLL
+    for (int i = static_cast<int>(ctx_.lane()); i < count_; i += static_cast<int>(ctx_.lanes())) {
+      body(transfers_[i], table_[i]);
+    }
+  }
+
+  [[nodiscard]] TUTTI_DEVICE Stripe stripe(const Transfer& transfer) const { return {ctx_, self_, transfer}; }
+
+  [[nodiscard]] TUTTI_DEVICE std::uint64_t& counter(const Transfer& transfer) const {
+    PipeState& counts = self_.pipe_state(ctx_.block(), Traffic::kMessages, transfer.peer);
+    return transfer.role == Role::kSend ? counts.sent : counts.received;
+  }
+
+  [[nodiscard]] TUTTI_DEVICE Step step(const Transfer& transfer, const Progress& progress) const {
+    return Step(ctx_, self_, transfer.peer, progress.base + progress.moved);
+  }
+
+  [[nodiscard]] TUTTI_DEVICE bool is_open(const Transfer& transfer, const Progress& progress) const {
+    return progress.moved < progress.pieces && transfer.stages.first <= stage_.number;
+  }
+
+  /// Whether the block must wait for this transfer.
+  [[nodiscard]] TUTTI_DEVICE bool is_awaited(const Transfer& transfer, const Progress& progress) const {
+    if (!is_open(transfer, progress)) return false;
+    if (transfer.stages.last == stage_.number || transfer.role == Role::kCopy) return true;
+    if (!due_complete_) return false;
+    // What another block waits for may come only after a piece of this block's.
+    if (ctx_.load_word(&self_.counts->due_complete) != 0) return true;
+    if (stage_.precedes_collective) return !has_arrived(ctx_, self_, transfer.peer, self_.channels[0]);
+    return stage_.signals != 0 &&
+           ctx_.load_word(&self_.message_end(stage_.signaller).local_control().signals) <
+               self_.signals[stage_.signaller].received + stage_.signals;
+  }
+
+  /// Ends at a barrier.
+  [[nodiscard]] TUTTI_DEVICE bool has_awaited() {
+    bool some = false;
+    for_each_kept([&](const Transfer& transfer, const Progress& progress) {
+      some = some || is_awaited(transfer, progress);
+    });
+    return ctx_.any(some);
+  }
+
+  /// Returns has_awaited().
+  [[nodiscard]] TUTTI_DEVICE bool number_pieces() {
+    for_each_kept([&](const Transfer& transfer, Progress& progress) {
+      progress = {.base = counter(transfer), .pieces = stripe(transfer).pieces()};
+    });
+    const bool awaits = has_awaited();
+    for_each_kept([&](const Transfer& transfer, const Progress& progress) {
+      if (!transfer.first_in_pipe) return;
+      std::uint64_t end = progress.base + progress.pieces;
+      TUTTI_NO_UNROLL
+      for (auto i = transfer.next; i != Transfer::kNone; i = transfers_[i].next) {
+        table_[i].base = end;
+        end += table_[i].pieces;
+      }
+      counter(transfer) = end;
+    });
+    ctx_.barrier();
+    return awaits;
+  }
+
+  TUTTI_DEVICE void ask_peers() {
+    TUTTI_NO_UNROLL
+    for (int i = 0; i < count_ && self_.seating.hosts > 1; ++i) {
+      if (transfers_[i].first_in_pipe && transfers_[i].stages.first <= stage_.number)
+        ask_for_arrival(ctx_, self_, watch_, transfers_[i].peer, self_.channels[0].calls + 1);
+    }
+  }
+
+  /// The last block to complete what is due speaks for the rank.
+  TUTTI_DEVICE void complete_due() {
+    due_complete_ = true;
+    if (!ctx_.any(ctx_.lane() == 0 && ctx_.increment(&self_.counts->due_complete) == ctx_.blocks() - 1))
+      return;
+    if (ctx_.lane() == 0) ctx_.store_word(&self_.counts->due_complete, 0);
+    if (stage_.precedes_collective) announce_arrival(ctx_, self_, self_.channels[0].calls + 1);
+  }
+
+  /// False on failure.
+  [[nodiscard]] TUTTI_DEVICE bool move_while_awaited(bool awaits) {
+    TUTTI_NO_UNROLL
+    while (awaits) {
+      tracing::start_waiting(ctx_, self_);
+      const bool healthy = await_any();
+      tracing::stop_waiting(ctx_, self_);
+      if (!healthy) return false;
+      move_ready();
+      signal_ready();
+      awaits = has_awaited();  // also a barrier: a trailing receive reads another lane's progress
+    }
+    return true;
+  }
+
+  /// Whether the next piece can move. It notes where that lies in the pipe.
+  [[nodiscard]] TUTTI_DEVICE bool is_ready(const Transfer& transfer, Progress& progress) {
+    if (transfer.role == Role::kCopy) return true;
+    const Step next = step(transfer, progress);
+    const bool sending = transfer.role == Role::kSend;
+    progress.slot = sending ? next.outbox() : next.inbox();
+    std::uint64_t sent = 0;
+    if (!next.can_move(sending, sent)) return false;
+    if (sending) return true;
+    ctx_.acquire();  // pairs with the release in the peer's signal_ready()
+    if (sent != transfer.bytes) watch_.report(Fault::kSizeMismatch, transfer.peer, transfer.bytes, sent);
+    return transfer.trails == Transfer::kNone || table_[transfer.trails].moved > progress.moved;
+  }
+
+  /// Marks the transfers that can move, as soon as there are some or none is awaited. False on failure.
+  [[nodiscard]] TUTTI_DEVICE bool await_any() {
+    std::uint64_t since = 0;
+    TUTTI_NO_UNROLL
+    for (std::uint32_t polls = 1;; ++polls) {
+      bool some_ready = false;
+      int awaited = kNobody;
+      for_each_kept([&](const Transfer& transfer, Progress& progress) {
+        progress.ready = is_open(transfer, progress) && is_ready(transfer, progress);
+        some_ready = some_ready || progress.ready;
+        if (is_awaited(transfer, progress)) awaited = transfer.peer;
+      });
+      if (!some_ready && awaited != kNobody) watch_.idle(awaited, polls, since);
+      if (ctx_.any(some_ready || watch_.failed()) || (due_complete_ && !ctx_.any(awaited != kNobody)))
+        return watch_.all_well();
+    }
+  }
+
+  TUTTI_DEVICE void move_ready() {
+    Crew crew = whole_block(ctx_);
+    TUTTI_NO_UNROLL
+    for (int i = 0; i < count_; ++i) {
+      const Progress& progress = table_[i];
+      const Transfer& transfer = transfers_[i];
+      if (!progress.ready || transfer.bytes == 0) continue;
+      const std::uint64_t at = stripe(transfer).offset(progress.moved);
+      const std::uint32_t bytes = stripe(transfer).bytes(progress.moved);
+      if (transfer.role == Role::kSend) {
+        copy<Place::kWindow, Place::kCaller>(ctx_, crew, progress.slot, {transfer.in + at, bytes});
+      } else {
+        const std::byte* from = transfer.role == Role::kCopy ? transfer.in + at : progress.slot;
+        copy<Place::kCaller, Place::kWindow>(ctx_, crew, transfer.out + at, {from, bytes});
+      }
+      crew = past<Ctx>(crew, bytes);
+    }
+  }
+
+  /// A credit has no fences: what was loaded from its slot has been stored since,
+  /// and nothing is stored there before the credit is seen.
+  TUTTI_DEVICE void signal_ready() {
+    ctx_.flush();
+    for_each_kept([&](const Transfer& transfer, Progress& progress) {
+      if (progress.ready && transfer.role == Role::kSend) {
+        const Step sent = step(transfer, progress);
+        ctx_.release();  // pairs with the acquire in the peer's is_ready()
+        sent.mark({transfer.bytes}, stripe(transfer).bytes(progress.moved));
+      }
+      if (progress.ready && transfer.role == Role::kReceive) step(transfer, progress).credit();
+      if (progress.ready) ++progress.moved;
+    });
+    ctx_.nudge_proxy();
+  }
+
+  Ctx& ctx_;
+  const Endpoint& self_;
+  const Transfer* transfers_;
+  int count_;
+  Progress* table_;
+  TransferStage stage_;
+  Watch<Ctx> watch_;
+  bool due_complete_ = false;
+};
+
+}  // namespace tutti

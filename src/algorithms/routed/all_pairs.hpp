@@ -1,0 +1,69 @@
+// All-pairs: one-shot and two-shot over pipes, for jobs across hosts. It serves gather, scatter and
+// all-to-all, in which every part has its own way to go. It also reduces in rank order and rounds once, which
+// gives the bits that one host would.
+//
+// Steps:  for each chunk a rank sends to every other, deals with its own slice, and receives from
+//         every other.
+// Bytes:  as in one_shot.hpp, and for all-reduce and reduce as in two_shot.hpp.
+// Reuse:  by credits (device/fifo.hpp). In place, a chunk is sent whole before any of it is
+//         overwritten.
+#pragma once
+
+#include <cstdint>
+
+#include "device/hop.hpp"
+#include "layout/device_comm.hpp"
+#include "support/math.hpp"
+
+namespace tutti {
+
+class AllPairsSchedule {
+ public:
+  constexpr AllPairsSchedule(const Endpoint& self, const Work& work) : self_(self), work_(work) {}
+
+  [[nodiscard]] constexpr std::uint64_t chunk_bytes() const {
+    return std::uint64_t{work_.piece} * (is_sliced() ? self_.ranks() : 1);
+  }
+  [[nodiscard]] constexpr int hops() const { return 2 * self_.ranks() - 1; }
+
+  [[nodiscard]] constexpr Hop hop(std::uint64_t chunk, int index) const {
+    const int last = self_.ranks() - 1;
+    const int peer = self_.after(index < last ? index + 1 : 2 * last + 1 - index);
+    const bool sends = index <= last;
+    const bool receives = index >= last;
+    const int from = sends ? self_.rank : peer;
+    const int to = receives ? self_.rank : peer;
+    const std::uint64_t at = chunk + (is_sliced() ? static_cast<std::uint64_t>(peer) * work_.piece : 0);
+
+    if (!work_.gives(from) || !(work_.takes(to) || (sends && is_sliced()))) return {};
+    if (!sends && work_.kind == Kind::kReduceScatter) return {};
+    Hop hop{.bytes = clip(at, work_.piece, work_.bytes)};
+    if (hop.bytes == 0) return {};
+    if (sends) hop.own = work_.in + at + (input_is_split(work_.kind) ? to * work_.bytes : 0);
+    if (receives && work_.takes(to))
+      hop.out = work_.out + at + (output_is_split(work_.kind) ? from * work_.bytes : 0);
+    if (!sends) hop.from.also = peer;
+    if (!receives) hop.to.also = peer;
+    if (index == last && reduces(work_.kind)) add_reduction(hop);
+    return hop;
+  }
+
+ private:
+  /// Whether each rank reduces a slice of the buffer for the others.
+  [[nodiscard]] constexpr bool is_sliced() const {
+    return reduces(work_.kind) && !input_is_split(work_.kind);
+  }
+
+  constexpr void add_reduction(Hop& hop) const {
+    hop.from = {.listed = self_.ranks(), .gap = self_.rank};
+    hop.own_place = self_.rank;
+    hop.completes = true;
+    if (work_.kind == Kind::kAllReduce) hop.to = hop.from;
+    if (!work_.takes(self_.rank)) hop.to.also = work_.root;
+  }
+
+  const Endpoint& self_;
+  const Work& work_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,78 @@
+// Tree, for small all-reduce, reduce and broadcast across hosts. Ranks hang on their host's leader, and the
+// leaders form two trees with joined tops (layout/rank_map.hpp).
+//
+// Steps:  all-reduce goes up, the tops exchange their sums, and the result comes down: 2 log H steps for H
+//         hosts, and one for two. Reduce and broadcast use the same edges, towards the root or away from it.
+// Bytes:  the whole buffer on each edge, and for all-reduce in both directions.
+// Reuse:  by credits (device/fifo.hpp). In place, a piece is overwritten by or after the hop that reads it.
+//
+// Each leader makes a partial result. Both tops add the same two values in the same order, so all
+// ranks get the same bits.
+#pragma once
+
+#include <cstdint>
+
+#include "device/hop.hpp"
+#include "layout/device_comm.hpp"
+#include "support/math.hpp"
+
+namespace tutti {
+
+class TreeSchedule {
+ public:
+  constexpr TreeSchedule(const Endpoint& self, const Work& work)
+      : seating_(self.seating), work_(work), rank_(self.rank) {}
+
+  [[nodiscard]] constexpr std::uint64_t chunk_bytes() const { return work_.piece; }
+  [[nodiscard]] constexpr int hops() const { return has_root(work_.kind) ? 1 : 2; }
+
+  [[nodiscard]] constexpr Hop hop(std::uint64_t at, int index) const {
+    const int way = has_root(work_.kind) ? way_to_root() : 0;
+    const Peers above = Peers::only(way != Peers::kNone ? seating_.tree[way] : Peers::kNone);
+    const Peers below{seating_.tree, seating_.degree, way};
+    const bool rising = work_.kind == Kind::kReduce || (work_.kind == Kind::kAllReduce && index == 0);
+    const bool at_root = way == Peers::kNone;
+
+    Hop hop{.from = rising ? below : above,
+            .own = rising || at_root ? work_.in + at : nullptr,
+            .completes = at_root,
+            .out = !rising || at_root ? work_.out + at : nullptr,
+            .to = rising ? above : below,
+            .bytes = clip(at, work_.piece, work_.bytes)};
+    if (has_root(work_.kind) || !leads() || host() >= 2) return hop;
+
+    // A top keeps its sum in the output, unless that is just its input.
+    const bool sums = seating_.degree > 1;
+    if (rising) {
+      if (sums) hop.out = work_.out + at;
+    } else {
+      hop.own = sums ? work_.out + at : work_.in + at;
+      hop.own_place = host();
+      hop.own_weighted = sums;
+      hop.completes = true;
+    }
+    return hop;
+  }
+
+ private:
+  [[nodiscard]] constexpr int host() const { return seating_.homes[rank_]; }
+  [[nodiscard]] constexpr bool leads() const { return seating_.seats[rank_] == seating_.starts[host()]; }
+
+  /// Which of the neighbours is nearer to the root.
+  [[nodiscard]] constexpr int way_to_root() const {
+    if (rank_ == work_.root) return Peers::kNone;
+    if (!leads()) return 0;
+    int other = seating_.homes[work_.root];
+    if (other == host()) return seating_.degree - (seating_.starts[other + 1] - seating_.seats[work_.root]);
+    for (; other >= 2; other = Seating::parent_of(other)) {
+      if (Seating::parent_of(other) == host()) return 1 + other - Seating::first_child_of(host());
+    }
+    return 0;
+  }
+
+  const Seating& seating_;
+  const Work& work_;
+  int rank_;
+};
+
+}  // namespace tutti

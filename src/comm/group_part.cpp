@@ -1,0 +1,98 @@
+#include "comm/group_part.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "support/math.hpp"
+
+namespace tutti {
+
+void Share::prepare(GroupPlan plan) {
+  plan_ = std::move(plan);
+  if (!has_messages()) return;
+  const Machine& machine = communicator->machine();
+  const auto room_for = [this](std::size_t message) {
+    return round_up(plan_.messages[message].bytes, kLineBytes);
+  };
+  std::size_t bytes = backlog_bytes(machine, plan_.messages.size());
+  for (const GroupStage& stage : plan_.stages) {
+    for (const std::size_t message : stage.snapshots) bytes += room_for(message);
+  }
+
+  backlog_ = communicator->launcher().reserve_workspace(bytes);
+  for (const GroupStage& stage : plan_.stages) {
+    for (const std::size_t message : stage.snapshots) {
+      std::byte* const snapshot = backlog_ + (bytes -= room_for(message));
+      snapshots_[message] = {snapshot, std::exchange(plan_.messages[message].in, snapshot)};
+    }
+  }
+  transfers_ = cut_transfers(machine, communicator->rank(), plan_.messages);
+}
+
+// NOLINTBEGIN(misc-no-recursion): a stage waits only for those of earlier calls
+void Share::open_stage(std::span<Share> all) {
+  if (std::exchange(stage_is_open_, true)) return;
+  const GroupStage& stage = plan_.stages[next_stage_];
+  Launcher& launcher = communicator->launcher();
+  for (const auto& [index, number] : stage.after) {
+    Share& other = all[index];
+    while (other.next_stage_ <= number) other.launch_stage(1, all);
+    if (other.carrier != carrier) other.communicator->launcher().link(other.carrier, carrier);
+  }
+  for (const std::size_t message : stage.snapshots) {
+    const auto [to, from] = snapshots_.at(message);
+    launcher.copy(to, from, plan_.messages[message].bytes, carrier);
+  }
+  for (const OneSided* put : stage.puts) launcher.launch(*put, carrier);
+}
+
+void Share::launch_stage(std::size_t most_collectives, std::span<Share> all) {
+  open_stage(all);
+  const GroupStage& stage = plan_.stages[next_stage_];
+  Launcher& launcher = communicator->launcher();
+  const auto move_messages = [&](Signal next_wait) {
+    if (!stage.moves_messages) return;
+    const TransferStage part{next_stage_, std::exchange(transfers_begun_, true), stage.collective != nullptr,
+                             next_wait.peer, next_wait.awaited};
+    for (const TransferLaunch& launch : plan_transfers(communicator->machine(), transfers_, part, backlog_))
+      launcher.launch(launch, carrier);
+  };
+  const bool last = next_stage_ + 1 == plan_.stages.size();  // in which all messages are due
+  if (last || stage.waits.empty()) move_messages({});
+  for (const OneSided* wait : stage.waits) {
+    if (!last) move_messages(wait->signal);
+    launcher.launch(*wait, carrier);
+  }
+  std::size_t stages = 1;
+  if (stage.collective != nullptr) {
+    stages = launcher.launch_first(
+        std::span(collectives).subspan(launched_, fusable_collectives(most_collectives)), carrier);
+    launched_ += stages;
+  }
+  next_stage_ += static_cast<std::uint32_t>(stages);
+  stage_is_open_ = false;
+}
+// NOLINTEND(misc-no-recursion)
+
+/// That of the next stage, and those that follow it with nothing in between.
+std::size_t Share::fusable_collectives(std::size_t most) const {
+  std::size_t count = 1;
+  for (; count < std::min<std::size_t>(most, Fusion::kCapacity); ++count) {
+    const GroupStage& stage = plan_.stages[next_stage_ + count];
+    if (stage.collective == nullptr || stage.moves_messages || !stage.after.empty() ||
+        !stage.snapshots.empty() || !stage.puts.empty() || !stage.waits.empty()) {
+      break;
+    }
+  }
+  return count;
+}
+
+void Share::launch_collectives(std::size_t end, std::span<Share> all) {
+  for (const std::size_t before = launched_; launched_ == before;) launch_stage(end - before, all);
+}
+
+void Share::launch_rest(std::span<Share> all) {
+  while (next_stage_ < plan_.stages.size()) launch_stage(1, all);
+}
+
+}  // namespace tutti

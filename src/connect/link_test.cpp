@@ -1,0 +1,147 @@
+#include "connect/link_test.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+namespace tutti {
+namespace {
+
+/// The start of each window is borrowed, for a LinkTest::Slot for each rank of the host.
+class LinkTestRun {
+ public:
+  LinkTestRun(const LinkSetup& setup, std::span<const int> peers, const transport::Windows& windows,
+              const transport::Windows* buffers)
+      : setup_(setup),
+        rank_(setup.session.rank()),
+        stream_(backend::blocks_caller(nullptr) ? nullptr : setup.stream) {  // a CPU needs no thread for it
+    for (const int peer : peers) {
+      if (peer == rank_) continue;
+      // Ranks that share a GPU have no link between them, and their kernels may run one after the other.
+      const bool apart = !setup.members[peer].shares_device_with(setup.members[rank_]);
+      links_.push_back({.here = entry<LinkTest::Slot>(&windows, rank_, peer),
+                        .there = entry<LinkTest::Slot>(&windows, peer, rank_),
+                        .own_buffer = entry<LinkTest::Buffer>(buffers, rank_, peer),
+                        .peer_buffer = entry<LinkTest::Buffer>(buffers, peer, rank_),
+                        .peer = peer,
+                        .rounds = apart ? kRounds : 1});
+    }
+  }
+
+  /// Collective. Returns each peer's verdict, but none for a peer that has given up.
+  [[nodiscard]] std::map<int, LinkVerdict> attempt(double seconds) const {
+    setup_.session.barrier();  // all windows are mapped, and zero
+    {
+      const auto turn = backend::take_turn();
+      launch({.sends_only = true});
+    }
+    finish();
+    setup_.session.barrier();
+    const auto ticks = static_cast<double>(setup_.members[rank_].device.ticks_per_second);
+    launch({.timeout = static_cast<std::uint64_t>(seconds * ticks)});
+    finish();
+
+    std::map<int, LinkVerdict> verdicts;
+    const std::vector<LinkTest::Slot> slots = read_slots();
+    for (const LinkTest::Link& link : links_) {
+      const LinkTest::Slot& slot = slots[link.here - first_slot()];
+      const auto verdict = static_cast<LinkVerdict>(slot.verdict);
+      if (verdict != LinkVerdict::kGood || slot.flag == link.rounds) verdicts[link.peer] = verdict;
+    }
+    return verdicts;
+  }
+
+  /// No peer may be writing any more.
+  void clear() const {
+    if (links_.empty()) return;
+    const std::vector<LinkTest::Slot> zeros(slot_count());
+    backend::upload(reinterpret_cast<std::byte*>(first_slot()), std::as_bytes(std::span(zeros)), stream_);
+  }
+
+ private:
+  static constexpr std::uint32_t kRounds = 8;
+  static constexpr std::uint32_t kLanes = 128;  // several waves, whose stores a release must cover
+
+  /// What the memory of `owner` holds for `peer`.
+  template <class Entry>
+  [[nodiscard]] Entry* entry(const transport::Windows* memory, int owner, int peer) const {
+    return memory != nullptr
+               ? reinterpret_cast<Entry*>(memory->addresses[owner]) + setup_.placement.index(peer)
+               : nullptr;
+  }
+  [[nodiscard]] LinkTest::Slot* first_slot() const {
+    return links_[0].here - setup_.placement.index(links_[0].peer);
+  }
+  [[nodiscard]] std::size_t slot_count() const {
+    return setup_.placement.ranks_on(setup_.placement.home(rank_)).size();
+  }
+
+  void launch(LinkTest test) const {
+    test.rank = rank_;
+    for (std::span rest(links_); !rest.empty(); rest = rest.subspan(test.count)) {
+      test.count = std::min(static_cast<int>(rest.size()), LinkTest::kCapacity);
+      std::ranges::copy(rest.first(test.count), test.links.begin());
+      backend::launch({}, test,
+                      {.grid = {static_cast<std::uint32_t>(test.count), kLanes}, .stream = stream_});
+    }
+  }
+
+  [[nodiscard]] std::vector<LinkTest::Slot> read_slots() const {
+    if (links_.empty()) return {};
+    std::vector<LinkTest::Slot> slots(slot_count());
+    const auto bytes = std::as_writable_bytes(std::span(slots));
+    backend::copy_async(bytes.data(), reinterpret_cast<std::byte*>(first_slot()), bytes.size(), stream_);
+    finish();
+    return slots;
+  }
+
+  void finish() const {
+    backend::Event done;
+    done.record(stream_);
+    done.synchronize();
+  }
+
+  const LinkSetup& setup_;
+  int rank_;
+  backend::Stream stream_;
+  std::vector<LinkTest::Link> links_;
+};
+
+std::string describe(LinkVerdict verdict, int peer) {
+  constexpr std::array kFaults{"", "has not arrived", "is not seen by a kernel that waits for it",
+                               "arrives later than the flag that follows it"};
+  return fmt::format("what rank {} wrote {}; run `tutti doctor`", peer,
+                     kFaults.at(static_cast<std::size_t>(verdict)));
+}
+
+}  // namespace
+
+transport::Problems test_links(const LinkSetup& setup, std::span<const int> peers,
+                               const transport::Windows& windows, const transport::Windows* buffers) {
+  // A wait also times out if the peer's kernel starts late, so that is tried again with more time.
+  constexpr std::array kSeconds{0.05, 0.15, 0.45, 1.35};
+  if (setup.placement.most() == 1) return {};
+  const LinkTestRun run(setup, peers, windows, buffers);
+  transport::Problems problems;
+  std::set<int> passed;
+  for (const double seconds : kSeconds) {
+    bool again = false;
+    for (const auto& [peer, verdict] : run.attempt(seconds)) {
+      if (verdict == LinkVerdict::kGood) {
+        passed.insert(peer);
+      } else if (verdict != LinkVerdict::kTimeout) {
+        problems.try_emplace(peer, describe(verdict, peer));
+      } else if (setup.timeouts_count && !passed.contains(peer)) {
+        again = true;
+        if (seconds == kSeconds.back()) problems.try_emplace(peer, describe(verdict, peer));
+      }
+    }
+    const std::vector<char> retries = setup.session.all_gather<char>(again ? 1 : 0);
+    run.clear();
+    if (std::ranges::count(retries, 1) == 0) break;
+  }
+  return problems;
+}
+
+}  // namespace tutti

@@ -1,0 +1,144 @@
+// The reduce loop of a routed variant in fp16 or fp8. Those have so small a range that a partial result can
+// overflow where the whole does not. So partial results travel in fp32, and only the last hop rounds.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "device/reduce_copy.hpp"
+#include "support/math.hpp"
+#include "support/portable.hpp"
+
+namespace tutti {
+
+/// In a source's weight, this says that the source is a partial result.
+inline constexpr std::uint64_t kPartial = std::uint64_t{1} << 63;
+
+/// The size in fp32 of so many bytes of elements, as whole payload words.
+constexpr std::uint32_t widened_bytes(std::uint32_t bytes, std::uint32_t element_bytes) {
+  return round_up(bytes, kPayloadBytes) * (element_bytes == 1 ? 4 : 2);
+}
+
+template <Context Ctx, class M>
+class PartialFold {
+ public:
+  /// With `partial`, the result stays in fp32.
+  TUTTI_DEVICE PartialFold(Ctx& ctx, const M& math, const Fold& fold, bool partial)
+      : ctx_(ctx), math_(math), fold_(fold), combine_(fold.combine), partial_(partial) {}
+
+  TUTTI_DEVICE void run() const {
+    if constexpr (Ctx::kSerial) {
+      ctx_.vectorised([this] {
+        for (std::uint32_t at = 0; at < combine_.bytes; at += kTileBytes) fold_tile(at);
+      });
+    } else {
+      TUTTI_NO_UNROLL
+      for (std::uint32_t at = ctx_.lane() * kPayloadBytes; at < combine_.bytes;
+           at += ctx_.lanes() * kPayloadBytes)
+        fold_word(at);
+    }
+  }
+
+ private:
+  using Stored = typename M::Stored;
+  using Total = typename M::template Total<std::uint64_t>;
+  using Pack = typename Ctx::Pack;
+  using Packs = std::array<Pack, sizeof(Total) / sizeof(Pack)>;
+
+  static constexpr std::size_t kWidening = sizeof(float) / sizeof(Stored);
+  static constexpr std::uint32_t kTileBytes = 256 * sizeof(Stored);
+
+  [[nodiscard]] TUTTI_DEVICE std::uint64_t weight_of(int source) const {
+    return fold_.weights.bits_of(ctx_, source, source == fold_.own_index);
+  }
+
+  /// Calls `body(to)` for the output and each target.
+  template <class Body>
+  TUTTI_DEVICE void for_each_output(Body body) const {
+    TUTTI_NO_UNROLL
+    for (int target = combine_.out != nullptr ? -1 : 0; target < combine_.targets.count; ++target)
+      body(target < 0 ? combine_.out : fold_.outputs[target]);
+  }
+
+  TUTTI_DEVICE void fold_word(std::uint32_t at) const {
+    Total total = math_.template start<std::uint64_t>();
+    TUTTI_NO_UNROLL
+    for (int source = 0; source < combine_.sources.count; ++source) {
+      const std::byte* from = fold_.source(source);
+      const std::uint64_t weight = weight_of(source);
+      if ((weight & kPartial) == 0) {
+        math_.add(total, load_payload(ctx_, {from, combine_.bytes}, at), math_.weight(weight));
+        continue;
+      }
+      Packs packs;
+      TUTTI_UNROLL
+      for (std::size_t i = 0; i < packs.size(); ++i)
+        packs[i] = ctx_.template load<Place::kCaller, Pack>(from + at * kWidening + i * sizeof(Pack));
+      const auto values = std::bit_cast<Total>(packs);
+      TUTTI_UNROLL
+      for (std::size_t i = 0; i < total.size(); ++i) total[i] = math_.merge_one(total[i], values[i]);
+    }
+
+    if (!partial_) {
+      const auto word = math_.template finish<std::uint64_t>(total);
+      return for_each_output([&](std::byte* to)
+                                 TUTTI_INLINE { store_payload(ctx_, {to, combine_.bytes}, at, word); });
+    }
+    const auto packs = std::bit_cast<Packs>(total);
+    for_each_output([&](std::byte* to) TUTTI_INLINE {
+      TUTTI_UNROLL
+      for (std::size_t i = 0; i < packs.size(); ++i)
+        ctx_.template store<Place::kWindow>(to + at * kWidening + i * sizeof(Pack), packs[i]);
+    });
+  }
+
+  /// On a CPU: plain loops over elements, which compilers vectorise.
+  TUTTI_DEVICE void fold_tile(std::uint32_t at) const {
+    const M math = math_;
+    const std::size_t count = lesser(combine_.bytes - at, kTileBytes) / sizeof(Stored);
+    std::array<float, kTileBytes / sizeof(Stored)> totals;
+    totals.fill(math.identity());
+    for (int source = 0; source < combine_.sources.count; ++source) {
+      const std::uint64_t weight = weight_of(source);
+      if ((weight & kPartial) != 0) {
+        const std::byte* from = fold_.source(source) + at * kWidening;
+        for (std::size_t i = 0; i < count; ++i)
+          totals[i] =
+              math.merge_one(totals[i], Ctx::template load<Place::kCaller, float>(from + i * sizeof(float)));
+      } else {
+        const std::byte* from = fold_.source(source) + at;
+        const float factor = math.weight(weight);
+        for (std::size_t i = 0; i < count; ++i)
+          totals[i] = math.add_one(
+              totals[i], Ctx::template load<Place::kCaller, Stored>(from + i * sizeof(Stored)), factor);
+      }
+    }
+
+    std::array<Stored, kTileBytes / sizeof(Stored)> codes;
+    for (std::size_t i = 0; i < (partial_ ? 0 : count); ++i) codes[i] = math.finish_one(totals[i]);
+    for_each_output([&](std::byte* to) {
+      if (partial_)
+        return ctx_.copy(to + at * kWidening, reinterpret_cast<std::byte*>(totals.data()),
+                         count * sizeof(float));
+      ctx_.copy(to + at, reinterpret_cast<std::byte*>(codes.data()), count * sizeof(Stored));
+    });
+  }
+
+  Ctx& ctx_;
+  const M& math_;
+  const Fold& fold_;
+  const Combine& combine_;
+  bool partial_;
+};
+
+template <Context Ctx>
+TUTTI_DEVICE void fold_partials(Ctx& ctx, const Fold& fold, bool partial) {
+  auto body = [&]<class M>(M math) TUTTI_INLINE { PartialFold<Ctx, M>(ctx, math, fold, partial).run(); };
+  if (fold.arithmetic.element == Element::kHalf)
+    return with_operator(HalfCodec<Ctx>{}, fold.arithmetic, body);
+  with_operator(Fp8Codec{fp8_format(fold.arithmetic.fp8)}, fold.arithmetic, body);
+}
+
+}  // namespace tutti

@@ -1,0 +1,15 @@
+#include "algorithms/epilogue/bias.hpp"
+#include "kernels/hip/context.hpp"
+#include "kernels/hip/kernels.hpp"
+
+namespace tutti {
+
+__global__ void __launch_bounds__(kMaxThreads, 1)
+    tutti_bias(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Bias bias) {
+  GpuContext ctx;
+  run_bias(ctx, self, bias);
+}
+
+const void* bias_kernel() { return reinterpret_cast<const void*>(tutti_bias); }
+
+}  // namespace tutti

@@ -1,0 +1,103 @@
+// The execution context on a GPU: a lane is a thread.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "device/context.hpp"
+#include "kernels/hip/intrinsics.hpp"
+
+namespace tutti {
+
+struct GpuContext {
+  using Pack = intrinsics::Quad;
+  static constexpr std::size_t kPackAlignment = sizeof(Pack);
+  static constexpr std::uint32_t kTeam = 32;  // a wave, or half of one
+  static constexpr bool kSerial = false;
+  static constexpr bool kCanTrace = true;
+  static constexpr int kRanks = 0;
+
+  static TUTTI_DEVICE std::uint32_t lane() { return threadIdx.x; }
+  static TUTTI_DEVICE std::uint32_t lanes() { return blockDim.x; }
+  static TUTTI_DEVICE std::uint32_t block() { return blockIdx.x; }
+  static TUTTI_DEVICE std::uint32_t blocks() { return gridDim.x; }
+  static TUTTI_DEVICE int log2(std::uint32_t value) { return 31 - __clz(static_cast<int>(value)); }
+
+  static TUTTI_DEVICE void barrier() { __syncthreads(); }
+  static TUTTI_DEVICE bool any(bool vote) { return __syncthreads_or(vote ? 1 : 0) != 0; }
+  static TUTTI_DEVICE void flush() {
+    intrinsics::drain();
+    __syncthreads();
+  }
+  static TUTTI_DEVICE void release() { intrinsics::release(); }
+  static TUTTI_DEVICE void acquire() { intrinsics::acquire(); }
+
+  static TUTTI_DEVICE Packets load_packets(const std::byte* from) {
+    return intrinsics::load_packets(reinterpret_cast<const std::uint64_t*>(from));
+  }
+  static TUTTI_DEVICE void store_packets(std::byte* to, Packets packets) {
+    intrinsics::store_packets(reinterpret_cast<std::uint64_t*>(to), packets);
+  }
+  static TUTTI_DEVICE std::uint64_t load_word(const std::uint64_t* from) {
+    return intrinsics::load_word(from);
+  }
+  static TUTTI_DEVICE void store_word(std::uint64_t* to, std::uint64_t word) {
+    intrinsics::store_word(to, word);
+  }
+  static TUTTI_DEVICE std::uint64_t increment(std::uint64_t* word) {
+    return atomicAdd(reinterpret_cast<unsigned long long*>(word), 1ULL);
+  }
+  static TUTTI_DEVICE void add(std::uint64_t* word, unsigned long long value) {
+    atomicAdd(reinterpret_cast<unsigned long long*>(word), value);
+  }
+  static TUTTI_DEVICE void raise(std::uint64_t* word, unsigned long long value) {
+    atomicMax(reinterpret_cast<unsigned long long*>(word), value);
+  }
+
+  template <Place kPlace, class Unit>
+  static TUTTI_DEVICE Unit load(const std::byte* from) {
+    const auto* unit = reinterpret_cast<const Unit*>(from);
+    intrinsics::assume_global(from);
+    return kPlace == Place::kCaller ? intrinsics::load_streaming(unit) : *unit;
+  }
+  template <Place kPlace, class Unit>
+  static TUTTI_DEVICE void store(std::byte* to, Unit unit) {
+    if constexpr (kPlace == Place::kCaller) {
+      intrinsics::store_streaming(reinterpret_cast<Unit*>(to), unit);
+    } else {
+      intrinsics::assume_global(to);
+      *reinterpret_cast<Unit*>(to) = unit;
+    }
+  }
+
+  static TUTTI_DEVICE float widen_half(std::uint16_t code) { return intrinsics::widen_half(code); }
+  static TUTTI_DEVICE std::uint16_t narrow_half(float value) { return intrinsics::narrow_half(value); }
+  static TUTTI_DEVICE std::uint16_t narrow_bfloat16(float value) {
+    return intrinsics::narrow_bfloat16(value);
+  }
+
+  static TUTTI_DEVICE void nudge_proxy() {}
+
+  /// The abort word is in host memory. Reading it about once a millisecond keeps the bus free.
+  static TUTTI_DEVICE bool pause(std::uint32_t polls) {
+    intrinsics::relax();
+    return polls % 4096 == 0;
+  }
+  static TUTTI_DEVICE std::uint64_t clock() { return intrinsics::clock(); }
+};
+
+/// For the common case (kernels/specialized.hpp).
+template <int kKnownRanks>
+struct CommonContext : GpuContext {
+  static constexpr bool kCanTrace = false;
+  static constexpr int kRanks = kKnownRanks;
+
+  static TUTTI_DEVICE void load_packets_if(bool wanted, const std::byte* from, Packets& packets) {
+    intrinsics::load_packets_if(wanted, reinterpret_cast<const std::uint64_t*>(from), packets);
+  }
+  static TUTTI_DEVICE void store_packets_if(bool wanted, std::byte* to, Packets packets) {
+    intrinsics::store_packets_if(wanted, reinterpret_cast<std::uint64_t*>(to), packets);
+  }
+};
+
+}  // namespace tutti

@@ -1,0 +1,176 @@
+// The device code that differs between AMD and NVIDIA.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "layout/staging.hpp"
+#include "support/minifloat.hpp"
+#include "support/portable.hpp"
+
+#if defined(__HIP__)
+
+#include <hip/hip_runtime.h>
+
+// A kernel's arguments are read in place without being asked to.
+#define TUTTI_IN_PLACE
+
+namespace tutti::intrinsics {
+
+using Quad = std::uint32_t __attribute__((ext_vector_type(4)));
+
+/// Waits for this wave's stores, which a barrier on gfx9 does not. Later targets count stores apart.
+TUTTI_DEVICE void drain() {
+#if defined(__GFX12__)
+  asm volatile("s_wait_storecnt 0x0" ::: "memory");
+#elif defined(__GFX10__) || defined(__GFX11__)
+  asm volatile("s_waitcnt_vscnt null, 0x0" ::: "memory");
+#elif defined(__HIP_DEVICE_COMPILE__)
+  asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+#endif
+}
+
+/// A label, by which tools/amd_ordering finds the end of a release. It costs no instruction.
+TUTTI_DEVICE void mark_release() { asm volatile("tutti_released_%=:" ::: "memory"); }
+
+/// clang may drop the wait after the fence's cache write-back (gfx90a, gfx942), and then a flag can
+/// overtake its data. So the wait is spelled out.
+TUTTI_DEVICE void release() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+  drain();
+  mark_release();
+}
+TUTTI_DEVICE void acquire() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, ""); }
+
+TUTTI_DEVICE std::uint64_t load_word(const std::uint64_t* from) {
+  return __hip_atomic_load(from, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+TUTTI_DEVICE void store_word(std::uint64_t* to, std::uint64_t word) {
+  __hip_atomic_store(to, word, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+
+// Two accesses: there is no 16-byte one with a scope.
+TUTTI_DEVICE Packets load_packets(const std::uint64_t* from) {
+  return {load_word(from), load_word(from + 1)};
+}
+TUTTI_DEVICE void store_packets(std::uint64_t* to, Packets packets) {
+  store_word(to, packets.low);
+  store_word(to + 1, packets.high);
+}
+TUTTI_DEVICE void load_packets_if(bool wanted, const std::uint64_t* from, Packets& packets) {
+  if (wanted) packets = load_packets(from);
+}
+TUTTI_DEVICE void store_packets_if(bool wanted, std::uint64_t* to, Packets packets) {
+  if (wanted) store_packets(to, packets);
+}
+
+TUTTI_DEVICE void assume_global(const void* /*address*/) {}
+
+template <class Unit>
+TUTTI_DEVICE Unit load_streaming(const Unit* from) {
+  return __builtin_nontemporal_load(from);
+}
+template <class Unit>
+TUTTI_DEVICE void store_streaming(Unit* to, Unit unit) {
+  __builtin_nontemporal_store(unit, to);
+}
+
+TUTTI_DEVICE float widen_half(std::uint16_t code) { return std::bit_cast<_Float16>(code); }
+TUTTI_DEVICE std::uint16_t narrow_half(float value) {
+  return std::bit_cast<std::uint16_t>(static_cast<_Float16>(value));
+}
+TUTTI_DEVICE std::uint16_t narrow_bfloat16(float value) { return tutti::narrow_bfloat16(value); }
+
+TUTTI_DEVICE void relax() { __builtin_amdgcn_s_sleep(1); }
+TUTTI_DEVICE std::uint64_t clock() { return static_cast<std::uint64_t>(wall_clock64()); }
+
+}  // namespace tutti::intrinsics
+
+#else
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+// Without this, a kernel that takes an argument's address first copies it to its stack.
+#define TUTTI_IN_PLACE __grid_constant__
+
+namespace tutti::intrinsics {
+
+using Quad = uint4;
+
+/// A barrier orders the block's stores before a later fence by any of its lanes.
+TUTTI_DEVICE void drain() {}
+
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 13
+TUTTI_DEVICE void release() { asm volatile("fence.release.sys;" ::: "memory"); }
+TUTTI_DEVICE void acquire() { asm volatile("fence.acquire.sys;" ::: "memory"); }
+#else
+TUTTI_DEVICE void release() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
+TUTTI_DEVICE void acquire() { release(); }
+#endif
+
+TUTTI_DEVICE std::uint64_t load_word(const std::uint64_t* from) {
+  std::uint64_t word;
+  asm volatile("ld.relaxed.sys.global.b64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
+  return word;
+}
+TUTTI_DEVICE void store_word(std::uint64_t* to, std::uint64_t word) {
+  asm volatile("st.relaxed.sys.global.b64 [%0], %1;" ::"l"(to), "l"(word) : "memory");
+}
+
+// One instruction, in which each half is atomic.
+TUTTI_DEVICE Packets load_packets(const std::uint64_t* from) {
+  Packets packets;
+  asm volatile("ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2];"
+               : "=l"(packets.low), "=l"(packets.high)
+               : "l"(from)
+               : "memory");
+  return packets;
+}
+TUTTI_DEVICE void store_packets(std::uint64_t* to, Packets packets) {
+  asm volatile("st.relaxed.sys.global.v2.b64 [%0], {%1, %2};" ::"l"(to), "l"(packets.low), "l"(packets.high)
+               : "memory");
+}
+
+// With an `if`, the compiler works out the address only once it knows the condition.
+TUTTI_DEVICE void load_packets_if(bool wanted, const std::uint64_t* from, Packets& packets) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2]; }"
+               : "+l"(packets.low), "+l"(packets.high)
+               : "l"(from), "r"(wanted ? 1 : 0)
+               : "memory");
+}
+TUTTI_DEVICE void store_packets_if(bool wanted, std::uint64_t* to, Packets packets) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p st.relaxed.sys.global.v2.b64 [%0], {%1, %2}; }"
+               :
+               : "l"(to), "l"(packets.low), "l"(packets.high), "r"(wanted ? 1 : 0)
+               : "memory");
+}
+
+TUTTI_DEVICE void assume_global(const void* address) { __builtin_assume(__isGlobal(address)); }
+
+template <class Unit>
+TUTTI_DEVICE Unit load_streaming(const Unit* from) {
+  return __ldcs(from);
+}
+template <class Unit>
+TUTTI_DEVICE void store_streaming(Unit* to, Unit unit) {
+  __stcs(to, unit);
+}
+
+TUTTI_DEVICE float widen_half(std::uint16_t code) { return __half2float(__ushort_as_half(code)); }
+TUTTI_DEVICE std::uint16_t narrow_half(float value) { return __half_as_ushort(__float2half_rn(value)); }
+TUTTI_DEVICE std::uint16_t narrow_bfloat16(float value) {
+  return __bfloat16_as_ushort(__float2bfloat16_rn(value));
+}
+
+TUTTI_DEVICE void relax() {}
+TUTTI_DEVICE std::uint64_t clock() {
+  std::uint64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
+}  // namespace tutti::intrinsics
+
+#endif

@@ -1,0 +1,15 @@
+#include "kernels/dispatch.hpp"
+#include "kernels/hip/context.hpp"
+#include "kernels/hip/kernels.hpp"
+
+namespace tutti {
+
+__global__ void __launch_bounds__(kMaxThreads, 1)
+    tutti_routed(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Work work) {
+  GpuContext ctx;
+  run_family<Family::kRouted>(ctx, self, work);
+}
+
+const void* routed_kernel() { return reinterpret_cast<const void*>(tutti_routed); }
+
+}  // namespace tutti

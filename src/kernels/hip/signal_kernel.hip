@@ -1,0 +1,27 @@
+#include "algorithms/link_test.hpp"
+#include "algorithms/p2p/signal.hpp"
+#include "kernels/hip/context.hpp"
+#include "kernels/hip/kernels.hpp"
+
+namespace tutti {
+
+__global__ void tutti_signal(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Signal signal) {
+  GpuContext ctx;
+  run_signal(ctx, self, signal);
+}
+
+__global__ void tutti_link_test(const Endpoint /*self*/, const TUTTI_IN_PLACE LinkTest test) {
+  GpuContext ctx;
+  run_link_test(ctx, test);
+}
+
+__global__ void tutti_empty() {}
+
+__global__ void tutti_clock(std::uint64_t* ticks) { GpuContext::store_word(ticks, GpuContext::clock()); }
+
+const void* signal_kernel() { return reinterpret_cast<const void*>(tutti_signal); }
+const void* link_test_kernel() { return reinterpret_cast<const void*>(tutti_link_test); }
+const void* empty_kernel() { return reinterpret_cast<const void*>(tutti_empty); }
+const void* clock_kernel() { return reinterpret_cast<const void*>(tutti_clock); }
+
+}  // namespace tutti

@@ -1,0 +1,145 @@
+// The execution context on a CPU: one block of one lane.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <thread>
+
+#include "device/context.hpp"
+#include "kernels/host/host_progress.hpp"
+#include "kernels/host/streaming.hpp"
+#include "kernels/host/vector_unit.hpp"
+#include "support/minifloat.hpp"
+#include "support/spans.hpp"
+
+namespace tutti {
+
+/// Every flag store is a release and every flag load an acquire. That is free on x86, leaves the fences
+/// with nothing to do, and lets ThreadSanitizer follow the protocol.
+class HostContext {
+ public:
+  using Pack = std::uint64_t;
+  static constexpr std::size_t kPackAlignment = 1;
+  static constexpr std::uint32_t kTeam = 1;
+  static constexpr bool kSerial = true;
+  static constexpr bool kCanTrace = true;
+  static constexpr int kRanks = 0;
+
+  HostContext(Surroundings surroundings, VectorUnit unit)
+      : spins_(surroundings.crowded ? 0 : kSpins),
+        unit_(unit),
+        courier_(surroundings.courier != nullptr ? *surroundings.courier : nullptr) {}
+  HostContext(const HostContext&) = delete;
+  HostContext& operator=(const HostContext&) = delete;
+  ~HostContext() {
+    if (courier_ != nullptr) courier_->finish();
+  }
+
+  static std::uint32_t lane() { return 0; }
+  static std::uint32_t lanes() { return 1; }
+  static std::uint32_t block() { return 0; }
+  static std::uint32_t blocks() { return 1; }
+  static int log2(std::uint32_t value) { return 31 - std::countl_zero(value | 1U); }
+
+  static void barrier() {}
+  static bool any(bool vote) { return vote; }
+  static void flush() {}
+  static void release() {}
+  static void acquire() {}
+
+  static Packets load_packets(const std::byte* from) {
+    const auto* words = reinterpret_cast<const std::uint64_t*>(from);
+    return {load_word(words), load_word(words + 1)};
+  }
+  static void store_packets(std::byte* to, Packets packets) {
+    auto* words = reinterpret_cast<std::uint64_t*>(to);
+    store_word(words, packets.low);
+    store_word(words + 1, packets.high);
+  }
+  static std::uint64_t load_word(const std::uint64_t* from) {
+    return __atomic_load_n(from, __ATOMIC_ACQUIRE);
+  }
+  static void store_word(std::uint64_t* to, std::uint64_t word) {
+    std::atomic_ref(*to).store(word, std::memory_order_release);
+  }
+  static std::uint64_t increment(std::uint64_t* word) { return std::atomic_ref(*word)++; }
+  static void add(std::uint64_t* word, std::uint64_t value) { std::atomic_ref(*word) += value; }
+  static void raise(std::uint64_t* word, std::uint64_t value) { *word = std::max(*word, value); }
+
+  template <Place, class Unit>
+  static Unit load(const std::byte* from) {
+    Unit unit;
+    std::memcpy(&unit, from, sizeof unit);
+    return unit;
+  }
+  template <Place, class Unit>
+  static void store(std::byte* to, Unit unit) {
+    std::memcpy(to, &unit, sizeof unit);
+  }
+
+  /// From now on, copies into `output` go past the cache.
+  void stream_into(std::span<const std::byte> output) { streamed_ = output; }
+  [[nodiscard]] bool streams(const std::byte* to) const { return lies_in(streamed_, to); }
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes) const {
+    if (streams(to)) return stream_copy(to, from, bytes);
+    // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a span with bytes has an address
+    std::memcpy(to, from, bytes);
+  }
+
+  template <class Body>
+  void vectorised(Body body) const {
+    run_on(unit_, body);
+  }
+
+  static float widen_half(std::uint16_t code) { return half_format().widen(code); }
+  static std::uint16_t narrow_half(float value) {
+    return static_cast<std::uint16_t>(half_format().narrow(value));
+  }
+  static std::uint16_t narrow_bfloat16(float value) { return tutti::narrow_bfloat16(value); }
+
+  void nudge_proxy() const {
+    if (courier_ != nullptr) courier_->step();
+  }
+
+  /// None on one host.
+  [[nodiscard]] Courier* courier() const { return courier_; }
+
+  /// Spins, then yields, then sleeps: a peer that is minutes late should not cost a core.
+  [[nodiscard]] bool pause(std::uint32_t polls) const {
+    nudge_proxy();
+    if (polls < spins_) {
+      relax_core();
+      return false;
+    }
+    if (polls < spins_ + kYields) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(kNap);
+    }
+    return true;
+  }
+
+  /// In nanoseconds.
+  static std::uint64_t clock() {
+    const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
+    return static_cast<std::uint64_t>(now.count());
+  }
+
+ private:
+  static constexpr std::uint32_t kSpins = 2000;
+  static constexpr std::uint32_t kYields = 20000;
+  static constexpr std::chrono::microseconds kNap{50};
+
+  std::uint32_t spins_;
+  VectorUnit unit_;
+  Courier* courier_;
+  std::span<const std::byte> streamed_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,102 @@
+// Keeps a communicator's launches in the order in which they were made, whatever their streams. They
+// share sequence numbers and windows, so two must never run at once.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <list>
+#include <mutex>
+#include <optional>
+
+#include "backend/runtime.hpp"
+#include "support/scoped_value.hpp"
+
+namespace tutti {
+
+/// One event stands for the latest launch. An eager launch waits for it and records it again, and so does
+/// each launch of a graph that the application has captured.
+class LaunchOrder {
+ public:
+  /// `shares_device` is for a rank whose GPU another in this process uses too. They take turns to submit.
+  /// Without `mixes_graphs`, the application orders its graph launches against other work.
+  LaunchOrder(bool shares_device, bool mixes_graphs)
+      : shares_device_(shares_device), mixes_graphs_(mixes_graphs) {}
+
+  /// Runs `launch(done, captured)` behind all earlier launches. It puts work on `stream` and then records
+  /// `done`: by the next call the caller may have destroyed the stream.
+  template <class Launch>
+  void in_turn(backend::Stream stream, Launch launch) {
+    const std::uint64_t id = backend::capture_id(stream);
+    const bool marks_stride = shares_device_ && id == 0 && ++launches_ % kStride == 0;
+    if (marks_stride) stride_.synchronize();
+    const auto turn = take_turn();
+    Tail& tail = id == 0 ? eager_ : tail_of_capture(id, stream);
+    const bool changes_queue = tail.stream && !backend::same_queue(*tail.stream, stream);
+    if (changes_queue || (id == 0 && has_graphs_)) tail.event.hold(stream);
+    launch(tail.event, id != 0);
+    tail.stream = stream;
+    if (tail.replays) tail.replays->extend(stream);
+    if (marks_stride) stride_.record(stream);
+  }
+
+  /// Runs `enqueue`, which captures a graph that will be launched through in_turn().
+  template <class Enqueue>
+  void without_replay_order(const Enqueue& enqueue) {
+    const Override own_graph(mixes_graphs_, false);
+    enqueue();
+  }
+
+  /// What is put on `later` from now on waits for what is on `earlier` now.
+  void link(backend::Stream earlier, backend::Stream later) {
+    const auto turn = take_turn();
+    link_.record(earlier);
+    link_.hold(later);
+  }
+
+  /// Waits for all launches that it orders.
+  void drain() const { eager_.event.synchronize(); }
+
+ private:
+  /// A launch into a full queue (1023 deep) blocks, and must not do so in its turn. So a rank runs at most
+  /// two strides ahead of the device. A launch here may be two there.
+  static constexpr std::uint32_t kStride = 128;
+
+  /// Nothing tells when a capture ends, so the latest few are kept.
+  static constexpr std::size_t kCaptures = 16;
+
+  /// The latest launch outside captures, or in one.
+  struct Tail {
+    std::uint64_t capture = 0;
+    backend::Event event{};
+    std::optional<backend::Stream> stream{};
+    std::optional<backend::ReplayOrder> replays{};
+  };
+
+  Tail& tail_of_capture(std::uint64_t id, backend::Stream stream) {
+    if (const auto known = std::ranges::find(captures_, id, &Tail::capture); known != captures_.end()) {
+      captures_.splice(captures_.begin(), captures_, known);
+      return *known;
+    }
+    if (captures_.size() == kCaptures) captures_.pop_back();
+    Tail& tail = captures_.emplace_front();
+    tail.capture = id;
+    if (mixes_graphs_) tail.replays.emplace(eager_.event, stream);
+    has_graphs_ = has_graphs_ || mixes_graphs_;
+    return tail;
+  }
+
+  [[nodiscard]] std::unique_lock<std::timed_mutex> take_turn() const {
+    return shares_device_ ? backend::take_turn() : std::unique_lock<std::timed_mutex>{};
+  }
+
+  Tail eager_;
+  std::list<Tail> captures_;  ///< the most recently used first
+  backend::Event link_;
+  bool shares_device_;
+  bool mixes_graphs_;
+  bool has_graphs_ = false;
+  std::uint32_t launches_ = 0;
+  backend::Event stride_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,208 @@
+#include "launch/launcher.hpp"
+
+#include <utility>
+
+#include "plan/fusion.hpp"
+#include "plan/lowering.hpp"
+#include "plan/signature.hpp"
+
+namespace tutti {
+namespace {
+
+using Sort = TraceTag::Sort;
+
+}  // namespace
+
+Launcher::Launcher(Options options, Resources& resources, Registry& registry, Logbook& logbook,
+                   std::unique_ptr<trace::Recorder> recorder)
+    : options_(std::move(options)),
+      machine_(resources.machine),
+      endpoint_(resources.endpoint),
+      proxy_(resources.proxy),
+      workspace_(resources.workspace),
+      registry_(registry),
+      logbook_(logbook),
+      recorder_(std::move(recorder)),
+      order_(options_.shares_device, options_.mixes_graphs),
+      sweeper_([this] {
+        backend::set_thread_device(options_.device);
+        return registry_.sweep();
+      }) {}
+
+Launcher::~Launcher() {
+  try {
+    drain();
+  } catch (const Error& error) {
+    log(LogLevel::kWarn, Topic::kInit, error.what());
+  }
+}
+
+template <class Descriptor>
+void Launcher::submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag) {
+  if (proxy_) proxy_->rouse(grid.blocks);
+  Endpoint endpoint = endpoint_;
+  if (recorder_) endpoint.trace = recorder_->trace(tag, backend::capture_id(stream) != 0);
+  order_.in_turn(stream, [&](backend::Event& done, bool captured) {
+    if (captured) {
+      logbook_.note_capture();
+      endpoint.replayed = !recording_;
+      endpoint.registrations = registry_.host_table();  // the device's copy is not told of deregistrations
+    }
+    backend::launch(endpoint, descriptor, {grid, stream, options_.surroundings, &done});
+  });
+}
+
+void Launcher::copy(std::byte* to, const std::byte* from, std::size_t bytes, backend::Stream stream) {
+  const backend::DeviceScope scope(options_.device);
+  order_.in_turn(stream, [&](backend::Event& done, bool /*captured*/) {
+    backend::copy_async(to, from, bytes, stream);
+    done.record(stream);
+  });
+}
+
+std::byte* Launcher::reserve_workspace(std::size_t bytes) {
+  const backend::DeviceScope scope(options_.device);
+  return workspace_.reserve(bytes);
+}
+
+void Launcher::offer_buffers(Work& work, backend::Stream stream) {
+  add_offers(work, endpoint_.rank, endpoint_.ranks(),
+             [this](const std::byte* begin, std::uint64_t bytes) { return registry_.offer(begin, bytes); });
+  if (!work.offers || backend::capture_id(stream) != 0) return;
+  work.offer_number = ++offers_;
+  const std::size_t row_words = endpoint_.ranks() + 1;
+  for (const Offer& offer : {work.in_offer, work.out_offer}) {
+    if (offer.serial == 0 || !registry_.use(offer, {work.offer_number, plan_.grid.blocks})) continue;
+    copy(reinterpret_cast<std::byte*>(endpoint_.registrations + offer.row * row_words),
+         reinterpret_cast<const std::byte*>(registry_.host_table() + offer.row * row_words),
+         row_words * sizeof(std::uint64_t), stream);
+  }
+}
+
+void Launcher::launch(const Collective& call, backend::Stream stream) {
+  const backend::DeviceScope scope(options_.device);
+  const std::uint64_t signature = signature_of(call);
+  latest_.store(signature, std::memory_order_relaxed);
+
+  if (endpoint_.ranks() == 1 && call.count == 0) return;
+  if (endpoint_.ranks() > 1 || call.reduction.op == kPreMulSum) {
+    const bool repeated = std::exchange(planned_, signature) == signature;
+    if (!repeated) plan_ = plan_call(machine_, call);
+    Work work = lower(machine_, call, plan_);
+    if (!recording_) offer_buffers(work, stream);
+    log_call(work, repeated);
+    submit(work, plan_.grid, stream,
+           {.signature = signature, .bytes = work.bytes, .variant = static_cast<std::uint8_t>(work.variant)});
+  } else if (call.in != call.out) {
+    copy(call.out, call.in, call.bytes(), stream);
+  }
+  if (call.bias != nullptr && call.count != 0)
+    submit(lower_bias(machine_, call), plan_bias(machine_, call.bytes()), stream, {});
+}
+
+std::size_t Launcher::launch_first(std::span<const Collective* const> calls, backend::Stream stream) {
+  const auto fused =
+      options_.fuses && !machine_.fabric ? plan_fusion(machine_, endpoint_.rank, calls) : std::nullopt;
+  if (!fused) {
+    launch(*calls.front(), stream);
+    return 1;
+  }
+
+  const backend::DeviceScope scope(options_.device);
+  const auto& [fusion, grid] = *fused;
+  const auto taken = std::span(fusion.calls).first(static_cast<std::size_t>(fusion.count));
+  TraceTag tag{.signature = taken.front().signature,
+               .calls = static_cast<std::uint32_t>(taken.size()),
+               .sort = Sort::kFusion};
+  for (const Fusion::Call& call : taken) tag.bytes += call.bytes;
+  latest_.store(taken.back().signature, std::memory_order_relaxed);
+
+  const LogLevel level =
+      std::exchange(fused_, fusion.hash) == fusion.hash ? LogLevel::kTrace : LogLevel::kInfo;
+  if (logs(level, Topic::kCollectives)) {
+    log(level, Topic::kCollectives,
+        fmt::format("{} collectives from {} on are fused: {} blocks of {} lanes", taken.size(),
+                    describe_signature(tag.signature), grid.blocks, grid.lanes));
+  }
+  submit(fusion, grid, stream, tag);
+  return taken.size();
+}
+
+void Launcher::launch(const TransferLaunch& launch, backend::Stream stream) {
+  const backend::DeviceScope scope(options_.device);
+  const auto count = static_cast<std::uint32_t>(launch.transfers.filed + launch.transfers.count);
+  if (logs(LogLevel::kTrace, Topic::kMessages) && launch.transfers.action != Transfers::Action::kFileItems) {
+    log(LogLevel::kTrace, Topic::kMessages,
+        fmt::format("{} sends and receives take {} blocks", count, launch.grid.blocks));
+  }
+  submit(launch.transfers, launch.grid, stream,
+         {.bytes = launch.bytes, .calls = count, .sort = Sort::kTransfers});
+}
+
+void Launcher::launch(const OneSided& call, backend::Stream stream) {
+  const backend::DeviceScope scope(options_.device);
+  if (call.bytes != 0 && call.from != call.to) copy(call.to, call.from, call.bytes, stream);
+  Signal signal = call.signal;
+  if (call.bytes != 0 && backend::capture_id(stream) == 0) signal.put_number = registry_.count_put();
+  submit(signal, {}, stream,
+         {.bytes = call.bytes, .sort = call.signal.awaited != 0 ? Sort::kWait : Sort::kSignal});
+}
+
+void Launcher::launch(const FusedNormLaunch& launch, backend::Stream stream) {
+  const backend::DeviceScope scope(options_.device);
+  const Work& work = launch.fused.work;
+  latest_.store(work.signature, std::memory_order_relaxed);
+  submit(
+      launch.fused, launch.grid, stream,
+      {.signature = work.signature, .bytes = work.bytes, .variant = static_cast<std::uint8_t>(work.variant)});
+}
+
+void Launcher::launch(const TileWait& wait, backend::Stream stream) {
+  const backend::DeviceScope scope(options_.device);
+  submit(wait, {}, stream, {});
+}
+
+void Launcher::record(const std::function<void()>& enqueue) {
+  const Override recording(recording_, true);
+  order_.without_replay_order(enqueue);
+}
+
+void Launcher::launch(const backend::Graph& graph, backend::Stream stream) {
+  const backend::DeviceScope scope(options_.device);
+  if (proxy_) proxy_->rouse(machine_.window().channels());
+  order_.in_turn(stream, [&](backend::Event& done, bool /*captured*/) {
+    graph.launch(stream);
+    done.record(stream);
+  });
+}
+
+void Launcher::link(backend::Stream earlier, backend::Stream later) {
+  const backend::DeviceScope scope(options_.device);
+  order_.link(earlier, later);
+}
+
+void Launcher::drain() {
+  const backend::DeviceScope scope(options_.device);
+  order_.drain();
+}
+
+void Launcher::sweep() {
+  const backend::DeviceScope scope(options_.device);
+  if (!registry_.sweep()) sweeper_.start();
+}
+
+void Launcher::log_call(const Work& work, bool repeated) const {
+  const LogLevel level = repeated ? LogLevel::kTrace : LogLevel::kInfo;
+  if (!logs(level, Topic::kCollectives)) return;
+  log(level, Topic::kCollectives,
+      fmt::format("{} takes {}{}: {} blocks of {} lanes, pieces of {} bytes{}",
+                  describe_signature(work.signature),
+                  work.offers ? "zero-copy if all ranks have registered, else " : "", name_of(plan_.variant),
+                  plan_.grid.blocks, plan_.grid.lanes, plan_.piece, plan_.tuned ? ", as tuned" : ""));
+}
+
+void Launcher::log(LogLevel level, Topic topic, std::string_view message) const {
+  write_log(level, topic, fmt::format("{}: {}", options_.label, message));
+}
+
+}  // namespace tutti

@@ -1,0 +1,96 @@
+// Plans one rank's calls and launches them.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "backend/graph.hpp"
+#include "connect/registry.hpp"
+#include "connect/resources.hpp"
+#include "health/flight_recorder.hpp"
+#include "launch/launch_order.hpp"
+#include "plan/overlap.hpp"
+#include "plan/planner.hpp"
+#include "plan/transfers.hpp"
+#include "support/retrier.hpp"
+#include "trace/recorder.hpp"
+
+namespace tutti {
+
+/// One thread at a time may launch. drain(), sweep() and latest() are for any.
+class Launcher {
+ public:
+  struct Options {
+    int device = 0;
+    std::string label;  ///< for messages
+    Surroundings surroundings;
+    bool shares_device = false;  ///< a GPU, with another rank in this process
+    bool fuses = true;
+    bool mixes_graphs = true;
+  };
+
+  /// Expects the device to be current. `recorder` may be null.
+  Launcher(Options options, Resources& resources, Registry& registry, Logbook& logbook,
+           std::unique_ptr<trace::Recorder> recorder);
+  Launcher(const Launcher&) = delete;
+  Launcher& operator=(const Launcher&) = delete;
+  /// Waits for its launches.
+  ~Launcher();
+
+  void launch(const Collective& call, backend::Stream stream);
+  /// Launches the first call, and those after it that can share its launch. Returns how many that is.
+  std::size_t launch_first(std::span<const Collective* const> calls, backend::Stream stream);
+  void launch(const TransferLaunch& launch, backend::Stream stream);
+  void launch(const OneSided& call, backend::Stream stream);
+  void launch(const FusedNormLaunch& launch, backend::Stream stream);
+  void launch(const TileWait& wait, backend::Stream stream);
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes, backend::Stream stream);
+
+  /// For the launches up to the next call of this.
+  std::byte* reserve_workspace(std::size_t bytes);
+
+  /// Runs `enqueue`, whose calls go into a batch's graph. They offer no zero copy: unknown to the caller, the
+  /// graph may outlive a buffer, and be replayed for another at the same address.
+  void record(const std::function<void()>& enqueue);
+  void launch(const backend::Graph& graph, backend::Stream stream);
+
+  /// What is put on `later` from now on waits for what is on `earlier` now.
+  void link(backend::Stream earlier, backend::Stream later);
+  void drain();
+  /// Finishes deregistrations, in the background if queued work still uses the buffers. It never waits for
+  /// that work: a watchdog deregisters before it aborts.
+  void sweep();
+
+  /// The signature of the latest collective; 0 if there has been none.
+  [[nodiscard]] std::uint64_t latest() const { return latest_; }
+
+ private:
+  template <class Descriptor>
+  void submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag);
+  void offer_buffers(Work& work, backend::Stream stream);
+  void log_call(const Work& work, bool repeated) const;
+  void log(LogLevel level, Topic topic, std::string_view message) const;
+
+  Options options_;
+  const Machine& machine_;
+  const Endpoint& endpoint_;
+  const std::unique_ptr<ofi::Proxy>& proxy_;
+  Workspace& workspace_;
+  Registry& registry_;
+  Logbook& logbook_;
+  std::unique_ptr<trace::Recorder> recorder_;
+  LaunchOrder order_;
+  std::atomic<std::uint64_t> latest_{0};
+  std::uint64_t planned_ = 0;  ///< the signature that plan_ is for; no call has 0
+  Plan plan_;
+  bool recording_ = false;
+  std::uint64_t fused_ = 0;   ///< the hash of the latest fusion
+  std::uint64_t offers_ = 0;  ///< the latest Work::offer_number
+  Retrier sweeper_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,58 @@
+// The work descriptors of the kernels behind include/tutti/overlap.h.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "layout/work.hpp"
+#include "support/math.hpp"
+
+namespace tutti {
+
+/// out = LayerNorm(sum + bias + residual) * scale + shift, for each row.
+struct LayerNorm {
+  static constexpr std::uint32_t kLeastCrew = 32;
+
+  std::byte* sum = nullptr;
+  std::byte* out = nullptr;
+  const std::byte* residual = nullptr;  ///< optional, like `bias` and `shift`
+  const std::byte* bias = nullptr;
+  const std::byte* scale = nullptr;
+  const std::byte* shift = nullptr;
+  std::uint64_t bytes = 0;
+  std::uint32_t row_bytes = 0;
+  float epsilon = 0;
+  Element element = Element::kFloat;
+
+  /// The lanes that take a row together: one for every 16 bytes. The grid has no say, so bits never vary.
+  [[nodiscard]] constexpr std::uint32_t crew(std::uint32_t lanes) const {
+    std::uint32_t size = kLeastCrew;
+    while (size < lanes && size * 16 < row_bytes) size *= 2;
+    return lesser(size, lanes);
+  }
+
+  /// Whether no lane has more than 16 bytes of a row.
+  [[nodiscard]] constexpr bool is_narrow(std::uint32_t lanes) const { return row_bytes <= lanes * 16; }
+
+  /// For the `length` bytes from offset `at` on, which are whole rows.
+  [[nodiscard]] constexpr LayerNorm part(std::uint64_t at, std::uint64_t length) const {
+    return {sum + at, out + at,  residual != nullptr ? residual + at : nullptr,
+            bias,     scale,     shift,
+            length,   row_bytes, epsilon,
+            element};
+  }
+};
+
+/// An all-reduce from `norm.sum` to `norm.out`, whose pieces are whole rows.
+struct FusedNorm {
+  Work work;
+  LayerNorm norm;
+};
+
+/// A wait until the application's kernel has counted so many elements as stored (include/tutti/tiles.h).
+struct TileWait {
+  std::uint64_t* stored = nullptr;
+  std::uint64_t elements = 0;
+};
+
+}  // namespace tutti

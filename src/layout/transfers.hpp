@@ -1,0 +1,95 @@
+// The work descriptors of sends and receives.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+namespace tutti {
+
+/// The stages of its group (plan/stages.hpp) in which a transfer may move. It is complete after the last.
+struct StageRange {
+  std::uint32_t first = 0;
+  std::uint32_t last = 0;
+
+  [[nodiscard]] constexpr bool contains(std::uint32_t stage) const { return first <= stage && stage <= last; }
+};
+
+/// A send (no `out`), a receive (no `in`) or a copy within the rank, cut into pieces that are dealt
+/// round `stripes` channels. Both ends derive the same cut from the size and the pair of ranks.
+struct Transfer {
+  enum class Role : std::uint8_t { kSend, kReceive, kCopy };
+  static constexpr std::int32_t kNone = -1;
+
+  const std::byte* in = nullptr;
+  std::byte* out = nullptr;
+  std::uint64_t bytes = 0;
+  std::uint32_t piece = 0;
+  std::uint32_t deals = 0;  ///< times that every stripe gets a piece
+  std::uint16_t peer = 0;
+  std::uint8_t first_channel = 0;
+  std::uint8_t stripes = 1;
+  std::uint8_t rest = 0;  ///< stripes that get one more
+  Role role = Role::kSend;
+  std::byte poison{};           ///< fills `out` after a failure
+  bool first_in_pipe = false;   ///< no transfer names this one as its `next`
+  std::int32_t next = kNone;    ///< the transfer after this one in the same direction with the same peer
+  std::int32_t trails = kNone;  ///< the send that must read each piece before this receive overwrites it
+  StageRange stages;
+};
+
+/// How far a block has come with one transfer.
+struct Progress {
+  std::uint64_t base;    ///< the number in the pipe of this block's first piece
+  std::uint32_t pieces;  ///< that fall to this block
+  std::uint32_t moved;
+  std::byte* slot;  ///< of the piece that is ready
+  bool ready;
+};
+
+/// The part that one launch plays among a group's.
+struct TransferStage {
+  std::uint32_t number = 0;
+  bool resumes = false;  ///< an earlier launch has begun the transfers
+  bool precedes_collective = false;
+  int signaller = 0;          ///< if a wait for signals follows: from which rank,
+  std::uint32_t signals = 0;  ///< and for how many
+  bool pauses = false;        ///< some transfers may be left for a later launch
+};
+
+/// The sends and receives of one launch. If they are too many for that, or take several stages, some launches
+/// file them in a backlog in device memory, and others run them from there.
+struct Transfers {
+  static constexpr int kCapacity = 48;
+  enum class Action : std::uint8_t { kRunItems, kFileItems, kRunBacklog };
+
+  Action action = Action::kRunItems;
+  int filed = 0;  ///< by the launches before
+  int count = 0;
+  TransferStage stage;
+  Transfer* backlog = nullptr;
+  Progress* progress = nullptr;  ///< [channel][transfer], for the backlog
+  std::array<Transfer, kCapacity> items{};
+};
+
+/// Transfers that are no more than one of each (algorithms/p2p/send_receive_pair.hpp). One that is absent has
+/// no stripes.
+struct Exchange {
+  Transfer send{.stripes = 0};
+  Transfer receive{.stripes = 0};
+};
+
+inline std::optional<Exchange> as_exchange(const Transfers& transfers) {
+  if (transfers.action != Transfers::Action::kRunItems || transfers.count == 0) return std::nullopt;
+  Exchange exchange;
+  for (const Transfer& transfer : std::span(transfers.items).first(transfers.count)) {
+    Transfer& side = transfer.role == Transfer::Role::kSend ? exchange.send : exchange.receive;
+    if (transfer.role == Transfer::Role::kCopy || side.stripes != 0) return std::nullopt;
+    side = transfer;
+  }
+  return exchange;
+}
+
+}  // namespace tutti

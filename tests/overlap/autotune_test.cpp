@@ -1,0 +1,67 @@
+// The gate's verdict, on an imaginary machine.
+
+#include "overlap/autotune.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "support/math.hpp"
+
+namespace tutti::test {
+namespace {
+
+/// Times are in microseconds, for 1024 rows and 32 channels.
+struct Imagined {
+  double gemm = 100;
+  double exchange = 100;
+  double per_chunk = 1;
+  std::uint32_t saturating_blocks = 4;  ///< with fewer, the exchange is slower
+  double fusion_gain = 8;
+
+  [[nodiscard]] double time(const Schedule& schedule, bool with_gemm) const {
+    const double blocks = schedule.blocks != 0 ? schedule.blocks : 32;
+    const double moving =
+        exchange * std::max(saturating_blocks / blocks, 1.0) - (schedule.fuses ? fusion_gain : 0);
+    if (!with_gemm) return moving;
+    const auto chunks = static_cast<double>(ceil_div(std::size_t{1024}, schedule.chunk_rows));
+    return std::max(gemm, moving) + std::min(gemm, moving) / chunks + per_chunk * chunks;
+  }
+
+  [[nodiscard]] Verdict verdict(std::uint32_t chunks = 0, std::uint32_t blocks = 0) const {
+    const Terms terms{
+        .shape = {.rows = 1024}, .chunks = chunks, .blocks = blocks, .has_gemm = true, .has_norm = true};
+    return judge(terms, 32, [&](std::span<const Schedule> schedules, bool with_gemm) {
+      std::vector<double> times;
+      for (const Schedule& schedule : schedules) times.push_back(time(schedule, with_gemm));
+      return times;
+    });
+  }
+};
+
+TEST(Gate, TakesTheBestNumberOfChunks) {
+  EXPECT_EQ(Imagined{}.verdict().alone, (Schedule{128, 4}));
+  EXPECT_EQ(Imagined{.per_chunk = 8}.verdict().alone, (Schedule{256, 4}));
+}
+
+TEST(Gate, KeepsTheSerialOrderUnlessOverlapClearlyWins) {
+  const Verdict verdict = Imagined{.gemm = 20}.verdict();
+  EXPECT_LT(verdict.overlapped, verdict.serial);
+  EXPECT_EQ(verdict.alone, (Schedule{1024, 0, true}));
+  EXPECT_EQ(verdict.beside, (Schedule{1024, 4}));
+}
+
+TEST(Gate, LeavesAtLeastHalfOfTheChannels) {
+  EXPECT_EQ(Imagined{.saturating_blocks = 32}.verdict().beside.blocks, 16);
+}
+
+TEST(Gate, DropsAFusionThatLoses) { EXPECT_FALSE(Imagined{.fusion_gain = -1}.verdict(1).alone.fuses); }
+
+TEST(Gate, DoesAsItIsTold) {
+  EXPECT_EQ(Imagined{.per_chunk = 1000}.verdict(3, 7).alone, (Schedule{384, 7}));
+  EXPECT_EQ(Imagined{}.verdict(1).alone, (Schedule{1024, 0, true}));
+  EXPECT_EQ(Imagined{}.verdict(2, 1000).alone.blocks, 32);
+}
+
+}  // namespace
+}  // namespace tutti::test

@@ -1,0 +1,77 @@
+// Pieces that go past the arena, where kernels run on a CPU and the provider reaches any memory.
+//
+// A piece can be lent: sent from where it lies. And a result can land: be written into the receiver's output,
+// at the offset that it has in the sender's. The key for that rides on lent pieces, and lasts for one call.
+// So results land only with a peer that has sent the rank something in that call, as between two hosts.
+// In place that is safe too, for a result cannot exist before the bytes that it replaces were read.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <optional>
+#include <span>
+
+#include "layout/staging.hpp"
+#include "ofi/endpoints.hpp"
+
+namespace tutti::ofi {
+
+/// Lets a peer write results into an output.
+struct Invitation {
+  std::uint64_t call = 0;  ///< they count from 1
+  RemoteRegion output;
+};
+
+/// What comes before a piece's data in its slot. Plain data: it crosses the fabric.
+struct Heading {
+  Stamp stamp;
+  Invitation invitation;
+  bool landed = false;  ///< the data is in the output instead
+
+  /// That of the piece whose data would lie there.
+  static Heading before(const std::byte* data) {
+    Heading heading;
+    std::memcpy(static_cast<void*>(&heading), data - kLineBytes, sizeof heading);
+    return heading;
+  }
+};
+static_assert(sizeof(Heading) <= kLineBytes);
+
+class Shortcuts {
+ public:
+  /// `arena` is the host's part.
+  Shortcuts(Port& port, const Provider& provider, std::span<const std::byte> arena)
+      : port_(port), arena_(provider.reaches_any_memory() ? arena : std::span<const std::byte>{}) {}
+
+  // As in Courier.
+  bool lend(const std::byte* outbox, const std::byte* data, bool is_result);
+  [[nodiscard]] bool is_lending() const { return lent_ != 0; }
+  void open_output(std::span<std::byte> output);
+  [[nodiscard]] bool has_landed(const std::byte* inbox) const;
+
+  /// Whether the fabric may yet read or write a caller's buffer.
+  [[nodiscard]] bool are_in_use() const { return is_lending() || lease_.has_value(); }
+
+  /// If the piece in `outbox` is lent, changes the transfer that would carry it, and its heading.
+  void divert(int peer, const std::byte* outbox, Heading& heading, Transfer& transfer);
+  void on_arrival(int peer, const Heading& heading);
+  void on_completion(const Transfer& transfer) { lent_ -= transfer.tail.empty() ? 0 : 1; }
+
+ private:
+  struct Loan {
+    const std::byte* data;
+    bool is_result;
+  };
+
+  Port& port_;
+  std::span<const std::byte> arena_;        ///< empty if there are no shortcuts
+  std::map<const std::byte*, Loan> loans_;  ///< by outbox, until the piece is sent
+  std::size_t lent_ = 0;
+  std::span<std::byte> output_;
+  std::optional<Lease> lease_;             ///< of the output, once a peer is invited
+  std::map<int, Invitation> invitations_;  ///< the latest from each peer
+};
+
+}  // namespace tutti::ofi

@@ -1,0 +1,159 @@
+#include "ofi/endpoints.hpp"
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_rma.h>
+
+#include <algorithm>
+
+#include "ofi/library.hpp"
+#include "support/error.hpp"
+#include "support/process.hpp"
+
+namespace tutti::ofi {
+namespace {
+
+template <class Object, class Open>
+Handle<Object> open(std::string_view action, Open call) {
+  Object* object = nullptr;
+  check(call(&object), action);
+  return Handle<Object>(object);
+}
+
+}  // namespace
+
+// TCP delivers in order, so one confirmed write covers all before it, and the others need no answer.
+Port::Port(const Provider& provider, std::size_t backlog)
+    : provider_(provider), write_flags_(provider.is_tcp() ? FI_INJECT_COMPLETE : FI_TRANSMIT_COMPLETE) {
+  const SignalKeeper keeper;
+  fi_info* info = provider.info.get();
+  const std::string action = fmt::format("open {} on {}", provider.name(), provider.domain());
+  fi_av_attr table{.type = info->domain_attr->av_type};
+  fi_cq_attr queue{.size = backlog, .format = FI_CQ_FORMAT_DATA, .wait_obj = FI_WAIT_NONE};
+
+  fabric_ =
+      open<fid_fabric>(action, [&](auto made) { return library().fabric(info->fabric_attr, made, nullptr); });
+  domain_ =
+      open<fid_domain>(action, [&](auto made) { return fi_domain(fabric_.get(), info, made, nullptr); });
+  peers_ = open<fid_av>(action, [&](auto made) { return fi_av_open(domain_.get(), &table, made, nullptr); });
+  queue_ = open<fid_cq>(action, [&](auto made) { return fi_cq_open(domain_.get(), &queue, made, nullptr); });
+  const bool two_doors = provider.is_plain_tcp() && (info->domain_attr->mr_mode & FI_MR_ENDPOINT) == 0;
+  for (int door = 0; door < (two_doors ? 2 : 1); ++door) {
+    const Handle<fid_ep>& opened = endpoints_.emplace_back(
+        open<fid_ep>(action, [&](auto made) { return fi_endpoint(domain_.get(), info, made, nullptr); }));
+    check(fi_ep_bind(opened.get(), &peers_->fid, 0), action);
+    check(fi_ep_bind(opened.get(), &queue_->fid, FI_TRANSMIT | FI_RECV), action);
+    check(fi_enable(opened.get()), action);
+  }
+}
+
+Name Port::name(Door door) const {
+  Name name{};
+  std::size_t size = name.size();
+  check(fi_getname(&endpoint(door)->fid, name.data(), &size), "read the endpoint's address");
+  return name;
+}
+
+Lease Port::register_memory(std::span<std::byte> memory, fi_mr_attr wanted, std::string_view action) {
+  const fi_domain_attr& domain = *provider_.info->domain_attr;
+  const iovec span{memory.data(), memory.size()};
+  wanted.mr_iov = &span;
+  wanted.iov_count = 1;
+  // Where the key is ours to choose, it keeps out those who are not of the job.
+  const std::size_t key_bits = 8 * std::clamp<std::size_t>(domain.mr_key_size, 1, 8) - 1;
+  wanted.requested_key = random_word() >> (64 - key_bits);
+
+  Handle<fid_mr> region =
+      open<fid_mr>(action, [&](auto made) { return fi_mr_regattr(domain_.get(), &wanted, 0, made); });
+  if ((domain.mr_mode & FI_MR_ENDPOINT) != 0) {
+    check(fi_mr_bind(region.get(), &endpoint(Door::kMain)->fid, 0), action);
+    check(fi_mr_enable(region.get()), action);
+  }
+  const bool by_address = (domain.mr_mode & FI_MR_VIRT_ADDR) != 0;
+  const RemoteRegion remote{by_address ? reinterpret_cast<std::uint64_t>(memory.data()) : 0,
+                            fi_mr_key(region.get())};
+  return {std::move(region), remote};
+}
+
+Region Port::enrol(std::span<std::byte> memory, backend::Driver driver, int device) {
+  fi_mr_attr wanted{.access = FI_WRITE | FI_REMOTE_WRITE | FI_READ | FI_REMOTE_READ};
+  if (driver != backend::Driver::kNone)
+    wanted.iface = driver == backend::Driver::kCuda ? FI_HMEM_CUDA : FI_HMEM_ROCR;
+  if (driver == backend::Driver::kCuda) wanted.device.cuda = device;
+  const Lease& lease = regions_.emplace_back(register_memory(
+      memory, wanted,
+      fmt::format("register {} bytes with {} (see ulimit -l)", memory.size(), provider_.name())));
+  return {memory.data(), fi_mr_desc(lease.region.get()), lease.remote};
+}
+
+Lease Port::lease(std::span<std::byte> memory) {
+  return register_memory(memory, {.access = FI_REMOTE_WRITE}, "register a call's output with the fabric");
+}
+
+fi_addr_t Port::look_up(const Name& name) {
+  fi_addr_t address = FI_ADDR_NOTAVAIL;
+  const int inserted = fi_av_insert(peers_.get(), name.data(), 1, &address, 0, nullptr);
+  check(inserted == 0 ? -FI_EADDRNOTAVAIL : inserted, "look up a peer on the fabric");
+  return address;
+}
+
+int Port::post(Transfer& transfer) {
+  fid_ep* const from = endpoint(transfer.door);
+  std::array<iovec, 2> local{{{transfer.local->base + transfer.local_offset, transfer.bytes},
+                              {const_cast<std::byte*>(transfer.tail.data()), transfer.tail.size()}}};
+  std::array<void*, 2> descriptors{transfer.local->descriptor};
+  std::array<fi_rma_iov, 2> remote{
+      {{transfer.remote.base + transfer.remote_offset, transfer.bytes, transfer.remote.key}}};
+  if (const auto& target = transfer.tail_target) {
+    remote[1] = {target->base, transfer.tail.size(), target->key};
+  } else {
+    remote[0].len += transfer.tail.size();
+  }
+  const fi_msg_rma message{.msg_iov = local.data(),
+                           .desc = descriptors.data(),
+                           .iov_count = transfer.tail.empty() ? 1U : 2U,
+                           .addr = transfer.peer,
+                           .rma_iov = remote.data(),
+                           .rma_iov_count = transfer.tail_target ? 2U : 1U,
+                           .context = &transfer.context,
+                           .data = transfer.word};
+  if (transfer.mode == Transfer::Mode::kRead)
+    return static_cast<int>(-fi_readmsg(from, &message, FI_COMPLETION));
+
+  const std::uint64_t when =
+      transfer.mode == Transfer::Mode::kConfirmed ? FI_DELIVERY_COMPLETE : write_flags_;
+  ssize_t result = fi_writemsg(from, &message, FI_COMPLETION | FI_REMOTE_CQ_DATA | when);
+  if (result == -FI_EBADFLAGS) {  // cxi takes completion data in this call only
+    result = fi_writedata(from, local[0].iov_base, transfer.bytes, descriptors[0], transfer.word,
+                          transfer.peer, remote[0].addr, remote[0].key, &transfer.context);
+  }
+  return static_cast<int>(-result);
+}
+
+std::span<const Completion> Port::poll() {
+  completions_.clear();
+  std::array<fi_cq_data_entry, 16> entries;
+  const ssize_t count = fi_cq_read(queue_.get(), entries.data(), entries.size());
+  if (count == -FI_EAVAIL) {
+    fi_cq_err_entry failure{};
+    if (fi_cq_readerr(queue_.get(), &failure, 0) != 1) return {};
+    const int error = std::abs(failure.err);
+    if ((failure.flags & FI_REMOTE_WRITE) != 0) {
+      if (error != FI_ECANCELED && !provider_.is_tcp())
+        check(-error, "take a peer's write");  // on TCP the peer has left
+    } else if (failure.op_context != nullptr) {
+      completions_.push_back({static_cast<Transfer*>(failure.op_context), 0, error});
+    }
+  } else if (count != -FI_EAGAIN) {
+    check(count, "read the fabric's completions");
+    for (const fi_cq_data_entry& entry : std::span(entries).first(static_cast<std::size_t>(count))) {
+      if ((entry.flags & FI_REMOTE_WRITE) == 0) {
+        completions_.push_back({static_cast<Transfer*>(entry.op_context)});
+      } else if ((entry.flags & FI_REMOTE_CQ_DATA) != 0) {
+        completions_.push_back({nullptr, static_cast<std::uint32_t>(entry.data)});
+      }
+    }
+  }
+  return completions_;
+}
+
+}  // namespace tutti::ofi
