@@ -19,7 +19,7 @@ namespace tutti::transport {
 using Problems = std::map<int, std::string>;
 
 /// A rank's window, and its mappings of the others.
-struct Windows {
+struct Mappings {
   /// By rank, as this rank's device sees them. All start as zeros. Those that are not mapped are null.
   std::vector<std::byte*> addresses;
   Problems problems;  ///< of those that were asked for and could not be mapped
@@ -36,9 +36,9 @@ struct Request {
 
 /// Windows in device memory, of which `own` is this rank's: mapped through IPC, or directly within a process.
 /// Collective.
-Windows connect_peer(const Request& request, backend::Memory own);
+Mappings connect_peer(const Request& request, backend::Memory own);
 
 /// Windows in host memory, near NUMA node `node`. Collective.
-Windows connect_shm(const Request& request, std::size_t bytes, std::optional<int> node);
+Mappings connect_shm(const Request& request, std::size_t bytes, std::optional<int> node);
 
 }  // namespace tutti::transport

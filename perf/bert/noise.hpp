@@ -8,7 +8,7 @@
 namespace tutti::bert {
 
 constexpr std::uint32_t random_word(std::uint64_t seed, std::uint64_t index) {
-  return static_cast<std::uint32_t>(mix(mix(seed, index), seed) >> 32);
+  return static_cast<std::uint32_t>(hash_combine(hash_combine(seed, index), seed) >> 32);
 }
 
 /// A whole number from -127 to 127, which even bfloat16 holds exactly. The standard deviation is about 74.

@@ -52,9 +52,10 @@ void Arenas::describe() {
   std::unordered_map<std::string, std::string> dump;
   harness::Api{}.check(ncclCommDump(open_communicator(worker_).get(), dump));
   const auto value = [&](const char* name) { return nlohmann::json::parse(dump.at(name)); };
-  const auto* medium = std::ranges::find(kMediumNames, value("medium").get<std::string>());
-  layout_ = {worker_.count(), static_cast<Medium>(medium - kMediumNames.begin()), value("channels")};
-  lanes_ = value("lanes");
+  const auto* interconnect = std::ranges::find(kInterconnectNames, value("medium").get<std::string>());
+  key_ = {worker_.count(), static_cast<Interconnect>(interconnect - kInterconnectNames.begin()),
+          value("channels")};
+  threads_ = value("lanes");
   device_ = value("deviceName");
 
   const std::vector<std::size_t> devices = worker_.all_gather(std::hash<std::string>{}(device_));
@@ -65,7 +66,7 @@ void Arenas::describe() {
 
 void Arenas::use_rules(std::vector<TunedRule> rules) const {
   Tuning tuning{device_};
-  if (!rules.empty()) tuning.sections.push_back({layout_, std::move(rules)});
+  if (!rules.empty()) tuning.sections.push_back({key_, std::move(rules)});
   if (!(std::ofstream(scratch_) << format_tuning(tuning) << std::flush)) {
     throw std::runtime_error("cannot write " + scratch_);
   }

@@ -20,8 +20,8 @@ class Arenas {
   ~Arenas();
 
   [[nodiscard]] const std::string& device() const { return device_; }
-  [[nodiscard]] const Layout& layout() const { return layout_; }
-  [[nodiscard]] std::uint32_t lanes() const { return lanes_; }
+  [[nodiscard]] const TuningKey& key() const { return key_; }
+  [[nodiscard]] std::uint32_t threads() const { return threads_; }
 
   /// Without a candidate, the third communicator has the default too.
   Arena open(Kind kind, std::optional<Candidate> candidate);
@@ -36,8 +36,8 @@ class Arenas {
   Options options_;
   std::string scratch_;  ///< a file
   std::string device_;
-  Layout layout_;
-  std::uint32_t lanes_ = 1;
+  TuningKey key_;
+  std::uint32_t threads_ = 1;
   harness::Stream stream_;
   std::array<harness::Buffer, 2> buffers_;
   std::shared_ptr<Library> standard_;

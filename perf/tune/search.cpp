@@ -24,7 +24,7 @@ std::vector<std::optional<Leader>> screen(std::span<const Candidate> candidates,
     const Arena arena = open(candidate);
     double earlier = HUGE_VAL;
     for (std::size_t i = 0; i < sizes.size(); ++i) {
-      const std::uint64_t words = std::uint64_t{candidate.grid.blocks} * candidate.grid.lanes;
+      const std::uint64_t words = std::uint64_t{candidate.grid.blocks} * candidate.grid.threads;
       if (candidate.variant == Variant::kOneShotWord && sizes[i] > words * kPayloadBytes) break;
       const Contest contest = arena(sizes[i], false);
       const Judgement judgement = judge(contest);
@@ -66,13 +66,13 @@ Judgement judge(const Contest& contest) {
   return {gains[gains.size() / 4], differences[differences.size() / 4]};
 }
 
-std::vector<Candidate> list_candidates(Kind kind, const Layout& layout, std::uint32_t lanes) {
+std::vector<Candidate> list_candidates(Kind kind, const TuningKey& key, std::uint32_t threads) {
   std::vector<Candidate> candidates;
   for (std::size_t i = 0; i < kVariantCount; ++i) {
     const auto variant = static_cast<Variant>(i);
-    if (!implements(variant, kind, layout.ranks) || (variant == Variant::kRing && reduces(kind))) continue;
-    for (std::uint32_t blocks = layout.channels; blocks >= 1; blocks /= 2) {
-      for (std::uint32_t shape = lanes; shape == lanes || shape >= 128; shape /= 2) {
+    if (!implements(variant, kind, key.ranks) || (variant == Variant::kRing && reduces(kind))) continue;
+    for (std::uint32_t blocks = key.channels; blocks >= 1; blocks /= 2) {
+      for (std::uint32_t shape = threads; shape == threads || shape >= 128; shape /= 2) {
         candidates.push_back({variant, {blocks, shape}});
       }
     }

@@ -28,9 +28,9 @@ struct Judgement {
   double noise;  ///< three trials in four showed no more
 
   /// Less than this is not worth a rule, and is what the placing of a communicator's memory may do.
-  static constexpr double kLeastGain = 0.03;
+  static constexpr double kMinGain = 0.03;
 
-  [[nodiscard]] bool is_win() const { return gain > noise && gain > kLeastGain; }
+  [[nodiscard]] bool is_win() const { return gain > noise && gain > kMinGain; }
 };
 
 Judgement judge(const Contest& contest);
@@ -41,7 +41,7 @@ using Arena = std::function<Contest(std::uint64_t bytes, bool checks)>;
 using OpenArena = std::function<Arena(const Candidate&)>;
 
 /// Variants and block shapes that `kind` can take. The ring's sums have other bits, so it never reduces.
-std::vector<Candidate> list_candidates(Kind kind, const Layout& layout, std::uint32_t lanes);
+std::vector<Candidate> list_candidates(Kind kind, const TuningKey& key, std::uint32_t threads);
 
 /// `sizes` ascend. The best of many can be a fluke, so it gets a rule only if it wins again, in a new arena.
 std::vector<TunedRule> search(Kind kind, std::span<const Candidate> candidates,

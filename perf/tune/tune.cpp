@@ -78,10 +78,10 @@ Tuning read_earlier(const std::string& path, const std::string& device) {
       fmt::format("{} is for another machine, with {}; name another file", path, earlier.device));
 }
 
-void replace_rules(Tuning& tuning, const Layout& layout, Kind kind, const std::vector<TunedRule>& rules) {
-  const auto found = std::ranges::find(tuning.sections, layout, &Tuning::Section::layout);
+void replace_rules(Tuning& tuning, const TuningKey& key, Kind kind, const std::vector<TunedRule>& rules) {
+  const auto found = std::ranges::find(tuning.sections, key, &Tuning::Section::key);
   auto& section =
-      found != tuning.sections.end() ? *found : tuning.sections.emplace_back(Tuning::Section{layout});
+      found != tuning.sections.end() ? *found : tuning.sections.emplace_back(Tuning::Section{key});
   std::erase_if(section.rules, [&](const TunedRule& old) { return old.rule.kind == kind; });
   section.rules.insert(section.rules.end(), rules.begin(), rules.end());
 }
@@ -100,7 +100,7 @@ std::string format_rules(const std::vector<TunedRule>& rules) {
                                  "variant", "blocks", "lanes", "default us", "tuned us", "noise");
   for (const auto& [rule, before, after, noise] : rules) {
     text += fmt::format("{:>12}{:>12}{:>17}{:>8}{:>7}{:>12.2f}{:>10.2f}{:>7.1f}%\n", rule.min_bytes,
-                        rule.max_bytes, name_of(rule.variant), rule.grid.blocks, rule.grid.lanes, before,
+                        rule.max_bytes, name_of(rule.variant), rule.grid.blocks, rule.grid.threads, before,
                         after, 100 * noise);
   }
   return text;
@@ -109,22 +109,22 @@ std::string format_rules(const std::vector<TunedRule>& rules) {
 int tune(const TuneOptions& options, Worker& worker) {
   if (worker.count() < 2)
     throw std::runtime_error("run it under mpirun, with the ranks that your job will have");
-  if (read_settings().choice != Choice{}) {
+  if (read_settings().choice != VariantChoice{}) {
     throw std::runtime_error(
         "unset TUTTI_ALGO, NCCL_ALGO and NCCL_PROTO: a gain counts only against the default");
   }
   const std::vector<std::uint64_t> sizes = options.sizes();
   Arenas arenas(worker, sizes.back(), options.trials);
-  const Layout& layout = arenas.layout();
+  const TuningKey& key = arenas.key();
   const bool writes = worker.index() == 0 && !options.against_itself;
   Tuning tuning = writes ? read_earlier(options.output, arenas.device()) : Tuning{};
   if (writes) write_tuning(options.output, tuning);  // if that fails, it does so now
-  worker.print(fmt::format("# {}: {} ranks, {}, {} channels\n", arenas.device(), layout.ranks,
-                           name_of(layout.medium), layout.channels));
+  worker.print(fmt::format("# {}: {} ranks, {}, {} channels\n", arenas.device(), key.ranks,
+                           name_of(key.interconnect), key.channels));
 
   bool adopted = false;
   for (const Kind kind : options.kinds) {
-    const std::vector<Candidate> candidates = list_candidates(kind, layout, arenas.lanes());
+    const std::vector<Candidate> candidates = list_candidates(kind, key, arenas.threads());
     worker.print(fmt::format("# {}: {} candidates at {} sizes\n", tutti::name_of(kind), candidates.size(),
                              sizes.size()));
     const std::vector<TunedRule> rules = search(kind, candidates, sizes, [&](const Candidate& candidate) {
@@ -132,7 +132,7 @@ int tune(const TuneOptions& options, Worker& worker) {
     });
     worker.print(format_rules(rules));
     adopted = adopted || !rules.empty();
-    replace_rules(tuning, layout, kind, rules);
+    replace_rules(tuning, key, kind, rules);
     if (writes) write_tuning(options.output, tuning);
   }
   if (writes)

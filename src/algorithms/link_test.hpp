@@ -23,7 +23,7 @@ class LinkTester {
       : ctx_(ctx), test_(test), link_(link) {}
 
   TUTTI_DEVICE void send(std::uint32_t round) {
-    write(tests_buffers() ? link_.peer_buffer->pushed : link_.there->pushed, round);
+    write(tests_buffers() ? link_.peer_buffer->pushed : link_.remote->pushed, round);
     if (tests_buffers()) write(link_.own_buffer->pulled, round);
     signal(round);
   }
@@ -31,7 +31,7 @@ class LinkTester {
   TUTTI_DEVICE void finish() {
     const LinkVerdict verdict = ping_pong();
     if (verdict != LinkVerdict::kGood) signal(kAborted);
-    if (ctx_.lane() == 0) ctx_.store_word(&link_.here->verdict, static_cast<std::uint64_t>(verdict));
+    if (ctx_.thread() == 0) ctx_.store_word(&link_.local->verdict, static_cast<std::uint64_t>(verdict));
   }
 
  private:
@@ -43,10 +43,10 @@ class LinkTester {
   [[nodiscard]] TUTTI_DEVICE LinkVerdict ping_pong() {
     TUTTI_NO_UNROLL
     for (std::uint32_t round = 1;; ++round) {
-      const std::uint64_t flag = ctx_.lane() == 0 ? await(round) : round;
+      const std::uint64_t flag = ctx_.thread() == 0 ? await(round) : round;
       if (ctx_.any(flag < round)) return round == 1 ? LinkVerdict::kLost : LinkVerdict::kTimeout;
       if (ctx_.any(flag == kAborted)) return LinkVerdict::kGood;
-      const bool stale = differs(tests_buffers() ? link_.own_buffer->pushed : link_.here->pushed, round) ||
+      const bool stale = differs(tests_buffers() ? link_.own_buffer->pushed : link_.local->pushed, round) ||
                          (tests_buffers() && differs(link_.peer_buffer->pulled, round));
       if (ctx_.any(stale)) return LinkVerdict::kStale;
       if (round == link_.rounds) return LinkVerdict::kGood;
@@ -56,9 +56,9 @@ class LinkTester {
 
   TUTTI_DEVICE void signal(std::uint64_t flag) {
     ctx_.flush();
-    if (ctx_.lane() != 0) return;
+    if (ctx_.thread() != 0) return;
     ctx_.release();  // pairs with the acquire in await()
-    ctx_.store_word(&link_.there->flag, flag);
+    ctx_.store_word(&link_.remote->flag, flag);
   }
 
   /// The peer's flag, once it has reached `round` or the time is up.
@@ -68,7 +68,7 @@ class LinkTester {
     TUTTI_NO_UNROLL
     for (std::uint32_t polls = 1;; ++polls) {
       const bool last = ctx_.clock() - start > test_.timeout;
-      flag = ctx_.load_word(&link_.here->flag);
+      flag = ctx_.load_word(&link_.local->flag);
       if (flag >= round || last) break;
       static_cast<void>(ctx_.pause(polls));
     }
@@ -78,23 +78,24 @@ class LinkTester {
 
   /// Word i of a sample is this plus i.
   static constexpr std::uint64_t first_word(int from, int to, std::uint32_t round) {
-    return mix(mix(mix(1, from), to), round);
+    return hash_combine(hash_combine(hash_combine(1, from), to), round);
   }
 
   TUTTI_DEVICE void write(LinkTest::Samples& samples, std::uint32_t round) {
     const std::uint64_t first = first_word(test_.rank, link_.peer, round);
     TUTTI_NO_UNROLL
-    for (std::uint32_t i = ctx_.lane(); i < LinkTest::kSampleWords; i += ctx_.lanes())
-      ctx_.template store<Place::kWindow>(reinterpret_cast<std::byte*>(&samples[round % 2][i]), first + i);
+    for (std::uint32_t i = ctx_.thread(); i < LinkTest::kSampleWords; i += ctx_.threads())
+      ctx_.template store<BufferKind::kStaging>(reinterpret_cast<std::byte*>(&samples[round % 2][i]),
+                                                first + i);
   }
 
   [[nodiscard]] TUTTI_DEVICE bool differs(const LinkTest::Samples& samples, std::uint32_t round) {
     const std::uint64_t first = first_word(link_.peer, test_.rank, round);
     std::uint64_t differences = 0;
     TUTTI_NO_UNROLL
-    for (std::uint32_t i = ctx_.lane(); i < LinkTest::kSampleWords; i += ctx_.lanes()) {
+    for (std::uint32_t i = ctx_.thread(); i < LinkTest::kSampleWords; i += ctx_.threads()) {
       const auto* word = reinterpret_cast<const std::byte*>(&samples[round % 2][i]);
-      differences |= ctx_.template load<Place::kWindow, std::uint64_t>(word) ^ (first + i);
+      differences |= ctx_.template load<BufferKind::kStaging, std::uint64_t>(word) ^ (first + i);
     }
     return differences != 0;
   }

@@ -10,11 +10,11 @@ namespace tutti {
 
 /// For a grid of one lane. If the wait runs out, the rank that it blames is its own.
 template <Context Ctx>
-TUTTI_DEVICE void run_tile_wait(Ctx& ctx, const Endpoint& self, const TileWait& wait) {
-  Watch<Ctx> watch(ctx, self, ctx.load_word(self.faulted));
-  watch.wait([&] { return ctx.load_word(wait.stored) >= wait.elements ? kNobody : self.rank; });
+TUTTI_DEVICE void run_tile_wait(Ctx& ctx, const DeviceComm& comm, const TileWait& wait) {
+  Waiter<Ctx> waiter(ctx, comm, ctx.load_word(comm.faulted));
+  waiter.wait([&] { return ctx.load_word(wait.stored) >= wait.elements ? kNoRank : comm.rank; });
   ctx.acquire();  // pairs with the fence in tuttiTileReady()
-  if (watch.all_well()) ctx.store_word(wait.stored, 0);
+  if (waiter.sync_ok()) ctx.store_word(wait.stored, 0);
 }
 
 }  // namespace tutti

@@ -14,14 +14,14 @@ namespace tutti::api {
 /// Has `work(communicator, stop)` run: now, at the end of the open group, or, unless it must
 /// block, in the background.
 template <class Work>
-ncclResult_t submit_chore(ncclComm_t comm, Work work, bool must_block = false) {
+ncclResult_t submit_job(ncclComm_t comm, Work work, bool must_block = false) {
   const std::shared_ptr<Communicator> communicator = handles::find(comm);
   const auto run = [communicator, work](const std::stop_token& stop) {
     work(*communicator, stop);
     return nullptr;
   };
   return group::submit({{.subject = comm,
-                         .blocking = must_block || communicator->application().blocking(),
+                         .blocking = must_block || communicator->init_args().blocking(),
                          .run = run,
                          .device = communicator->device()}});
 }

@@ -13,7 +13,7 @@ namespace {
 using namespace tutti;
 using namespace tutti::api;
 
-constexpr std::size_t kMostBuffers = 1 << 20;
+constexpr std::size_t kMaxBuffers = 1 << 20;
 
 struct BatchEntry {
   static constexpr std::string_view kName = "batch";
@@ -36,8 +36,8 @@ Batch::Body checked_body(tuttiBatchBody_t body, void* user) {
 }
 
 double read_batch_statistic(Batch& batch, tuttiBatchStat_t stat) {
-  const std::optional<Path> path = batch.path();
-  const std::optional<PathTrial>& trial = batch.trial();
+  const std::optional<BatchPath> path = batch.path();
+  const std::optional<BatchTrial>& trial = batch.trial();
   switch (stat) {
     case tuttiBatchUsesGraph:
       return path ? static_cast<double>(*path) : -1;
@@ -62,7 +62,7 @@ ncclResult_t tuttiBatchCreate(tuttiBatch_t* batch, ncclComm_t comm, tuttiBatchBo
   return guard(__func__, [&] {
     required(batch, "batch") = nullptr;
     required(body, "body");
-    if (count > kMostBuffers) fail(ncclInvalidArgument, "count is {}, and more than {}", count, kMostBuffers);
+    if (count > kMaxBuffers) fail(ncclInvalidArgument, "count is {}, and more than {}", count, kMaxBuffers);
     check_buffer("buffers", static_cast<const void*>(buffers), count);
     check_outside_group();
     const auto communicator = handles::find(comm);

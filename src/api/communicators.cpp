@@ -19,17 +19,17 @@ ncclResult_t query(const char* function, ncclComm_t comm, int* answer, int (Comm
 
 std::uint64_t read_statistic(const Communicator& communicator, ncclCommMemStat_t stat) {
   const Resources& resources = communicator.resources();
-  const std::uint64_t window = resources.window_bytes;
+  const std::uint64_t staging = resources.staging_bytes;
   const std::uint64_t persistent = resources.state_bytes + resources.workspace.allocated_bytes();
   switch (stat) {
     case ncclStatGpuMemSuspend:
-      return window;
+      return staging;
     case ncclStatGpuMemSuspended:
-      return communicator.stage() == Communicator::Stage::kSuspended ? 1 : 0;
+      return communicator.state() == Communicator::State::kSuspended ? 1 : 0;
     case ncclStatGpuMemPersist:
       return persistent;
     case ncclStatGpuMemTotal:
-      return window + persistent;
+      return staging + persistent;
   }
   fail(ncclInvalidArgument, "stat is not one of 0 to 3");
 }
@@ -40,7 +40,7 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags) {
   return guard(__func__, [&] {
     check_flags("revokeFlags", revokeFlags, NCCL_REVOKE_DEFAULT);
     handles::find(comm)->revoke();
-    return submit_chore(
+    return submit_job(
         comm, [](Communicator& communicator, const std::stop_token&) { communicator.launcher().drain(); });
   });
 }
@@ -48,8 +48,8 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags) {
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   if (comm == nullptr) return ncclSuccess;
   return guard(__func__, [&] {
-    return submit_chore(comm,
-                        [](Communicator& communicator, const std::stop_token&) { communicator.finalize(); });
+    return submit_job(comm,
+                      [](Communicator& communicator, const std::stop_token&) { communicator.finalize(); });
   });
 }
 
@@ -77,14 +77,14 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags) {
   return guard(__func__, [&] {
     check_flags("flags", flags, NCCL_SUSPEND_MEM);
-    return submit_chore(comm, [=](Communicator& communicator, const std::stop_token& stop) {
+    return submit_job(comm, [=](Communicator& communicator, const std::stop_token& stop) {
       if (flags == NCCL_SUSPEND_MEM) communicator.suspend(stop);
     });
   });
 }
 
 ncclResult_t ncclCommResume(ncclComm_t comm) {
-  return guard(__func__, [&] { return submit_chore(comm, std::mem_fn(&Communicator::resume)); });
+  return guard(__func__, [&] { return submit_job(comm, std::mem_fn(&Communicator::resume)); });
 }
 
 ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value) {

@@ -48,30 +48,30 @@ Config read_config(const ncclConfig_t& given) {
   return config;
 }
 
-Application apply(int device, const ncclConfig_t* config, const Config& inherited = {}) {
-  Application application{.device = device,
-                          .config = config != nullptr ? read_config(*config) : inherited,
-                          .settings = read_settings()};
-  announce(application.settings);
-  return application;
+InitArgs apply(int device, const ncclConfig_t* config, const Config& inherited = {}) {
+  InitArgs init_args{.device = device,
+                     .config = config != nullptr ? read_config(*config) : inherited,
+                     .settings = read_settings()};
+  log_settings(init_args.settings);
+  return init_args;
 }
 
 /// For a rank on the current device that has an id.
-Application apply(int ranks, const ncclUniqueId& id, int rank, const ncclConfig_t* config) {
+InitArgs apply(int ranks, const ncclUniqueId& id, int rank, const ncclConfig_t* config) {
   check_size("nranks", ranks);
   check_rank("rank", rank, ranks);
-  Application application = apply(backend::current_device(), config);
-  application.invitation = bootstrap::read_invitation(id);
-  application.rank = rank;
-  application.ranks = ranks;
-  return application;
+  InitArgs init_args = apply(backend::current_device(), config);
+  init_args.handle = bootstrap::handle_from_id(id);
+  init_args.rank = rank;
+  init_args.ranks = ranks;
+  return init_args;
 }
 
-Chore joining(const Application& application, ncclComm_t* comm) {
+AsyncJob joining(const InitArgs& init_args, ncclComm_t* comm) {
   return {.result = comm,
-          .blocking = application.blocking(),
-          .run = [application](const std::stop_token& stop) { return Communicator::join(application, stop); },
-          .device = application.device};
+          .blocking = init_args.blocking(),
+          .run = [init_args](const std::stop_token& stop) { return Communicator::join(init_args, stop); },
+          .device = init_args.device};
 }
 
 ncclResult_t init_rank(ncclComm_t* comm, int ranks, const ncclUniqueId& id, int rank,
@@ -84,18 +84,18 @@ ncclResult_t init_rank(ncclComm_t* comm, int ranks, const ncclUniqueId& id, int 
 template <class Place>
 ncclResult_t derive(ncclComm_t comm, ncclComm_t* newcomm, const ncclConfig_t* config, const Place& place) {
   const std::shared_ptr<Communicator> parent = handles::find(comm);
-  const auto run = [parent, place, blank = apply(parent->device(), config, parent->application().config)](
+  const auto run = [parent, place, blank = apply(parent->device(), config, parent->init_args().config)](
                        const std::stop_token& stop) {
-    Application child = blank;
+    InitArgs child = blank;
     return place(*parent, child, stop) ? Communicator::join(child, stop) : nullptr;
   };
-  return group::submit({{comm, newcomm, parent->application().blocking(), run, parent->device()}});
+  return group::submit({{comm, newcomm, parent->init_args().blocking(), run, parent->device()}});
 }
 
 /// Uses up an id that is not needed, so that its listener can close.
 void dismiss(const ncclUniqueId& id) {
   try {
-    const bootstrap::Session visit(bootstrap::read_invitation(id), 0, 1);
+    const bootstrap::Session visit(bootstrap::handle_from_id(id), 0, 1);
   } catch (const Error&) {
     return;  // it is gone already
   }
@@ -106,7 +106,7 @@ void dismiss(const ncclUniqueId& id) {
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
   return guard(__func__, [&] {
     ncclUniqueId& id = required(uniqueId, "uniqueId");
-    id = bootstrap::write_invitation(bootstrap::invite(read_settings().network));
+    id = bootstrap::id_from_handle(bootstrap::create_handle(read_settings().network));
   });
 }
 
@@ -125,10 +125,10 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t* newcomm, int nranks, int myran
     required(newcomm, "newcomm") = nullptr;
     if (nId < 1 || nId > nranks)
       fail(ncclInvalidArgument, "nId is {}, not from 1 to nranks, {}", nId, nranks);
-    const Application application = apply(nranks, required(commIds, "commIds"), myrank, config);
+    const InitArgs init_args = apply(nranks, required(commIds, "commIds"), myrank, config);
     if (myrank < nId && std::memcmp(&commIds[myrank], commIds, sizeof *commIds) != 0)
       dismiss(commIds[myrank]);
-    return group::submit({joining(application, newcomm)});
+    return group::submit({joining(init_args, newcomm)});
   });
 }
 
@@ -141,15 +141,15 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
       comms[rank] = nullptr;
       backend::check_device(device_of(rank));
     }
-    Application application = apply(0, nullptr);
-    application.invitation = bootstrap::open_rendezvous(application.settings.network);
-    application.ranks = ndev;
-    std::vector<Chore> chores;
-    for (application.rank = 0; application.rank < ndev; ++application.rank) {
-      application.device = device_of(application.rank);
-      chores.push_back(joining(application, &comms[application.rank]));
+    InitArgs init_args = apply(0, nullptr);
+    init_args.handle = bootstrap::open_rendezvous(init_args.settings.network);
+    init_args.ranks = ndev;
+    std::vector<AsyncJob> jobs;
+    for (init_args.rank = 0; init_args.rank < ndev; ++init_args.rank) {
+      init_args.device = device_of(init_args.rank);
+      jobs.push_back(joining(init_args, &comms[init_args.rank]));
     }
-    return group::submit(std::move(chores));
+    return group::submit(std::move(jobs));
   });
 }
 
@@ -158,8 +158,8 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newc
     required(newcomm, "newcomm") = nullptr;
     const std::optional<int> colour = color != NCCL_SPLIT_NOCOLOR ? std::optional(color) : std::nullopt;
     return derive(comm, colour ? newcomm : nullptr, config,
-                  [=](Communicator& parent, Application& child, const std::stop_token& stop) {
-                    return lineage::split(parent.company(), colour, key, child, stop);
+                  [=](Communicator& parent, InitArgs& child, const std::stop_token& stop) {
+                    return child_comm::split(parent.peer_table(), colour, key, child, stop);
                   });
   });
 }
@@ -178,22 +178,21 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeR
       if (rank == communicator->rank())
         fail(ncclInvalidArgument, "rank {} excludes itself; only those that stay call this", rank);
     }
-    return derive(comm, newcomm, config,
-                  [=](Communicator& parent, Application& child, const std::stop_token&) {
-                    if (shrinkFlags == NCCL_SHRINK_ABORT) {
-                      parent.revoke();
-                      parent.launcher().drain();
-                    }
-                    lineage::shrink(parent.company(), excluded, child);
-                    return true;
-                  });
+    return derive(comm, newcomm, config, [=](Communicator& parent, InitArgs& child, const std::stop_token&) {
+      if (shrinkFlags == NCCL_SHRINK_ABORT) {
+        parent.revoke();
+        parent.launcher().drain();
+      }
+      child_comm::shrink(parent.peer_table(), excluded, child);
+      return true;
+    });
   });
 }
 
 ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* uniqueId) {
   return guard(__func__, [&] {
     ncclUniqueId& id = required(uniqueId, "uniqueId");
-    id = bootstrap::write_invitation(handles::find(comm)->company().invite_newcomers());
+    id = bootstrap::id_from_handle(handles::find(comm)->peer_table().create_grow_handle());
   });
 }
 
@@ -204,12 +203,12 @@ ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId* uniqu
     if (comm == nullptr) return init_rank(newcomm, nRanks, required(uniqueId, "uniqueId"), rank, config);
     check_size("nRanks", nRanks, handles::find(comm)->ranks() + 1);
     if (rank != -1) fail(ncclInvalidArgument, "rank is {}; members keep their ranks, and pass -1", rank);
-    std::optional<bootstrap::Invitation> invitation;
-    if (uniqueId != nullptr) invitation = bootstrap::read_invitation(*uniqueId);
+    std::optional<bootstrap::BootstrapHandle> handle;
+    if (uniqueId != nullptr) handle = bootstrap::handle_from_id(*uniqueId);
     return derive(comm, newcomm, config,
-                  [=](Communicator& parent, Application& child, const std::stop_token& stop) {
+                  [=](Communicator& parent, InitArgs& child, const std::stop_token& stop) {
                     child.ranks = nRanks;
-                    lineage::grow(parent.company(), invitation, child, stop);
+                    child_comm::grow(parent.peer_table(), handle, child, stop);
                     return true;
                   });
   });

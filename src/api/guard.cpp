@@ -31,7 +31,7 @@ ncclResult_t report(std::string_view function, const Error& error, InGroup effec
     if (effect == InGroup::kPoisons) group::poison(Error(error.code(), text.data()));
     if (!repeated) {
       configure_log(read_settings().log);  // there may have been no communicator yet
-      write_log(LogLevel::kWarn, Topic::kInit, text.data());
+      write_log(LogLevel::kWarn, LogSubsystem::kInit, text.data());
     }
   } catch (const std::exception&) {
     return ncclSystemError;

@@ -34,7 +34,7 @@ void deregister(ncclComm_t comm, const void* handle) {
   auto communicator = handles::inspect(comm).communicator;  // even if it is busy: an abort may follow
   if (!communicator) communicator = handles::find(comm);
   if (handle != nullptr) communicator->registry().remove(serial_of(handle));
-  communicator->launcher().sweep();
+  communicator->launcher().finish_deregistrations();
 }
 
 }  // namespace
@@ -71,7 +71,7 @@ ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** h
     const auto communicator = handles::find(comm);
     const backend::DeviceScope scope(communicator->device());
     *handle = handle_of<void>(communicator->registry().add(
-        checked_span(buff, size), communicator->application().settings.local_register));
+        checked_span(buff, size), communicator->init_args().settings.local_register));
   });
 }
 
@@ -86,11 +86,11 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, nc
     check_flags("winFlags", winFlags, NCCL_WIN_COLL_SYMMETRIC | NCCL_WIN_STRICT_ORDERING);
     const auto work = [win, buffer = checked_span(buff, size)](Communicator& communicator,
                                                                const std::stop_token& stop) {
-      bootstrap::Session session = communicator.company().meet("ncclCommWindowRegister", stop);
+      bootstrap::Session session = communicator.peer_table().join_exchange("ncclCommWindowRegister", stop);
       const backend::DeviceScope scope(communicator.device());
       *win = handle_of<ncclWindow_vidmem>(communicator.registry().add_window(buffer, session));
     };
-    return submit_chore(comm, work, true);  // PyTorch takes ncclInProgress for a failure here
+    return submit_job(comm, work, true);  // PyTorch takes ncclInProgress for a failure here
   });
 }
 

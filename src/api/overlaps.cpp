@@ -27,9 +27,9 @@ void refuse_group() {
 }
 
 void check_matrix(std::size_t rows, std::size_t columns, ncclDataType_t type) {
-  constexpr std::size_t kMostColumns = std::size_t{1} << 28;
-  if (columns == 0 || columns > kMostColumns)
-    fail(ncclInvalidArgument, "columns is {}, not from 1 to {}", columns, kMostColumns);
+  constexpr std::size_t kMaxColumns = std::size_t{1} << 28;
+  if (columns == 0 || columns > kMaxColumns)
+    fail(ncclInvalidArgument, "columns is {}, not from 1 to {}", columns, kMaxColumns);
   checked_bytes(rows, checked_type(type));
   if (rows > SIZE_MAX / columns) fail(ncclInvalidArgument, "{} rows are more than any memory holds", rows);
   checked_bytes(rows * columns, checked_type(type));
@@ -40,7 +40,7 @@ std::uint32_t checked_limit(std::string_view name, int value, int most) {
   return static_cast<std::uint32_t>(value);
 }
 
-Terms checked_terms(const tuttiOverlapConfig_t& config, const tuttiOverlapArgs_t& args, int ranks) {
+OverlapOptions checked_terms(const tuttiOverlapConfig_t& config, const tuttiOverlapArgs_t& args, int ranks) {
   constexpr std::array kKinds{Kind::kAllReduce, Kind::kReduceScatter, Kind::kAllGather};
   const Kind kind = kKinds.at(checked_limit("kind", config.kind, tuttiAllGatherGemm));
   check_matrix(config.rows, config.columns, config.datatype);
@@ -129,16 +129,16 @@ ncclResult_t with_overlap(const char* function, tuttiOverlap_t handle, Body body
 }
 
 double read_overlap_statistic(const Overlap& overlap, tuttiOverlapStat_t stat) {
-  const Verdict& verdict = overlap.verdict();
+  const TunedSchedules& tuned = overlap.tuned();
   switch (stat) {
     case tuttiOverlapChunks:
       return static_cast<double>(overlap.chunks());
     case tuttiOverlapBlocks:
-      return verdict.beside.blocks;
+      return tuned.beside.blocks;
     case tuttiOverlapSerialMicroseconds:
-      return verdict.serial;
+      return tuned.serial;
     case tuttiOverlapOverlappedMicroseconds:
-      return verdict.overlapped;
+      return tuned.overlapped;
   }
   fail(ncclInvalidArgument, "stat is not one of 0 to 3");
 }
@@ -152,28 +152,28 @@ ncclResult_t tuttiOverlapCreate(tuttiOverlap_t* overlap, ncclComm_t comm, const 
     refuse_group();
     const auto create = [&](Communicator& communicator, const std::stop_token& stop) {
       const backend::DeviceScope scope(communicator.device());
-      const Terms terms =
+      const OverlapOptions options =
           checked_terms(required(config, "config"), required(args, "args"), communicator.ranks());
-      const Operands operands = checked_operands(args, terms.shape);
-      communicator.check_encoding({.kind = terms.shape.kind, .type = terms.shape.type});
+      const Operands operands = checked_operands(args, options.shape);
+      communicator.check_encoding({.kind = options.shape.kind, .type = options.shape.type});
       if (backend::capture_id(stream) != 0) fail(ncclInvalidUsage, "nothing can be timed in a capture");
-      auto made = Overlap::create(communicator, terms, operands, stream, stop);
+      auto made = Overlap::create(communicator, options, operands, stream, stop);
       *overlap = Overlaps::instance().add({comm, communicator.device(), std::move(made)});
     };
-    return submit_chore(comm, create, true);
+    return submit_job(comm, create, true);
   });
 }
 
 ncclResult_t tuttiOverlapLaunch(tuttiOverlap_t overlap, const tuttiOverlapArgs_t* args,
                                 tuttiStream_t stream) {
   return with_overlap(__func__, overlap, [&](Overlap& found, Communicator& communicator) {
-    found.launch(communicator, checked_operands(args, found.terms().shape), stream);
+    found.launch(communicator, checked_operands(args, found.options().shape), stream);
   });
 }
 
 ncclResult_t tuttiOverlapStart(tuttiOverlap_t overlap, const tuttiOverlapArgs_t* args, tuttiStream_t stream) {
   return with_overlap(__func__, overlap, [&](Overlap& found, Communicator& communicator) {
-    found.start(communicator, checked_operands(args, found.terms().shape), stream);
+    found.start(communicator, checked_operands(args, found.options().shape), stream);
   });
 }
 

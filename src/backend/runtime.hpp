@@ -36,7 +36,7 @@ struct DeviceInfo {
   std::array<char, 64> name{};
   std::array<char, 16> target{};  ///< such as gfx90a; empty for a CPU
   std::uint32_t compute_units = 1;
-  std::uint32_t lanes = 1;  ///< the most in a block
+  std::uint32_t threads = 1;  ///< the most in a block
   std::uint64_t ticks_per_second = 0;
   bool fnuz = false;  ///< its fp8 encodings are the FNUZ pair
 };
@@ -101,7 +101,7 @@ bool same_queue(Stream earlier, Stream later);
 /// share a device take turns to submit. One goes ahead without the turn if its holder is stuck, behind a
 /// queue that the application has filled. On a busy GPU a holder can be slow without that, so until one has
 /// been stuck the others wait longer.
-inline std::unique_lock<std::timed_mutex> take_turn() {
+inline std::unique_lock<std::timed_mutex> lock_submission() {
   static std::timed_mutex turn;
   static std::atomic<bool> jams = false;
   const std::chrono::milliseconds patience(jams ? 100 : 2000);
@@ -125,7 +125,7 @@ class Event {
 
   void record(Stream stream);
   /// What is put on `stream` from now on waits for the point recorded last.
-  void hold(Stream stream) const;
+  void make_wait(Stream stream) const;
   /// For any thread.
   void synchronize() const;
 
@@ -157,12 +157,12 @@ using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
 /// All are zeroed on return. `stream` is one of the library's own.
 Memory allocate_private(std::size_t bytes, Stream stream);
-Memory allocate_window(std::size_t bytes, Stream stream);  ///< for other devices to write
-Memory allocate_host_visible(std::size_t bytes);           ///< at one address for host and device
+Memory allocate_staging(std::size_t bytes, Stream stream);  ///< for other devices to write
+Memory allocate_host_visible(std::size_t bytes);            ///< at one address for host and device
 
 void upload(std::byte* to, std::span<const std::byte> from, Stream stream);
 
-/// Why allocate_window() has no memory that stays coherent when another GPU writes it. Empty if it has.
+/// Why allocate_staging() has no memory that stays coherent when another GPU writes it. Empty if it has.
 std::string coherent_memory_problem();
 
 /// Whether `address` is in memory of that sort, and not in ordinary device memory.
@@ -186,8 +186,8 @@ struct Allocation {
 std::optional<Allocation> find_allocation(const std::byte* address);
 
 /// Whose driver a NIC must ask for the device's memory.
-enum class Driver : std::uint8_t { kNone, kCuda, kRocr };
-Driver memory_driver();
+enum class HmemInterface : std::uint8_t { kNone, kCuda, kRocr };
+HmemInterface memory_driver();
 
 using IpcHandle = std::array<std::byte, 64>;
 IpcHandle export_memory(std::byte* base);
@@ -201,19 +201,19 @@ Memory map_host_memory(std::span<std::byte> memory);
 struct Launch {
   Grid grid;
   Stream stream = nullptr;
-  Surroundings surroundings;
+  HostEnvironment environment;
   Event* done = nullptr;  ///< if set, it is recorded after the launch
 };
 
-void launch(const Endpoint& self, const Work& work, const Launch& how);
-void launch(const Endpoint& self, const Fusion& fusion, const Launch& how);
-void launch(const Endpoint& self, const Transfers& transfers, const Launch& how);
-void launch(const Endpoint& self, const Signal& signal, const Launch& how);
-void launch(const Endpoint& self, const Bias& bias, const Launch& how);
-void launch(const Endpoint& self, const FusedNorm& fused, const Launch& how);
-void launch(const Endpoint& self, const LayerNorm& norm, const Launch& how);
-void launch(const Endpoint& self, const TileWait& wait, const Launch& how);
-void launch(const Endpoint& self, const LinkTest& test, const Launch& how);
+void launch(const DeviceComm& self, const Work& work, const Launch& how);
+void launch(const DeviceComm& self, const Fusion& fusion, const Launch& how);
+void launch(const DeviceComm& self, const Transfers& transfers, const Launch& how);
+void launch(const DeviceComm& self, const Signal& signal, const Launch& how);
+void launch(const DeviceComm& self, const Bias& bias, const Launch& how);
+void launch(const DeviceComm& self, const FusedNorm& fused, const Launch& how);
+void launch(const DeviceComm& self, const LayerNorm& norm, const Launch& how);
+void launch(const DeviceComm& self, const TileWait& wait, const Launch& how);
+void launch(const DeviceComm& self, const LinkTest& test, const Launch& how);
 
 /// Queues a store of the device's clock in host-visible memory.
 void stamp_time(std::uint64_t* ticks, Stream stream);

@@ -9,9 +9,9 @@ namespace tutti {
 Batch::Batch(Communicator& communicator, Body body, Buffers buffers)
     : body_(std::move(body)),
       buffers_(std::move(buffers)),
-      forced_(communicator.application().settings.batch_path),
-      graphs_(communicator.application().settings.batch_cache, communicator.shares_gpu_in_process()) {
-  if (forced_ != Path::kPlain && graph(communicator) == nullptr) forced_ = Path::kPlain;
+      forced_(communicator.init_args().settings.batch_path),
+      graphs_(communicator.init_args().settings.batch_cache, communicator.shares_gpu_in_process()) {
+  if (forced_ != BatchPath::kPlain && graph(communicator) == nullptr) forced_ = BatchPath::kPlain;
 }
 
 const backend::Graph* Batch::graph(Communicator& communicator) {
@@ -21,14 +21,14 @@ const backend::Graph* Batch::graph(Communicator& communicator) {
     });
   } catch (const Error& error) {
     if (error.code() != ncclUnhandledCudaError) throw;
-    write_log(LogLevel::kWarn, Topic::kCollectives,
+    write_log(LogLevel::kWarn, LogSubsystem::kCollectives,
               fmt::format("a batch goes without a graph: {}", error.what()));
     return nullptr;
   }
 }
 
-void Batch::launch_by(Path path, Communicator& communicator, backend::Stream stream) {
-  const backend::Graph* recorded = path == Path::kGraph ? graph(communicator) : nullptr;
+void Batch::launch_by(BatchPath path, Communicator& communicator, backend::Stream stream) {
+  const backend::Graph* recorded = path == BatchPath::kGraph ? graph(communicator) : nullptr;
   if (recorded == nullptr) return body_(buffers_, stream);
   communicator.throw_if_stopped();
   communicator.launcher().launch(*recorded, stream);
@@ -39,8 +39,8 @@ void Batch::launch(Communicator& communicator, backend::Stream stream) {
   // On a queue that siblings share, each call waits for its own work, which a graph cannot.
   if (backend::capture_id(stream) != 0 || communicator.contends_for(stream)) return body_(buffers_, stream);
 
-  const std::optional<PathTrial::Turn> turn = forced_ ? std::nullopt : PathTrial::turn(launches_++);
-  if (!turn) return launch_by(path().value_or(Path::kGraph), communicator, stream);
+  const std::optional<BatchTrial::Turn> turn = forced_ ? std::nullopt : BatchTrial::turn(launches_++);
+  if (!turn) return launch_by(path().value_or(BatchPath::kGraph), communicator, stream);
   if (!turn->timed) return launch_by(turn->path, communicator, stream);
 
   unread_ = false;
@@ -54,22 +54,22 @@ void Batch::launch(Communicator& communicator, backend::Stream stream) {
   unread_ = &timing == &timings_.back();
 }
 
-const std::optional<PathTrial>& Batch::trial() {
+const std::optional<BatchTrial>& Batch::trial() {
   if (!unread_ || !timings_.back().on_stream.read()) return trial_;
-  std::array<double, PathTrial::kTimed> microseconds{};
+  std::array<double, BatchTrial::kTimed> microseconds{};
   std::ranges::transform(timings_, microseconds.begin(), [](const Timing& timing) {
     return std::max(timing.on_host, timing.on_stream.read().value_or(0));
   });
   unread_ = false;
-  const PathTrial& ended = trial_.emplace(microseconds);
-  write_log(LogLevel::kInfo, Topic::kCollectives,
+  const BatchTrial& ended = trial_.emplace(microseconds);
+  write_log(LogLevel::kInfo, LogSubsystem::kCollectives,
             fmt::format("a batch takes {:.1f} us as a graph and {:.1f} us plain", ended.graph, ended.plain));
   return trial_;
 }
 
-std::optional<Path> Batch::path() {
+std::optional<BatchPath> Batch::path() {
   if (forced_) return forced_;
-  const std::optional<PathTrial>& latest = trial();
+  const std::optional<BatchTrial>& latest = trial();
   return latest ? std::optional(latest->winner()) : std::nullopt;
 }
 

@@ -23,9 +23,9 @@ class Batch {
   void rebind(void* const* buffers) { std::copy_n(buffers, buffers_.size(), buffers_.begin()); }
 
   /// The latest that has been read. It reads one that has ended since.
-  const std::optional<PathTrial>& trial();
+  const std::optional<BatchTrial>& trial();
   /// Outside trials; nothing until one has been read.
-  std::optional<Path> path();
+  std::optional<BatchPath> path();
   [[nodiscard]] const GraphCache& graphs() const { return graphs_; }
 
  private:
@@ -37,16 +37,16 @@ class Batch {
 
   /// Null if the runtime cannot make one of the body just now.
   const backend::Graph* graph(Communicator& communicator);
-  void launch_by(Path path, Communicator& communicator, backend::Stream stream);
+  void launch_by(BatchPath path, Communicator& communicator, backend::Stream stream);
 
   Body body_;
   Buffers buffers_;
-  std::optional<Path> forced_;
+  std::optional<BatchPath> forced_;
   GraphCache graphs_;
   std::uint64_t launches_ = 0;
-  std::array<Timing, PathTrial::kTimed> timings_;
+  std::array<Timing, BatchTrial::kTimed> timings_;
   bool unread_ = false;  ///< all of timings_ have been launched, and not all read
-  std::optional<PathTrial> trial_;
+  std::optional<BatchTrial> trial_;
 };
 
 }  // namespace tutti

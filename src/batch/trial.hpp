@@ -14,14 +14,14 @@
 
 namespace tutti {
 
-struct PathTrial {
+struct BatchTrial {
   static constexpr std::size_t kWarmUps = 2;
   static constexpr std::size_t kTimed = 10;
   /// Launches from one trial to the next. What is faster changes, as when buffers begin to change each time.
   static constexpr std::uint64_t kPeriod = 4096;
 
   struct Turn {
-    Path path;
+    BatchPath path;
     std::optional<std::size_t> timed;  ///< its place among the timed launches
   };
 
@@ -29,15 +29,17 @@ struct PathTrial {
   static constexpr std::optional<Turn> turn(std::uint64_t launch) {
     const std::size_t place = launch % kPeriod;
     if (place >= kWarmUps + kTimed) return std::nullopt;
-    return Turn{place % 2 == 0 ? Path::kGraph : Path::kPlain,
+    return Turn{place % 2 == 0 ? BatchPath::kGraph : BatchPath::kPlain,
                 place >= kWarmUps ? std::optional(place - kWarmUps) : std::nullopt};
   }
 
   /// Takes medians, so that a peer that is late once or twice does not decide.
-  explicit constexpr PathTrial(const std::array<double, kTimed>& microseconds)
+  explicit constexpr BatchTrial(const std::array<double, kTimed>& microseconds)
       : graph(median(microseconds, 0)), plain(median(microseconds, 1)) {}
 
-  [[nodiscard]] constexpr Path winner() const { return graph < plain ? Path::kGraph : Path::kPlain; }
+  [[nodiscard]] constexpr BatchPath winner() const {
+    return graph < plain ? BatchPath::kGraph : BatchPath::kPlain;
+  }
 
   double graph;
   double plain;

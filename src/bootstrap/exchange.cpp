@@ -13,7 +13,7 @@ constexpr int kManyRanks = 256;
 
 }  // namespace
 
-void Meeting::seat(const Hello& hello, Connection& connection) {
+void Exchange::seat(const Hello& hello, Connection& connection) {
   if (seats_.empty()) {
     seats_.resize(static_cast<std::size_t>(hello.ranks));
     if (hello.ranks >= kManyRanks) lift_descriptor_limit();
@@ -29,7 +29,7 @@ void Meeting::seat(const Hello& hello, Connection& connection) {
   ++seated_;
 }
 
-void Meeting::take(int rank, std::span<const std::byte> body) {
+void Exchange::take(int rank, std::span<const std::byte> body) {
   Seat& seat = seats_.at(static_cast<std::size_t>(rank));
   const auto record = body.subspan(std::min(body.size(), sizeof(Slice)));
   if (spoken_ == 0) records_.resize(seats_.size() * record.size());
@@ -42,7 +42,7 @@ void Meeting::take(int rank, std::span<const std::byte> body) {
   ++spoken_;
 }
 
-void Meeting::answer_if_complete() {
+void Exchange::answer_if_complete() {
   if (spoken_ < seats_.size()) return;
   const std::size_t each = records_.size() / seats_.size();
   // This process's ranks come last: once answered, they may exit and take this thread with them.
@@ -56,8 +56,8 @@ void Meeting::answer_if_complete() {
   spoken_ = 0;
 }
 
-Absentees Meeting::absentees() const {
-  Absentees absent;
+MissingRanks Exchange::missing_ranks() const {
+  MissingRanks absent;
   for (std::size_t rank = 0; rank < seats_.size(); ++rank) {
     if (is_full() ? seats_[rank].spoken : seats_[rank].connection != nullptr) continue;
     if (absent.count < absent.first.size()) absent.first.at(absent.count) = static_cast<std::int32_t>(rank);

@@ -10,7 +10,7 @@
 namespace tutti::bootstrap {
 
 /// What it throws must end the meeting.
-class Meeting {
+class Exchange {
  public:
   /// `connection` must outlast the meeting.
   void seat(const Hello& hello, Connection& connection);
@@ -19,7 +19,7 @@ class Meeting {
   void answer_if_complete();
 
   [[nodiscard]] bool is_full() const { return seated_ == seats_.size(); }
-  [[nodiscard]] Absentees absentees() const;
+  [[nodiscard]] MissingRanks missing_ranks() const;
 
  private:
   struct Seat {

@@ -21,19 +21,19 @@
 
 namespace tutti::bootstrap {
 
-struct News {
+struct GossipMessage {
   enum class Kind : std::uint8_t {
     // These go no further than the link.
-    kPulse,     ///< the sender's state. It opens every link, and is then sent when that changes.
-    kNotice,    ///< the sender makes no more calls
-    kFarewell,  ///< the link may close
+    kHeartbeat,  ///< the sender's state. It opens every link, and is then sent when that changes.
+    kNotice,     ///< the sender makes no more calls
+    kClose,      ///< the link may close
     // These go to all ranks.
     kFailure,  ///< the communicator has failed on `rank`
     kLoss,     ///< `rank` has died, aborted or been cut off
   };
-  static constexpr std::size_t kMostBytes = 2048;
+  static constexpr std::size_t kMaxBytes = 2048;
 
-  Kind kind = Kind::kPulse;
+  Kind kind = Kind::kHeartbeat;
   int rank = 0;
   std::string body{};  ///< but for a pulse, the words that follow "rank N"
   ncclResult_t code = ncclRemoteError;
@@ -42,39 +42,39 @@ struct News {
 
   [[nodiscard]] std::vector<std::byte> bytes() const;
   /// Nothing unless `bytes` are news of one of `ranks`.
-  static std::optional<News> read(std::span<const std::byte> bytes, int ranks);
+  static std::optional<GossipMessage> read(std::span<const std::byte> bytes, int ranks);
 };
 
 /// One thread at a time may dial or listen. The rest is for any.
-class Grapevine {
+class Gossip {
  public:
   /// A rank that ends after its last call takes nothing from the peers that are still finishing theirs. So
   /// a loss counts only after this time.
   static constexpr std::chrono::milliseconds kGrace{1000};
 
-  Grapevine(int rank, int ranks, std::chrono::seconds host_timeout);
-  Grapevine(const Grapevine&) = delete;
-  Grapevine& operator=(const Grapevine&) = delete;
+  Gossip(int rank, int ranks, std::chrono::seconds host_timeout);
+  Gossip(const Gossip&) = delete;
+  Gossip& operator=(const Gossip&) = delete;
   /// Waits a moment for peers to take a farewell, which closing might otherwise discard.
-  ~Grapevine();
+  ~Gossip();
 
-  void dial_neighbours(const std::function<const Invitation&(int rank)>& venue_of);
+  void connect_to_neighbours(const std::function<const BootstrapHandle&(int rank)>& listener_of);
   /// Keeps a link to `peer`, in place of that to the rank that was followed before. If it is gone, a
   /// notice or a loss says so.
-  void follow(int peer, const Invitation& venue);
+  void follow(int peer, const BootstrapHandle& listener);
   /// Takes a connection that `peer` has dialled.
   void adopt(Connection connection, int peer);
 
   /// Returns the pulses and notices of neighbours, and the first failure of another rank. It waits for them
   /// at most `time`, or until wake().
-  std::vector<News> listen(std::chrono::milliseconds time);
-  void wake() const { bell_.ring(); }
+  std::vector<GossipMessage> listen(std::chrono::milliseconds time);
+  void wake() const { wakeup_.signal(); }
 
   /// Sends on all links, present and future. After a farewell it does nothing.
-  void tell(const News& news);
+  void send(const GossipMessage& message);
 
   /// Those whose grace is over, the earliest first.
-  [[nodiscard]] std::vector<News> losses() const;
+  [[nodiscard]] std::vector<GossipMessage> losses() const;
   [[nodiscard]] bool knows_of_loss() const;
 
  private:
@@ -91,27 +91,27 @@ class Grapevine {
   };
 
   /// False if nobody listens.
-  bool dial(int peer, const Invitation& venue, Link::Origin origin, std::chrono::milliseconds time);
+  bool dial(int peer, const BootstrapHandle& listener, Link::Origin origin, std::chrono::milliseconds time);
 
   // These expect the lock to be held.
   void open(Link link);
   void attend_to(Link& link);
-  void take(Link& link, const News& news);
+  void take(Link& link, const GossipMessage& message);
   void mourn(const Link& link);
   /// False if it is stale.
-  bool spread(const News& news);
-  [[nodiscard]] News cut_off(int peer) const;
+  bool spread(const GossipMessage& message);
+  [[nodiscard]] GossipMessage cut_off(int peer) const;
 
   int rank_;
   int ranks_;
   std::chrono::seconds host_timeout_;
-  Bell bell_;
+  Wakeup wakeup_;
   std::optional<std::pair<int, Clock::time_point>> unreached_;  ///< whom follow() has missed, and since when
 
   mutable std::mutex mutex_;
   std::list<Link> links_;
-  std::vector<News> told_;  ///< what a new link is sent, the pulse first
-  std::vector<News> heard_;
+  std::vector<GossipMessage> told_;  ///< what a new link is sent, the pulse first
+  std::vector<GossipMessage> heard_;
   std::map<int, Clock::time_point> lost_;
   bool failed_ = false;
   bool parted_ = false;

@@ -4,19 +4,19 @@
 
 namespace tutti::bootstrap {
 
-std::optional<Invitation> IdTable::add() {
-  Invitation invitation = first_;
-  invitation.secret = {random_word(), random_word()};
-  invitation.meeting = random_word();
+std::optional<BootstrapHandle> IdTable::add() {
+  BootstrapHandle handle = first_;
+  handle.secret = {random_word(), random_word()};
+  handle.exchange_id = random_word();
   const std::scoped_lock lock(mutex_);
   if (secrets_.empty()) return std::nullopt;
-  secrets_.emplace(invitation.meeting, invitation.secret);
-  return invitation;
+  secrets_.emplace(handle.exchange_id, handle.secret);
+  return handle;
 }
 
-std::optional<Secret> IdTable::secret_of(std::uint64_t meeting) const {
+std::optional<Secret> IdTable::secret_of(std::uint64_t exchange_id) const {
   const std::scoped_lock lock(mutex_);
-  const auto found = secrets_.find(meeting);
+  const auto found = secrets_.find(exchange_id);
   return found != secrets_.end() ? std::optional(found->second) : std::nullopt;
 }
 
@@ -25,9 +25,9 @@ bool IdTable::empty() const {
   return secrets_.empty();
 }
 
-void IdTable::remove(std::uint64_t meeting) {
+void IdTable::remove(std::uint64_t exchange_id) {
   const std::scoped_lock lock(mutex_);
-  secrets_.erase(meeting);
+  secrets_.erase(exchange_id);
 }
 
 void IdTable::clear() {

@@ -13,19 +13,20 @@ namespace tutti::bootstrap {
 /// Once it is empty it stays so, and its listener can close. Any thread may use it.
 class IdTable {
  public:
-  explicit IdTable(const Invitation& first) : first_(first), secrets_{{first.meeting, first.secret}} {}
+  explicit IdTable(const BootstrapHandle& first)
+      : first_(first), secrets_{{first.exchange_id, first.secret}} {}
 
   /// Another id at the same addresses, with a secret of its own. Nothing if the table is empty.
-  std::optional<Invitation> add();
+  std::optional<BootstrapHandle> add();
 
-  [[nodiscard]] std::optional<Secret> secret_of(std::uint64_t meeting) const;
+  [[nodiscard]] std::optional<Secret> secret_of(std::uint64_t exchange_id) const;
   [[nodiscard]] bool empty() const;
 
-  void remove(std::uint64_t meeting);
+  void remove(std::uint64_t exchange_id);
   void clear();
 
  private:
-  Invitation first_;
+  BootstrapHandle first_;
   mutable std::mutex mutex_;
   std::map<std::uint64_t, Secret> secrets_;  ///< by meeting
 };

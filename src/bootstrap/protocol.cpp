@@ -17,16 +17,16 @@ bool means_silence(int error) { return error == ETIMEDOUT || error == EHOSTUNREA
 
 }  // namespace
 
-std::vector<Address> Invitation::addresses() const {
+std::vector<Address> BootstrapHandle::addresses() const {
   std::vector all{address};
   std::ranges::copy_if(alternatives, std::back_inserter(all), &Address::is_set);
   return all;
 }
 
-std::uint64_t claimed_meeting(std::span<const std::byte> body) {
+std::uint64_t claimed_exchange(std::span<const std::byte> body) {
   std::uint64_t meeting = 0;
   if (body.size() >= offsetof(Hello, version))
-    std::memcpy(&meeting, &body[offsetof(Hello, meeting)], sizeof meeting);
+    std::memcpy(&meeting, &body[offsetof(Hello, exchange_id)], sizeof meeting);
   return meeting;
 }
 
@@ -37,9 +37,9 @@ std::optional<Hello> read_hello(std::span<const std::byte> body, const Secret& s
   // Both words at once: the time taken must not tell which was right.
   if (((hello.secret[0] ^ secret[0]) | (hello.secret[1] ^ secret[1])) != 0) return std::nullopt;
   if (hello.version != kProtocolVersion) {
-    return Hello{.secret = secret, .meeting = hello.meeting, .version = hello.version};
+    return Hello{.secret = secret, .exchange_id = hello.exchange_id, .version = hello.version};
   }
-  const bool sound = body.size() == sizeof hello && hello.purpose <= Hello::Purpose::kBranch &&
+  const bool sound = body.size() == sizeof hello && hello.purpose <= Hello::Purpose::kTree &&
                      hello.rank >= 0 && hello.rank < hello.ranks && hello.ranks <= kMaxRanks;
   return sound ? std::optional(hello) : std::nullopt;
 }

@@ -29,13 +29,13 @@ inline constexpr std::uint32_t kProtocolVersion = 7;
 using Secret = std::array<std::uint64_t, 2>;
 
 /// The contents of an ncclUniqueId. `magic` and `version` stay where they are in every version.
-struct Invitation {
+struct BootstrapHandle {
   static constexpr std::uint32_t kMagic = 0x69747554;
 
   std::uint32_t magic = kMagic;
   std::uint32_t version = kProtocolVersion;
   Secret secret{};
-  std::uint64_t meeting = 0;
+  std::uint64_t exchange_id = 0;
   std::uint64_t host = 0;
   Address address;
   std::uint32_t fixed = 0;  ///< 1 for NCCL_COMM_ID: rank 0 will listen at the address
@@ -44,24 +44,25 @@ struct Invitation {
 
   [[nodiscard]] std::vector<Address> addresses() const;
 };
-static_assert(sizeof(Invitation) <= sizeof(ncclUniqueId));
+static_assert(sizeof(BootstrapHandle) <= sizeof(ncclUniqueId));
 
-/// `secret`, `meeting` and `version` stay where they are in every version. Version 2 ends before the last.
+/// `secret`, `exchange_id` and `version` stay where they are in every version. Version 2 ends before the
+/// last.
 struct Hello {
-  enum class Purpose : std::uint8_t { kMeeting, kErrand, kRollCall, kWatch, kBranch };
+  enum class Purpose : std::uint8_t { kExchange, kRpc, kMissingRanks, kGossip, kTree };
 
   Secret secret{};
-  std::uint64_t meeting = 0;
+  std::uint64_t exchange_id = 0;
   std::uint64_t process = 0;
   std::int32_t rank = 0;
   std::int32_t ranks = 0;
   std::uint32_t version = kProtocolVersion;
-  Purpose purpose = Purpose::kMeeting;
+  Purpose purpose = Purpose::kExchange;
   std::array<std::uint8_t, 3> unused{};
 };
 
 /// The meeting that a hello asks for, which says what secret it must show. 0 if it is too short to be one.
-std::uint64_t claimed_meeting(std::span<const std::byte> body);
+std::uint64_t claimed_exchange(std::span<const std::byte> body);
 
 /// Nothing unless `body` shows the secret, and is either sound or of another version.
 std::optional<Hello> read_hello(std::span<const std::byte> body, const Secret& secret);
@@ -73,7 +74,7 @@ struct Slice {
 };
 
 /// The answer to a roll call: the ranks for which a meeting is waiting.
-struct Absentees {
+struct MissingRanks {
   std::uint32_t count = 0;
   std::array<std::int32_t, 8> first{};
 };

@@ -17,7 +17,7 @@ namespace tutti::bootstrap {
 namespace {
 
 /// The most connections that have yet to show the secret. The oldest makes way for a new one.
-constexpr std::size_t kMostStrangers = 32;
+constexpr std::size_t kMaxStrangers = 32;
 
 /// How long a rendezvous that has failed stays open, to tell the ranks that have yet to come why.
 constexpr std::chrono::seconds kTimeForLatecomers{30};
@@ -30,7 +30,8 @@ struct Guest {
   Hello hello{};
 
   [[nodiscard]] bool attends(std::uint64_t meeting) const {
-    return introduced && !dismissed && hello.purpose == Hello::Purpose::kMeeting && hello.meeting == meeting;
+    return introduced && !dismissed && hello.purpose == Hello::Purpose::kExchange &&
+           hello.exchange_id == meeting;
   }
   [[nodiscard]] bool is_stranger() const { return !introduced && !dismissed && !connection.closed(); }
 };
@@ -44,8 +45,8 @@ struct Arrivals {
 
 /// What a venue offers beside meetings.
 struct Services {
-  Venue::Errands errands;
-  Venue::Watchers watchers;
+  Listener::RpcHandler rpc_handler;
+  Listener::GossipHandler gossip_handler;
   std::function<void(Connection connection, std::uint64_t meeting)> branches;
 };
 
@@ -59,11 +60,11 @@ class Server {
 
   /// Holds any meeting for those who know `secret`, until the bell rings.
   Server(std::vector<Socket> listeners, std::chrono::seconds host_timeout, const Secret& secret,
-         const Bell& bell, Services services)
+         const Wakeup& wakeup, Services services)
       : listeners_(std::move(listeners)),
         host_timeout_(host_timeout),
         secret_(secret),
-        bell_(&bell),
+        wakeup_(&wakeup),
         services_(std::move(services)) {}
 
   void operator()() {
@@ -112,7 +113,7 @@ class Server {
 
   /// False once the bell has rung.
   [[nodiscard]] bool wait_for_news() const {
-    std::vector<pollfd> watched{{bell_ != nullptr ? bell_->descriptor() : -1, POLLIN, 0}};
+    std::vector<pollfd> watched{{wakeup_ != nullptr ? wakeup_->descriptor() : -1, POLLIN, 0}};
     for (const Socket& listener : listeners_) watched.push_back({listener.descriptor(), POLLIN, 0});
     for (const Guest& guest : guests_) watched.push_back({guest.connection.socket().descriptor(), POLLIN, 0});
     if (poll(watched.data(), watched.size(), ids_ && !failed_.empty() ? 1000 : -1) < 0 && errno != EINTR)
@@ -122,11 +123,11 @@ class Server {
 
   /// Takes a few at a time, so that a flood does not keep it from the guests that it has.
   void admit(const Socket& listener) {
-    for (std::size_t taken = 0; taken < kMostStrangers && !is_over(); ++taken) {
+    for (std::size_t taken = 0; taken < kMaxStrangers && !is_over(); ++taken) {
       std::optional<Guest> guest = open_door(listener);
       if (!guest) return;
       attend_to(guests_.emplace_back(std::move(*guest)));
-      if (std::cmp_greater(std::ranges::count_if(guests_, &Guest::is_stranger), kMostStrangers))
+      if (std::cmp_greater(std::ranges::count_if(guests_, &Guest::is_stranger), kMaxStrangers))
         evict_stranger();
     }
   }
@@ -164,15 +165,15 @@ class Server {
         take(guest, *frame);
       }
       // Also the normal end: the first rank to finish hangs up, and nobody reads this.
-      if (guest.connection.closed() && guest.attends(guest.hello.meeting)) {
+      if (guest.connection.closed() && guest.attends(guest.hello.exchange_id)) {
         fail(ncclRemoteError, "rank {} went away while the others were waiting for it", guest.hello.rank);
       }
     } catch (const Error& error) {
-      if (guest.hello.purpose != Hello::Purpose::kMeeting) {
+      if (guest.hello.purpose != Hello::Purpose::kExchange) {
         guest.connection.send(error);
         guest.dismissed = true;
       } else {
-        end(guest.hello.meeting, error);
+        end(guest.hello.exchange_id, error);
       }
     }
   }
@@ -180,26 +181,26 @@ class Server {
   void take(Guest& guest, const Frame& frame) {
     if (!guest.introduced) {
       introduce(guest, frame);
-    } else if (guest.hello.purpose == Hello::Purpose::kErrand) {
+    } else if (guest.hello.purpose == Hello::Purpose::kRpc) {
       guest.dismissed = true;
-      guest.connection.send(services_.errands(frame.body));
+      guest.connection.send(services_.rpc_handler(frame.body));
     } else if (frame.code != ncclSuccess) {
       const ncclResult_t code = frame.code == ncclInvalidUsage ? ncclInvalidUsage : ncclRemoteError;
       fail(code, "rank {} failed: {}", guest.hello.rank, frame.as_error().what());
     } else {
-      meetings_.at(guest.hello.meeting).take(guest.hello.rank, frame.body);
+      meetings_.at(guest.hello.exchange_id).take(guest.hello.rank, frame.body);
     }
   }
 
   [[nodiscard]] bool serves(const Hello& hello) const {
-    if (hello.purpose == Hello::Purpose::kErrand) return services_.errands != nullptr;
-    if (hello.purpose == Hello::Purpose::kWatch) return services_.watchers != nullptr;
-    if (hello.purpose == Hello::Purpose::kBranch) return services_.branches != nullptr;
+    if (hello.purpose == Hello::Purpose::kRpc) return services_.rpc_handler != nullptr;
+    if (hello.purpose == Hello::Purpose::kGossip) return services_.gossip_handler != nullptr;
+    if (hello.purpose == Hello::Purpose::kTree) return services_.branches != nullptr;
     return true;
   }
 
   [[nodiscard]] std::optional<Hello> authenticate(std::span<const std::byte> body) const {
-    const std::optional<Secret> secret = ids_ ? ids_->secret_of(claimed_meeting(body)) : secret_;
+    const std::optional<Secret> secret = ids_ ? ids_->secret_of(claimed_exchange(body)) : secret_;
     return secret ? read_hello(body, *secret) : std::nullopt;
   }
 
@@ -209,8 +210,8 @@ class Server {
     if (!hello || guest.dismissed) return;
     guest.introduced = true;
     guest.hello = *hello;
-    if (ids_ && hello->purpose == Hello::Purpose::kMeeting) {
-      Arrivals& arrivals = arrivals_[hello->meeting];
+    if (ids_ && hello->purpose == Hello::Purpose::kExchange) {
+      Arrivals& arrivals = arrivals_[hello->exchange_id];
       ++arrivals.count;
       arrivals.expected = std::max(arrivals.expected, hello->ranks);
     }
@@ -220,20 +221,21 @@ class Server {
     }
     if (guest.refusal) throw Error(*guest.refusal);
     guest.connection.socket().break_after_silence(host_timeout_);
-    if (hello->purpose == Hello::Purpose::kWatch) {
+    if (hello->purpose == Hello::Purpose::kGossip) {
       guest.dismissed = true;
-      services_.watchers(std::move(guest.connection), hello->rank);
-    } else if (hello->purpose == Hello::Purpose::kBranch) {
+      services_.gossip_handler(std::move(guest.connection), hello->rank);
+    } else if (hello->purpose == Hello::Purpose::kTree) {
       guest.dismissed = true;
-      services_.branches(std::move(guest.connection), hello->meeting);
-    } else if (hello->purpose == Hello::Purpose::kRollCall) {
+      services_.branches(std::move(guest.connection), hello->exchange_id);
+    } else if (hello->purpose == Hello::Purpose::kMissingRanks) {
       guest.dismissed = true;
-      const auto meeting = meetings_.find(hello->meeting);
-      guest.connection.send(bytes_of(meeting != meetings_.end() ? meeting->second.absentees() : Absentees{}));
-    } else if (hello->purpose == Hello::Purpose::kMeeting) {
-      if (const auto failed = failed_.find(hello->meeting); failed != failed_.end())
+      const auto meeting = meetings_.find(hello->exchange_id);
+      guest.connection.send(
+          bytes_of(meeting != meetings_.end() ? meeting->second.missing_ranks() : MissingRanks{}));
+    } else if (hello->purpose == Hello::Purpose::kExchange) {
+      if (const auto failed = failed_.find(hello->exchange_id); failed != failed_.end())
         throw Error(failed->second);
-      meetings_[hello->meeting].seat(*hello, guest.connection);
+      meetings_[hello->exchange_id].seat(*hello, guest.connection);
     }
   }
 
@@ -254,7 +256,7 @@ class Server {
   std::optional<Socket> spare_ = Socket::spare();  ///< lets it tell a guest that descriptors have run out
   std::chrono::seconds host_timeout_;
   std::list<Guest> guests_;
-  std::map<std::uint64_t, Meeting> meetings_;
+  std::map<std::uint64_t, Exchange> meetings_;
   std::map<std::uint64_t, Error> failed_;  ///< for the ranks that have yet to come
 
   // For unique ids.
@@ -264,7 +266,7 @@ class Server {
 
   // For a venue.
   Secret secret_{};
-  const Bell* bell_ = nullptr;
+  const Wakeup* wakeup_ = nullptr;
   Services services_;
 };
 
@@ -272,18 +274,19 @@ class Server {
 std::vector<Socket> listen_at(const std::vector<Address>& addresses) {
   std::vector<Socket> listeners;
   for (const Address& address : addresses) {
-    if (listeners.size() <= Invitation{}.alternatives.size()) listeners.push_back(Socket::listen(address));
+    if (listeners.size() <= BootstrapHandle{}.alternatives.size())
+      listeners.push_back(Socket::listen(address));
   }
   return listeners;
 }
 
-Invitation invitation_to(std::span<const Socket> listeners) {
-  Invitation invitation{.secret = {random_word(), random_word()},
-                        .meeting = random_word(),
-                        .host = host_identity(),
-                        .address = listeners.front().address()};
-  std::ranges::transform(listeners.subspan(1), invitation.alternatives.begin(), &Socket::address);
-  return invitation;
+BootstrapHandle invitation_to(std::span<const Socket> listeners) {
+  BootstrapHandle handle{.secret = {random_word(), random_word()},
+                         .exchange_id = random_word(),
+                         .host = host_identity(),
+                         .address = listeners.front().address()};
+  std::ranges::transform(listeners.subspan(1), handle.alternatives.begin(), &Socket::address);
+  return handle;
 }
 
 /// Equal for calls whose ids can share a server. Each thread may have a network namespace of its own.
@@ -312,55 +315,55 @@ struct IdServers {
 
 }  // namespace
 
-Invitation open_rendezvous(const Network& network) {
+BootstrapHandle open_rendezvous(const Network& network) {
   const std::vector<Address> addresses = listening_addresses(network);
   IdServers& servers = IdServers::instance();
   const std::scoped_lock lock(servers.mutex);
   std::erase_if(servers.by_key, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<IdTable>& running = servers.by_key[server_key(addresses, network.host_timeout)];
   if (const std::shared_ptr<IdTable> ids = running.lock()) {
-    if (const std::optional<Invitation> invitation = ids->add()) return *invitation;
+    if (const std::optional<BootstrapHandle> handle = ids->add()) return *handle;
   }
 
   std::vector<Socket> listeners = listen_at(addresses);
-  const Invitation invitation = invitation_to(listeners);
-  const auto ids = std::make_shared<IdTable>(invitation);
+  const BootstrapHandle handle = invitation_to(listeners);
+  const auto ids = std::make_shared<IdTable>(handle);
   std::thread(Server(std::move(listeners), network.host_timeout, ids, false)).detach();
   running = ids;
-  return invitation;
+  return handle;
 }
 
-Invitation invite(const Network& network) {
+BootstrapHandle create_handle(const Network& network) {
   if (network.root_host.empty()) return open_rendezvous(network);
-  return {.meeting = network.root_port, .address = root_address(network), .fixed = 1};
+  return {.exchange_id = network.root_port, .address = root_address(network), .fixed = 1};
 }
 
-void open_fixed_rendezvous(const Invitation& invitation, std::chrono::seconds host_timeout) {
-  std::thread(
-      Server(listen_at({invitation.address}), host_timeout, std::make_shared<IdTable>(invitation), true))
+void open_fixed_rendezvous(const BootstrapHandle& handle, std::chrono::seconds host_timeout) {
+  std::thread(Server(listen_at({handle.address}), host_timeout, std::make_shared<IdTable>(handle), true))
       .detach();
 }
 
-Venue::Venue(const Door& door, Errands errands, Watchers watchers) {
-  std::vector<Socket> listeners = listen_at({door.address});
-  invitation_ = invitation_to(listeners);
+Listener::Listener(const Options& options, RpcHandler rpc_handler, GossipHandler gossip_handler) {
+  std::vector<Socket> listeners = listen_at({options.address});
+  handle_ = invitation_to(listeners);
   const auto keep_branch = [this](Connection connection, std::uint64_t meeting) {
     const std::scoped_lock lock(mutex_);
     branches_.emplace(meeting, std::move(connection));
     arrival_.notify_all();
   };
-  thread_ = std::thread(Server(std::move(listeners), door.host_timeout, invitation_.secret, bell_,
-                               {std::move(errands), std::move(watchers), keep_branch}));
+  thread_ = std::thread(Server(std::move(listeners), options.host_timeout, handle_.secret, wakeup_,
+                               {std::move(rpc_handler), std::move(gossip_handler), keep_branch}));
 }
 
-std::optional<Connection> Venue::take_branch(std::uint64_t meeting, std::chrono::milliseconds time) {
+std::optional<Connection> Listener::take_tree_connection(std::uint64_t meeting,
+                                                         std::chrono::milliseconds time) {
   std::unique_lock lock(mutex_);
   if (!arrival_.wait_for(lock, time, [&] { return branches_.contains(meeting); })) return std::nullopt;
   return std::move(branches_.extract(meeting).mapped());
 }
 
-Venue::~Venue() {
-  bell_.ring();
+Listener::~Listener() {
+  wakeup_.signal();
   thread_.join();
 }
 

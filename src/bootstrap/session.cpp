@@ -30,51 +30,51 @@ Slice children_of(int rank, int ranks) {
 
 }  // namespace
 
-Invitation read_invitation(const ncclUniqueId& id) {
-  Invitation invitation;
-  std::memcpy(static_cast<void*>(&invitation), &id, sizeof invitation);
-  if (invitation.magic != Invitation::kMagic) {
+BootstrapHandle handle_from_id(const ncclUniqueId& id) {
+  BootstrapHandle handle;
+  std::memcpy(static_cast<void*>(&handle), &id, sizeof handle);
+  if (handle.magic != BootstrapHandle::kMagic) {
     fail(ncclInvalidArgument,
          "the unique id did not come from Tutti's ncclGetUniqueId; pass all {} bytes of one", sizeof id);
   }
-  if (invitation.version != kProtocolVersion) {
+  if (handle.version != kProtocolVersion) {
     fail(ncclInvalidUsage,
          "the unique id is of protocol {}, this library of {}; use one Tutti version on all ranks",
-         invitation.version, kProtocolVersion);
+         handle.version, kProtocolVersion);
   }
-  if (invitation.fixed == 0 && invitation.host != host_identity() && invitation.address.is_loopback()) {
+  if (handle.fixed == 0 && handle.host != host_identity() && handle.address.is_loopback()) {
     fail(ncclInvalidUsage,
          "the unique id was made on another machine than {}, which listens on loopback only; set "
          "NCCL_SOCKET_IFNAME on all ranks",
          host_name());
   }
-  return invitation;
+  return handle;
 }
 
-ncclUniqueId write_invitation(const Invitation& invitation) {
+ncclUniqueId id_from_handle(const BootstrapHandle& handle) {
   ncclUniqueId id{};
-  std::memcpy(&id, &invitation, sizeof invitation);
+  std::memcpy(&id, &handle, sizeof handle);
   return id;
 }
 
-Session::Session(const Invitation& invitation, Hello::Purpose purpose, int rank, int ranks, Patience patience)
-    : invitation_(invitation),
+Session::Session(const BootstrapHandle& handle, Hello::Purpose purpose, int rank, int ranks,
+                 WaitLimits limits)
+    : handle_(handle),
       purpose_(purpose),
       rank_(rank),
       ranks_(ranks),
-      patience_(std::move(patience)),
+      limits_(std::move(limits)),
       connection_(reach()) {
-  connection_.socket().break_after_silence(patience_.host_timeout);
-  tell(Hello{invitation.secret, invitation.meeting, process_identity(), rank, ranks, kProtocolVersion,
-             purpose});
+  connection_.socket().break_after_silence(limits_.host_timeout);
+  send(Hello{handle.secret, handle.exchange_id, process_identity(), rank, ranks, kProtocolVersion, purpose});
 }
 
 Socket Session::reach() {
-  if (invitation_.fixed != 0 && rank_ == 0) open_fixed_rendezvous(invitation_, patience_.host_timeout);
+  if (handle_.fixed != 0 && rank_ == 0) open_fixed_rendezvous(handle_, limits_.host_timeout);
   const Clock::time_point start = Clock::now();
-  const std::vector<Address> addresses = invitation_.addresses();
+  const std::vector<Address> addresses = handle_.addresses();
   const auto time = std::chrono::ceil<std::chrono::milliseconds>(
-      std::min<std::chrono::duration<double>>(patience_.timeout.value_or(Socket::kConnectTime),
+      std::min<std::chrono::duration<double>>(limits_.timeout.value_or(Socket::kConnectTime),
                                               Socket::kConnectTime) /
       addresses.size());
   while (true) {
@@ -89,7 +89,7 @@ Socket Session::reach() {
       }
     }
     if (!obstacles.empty()) fail(ncclRemoteError, "{}; see NCCL_SOCKET_IFNAME", fmt::join(obstacles, "; "));
-    if (invitation_.fixed == 0) fail_deserted();
+    if (handle_.fixed == 0) fail_deserted();
     check_patience(start);
     std::this_thread::sleep_for(kGlance);  // rank 0 has yet to start
   }
@@ -97,12 +97,12 @@ Socket Session::reach() {
 
 /// Ranks on the place's own host reach all of its addresses, so the one that had to look furthest decides.
 Address Session::agree_on_address() {
-  const std::vector<Address> addresses = invitation_.addresses();
+  const std::vector<Address> addresses = handle_.addresses();
   return addresses.at(addresses.size() > 1 ? std::ranges::max(all_gather(reached_)) : 0);
 }
 
 void Session::gather(std::span<const std::byte> own, std::span<std::byte> all) {
-  if (venue_ != nullptr && ranks_ > kFanOut) branch_out();
+  if (listener_ != nullptr && ranks_ > kFanOut) branch_out();
   if (parent_) {
     exchange(own, {}, {});  // what the place says afterwards may be only that the first rank has finished
     hear(*parent_, all);
@@ -120,22 +120,22 @@ void Session::exchange(std::span<const std::byte> own, Slice wanted, std::span<s
 }
 
 void Session::branch_out() {
-  Venue& venue = *std::exchange(venue_, nullptr);
+  Listener& listener = *std::exchange(listener_, nullptr);
   const Slice slice = children_of(rank_, ranks_);
-  std::vector<Invitation> children(slice.count);
-  exchange(bytes_of(venue.invitation()), slice, std::as_writable_bytes(std::span(children)));
-  for (const Invitation& child : children) {
+  std::vector<BootstrapHandle> children(slice.count);
+  exchange(bytes_of(listener.handle()), slice, std::as_writable_bytes(std::span(children)));
+  for (const BootstrapHandle& child : children) {
     std::optional<Socket> socket = Socket::connect(child.address);
     if (!socket) fail(ncclRemoteError, "rank {} went away", slice.first + children_.size());
-    socket->break_after_silence(patience_.host_timeout);
+    socket->break_after_silence(limits_.host_timeout);
     children_.emplace_back(std::move(*socket))
-        .send(bytes_of(Hello{child.secret, invitation_.meeting, process_identity(), rank_, ranks_,
-                             kProtocolVersion, Hello::Purpose::kBranch}));
+        .send(bytes_of(Hello{child.secret, handle_.exchange_id, process_identity(), rank_, ranks_,
+                             kProtocolVersion, Hello::Purpose::kTree}));
   }
   for (const Clock::time_point start = Clock::now(); rank_ >= kFanOut && !parent_;) {
     if (try_to_hear(connection_, {})) fail_out_of_step();  // it can have nothing to tell but a failure
     check_patience(start);
-    parent_ = venue.take_branch(invitation_.meeting, kGlance);
+    parent_ = listener.take_tree_connection(handle_.exchange_id, kGlance);
   }
 }
 
@@ -157,38 +157,39 @@ bool Session::try_to_hear(Connection& source, std::span<std::byte> into) {
     fail(ncclRemoteError, "rank {} went away while the others were waiting for it", parent_of(rank_));
   if (!source.cut_off()) fail_deserted();
   fail(ncclRemoteError, "the host where the ranks meet has not answered for {} s (TUTTI_HOST_TIMEOUT)",
-       patience_.host_timeout.count());
+       limits_.host_timeout.count());
 }
 
 void Session::check_patience(Clock::time_point start) {
-  if (patience_.stop.stop_requested()) fail(ncclInvalidUsage, "aborted by ncclCommAbort");
-  if (patience_.check) patience_.check();
-  if (patience_.warning_time && Clock::now() - start > *patience_.warning_time) {
-    complain(fmt::format("{}: has waited {} s for the other ranks, in init or a call like it{}. It waits on.",
-                         patience_.label, patience_.warning_time->count(), call_roll()));
-    patience_.warning_time.reset();
+  if (limits_.stop.stop_requested()) fail(ncclInvalidUsage, "aborted by ncclCommAbort");
+  if (limits_.check) limits_.check();
+  if (limits_.warning_time && Clock::now() - start > *limits_.warning_time) {
+    warn_once(
+        fmt::format("{}: has waited {} s for the other ranks, in init or a call like it{}. It waits on.",
+                    limits_.label, limits_.warning_time->count(), call_roll()));
+    limits_.warning_time.reset();
   }
-  if (patience_.timeout && Clock::now() - start > *patience_.timeout) {
+  if (limits_.timeout && Clock::now() - start > *limits_.timeout) {
     fail(ncclTimeout, "not all {} ranks joined within {} s (TUTTI_TIMEOUT){}", ranks_,
-         patience_.timeout->count(), call_roll());
+         limits_.timeout->count(), call_roll());
   }
 }
 
 std::string Session::call_roll() const {
-  if (purpose_ != Hello::Purpose::kMeeting) return "";
+  if (purpose_ != Hello::Purpose::kExchange) return "";
   std::optional<Socket> socket;
   try {
-    socket = Socket::connect(invitation_.addresses().at(reached_), kRollCallTime);
+    socket = Socket::connect(handle_.addresses().at(reached_), kRollCallTime);
   } catch (const Error&) {
     return "";
   }
   if (!socket) return "";
   Connection connection(std::move(*socket));
-  connection.send(bytes_of(Hello{.secret = invitation_.secret,
-                                 .meeting = invitation_.meeting,
+  connection.send(bytes_of(Hello{.secret = handle_.secret,
+                                 .exchange_id = handle_.exchange_id,
                                  .ranks = 1,
-                                 .purpose = Hello::Purpose::kRollCall}));
-  Absentees absent;
+                                 .purpose = Hello::Purpose::kMissingRanks}));
+  MissingRanks absent;
   const auto frame =
       connection.socket().readable_within(kRollCallTime) ? connection.receive(sizeof absent) : std::nullopt;
   if (frame && frame->code == ncclSuccess && frame->body.size() == sizeof absent)

@@ -23,13 +23,13 @@ namespace tutti::bootstrap {
 
 /// Throws ncclInvalidArgument if `id` did not come from ncclGetUniqueId, and ncclInvalidUsage if this
 /// process could never join it.
-Invitation read_invitation(const ncclUniqueId& id);
-ncclUniqueId write_invitation(const Invitation& invitation);
+BootstrapHandle handle_from_id(const ncclUniqueId& id);
+ncclUniqueId id_from_handle(const BootstrapHandle& handle);
 
-class Venue;
+class Listener;
 
 /// What ends a wait for other ranks.
-struct Patience {
+struct WaitLimits {
   std::optional<std::chrono::duration<double>> timeout;
   std::stop_token stop;
   std::function<void()> check;  ///< throws if a rank that is awaited will never come
@@ -40,12 +40,12 @@ struct Patience {
 
 class Session {
  public:
-  Session(const Invitation& invitation, int rank, int ranks, Patience patience = {})
-      : Session(invitation, Hello::Purpose::kMeeting, rank, ranks, std::move(patience)) {}
+  Session(const BootstrapHandle& handle, int rank, int ranks, WaitLimits limits = {})
+      : Session(handle, Hello::Purpose::kExchange, rank, ranks, std::move(limits)) {}
 
   /// With a venue alone, for one request.
-  static Session errand(const Invitation& venue, Patience patience = {}) {
-    return {venue, Hello::Purpose::kErrand, 0, 1, std::move(patience)};
+  static Session rpc(const BootstrapHandle& listener, WaitLimits limits = {}) {
+    return {listener, Hello::Purpose::kRpc, 0, 1, std::move(limits)};
   }
 
   [[nodiscard]] int rank() const { return rank_; }
@@ -55,7 +55,7 @@ class Session {
   Address agree_on_address();
 
   /// Lets this rank pass records on. All ranks must call it, or none. `own` must outlast the session.
-  void relay_through(Venue& own) { venue_ = &own; }
+  void forward_through(Listener& own) { listener_ = &own; }
 
   /// Returns every rank's record, once all have given theirs. Throws if any rank has failed.
   template <class Record>
@@ -70,25 +70,25 @@ class Session {
 
   /// Sends a record, and waits for nothing.
   template <class Record>
-  void tell(const Record& record) {
+  void send(const Record& record) {
     connection_.send(bytes_of(record));
   }
 
   template <class Answer, class Request>
-  Answer ask(const Request& request) {
-    tell(request);
+  Answer call(const Request& request) {
+    send(request);
     Answer answer{};
     hear(connection_, std::as_writable_bytes(std::span(&answer, 1)));
     return answer;
   }
 
   /// Tells the other ranks why this one is giving up.
-  void abandon(const Error& error) { connection_.send(error); }
+  void report_failure(const Error& error) { connection_.send(error); }
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  Session(const Invitation& invitation, Hello::Purpose purpose, int rank, int ranks, Patience patience);
+  Session(const BootstrapHandle& handle, Hello::Purpose purpose, int rank, int ranks, WaitLimits limits);
 
   [[nodiscard]] Socket reach();
   void gather(std::span<const std::byte> own, std::span<std::byte> all);
@@ -102,15 +102,15 @@ class Session {
   /// For example "; rank 3 is missing". Empty if that cannot be learnt.
   [[nodiscard]] std::string call_roll() const;
 
-  Invitation invitation_;
+  BootstrapHandle handle_;
   Hello::Purpose purpose_;
   int rank_;
   int ranks_;
-  Patience patience_;
+  WaitLimits limits_;
   std::uint8_t reached_ = 0;  ///< which of the invitation's addresses
   Connection connection_;
 
-  Venue* venue_ = nullptr;  ///< until it has branched out
+  Listener* listener_ = nullptr;  ///< until it has branched out
   std::optional<Connection> parent_;
   std::vector<Connection> children_;
 };

@@ -126,10 +126,10 @@ std::optional<Socket> Socket::spare() {
 }
 
 std::pair<Socket, Socket> Socket::pair() {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+  std::array<int, 2> fifo_ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fifo_ends.data()) != 0)
     fail_system("open a pair of sockets");
-  return {Socket(ends[0]), Socket(ends[1])};
+  return {Socket(fifo_ends[0]), Socket(fifo_ends[1])};
 }
 
 Address Socket::address() const {
@@ -176,15 +176,15 @@ bool Socket::readable_within(std::chrono::milliseconds time) const {
   return poll(&watched, 1, static_cast<int>(time.count())) > 0;
 }
 
-Bell::Bell() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+Wakeup::Wakeup() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (descriptor_ < 0) fail_system("open an event descriptor");
 }
 
-Bell::~Bell() { close(descriptor_); }
+Wakeup::~Wakeup() { close(descriptor_); }
 
-void Bell::ring() const { eventfd_write(descriptor_, 1); }
+void Wakeup::signal() const { eventfd_write(descriptor_, 1); }
 
-void Bell::hush() const {
+void Wakeup::clear() const {
   eventfd_t rings = 0;
   eventfd_read(descriptor_, &rings);
 }

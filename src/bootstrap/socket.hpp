@@ -57,17 +57,17 @@ class Socket {
   int descriptor_;
 };
 
-/// Its descriptor is readable from ring() until hush(). Any thread may ring.
-class Bell {
+/// Its descriptor is readable from ring() until clear(). Any thread may ring.
+class Wakeup {
  public:
-  Bell();
-  Bell(const Bell&) = delete;
-  Bell& operator=(const Bell&) = delete;
-  ~Bell();
+  Wakeup();
+  Wakeup(const Wakeup&) = delete;
+  Wakeup& operator=(const Wakeup&) = delete;
+  ~Wakeup();
 
   [[nodiscard]] int descriptor() const { return descriptor_; }
-  void ring() const;
-  void hush() const;
+  void signal() const;
+  void clear() const;
 
  private:
   int descriptor_;

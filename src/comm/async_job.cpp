@@ -11,27 +11,27 @@ namespace tutti {
 namespace {
 
 struct Assignment {
-  Chore chore;
+  AsyncJob job;
   std::shared_ptr<Communicator> made;
 };
 
-using Lane = std::vector<Assignment>;
+using Queue = std::vector<Assignment>;
 
-std::vector<Lane> assign(std::vector<Chore> chores, const std::shared_ptr<Task>& task) {
-  std::vector<Lane> lanes;
-  for (Chore& chore : chores) {
-    if (chore.subject != nullptr) handles::occupy(chore.subject, task);
-    if (chore.reserved != nullptr) handles::occupy(chore.reserved, task);
-    const auto shared = std::ranges::find_if(lanes, [&](const Lane& lane) {
-      return chore.subject != nullptr && lane.front().chore.subject == chore.subject;
+std::vector<Queue> assign(std::vector<AsyncJob> jobs, const std::shared_ptr<JobStatus>& task) {
+  std::vector<Queue> queues;
+  for (AsyncJob& job : jobs) {
+    if (job.subject != nullptr) handles::occupy(job.subject, task);
+    if (job.reserved != nullptr) handles::occupy(job.reserved, task);
+    const auto shared = std::ranges::find_if(queues, [&](const Queue& queue) {
+      return job.subject != nullptr && queue.front().job.subject == job.subject;
     });
-    (shared != lanes.end() ? *shared : lanes.emplace_back()).push_back({std::move(chore)});
+    (shared != queues.end() ? *shared : queues.emplace_back()).push_back({std::move(job)});
   }
-  return lanes;
+  return queues;
 }
 
 /// Returns the first failure, but prefers a fault to its echoes.
-std::optional<Error> run_lanes(std::vector<Lane>& lanes, Task& task) {
+std::optional<Error> run_queues(std::vector<Queue>& queues, JobStatus& task) {
   std::mutex mutex;
   std::optional<Error> cause;
   const auto attempt = [&](const auto& step) {
@@ -43,63 +43,63 @@ std::optional<Error> run_lanes(std::vector<Lane>& lanes, Task& task) {
       if (cause->code() != ncclRemoteError) task.request_stop();  // the others may be waiting for this one
     }
   };
-  const auto run = [&](Lane& lane) {
+  const auto run = [&](Queue& queue) {
     attempt([&] {
-      for (Assignment& assignment : lane) assignment.made = assignment.chore.run(task.stop_token());
+      for (Assignment& assignment : queue) assignment.made = assignment.job.run(task.stop_token());
     });
   };
 
   std::vector<std::jthread> others;
   attempt([&] {
-    for (Lane& lane : std::span(lanes).subspan(1)) {
+    for (Queue& queue : std::span(queues).subspan(1)) {
       others.emplace_back([&] {
-        backend::set_thread_device(lane.front().chore.device);
-        run(lane);
+        backend::set_thread_device(queue.front().job.device);
+        run(queue);
       });
     }
   });
-  run(lanes.front());
+  run(queues.front());
   others.clear();
   return cause;
 }
 
-void carry_out(std::vector<Lane> lanes, Task& task) {
-  const std::optional<Error> failure = run_lanes(lanes, task);
-  for (Lane& lane : lanes) {
-    for (auto& [chore, made] : lane) {
-      if (!failure) handles::fill(chore.reserved, std::move(made));
-      if (failure && task.blocking()) handles::withdraw(chore.reserved);
+void carry_out(std::vector<Queue> queues, JobStatus& task) {
+  const std::optional<Error> failure = run_queues(queues, task);
+  for (Queue& queue : queues) {
+    for (auto& [job, made] : queue) {
+      if (!failure) handles::fill(job.reserved, std::move(made));
+      if (failure && task.blocking()) handles::withdraw(job.reserved);
     }
   }
-  lanes.clear();  // whoever waits for the task may expect to hold the last reference to its subject
+  queues.clear();  // whoever waits for the task may expect to hold the last reference to its subject
   task.finish(failure);
 }
 
 }  // namespace
 
-void reserve_handles(std::span<Chore> chores) {
-  for (Chore& chore : chores) {
-    if (chore.result != nullptr) *chore.result = chore.reserved = handles::reserve();
+void reserve_handles(std::span<AsyncJob> jobs) {
+  for (AsyncJob& job : jobs) {
+    if (job.result != nullptr) *job.result = job.reserved = handles::reserve();
   }
 }
 
-void withdraw_handles(std::span<const Chore> chores) {
-  for (const Chore& chore : chores) handles::withdraw(chore.reserved);
+void withdraw_handles(std::span<const AsyncJob> jobs) {
+  for (const AsyncJob& job : jobs) handles::withdraw(job.reserved);
 }
 
-ncclResult_t run_chores(std::vector<Chore> chores) {
-  if (chores.empty()) return ncclSuccess;
-  const auto task = std::make_shared<Task>(std::ranges::any_of(chores, &Chore::blocking));
-  std::vector<Lane> lanes = assign(std::move(chores), task);
+ncclResult_t run_jobs(std::vector<AsyncJob> jobs) {
+  if (jobs.empty()) return ncclSuccess;
+  const auto task = std::make_shared<JobStatus>(std::ranges::any_of(jobs, &AsyncJob::blocking));
+  std::vector<Queue> queues = assign(std::move(jobs), task);
   if (task->blocking()) {
-    carry_out(std::move(lanes), *task);
+    carry_out(std::move(queues), *task);
     if (const std::optional<Error>& failure = task->failure()) throw Error(*failure);
     return ncclSuccess;
   }
   try {
-    std::thread([task, lanes = std::move(lanes)]() mutable {
-      backend::set_thread_device(lanes.front().front().chore.device);
-      carry_out(std::move(lanes), *task);
+    std::thread([task, queues = std::move(queues)]() mutable {
+      backend::set_thread_device(queues.front().front().job.device);
+      carry_out(std::move(queues), *task);
     }).detach();
   } catch (...) {
     task->finish(Error::current());

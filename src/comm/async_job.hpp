@@ -13,7 +13,7 @@
 
 namespace tutti {
 
-struct Chore {
+struct AsyncJob {
   ncclComm_t subject = nullptr;  ///< the communicator that it works on, if any
   ncclComm_t* result = nullptr;  ///< where the handle goes, if it makes a communicator
   bool blocking = true;
@@ -24,12 +24,12 @@ struct Chore {
 };
 
 /// Gives out the handles at once, as NCCL does: a caller may copy one before its group ends.
-void reserve_handles(std::span<Chore> chores);
-void withdraw_handles(std::span<const Chore> chores);
+void reserve_handles(std::span<AsyncJob> jobs);
+void withdraw_handles(std::span<const AsyncJob> jobs);
 
 /// Those of one subject run in order, and all others side by side, since they may wait for each other.
 /// If one fails, none makes a communicator. If none is blocking, they go on in the background and the
 /// result is ncclInProgress.
-ncclResult_t run_chores(std::vector<Chore> chores);
+ncclResult_t run_jobs(std::vector<AsyncJob> jobs);
 
 }  // namespace tutti

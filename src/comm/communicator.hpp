@@ -28,36 +28,36 @@ namespace tutti {
 /// are for any.
 class Communicator {
  public:
-  enum class Stage : std::uint8_t { kActive, kSuspended, kFinalized, kRevoked };
+  enum class State : std::uint8_t { kActive, kSuspended, kFinalized, kRevoked };
 
   /// Collective. If it fails on one rank it fails on all.
-  static std::shared_ptr<Communicator> join(const Application& application, const std::stop_token& stop);
+  static std::shared_ptr<Communicator> join(const InitArgs& init_args, const std::stop_token& stop);
 
   /// Expects the device to be current.
-  Communicator(const Application& application, bootstrap::Session& session);
+  Communicator(const InitArgs& init_args, bootstrap::Session& session);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   /// Waits for eager launches.
   ~Communicator();
 
-  [[nodiscard]] int rank() const { return endpoint().rank; }
-  [[nodiscard]] int ranks() const { return endpoint().ranks(); }
-  [[nodiscard]] int device() const { return application_.device; }
+  [[nodiscard]] int rank() const { return device_comm().rank; }
+  [[nodiscard]] int ranks() const { return device_comm().ranks(); }
+  [[nodiscard]] int device() const { return init_args_.device; }
   /// The same on all ranks, and on no other communicator.
-  [[nodiscard]] std::uint64_t job() const { return company_.members()[0].venue.meeting; }
-  [[nodiscard]] const Application& application() const { return application_; }
-  [[nodiscard]] const Machine& machine() const { return resources_->machine; }
+  [[nodiscard]] std::uint64_t comm_hash() const { return peer_table_.infos()[0].listener.exchange_id; }
+  [[nodiscard]] const InitArgs& init_args() const { return init_args_; }
+  [[nodiscard]] const MachineModel& machine() const { return resources_->machine; }
   [[nodiscard]] const Resources& resources() const { return *resources_; }
-  [[nodiscard]] Stage stage() const { return stage_; }
-  [[nodiscard]] Company& company() { return company_; }
+  [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] PeerTable& peer_table() { return peer_table_; }
   [[nodiscard]] Operators& operators() { return operators_; }
   [[nodiscard]] Registry& registry() { return *registry_; }
   [[nodiscard]] Launcher& launcher() { return *launcher_; }
-  [[nodiscard]] Logbook& logbook() { return logbook_; }
+  [[nodiscard]] FlightRecorder& flight_recorder() { return flight_recorder_; }
 
   [[nodiscard]] bool has_sibling_on_device() const { return has_sibling_on_device_; }
   [[nodiscard]] bool shares_gpu_in_process() const {
-    return has_sibling_on_device_ && company_.member(0).device.processor == backend::Processor::kGpu;
+    return has_sibling_on_device_ && peer_table_.info(0).device.processor == backend::Processor::kGpu;
   }
   /// Whether another rank of the job may be using the very same queue when this one is given `stream`.
   [[nodiscard]] bool contends_for(backend::Stream stream) const {
@@ -70,11 +70,11 @@ class Communicator {
 
   /// Makes running and queued kernels give up as soon as they have to wait, and tells the other ranks. The
   /// first failure is the one that stays.
-  void fail_with(const Error& error) { vigil_->fail_with(error); }
+  void fail_with(const Error& error) { watchdog_->fail_with(error); }
   /// The same, for a fault that is this rank's alone: to the others it is a remote error.
-  void resign(const Error& error) { vigil_->resign(error); }
+  void fail_locally(const Error& error) { watchdog_->fail_locally(error); }
   /// Like fail_with(), but to the others this rank is lost.
-  void abort() { vigil_->abort(); }
+  void abort() { watchdog_->abort(); }
   /// Like abort(), but it is a failure only for ranks that wait for this one.
   void revoke();
   void finalize();
@@ -93,26 +93,26 @@ class Communicator {
   [[nodiscard]] std::map<std::string, std::string> describe() const;
 
  private:
-  [[nodiscard]] const Endpoint& endpoint() const { return resources_->endpoint; }
-  void deliver();
-  void change_stage(Stage from, Stage to);
-  void meet_for(std::string_view function, const std::stop_token& stop,
-                const std::function<void(bootstrap::Session&)>& change);
-  void log(LogLevel level, Topic topic, std::string_view message) const;
+  [[nodiscard]] const DeviceComm& device_comm() const { return resources_->device_comm; }
+  void flush_sends();
+  void change_state(State from, State to);
+  void run_on_all_ranks(std::string_view function, const std::stop_token& stop,
+                        const std::function<void(bootstrap::Session&)>& change);
+  void log(LogLevel level, LogSubsystem subsystem, std::string_view message) const;
 
-  Application application_;
+  InitArgs init_args_;
   std::string label_;  ///< for messages
-  Company company_;
+  PeerTable peer_table_;
   bool has_sibling_on_device_ = false;
   bool fp8_encodings_differ_ = false;
   std::shared_ptr<Resources> resources_;
-  Logbook logbook_;
-  std::shared_ptr<bootstrap::Grapevine> grapevine_;
-  std::unique_ptr<bootstrap::Venue> venue_;
-  std::unique_ptr<Vigil> vigil_;
+  FlightRecorder flight_recorder_;
+  std::shared_ptr<bootstrap::Gossip> gossip_;
+  std::unique_ptr<bootstrap::Listener> listener_;
+  std::unique_ptr<Watchdog> watchdog_;
   std::unique_ptr<Registry> registry_;
   Operators operators_;
-  std::atomic<Stage> stage_{Stage::kActive};
+  std::atomic<State> state_{State::kActive};
   std::unique_ptr<Launcher> launcher_;
 };
 

@@ -8,7 +8,7 @@ namespace tutti::group {
 namespace {
 
 struct Pending {
-  std::vector<Chore> chores;
+  std::vector<AsyncJob> jobs;
   std::vector<Call> calls;
   std::vector<std::shared_ptr<Communicator>> retired;
   std::optional<Error> error;
@@ -22,13 +22,13 @@ Pending leave() {
   if (depth == 0) fail(ncclInvalidUsage, "this thread has no open group");
   if (--depth > 0) return {};
   Pending group = std::exchange(pending, {});
-  const auto makes_one = [](const Chore& chore) { return chore.result != nullptr; };
-  if (!group.error && !group.calls.empty() && std::ranges::any_of(group.chores, makes_one)) {
+  const auto makes_one = [](const AsyncJob& job) { return job.result != nullptr; };
+  if (!group.error && !group.calls.empty() && std::ranges::any_of(group.jobs, makes_one)) {
     group.error =
         Error(ncclInvalidUsage, "a group cannot both make communicators and communicate; use two groups");
   }
   if (!group.error) return group;
-  withdraw_handles(group.chores);
+  withdraw_handles(group.jobs);
   throw Error(*group.error);
 }
 
@@ -42,18 +42,18 @@ ncclResult_t end() {
   launch_calls(group.calls);
   group.calls.clear();
   if (depth == 0) pending.calls.swap(group.calls);  // the next group has its memory
-  return run_chores(std::move(group.chores));
+  return run_jobs(std::move(group.jobs));
 }
 
 double simulate() {
   const Pending group = leave();
-  withdraw_handles(group.chores);
-  return price_calls(group.calls);
+  withdraw_handles(group.jobs);
+  return predict_group_time(group.calls);
 }
 
 void discard() {
   depth = 0;
-  withdraw_handles(std::exchange(pending, {}).chores);
+  withdraw_handles(std::exchange(pending, {}).jobs);
 }
 
 void poison(const Error& error) {
@@ -64,15 +64,15 @@ void retire(std::shared_ptr<Communicator> communicator) {
   if (depth > 0) pending.retired.push_back(std::move(communicator));
 }
 
-ncclResult_t submit(std::vector<Chore> chores) {
-  reserve_handles(chores);
-  pending.chores.insert(pending.chores.end(), chores.begin(), chores.end());
+ncclResult_t submit(std::vector<AsyncJob> jobs) {
+  reserve_handles(jobs);
+  pending.jobs.insert(pending.jobs.end(), jobs.begin(), jobs.end());
   start();
   try {
     return end();
   } catch (const Error&) {  // so this was in no group, and the caller's variables still exist
-    for (const Chore& chore : chores) {
-      if (chore.result != nullptr) *chore.result = nullptr;
+    for (const AsyncJob& job : jobs) {
+      if (job.result != nullptr) *job.result = nullptr;
     }
     throw;
   }
@@ -82,7 +82,7 @@ void submit(std::shared_ptr<Communicator> communicator, const Collective& call, 
   if (depth > 0) return pending.calls.push_back({std::move(communicator), stream, call});
   if (communicator->contends_for(stream)) return submit(communicator, std::array<Operation, 1>{call}, stream);
   communicator->throw_if_stopped();  // the common case, which allocates nothing
-  communicator->logbook().note(call);
+  communicator->flight_recorder().record(call);
   communicator->launcher().launch(call, stream);
   communicator->throw_if_stopped();
 }

@@ -31,7 +31,7 @@ void poison(const Error& error);
 void retire(std::shared_ptr<Communicator> communicator);
 
 // What is submitted in one call starts together.
-ncclResult_t submit(std::vector<Chore> chores);
+ncclResult_t submit(std::vector<AsyncJob> jobs);
 void submit(std::shared_ptr<Communicator> communicator, const Collective& call, backend::Stream stream);
 void submit(const std::shared_ptr<Communicator>& communicator, std::span<const Operation> operations,
             backend::Stream stream);

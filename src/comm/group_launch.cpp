@@ -10,63 +10,64 @@
 namespace tutti {
 namespace {
 
-Share& share_of(std::vector<Share>& shares, Communicator* communicator) {
-  const auto found = std::ranges::find(shares, communicator, &Share::communicator);
-  return found != shares.end() ? *found : shares.emplace_back(communicator);
+GroupPart& part_of(std::vector<GroupPart>& parts, Communicator* communicator) {
+  const auto found = std::ranges::find(parts, communicator, &GroupPart::communicator);
+  return found != parts.end() ? *found : parts.emplace_back(communicator);
 }
 
-bool names(const Share& share, backend::Stream stream) {
-  return std::ranges::find(share.streams, stream) != share.streams.end();
+bool names(const GroupPart& part, backend::Stream stream) {
+  return std::ranges::find(part.streams, stream) != part.streams.end();
 }
 
-/// Whether `share` must run beside `other`, and so cannot take turns with it on one stream. Collectives of
+/// Whether `part` must run beside `other`, and so cannot take turns with it on one stream. Collectives of
 /// different jobs do take turns: they are ordered alike on all ranks, and might not fit the device at once.
-bool interlock(const Share& share, const Share& other) {
-  return share.communicator->job() == other.communicator->job() || share.has_messages() || share.has_waits;
+bool interlock(const GroupPart& part, const GroupPart& other) {
+  return part.communicator->comm_hash() == other.communicator->comm_hash() || part.has_messages() ||
+         part.has_waits;
 }
 
-backend::Stream choose_carrier(const Share& share, std::span<const Share> shares) {
-  const backend::Stream first = share.streams.front();
-  const auto obstructs = [&](const Share& other) {
-    if (&other == &share) return false;
+backend::Stream choose_launch_stream(const GroupPart& part, std::span<const GroupPart> parts) {
+  const backend::Stream first = part.streams.front();
+  const auto obstructs = [&](const GroupPart& other) {
+    if (&other == &part) return false;
     if (backend::blocks_caller(first)) return true;
-    return interlock(share, other) && names(other, first);
+    return interlock(part, other) && names(other, first);
   };
-  const bool divert = share.communicator->contends_for(first) || std::ranges::any_of(shares, obstructs);
-  return divert ? share.communicator->own_stream() : first;
+  const bool divert = part.communicator->contends_for(first) || std::ranges::any_of(parts, obstructs);
+  return divert ? part.communicator->own_stream() : first;
 }
 
-std::vector<Share> divide(std::span<const Call> calls) {
-  std::vector<Share> shares;
+std::vector<GroupPart> divide(std::span<const Call> calls) {
+  std::vector<GroupPart> parts;
   std::vector<GroupedCall> grouped;
   grouped.reserve(calls.size());
   for (const Call& call : calls) {
     const Communicator& communicator = *call.communicator;
-    Share& share = share_of(shares, call.communicator.get());
-    if (!names(share, call.stream)) share.streams.push_back(call.stream);
+    GroupPart& part = part_of(parts, call.communicator.get());
+    if (!names(part, call.stream)) part.streams.push_back(call.stream);
     if (const auto* collective = std::get_if<Collective>(&call.operation))
-      share.collectives.push_back(collective);
-    grouped.push_back({&call.operation, static_cast<std::size_t>(&share - shares.data()), communicator.job(),
-                       communicator.rank(), communicator.ranks(), call.stream});
+      part.collectives.push_back(collective);
+    grouped.push_back({&call.operation, static_cast<std::size_t>(&part - parts.data()),
+                       communicator.comm_hash(), communicator.rank(), communicator.ranks(), call.stream});
     if (is_wait(call.operation)) {
-      share.has_waits = true;
+      part.has_waits = true;
       if (calls.size() > 1) grouped.back().windows = call.communicator->registry().windows();
     }
   }
-  std::vector<GroupPlan> plans = plan_group(grouped, shares.size());
-  for (Share& share : shares) {
-    share.communicator->throw_if_stopped();
-    share.prepare(std::move(plans[&share - shares.data()]));
-    share.carrier = choose_carrier(share, shares);
+  std::vector<GroupPlan> plans = plan_group(grouped, parts.size());
+  for (GroupPart& part : parts) {
+    part.communicator->throw_if_stopped();
+    part.prepare(std::move(plans[&part - parts.data()]));
+    part.launch_stream = choose_launch_stream(part, parts);
   }
-  return shares;
+  return parts;
 }
 
 template <class Body>
-void for_each_other_stream(std::span<const Share> shares, Body body) {
-  for (const Share& share : shares) {
-    for (backend::Stream stream : share.streams) {
-      if (stream != share.carrier) body(*share.communicator, share.carrier, stream);
+void for_each_other_stream(std::span<const GroupPart> parts, Body body) {
+  for (const GroupPart& part : parts) {
+    for (backend::Stream stream : part.streams) {
+      if (stream != part.launch_stream) body(*part.communicator, part.launch_stream, stream);
     }
   }
 }
@@ -74,63 +75,68 @@ void for_each_other_stream(std::span<const Share> shares, Body body) {
 /// Collectives of one job that no other job's come between: those that its ranks number from `begin` to
 /// `end`.
 struct Passage {
-  std::uint64_t job;
+  std::uint64_t comm_hash;
   std::size_t begin;
   std::size_t end;
 };
 
-std::vector<Passage> find_passages(std::span<const Call> calls, std::vector<Share>& shares) {
+std::vector<Passage> find_passages(std::span<const Call> calls, std::vector<GroupPart>& parts) {
   std::vector<Passage> passages;
-  std::vector<std::size_t> made(shares.size());
+  std::vector<std::size_t> made(parts.size());
   for (const Call& call : calls) {
     if (!std::holds_alternative<Collective>(call.operation)) continue;
-    const std::size_t number = made[&share_of(shares, call.communicator.get()) - shares.data()]++;
-    const std::uint64_t job = call.communicator->job();
-    const auto latest = std::ranges::find(passages.rbegin(), passages.rend(), job, &Passage::job);
+    const std::size_t number = made[&part_of(parts, call.communicator.get()) - parts.data()]++;
+    const std::uint64_t comm_hash = call.communicator->comm_hash();
+    const auto latest = std::ranges::find(passages.rbegin(), passages.rend(), comm_hash, &Passage::comm_hash);
     if (latest != passages.rend() && number < latest->end) continue;  // a sibling's call has placed it
-    if (passages.empty() || passages.back().job != job) passages.push_back({job, number, number});
+    if (passages.empty() || passages.back().comm_hash != comm_hash)
+      passages.push_back({comm_hash, number, number});
     ++passages.back().end;
   }
   return passages;
 }
 
-std::vector<Share*> ranks_in(const Passage& passage, std::vector<Share>& shares) {
-  std::vector<Share*> ranks;
-  for (Share& share : shares) {
-    if (share.communicator->job() == passage.job && share.collectives.size() > passage.begin)
-      ranks.push_back(&share);
+std::vector<GroupPart*> ranks_in(const Passage& passage, std::vector<GroupPart>& parts) {
+  std::vector<GroupPart*> ranks;
+  for (GroupPart& part : parts) {
+    if (part.communicator->comm_hash() == passage.comm_hash && part.collectives.size() > passage.begin)
+      ranks.push_back(&part);
   }
   return ranks;
 }
 
 /// Whether these are all the ranks of their job, and some share a device. They may then fill that device:
 /// two such jobs side by side could each get a part, and wait for the rest for ever.
-bool fill_device(std::span<Share* const> ranks) {
-  const auto shares_device = [](const Share* share) { return share->communicator->has_sibling_on_device(); };
+bool fill_device(std::span<GroupPart* const> ranks) {
+  const auto shares_device = [](const GroupPart* part) {
+    return part->communicator->has_sibling_on_device();
+  };
   return std::ssize(ranks) == ranks.front()->communicator->ranks() &&
          std::ranges::any_of(ranks, shares_device);
 }
 
-void put_behind(std::span<Share* const> earlier, std::span<Share* const> later) {
-  if (earlier.empty() || earlier.front()->communicator->job() == later.front()->communicator->job()) return;
-  for (const Share* first : earlier) {
-    for (const Share* second : later) {
+void put_behind(std::span<GroupPart* const> earlier, std::span<GroupPart* const> later) {
+  if (earlier.empty() ||
+      earlier.front()->communicator->comm_hash() == later.front()->communicator->comm_hash())
+    return;
+  for (const GroupPart* first : earlier) {
+    for (const GroupPart* second : later) {
       if (first->communicator->device() != second->communicator->device()) continue;
-      first->communicator->launcher().link(first->carrier, second->carrier);
+      first->communicator->launcher().add_dependency(first->launch_stream, second->launch_stream);
     }
   }
 }
 
-void launch_collectives(std::span<const Call> calls, std::vector<Share>& shares) {
-  std::vector<Share*> filling;
-  for (const Passage& passage : find_passages(calls, shares)) {
-    const std::vector<Share*> ranks = ranks_in(passage, shares);
+void launch_collectives(std::span<const Call> calls, std::vector<GroupPart>& parts) {
+  std::vector<GroupPart*> filling;
+  for (const Passage& passage : find_passages(calls, parts)) {
+    const std::vector<GroupPart*> ranks = ranks_in(passage, parts);
     if (fill_device(ranks)) put_behind(std::exchange(filling, ranks), ranks);
     // The ranks keep abreast: one that ran ahead could fill a queue with kernels that wait for the others.
     for (std::size_t number = passage.begin; number < passage.end; ++number) {
-      for (Share* share : ranks) {
-        const std::size_t end = std::min(passage.end, share->collectives.size());
-        if (share->launched_collectives() == number && number != end) share->launch_collectives(end, shares);
+      for (GroupPart* part : ranks) {
+        const std::size_t end = std::min(passage.end, part->collectives.size());
+        if (part->launched_collectives() == number && number != end) part->launch_collectives(end, parts);
       }
     }
   }
@@ -138,7 +144,7 @@ void launch_collectives(std::span<const Call> calls, std::vector<Share>& shares)
 
 }  // namespace
 
-double price_calls(std::span<const Call> calls) {
+double predict_group_time(std::span<const Call> calls) {
   struct Load {
     double time = 0;
     std::vector<Message> messages;
@@ -146,45 +152,46 @@ double price_calls(std::span<const Call> calls) {
   std::map<const Communicator*, Load> loads;
   for (const Call& call : calls) {
     call.communicator->throw_if_stopped();
-    const Machine& machine = call.communicator->machine();
+    const MachineModel& machine = call.communicator->machine();
     Load& load = loads[call.communicator.get()];
     if (const auto* message = std::get_if<Message>(&call.operation)) load.messages.push_back(*message);
     if (const auto* collective = std::get_if<Collective>(&call.operation))
       load.time += plan_collective(machine, collective->kind, collective->bytes()).microseconds;
     if (const auto* one_sided = std::get_if<OneSided>(&call.operation))
-      load.time += price_transfers(machine, std::array{Message{.bytes = one_sided->bytes}});
+      load.time += predict_transfers_time(machine, std::array{Message{.bytes = one_sided->bytes}});
   }
   double longest = 0;
   for (const auto& [communicator, load] : loads)
-    longest = std::max(longest, load.time + price_transfers(communicator->machine(), load.messages));
+    longest = std::max(longest, load.time + predict_transfers_time(communicator->machine(), load.messages));
   return longest;
 }
 
 void launch_calls(std::span<const Call> calls) {
-  std::vector<Share> shares = divide(calls);
+  std::vector<GroupPart> parts = divide(calls);
   for (const Call& call : calls) {
-    std::visit([&](const auto& operation) { call.communicator->logbook().note(operation); }, call.operation);
+    std::visit([&](const auto& operation) { call.communicator->flight_recorder().record(operation); },
+               call.operation);
   }
 
-  for_each_other_stream(shares,
-                        [](Communicator& communicator, backend::Stream carrier, backend::Stream stream) {
-                          communicator.launcher().link(stream, carrier);
-                        });
-  for (Share& share : shares) share.open_stage(shares);  // puts wait for nobody, so they go first
-  launch_collectives(calls, shares);
-  for (Share& share : shares) share.launch_rest(shares);
-  for_each_other_stream(shares,
-                        [](Communicator& communicator, backend::Stream carrier, backend::Stream stream) {
-                          // A wait in a queue that a sibling has yet to pass would hold up the very kernel
-                          // that it waits for. So there the calling thread waits instead.
-                          if (communicator.contends_for(stream)) {
-                            communicator.launcher().drain();
-                          } else {
-                            communicator.launcher().link(carrier, stream);
-                          }
-                        });
+  for_each_other_stream(
+      parts, [](Communicator& communicator, backend::Stream launch_stream, backend::Stream stream) {
+        communicator.launcher().add_dependency(stream, launch_stream);
+      });
+  for (GroupPart& part : parts) part.open_stage(parts);  // puts wait for nobody, so they go first
+  launch_collectives(calls, parts);
+  for (GroupPart& part : parts) part.launch_rest(parts);
+  for_each_other_stream(
+      parts, [](Communicator& communicator, backend::Stream launch_stream, backend::Stream stream) {
+        // A wait in a queue that a sibling has yet to pass would hold up the very kernel
+        // that it waits for. So there the calling thread waits instead.
+        if (communicator.contends_for(stream)) {
+          communicator.launcher().drain();
+        } else {
+          communicator.launcher().add_dependency(launch_stream, stream);
+        }
+      });
 
-  for (const Share& share : shares) share.communicator->throw_if_stopped();
+  for (const GroupPart& part : parts) part.communicator->throw_if_stopped();
 }
 
 }  // namespace tutti

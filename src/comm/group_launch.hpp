@@ -21,6 +21,6 @@ struct Call {
 void launch_calls(std::span<const Call> calls);
 
 /// Predicts the time of the slowest communicator's share, in microseconds.
-double price_calls(std::span<const Call> calls);
+double predict_group_time(std::span<const Call> calls);
 
 }  // namespace tutti

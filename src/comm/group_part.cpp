@@ -7,12 +7,12 @@
 
 namespace tutti {
 
-void Share::prepare(GroupPlan plan) {
+void GroupPart::prepare(GroupPlan plan) {
   plan_ = std::move(plan);
   if (!has_messages()) return;
-  const Machine& machine = communicator->machine();
+  const MachineModel& machine = communicator->machine();
   const auto room_for = [this](std::size_t message) {
-    return round_up(plan_.messages[message].bytes, kLineBytes);
+    return round_up(plan_.messages[message].bytes, kCacheLineBytes);
   };
   std::size_t bytes = backlog_bytes(machine, plan_.messages.size());
   for (const GroupStage& stage : plan_.stages) {
@@ -30,23 +30,24 @@ void Share::prepare(GroupPlan plan) {
 }
 
 // NOLINTBEGIN(misc-no-recursion): a stage waits only for those of earlier calls
-void Share::open_stage(std::span<Share> all) {
+void GroupPart::open_stage(std::span<GroupPart> all) {
   if (std::exchange(stage_is_open_, true)) return;
   const GroupStage& stage = plan_.stages[next_stage_];
   Launcher& launcher = communicator->launcher();
   for (const auto& [index, number] : stage.after) {
-    Share& other = all[index];
+    GroupPart& other = all[index];
     while (other.next_stage_ <= number) other.launch_stage(1, all);
-    if (other.carrier != carrier) other.communicator->launcher().link(other.carrier, carrier);
+    if (other.launch_stream != launch_stream)
+      other.communicator->launcher().add_dependency(other.launch_stream, launch_stream);
   }
   for (const std::size_t message : stage.snapshots) {
     const auto [to, from] = snapshots_.at(message);
-    launcher.copy(to, from, plan_.messages[message].bytes, carrier);
+    launcher.copy(to, from, plan_.messages[message].bytes, launch_stream);
   }
-  for (const OneSided* put : stage.puts) launcher.launch(*put, carrier);
+  for (const OneSided* put : stage.puts) launcher.launch(*put, launch_stream);
 }
 
-void Share::launch_stage(std::size_t most_collectives, std::span<Share> all) {
+void GroupPart::launch_stage(std::size_t most_collectives, std::span<GroupPart> all) {
   open_stage(all);
   const GroupStage& stage = plan_.stages[next_stage_];
   Launcher& launcher = communicator->launcher();
@@ -55,18 +56,18 @@ void Share::launch_stage(std::size_t most_collectives, std::span<Share> all) {
     const TransferStage part{next_stage_, std::exchange(transfers_begun_, true), stage.collective != nullptr,
                              next_wait.peer, next_wait.awaited};
     for (const TransferLaunch& launch : plan_transfers(communicator->machine(), transfers_, part, backlog_))
-      launcher.launch(launch, carrier);
+      launcher.launch(launch, launch_stream);
   };
   const bool last = next_stage_ + 1 == plan_.stages.size();  // in which all messages are due
   if (last || stage.waits.empty()) move_messages({});
   for (const OneSided* wait : stage.waits) {
     if (!last) move_messages(wait->signal);
-    launcher.launch(*wait, carrier);
+    launcher.launch(*wait, launch_stream);
   }
   std::size_t stages = 1;
   if (stage.collective != nullptr) {
     stages = launcher.launch_first(
-        std::span(collectives).subspan(launched_, fusable_collectives(most_collectives)), carrier);
+        std::span(collectives).subspan(launched_, fusable_collectives(most_collectives)), launch_stream);
     launched_ += stages;
   }
   next_stage_ += static_cast<std::uint32_t>(stages);
@@ -75,7 +76,7 @@ void Share::launch_stage(std::size_t most_collectives, std::span<Share> all) {
 // NOLINTEND(misc-no-recursion)
 
 /// That of the next stage, and those that follow it with nothing in between.
-std::size_t Share::fusable_collectives(std::size_t most) const {
+std::size_t GroupPart::fusable_collectives(std::size_t most) const {
   std::size_t count = 1;
   for (; count < std::min<std::size_t>(most, Fusion::kCapacity); ++count) {
     const GroupStage& stage = plan_.stages[next_stage_ + count];
@@ -87,11 +88,11 @@ std::size_t Share::fusable_collectives(std::size_t most) const {
   return count;
 }
 
-void Share::launch_collectives(std::size_t end, std::span<Share> all) {
+void GroupPart::launch_collectives(std::size_t end, std::span<GroupPart> all) {
   for (const std::size_t before = launched_; launched_ == before;) launch_stage(end - before, all);
 }
 
-void Share::launch_rest(std::span<Share> all) {
+void GroupPart::launch_rest(std::span<GroupPart> all) {
   while (next_stage_ < plan_.stages.size()) launch_stage(1, all);
 }
 

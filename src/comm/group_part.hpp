@@ -14,9 +14,9 @@ namespace tutti {
 
 /// All of it runs on one stream, the carrier, which first waits for the streams that the caller named, and
 /// for which they wait afterwards.
-class Share {
+class GroupPart {
  public:
-  explicit Share(Communicator* owner) : communicator(owner) {}
+  explicit GroupPart(Communicator* owner) : communicator(owner) {}
 
   /// Launches nothing. Throws if the calls do not fit together.
   void prepare(GroupPlan plan);
@@ -24,10 +24,10 @@ class Share {
   // In these, `all` are the group's shares. The stages of the others are launched as they are needed.
 
   /// Launches the snapshots and puts of the next stage.
-  void open_stage(std::span<Share> all);
+  void open_stage(std::span<GroupPart> all);
   /// Launches up to the next collective, and with it those before number `end` that can share its launch.
-  void launch_collectives(std::size_t end, std::span<Share> all);
-  void launch_rest(std::span<Share> all);
+  void launch_collectives(std::size_t end, std::span<GroupPart> all);
+  void launch_rest(std::span<GroupPart> all);
 
   [[nodiscard]] std::size_t launched_collectives() const { return launched_; }
   [[nodiscard]] bool has_messages() const { return !plan_.messages.empty(); }
@@ -36,7 +36,7 @@ class Share {
   std::vector<backend::Stream> streams;
   std::vector<const Collective*> collectives;
   bool has_waits = false;  ///< for signals
-  backend::Stream carrier = nullptr;
+  backend::Stream launch_stream = nullptr;
 
  private:
   struct Snapshot {
@@ -44,7 +44,7 @@ class Share {
     const std::byte* from;
   };
 
-  void launch_stage(std::size_t most_collectives, std::span<Share> all);
+  void launch_stage(std::size_t most_collectives, std::span<GroupPart> all);
   [[nodiscard]] std::size_t fusable_collectives(std::size_t most) const;
 
   GroupPlan plan_;

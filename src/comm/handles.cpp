@@ -95,7 +95,7 @@ void fill(ncclComm_t handle, std::shared_ptr<Communicator> communicator) {
   Table::instance().update(handle, [&](Slot& slot) { slot.communicator = std::move(communicator); });
 }
 
-void occupy(ncclComm_t handle, const std::shared_ptr<Task>& task) {
+void occupy(ncclComm_t handle, const std::shared_ptr<JobStatus>& task) {
   const bool present = Table::instance().update(handle, [&](Slot& slot) {
     if (slot.task && slot.task != task) slot.overtaken.push_back(slot.task);
     std::erase_if(slot.overtaken, [](const auto& earlier) { return earlier->done_within(); });

@@ -16,8 +16,8 @@ namespace tutti::handles {
 
 struct Slot {
   std::shared_ptr<Communicator> communicator;  ///< null until it has been made
-  std::shared_ptr<Task> task;  ///< the latest to make it or work on it; null while a group is open
-  std::vector<std::shared_ptr<Task>> overtaken;  ///< earlier ones that had not finished by then
+  std::shared_ptr<JobStatus> task;  ///< the latest to make it or work on it; null while a group is open
+  std::vector<std::shared_ptr<JobStatus>> overtaken;  ///< earlier ones that had not finished by then
   std::uint64_t process = process_identity();
 
   /// Whether the caller must poll before using the handle.
@@ -33,7 +33,7 @@ ncclComm_t reserve();
 
 // These do nothing if the handle has been removed meanwhile. occupy() then stops the task.
 void fill(ncclComm_t handle, std::shared_ptr<Communicator> communicator);
-void occupy(ncclComm_t handle, const std::shared_ptr<Task>& task);
+void occupy(ncclComm_t handle, const std::shared_ptr<JobStatus>& task);
 void withdraw(ncclComm_t handle);
 
 // These throw ncclInvalidArgument for a handle that is not in the table.

@@ -19,47 +19,48 @@ backend::DeviceInfo prepare_device(StackPolicy policy, std::string_view label) {
   if (plan.limit != *limit) backend::set_stack_limit(plan.limit);
 
   write_log(
-      LogLevel::kInfo, Topic::kInit,
+      LogLevel::kInfo, LogSubsystem::kInit,
       fmt::format("{}: the stack limit was {} bytes and is {}; the kernels need {}; {}", label, *limit,
                   plan.limit, need, cliff ? fmt::format("the cliff is at {}", *cliff) : "there is no cliff"));
   if (!plan.warning.empty())
-    write_log(LogLevel::kWarn, Topic::kInit, fmt::format("{}: {}", label, plan.warning));
+    write_log(LogLevel::kWarn, LogSubsystem::kInit, fmt::format("{}: {}", label, plan.warning));
   return device;
 }
 
-void apply_tuning(const Tuning& tuning, std::span<const Member> members, Machine& machine,
+void apply_tuning(const Tuning& tuning, std::span<const PeerInfo> infos, MachineModel& machine,
                   std::string_view label) {
   if (tuning.sections.empty()) return;
-  if (machine.fabric) return complain("TUTTI_TUNING_FILE is ignored: its rules are for jobs on one host");
-  for (const Member& member : members) {
-    if (tuning.device == member.device.name.data()) continue;
-    return complain(fmt::format("TUTTI_TUNING_FILE is ignored: it is for another machine, with {} and not {}",
-                                tuning.device, member.device.name.data()));
+  if (machine.fabric) return warn_once("TUTTI_TUNING_FILE is ignored: its rules are for jobs on one host");
+  for (const PeerInfo& info : infos) {
+    if (tuning.device == info.device.name.data()) continue;
+    return warn_once(
+        fmt::format("TUTTI_TUNING_FILE is ignored: it is for another machine, with {} and not {}",
+                    tuning.device, info.device.name.data()));
   }
-  const Layout layout{machine.geometry.ranks(), machine.medium, machine.geometry.channels()};
-  machine.rules = tuning.rules_for(layout);
-  write_log(LogLevel::kInfo, Topic::kInit,
+  const TuningKey key{machine.layout.ranks(), machine.interconnect, machine.layout.channels()};
+  machine.rules = tuning.rules_for(key);
+  write_log(LogLevel::kInfo, LogSubsystem::kInit,
             fmt::format("{}: TUTTI_TUNING_FILE has {} rules for {} ranks, {} and {} channels", label,
-                        machine.rules.size(), layout.ranks, name_of(layout.medium), layout.channels));
+                        machine.rules.size(), key.ranks, name_of(key.interconnect), key.channels));
 }
 
-std::unique_ptr<trace::Recorder> start_trace(const Application& application, const Company& company,
+std::unique_ptr<trace::Recorder> start_trace(const InitArgs& init_args, const PeerTable& peer_table,
                                              Resources& resources) {
-  const std::string& folder = application.settings.trace_folder;
+  const std::string& folder = init_args.settings.trace_folder;
   if (folder.empty()) return nullptr;
   try {
-    const backend::DeviceInfo& device = company.member(company.rank()).device;
-    trace::Timeline timeline(folder, {.communicator = company.member(0).venue.meeting,
-                                      .name = application.config.name,
-                                      .rank = company.rank(),
-                                      .ranks = company.size(),
+    const backend::DeviceInfo& device = peer_table.info(peer_table.rank()).device;
+    trace::Timeline timeline(folder, {.communicator = peer_table.info(0).listener.exchange_id,
+                                      .name = init_args.config.name,
+                                      .rank = peer_table.rank(),
+                                      .ranks = peer_table.size(),
                                       .device = device.name.data()});
     resources.trace_log = backend::allocate_host_visible(sizeof(TraceLog));
-    const Trace memory{resources.trace_tally, reinterpret_cast<TraceLog*>(resources.trace_log.get())};
-    return std::make_unique<trace::Recorder>(std::move(timeline), memory, application.device,
+    const Trace memory{resources.trace_totals, reinterpret_cast<TraceLog*>(resources.trace_log.get())};
+    return std::make_unique<trace::Recorder>(std::move(timeline), memory, init_args.device,
                                              device.ticks_per_second);
   } catch (const Error& error) {
-    complain(fmt::format("TUTTI_TRACE is ignored: {}", error.what()));  // a job is not stopped for its log
+    warn_once(fmt::format("TUTTI_TRACE is ignored: {}", error.what()));  // a job is not stopped for its log
     return nullptr;
   }
 }

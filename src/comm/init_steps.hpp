@@ -17,11 +17,11 @@ namespace tutti {
 backend::DeviceInfo prepare_device(StackPolicy policy, std::string_view label);
 
 /// Gives the machine the rules that were measured for its like, if there are any. All ranks get the same.
-void apply_tuning(const Tuning& tuning, std::span<const Member> members, Machine& machine,
+void apply_tuning(const Tuning& tuning, std::span<const PeerInfo> infos, MachineModel& machine,
                   std::string_view label);
 
 /// Null if no trace is wanted, or none can be written.
-std::unique_ptr<trace::Recorder> start_trace(const Application& application, const Company& company,
+std::unique_ptr<trace::Recorder> start_trace(const InitArgs& init_args, const PeerTable& peer_table,
                                              Resources& resources);
 
 }  // namespace tutti

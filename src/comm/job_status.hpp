@@ -11,9 +11,9 @@
 
 namespace tutti {
 
-class Task {
+class JobStatus {
  public:
-  explicit Task(bool blocking) : blocking_(blocking) {}
+  explicit JobStatus(bool blocking) : blocking_(blocking) {}
 
   /// Whether its caller waits for it, and so learns the outcome first hand.
   [[nodiscard]] bool blocking() const { return blocking_; }

@@ -3,26 +3,26 @@
 #include <algorithm>
 #include <vector>
 
-namespace tutti::lineage {
+namespace tutti::child_comm {
 namespace {
 
 /// `ranks` are the parent's, in the child's order.
-void gather(Company& parent, const std::vector<int>& ranks, Application& child) {
-  child.invitation = parent.convene(ranks);
-  child.check = parent.check_for(ranks);
+void gather(PeerTable& parent, const std::vector<int>& ranks, InitArgs& child) {
+  child.handle = parent.next_exchange(ranks);
+  child.check = parent.make_loss_check(ranks);
   child.rank = static_cast<int>(std::ranges::find(ranks, parent.rank()) - ranks.begin());
   child.ranks = static_cast<int>(ranks.size());
 }
 
 }  // namespace
 
-bool split(Company& parent, std::optional<int> colour, int key, Application& child,
+bool split(PeerTable& parent, std::optional<int> colour, int key, InitArgs& child,
            const std::stop_token& stop) {
   struct Wish {
     std::optional<int> colour;
     int key;
   };
-  const std::vector<Wish> wishes = parent.meet("ncclCommSplit", stop).all_gather(Wish{colour, key});
+  const std::vector<Wish> wishes = parent.join_exchange("ncclCommSplit", stop).all_gather(Wish{colour, key});
   if (!colour) return false;
   std::vector<int> ranks;
   for (int rank = 0; rank < parent.size(); ++rank) {
@@ -30,12 +30,12 @@ bool split(Company& parent, std::optional<int> colour, int key, Application& chi
   }
   std::ranges::sort(ranks, {}, [&](int rank) { return std::pair{wishes[rank].key, rank}; });
   gather(parent, ranks, child);
-  child.share =
-      fair_share(parent.members(), parent.member(parent.rank()));  // its siblings may run at the same time
+  child.block_quota = compute_unit_quota(
+      parent.infos(), parent.info(parent.rank()));  // its siblings may run at the same time
   return true;
 }
 
-void shrink(Company& parent, std::span<const int> excluded, Application& child) {
+void shrink(PeerTable& parent, std::span<const int> excluded, InitArgs& child) {
   std::vector<int> ranks;
   for (int rank = 0; rank < parent.size(); ++rank) {
     if (std::ranges::find(excluded, rank) == excluded.end()) ranks.push_back(rank);
@@ -43,17 +43,17 @@ void shrink(Company& parent, std::span<const int> excluded, Application& child) 
   gather(parent, ranks, child);
 }
 
-void grow(Company& parent, const std::optional<bootstrap::Invitation>& invitation, Application& child,
+void grow(PeerTable& parent, const std::optional<bootstrap::BootstrapHandle>& handle, InitArgs& child,
           const std::stop_token& stop) {
   child.rank = parent.rank();
-  const std::optional<bootstrap::Invitation> issued = parent.take_invitation();
-  for (const auto& known : parent.meet("ncclCommGrow", stop).all_gather(invitation ? invitation : issued)) {
+  const std::optional<bootstrap::BootstrapHandle> issued = parent.take_grow_handle();
+  for (const auto& known : parent.join_exchange("ncclCommGrow", stop).all_gather(handle ? handle : issued)) {
     if (!known) continue;
-    child.invitation = *known;
+    child.handle = *known;
     return;
   }
   fail(ncclInvalidUsage,
        "no member of the communicator has a unique id; one must call ncclCommGetUniqueId first");
 }
 
-}  // namespace tutti::lineage
+}  // namespace tutti::child_comm

@@ -9,16 +9,16 @@
 #include "ranks/init_args.hpp"
 #include "ranks/peer_table.hpp"
 
-namespace tutti::lineage {
+namespace tutti::child_comm {
 
 /// False if this rank has no colour.
-bool split(Company& parent, std::optional<int> colour, int key, Application& child,
+bool split(PeerTable& parent, std::optional<int> colour, int key, InitArgs& child,
            const std::stop_token& stop);
 
-void shrink(Company& parent, std::span<const int> excluded, Application& child);
+void shrink(PeerTable& parent, std::span<const int> excluded, InitArgs& child);
 
 /// For the parent's members. At least one of them has the invitation that the newcomers were given.
-void grow(Company& parent, const std::optional<bootstrap::Invitation>& invitation, Application& child,
+void grow(PeerTable& parent, const std::optional<bootstrap::BootstrapHandle>& handle, InitArgs& child,
           const std::stop_token& stop);
 
-}  // namespace tutti::lineage
+}  // namespace tutti::child_comm

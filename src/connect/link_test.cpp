@@ -11,17 +11,17 @@ namespace {
 /// The start of each window is borrowed, for a LinkTest::Slot for each rank of the host.
 class LinkTestRun {
  public:
-  LinkTestRun(const LinkSetup& setup, std::span<const int> peers, const transport::Windows& windows,
-              const transport::Windows* buffers)
+  LinkTestRun(const LinkSetup& setup, std::span<const int> peers, const transport::Mappings& staging,
+              const transport::Mappings* buffers)
       : setup_(setup),
         rank_(setup.session.rank()),
         stream_(backend::blocks_caller(nullptr) ? nullptr : setup.stream) {  // a CPU needs no thread for it
     for (const int peer : peers) {
       if (peer == rank_) continue;
       // Ranks that share a GPU have no link between them, and their kernels may run one after the other.
-      const bool apart = !setup.members[peer].shares_device_with(setup.members[rank_]);
-      links_.push_back({.here = entry<LinkTest::Slot>(&windows, rank_, peer),
-                        .there = entry<LinkTest::Slot>(&windows, peer, rank_),
+      const bool apart = !setup.infos[peer].shares_device_with(setup.infos[rank_]);
+      links_.push_back({.local = entry<LinkTest::Slot>(&staging, rank_, peer),
+                        .remote = entry<LinkTest::Slot>(&staging, peer, rank_),
                         .own_buffer = entry<LinkTest::Buffer>(buffers, rank_, peer),
                         .peer_buffer = entry<LinkTest::Buffer>(buffers, peer, rank_),
                         .peer = peer,
@@ -33,19 +33,19 @@ class LinkTestRun {
   [[nodiscard]] std::map<int, LinkVerdict> attempt(double seconds) const {
     setup_.session.barrier();  // all windows are mapped, and zero
     {
-      const auto turn = backend::take_turn();
+      const auto turn = backend::lock_submission();
       launch({.sends_only = true});
     }
     finish();
     setup_.session.barrier();
-    const auto ticks = static_cast<double>(setup_.members[rank_].device.ticks_per_second);
+    const auto ticks = static_cast<double>(setup_.infos[rank_].device.ticks_per_second);
     launch({.timeout = static_cast<std::uint64_t>(seconds * ticks)});
     finish();
 
     std::map<int, LinkVerdict> verdicts;
     const std::vector<LinkTest::Slot> slots = read_slots();
     for (const LinkTest::Link& link : links_) {
-      const LinkTest::Slot& slot = slots[link.here - first_slot()];
+      const LinkTest::Slot& slot = slots[link.local - first_slot()];
       const auto verdict = static_cast<LinkVerdict>(slot.verdict);
       if (verdict != LinkVerdict::kGood || slot.flag == link.rounds) verdicts[link.peer] = verdict;
     }
@@ -61,20 +61,20 @@ class LinkTestRun {
 
  private:
   static constexpr std::uint32_t kRounds = 8;
-  static constexpr std::uint32_t kLanes = 128;  // several waves, whose stores a release must cover
+  static constexpr std::uint32_t kThreads = 128;  // several waves, whose stores a release must cover
 
   /// What the memory of `owner` holds for `peer`.
   template <class Entry>
-  [[nodiscard]] Entry* entry(const transport::Windows* memory, int owner, int peer) const {
+  [[nodiscard]] Entry* entry(const transport::Mappings* memory, int owner, int peer) const {
     return memory != nullptr
-               ? reinterpret_cast<Entry*>(memory->addresses[owner]) + setup_.placement.index(peer)
+               ? reinterpret_cast<Entry*>(memory->addresses[owner]) + setup_.placement.local_rank(peer)
                : nullptr;
   }
   [[nodiscard]] LinkTest::Slot* first_slot() const {
-    return links_[0].here - setup_.placement.index(links_[0].peer);
+    return links_[0].local - setup_.placement.local_rank(links_[0].peer);
   }
   [[nodiscard]] std::size_t slot_count() const {
-    return setup_.placement.ranks_on(setup_.placement.home(rank_)).size();
+    return setup_.placement.ranks_on(setup_.placement.host_of(rank_)).size();
   }
 
   void launch(LinkTest test) const {
@@ -83,7 +83,7 @@ class LinkTestRun {
       test.count = std::min(static_cast<int>(rest.size()), LinkTest::kCapacity);
       std::ranges::copy(rest.first(test.count), test.links.begin());
       backend::launch({}, test,
-                      {.grid = {static_cast<std::uint32_t>(test.count), kLanes}, .stream = stream_});
+                      {.grid = {static_cast<std::uint32_t>(test.count), kThreads}, .stream = stream_});
     }
   }
 
@@ -118,11 +118,11 @@ std::string describe(LinkVerdict verdict, int peer) {
 }  // namespace
 
 transport::Problems test_links(const LinkSetup& setup, std::span<const int> peers,
-                               const transport::Windows& windows, const transport::Windows* buffers) {
+                               const transport::Mappings& staging, const transport::Mappings* buffers) {
   // A wait also times out if the peer's kernel starts late, so that is tried again with more time.
   constexpr std::array kSeconds{0.05, 0.15, 0.45, 1.35};
-  if (setup.placement.most() == 1) return {};
-  const LinkTestRun run(setup, peers, windows, buffers);
+  if (setup.placement.max_local_ranks() == 1) return {};
+  const LinkTestRun run(setup, peers, staging, buffers);
   transport::Problems problems;
   std::set<int> passed;
   for (const double seconds : kSeconds) {

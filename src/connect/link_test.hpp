@@ -15,7 +15,7 @@ namespace tutti {
 /// A rank, and the others of its communicator.
 struct LinkSetup {
   bootstrap::Session& session;
-  std::span<const Member> members;
+  std::span<const PeerInfo> infos;
   const Placement& placement;
   backend::Stream stream;  ///< the rank's own
   /// A timeout may only mean that the two kernels did not run at the same time. So it counts against a link
@@ -27,7 +27,7 @@ struct LinkSetup {
 /// With `buffers`, of a LinkTest::Buffer for each rank of the host, the data goes through those. Returns the
 /// faults that this rank has seen. Every wait has a deadline.
 transport::Problems test_links(const LinkSetup& setup, std::span<const int> peers,
-                               const transport::Windows& windows,
-                               const transport::Windows* buffers = nullptr);
+                               const transport::Mappings& staging,
+                               const transport::Mappings* buffers = nullptr);
 
 }  // namespace tutti

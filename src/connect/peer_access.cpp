@@ -15,11 +15,11 @@ using topology::Level;
 
 /// The way from a rank's GPU to another, as far as the runtime and the topology know it.
 struct PeerPath {
-  PeerPath(std::span<const Member> members, int peer, const Site& site)
-      : link(backend::link_to(members[peer].device)) {
+  PeerPath(std::span<const PeerInfo> infos, int peer, const Locality& locality)
+      : link(backend::link_to(infos[peer].device)) {
     // hwloc may know nothing of NVLink, so on NVIDIA its path counts only where the runtime agrees.
-    const auto found = site.paths.find(peer);
-    if (found != site.paths.end() && (TUTTI_BACKEND_AMD || link == PeerLink::kPcie)) {
+    const auto found = locality.paths.find(peer);
+    if (found != locality.paths.end() && (TUTTI_BACKEND_AMD || link == PeerLink::kPcie)) {
       level = level_of(found->second);
       expected =
           found->second.peer_access || !TUTTI_BACKEND_AMD;  // NVIDIA's driver knows the chipsets itself
@@ -67,7 +67,7 @@ bool PeerAccess::allows(int a, int b) const {
 
 std::vector<int> PeerAccess::others_where(int rank, bool allowed) const {
   std::vector<int> others;
-  for (const int other : placement_.ranks_on(placement_.home(rank))) {
+  for (const int other : placement_.ranks_on(placement_.host_of(rank))) {
     if (other != rank && allows(rank, other) == allowed) others.push_back(other);
   }
   return others;
@@ -75,7 +75,7 @@ std::vector<int> PeerAccess::others_where(int rank, bool allowed) const {
 
 std::vector<int> PeerAccess::peer_ranks(int rank) const {
   std::vector<int> ranks = others_where(rank, true);
-  const bool alone = placement_.ranks_on(placement_.home(rank)).size() == 1;
+  const bool alone = placement_.ranks_on(placement_.host_of(rank)).size() == 1;
   if (!ranks.empty() || (alone && !none_)) ranks.push_back(rank);
   return ranks;
 }
@@ -98,13 +98,13 @@ std::string PeerAccess::describe() const {
   return fmt::format("peer memory, but shared memory for {} of {} pairs", staged / 2, (direct + staged) / 2);
 }
 
-transport::Problems rule_out_peers(std::span<const Member> members, int rank, std::span<const int> peers,
-                                   const Site& site, std::optional<Level> limit) {
+transport::Problems rule_out_peers(std::span<const PeerInfo> infos, int rank, std::span<const int> peers,
+                                   const Locality& locality, std::optional<Level> limit) {
   transport::Problems problems;
   for (const int peer : peers) {
     if (peer != rank && limit == Level::kLoc) problems[peer] = "";
-    if (limit == Level::kLoc || members[peer].shares_device_with(members[rank])) continue;
-    const PeerPath path(members, peer, site);
+    if (limit == Level::kLoc || infos[peer].shares_device_with(infos[rank])) continue;
+    const PeerPath path(infos, peer, locality);
     if (limit && path.level > limit) {
       problems[peer] = "";
     } else if (path.link == PeerLink::kNone) {
@@ -120,15 +120,15 @@ transport::Problems rule_out_peers(std::span<const Member> members, int rank, st
   return problems;
 }
 
-transport::Problems find_incoherent_peers(std::span<const Member> members, int rank,
-                                          std::span<const int> peers, const Site& site) {
-  const char* target = members[rank].device.target.data();
+transport::Problems find_incoherent_peers(std::span<const PeerInfo> infos, int rank,
+                                          std::span<const int> peers, const Locality& locality) {
+  const char* target = infos[rank].device.target.data();
   const Coherence coherence = architecture_of(target).coherence;
   transport::Problems problems;
   for (const int peer : peers) {
-    if (coherence == Coherence::kEverywhere || members[peer].shares_device_with(members[rank])) continue;
+    if (coherence == Coherence::kEverywhere || infos[peer].shares_device_with(infos[rank])) continue;
     if (coherence == Coherence::kOverXgmi &&
-        PeerPath(members, peer, site).level.value_or(Level::kSys) <= Level::kNvb)
+        PeerPath(infos, peer, locality).level.value_or(Level::kSys) <= Level::kNvb)
       continue;
     problems[peer] =
         fmt::format("{} does not keep ordinary memory coherent with the GPU of rank {}", target, peer);

@@ -47,7 +47,7 @@ class PeerAccess {
  private:
   /// On a host with more than 64 ranks some share a bit, and more pairs are excluded than need be.
   [[nodiscard]] std::uint64_t bit_of(int rank) const {
-    return std::uint64_t{1} << placement_.index(rank) % 64;
+    return std::uint64_t{1} << placement_.local_rank(rank) % 64;
   }
   [[nodiscard]] std::vector<int> others_where(int rank, bool allowed) const;
 
@@ -58,11 +58,11 @@ class PeerAccess {
 };
 
 /// What the topology, the runtime and NCCL_P2P_LEVEL have against peer memory between `rank` and `peers`.
-transport::Problems rule_out_peers(std::span<const Member> members, int rank, std::span<const int> peers,
-                                   const Site& site, std::optional<topology::Level> limit);
+transport::Problems rule_out_peers(std::span<const PeerInfo> infos, int rank, std::span<const int> peers,
+                                   const Locality& locality, std::optional<topology::Level> limit);
 
 /// The peers with which ordinary device memory, the application's, is not coherent during a kernel.
-transport::Problems find_incoherent_peers(std::span<const Member> members, int rank,
-                                          std::span<const int> peers, const Site& site);
+transport::Problems find_incoherent_peers(std::span<const PeerInfo> infos, int rank,
+                                          std::span<const int> peers, const Locality& locality);
 
 }  // namespace tutti

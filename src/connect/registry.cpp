@@ -24,8 +24,8 @@ Registry::Serial next_serial() {
 
 }  // namespace
 
-Registry::Registry(Company& company, Resources& resources, std::string label)
-    : company_(company),
+Registry::Registry(PeerTable& peer_table, Resources& resources, std::string label)
+    : peer_table_(peer_table),
       resources_(resources),
       label_(std::move(label)),
       free_rows_(resources.registration_rows) {
@@ -33,8 +33,8 @@ Registry::Registry(Company& company, Resources& resources, std::string label)
 }
 
 bool Registry::needs_no_mapping() const {
-  return company_.member(0).device.processor == backend::Processor::kCpu &&
-         in_one_process(company_.members());
+  return peer_table_.info(0).device.processor == backend::Processor::kCpu &&
+         in_one_process(peer_table_.infos());
 }
 
 void Registry::check_shareable(const Entry& entry) const {
@@ -51,29 +51,29 @@ void Registry::check_shareable(const Entry& entry) const {
 }
 
 std::vector<std::uint64_t> Registry::map_in_peers(Serial serial, const Entry& entry) const {
-  std::vector addresses(company_.members().size(), reinterpret_cast<std::uint64_t>(entry.buffer.data()));
+  std::vector addresses(peer_table_.infos().size(), reinterpret_cast<std::uint64_t>(entry.buffer.data()));
   if (!entry.allocation || needs_no_mapping()) return addresses;
   // Also for peers in this process: what a GPU cannot export, other devices may not reach either.
   std::byte* const base = entry.allocation->base;
-  const Imports::Request request{Action::kMap, company_.rank(), serial, backend::export_memory(base)};
-  for (int peer = 0; peer < company_.size(); ++peer) {
-    if (company_.is_local(peer)) continue;
-    auto errand = bootstrap::Session::errand(company_.member(peer).venue, {kMapTime});
-    addresses[peer] = errand.ask<std::uint64_t>(request) + (entry.buffer.data() - base);
+  const Imports::Request request{Action::kMap, peer_table_.rank(), serial, backend::export_memory(base)};
+  for (int peer = 0; peer < peer_table_.size(); ++peer) {
+    if (peer_table_.is_local(peer)) continue;
+    auto rpc = bootstrap::Session::rpc(peer_table_.info(peer).listener, {kMapTime});
+    addresses[peer] = rpc.call<std::uint64_t>(request) + (entry.buffer.data() - base);
   }
   return addresses;
 }
 
 void Registry::unmap_in_peers(Serial serial) {
-  const Imports::Request request{Action::kUnmap, company_.rank(), serial};
-  for (int peer = 0; peer < company_.size(); ++peer) {
-    if (company_.is_local(peer)) continue;
+  const Imports::Request request{Action::kUnmap, peer_table_.rank(), serial};
+  for (int peer = 0; peer < peer_table_.size(); ++peer) {
+    if (peer_table_.is_local(peer)) continue;
     try {
-      auto errand = bootstrap::Session::errand(company_.member(peer).venue, {kUnmapTime});
+      auto rpc = bootstrap::Session::rpc(peer_table_.info(peer).listener, {kUnmapTime});
       if (awaits_unmapping_) {
-        awaits_unmapping_ = errand.ask<bool>(request);
+        awaits_unmapping_ = rpc.call<bool>(request);
       } else {
-        errand.tell(request);
+        rpc.send(request);
       }
     } catch (const Error&) {
       awaits_unmapping_ = false;  // it is slow, or has left and its mapping with it
@@ -82,8 +82,8 @@ void Registry::unmap_in_peers(Serial serial) {
 }
 
 void Registry::log(const Entry& entry, std::string_view outcome) const {
-  if (!logs(LogLevel::kInfo, Topic::kRegistration)) return;
-  write_log(LogLevel::kInfo, Topic::kRegistration,
+  if (!logs(LogLevel::kInfo, LogSubsystem::kRegistration)) return;
+  write_log(LogLevel::kInfo, LogSubsystem::kRegistration,
             fmt::format("{}: registered {} bytes {}", label_, entry.buffer.size(), outcome));
 }
 
@@ -163,7 +163,7 @@ Registry::Serial Registry::add_window(std::span<std::byte> buffer, bootstrap::Se
       Target& target =
           window.emplace_back(Target{nullptr, share.bytes, resources_.imports->find(rank, share.serial)});
       if (target.mapping) target.address = target.mapping.get() + share.offset;
-      if (rank == company_.rank() || (share.serial != 0 && company_.is_local(rank)))
+      if (rank == peer_table_.rank() || (share.serial != 0 && peer_table_.is_local(rank)))
         target.address = share.address;
     }
   } catch (const Error&) {
@@ -176,7 +176,7 @@ Registry::Serial Registry::add_window(std::span<std::byte> buffer, bootstrap::Se
 }
 
 void Registry::invalidate_row(std::uint32_t row) const {
-  std::atomic_ref(row_at(row)[company_.size()]).store(0);
+  std::atomic_ref(row_at(row)[peer_table_.size()]).store(0);
 }
 
 void Registry::remove(Serial serial) {
@@ -186,7 +186,7 @@ void Registry::remove(Serial serial) {
   const auto indexed = std::find_if(first, end, [serial](const auto& one) { return one.second == serial; });
   if (indexed != end) by_address_.erase(indexed);
   // For replays, which only a GPU has. Otherwise a queued copy may still be reading the row.
-  const bool gpu = company_.member(0).device.processor == backend::Processor::kGpu;
+  const bool gpu = peer_table_.info(0).device.processor == backend::Processor::kGpu;
   if (entry.row && gpu) invalidate_row(*entry.row);
   if (entry.row || !entry.window.empty())
     removed_.emplace(serial, entry).first->second.puts = entry.window.empty() ? 0 : puts_.load();
@@ -194,7 +194,7 @@ void Registry::remove(Serial serial) {
 }
 
 bool Registry::is_unused(const Entry& entry) const {
-  Status& status = *resources_.endpoint.status;
+  KernelStatus& status = *resources_.device_comm.status;
   const auto is_done = [&](std::uint64_t& number) {
     return std::atomic_ref(number).load() >= entry.latest_use.offer_number;
   };
@@ -202,7 +202,7 @@ bool Registry::is_unused(const Entry& entry) const {
          std::atomic_ref(status.completed_puts).load() >= entry.puts;
 }
 
-bool Registry::sweep() {
+bool Registry::finish_deregistrations() {
   std::map<Serial, Entry> unused;
   std::unique_lock lock(mutex_);
   for (auto next = removed_.begin(); next != removed_.end();) {

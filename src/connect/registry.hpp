@@ -33,17 +33,18 @@ class Registry {
     std::uint32_t blocks = 0;
   };
 
-  Registry(Company& company, Resources& resources, std::string label);
+  Registry(PeerTable& peer_table, Resources& resources, std::string label);
 
   /// A buffer that peers cannot reach is accepted too, and is never offered. Nor is any without `zero_copy`.
   Serial add(std::span<std::byte> buffer, bool zero_copy);
   /// Collective.
   Serial add_window(std::span<std::byte> buffer, bootstrap::Session& session);
 
-  /// No later call or replay offers the buffer. Kernels that are queued may still use it, until sweep().
+  /// No later call or replay offers the buffer. Kernels that are queued may still use it, until
+  /// finish_deregistrations().
   void remove(Serial serial);
   /// Frees the rows and the mappings of removed buffers that no queued work uses. False if some are left.
-  bool sweep();
+  bool finish_deregistrations();
 
   /// Throws ncclInvalidArgument for an unknown serial, as the others do.
   [[nodiscard]] std::span<std::byte> buffer(Serial serial) const;
@@ -61,7 +62,7 @@ class Registry {
   /// Numbers an eager put. Windows stay mapped for all puts before their removal.
   std::uint64_t count_put() { return ++puts_; }
 
-  /// As Endpoint::registrations, but in host memory, where a removal shows at once.
+  /// As DeviceComm::registrations, but in host memory, where a removal shows at once.
   [[nodiscard]] std::uint64_t* host_table() const {
     return reinterpret_cast<std::uint64_t*>(resources_.registrations.get());
   }
@@ -93,14 +94,14 @@ class Registry {
   void map_and_assign_row(Serial serial);
   void invalidate_row(std::uint32_t row) const;
   [[nodiscard]] std::uint64_t* row_at(std::uint32_t row) const {
-    return host_table() + row * (company_.members().size() + 1);
+    return host_table() + row * (peer_table_.infos().size() + 1);
   }
   [[nodiscard]] bool is_unused(const Entry& entry) const;
   [[nodiscard]] std::optional<Serial> find(const std::byte* begin, std::uint64_t bytes) const;
   [[nodiscard]] const Entry& entry_of(Serial serial) const;
   void log(const Entry& entry, std::string_view outcome) const;
 
-  Company& company_;
+  PeerTable& peer_table_;
   Resources& resources_;
   std::string label_;
   mutable std::mutex mutex_;

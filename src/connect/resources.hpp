@@ -27,28 +27,28 @@ struct Resources {
   backend::Memory registrations;  ///< the table in host memory, of which the endpoint has a copy
   backend::Memory trace_log;      ///< none unless tracing is on
   std::shared_ptr<Imports> imports;
-  Machine machine;
-  Alarm fabric_alarm;
+  MachineModel machine;
+  ErrorSink fabric_errors;
   std::atomic<std::size_t> connections{0};  ///< the ranks on other hosts that this one has talked to
   ZeroCopyTest zero_copy;
-  std::unique_ptr<HostWindows> windows;  ///< none while suspended
+  std::unique_ptr<HostStaging> staging;  ///< none while suspended
   std::unique_ptr<ofi::Proxy> proxy;     ///< nor this, nor on one host
   Workspace workspace;
   backend::Memory state;
 
-  Courier* courier = nullptr;  ///< the proxy's
+  HostProgress* host_progress = nullptr;  ///< the proxy's
   PeerConnector connect_peer = nullptr;
-  Endpoint endpoint;
-  TraceTally* trace_tally = nullptr;
+  DeviceComm device_comm;
+  TraceTotals* trace_totals = nullptr;
   std::size_t state_bytes = 0;
-  std::size_t window_bytes = 0;  ///< of its windows and its arena, which a suspension frees
+  std::size_t staging_bytes = 0;  ///< of its windows and its arena, which a suspension frees
   std::uint32_t registration_rows = 0;
   PeerAccess peer_access;
   bool direct = false;  ///< ranks may map each other's buffers
 
   bool hosts_merged = false;  ///< for want of libfabric, the hosts of one machine count as one
 
-  Site site;
+  Locality locality;
   std::shared_ptr<const ofi::Provider> provider;  ///< none on one host
 
   /// Such as "peer memory, and tcp on eth0".
@@ -58,7 +58,7 @@ struct Resources {
 /// Collective. The resources of a job's ranks in one process are freed with the last of them, for two
 /// reasons. Such ranks write to each other's windows directly. And a free waits for the whole device, where
 /// the kernel of another may be waiting for this one.
-std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<const Member> members,
+std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<const PeerInfo> infos,
                                          const Settings& settings,
                                          PeerConnector connect_peer = transport::connect_peer);
 
@@ -66,6 +66,6 @@ std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<
 void disconnect_ranks(Resources& resources);
 
 /// Collective. Makes new windows, and starts all sequences afresh. The endpoint stays as it is.
-void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::span<const Member> members);
+void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::span<const PeerInfo> infos);
 
 }  // namespace tutti

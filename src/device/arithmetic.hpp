@@ -82,12 +82,12 @@ class Math {
   }
 
   [[nodiscard]] TUTTI_DEVICE Wide add_one(Wide total, Stored code, Wide weight) const {
-    return combine(total, codec_.widen(code), weight);
+    return reduce(total, codec_.widen(code), weight);
   }
 
   /// With a partial result, which is weighted already.
   [[nodiscard]] TUTTI_DEVICE Wide merge_one(Wide total, Wide partial) const {
-    return combine(total, partial, 1);
+    return reduce(total, partial, 1);
   }
 
   [[nodiscard]] TUTTI_DEVICE Stored finish_one(Wide total) const {
@@ -142,7 +142,7 @@ class Math {
     return static_cast<Wide>(arithmetic_.maximum ? ~sign_bit() : sign_bit());
   }
 
-  [[nodiscard]] TUTTI_DEVICE Wide combine(Wide total, Wide value, [[maybe_unused]] Wide weight) const {
+  [[nodiscard]] TUTTI_DEVICE Wide reduce(Wide total, Wide value, [[maybe_unused]] Wide weight) const {
     if constexpr (kOp == Operator::kSum) {
       return static_cast<Wide>(total + value);
     } else if constexpr (kOp == Operator::kWeightedSum) {
@@ -213,7 +213,7 @@ TUTTI_DEVICE void with_any_math(Arithmetic arithmetic, Body& body) {
 
 /// Anything else is a broadcast, whose one source passes through unchanged.
 template <Context Ctx, class Body>
-TUTTI_DEVICE void with_common_math(Arithmetic arithmetic, Body& body) {
+TUTTI_DEVICE void with_specialized_math(Arithmetic arithmetic, Body& body) {
   arithmetic.divisor = 1;  // as it is wherever the number of ranks is a power of two
   const auto with_codec = [&]<class Codec>(Codec codec) TUTTI_INLINE {
     if (arithmetic.op == Operator::kSum) return body(Math<Codec, Operator::kSum>(codec, arithmetic));
@@ -228,8 +228,8 @@ TUTTI_DEVICE void with_common_math(Arithmetic arithmetic, Body& body) {
 /// Calls `body(math)` with the Math that `arithmetic` names.
 template <Context Ctx, class Body>
 TUTTI_DEVICE void with_math(Arithmetic arithmetic, Body body) {
-  if constexpr (kCommon<Ctx>) {
-    with_common_math<Ctx>(arithmetic, body);
+  if constexpr (kSpecialized<Ctx>) {
+    with_specialized_math<Ctx>(arithmetic, body);
   } else {
     with_any_math<Ctx>(arithmetic, body);
   }

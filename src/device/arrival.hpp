@@ -1,6 +1,6 @@
 // Tells whether a peer has arrived at a collective, and so needs no message of ours before it.
 //
-// A rank whose group has messages that may move before a collective says so in the PipeControl of the others
+// A rank whose group has messages that may move before a collective says so in the FifoControl of the others
 // on its host. On one host, a rank that has none is known by its first greeting. Across hosts every
 // collective says so, and a proxy passes that on to those that ask.
 #pragma once
@@ -16,38 +16,38 @@ namespace tutti {
 
 /// For the lanes of one block. `call` is the collective's number.
 template <Context Ctx>
-TUTTI_DEVICE void announce_arrival(Ctx& ctx, const Endpoint& self, std::uint64_t call) {
-  const Seating& seating = self.seating;
-  const int host = seating.homes[self.rank];
+TUTTI_DEVICE void announce_arrival(Ctx& ctx, const DeviceComm& comm, std::uint64_t call) {
+  const RankMap& rank_map = comm.rank_map;
+  const int host = rank_map.host_of[comm.rank];
   TUTTI_NO_UNROLL
-  for (int seat = seating.starts[host] + static_cast<int>(ctx.lane()); seat < seating.starts[host + 1];
-       seat += static_cast<int>(ctx.lanes())) {
-    const int peer = seating.order[seat];
-    if (peer != self.rank) {
-      ctx.store_word(&self.message_end(peer).remote_control().arrived, call);
-    } else if (seating.hosts > 1) {
-      ctx.store_word(self.mailboxes[0].arrived, call);
+  for (int position = rank_map.host_start[host] + static_cast<int>(ctx.thread());
+       position < rank_map.host_start[host + 1]; position += static_cast<int>(ctx.threads())) {
+    const int peer = rank_map.ring[position];
+    if (peer != comm.rank) {
+      ctx.store_word(&comm.p2p_fifo(peer).remote_control().arrived, call);
+    } else if (rank_map.hosts > 1) {
+      ctx.store_word(comm.proxy_fifos[0].arrived, call);
     }
   }
 }
 
 /// For one lane. has_arrived() needs this if the peer is on another host.
 template <Context Ctx>
-TUTTI_DEVICE void ask_for_arrival(Ctx& ctx, const Endpoint& self, Watch<Ctx>& watch, int peer,
+TUTTI_DEVICE void ask_for_arrival(Ctx& ctx, const DeviceComm& comm, Waiter<Ctx>& waiter, int peer,
                                   std::uint64_t call) {
-  if (self.message_end(peer).there != nullptr) return;
-  watch.wait([&] { return has_room_for_signal(ctx, self) ? kNobody : peer; });
-  if (!watch.failed()) tell_proxy(ctx, self, {Notice::Sort::kQuery, peer}, 0, {.call = call});
+  if (comm.p2p_fifo(peer).remote != nullptr) return;
+  waiter.wait([&] { return has_room_for_signal(ctx, comm) ? kNoRank : peer; });
+  if (!waiter.failed()) post_to_proxy(ctx, comm, {ProxyRequest::Type::kQuery, peer}, 0, {.call = call});
 }
 
 /// At the collective that follows `state`, which is that of channel 0.
 template <Context Ctx>
-TUTTI_DEVICE bool has_arrived(Ctx& ctx, const Endpoint& self, int peer, ChannelState state) {
-  if (ctx.load_word(&self.message_end(peer).local_control().arrived) > state.calls) return true;
-  if (self.seating.hosts > 1) return false;
+TUTTI_DEVICE bool has_arrived(Ctx& ctx, const DeviceComm& comm, int peer, ChannelState state) {
+  if (ctx.load_word(&comm.p2p_fifo(peer).local_control().arrived) > state.calls) return true;
+  if (comm.rank_map.hosts > 1) return false;
   const std::uint32_t round = state.rounds + 1;
-  const std::byte* greeting = self.windows[self.rank] + self.geometry.greeting(0, round, peer);
-  return ctx.load_packets(self.inboxes.from(peer, greeting)).carry(round);
+  const std::byte* header = comm.staging[comm.rank] + comm.layout.header(0, round, peer);
+  return ctx.load_line(comm.inboxes.from(peer, header)).has_flag(round);
 }
 
 }  // namespace tutti

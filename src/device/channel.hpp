@@ -19,29 +19,30 @@
 namespace tutti {
 
 /// What earlier launches left for a block.
-struct Standing {
+struct SavedState {
   ChannelState state;
   std::uint64_t faulted;
-  std::byte* window;
+  std::byte* staging;
 };
 
 /// `kOnce` says that the kernel has not read it before, and so no cache has it from before a fault.
 template <bool kOnce = false, Context Ctx>
-TUTTI_DEVICE Standing read_standing(Ctx& ctx, const Endpoint& self) {
-  return {self.channels[ctx.block()], kOnce && !Ctx::kSerial ? *self.faulted : ctx.load_word(self.faulted),
-          self.windows[self.rank]};
+TUTTI_DEVICE SavedState load_saved_state(Ctx& ctx, const DeviceComm& comm) {
+  return {comm.channels[ctx.block()],
+          kOnce && !Ctx::kSingleThread ? *comm.faulted : ctx.load_word(comm.faulted),
+          comm.staging[comm.rank]};
 }
 
 template <Context Ctx>
 class Channel {
  public:
-  TUTTI_DEVICE Channel(Ctx& context, const Endpoint& endpoint, const Work& call, Standing standing)
+  TUTTI_DEVICE Channel(Ctx& context, const DeviceComm& device_comm, const Work& call, SavedState saved)
       : ctx(context),
-        self(endpoint),
+        comm(device_comm),
         work(call),
-        window(standing.window),
-        watch(context, endpoint, standing.faulted, call.signature),
-        state_(standing.state),
+        staging(saved.staging),
+        waiter(context, device_comm, saved.faulted, call.signature),
+        state_(saved.state),
         weight_(call.weight_address != nullptr ? load_bytes(call.weight_address, call.element_bytes)
                                                : call.weight) {}
 
@@ -53,87 +54,87 @@ class Channel {
 
   /// CPUs, and ranks in the common case, have one window.
   [[nodiscard]] TUTTI_DEVICE Inboxes inboxes() const {
-    return kCommon<Ctx> || Ctx::kSerial ? Inboxes{} : self.inboxes;
+    return kSpecialized<Ctx> || Ctx::kSingleThread ? Inboxes{} : comm.inboxes;
   }
   /// Where the stores arrive that `peer` makes at `offset` in its mapping of this rank's window.
   [[nodiscard]] TUTTI_DEVICE std::byte* inbox(int peer, std::uint32_t offset) const {
-    return inboxes().from(peer, window + offset);
+    return inboxes().from(peer, staging + offset);
   }
 
   /// The factors of a weighted sum, given a round whose greetings the whole block has heard.
   [[nodiscard]] TUTTI_DEVICE Weights weights(std::uint32_t heard) const {
     if (!work.arithmetic.weights_differ) return {.own = weight_};
     return {.own = weight_,
-            .greetings = window + self.geometry.greeting(ctx.block(), heard, 0),
-            .pitch = self.geometry.packet_pitch(),
+            .headers = staging + comm.layout.header(ctx.block(), heard, 0),
+            .pitch = comm.layout.ll_pitch(),
             .inboxes = inboxes()};
   }
 
   /// Calls `body(peer)` for the peers that fall to this lane. The last lanes get them, since small messages
   /// leave those idle.
   template <class Body>
-  TUTTI_DEVICE void for_own_peers(Body body) const {
+  TUTTI_DEVICE void for_thread_peers(Body body) const {
     TUTTI_NO_UNROLL
-    for (auto step = static_cast<int>(ctx.lanes() - ctx.lane()); step < self.ranks();
-         step += static_cast<int>(ctx.lanes())) {
-      body(self.after(step));
-      if (kCommon<Ctx>) break;
+    for (auto step = static_cast<int>(ctx.threads() - ctx.thread()); step < comm.ranks();
+         step += static_cast<int>(ctx.threads())) {
+      body(comm.rank_after(step));
+      if (kSpecialized<Ctx>) break;
     }
   }
 
   /// `kRelease` makes the greeting a signal for the stores before the last flush().
   template <bool kRelease>
-  TUTTI_DEVICE void greet(std::uint64_t offering = 0) {
-    for_own_peers([&](int peer) TUTTI_INLINE {
-      std::byte* greeting = self.windows[peer] + self.geometry.greeting(ctx.block(), round(), self.rank);
-      if (kRelease) ctx.release();  // pairs with the acquire in hear()
-      if (watch.failed()) return;
-      ctx.store_packets(greeting + offsetof(Greeting, weight),
-                        Packets::of(work.arithmetic.weights_differ ? weight_ : work.terms, round()));
-      ctx.store_packets(greeting + offsetof(Greeting, signature),
-                        Packets::of(work.signature | offering, round()));
+  TUTTI_DEVICE void send_header(std::uint64_t offering = 0) {
+    for_thread_peers([&](int peer) TUTTI_INLINE {
+      std::byte* header = comm.staging[peer] + comm.layout.header(ctx.block(), round(), comm.rank);
+      if (kRelease) ctx.release();  // pairs with the acquire in wait_for_headers()
+      if (waiter.failed()) return;
+      ctx.store_line(header + offsetof(RoundHeader, weight),
+                     LlLine::of(work.arithmetic.weights_differ ? weight_ : work.fusion_hash, round()));
+      ctx.store_line(header + offsetof(RoundHeader, signature),
+                     LlLine::of(work.signature | offering, round()));
     });
   }
 
   /// Each peer's greeting is heard by one lane; the others learn of it at the next barrier. With
-  /// `compares_terms`, a peer whose terms differ counts as dissenting.
+  /// `compares_hash`, a peer whose terms differ counts as dissenting.
   template <bool kAcquire>
-  TUTTI_DEVICE void hear(std::uint64_t offering = 0, bool compares_terms = false) {
-    tracing::start_waiting(ctx, self);
-    for_own_peers([&](int peer) TUTTI_INLINE {
-      const std::byte* greeting = inbox(peer, self.geometry.greeting(ctx.block(), round(), peer));
+  TUTTI_DEVICE void wait_for_headers(std::uint64_t offering = 0, bool compares_hash = false) {
+    tracing::start_waiting(ctx, comm);
+    for_thread_peers([&](int peer) TUTTI_INLINE {
+      const std::byte* header = inbox(peer, comm.layout.header(ctx.block(), round(), peer));
       std::uint64_t theirs = work.signature;
-      watch.wait([&] {
-        const Packets signature = ctx.load_packets(greeting + offsetof(Greeting, signature));
+      waiter.wait([&] {
+        const LlLine signature = ctx.load_line(header + offsetof(RoundHeader, signature));
         // In the common case it is no weight.
-        const Packets weight = kCommon<Ctx> && !compares_terms
-                                   ? signature
-                                   : ctx.load_packets(greeting + offsetof(Greeting, weight));
-        if (!signature.carry(round()) || !weight.carry(round())) return peer;
+        const LlLine weight = kSpecialized<Ctx> && !compares_hash
+                                  ? signature
+                                  : ctx.load_line(header + offsetof(RoundHeader, weight));
+        if (!signature.has_flag(round()) || !weight.has_flag(round())) return peer;
         theirs = signature.payload() & ~kOffering;
         dissent_ = dissent_ || (signature.payload() & kOffering) != offering ||
-                   (compares_terms && weight.payload() != work.terms);
+                   (compares_hash && weight.payload() != work.fusion_hash);
         // Channel 0 sees every mismatch and knows the call's number. The others wait for its verdict.
-        return theirs == work.signature || ctx.block() == 0 ? kNobody : peer;
+        return theirs == work.signature || ctx.block() == 0 ? kNoRank : peer;
       });
-      if (theirs != work.signature && !watch.failed()) {
-        watch.report(Fault::kCallMismatch, peer, work.signature, theirs);
+      if (theirs != work.signature && !waiter.failed()) {
+        waiter.report(Fault::kCallMismatch, peer, work.signature, theirs);
       }
-      if (kAcquire) ctx.acquire();  // pairs with the release in greet()
+      if (kAcquire) ctx.acquire();  // pairs with the release in send_header()
     });
-    tracing::stop_waiting(ctx, self);
+    tracing::stop_waiting(ctx, comm);
   }
 
   /// Ends the round, at a block barrier. False if the collective has failed.
   [[nodiscard]] TUTTI_DEVICE bool advance() {
-    if (!watch.all_well()) return false;
+    if (!waiter.sync_ok()) return false;
     if (needs_scrub()) scrub();
     ++state_.rounds;
     return true;
   }
 
   /// Whether the greetings just heard were the first, and the ranks did not all offer the same.
-  [[nodiscard]] TUTTI_DEVICE bool false_start() {
+  [[nodiscard]] TUTTI_DEVICE bool must_restart() {
     if (!opening_) return false;
     opening_ = false;
     return ctx.any(dissent_);
@@ -142,50 +143,51 @@ class Channel {
   /// Saves the state for the next launch. Every lane has read it by now: a round has ended in a barrier.
   TUTTI_DEVICE void close(int calls = 1) {
     state_.calls += static_cast<std::uint64_t>(calls);
-    if (ctx.lane() == 0 && !watch.failed()) self.channels[ctx.block()] = {state_.rounds, false, state_.calls};
+    if (ctx.thread() == 0 && !waiter.failed())
+      comm.channels[ctx.block()] = {state_.rounds, false, state_.calls};
   }
   /// Ends the round at a block barrier, and the call with it, if all lanes are `done` and there is nothing
   /// else to see to. It saves the state either way, which spares a jump.
-  [[nodiscard]] TUTTI_DEVICE bool close_if(bool done) {
-    const int ended = ctx.any(!done || watch.failed() || needs_scrub()) ? 0 : 1;
+  [[nodiscard]] TUTTI_DEVICE bool try_close(bool done) {
+    const int ended = ctx.any(!done || waiter.failed() || needs_scrub()) ? 0 : 1;
     state_.rounds += ended;
     close(ended);
     return ended != 0;
   }
   /// As close(), for a kernel that has no register in which to keep the count of calls.
-  TUTTI_DEVICE void close_heavy() { save(false, 1); }
+  TUTTI_DEVICE void close_and_count_in_memory() { save(false, 1); }
   /// The same, for a kernel that leaves the call to the next.
-  TUTTI_DEVICE void hand_over(bool done) { save(done, 0); }
-  [[nodiscard]] TUTTI_DEVICE bool preempted() const { return state_.preempted; }
+  TUTTI_DEVICE void leave_to_next_kernel(bool done) { save(done, 0); }
+  [[nodiscard]] TUTTI_DEVICE bool done_by_zero_copy() const { return state_.done_by_zero_copy; }
 
   Ctx& ctx;
-  const Endpoint& self;
+  const DeviceComm& comm;
   const Work& work;
-  std::byte* const window;  ///< this rank's own
-  Watch<Ctx> watch;
+  std::byte* const staging;  ///< this rank's own
+  Waiter<Ctx> waiter;
 
  private:
   static constexpr std::uint32_t kScrubPeriod = 1U << 30;
 
   [[nodiscard]] TUTTI_DEVICE bool needs_scrub() const { return (round() + 2) % kScrubPeriod < 2; }
 
-  TUTTI_DEVICE void save(bool preempted, int calls) {
-    if (ctx.lane() != 0 || watch.failed()) return;
-    ChannelState& saved = self.channels[ctx.block()];
-    saved = {state_.rounds, preempted, saved.calls + static_cast<std::uint64_t>(calls)};
+  TUTTI_DEVICE void save(bool done_by_zero_copy, int calls) {
+    if (ctx.thread() != 0 || waiter.failed()) return;
+    ChannelState& saved = comm.channels[ctx.block()];
+    saved = {state_.rounds, done_by_zero_copy, saved.calls + static_cast<std::uint64_t>(calls)};
   }
 
   /// A packet that nothing has overwritten for 2^32 rounds would look new again. So, twice in a row and
   /// well before that, a rank stamps the slots that it has just read with a flag that is past.
   TUTTI_DEVICE void scrub() {
-    const std::uint32_t bytes = 2 * self.geometry.slots().packet;
+    const std::uint32_t bytes = 2 * comm.layout.slots().ll;
     TUTTI_NO_UNROLL
-    for (int slot = 0; slot < 2 * self.ranks(); ++slot) {
+    for (int slot = 0; slot < 2 * comm.ranks(); ++slot) {
       const auto phase = static_cast<Phase>(slot % 2);
-      std::byte* packets = inbox(slot / 2, self.geometry.packet_slot(ctx.block(), round(), phase, slot / 2));
+      std::byte* lines = inbox(slot / 2, comm.layout.ll_slot(ctx.block(), round(), phase, slot / 2));
       TUTTI_NO_UNROLL
-      for (std::size_t at = ctx.lane() * sizeof(Packets); at < bytes; at += ctx.lanes() * sizeof(Packets)) {
-        ctx.store_packets(packets + at, Packets::of(0, round()));
+      for (std::size_t at = ctx.thread() * sizeof(LlLine); at < bytes; at += ctx.threads() * sizeof(LlLine)) {
+        ctx.store_line(lines + at, LlLine::of(0, round()));
       }
     }
     ctx.release();  // before our next greeting, after which peers may write here

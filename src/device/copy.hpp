@@ -18,40 +18,40 @@ namespace tutti {
 inline constexpr int kCopyDepth = 16;  ///< loads that a lane has in flight
 
 /// Lanes that work on one span together: whole teams.
-struct Crew {
-  std::uint32_t lane;
-  std::uint32_t lanes;
+struct ThreadGroup {
+  std::uint32_t thread;
+  std::uint32_t threads;
 };
 
 template <Context Ctx>
-TUTTI_DEVICE Crew whole_block(Ctx& ctx) {
-  return {ctx.lane(), ctx.lanes()};
+TUTTI_DEVICE ThreadGroup whole_block(Ctx& ctx) {
+  return {ctx.thread(), ctx.threads()};
 }
 
 /// The same teams, from the last. A short span then falls to those that the step before has left idle.
 template <Context Ctx>
-TUTTI_DEVICE Crew reversed(Crew crew) {
-  return {crew.lane ^ (crew.lanes - Ctx::kTeam), crew.lanes};
+TUTTI_DEVICE ThreadGroup reversed(ThreadGroup group) {
+  return {group.thread ^ (group.threads - Ctx::kWarpSize), group.threads};
 }
 
 /// The same teams, from the first that a copy() of so many bytes leaves idle.
 template <Context Ctx>
-TUTTI_DEVICE Crew past(Crew crew, std::uint32_t bytes) {
-  const std::uint32_t busy = ceil_div(bytes, Ctx::kTeam * kCopyDepth * sizeof(typename Ctx::Pack));
-  return {(crew.lane - busy * Ctx::kTeam) & (crew.lanes - 1), crew.lanes};
+TUTTI_DEVICE ThreadGroup past(ThreadGroup group, std::uint32_t bytes) {
+  const std::uint32_t busy = ceil_div(bytes, Ctx::kWarpSize * kCopyDepth * sizeof(typename Ctx::Pack));
+  return {(group.thread - busy * Ctx::kWarpSize) & (group.threads - 1), group.threads};
 }
 
 /// Calls `body(rank, crew)` for each of `ranks`, which may wrap, with the block split so that all links are
 /// busy at once.
 template <Context Ctx, class Body>
-TUTTI_DEVICE void for_each_rank(Ctx& ctx, const Endpoint& self, Ranks ranks, Body body) {
+TUTTI_DEVICE void for_each_rank(Ctx& ctx, const DeviceComm& comm, Ranks ranks, Body body) {
   if (ranks.count == 0) return;
   const int wanted = Ctx::log2(2 * static_cast<std::uint32_t>(ranks.count) - 1);
-  const int crews = lesser(wanted, Ctx::log2(ctx.lanes() / Ctx::kTeam));  // both are exponents
-  const std::uint32_t size = ctx.lanes() >> crews;
+  const int groups = min_of(wanted, Ctx::log2(ctx.threads() / Ctx::kWarpSize));  // both are exponents
+  const std::uint32_t size = ctx.threads() >> groups;
   TUTTI_NO_UNROLL
-  for (auto i = static_cast<int>(ctx.lane() >> Ctx::log2(size)); i < ranks.count; i += 1 << crews) {
-    body(ranks.wrapped(i, self.ranks()), Crew{ctx.lane() & (size - 1), size});
+  for (auto i = static_cast<int>(ctx.thread() >> Ctx::log2(size)); i < ranks.count; i += 1 << groups) {
+    body(ranks.wrapped(i, comm.ranks()), ThreadGroup{ctx.thread() & (size - 1), size});
   }
 }
 
@@ -60,16 +60,16 @@ TUTTI_DEVICE void for_each_rank(Ctx& ctx, const Endpoint& self, Ranks ranks, Bod
 template <Context Ctx, class Unit, int kDepth>
 struct Tiling {
   static constexpr std::uint32_t kSize = sizeof(Unit);
-  static constexpr std::uint32_t kPitch = Ctx::kTeam * kSize;
+  static constexpr std::uint32_t kPitch = Ctx::kWarpSize * kSize;
 
   /// The offset of the lane's first unit, and from there to that in its next tile.
-  static TUTTI_DEVICE std::uint32_t first(Crew crew) {
-    return crew.lane / Ctx::kTeam * kDepth * kPitch + crew.lane % Ctx::kTeam * kSize;
+  static TUTTI_DEVICE std::uint32_t first(ThreadGroup group) {
+    return group.thread / Ctx::kWarpSize * kDepth * kPitch + group.thread % Ctx::kWarpSize * kSize;
   }
-  static TUTTI_DEVICE std::uint32_t stride(Crew crew) { return crew.lanes * kDepth * kSize; }
+  static TUTTI_DEVICE std::uint32_t stride(ThreadGroup group) { return group.threads * kDepth * kSize; }
 
   // `left` is the bytes from the lane's first unit to the end of the span, and not 0.
-  template <Place kFrom>
+  template <BufferKind kFrom>
   static TUTTI_DEVICE std::array<Unit, kDepth> load(Ctx& ctx, const std::byte* from, std::uint32_t left) {
     std::array<Unit, kDepth> units{};
     TUTTI_UNROLL
@@ -80,7 +80,7 @@ struct Tiling {
     }
     return units;
   }
-  template <Place kTo>
+  template <BufferKind kTo>
   static TUTTI_DEVICE void store(Ctx& ctx, std::byte* to, std::uint32_t left,
                                  const std::array<Unit, kDepth>& units) {
     TUTTI_UNROLL
@@ -116,58 +116,58 @@ TUTTI_DEVICE void store_bytes(std::byte* to, std::uint32_t count, std::uint64_t 
 template <Context Ctx>
 TUTTI_DEVICE std::uint64_t load_payload(Ctx& ctx, Source span, std::uint32_t at) {
   const std::uint32_t left = span.bytes - at;
-  if (kCommon<Ctx> || (left >= kPayloadBytes && is_aligned(span.data, kPayloadBytes))) {
-    return ctx.template load<Place::kCaller, std::uint64_t>(span.data + at);
+  if (kSpecialized<Ctx> || (left >= kPayloadBytes && is_aligned(span.data, kPayloadBytes))) {
+    return ctx.template load<BufferKind::kUser, std::uint64_t>(span.data + at);
   }
-  return load_bytes(span.data + at, lesser(left, kPayloadBytes));
+  return load_bytes(span.data + at, min_of(left, kPayloadBytes));
 }
 
 template <Context Ctx>
 TUTTI_DEVICE void store_payload(Ctx& ctx, Sink span, std::uint32_t at, std::uint64_t word) {
   const std::uint32_t left = span.bytes - at;
-  if (kCommon<Ctx> || (left >= kPayloadBytes && is_aligned(span.data, kPayloadBytes))) {
-    ctx.template store<Place::kCaller>(span.data + at, word);
+  if (kSpecialized<Ctx> || (left >= kPayloadBytes && is_aligned(span.data, kPayloadBytes))) {
+    ctx.template store<BufferKind::kUser>(span.data + at, word);
   } else {
-    store_bytes(span.data + at, lesser(left, kPayloadBytes), word);
+    store_bytes(span.data + at, min_of(left, kPayloadBytes), word);
   }
 }
 
 /// Copies the whole units between `begin` and `end`, and returns where they end.
-template <class Unit, int kDepth, Place kTo, Place kFrom, Context Ctx>
-TUTTI_DEVICE std::uint32_t copy_units(Ctx& ctx, Crew crew, std::byte* to, const std::byte* from,
+template <class Unit, int kDepth, BufferKind kTo, BufferKind kFrom, Context Ctx>
+TUTTI_DEVICE std::uint32_t copy_units(Ctx& ctx, ThreadGroup group, std::byte* to, const std::byte* from,
                                       std::uint32_t begin, std::uint32_t end) {
   using Tile = Tiling<Ctx, Unit, kDepth>;
   end -= (end - begin) % Tile::kSize;
   TUTTI_NO_UNROLL
-  for (std::uint32_t at = begin + Tile::first(crew); at < end; at += Tile::stride(crew)) {
+  for (std::uint32_t at = begin + Tile::first(group); at < end; at += Tile::stride(group)) {
     Tile::template store<kTo>(ctx, to + at, end - at, Tile::template load<kFrom>(ctx, from + at, end - at));
   }
   return end;
 }
 
 /// Copies in the widest units that both addresses allow.
-template <Place kTo, Place kFrom, int kDepth = kCopyDepth, Context Ctx>
-TUTTI_DEVICE void copy_anywhere(Ctx& ctx, Crew crew, std::byte* to, Source from) {
-  if constexpr (Ctx::kSerial) {
+template <BufferKind kTo, BufferKind kFrom, int kDepth = kCopyDepth, Context Ctx>
+TUTTI_DEVICE void copy_anywhere(Ctx& ctx, ThreadGroup group, std::byte* to, Source from) {
+  if constexpr (Ctx::kSingleThread) {
     if (from.bytes != 0) ctx.copy(to, from.data, from.bytes);
   } else {
     std::uint32_t done = 0;
     if (is_aligned(to, Ctx::kPackAlignment) && is_aligned(from.data, Ctx::kPackAlignment)) {
-      done = copy_units<typename Ctx::Pack, kDepth, kTo, kFrom>(ctx, crew, to, from.data, 0, from.bytes);
+      done = copy_units<typename Ctx::Pack, kDepth, kTo, kFrom>(ctx, group, to, from.data, 0, from.bytes);
     } else if (is_aligned(to, 4) && is_aligned(from.data, 4)) {
-      done = copy_units<std::uint32_t, kDepth, kTo, kFrom>(ctx, crew, to, from.data, 0, from.bytes);
+      done = copy_units<std::uint32_t, kDepth, kTo, kFrom>(ctx, group, to, from.data, 0, from.bytes);
     }
-    copy_units<std::uint8_t, kDepth, kTo, kFrom>(ctx, crew, to, from.data, done, from.bytes);
+    copy_units<std::uint8_t, kDepth, kTo, kFrom>(ctx, group, to, from.data, done, from.bytes);
   }
 }
 
 /// Between windows and this rank's own buffers, which in the common case are whole aligned packs.
-template <Place kTo, Place kFrom, int kDepth = kCopyDepth, Context Ctx>
-TUTTI_DEVICE void copy(Ctx& ctx, Crew crew, std::byte* to, Source from) {
-  if constexpr (kCommon<Ctx>) {
-    copy_units<typename Ctx::Pack, kDepth, kTo, kFrom>(ctx, crew, to, from.data, 0, from.bytes);
+template <BufferKind kTo, BufferKind kFrom, int kDepth = kCopyDepth, Context Ctx>
+TUTTI_DEVICE void copy(Ctx& ctx, ThreadGroup group, std::byte* to, Source from) {
+  if constexpr (kSpecialized<Ctx>) {
+    copy_units<typename Ctx::Pack, kDepth, kTo, kFrom>(ctx, group, to, from.data, 0, from.bytes);
   } else {
-    copy_anywhere<kTo, kFrom, kDepth>(ctx, crew, to, from);
+    copy_anywhere<kTo, kFrom, kDepth>(ctx, group, to, from);
   }
 }
 

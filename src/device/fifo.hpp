@@ -18,106 +18,107 @@
 namespace tutti {
 
 template <Context Ctx>
-TUTTI_DEVICE void store_packets(Ctx& ctx, Packets& to, std::uint64_t payload, std::uint32_t flag) {
-  ctx.store_packets(reinterpret_cast<std::byte*>(&to), Packets::of(payload, flag));
+TUTTI_DEVICE void store_line(Ctx& ctx, LlLine& to, std::uint64_t payload, std::uint32_t flag) {
+  ctx.store_line(reinterpret_cast<std::byte*>(&to), LlLine::of(payload, flag));
 }
 
 template <Context Ctx>
-TUTTI_DEVICE bool load_packets(Ctx& ctx, const Packets& from, std::uint64_t& payload, std::uint32_t flag) {
-  const Packets packets = ctx.load_packets(reinterpret_cast<const std::byte*>(&from));
-  payload = packets.payload();
-  return packets.carry(flag);
+TUTTI_DEVICE bool load_line(Ctx& ctx, const LlLine& from, std::uint64_t& payload, std::uint32_t flag) {
+  const LlLine lines = ctx.load_line(reinterpret_cast<const std::byte*>(&from));
+  payload = lines.payload();
+  return lines.has_flag(flag);
 }
 
 template <Context Ctx>
-TUTTI_DEVICE void tell_proxy(Ctx& ctx, const Endpoint& self, Notice notice, std::uint64_t bytes = 0,
-                             Stamp stamp = {}) {
-  Mailbox& mailbox = self.mailboxes[notice.channel];
-  const std::uint64_t number = ctx.increment(&mailbox.posted);
-  const auto flag = static_cast<std::uint32_t>(number / mailbox.capacity + 1);
-  Mark& entry = mailbox.entries[number & (mailbox.capacity - 1)];
-  store_packets(ctx, entry.label, stamp.label, flag);
-  store_packets(ctx, entry.call, stamp.call, flag);
-  store_packets(ctx, entry.weight, stamp.weight, flag);
-  store_packets(ctx, entry.notice, bytes << 32 | notice.packed(), flag);
+TUTTI_DEVICE void post_to_proxy(Ctx& ctx, const DeviceComm& comm, ProxyRequest request,
+                                std::uint64_t bytes = 0, PieceHeader piece_header = {}) {
+  ProxyFifo& proxy_fifo = comm.proxy_fifos[request.channel];
+  const std::uint64_t number = ctx.increment(&proxy_fifo.posted);
+  const auto flag = static_cast<std::uint32_t>(number / proxy_fifo.capacity + 1);
+  ReadyFlag& entry = proxy_fifo.entries[number & (proxy_fifo.capacity - 1)];
+  store_line(ctx, entry.tag, piece_header.tag, flag);
+  store_line(ctx, entry.call, piece_header.call, flag);
+  store_line(ctx, entry.weight, piece_header.weight, flag);
+  store_line(ctx, entry.request, bytes << 32 | request.packed(), flag);
 }
 
 /// Whether the mailbox of channel 0 has room for a signal or a query.
 template <Context Ctx>
-TUTTI_DEVICE bool has_room_for_signal(Ctx& ctx, const Endpoint& self) {
-  const Mailbox& mailbox = self.mailboxes[0];
-  const std::uint64_t taken = ctx.load_word(mailbox.taken);
-  return ctx.load_word(&mailbox.posted) - taken < Mailbox::kSignals;
+TUTTI_DEVICE bool has_room_for_signal(Ctx& ctx, const DeviceComm& comm) {
+  const ProxyFifo& proxy_fifo = comm.proxy_fifos[0];
+  const std::uint64_t taken = ctx.load_word(proxy_fifo.taken);
+  return ctx.load_word(&proxy_fifo.posted) - taken < ProxyFifo::kSignals;
 }
 
 /// One piece's passage through a pipe, seen from either end.
 template <Context Ctx, Traffic kTraffic>
-class PipeStep {
+class FifoStep {
  public:
-  TUTTI_DEVICE PipeStep(Ctx& ctx, const Endpoint& self, int peer, std::uint64_t piece)
-      : PipeStep(ctx, self, self.ends[self.pipe_index(kTraffic, peer)], peer, piece) {}
+  TUTTI_DEVICE FifoStep(Ctx& ctx, const DeviceComm& comm, int peer, std::uint64_t piece)
+      : FifoStep(ctx, comm, comm.fifo_ends[comm.fifo_index(kTraffic, peer)], peer, piece) {}
 
   /// For a caller that has a copy of the peer's `end` at hand.
-  TUTTI_DEVICE PipeStep(Ctx& ctx, const Endpoint& self, const PipeEnd& end, int peer, std::uint64_t piece)
+  TUTTI_DEVICE FifoStep(Ctx& ctx, const DeviceComm& comm, const FifoEnd& end, int peer, std::uint64_t piece)
       : ctx_(ctx),
-        self_(self),
+        comm_(comm),
         end_(end),
         peer_(peer),
-        slot_(static_cast<std::uint32_t>(is_relayed() ? piece % kRelayDepth : piece % kPipeDepth)),
-        lap_(static_cast<std::uint32_t>(is_relayed() ? piece / kRelayDepth : piece / kPipeDepth)) {}
+        slot_(static_cast<std::uint32_t>(goes_through_proxy() ? piece % kNetFifoDepth : piece % kFifoDepth)),
+        lap_(static_cast<std::uint32_t>(goes_through_proxy() ? piece / kNetFifoDepth : piece / kFifoDepth)) {}
 
   /// has_room() or has_arrived(), by one load: the lanes of a wave need not take turns.
-  [[nodiscard]] TUTTI_DEVICE bool can_move(bool sending, std::uint64_t& label) const {
+  [[nodiscard]] TUTTI_DEVICE bool can_move(bool sending, std::uint64_t& tag) const {
     static_assert(kTraffic == Traffic::kMessages);
-    const PipeControl& own = end_.local_control(ctx_.block());
-    return load_packets(ctx_, *(sending ? &own.credits[slot_] : &own.marks[slot_].label), label,
-                        lap_ + (sending ? 0 : 1));
+    const FifoControl& own = end_.local_control(ctx_.block());
+    return load_line(ctx_, *(sending ? &own.credits[slot_] : &own.ready_flags[slot_].tag), tag,
+                     lap_ + (sending ? 0 : 1));
   }
 
   // The sender's end.
 
   [[nodiscard]] TUTTI_DEVICE bool has_room() const {
     std::uint64_t ignored = 0;
-    return load_packets(ctx_, end_.local_control(ctx_.block()).credits[slot_], ignored, lap_);
+    return load_line(ctx_, end_.local_control(ctx_.block()).credits[slot_], ignored, lap_);
   }
   [[nodiscard]] TUTTI_DEVICE std::byte* outbox() const { return slot_in(end_.outbox); }
-  TUTTI_DEVICE void mark(Stamp stamp, std::uint32_t bytes) const {
-    if (is_relayed()) return tell_proxy(ctx_, self_, notice(Notice::Sort::kPiece), bytes, stamp);
-    Mark& mark = end_.remote_control(ctx_.block()).marks[slot_];
-    store_packets(ctx_, mark.label, stamp.label, lap_ + 1);
+  TUTTI_DEVICE void post(PieceHeader piece_header, std::uint32_t bytes) const {
+    if (goes_through_proxy())
+      return post_to_proxy(ctx_, comm_, request(ProxyRequest::Type::kPiece), bytes, piece_header);
+    ReadyFlag& ready_flag = end_.remote_control(ctx_.block()).ready_flags[slot_];
+    store_line(ctx_, ready_flag.tag, piece_header.tag, lap_ + 1);
     if constexpr (kTraffic == Traffic::kCollectives) {
-      store_packets(ctx_, mark.call, stamp.call, lap_ + 1);
-      store_packets(ctx_, mark.weight, stamp.weight, lap_ + 1);
+      store_line(ctx_, ready_flag.call, piece_header.call, lap_ + 1);
+      store_line(ctx_, ready_flag.weight, piece_header.weight, lap_ + 1);
     }
   }
 
   // The receiver's end.
 
-  [[nodiscard]] TUTTI_DEVICE bool has_arrived(Stamp& stamp) const {
-    const Mark& mark = end_.local_control(ctx_.block()).marks[slot_];
-    const bool labelled = load_packets(ctx_, mark.label, stamp.label, lap_ + 1);
-    const bool numbered = load_packets(ctx_, mark.call, stamp.call, lap_ + 1);
-    const bool weighted = load_packets(ctx_, mark.weight, stamp.weight, lap_ + 1);
+  [[nodiscard]] TUTTI_DEVICE bool has_arrived(PieceHeader& piece_header) const {
+    const ReadyFlag& ready_flag = end_.local_control(ctx_.block()).ready_flags[slot_];
+    const bool labelled = load_line(ctx_, ready_flag.tag, piece_header.tag, lap_ + 1);
+    const bool numbered = load_line(ctx_, ready_flag.call, piece_header.call, lap_ + 1);
+    const bool weighted = load_line(ctx_, ready_flag.weight, piece_header.weight, lap_ + 1);
     return labelled && numbered && weighted;
   }
   [[nodiscard]] TUTTI_DEVICE std::byte* inbox() const { return slot_in(end_.inbox); }
   TUTTI_DEVICE void credit() const {
-    if (is_relayed()) return tell_proxy(ctx_, self_, notice(Notice::Sort::kCredit));
-    store_packets(ctx_, end_.remote_control(ctx_.block()).credits[slot_], 0, lap_ + 1);
+    if (goes_through_proxy()) return post_to_proxy(ctx_, comm_, request(ProxyRequest::Type::kCredit));
+    store_line(ctx_, end_.remote_control(ctx_.block()).credits[slot_], 0, lap_ + 1);
   }
 
  private:
-  [[nodiscard]] TUTTI_DEVICE bool is_relayed() const { return end_.there == nullptr; }
+  [[nodiscard]] TUTTI_DEVICE bool goes_through_proxy() const { return end_.remote == nullptr; }
   [[nodiscard]] TUTTI_DEVICE std::byte* slot_in(std::byte* box) const {
     return box + std::size_t{ctx_.block()} * end_.channel_pitch + std::size_t{slot_} * end_.slot_pitch;
   }
-  [[nodiscard]] TUTTI_DEVICE Notice notice(Notice::Sort sort) const {
-    return {sort, peer_, kTraffic, ctx_.block(), slot_};
+  [[nodiscard]] TUTTI_DEVICE ProxyRequest request(ProxyRequest::Type type) const {
+    return {type, peer_, kTraffic, ctx_.block(), slot_};
   }
 
   Ctx& ctx_;
-  const Endpoint& self_;
-  const PipeEnd& end_;
+  const DeviceComm& comm_;
+  const FifoEnd& end_;
   int peer_;
   std::uint32_t slot_;
   std::uint32_t lap_;

@@ -22,22 +22,22 @@ constexpr std::uint32_t widened_bytes(std::uint32_t bytes, std::uint32_t element
 }
 
 template <Context Ctx, class M>
-class PartialFold {
+class PartialReducer {
  public:
   /// With `partial`, the result stays in fp32.
-  TUTTI_DEVICE PartialFold(Ctx& ctx, const M& math, const Fold& fold, bool partial)
-      : ctx_(ctx), math_(math), fold_(fold), combine_(fold.combine), partial_(partial) {}
+  TUTTI_DEVICE PartialReducer(Ctx& ctx, const M& math, const ReduceCopyArgs& args, bool partial)
+      : ctx_(ctx), math_(math), args_(args), step_(args.step), partial_(partial) {}
 
   TUTTI_DEVICE void run() const {
-    if constexpr (Ctx::kSerial) {
+    if constexpr (Ctx::kSingleThread) {
       ctx_.vectorised([this] {
-        for (std::uint32_t at = 0; at < combine_.bytes; at += kTileBytes) fold_tile(at);
+        for (std::uint32_t at = 0; at < step_.bytes; at += kTileBytes) reduce_tile(at);
       });
     } else {
       TUTTI_NO_UNROLL
-      for (std::uint32_t at = ctx_.lane() * kPayloadBytes; at < combine_.bytes;
-           at += ctx_.lanes() * kPayloadBytes)
-        fold_word(at);
+      for (std::uint32_t at = ctx_.thread() * kPayloadBytes; at < step_.bytes;
+           at += ctx_.threads() * kPayloadBytes)
+        reduce_word(at);
     }
   }
 
@@ -51,31 +51,31 @@ class PartialFold {
   static constexpr std::uint32_t kTileBytes = 256 * sizeof(Stored);
 
   [[nodiscard]] TUTTI_DEVICE std::uint64_t weight_of(int source) const {
-    return fold_.weights.bits_of(ctx_, source, source == fold_.own_index);
+    return args_.weights.bits_of(ctx_, source, source == args_.own_index);
   }
 
   /// Calls `body(to)` for the output and each target.
   template <class Body>
   TUTTI_DEVICE void for_each_output(Body body) const {
     TUTTI_NO_UNROLL
-    for (int target = combine_.out != nullptr ? -1 : 0; target < combine_.targets.count; ++target)
-      body(target < 0 ? combine_.out : fold_.outputs[target]);
+    for (int target = step_.out != nullptr ? -1 : 0; target < step_.targets.count; ++target)
+      body(target < 0 ? step_.out : args_.outputs[target]);
   }
 
-  TUTTI_DEVICE void fold_word(std::uint32_t at) const {
+  TUTTI_DEVICE void reduce_word(std::uint32_t at) const {
     Total total = math_.template start<std::uint64_t>();
     TUTTI_NO_UNROLL
-    for (int source = 0; source < combine_.sources.count; ++source) {
-      const std::byte* from = fold_.source(source);
+    for (int source = 0; source < step_.sources.count; ++source) {
+      const std::byte* from = args_.source(source);
       const std::uint64_t weight = weight_of(source);
       if ((weight & kPartial) == 0) {
-        math_.add(total, load_payload(ctx_, {from, combine_.bytes}, at), math_.weight(weight));
+        math_.add(total, load_payload(ctx_, {from, step_.bytes}, at), math_.weight(weight));
         continue;
       }
       Packs packs;
       TUTTI_UNROLL
       for (std::size_t i = 0; i < packs.size(); ++i)
-        packs[i] = ctx_.template load<Place::kCaller, Pack>(from + at * kWidening + i * sizeof(Pack));
+        packs[i] = ctx_.template load<BufferKind::kUser, Pack>(from + at * kWidening + i * sizeof(Pack));
       const auto values = std::bit_cast<Total>(packs);
       TUTTI_UNROLL
       for (std::size_t i = 0; i < total.size(); ++i) total[i] = math_.merge_one(total[i], values[i]);
@@ -84,35 +84,35 @@ class PartialFold {
     if (!partial_) {
       const auto word = math_.template finish<std::uint64_t>(total);
       return for_each_output([&](std::byte* to)
-                                 TUTTI_INLINE { store_payload(ctx_, {to, combine_.bytes}, at, word); });
+                                 TUTTI_INLINE { store_payload(ctx_, {to, step_.bytes}, at, word); });
     }
     const auto packs = std::bit_cast<Packs>(total);
     for_each_output([&](std::byte* to) TUTTI_INLINE {
       TUTTI_UNROLL
       for (std::size_t i = 0; i < packs.size(); ++i)
-        ctx_.template store<Place::kWindow>(to + at * kWidening + i * sizeof(Pack), packs[i]);
+        ctx_.template store<BufferKind::kStaging>(to + at * kWidening + i * sizeof(Pack), packs[i]);
     });
   }
 
   /// On a CPU: plain loops over elements, which compilers vectorise.
-  TUTTI_DEVICE void fold_tile(std::uint32_t at) const {
+  TUTTI_DEVICE void reduce_tile(std::uint32_t at) const {
     const M math = math_;
-    const std::size_t count = lesser(combine_.bytes - at, kTileBytes) / sizeof(Stored);
+    const std::size_t count = min_of(step_.bytes - at, kTileBytes) / sizeof(Stored);
     std::array<float, kTileBytes / sizeof(Stored)> totals;
     totals.fill(math.identity());
-    for (int source = 0; source < combine_.sources.count; ++source) {
+    for (int source = 0; source < step_.sources.count; ++source) {
       const std::uint64_t weight = weight_of(source);
       if ((weight & kPartial) != 0) {
-        const std::byte* from = fold_.source(source) + at * kWidening;
+        const std::byte* from = args_.source(source) + at * kWidening;
         for (std::size_t i = 0; i < count; ++i)
-          totals[i] =
-              math.merge_one(totals[i], Ctx::template load<Place::kCaller, float>(from + i * sizeof(float)));
+          totals[i] = math.merge_one(totals[i],
+                                     Ctx::template load<BufferKind::kUser, float>(from + i * sizeof(float)));
       } else {
-        const std::byte* from = fold_.source(source) + at;
+        const std::byte* from = args_.source(source) + at;
         const float factor = math.weight(weight);
         for (std::size_t i = 0; i < count; ++i)
           totals[i] = math.add_one(
-              totals[i], Ctx::template load<Place::kCaller, Stored>(from + i * sizeof(Stored)), factor);
+              totals[i], Ctx::template load<BufferKind::kUser, Stored>(from + i * sizeof(Stored)), factor);
       }
     }
 
@@ -128,17 +128,17 @@ class PartialFold {
 
   Ctx& ctx_;
   const M& math_;
-  const Fold& fold_;
-  const Combine& combine_;
+  const ReduceCopyArgs& args_;
+  const ReduceStep& step_;
   bool partial_;
 };
 
 template <Context Ctx>
-TUTTI_DEVICE void fold_partials(Ctx& ctx, const Fold& fold, bool partial) {
-  auto body = [&]<class M>(M math) TUTTI_INLINE { PartialFold<Ctx, M>(ctx, math, fold, partial).run(); };
-  if (fold.arithmetic.element == Element::kHalf)
-    return with_operator(HalfCodec<Ctx>{}, fold.arithmetic, body);
-  with_operator(Fp8Codec{fp8_format(fold.arithmetic.fp8)}, fold.arithmetic, body);
+TUTTI_DEVICE void reduce_partials(Ctx& ctx, const ReduceCopyArgs& args, bool partial) {
+  auto body = [&]<class M>(M math) TUTTI_INLINE { PartialReducer<Ctx, M>(ctx, math, args, partial).run(); };
+  if (args.arithmetic.element == Element::kHalf)
+    return with_operator(HalfCodec<Ctx>{}, args.arithmetic, body);
+  with_operator(Fp8Codec{fp8_format(args.arithmetic.fp8)}, args.arithmetic, body);
 }
 
 }  // namespace tutti

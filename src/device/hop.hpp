@@ -42,7 +42,7 @@ struct Hop {
 
 /// Blocks take chunks in turn, and make all the hops of one before the next.
 template <class S>
-concept Schedule = requires(const S schedule, std::uint64_t chunk) {
+concept HopSchedule = requires(const S schedule, std::uint64_t chunk) {
   { schedule.chunk_bytes() } -> std::same_as<std::uint64_t>;
   { schedule.hops() } -> std::same_as<int>;
   { schedule.hop(chunk, 0) } -> std::same_as<Hop>;

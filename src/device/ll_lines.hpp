@@ -13,69 +13,69 @@ namespace tutti {
 
 /// The ranks that a lane deals with at once, and a word for each.
 template <Context Ctx>
-inline constexpr int kPacketBatch = kCommon<Ctx> ? Ctx::kRanks : 8;
+inline constexpr int kLlBatch = kSpecialized<Ctx> ? Ctx::kRanks : 8;
 template <Context Ctx>
-using Words = std::array<std::uint64_t, kPacketBatch<Ctx>>;
+using Words = std::array<std::uint64_t, kLlBatch<Ctx>>;
 
 /// Where the packets for the payload at offset `at` lie in a window, in the round in progress.
 template <Context Ctx>
-TUTTI_DEVICE std::uint32_t packet_offset(const Channel<Ctx>& channel, Phase phase, int source,
-                                         std::uint32_t at) {
-  return channel.self.geometry.packet_slot(channel.ctx.block(), channel.round(), phase, source) + 2 * at;
+TUTTI_DEVICE std::uint32_t ll_offset(const Channel<Ctx>& channel, Phase phase, int source, std::uint32_t at) {
+  return channel.comm.layout.ll_slot(channel.ctx.block(), channel.round(), phase, source) + 2 * at;
 }
 
 /// A lane that has failed may hold garbage, which a healthy peer must never take for data.
 template <Context Ctx>
 TUTTI_DEVICE void put_word(Channel<Ctx>& channel, std::byte* to, std::uint64_t word) {
-  if (!channel.watch.failed()) channel.ctx.store_packets(to, Packets::of(word, channel.round()));
+  if (!channel.waiter.failed()) channel.ctx.store_line(to, LlLine::of(word, channel.round()));
 }
 
 /// As put_word(), at `offset` in the windows of all `targets`, which may wrap.
 template <Context Ctx>
-TUTTI_DEVICE void put_to_all(Channel<Ctx>& channel, Ranks targets, std::uint32_t offset, Packets packets) {
-  if (channel.watch.failed()) return;
-  for_each_batch<Ctx, kPacketBatch<Ctx>>(targets, [&](Ranks batch) TUTTI_INLINE {
-    const auto windows = addresses_of<kPacketBatch<Ctx>>(channel.self.windows, channel.self, batch);
-    for_each_in_batch<kPacketBatch<Ctx>>(
-        batch, [&](int i) { channel.ctx.store_packets(windows[i] + offset, packets); });
+TUTTI_DEVICE void put_to_all(Channel<Ctx>& channel, Ranks targets, std::uint32_t offset, LlLine lines) {
+  if (channel.waiter.failed()) return;
+  for_each_batch<Ctx, kLlBatch<Ctx>>(targets, [&](Ranks batch) TUTTI_INLINE {
+    const auto staging = addresses_of<kLlBatch<Ctx>>(channel.comm.staging, channel.comm, batch);
+    for_each_in_batch<kLlBatch<Ctx>>(batch,
+                                     [&](int i) { channel.ctx.store_line(staging[i] + offset, lines); });
   });
 }
 
 /// The words at one offset from a batch of sources, which a lane polls all at once. With `kPredicated` it
 /// keeps their addresses in registers, which pays only if it waits for nothing else.
 template <Context Ctx, bool kPredicated = false>
-class Awaited {
+class LinePoller {
  public:
   /// `own` stands for this rank's.
-  TUTTI_DEVICE Awaited(Channel<Ctx>& channel, Phase phase, Ranks sources, std::uint32_t at, std::uint64_t own)
+  TUTTI_DEVICE LinePoller(Channel<Ctx>& channel, Phase phase, Ranks sources, std::uint32_t at,
+                          std::uint64_t own)
       : channel_(channel),
         sources_(sources),
-        first_(channel.window + packet_offset(channel, phase, sources.first, at)),
-        pitch_(channel.self.geometry.packet_pitch()),
-        own_place_(channel.self.rank - sources.first) {
+        first_(channel.staging + ll_offset(channel, phase, sources.first, at)),
+        pitch_(channel.comm.layout.ll_pitch()),
+        own_place_(channel.comm.rank - sources.first) {
     TUTTI_UNROLL
-    for (int i = 0; i < kPacketBatch<Ctx>; ++i) packets_[i] = Packets::of(own, channel.round());
+    for (int i = 0; i < kLlBatch<Ctx>; ++i) lines_[i] = LlLine::of(own, channel.round());
   }
 
   /// Whether all have arrived.
   [[nodiscard]] TUTTI_DEVICE bool poll() {
-    for_each_in_batch<kPacketBatch<Ctx>>(sources_, [&](int i) {
+    for_each_in_batch<kLlBatch<Ctx>>(sources_, [&](int i) {
       if constexpr (kPredicated) {
-        channel_.ctx.load_packets_if(i != own_place_, slot(i), packets_[i]);
+        channel_.ctx.load_line_if(i != own_place_, slot(i), lines_[i]);
       } else if (i != own_place_) {
-        packets_[i] = channel_.ctx.load_packets(slot(i));
+        lines_[i] = channel_.ctx.load_line(slot(i));
       }
     });
     std::uint32_t wrong = 0;
-    for_each_in_batch<kPacketBatch<Ctx>>(sources_,
-                                         [&](int i) { wrong |= packets_[i].unlike(channel_.round()); });
+    for_each_in_batch<kLlBatch<Ctx>>(sources_,
+                                     [&](int i) { wrong |= lines_[i].flag_difference(channel_.round()); });
     return wrong == 0;
   }
 
   [[nodiscard]] TUTTI_DEVICE int missing() const {
-    int missing = kNobody;
-    for_each_in_batch<kPacketBatch<Ctx>>(sources_, [&](int i) {
-      missing = packets_[i].carry(channel_.round()) ? missing : sources_.first + i;
+    int missing = kNoRank;
+    for_each_in_batch<kLlBatch<Ctx>>(sources_, [&](int i) {
+      missing = lines_[i].has_flag(channel_.round()) ? missing : sources_.first + i;
     });
     return missing;
   }
@@ -83,7 +83,7 @@ class Awaited {
   [[nodiscard]] TUTTI_DEVICE Words<Ctx> words() const {
     Words<Ctx> words;
     TUTTI_UNROLL
-    for (int i = 0; i < kPacketBatch<Ctx>; ++i) words[i] = packets_[i].payload();
+    for (int i = 0; i < kLlBatch<Ctx>; ++i) words[i] = lines_[i].payload();
     return words;
   }
 
@@ -97,36 +97,35 @@ class Awaited {
   const std::byte* first_;
   std::uint32_t pitch_;
   int own_place_;
-  std::array<Packets, kPacketBatch<Ctx>> packets_;
+  std::array<LlLine, kLlBatch<Ctx>> lines_;
 };
 
 template <Context Ctx>
-TUTTI_DEVICE Words<Ctx> take_words(Channel<Ctx>& channel, Phase phase, Ranks sources, std::uint32_t at,
-                                   std::uint64_t own) {
-  Awaited<Ctx> awaited(channel, phase, sources, at, own);
-  channel.watch.wait_for_data([&]() TUTTI_INLINE { return awaited.poll(); },
-                              [&]() TUTTI_INLINE { return awaited.missing(); });
+TUTTI_DEVICE Words<Ctx> wait_for_words(Channel<Ctx>& channel, Phase phase, Ranks sources, std::uint32_t at,
+                                       std::uint64_t own) {
+  LinePoller<Ctx> awaited(channel, phase, sources, at, own);
+  channel.waiter.wait_for_data([&]() TUTTI_INLINE { return awaited.poll(); },
+                               [&]() TUTTI_INLINE { return awaited.missing(); });
   return awaited.words();
 }
 
 /// Combines the words at offset `at` that `sources` scattered, in rank order. All have arrived, and `words`
 /// are the first batch. Any others are read again.
 template <Context Ctx>
-TUTTI_DEVICE std::uint64_t fold_arrived(Channel<Ctx>& channel, Arithmetic arithmetic, Weights weights,
-                                        Ranks sources, const Words<Ctx>& words, std::uint64_t own,
-                                        std::uint32_t at) {
+TUTTI_DEVICE std::uint64_t reduce_arrived(Channel<Ctx>& channel, Arithmetic arithmetic, Weights weights,
+                                          Ranks sources, const Words<Ctx>& words, std::uint64_t own,
+                                          std::uint32_t at) {
   std::uint64_t result = 0;
   with_math<Ctx>(arithmetic, [&](auto math) TUTTI_INLINE {
     auto total = math.template start<std::uint64_t>();
     const auto add = [&](int source, std::uint64_t word) TUTTI_INLINE {
-      math.add(total, word, weights.of(channel.ctx, math, source, source == channel.self.rank));
+      math.add(total, word, weights.of(channel.ctx, math, source, source == channel.comm.rank));
     };
-    for_each_in_batch<kPacketBatch<Ctx>>(sources,
-                                         [&](int i) TUTTI_INLINE { add(sources.first + i, words[i]); });
+    for_each_in_batch<kLlBatch<Ctx>>(sources, [&](int i) TUTTI_INLINE { add(sources.first + i, words[i]); });
     TUTTI_NO_UNROLL
-    for (int source = sources.first + kPacketBatch<Ctx>; !kCommon<Ctx> && source < sources.end(); ++source) {
-      const std::byte* slot = channel.inbox(source, packet_offset(channel, Phase::kScatter, source, at));
-      add(source, source == channel.self.rank ? own : channel.ctx.load_packets(slot).payload());
+    for (int source = sources.first + kLlBatch<Ctx>; !kSpecialized<Ctx> && source < sources.end(); ++source) {
+      const std::byte* slot = channel.inbox(source, ll_offset(channel, Phase::kScatter, source, at));
+      add(source, source == channel.comm.rank ? own : channel.ctx.load_line(slot).payload());
     }
     result = math.template finish<std::uint64_t>(total);
   });
@@ -135,32 +134,32 @@ TUTTI_DEVICE std::uint64_t fold_arrived(Channel<Ctx>& channel, Arithmetic arithm
 
 /// Waits for those words, and combines them.
 template <Context Ctx>
-TUTTI_DEVICE std::uint64_t fold_word(Channel<Ctx>& channel, Arithmetic arithmetic, Weights weights,
-                                     Ranks sources, std::uint64_t own, std::uint32_t at) {
+TUTTI_DEVICE std::uint64_t reduce_word(Channel<Ctx>& channel, Arithmetic arithmetic, Weights weights,
+                                       Ranks sources, std::uint64_t own, std::uint32_t at) {
   Words<Ctx> words;
-  int skipped = kCommon<Ctx> ? 0 : (sources.count - 1) & -kPacketBatch<Ctx>;  // the first batch comes last
+  int skipped = kSpecialized<Ctx> ? 0 : (sources.count - 1) & -kLlBatch<Ctx>;  // the first batch comes last
   TUTTI_NO_UNROLL
   do {
-    words = take_words(channel, Phase::kScatter, sources.after(skipped), at, own);
-    skipped -= kPacketBatch<Ctx>;
+    words = wait_for_words(channel, Phase::kScatter, sources.after(skipped), at, own);
+    skipped -= kLlBatch<Ctx>;
   } while (skipped >= 0);
-  return fold_arrived(channel, arithmetic, weights, sources, words, own, at);
+  return reduce_arrived(channel, arithmetic, weights, sources, words, own, at);
 }
 
-/// Comes between read_standing() and the first greeting, or one lane's report of a mismatch could silence
+/// Comes between load_saved_state() and the first greeting, or one lane's report of a mismatch could silence
 /// another that has yet to start. In the common case those that greet are in one wave, and start together.
 template <Context Ctx>
 TUTTI_DEVICE void start_together(Ctx& ctx) {
-  if (!kCommon<Ctx>) ctx.barrier();
+  if (!kSpecialized<Ctx>) ctx.barrier();
 }
 
 /// Opens a round of packets. Greetings are heard before any wait for data, which a peer that is in
 /// another call would never send. False on failure.
 template <Context Ctx>
-[[nodiscard]] TUTTI_DEVICE bool exchange_greetings(Channel<Ctx>& channel) {
-  channel.template greet<false>();
-  channel.template hear<false>();
-  return !channel.work.arithmetic.weights_differ || channel.watch.all_well();  // all lanes read the weights
+[[nodiscard]] TUTTI_DEVICE bool exchange_headers(Channel<Ctx>& channel) {
+  channel.template send_header<false>();
+  channel.template wait_for_headers<false>();
+  return !channel.work.arithmetic.weights_differ || channel.waiter.sync_ok();  // all lanes read the weights
 }
 
 }  // namespace tutti

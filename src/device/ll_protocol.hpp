@@ -17,51 +17,51 @@
 namespace tutti {
 
 template <Context Ctx>
-class PacketWire {
+class LlProtocol {
  public:
-  TUTTI_DEVICE explicit PacketWire(Channel<Ctx>& channel)
-      : channel_(channel), ctx_(channel.ctx), self_(channel.self) {}
+  TUTTI_DEVICE explicit LlProtocol(Channel<Ctx>& channel)
+      : channel_(channel), ctx_(channel.ctx), comm_(channel.comm) {}
 
-  TUTTI_DEVICE void send(const Sources& parts) {
+  TUTTI_DEVICE void send(const SourceParts& parts) {
     for_each_word(parts.bytes, [&](std::uint32_t at) TUTTI_INLINE {
-      const std::uint32_t offset = packet_offset(channel_, Phase::kScatter, self_.rank, at);
+      const std::uint32_t offset = ll_offset(channel_, Phase::kScatter, comm_.rank, at);
       if (parts.pitch == 0) {
         const std::uint64_t word = load_payload(ctx_, {parts.data, parts.bytes}, at);
-        put_to_all(channel_, peers_among(parts.ranks, self_), offset, Packets::of(word, channel_.round()));
+        put_to_all(channel_, peers_among(parts.ranks, comm_), offset, LlLine::of(word, channel_.round()));
         return keep(at, word);
       }
-      for_each_batch<Ctx, kPacketBatch<Ctx>>(parts.reaching(at), [&](Ranks batch) TUTTI_INLINE {
+      for_each_batch<Ctx, kLlBatch<Ctx>>(parts.longer_than(at), [&](Ranks batch) TUTTI_INLINE {
         const Words<Ctx> words = load_words(parts, batch, at);
-        const auto windows = addresses_of<kPacketBatch<Ctx>>(self_.windows, self_, batch);
-        for_each_in_batch<kPacketBatch<Ctx>>(batch, [&](int i) {
-          if (batch.first + i == self_.rank) keep(at, words[i]);
-          if (batch.first + i != self_.rank) put_word(channel_, windows[i] + offset, words[i]);
+        const auto staging = addresses_of<kLlBatch<Ctx>>(comm_.staging, comm_, batch);
+        for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) {
+          if (batch.first + i == comm_.rank) keep(at, words[i]);
+          if (batch.first + i != comm_.rank) put_word(channel_, staging[i] + offset, words[i]);
         });
       });
     });
   }
 
-  [[nodiscard]] TUTTI_DEVICE bool exchange() { return exchange_greetings(channel_); }
+  [[nodiscard]] TUTTI_DEVICE bool exchange() { return exchange_headers(channel_); }
 
-  [[nodiscard]] static TUTTI_DEVICE bool false_start() { return false; }
+  [[nodiscard]] static TUTTI_DEVICE bool must_restart() { return false; }
 
-  TUTTI_DEVICE void combine(const Combine& combine) {
-    for_each_word(combine.bytes, [&](std::uint32_t at) TUTTI_INLINE {
+  TUTTI_DEVICE void reduce(const ReduceStep& step) {
+    for_each_word(step.bytes, [&](std::uint32_t at) TUTTI_INLINE {
       const std::uint64_t result =
-          fold_word(channel_, channel_.work.arithmetic, channel_.weights(channel_.round()), combine.sources,
-                    own_word({combine.own, combine.bytes}, at), at);
-      put_to_all(channel_, combine.targets, packet_offset(channel_, Phase::kGather, self_.rank, at),
-                 Packets::of(result, channel_.round()));
-      if (combine.out != nullptr) store_payload(ctx_, {combine.out, combine.bytes}, at, result);
+          reduce_word(channel_, channel_.work.arithmetic, channel_.weights(channel_.round()), step.sources,
+                      own_word({step.own, step.bytes}, at), at);
+      put_to_all(channel_, step.targets, ll_offset(channel_, Phase::kGather, comm_.rank, at),
+                 LlLine::of(result, channel_.round()));
+      if (step.out != nullptr) store_payload(ctx_, {step.out, step.bytes}, at, result);
     });
   }
 
-  TUTTI_DEVICE void receive(Phase phase, const Sinks& parts, const std::byte* own = nullptr) {
+  TUTTI_DEVICE void receive(Phase phase, const SinkParts& parts, const std::byte* own = nullptr) {
     for_each_word(parts.bytes, [&](std::uint32_t at) TUTTI_INLINE {
       const std::uint64_t word = own_word({own, parts.bytes}, at);
-      for_each_batch<Ctx, kPacketBatch<Ctx>>(parts.reaching(at), [&](Ranks batch) TUTTI_INLINE {
-        store_words(parts, batch, at, take_words(channel_, phase, batch, at, word),
-                    own != nullptr ? kNobody : self_.rank);
+      for_each_batch<Ctx, kLlBatch<Ctx>>(parts.longer_than(at), [&](Ranks batch) TUTTI_INLINE {
+        store_words(parts, batch, at, wait_for_words(channel_, phase, batch, at, word),
+                    own != nullptr ? kNoRank : comm_.rank);
       });
     });
   }
@@ -69,12 +69,12 @@ class PacketWire {
   [[nodiscard]] TUTTI_DEVICE bool finish() { return channel_.advance(); }
 
  private:
-  [[nodiscard]] TUTTI_DEVICE std::uint32_t first_word() const { return ctx_.lane() * kPayloadBytes; }
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t first_word() const { return ctx_.thread() * kPayloadBytes; }
 
   template <class Body>
   TUTTI_DEVICE void for_each_word(std::uint32_t bytes, Body body) const {
     TUTTI_NO_UNROLL
-    for (std::uint32_t at = first_word(); at < bytes; at += ctx_.lanes() * kPayloadBytes) body(at);
+    for (std::uint32_t at = first_word(); at < bytes; at += ctx_.threads() * kPayloadBytes) body(at);
   }
 
   // The lane's first word of its rank's own part stays in a register from send() on.
@@ -86,35 +86,36 @@ class PacketWire {
   /// Whether all the words at offset `at` are whole and aligned.
   template <class Byte>
   static TUTTI_DEVICE bool are_plain(const Parts<Byte>& parts, std::uint32_t at) {
-    if (kCommon<Ctx>) return true;
+    if (kSpecialized<Ctx>) return true;
     return is_aligned(parts.data, kPayloadBytes) && parts.pitch % kPayloadBytes == 0 &&
            (parts.last_bytes % kPayloadBytes == 0 || parts.last_bytes - at >= kPayloadBytes);
   }
 
-  [[nodiscard]] TUTTI_DEVICE Words<Ctx> load_words(const Sources& parts, Ranks batch,
+  [[nodiscard]] TUTTI_DEVICE Words<Ctx> load_words(const SourceParts& parts, Ranks batch,
                                                    std::uint32_t at) const {
     Words<Ctx> words{};
     if (are_plain(parts, at)) {
       const std::byte* from = parts.start_of(batch.first) + at;
-      for_each_in_batch<kPacketBatch<Ctx>>(batch, [&](int i) {
-        words[i] = ctx_.template load<Place::kCaller, std::uint64_t>(from + i * parts.pitch);
+      for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) {
+        words[i] = ctx_.template load<BufferKind::kUser, std::uint64_t>(from + i * parts.pitch);
       });
     } else {
-      for_each_in_batch<kPacketBatch<Ctx>>(
+      for_each_in_batch<kLlBatch<Ctx>>(
           batch, [&](int i) TUTTI_INLINE { words[i] = load_payload(ctx_, parts.of(batch.first + i), at); });
     }
     return words;
   }
 
-  TUTTI_DEVICE void store_words(const Sinks& parts, Ranks batch, std::uint32_t at, const Words<Ctx>& words,
-                                int left_out) const {
+  TUTTI_DEVICE void store_words(const SinkParts& parts, Ranks batch, std::uint32_t at,
+                                const Words<Ctx>& words, int left_out) const {
     if (are_plain(parts, at)) {
       std::byte* to = parts.start_of(batch.first) + at;
-      for_each_in_batch<kPacketBatch<Ctx>>(batch, [&](int i) {
-        if (batch.first + i != left_out) ctx_.template store<Place::kCaller>(to + i * parts.pitch, words[i]);
+      for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) {
+        if (batch.first + i != left_out)
+          ctx_.template store<BufferKind::kUser>(to + i * parts.pitch, words[i]);
       });
     } else {
-      for_each_in_batch<kPacketBatch<Ctx>>(batch, [&](int i) TUTTI_INLINE {
+      for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) TUTTI_INLINE {
         if (batch.first + i != left_out) store_payload(ctx_, parts.of(batch.first + i), at, words[i]);
       });
     }
@@ -122,7 +123,7 @@ class PacketWire {
 
   Channel<Ctx>& channel_;
   Ctx& ctx_;
-  const Endpoint& self_;
+  const DeviceComm& comm_;
   std::uint64_t kept_ = 0;
 };
 

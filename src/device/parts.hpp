@@ -51,31 +51,31 @@ TUTTI_DEVICE void for_each_batch(Ranks ranks, Body body) {
   TUTTI_NO_UNROLL
   for (; ranks.count > 0; ranks = ranks.after(kMost)) {
     body(ranks);
-    if (kCommon<Ctx> && Ctx::kRanks <= kMost) break;
+    if (kSpecialized<Ctx> && Ctx::kRanks <= kMost) break;
   }
 }
 
 /// The entries of `table` for a batch of ranks, which may wrap.
 template <int kMost>
-TUTTI_DEVICE std::array<std::byte*, kMost> addresses_of(std::byte* const* table, const Endpoint& self,
+TUTTI_DEVICE std::array<std::byte*, kMost> addresses_of(std::byte* const* table, const DeviceComm& comm,
                                                         Ranks batch) {
   std::array<std::byte*, kMost> addresses{};
-  for_each_in_batch<kMost>(batch, [&](int i) { addresses[i] = table[batch.wrapped(i, self.ranks())]; });
+  for_each_in_batch<kMost>(batch, [&](int i) { addresses[i] = table[batch.wrapped(i, comm.ranks())]; });
   return addresses;
 }
 
 /// The ranks that have an input, and those that have an output.
-constexpr Ranks givers_of(const Work& work, const Endpoint& self) {
-  return only_root_gives(work.kind) ? Ranks{work.root, 1} : Ranks{0, self.ranks()};
+constexpr Ranks input_ranks(const Work& work, const DeviceComm& comm) {
+  return only_root_has_input(work.kind) ? Ranks{work.root, 1} : Ranks{0, comm.ranks()};
 }
-constexpr Ranks takers_of(const Work& work, const Endpoint& self) {
-  return only_root_takes(work.kind) ? Ranks{work.root, 1} : Ranks{0, self.ranks()};
+constexpr Ranks output_ranks(const Work& work, const DeviceComm& comm) {
+  return only_root_has_output(work.kind) ? Ranks{work.root, 1} : Ranks{0, comm.ranks()};
 }
 
 /// Leaves this rank out. Several ranks count as all, and then start with the next, and wrap.
-constexpr Ranks peers_among(Ranks ranks, const Endpoint& self) {
-  if (ranks.count > 1) return {self.rank + 1, self.ranks() - 1};
-  return {ranks.first, ranks.first == self.rank ? 0 : ranks.count};
+constexpr Ranks peers_among(Ranks ranks, const DeviceComm& comm) {
+  if (ranks.count > 1) return {comm.rank + 1, comm.ranks() - 1};
+  return {ranks.first, ranks.first == comm.rank ? 0 : ranks.count};
 }
 
 /// A span for each of some ranks.
@@ -95,11 +95,11 @@ struct Parts {
     return {start_of(rank), rank == ranks.end() - 1 ? last_bytes : bytes};
   }
   /// The ranks whose spans go on past offset `at`, which is less than `bytes`.
-  [[nodiscard]] constexpr Ranks reaching(std::uint32_t at) const {
+  [[nodiscard]] constexpr Ranks longer_than(std::uint32_t at) const {
     return {ranks.first, at < last_bytes ? ranks.count : ranks.count - 1};
   }
 };
-using Sources = Parts<const std::byte>;
-using Sinks = Parts<std::byte>;
+using SourceParts = Parts<const std::byte>;
+using SinkParts = Parts<std::byte>;
 
 }  // namespace tutti

@@ -17,68 +17,68 @@ namespace tutti {
 
 /// Block 0 subtracts what all the others add.
 template <Context Ctx>
-TUTTI_DEVICE void count_exit(Ctx& ctx, const Endpoint& self) {
+TUTTI_DEVICE void count_exit(Ctx& ctx, const DeviceComm& comm) {
   if (ctx.blocks() == 1) return;
-  ctx.add(&self.counts->exit_balance, ctx.block() == 0 ? std::uint64_t{1} - ctx.blocks() : 1);
+  ctx.add(&comm.counts->exit_balance, ctx.block() == 0 ? std::uint64_t{1} - ctx.blocks() : 1);
 }
 
 /// For one lane of a failed block. True in the first such block, once all the others have ended.
 template <Context Ctx>
-TUTTI_DEVICE bool wait_for_other_blocks(Ctx& ctx, const Endpoint& self) {
-  const bool first = ctx.increment(&self.counts->failed) == 0;
+TUTTI_DEVICE bool wait_for_other_blocks(Ctx& ctx, const DeviceComm& comm) {
+  const bool first = ctx.increment(&comm.counts->failed) == 0;
   ctx.release();  // pairs with the first block's acquire
-  ctx.store_word(&self.status->failed_launch, 1);
-  if (self.replayed) ctx.store_word(&self.status->failed_replay, 1);
-  count_exit(ctx, self);
+  ctx.store_word(&comm.status->failed_launch, 1);
+  if (comm.replayed) ctx.store_word(&comm.status->failed_replay, 1);
+  count_exit(ctx, comm);
   if (!first) return false;
   TUTTI_NO_UNROLL
-  for (std::uint32_t polls = 1; ctx.load_word(&self.counts->exit_balance) != 0; ++polls)
+  for (std::uint32_t polls = 1; ctx.load_word(&comm.counts->exit_balance) != 0; ++polls)
     static_cast<void>(ctx.pause(polls));
   ctx.acquire();
-  ctx.store_word(&self.counts->failed, 0);
+  ctx.store_word(&comm.counts->failed, 0);
   return true;
 }
 
 /// All lanes of all blocks call this, after a barrier. The lanes of a block agree on `succeeded`.
 template <Context Ctx, class PoisonOutputs>
-TUTTI_DEVICE void end_launch(Ctx& ctx, const Endpoint& self, bool succeeded, PoisonOutputs poison_outputs) {
+TUTTI_DEVICE void end_launch(Ctx& ctx, const DeviceComm& comm, bool succeeded, PoisonOutputs poison_outputs) {
   if (succeeded) {
-    if (ctx.lane() == 0) count_exit(ctx, self);
+    if (ctx.thread() == 0) count_exit(ctx, comm);
     return;
   }
   ctx.flush();
-  if (ctx.any(ctx.lane() == 0 && wait_for_other_blocks(ctx, self))) poison_outputs();
+  if (ctx.any(ctx.thread() == 0 && wait_for_other_blocks(ctx, comm))) poison_outputs();
 }
 
 template <Context Ctx>
 TUTTI_DEVICE void poison(Ctx& ctx, std::byte* out, std::uint64_t bytes, std::byte value) {
-  if constexpr (Ctx::kSerial) {
+  if constexpr (Ctx::kSingleThread) {
     if (bytes != 0) std::memset(out, static_cast<int>(value), bytes);
   } else {
     const std::uint64_t words = reinterpret_cast<std::uintptr_t>(out) % 8 == 0 ? bytes / 8 : 0;
     TUTTI_NO_UNROLL
-    for (std::uint64_t word = ctx.lane(); word < words; word += ctx.lanes())
-      ctx.template store<Place::kWindow>(out + 8 * word,
-                                         static_cast<std::uint64_t>(value) * 0x0101010101010101);
+    for (std::uint64_t word = ctx.thread(); word < words; word += ctx.threads())
+      ctx.template store<BufferKind::kStaging>(out + 8 * word,
+                                               static_cast<std::uint64_t>(value) * 0x0101010101010101);
     TUTTI_NO_UNROLL
-    for (std::uint64_t at = 8 * words + ctx.lane(); at < bytes; at += ctx.lanes())
-      ctx.template store<Place::kWindow>(out + at, static_cast<std::uint8_t>(value));
+    for (std::uint64_t at = 8 * words + ctx.thread(); at < bytes; at += ctx.threads())
+      ctx.template store<BufferKind::kStaging>(out + at, static_cast<std::uint8_t>(value));
   }
 }
 
 /// For a Work, or a call of a Fusion. It spares a part that is in place and that the call would not have
 /// changed, such as the root's buffer in a broadcast.
 template <Context Ctx, class Call>
-TUTTI_DEVICE void poison_output(Ctx& ctx, const Endpoint& self, const Call& call) {
-  if (!has_output(call.kind, call.root, self.rank)) return;
+TUTTI_DEVICE void poison_output(Ctx& ctx, const DeviceComm& comm, const Call& call) {
+  if (!has_output(call.kind, call.root, comm.rank)) return;
   const std::uint64_t bytes = call.bytes;
   const bool split = output_is_split(call.kind);
-  const bool keeps_own = !reduces(call.kind) && has_input(call.kind, call.root, self.rank) &&
-                         call.in + (input_is_split(call.kind) ? self.rank * bytes : 0) ==
-                             call.out + (split ? self.rank * bytes : 0);
+  const bool keeps_own = !reduces(call.kind) && has_input(call.kind, call.root, comm.rank) &&
+                         call.in + (input_is_split(call.kind) ? comm.rank * bytes : 0) ==
+                             call.out + (split ? comm.rank * bytes : 0);
   TUTTI_NO_UNROLL
-  for (int part = 0; part < (split ? self.ranks() : 1); ++part) {
-    if (!keeps_own || (split && part != self.rank))
+  for (int part = 0; part < (split ? comm.ranks() : 1); ++part) {
+    if (!keeps_own || (split && part != comm.rank))
       poison(ctx, call.out + part * bytes, bytes, call.arithmetic.poison());
   }
 }

@@ -18,12 +18,12 @@ template <Context Ctx>
 class Router {
  public:
   TUTTI_DEVICE explicit Router(Channel<Ctx>& channel)
-      : channel_(channel), ctx_(channel.ctx), self_(channel.self), work_(channel.work) {}
+      : channel_(channel), ctx_(channel.ctx), comm_(channel.comm), work_(channel.work) {}
 
-  template <Schedule S>
+  template <HopSchedule S>
   TUTTI_DEVICE void follow(const S& schedule) {
     if (!announce() || !compare_calls(kUp, kAcross)) return;
-    open_output(work_.bytes);
+    expose_output(work_.bytes);
     const std::uint64_t stride = ctx_.blocks() * schedule.chunk_bytes();
     TUTTI_NO_UNROLL
     for (std::uint64_t chunk = ctx_.block() * schedule.chunk_bytes(); chunk < work_.bytes; chunk += stride) {
@@ -33,12 +33,12 @@ class Router {
         if (hop.bytes != 0 && !make(hop)) return;
       }
     }
-    open_output(0);
+    expose_output(0);
     static_cast<void>(compare_calls(kDown, kDown));
   }
 
  private:
-  using Step = PipeStep<Ctx, Traffic::kCollectives>;
+  using Step = FifoStep<Ctx, Traffic::kCollectives>;
 
   // The steps of compare_calls().
   static constexpr int kUp = 0;
@@ -48,11 +48,11 @@ class Router {
   /// Ranks in different calls may never send each other a piece. On one host they greet each other first.
   /// Across hosts that would connect all pairs, so the call goes into a journal that their hosts compare.
   [[nodiscard]] TUTTI_DEVICE bool announce() {
-    if (self_.seating.hosts == 1) return BulkWire<Ctx>(channel_).exchange();
+    if (comm_.rank_map.hosts == 1) return SimpleProtocol<Ctx>(channel_).exchange();
     if (ctx_.block() != 0) return true;
-    announce_arrival(ctx_, self_, channel_.call());
-    if (ctx_.lane() != 0) return true;
-    JournalEntry& entry = self_.status->journal[channel_.call() % self_.status->journal.size()];
+    announce_arrival(ctx_, comm_, channel_.call());
+    if (ctx_.thread() != 0) return true;
+    CallRecord& entry = comm_.status->call_history[channel_.call() % comm_.status->call_history.size()];
     ctx_.store_word(&entry.call, 0);
     ctx_.release();  // this and the next pair with the host's acquire loads of `call`
     ctx_.store_word(&entry.signature, work_.signature);
@@ -65,12 +65,12 @@ class Router {
   /// with a root, or without data. There empty pieces go up the tree, and across its tops, before the data,
   /// and down it afterwards. False on failure.
   [[nodiscard]] TUTTI_DEVICE bool compare_calls(int first_step, int last_step) {
-    const Seating& seating = self_.seating;
-    if (seating.hosts == 1 || ctx_.block() != 0 || (!has_root(work_.kind) && work_.bytes != 0)) return true;
-    const int host = seating.homes[self_.rank];
-    const bool top = host < 2 && seating.seats[self_.rank] == seating.starts[host];
-    const Peers above = Peers::only(seating.tree[0]);
-    const Peers below{seating.tree, seating.degree, 0};
+    const RankMap& rank_map = comm_.rank_map;
+    if (rank_map.hosts == 1 || ctx_.block() != 0 || (!has_root(work_.kind) && work_.bytes != 0)) return true;
+    const int host = rank_map.host_of[comm_.rank];
+    const bool top = host < 2 && rank_map.ring_index[comm_.rank] == rank_map.host_start[host];
+    const Peers above = Peers::only(rank_map.tree[0]);
+    const Peers below{rank_map.tree, rank_map.degree, 0};
     TUTTI_NO_UNROLL
     for (int step = first_step; step <= last_step; ++step) {
       Hop hop;
@@ -84,15 +84,16 @@ class Router {
   }
 
   /// On a CPU, lets peers put an all-reduce's results where they belong. In a tree that would rarely happen.
-  TUTTI_DEVICE void open_output([[maybe_unused]] std::uint64_t bytes) {
-    if constexpr (Ctx::kSerial) {
-      if (ctx_.courier() != nullptr && work_.kind == Kind::kAllReduce && work_.variant != Variant::kTree)
-        ctx_.courier()->open_output({work_.out, bytes});
+  TUTTI_DEVICE void expose_output([[maybe_unused]] std::uint64_t bytes) {
+    if constexpr (Ctx::kSingleThread) {
+      if (ctx_.host_progress() != nullptr && work_.kind == Kind::kAllReduce &&
+          work_.variant != Variant::kTree)
+        ctx_.host_progress()->expose_output({work_.out, bytes});
     }
   }
 
   static constexpr int own_place(const Hop& hop) {
-    return hop.own != nullptr ? lesser(hop.own_place, hop.from.count()) : INT32_MAX;
+    return hop.own != nullptr ? min_of(hop.own_place, hop.from.count()) : INT32_MAX;
   }
   static constexpr int sources(const Hop& hop) { return hop.from.count() + (hop.own != nullptr ? 1 : 0); }
   [[nodiscard]] TUTTI_DEVICE std::uint64_t own_weight(const Hop& hop) const {
@@ -106,22 +107,22 @@ class Router {
   }
 
   // The block's tables, by source and by target.
-  [[nodiscard]] TUTTI_DEVICE std::size_t row() const { return std::size_t{ctx_.block()} * self_.ranks(); }
-  [[nodiscard]] TUTTI_DEVICE std::byte** inputs() const { return self_.offered + 2 * row(); }
-  [[nodiscard]] TUTTI_DEVICE std::byte** outputs() const { return inputs() + self_.ranks(); }
-  [[nodiscard]] TUTTI_DEVICE Greeting* weights() const { return self_.weights + row(); }
+  [[nodiscard]] TUTTI_DEVICE std::size_t row() const { return std::size_t{ctx_.block()} * comm_.ranks(); }
+  [[nodiscard]] TUTTI_DEVICE std::byte** inputs() const { return comm_.peer_buffers + 2 * row(); }
+  [[nodiscard]] TUTTI_DEVICE std::byte** outputs() const { return inputs() + comm_.ranks(); }
+  [[nodiscard]] TUTTI_DEVICE RoundHeader* weights() const { return comm_.weights + row(); }
 
   /// Shares out the hop's pipes among the lanes: `body(peer, inbound, place, pieces)`.
   template <class Body>
-  TUTTI_DEVICE void for_each_pipe(const Hop& hop, Body body) {
+  TUTTI_DEVICE void for_each_fifo(const Hop& hop, Body body) {
     const int senders = hop.from.count();
     TUTTI_NO_UNROLL
-    for (auto i = static_cast<int>(ctx_.lane()); i < senders + hop.to.count();
-         i += static_cast<int>(ctx_.lanes())) {
+    for (auto i = static_cast<int>(ctx_.thread()); i < senders + hop.to.count();
+         i += static_cast<int>(ctx_.threads())) {
       const bool inbound = i < senders;
       const int peer = inbound ? hop.from[i] : hop.to[i - senders];
       // NOLINTNEXTLINE(misc-const-correctness): signal() counts the piece
-      PipeState& counts = self_.pipe_state(ctx_.block(), Traffic::kCollectives, peer);
+      FifoState& counts = comm_.fifo_state(ctx_.block(), Traffic::kCollectives, peer);
       const int source = i >= own_place(hop) ? i + 1 : i;
       body(peer, inbound, inbound ? source : i - senders, inbound ? counts.received : counts.sent);
     }
@@ -130,85 +131,87 @@ class Router {
   /// False on failure.
   [[nodiscard]] TUTTI_DEVICE bool make(const Hop& hop) {
     if (!await(hop)) return false;
-    if constexpr (Ctx::kSerial) {
+    if constexpr (Ctx::kSingleThread) {
       if (!makes_wide_partial(hop)) return make_alone(hop);
     }
-    fold(hop, hop.out, hop.to.count());
+    reduce(hop, hop.out, hop.to.count());
     signal(hop);
     return true;
   }
 
   /// Waits for the pieces and for room, and fills the tables. False on failure.
   [[nodiscard]] TUTTI_DEVICE bool await(const Hop& hop) {
-    Watch<Ctx>& watch = channel_.watch;
-    tracing::start_waiting(ctx_, self_);
-    for_each_pipe(hop, [&](int peer, bool inbound, int place, std::uint64_t pieces) {
-      const Step step(ctx_, self_, peer, pieces);
-      Stamp stamp;
-      watch.wait([&] {
-        const bool ready = inbound ? step.has_arrived(stamp) : step.has_room();
-        return ready ? kNobody : peer;
+    Waiter<Ctx>& waiter = channel_.waiter;
+    tracing::start_waiting(ctx_, comm_);
+    for_each_fifo(hop, [&](int peer, bool inbound, int place, std::uint64_t pieces) {
+      const Step step(ctx_, comm_, peer, pieces);
+      PieceHeader piece_header;
+      waiter.wait([&] {
+        const bool ready = inbound ? step.has_arrived(piece_header) : step.has_room();
+        return ready ? kNoRank : peer;
       });
       ctx_.acquire();  // pairs with the release in the peer's signal(), or in our proxy
       if (!inbound) {
         outputs()[place] = step.outbox();
         return;
       }
-      if (!watch.failed() && (stamp.label != work_.signature || stamp.call != channel_.call())) {
-        watch.report(Fault::kCallMismatch, peer, work_.signature, stamp.label);
+      if (!waiter.failed() && (piece_header.tag != work_.signature || piece_header.call != channel_.call())) {
+        waiter.report(Fault::kCallMismatch, peer, work_.signature, piece_header.tag);
       }
       inputs()[place] = step.inbox();
-      weights()[place].weight = Packets::of(stamp.weight, 0);
+      weights()[place].weight = LlLine::of(piece_header.weight, 0);
     });
-    tracing::stop_waiting(ctx_, self_);
+    tracing::stop_waiting(ctx_, comm_);
     if (work_.arithmetic.op == Operator::kWeightedSum || work_.wide_partials)
       ctx_.flush();  // weights are read past the cache
-    return watch.all_well();
+    return waiter.sync_ok();
   }
 
   /// Into `out`, and the outboxes of the first `targets`.
-  TUTTI_DEVICE void fold(const Hop& hop, std::byte* out, int targets) {
+  TUTTI_DEVICE void reduce(const Hop& hop, std::byte* out, int targets) {
     Arithmetic arithmetic = sources(hop) > 1 ? work_.arithmetic : Arithmetic{};
     if (!hop.completes) arithmetic.divisor = 1;
-    Fold fold{.combine = {{0, sources(hop)}, hop.own, out, {0, targets}, hop.bytes},
-              .arithmetic = arithmetic,
-              .weights = {own_weight(hop), reinterpret_cast<const std::byte*>(weights()), sizeof(Greeting)},
-              .own_index = own_place(hop),
-              .inputs = inputs(),
-              .outputs = outputs()};
+    ReduceCopyArgs args{
+        .step = {{0, sources(hop)}, hop.own, out, {0, targets}, hop.bytes},
+        .arithmetic = arithmetic,
+        .weights = {own_weight(hop), reinterpret_cast<const std::byte*>(weights()), sizeof(RoundHeader)},
+        .own_index = own_place(hop),
+        .inputs = inputs(),
+        .outputs = outputs()};
     const std::uint32_t pitch =
         work_.wide_partials ? widened_bytes(work_.piece, work_.element_bytes) : work_.piece;
-    std::byte* const spare = self_.spare + std::size_t{ctx_.block()} * pitch;
-    if (!work_.wide_partials || sources(hop) == 1) return fold_bulk(ctx_, self_, fold, spare);
+    std::byte* const bounce_buffer = comm_.bounce_buffer + std::size_t{ctx_.block()} * pitch;
+    if (!work_.wide_partials || sources(hop) == 1) return reduce_copy(ctx_, comm_, args, bounce_buffer);
 
     // A partial result that the rank keeps does not fit its output.
-    if (hop.own_weighted) fold.combine.own = spare;
-    if (!hop.completes && out != nullptr) fold.combine.out = spare;
-    fold_partials(ctx_, fold, !hop.completes);
+    if (hop.own_weighted) args.step.own = bounce_buffer;
+    if (!hop.completes && out != nullptr) args.step.out = bounce_buffer;
+    reduce_partials(ctx_, args, !hop.completes);
   }
 
   /// A CPU makes the result once and then copies it, unless a socket can take it from the caller's buffer, or
   /// has put it there.
   [[nodiscard]] bool make_alone(const Hop& hop) {
-    constexpr std::uint32_t kLeastLent = 8 * kKiB;
-    auto* const courier = ctx_.courier();
+    constexpr std::uint32_t kMinLent = 8 * kKiB;
+    auto* const host_progress = ctx_.host_progress();
     const std::byte* result = hop.own != nullptr ? hop.own : inputs()[0];
     if (sources(hop) > 1) {
       std::byte* const to = hop.out != nullptr ? hop.out : outputs()[0];
-      fold(hop, to, 0);
+      reduce(hop, to, 0);
       result = to;
-    } else if (courier != nullptr && hop.own == nullptr && courier->has_landed(result)) {
+    } else if (host_progress != nullptr && hop.own == nullptr && host_progress->arrived_in_output(result)) {
       result = hop.out;
     }
     const auto copy_to = [&](std::byte* to) {
       if (to != nullptr && to != result)
-        copy<Place::kWindow, Place::kCaller>(ctx_, whole_block(ctx_), to, {result, hop.bytes});
+        copy<BufferKind::kStaging, BufferKind::kUser>(ctx_, whole_block(ctx_), to, {result, hop.bytes});
     };
     const bool may_lend =
-        courier != nullptr && hop.bytes >= kLeastLent && (result == hop.own || result == hop.out);
-    int borrower = kNobody;
+        host_progress != nullptr && hop.bytes >= kMinLent && (result == hop.own || result == hop.out);
+    int borrower = kNoRank;
     for (int target = 0; target < hop.to.count(); ++target) {
-      if (may_lend && courier->lend(outputs()[target], result, hop.completes && sources(hop) > 1)) {
+      if (may_lend &&
+          host_progress->send_direct(outputs()[target], result, hop.completes && sources(hop) > 1)) {
         borrower = hop.to[target];
       } else {
         copy_to(outputs()[target]);
@@ -216,32 +219,33 @@ class Router {
     }
     copy_to(hop.out);
     signal(hop);
-    if (borrower != kNobody) channel_.watch.wait([&] { return courier->is_lending() ? borrower : kNobody; });
-    return channel_.watch.all_well();
+    if (borrower != kNoRank)
+      channel_.waiter.wait([&] { return host_progress->is_sending_direct() ? borrower : kNoRank; });
+    return channel_.waiter.sync_ok();
   }
 
   TUTTI_DEVICE void signal(const Hop& hop) {
-    const Stamp stamp{work_.signature, channel_.call(),
-                      sources(hop) > 1 ? partial_weight() : own_weight(hop)};
+    const PieceHeader piece_header{work_.signature, channel_.call(),
+                                   sources(hop) > 1 ? partial_weight() : own_weight(hop)};
     const std::uint32_t bytes =
         makes_wide_partial(hop) ? widened_bytes(hop.bytes, work_.element_bytes) : hop.bytes;
     ctx_.flush();
-    for_each_pipe(hop, [&](int peer, bool inbound, int /*place*/, std::uint64_t& pieces) {
-      const Step step(ctx_, self_, peer, pieces++);
+    for_each_fifo(hop, [&](int peer, bool inbound, int /*place*/, std::uint64_t& pieces) {
+      const Step step(ctx_, comm_, peer, pieces++);
       ctx_.release();  // pairs with the acquire in the peer's await(), or in our proxy
       if (inbound) {
         step.credit();
       } else {
-        step.mark(stamp, bytes);
+        step.post(piece_header, bytes);
       }
     });
-    if (hop.to.count() != 0) ctx_.nudge_proxy();
+    if (hop.to.count() != 0) ctx_.progress_proxy();
     ctx_.barrier();  // in the next hop a pipe may fall to another lane
   }
 
   Channel<Ctx>& channel_;
   Ctx& ctx_;
-  const Endpoint& self_;
+  const DeviceComm& comm_;
   const Work& work_;
 };
 

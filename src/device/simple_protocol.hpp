@@ -19,69 +19,70 @@
 namespace tutti {
 
 template <Context Ctx, int kDepth = kCopyDepth>
-class BulkWire {
+class SimpleProtocol {
  public:
   /// On a CPU, its data may lie at an `offset` in each slot.
-  TUTTI_DEVICE explicit BulkWire(Channel<Ctx>& channel, std::uint32_t offset = 0)
-      : channel_(channel), ctx_(channel.ctx), self_(channel.self), offset_(offset) {}
+  TUTTI_DEVICE explicit SimpleProtocol(Channel<Ctx>& channel, std::uint32_t offset = 0)
+      : channel_(channel), ctx_(channel.ctx), comm_(channel.comm), offset_(offset) {}
 
   /// Pushes each peer its part.
-  TUTTI_DEVICE void send(const Sources& parts) {
-    for_each_rank(ctx_, self_, peers_among(parts.ranks, self_), [&](int peer, Crew crew) TUTTI_INLINE {
-      copy<Place::kWindow, Place::kCaller, kDepth>(ctx_, reversed<Ctx>(crew), outbox(Phase::kScatter, peer),
-                                                   parts.of(peer));
-    });
+  TUTTI_DEVICE void send(const SourceParts& parts) {
+    for_each_rank(ctx_, comm_, peers_among(parts.ranks, comm_),
+                  [&](int peer, ThreadGroup group) TUTTI_INLINE {
+                    copy<BufferKind::kStaging, BufferKind::kUser, kDepth>(
+                        ctx_, reversed<Ctx>(group), outbox(Phase::kScatter, peer), parts.of(peer));
+                  });
   }
 
   /// Where data for `peer` goes in the round in progress.
   [[nodiscard]] TUTTI_DEVICE std::byte* outbox(Phase phase, int peer) const {
     const std::uint32_t round = channel_.round();
-    return swapped(round) ? channel_.window + slot(round, phase, peer)
-                          : self_.windows[peer] + slot(round, phase, self_.rank);
+    return swapped(round) ? channel_.staging + slot(round, phase, peer)
+                          : comm_.staging[peer] + slot(round, phase, comm_.rank);
   }
 
   /// Publishes what this block has pushed and waits until every peer has done so. False on failure.
   [[nodiscard]] TUTTI_DEVICE bool exchange() {
     ctx_.flush();
-    channel_.template greet<true>();
-    channel_.template hear<true>();
+    channel_.template send_header<true>();
+    channel_.template wait_for_headers<true>();
     return channel_.advance();
   }
 
   /// After an exchange(): some ranks offered zero copy and sent no data, so the round must be made again.
-  [[nodiscard]] TUTTI_DEVICE bool false_start() { return channel_.false_start(); }
+  [[nodiscard]] TUTTI_DEVICE bool must_restart() { return channel_.must_restart(); }
 
   /// `combine` over what the peers have scattered.
-  [[nodiscard]] TUTTI_DEVICE Fold resolve(const Combine& combine) const {
+  [[nodiscard]] TUTTI_DEVICE ReduceCopyArgs resolve(const ReduceStep& step) const {
     const std::uint32_t round = channel_.round();
     const std::uint32_t arrived = round - 1;
-    return {.combine = combine,
+    return {.step = step,
             .arithmetic = channel_.work.arithmetic,
             .weights = channel_.weights(arrived),
-            .own_index = self_.rank,
-            .slots = channel_.window + slot(arrived, Phase::kScatter, 0),
-            .pitch = self_.geometry.slots().bulk,
+            .own_index = comm_.rank,
+            .slots = channel_.staging + slot(arrived, Phase::kScatter, 0),
+            .pitch = comm_.layout.slots().simple,
             .inboxes = channel_.inboxes(),
-            .inputs = swapped(arrived) ? self_.windows : nullptr,
-            .input_offset = slot(arrived, Phase::kScatter, self_.rank),
-            .outputs = self_.windows,
-            .target_offset = slot(round, Phase::kGather, self_.rank),
-            .outboxes = swapped(round) ? channel_.window + slot(round, Phase::kGather, 0) : nullptr};
+            .inputs = swapped(arrived) ? comm_.staging : nullptr,
+            .input_offset = slot(arrived, Phase::kScatter, comm_.rank),
+            .outputs = comm_.staging,
+            .target_offset = slot(round, Phase::kGather, comm_.rank),
+            .outboxes = swapped(round) ? channel_.staging + slot(round, Phase::kGather, 0) : nullptr};
   }
 
-  TUTTI_DEVICE void combine(const Combine& combine) {
-    fold_bulk(ctx_, self_, resolve(combine),
-              channel_.window + slot(channel_.round() - 1, Phase::kScatter, self_.rank));
+  TUTTI_DEVICE void reduce(const ReduceStep& step) {
+    reduce_copy(ctx_, comm_, resolve(step),
+                channel_.staging + slot(channel_.round() - 1, Phase::kScatter, comm_.rank));
   }
 
   /// Copies what each peer sent in `phase` to its part. This rank's part comes from `own`, if that is set.
-  TUTTI_DEVICE void receive(Phase phase, const Sinks& parts, const std::byte* own = nullptr) {
-    Ranks sources = peers_among(parts.ranks, self_);
-    if (own != nullptr && own != parts.start_of(self_.rank)) ++sources.count;  // it is the next
-    for_each_rank(ctx_, self_, sources, [&](int source, Crew crew) TUTTI_INLINE {
+  TUTTI_DEVICE void receive(Phase phase, const SinkParts& parts, const std::byte* own = nullptr) {
+    Ranks sources = peers_among(parts.ranks, comm_);
+    if (own != nullptr && own != parts.start_of(comm_.rank)) ++sources.count;  // it is the next
+    for_each_rank(ctx_, comm_, sources, [&](int source, ThreadGroup group) TUTTI_INLINE {
       const Sink to = parts.of(source);
-      copy<Place::kCaller, Place::kCaller, kDepth>(
-          ctx_, crew, to.data, {source == self_.rank ? own : inbox(phase, source), to.bytes});
+      copy<BufferKind::kUser, BufferKind::kUser, kDepth>(
+          ctx_, group, to.data, {source == comm_.rank ? own : inbox(phase, source), to.bytes});
     });
   }
 
@@ -90,23 +91,23 @@ class BulkWire {
 
  private:
   /// Whether data waits in its sender's window.
-  static constexpr bool swapped(std::uint32_t round) { return Ctx::kSerial && round % 2 == 1; }
+  static constexpr bool swapped(std::uint32_t round) { return Ctx::kSingleThread && round % 2 == 1; }
 
   /// Where the data lies that `peer` sent before the last exchange().
   [[nodiscard]] TUTTI_DEVICE const std::byte* inbox(Phase phase, int peer) const {
     const std::uint32_t arrived = channel_.round() - 1;
-    return swapped(arrived) ? self_.windows[peer] + slot(arrived, phase, self_.rank)
+    return swapped(arrived) ? comm_.staging[peer] + slot(arrived, phase, comm_.rank)
                             : channel_.inbox(peer, slot(arrived, phase, peer));
   }
 
   [[nodiscard]] TUTTI_DEVICE std::uint32_t slot(std::uint32_t round, Phase phase, int source) const {
-    if (Ctx::kSerial) return self_.geometry.bulk_slot(ctx_.block(), 0, phase, source) + offset_;
-    return self_.geometry.bulk_slot(ctx_.block(), round, phase, source);
+    if (Ctx::kSingleThread) return comm_.layout.simple_slot(ctx_.block(), 0, phase, source) + offset_;
+    return comm_.layout.simple_slot(ctx_.block(), round, phase, source);
   }
 
   Channel<Ctx>& channel_;
   Ctx& ctx_;
-  const Endpoint& self_;
+  const DeviceComm& comm_;
   std::uint32_t offset_;
 };
 

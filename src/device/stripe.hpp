@@ -14,13 +14,13 @@ namespace tutti {
 class Stripe {
  public:
   template <Context Ctx>
-  TUTTI_DEVICE Stripe(Ctx& ctx, const Endpoint& self, const Transfer& transfer)
+  TUTTI_DEVICE Stripe(Ctx& ctx, const DeviceComm& comm, const Transfer& transfer)
       : transfer_(transfer),
         place_(ctx.block() - transfer.first_channel +
-               (ctx.block() < transfer.first_channel ? self.geometry.channels() : 0)) {}
+               (ctx.block() < transfer.first_channel ? comm.layout.channels() : 0)) {}
 
   [[nodiscard]] TUTTI_DEVICE std::uint32_t pieces() const {
-    const std::uint32_t dealt = transfer_.deals + (place_ < transfer_.rest ? 1 : 0);
+    const std::uint32_t dealt = transfer_.pieces_per_stripe + (place_ < transfer_.extra_pieces ? 1 : 0);
     return place_ < transfer_.stripes ? dealt : 0;
   }
 

@@ -13,26 +13,26 @@
 
 namespace tutti {
 
-inline constexpr int kNobody = -1;
+inline constexpr int kNoRank = -1;
 
 template <Context Ctx>
-class Watch {
+class Waiter {
  public:
   /// `faulted` is the word of that name, as the kernel found it. `signature` is the collective's, if it is
   /// one.
-  TUTTI_DEVICE Watch(Ctx& ctx, const Endpoint& self, std::uint64_t faulted, std::uint64_t signature = 0)
-      : ctx_(ctx), self_(self), signature_(signature), failed_(faulted != 0) {}
+  TUTTI_DEVICE Waiter(Ctx& ctx, const DeviceComm& comm, std::uint64_t faulted, std::uint64_t signature = 0)
+      : ctx_(ctx), comm_(comm), signature_(signature), failed_(faulted != 0) {}
 
   [[nodiscard]] TUTTI_DEVICE bool failed() const { return failed_; }
 
-  /// Polls `missing`, which returns a rank that is still awaited or kNobody.
+  /// Polls `missing`, which returns a rank that is still awaited or kNoRank.
   template <class Missing>
   TUTTI_DEVICE void wait(Missing missing) {
     std::uint64_t since = 0;
     TUTTI_NO_UNROLL
     for (std::uint32_t polls = 1; !failed_; ++polls) {
       const int peer = missing();
-      if (peer == kNobody) return;
+      if (peer == kNoRank) return;
       idle(peer, polls, since);
     }
   }
@@ -56,10 +56,10 @@ class Watch {
   /// Fails this lane and, if it is the first to fail, tells the host why.
   TUTTI_DEVICE void report(Fault fault, int peer, std::uint64_t ours, std::uint64_t theirs) {
     failed_ = true;
-    if (ctx_.increment(self_.faulted) != 0) return;
-    Status* status = self_.status;
+    if (ctx_.increment(comm_.faulted) != 0) return;
+    KernelStatus* status = comm_.status;
     ctx_.store_word(&status->peer, static_cast<std::uint64_t>(peer));
-    ctx_.store_word(&status->calls, ctx_.load_word(&self_.channels[0].calls));
+    ctx_.store_word(&status->calls, ctx_.load_word(&comm_.channels[0].calls));
     ctx_.store_word(&status->ours, ours);
     ctx_.store_word(&status->theirs, theirs);
     ctx_.release();  // pairs with the host's acquire load of `fault`
@@ -68,8 +68,8 @@ class Watch {
 
   /// A block barrier, after which either no lane has failed or all have. Failed waits are reported
   /// here and not in look_up(), which is inlined into every reduce loop. The host knows of an abort already.
-  [[nodiscard]] TUTTI_DEVICE bool all_well() {
-    if (failed_) report(late_ != kNobody ? Fault::kTimeout : Fault::kNone, late_, signature_, 0);
+  [[nodiscard]] TUTTI_DEVICE bool sync_ok() {
+    if (failed_) report(late_ != kNoRank ? Fault::kTimeout : Fault::kNone, late_, signature_, 0);
     failed_ = ctx_.any(failed_);
     return !failed_;
   }
@@ -80,26 +80,26 @@ class Watch {
   TUTTI_DEVICE void look_up(int peer, std::uint64_t& since) {
     const std::uint64_t now = ctx_.clock();
     if (since == 0) since = now;
-    if (now - since > self_.grace) tell_of_stall<kGreeted>(peer);
-    if (self_.patience != 0 && now - since > self_.patience) late_ = peer;
-    failed_ = late_ != kNobody || (ctx_.load_word(&self_.status->abort) | ctx_.load_word(self_.faulted)) != 0;
+    if (now - since > comm_.stall_ticks) tell_of_stall<kGreeted>(peer);
+    if (comm_.timeout_ticks != 0 && now - since > comm_.timeout_ticks) late_ = peer;
+    failed_ = late_ != kNoRank || (ctx_.load_word(&comm_.status->abort) | ctx_.load_word(comm_.faulted)) != 0;
   }
 
   template <bool kGreeted>
   TUTTI_DEVICE void tell_of_stall(int peer) {
-    Status* status = self_.status;
+    KernelStatus* status = comm_.status;
     if constexpr (!kGreeted) {
       ctx_.store_word(&status->stalled_in, signature_);
-      ctx_.store_word(&status->stalled_call, ctx_.load_word(&self_.channels[0].calls) + 1);
+      ctx_.store_word(&status->stalled_call, ctx_.load_word(&comm_.channels[0].calls) + 1);
     }
     ctx_.store_word(&status->awaited, static_cast<std::uint32_t>(peer) + 1);
   }
 
   Ctx& ctx_;
-  const Endpoint& self_;
+  const DeviceComm& comm_;
   std::uint64_t signature_;
   bool failed_;
-  int late_ = kNobody;
+  int late_ = kNoRank;
 };
 
 }  // namespace tutti

@@ -29,60 +29,60 @@ std::string Wait::text() const {
                      signature != 0 ? ", in " + describe_signature(signature) : "");
 }
 
-std::string trace_delay(const Company& company, int peer) {
+std::string describe_straggler(const PeerTable& peer_table, int peer) {
   const auto deadline = std::chrono::steady_clock::now() + kInquiryTime / 2;
   std::set asked{peer};
   for (int late = peer;;) {
     const std::string way = late != peer ? fmt::format("rank {} is held up by rank {}; ", peer, late) : "";
-    const std::optional<Testimony> testimony = inquire(company.member(late).venue, kInquiryTime);
-    if (!testimony)
-      return fmt::format("{}rank {} does not answer: it has been stopped, or is gone", way, late);
+    const std::optional<FlightRecord> record =
+        query_flight_record(peer_table.info(late).listener, kInquiryTime);
+    if (!record) return fmt::format("{}rank {} does not answer: it has been stopped, or is gone", way, late);
 
-    const int next = testimony->awaited;
-    const bool waits = next >= 0 && next < company.size();
-    if (waits && next != company.rank() && asked.insert(next).second &&
+    const int next = record->awaited;
+    const bool waits = next >= 0 && next < peer_table.size();
+    if (waits && next != peer_table.rank() && asked.insert(next).second &&
         std::chrono::steady_clock::now() < deadline) {
       late = next;
       continue;
     }
     const std::string more = waits ? fmt::format(", and it waits for rank {}", next) : "";
-    if (testimony->calls().empty()) return fmt::format("{}rank {} has made no call{}", way, late, more);
-    return fmt::format("{}the last call of rank {} was {}{}", way, late, testimony->calls().back().text(),
-                       more);
+    if (record->calls().empty()) return fmt::format("{}rank {} has made no call{}", way, late, more);
+    return fmt::format("{}the last call of rank {} was {}{}", way, late, record->calls().back().text(), more);
   }
 }
 
-std::optional<Error> diagnose(Status& status, const Company& company, const Settings& settings) {
+std::optional<Error> diagnose(KernelStatus& status, const PeerTable& peer_table, const Settings& settings) {
   const auto fault =
       static_cast<Fault>(read_status(status.fault));  // pairs with the release in Watch::report()
   if (fault == Fault::kNone) return std::nullopt;
   const auto peer = static_cast<int>(status.peer);
   if (fault == Fault::kCallMismatch)
-    return call_mismatch(status.calls + 1, company.rank(), status.ours, peer, status.theirs);
+    return call_mismatch(status.calls + 1, peer_table.rank(), status.ours, peer, status.theirs);
   if (fault == Fault::kSizeMismatch) {
     return Error(
         ncclInvalidUsage,
         fmt::format(
             "a receive of {} bytes on rank {} met a send of {} bytes from rank {}, after {} collectives",
-            status.ours, company.rank(), status.theirs, peer, status.calls));
+            status.ours, peer_table.rank(), status.theirs, peer, status.calls));
   }
-  return Error(ncclTimeout,
-               fmt::format("waited more than {} s (TUTTI_TIMEOUT) {}; {}",
-                           settings.timeout.value_or(std::chrono::seconds(0)).count(),
-                           Wait{peer, status.calls, status.ours}.text(), trace_delay(company, peer)));
+  return Error(ncclTimeout, fmt::format("waited more than {} s (TUTTI_TIMEOUT) {}; {}",
+                                        settings.timeout.value_or(std::chrono::seconds(0)).count(),
+                                        Wait{peer, status.calls, status.ours}.text(),
+                                        describe_straggler(peer_table, peer)));
 }
 
-Journal read_journal(Status& status) {
-  Journal copy{};
+CallHistory read_call_history(KernelStatus& status) {
+  CallHistory copy{};
   for (std::size_t i = 0; i < copy.size(); ++i) {
-    JournalEntry& entry = status.journal.at(i);
-    const JournalEntry found{read_status(entry.call), read_status(entry.signature)};
+    CallRecord& entry = status.call_history.at(i);
+    const CallRecord found{read_status(entry.call), read_status(entry.signature)};
     if (found.call != 0 && read_status(entry.call) == found.call) copy.at(i) = found;
   }
   return copy;
 }
 
-std::optional<Error> compare_journals(const Journal& ours, int rank, const Journal& theirs, int peer) {
+std::optional<Error> compare_call_histories(const CallHistory& ours, int rank, const CallHistory& theirs,
+                                            int peer) {
   std::optional<std::size_t> first;
   for (std::size_t i = 0; i < ours.size(); ++i) {
     const auto& [call, signature] = ours.at(i);
@@ -94,21 +94,21 @@ std::optional<Error> compare_journals(const Journal& ours, int rank, const Journ
                        theirs.at(*first).signature);
 }
 
-std::string dump_recent_calls(const Company& company, const Logbook& own) {
+std::string dump_recent_calls(const PeerTable& peer_table, const FlightRecorder& own) {
   const auto deadline = std::chrono::steady_clock::now() + 8 * kInquiryTime;
   std::vector<std::string> ranks;
-  for (int rank = 0; rank < company.size(); ++rank) {
-    std::optional<Testimony> testimony;
-    if (rank == company.rank()) {
-      testimony = own.read();
+  for (int rank = 0; rank < peer_table.size(); ++rank) {
+    std::optional<FlightRecord> record;
+    if (rank == peer_table.rank()) {
+      record = own.read();
     } else if (std::chrono::steady_clock::now() < deadline) {
-      testimony = inquire(company.member(rank).venue, kInquiryTime);
+      record = query_flight_record(peer_table.info(rank).listener, kInquiryTime);
     }
     std::vector<std::string> calls;
-    for (const LoggedCall& call : testimony ? testimony->calls() : std::span<const LoggedCall>{}) {
+    for (const LoggedCall& call : record ? record->calls() : std::span<const LoggedCall>{}) {
       calls.push_back(json_string(call.text()));
     }
-    ranks.push_back(testimony ? fmt::format("[{}]", fmt::join(calls, ", ")) : "null");
+    ranks.push_back(record ? fmt::format("[{}]", fmt::join(calls, ", ")) : "null");
   }
   return fmt::format("[{}]", fmt::join(ranks, ", "));
 }

@@ -14,7 +14,7 @@
 
 namespace tutti {
 
-/// A word of a Status, to which kernels may be writing. It pairs with their release.
+/// A word of a KernelStatus, to which kernels may be writing. It pairs with their release.
 inline std::uint64_t read_status(std::uint64_t& word) {
   return std::atomic_ref(word).load(std::memory_order_acquire);
 }
@@ -31,19 +31,20 @@ struct Wait {
 
 /// Asks `peer` whom it waits for, and so on, and tells of the last call of the rank that waits for nobody.
 /// It takes half a second at most.
-std::string trace_delay(const Company& company, int peer);
+std::string describe_straggler(const PeerTable& peer_table, int peer);
 
 /// The fault that a kernel has reported, if one has.
-std::optional<Error> diagnose(Status& status, const Company& company, const Settings& settings);
+std::optional<Error> diagnose(KernelStatus& status, const PeerTable& peer_table, const Settings& settings);
 
 /// A consistent copy of a journal to which kernels may be writing.
-Journal read_journal(Status& status);
+CallHistory read_call_history(KernelStatus& status);
 
 /// The earliest call that both journals hold, with different signatures.
-std::optional<Error> compare_journals(const Journal& ours, int rank, const Journal& theirs, int peer);
+std::optional<Error> compare_call_histories(const CallHistory& ours, int rank, const CallHistory& theirs,
+                                            int peer);
 
 /// JSON: for each rank an array of its latest calls, or null if it has not answered. It takes two seconds at
 /// most.
-std::string dump_recent_calls(const Company& company, const Logbook& own);
+std::string dump_recent_calls(const PeerTable& peer_table, const FlightRecorder& own);
 
 }  // namespace tutti

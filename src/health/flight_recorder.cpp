@@ -10,60 +10,61 @@ struct Inquiry {
 }  // namespace
 
 std::string LoggedCall::text() const {
-  switch (sort) {
-    case Sort::kCollective:
+  switch (type) {
+    case Type::kCollective:
       if (number == 0) return describe_signature(detail);
       return fmt::format("collective {}, {}", number, describe_signature(detail));
-    case Sort::kSend:
+    case Type::kSend:
       return fmt::format("a send of {} bytes to rank {}", detail, number);
-    case Sort::kReceive:
+    case Type::kReceive:
       return fmt::format("a receive of {} bytes from rank {}", detail, number);
-    case Sort::kSignal:
+    case Type::kSignal:
       return fmt::format("a signal with {} bytes to rank {}", detail, number);
-    case Sort::kWait:
+    case Type::kWait:
       break;
   }
   return fmt::format("a wait for {} signals from rank {}", detail, number);
 }
 
-void Logbook::note(const Message& message) {
+void FlightRecorder::record(const Message& message) {
   const bool sends = message.role == Transfer::Role::kSend;
-  note(sends ? LoggedCall::Sort::kSend : LoggedCall::Sort::kReceive, message.peer, message.bytes);
+  record(sends ? LoggedCall::Type::kSend : LoggedCall::Type::kReceive, message.peer, message.bytes);
 }
 
-void Logbook::note(const OneSided& call) {
-  if (call.signal.awaited != 0) return note(LoggedCall::Sort::kWait, call.signal.peer, call.signal.awaited);
-  note(LoggedCall::Sort::kSignal, call.signal.peer, call.bytes);
+void FlightRecorder::record(const OneSided& call) {
+  if (call.signal.awaited != 0) return record(LoggedCall::Type::kWait, call.signal.peer, call.signal.awaited);
+  record(LoggedCall::Type::kSignal, call.signal.peer, call.bytes);
 }
 
-Testimony Logbook::read() const {
+FlightRecord FlightRecorder::read() const {
   while (true) {
     const std::uint64_t end = count_;
-    Testimony testimony{.awaited = awaited_};
-    for (std::uint64_t i = end - std::min<std::uint64_t>(end, Testimony::kCapacity); i < end; ++i) {
+    FlightRecord record{.awaited = awaited_};
+    for (std::uint64_t i = end - std::min<std::uint64_t>(end, FlightRecord::kCapacity); i < end; ++i) {
       const Slot& slot = slots_.at(i % slots_.size());
       const std::uint64_t head = slot.head;
-      const auto sort = static_cast<LoggedCall::Sort>(head % 256);
-      const bool unknown = sort == LoggedCall::Sort::kCollective && !numbered_;
-      testimony.latest.at(testimony.count++) = {sort, unknown ? 0 : head >> 8, slot.detail};
+      const auto type = static_cast<LoggedCall::Type>(head % 256);
+      const bool unknown = type == LoggedCall::Type::kCollective && !numbered_;
+      record.latest.at(record.count++) = {type, unknown ? 0 : head >> 8, slot.detail};
     }
-    if (count_ - end < Testimony::kCapacity) return testimony;  // so none of them was overwritten meanwhile
+    if (count_ - end < FlightRecord::kCapacity) return record;  // so none of them was overwritten meanwhile
   }
 }
 
-std::vector<std::byte> Logbook::answer() const {
-  const Testimony testimony = read();
-  const auto bytes = bootstrap::bytes_of(testimony);
+std::vector<std::byte> FlightRecorder::answer() const {
+  const FlightRecord record = read();
+  const auto bytes = bootstrap::bytes_of(record);
   return {bytes.begin(), bytes.end()};
 }
 
-bool is_inquiry(std::span<const std::byte> request) {
+bool is_flight_record_query(std::span<const std::byte> request) {
   return std::ranges::equal(request, bootstrap::bytes_of(Inquiry{}));
 }
 
-std::optional<Testimony> inquire(const bootstrap::Invitation& venue, std::chrono::milliseconds time) {
+std::optional<FlightRecord> query_flight_record(const bootstrap::BootstrapHandle& listener,
+                                                std::chrono::milliseconds time) {
   try {
-    return bootstrap::Session::errand(venue, {time}).ask<Testimony>(Inquiry{});
+    return bootstrap::Session::rpc(listener, {time}).call<FlightRecord>(Inquiry{});
   } catch (const Error&) {
     return std::nullopt;
   }

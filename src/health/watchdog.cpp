@@ -8,10 +8,10 @@
 namespace tutti {
 namespace {
 
-using bootstrap::News;
+using bootstrap::GossipMessage;
 
 constexpr std::chrono::milliseconds kTick{100};
-/// A kernel tells of a wait once it has lasted this long: Endpoint::grace.
+/// A kernel tells of a wait once it has lasted this long: DeviceComm::grace.
 constexpr std::chrono::milliseconds kStallTime{500};
 /// After so long without a word of it, the wait is over.
 constexpr std::chrono::milliseconds kStallGap{350};
@@ -20,20 +20,20 @@ constexpr std::string_view kAborted = "has aborted its communicator";
 
 }  // namespace
 
-Vigil::Vigil(const Company& company, bootstrap::Grapevine& grapevine, Logbook& logbook, Status& status,
-             const Settings& settings, std::string label)
-    : company_(company),
-      grapevine_(grapevine),
-      logbook_(logbook),
+Watchdog::Watchdog(const PeerTable& peer_table, bootstrap::Gossip& gossip, FlightRecorder& flight_recorder,
+                   KernelStatus& status, const Settings& settings, std::string label)
+    : peer_table_(peer_table),
+      gossip_(gossip),
+      flight_recorder_(flight_recorder),
       status_(status),
       settings_(settings),
       label_(std::move(label)) {
-  if (company.size() == 1) return;
-  grapevine.dial_neighbours([&](int rank) -> const auto& { return company.member(rank).venue; });
+  if (peer_table.size() == 1) return;
+  gossip.connect_to_neighbours([&](int rank) -> const auto& { return peer_table.info(rank).listener; });
   thread_ = std::jthread([this](const std::stop_token& stop_token) { keep(stop_token); });
 }
 
-Vigil::~Vigil() {
+Watchdog::~Watchdog() {
   try {
     leave("has destroyed its communicator");
   } catch (const std::exception&) {
@@ -41,7 +41,7 @@ Vigil::~Vigil() {
   }
 }
 
-std::optional<Error> Vigil::verdict() {
+std::optional<Error> Watchdog::verdict() {
   const auto known = [this] {
     const std::scoped_lock lock(mutex_);
     return verdict_;
@@ -50,87 +50,89 @@ std::optional<Error> Vigil::verdict() {
   const std::scoped_lock lock(diagnosing_);
   if (auto error = known()) return error;
   if (static_cast<Fault>(read_status(status_.fault)) == Fault::kTimeout)
-    logbook_.set_awaited(static_cast<int>(status_.peer));  // others that time out will ask
-  if (const auto fault = diagnose(status_, company_, settings_)) fail_with(*fault);
+    flight_recorder_.set_awaited(static_cast<int>(status_.peer));  // others that time out will ask
+  if (const auto fault = diagnose(status_, peer_table_, settings_)) fail_with(*fault);
   return known();
 }
 
-void Vigil::stop(const Error& error, const std::optional<News>& news) {
+void Watchdog::stop(const Error& error, const std::optional<GossipMessage>& message) {
   const std::scoped_lock lock(mutex_);
   if (verdict_) return;
-  if (news) grapevine_.tell(*news);  // first: whoever sees the verdict may end the process
+  if (message) gossip_.send(*message);  // first: whoever sees the verdict may end the process
   verdict_ = error;
   std::atomic_ref(status_.abort).store(1);
 }
 
-void Vigil::fail_with(const Error& error) {
-  if (error.code() != ncclInvalidUsage && error.code() != ncclTimeout) return resign(error);
-  stop(error,
-       News{News::Kind::kFailure, company_.rank(), fmt::format("failed: {}", error.what()), error.code()});
+void Watchdog::fail_with(const Error& error) {
+  if (error.code() != ncclInvalidUsage && error.code() != ncclTimeout) return fail_locally(error);
+  stop(error, GossipMessage{GossipMessage::Kind::kFailure, peer_table_.rank(),
+                            fmt::format("failed: {}", error.what()), error.code()});
 }
 
-void Vigil::resign(const Error& error) {
-  stop(error, News{News::Kind::kFailure, company_.rank(), fmt::format("failed: {}", error.what())});
+void Watchdog::fail_locally(const Error& error) {
+  stop(error, GossipMessage{GossipMessage::Kind::kFailure, peer_table_.rank(),
+                            fmt::format("failed: {}", error.what())});
 }
 
-void Vigil::abort() {
+void Watchdog::abort() {
   if (read_status(status_.failed_launch) == 0) printed_ = true;  // the program knows why its launches fail
   collected_ = true;
   if (static_cast<Fault>(read_status(status_.fault)) > Fault::kTimeout) verdict();  // a mismatch says more
   stop(Error(ncclInvalidUsage, "aborted by ncclCommAbort"));
-  grapevine_.tell({News::Kind::kLoss, company_.rank(), std::string(kAborted)});
+  gossip_.send({GossipMessage::Kind::kLoss, peer_table_.rank(), std::string(kAborted)});
 }
 
-void Vigil::revoke() {
+void Watchdog::revoke() {
   if (read_status(status_.failed_launch) == 0) printed_ = true;
   collected_ = true;
   stop(Error(ncclInvalidUsage, "revoked"));
-  grapevine_.tell({News::Kind::kNotice, company_.rank(), "has revoked its communicator"});
+  gossip_.send({GossipMessage::Kind::kNotice, peer_table_.rank(), "has revoked its communicator"});
 }
 
-bool Vigil::has_uncollected_failure() {
+bool Watchdog::has_uncollected_failure() {
   const std::optional<Error> error = failure();
   return error && !collected_ &&
          (read_status(status_.failed_launch) != 0 || error->code() == ncclInvalidUsage);
 }
 
-void Vigil::print_failure(const Error& error) {
+void Watchdog::print_failure(const Error& error) {
   if (read_status(status_.failed_launch) != 0 && !printed_.exchange(true))
     write_to_stderr(
         fmt::format("{}: a call has failed, and its output is no result: {}", label_, error.what()));
 }
 
-void Vigil::leave(const std::string& how) {
+void Watchdog::leave(const std::string& how) {
   if (const auto error = verdict()) print_failure(*error);
   send_pulse();
-  grapevine_.tell({News::Kind::kNotice, company_.rank(), how});
-  grapevine_.tell({News::Kind::kFarewell, company_.rank()});
+  gossip_.send({GossipMessage::Kind::kNotice, peer_table_.rank(), how});
+  gossip_.send({GossipMessage::Kind::kClose, peer_table_.rank()});
 }
 
-void Vigil::start_afresh() {
+void Watchdog::reset_call_numbers() {
   const std::scoped_lock lock(mutex_);
-  status_.journal = {};
+  status_.call_history = {};
   pulse_ = {.epoch = pulse_.epoch + 1};
 }
 
-Vigil::Pulse Vigil::send_pulse() {
+Watchdog::Heartbeat Watchdog::send_pulse() {
   const std::scoped_lock lock(mutex_);
-  const Journal journal = read_journal(status_);
-  if (std::memcmp(&journal, &pulse_.journal, sizeof journal) != 0) {
-    pulse_.journal = journal;
-    grapevine_.tell(
-        {News::Kind::kPulse, company_.rank(), {reinterpret_cast<const char*>(&pulse_), sizeof pulse_}});
+  const CallHistory call_history = read_call_history(status_);
+  if (std::memcmp(&call_history, &pulse_.call_history, sizeof call_history) != 0) {
+    pulse_.call_history = call_history;
+    gossip_.send({GossipMessage::Kind::kHeartbeat,
+                  peer_table_.rank(),
+                  {reinterpret_cast<const char*>(&pulse_), sizeof pulse_}});
   }
   return pulse_;
 }
 
-void Vigil::keep(const std::stop_token& stop_token) {
-  const std::stop_callback waking(stop_token, [this] { grapevine_.wake(); });
+void Watchdog::keep(const std::stop_token& stop_token) {
+  const std::stop_callback waking(stop_token, [this] { gossip_.wake(); });
   Clock::time_point next = Clock::now() + kTick;
   while (!stop_token.stop_requested()) {
     try {
       const auto time = std::chrono::ceil<std::chrono::milliseconds>(next - Clock::now());
-      for (const News& news : grapevine_.listen(std::max(time, {}))) take(news);
+      for (const GossipMessage& message : gossip_.listen(std::max(time, {}))) take(message);
       if (Clock::now() < next) continue;
       next = Clock::now() + kTick;
       if (const auto error = failure()) {  // it still passes news on
@@ -139,7 +141,7 @@ void Vigil::keep(const std::stop_token& stop_token) {
         look_for_peer_in_buffers();
         continue;
       }
-      if (const auto losses = grapevine_.losses(); !losses.empty()) stop(losses.front().as_error());
+      if (const auto losses = gossip_.losses(); !losses.empty()) stop(losses.front().as_error());
       compare_pulses();
       look_for_stall();
     } catch (...) {
@@ -148,19 +150,19 @@ void Vigil::keep(const std::stop_token& stop_token) {
   }
 }
 
-void Vigil::take(const News& news) {
-  if (news.kind == News::Kind::kFailure) {
+void Watchdog::take(const GossipMessage& message) {
+  if (message.kind == GossipMessage::Kind::kFailure) {
     verdict();  // what this rank has seen itself goes first
-    stop(news.as_error());
-  } else if (news.kind == News::Kind::kNotice) {
-    departed_.try_emplace(news.rank, news.body, Clock::now());
-  } else if (news.body.size() == sizeof(Pulse)) {
-    std::memcpy(static_cast<void*>(&pulses_[news.rank]), news.body.data(), sizeof(Pulse));
+    stop(message.as_error());
+  } else if (message.kind == GossipMessage::Kind::kNotice) {
+    departed_.try_emplace(message.rank, message.body, Clock::now());
+  } else if (message.body.size() == sizeof(Heartbeat)) {
+    std::memcpy(static_cast<void*>(&pulses_[message.rank]), message.body.data(), sizeof(Heartbeat));
   }
 }
 
 /// A graph's launch cannot return the error, and a program may never look for it.
-void Vigil::limit_failed_replays(const Error& error) {
+void Watchdog::limit_failed_replays(const Error& error) {
   if (std::atomic_ref(status_.failed_replay).exchange(0) == 0 || collected_ || !settings_.failed_replay_time)
     return;
   if (!first_failed_replay_) first_failed_replay_ = Clock::now();
@@ -173,33 +175,36 @@ void Vigil::limit_failed_replays(const Error& error) {
 }
 
 /// A rank that has aborted may still have kernels running, until it closes its venue.
-void Vigil::look_for_peer_in_buffers() {
+void Watchdog::look_for_peer_in_buffers() {
   const std::uint64_t peer_plus_one = std::atomic_ref(status_.peer_in_buffers).exchange(0);
   if (peer_plus_one == 0) return;
   const auto peer = static_cast<int>(peer_plus_one - 1);
-  const bootstrap::Invitation& venue = company_.member(peer).venue;
-  const auto tells_of_death = [peer](const News& loss) { return loss.rank == peer && loss.body != kAborted; };
-  if (std::ranges::any_of(grapevine_.losses(), tells_of_death) ||
-      !bootstrap::Socket::connect(venue.address, kTick))
+  const bootstrap::BootstrapHandle& listener = peer_table_.info(peer).listener;
+  const auto tells_of_death = [peer](const GossipMessage& loss) {
+    return loss.rank == peer && loss.body != kAborted;
+  };
+  if (std::ranges::any_of(gossip_.losses(), tells_of_death) ||
+      !bootstrap::Socket::connect(listener.address, kTick))
     std::atomic_ref(status_.dead_peer).store(peer_plus_one);
 }
 
-void Vigil::compare_pulses() {
-  const Pulse own = send_pulse();
+void Watchdog::compare_pulses() {
+  const Heartbeat own = send_pulse();
   for (const auto& [peer, pulse] : pulses_) {
     if (pulse.epoch != own.epoch) continue;
-    if (const auto mismatch = compare_journals(own.journal, company_.rank(), pulse.journal, peer))
+    if (const auto mismatch =
+            compare_call_histories(own.call_history, peer_table_.rank(), pulse.call_history, peer))
       fail_with(*mismatch);
   }
 }
 
-void Vigil::look_for_stall() {
+void Watchdog::look_for_stall() {
   const Clock::time_point now = Clock::now();
   const std::uint64_t awaited = std::atomic_ref(status_.awaited).exchange(0);
   const std::uint64_t call = std::atomic_ref(status_.stalled_call).exchange(0);
   if (awaited == 0) {
     if (stall_ && now - stall_->seen > kStallGap) stall_.reset();
-    if (!stall_) logbook_.set_awaited(-1);
+    if (!stall_) flight_recorder_.set_awaited(-1);
     return;
   }
   const Wait wait{.peer = static_cast<int>(awaited - 1),
@@ -209,26 +214,26 @@ void Vigil::look_for_stall() {
   if (!stall_ || (wait.calls && stall_->wait.calls && wait.calls != stall_->wait.calls))
     stall_ = Stall{.since = now - kStallTime};
   stall_->wait = wait;
-  logbook_.set_awaited(wait.peer);
+  flight_recorder_.set_awaited(wait.peer);
   attend_to(*stall_);
   stall_->seen = now;
 }
 
-void Vigil::attend_to(Stall& stall) {
-  if (grapevine_.knows_of_loss()) return;  // that will say more
+void Watchdog::attend_to(Stall& stall) {
+  if (gossip_.knows_of_loss()) return;  // that will say more
   const int peer = stall.wait.peer;
   const auto departure = departed_.find(peer);
   if (departure == departed_.end()) {
-    grapevine_.follow(peer, company_.member(peer).venue);
+    gossip_.follow(peer, peer_table_.info(peer).listener);
   } else if (const auto& [how, when] = departure->second; stall.seen > when + kTick) {
     // What it sent before it left would have ended the wait by now.
     fail_with({ncclRemoteError, fmt::format("rank {} {}, but rank {} is waiting {}", peer, how,
-                                            company_.rank(), stall.wait.text())});
+                                            peer_table_.rank(), stall.wait.text())});
   }
   if (!stall.warned && settings_.warning_time && Clock::now() - stall.since >= *settings_.warning_time) {
     stall.warned = true;
-    complain(fmt::format("{}: has waited {} s {}; {}. It waits on.", label_, settings_.warning_time->count(),
-                         stall.wait.text(), trace_delay(company_, peer)));
+    warn_once(fmt::format("{}: has waited {} s {}; {}. It waits on.", label_, settings_.warning_time->count(),
+                          stall.wait.text(), describe_straggler(peer_table_, peer)));
   }
 }
 

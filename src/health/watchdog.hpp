@@ -18,15 +18,15 @@
 namespace tutti {
 
 /// Any thread may use it.
-class Vigil {
+class Watchdog {
  public:
   /// The venues of all ranks must be open.
-  Vigil(const Company& company, bootstrap::Grapevine& grapevine, Logbook& logbook, Status& status,
-        const Settings& settings, std::string label);
-  Vigil(const Vigil&) = delete;
-  Vigil& operator=(const Vigil&) = delete;
+  Watchdog(const PeerTable& peer_table, bootstrap::Gossip& gossip, FlightRecorder& flight_recorder,
+           KernelStatus& status, const Settings& settings, std::string label);
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
   /// Leaves.
-  ~Vigil();
+  ~Watchdog();
 
   /// The first one.
   [[nodiscard]] std::optional<Error> failure() {
@@ -41,7 +41,7 @@ class Vigil {
 
   // These stop the kernels, and tell the other ranks.
   void fail_with(const Error& error);
-  void resign(const Error& error);
+  void fail_locally(const Error& error);
   void abort();
   void revoke();
 
@@ -49,14 +49,14 @@ class Vigil {
   void leave(const std::string& how);
 
   /// Collective, while no kernel runs: they will number their calls from 1 again.
-  void start_afresh();
+  void reset_call_numbers();
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  struct Pulse {
+  struct Heartbeat {
     std::uint64_t epoch = 0;  ///< counts the fresh starts
-    Journal journal{};
+    CallHistory call_history{};
   };
 
   struct Stall {
@@ -67,35 +67,35 @@ class Vigil {
   };
 
   std::optional<Error> verdict();
-  /// Unless there is a verdict already, it spreads `news` and stops the kernels.
-  void stop(const Error& error, const std::optional<bootstrap::News>& news = {});
-  Pulse send_pulse();
+  /// Unless there is a verdict already, it spreads `message` and stops the kernels.
+  void stop(const Error& error, const std::optional<bootstrap::GossipMessage>& message = {});
+  Heartbeat send_pulse();
   void print_failure(const Error& error);
 
   // On the thread.
   void keep(const std::stop_token& stop_token);
-  void take(const bootstrap::News& news);
+  void take(const bootstrap::GossipMessage& message);
   void limit_failed_replays(const Error& error);
   void look_for_peer_in_buffers();
   void compare_pulses();
   void look_for_stall();
   void attend_to(Stall& stall);
 
-  const Company& company_;
-  bootstrap::Grapevine& grapevine_;
-  Logbook& logbook_;
-  Status& status_;
+  const PeerTable& peer_table_;
+  bootstrap::Gossip& gossip_;
+  FlightRecorder& flight_recorder_;
+  KernelStatus& status_;
   const Settings& settings_;
   std::string label_;
 
   std::mutex diagnosing_;  ///< may be held for half a second
   std::mutex mutex_;
   std::optional<Error> verdict_;
-  Pulse pulse_;  ///< the latest that was sent
+  Heartbeat pulse_;  ///< the latest that was sent
   std::atomic<bool> collected_{false};
   std::atomic<bool> printed_{false};
 
-  std::map<int, Pulse> pulses_;
+  std::map<int, Heartbeat> pulses_;
   std::map<int, std::pair<std::string, Clock::time_point>>
       departed_;  ///< how, and when this rank heard of it
   std::optional<Stall> stall_;

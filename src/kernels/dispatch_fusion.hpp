@@ -8,22 +8,22 @@
 namespace tutti {
 
 template <Context Ctx>
-TUTTI_DEVICE void run_fusion(Ctx& ctx, const Endpoint& self, const Fusion& fusion) {
-  tracing::start(ctx, self);
+TUTTI_DEVICE void run_fusion(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion) {
+  tracing::start(ctx, comm);
   bool succeeded = false;
-  if constexpr (Ctx::kSerial) {
-    fused_bulk(ctx, self, fusion, [&](const Work& work) { run_any_call(ctx, self, work); });
-    succeeded = ctx.load_word(self.faulted) == 0;
+  if constexpr (Ctx::kSingleThread) {
+    fused_simple(ctx, comm, fusion, [&](const Work& work) { run_any_call(ctx, comm, work); });
+    succeeded = ctx.load_word(comm.faulted) == 0;
   } else {
-    Work greeting;
-    Channel<Ctx> channel(ctx, self, greeting, read_standing(ctx, self));
-    succeeded = FusedPackets<Ctx>(channel, greeting, fusion).run();
+    Work header;
+    Channel<Ctx> channel(ctx, comm, header, load_saved_state(ctx, comm));
+    succeeded = FusedLl<Ctx>(channel, header, fusion).run();
   }
-  end_launch(ctx, self, succeeded, [&]() TUTTI_INLINE {
+  end_launch(ctx, comm, succeeded, [&]() TUTTI_INLINE {
     TUTTI_NO_UNROLL
-    for (int call = 0; call < fusion.count; ++call) poison_output(ctx, self, fusion.calls[call]);
+    for (int call = 0; call < fusion.count; ++call) poison_output(ctx, comm, fusion.calls[call]);
   });
-  tracing::finish(ctx, self);
+  tracing::finish(ctx, comm);
 }
 
 }  // namespace tutti

@@ -11,17 +11,17 @@ namespace tutti {
 
 class RoutedSchedule {
  public:
-  constexpr RoutedSchedule(const Endpoint& self, const Work& work) : self_(self), work_(work) {}
+  constexpr RoutedSchedule(const DeviceComm& comm, const Work& work) : comm_(comm), work_(work) {}
 
  private:
   template <class Body>
   [[nodiscard]] constexpr auto with_schedule(Body body) const {
-    if (work_.variant == Variant::kTree) return body(TreeSchedule(self_, work_));
-    if (work_.variant == Variant::kAllPairs) return body(AllPairsSchedule(self_, work_));
-    return body(RingSchedule(self_, work_));
+    if (work_.variant == Variant::kTree) return body(TreeSchedule(comm_, work_));
+    if (work_.variant == Variant::kAllPairs) return body(AllPairsSchedule(comm_, work_));
+    return body(RingSchedule(comm_, work_));
   }
 
-  const Endpoint& self_;
+  const DeviceComm& comm_;
   const Work& work_;
 
  public:

@@ -17,55 +17,55 @@
 
 namespace tutti {
 
-inline constexpr std::array kCommonRanks{2, 4, 8};
+inline constexpr std::array kSpecializedRanks{2, 4, 8};
 
 /// Returns `make(ranks)`, with one of those as a constant.
 template <class Make>
-auto for_common_ranks(int ranks, Make make) {
+auto with_specialized_ranks(int ranks, Make make) {
   if (ranks == 2) return make(std::integral_constant<int, 2>{});
   return ranks == 4 ? make(std::integral_constant<int, 4>{}) : make(std::integral_constant<int, 8>{});
 }
 
-inline constexpr std::array kCommonElements{Element::kFloat, Element::kHalf, Element::kBfloat16};
+inline constexpr std::array kSpecializedElements{Element::kFloat, Element::kHalf, Element::kBfloat16};
 
-constexpr bool is_common(Arithmetic arithmetic) {
-  return std::ranges::count(kCommonElements, arithmetic.element) != 0 &&
+constexpr bool can_specialize(Arithmetic arithmetic) {
+  return std::ranges::count(kSpecializedElements, arithmetic.element) != 0 &&
          (arithmetic.op == Operator::kSum || arithmetic.op == Operator::kWeightedSum) &&
          !arithmetic.weights_differ;
 }
 
 /// For a Work, or a call of a Fusion.
 template <class Call>
-bool is_common(const Call& call) {
-  const std::uint64_t unit = family_of(call.variant) == Family::kBulk ? 16 : kPayloadBytes;
+bool can_specialize(const Call& call) {
+  const std::uint64_t unit = family_of(call.variant) == KernelFamily::kSimple ? 16 : kPayloadBytes;
   const std::uint64_t bits =
       reinterpret_cast<std::uintptr_t>(call.in) | reinterpret_cast<std::uintptr_t>(call.out) | call.bytes;
-  return family_of(call.variant) != Family::kRouted && bits % unit == 0 &&
-         (!reduces(call.kind) || is_common(call.arithmetic));
+  return family_of(call.variant) != KernelFamily::kRouted && bits % unit == 0 &&
+         (!reduces(call.kind) || can_specialize(call.arithmetic));
 }
 
-inline bool is_common(const Fusion& fusion) {
-  return std::all_of(fusion.calls.begin(), fusion.calls.begin() + fusion.count, is_common<Fusion::Call>);
+inline bool can_specialize(const Fusion& fusion) {
+  return std::all_of(fusion.calls.begin(), fusion.calls.begin() + fusion.count, can_specialize<Fusion::Call>);
 }
 
 /// All that a context with kRanks may take for granted.
 template <class Descriptor>
-bool is_common(const Endpoint& self, const Descriptor& descriptor, Grid grid) {
-  return std::ranges::count(kCommonRanks, self.ranks()) != 0 && self.trace.tally == nullptr &&
-         self.inboxes.offsets == nullptr && grid.lanes >= Grid::kTwoWaves && is_common(descriptor);
+bool can_specialize(const DeviceComm& comm, const Descriptor& descriptor, Grid grid) {
+  return std::ranges::count(kSpecializedRanks, comm.ranks()) != 0 && comm.trace.totals == nullptr &&
+         comm.inboxes.offsets == nullptr && grid.threads >= Grid::kTwoWaves && can_specialize(descriptor);
 }
 
 // These change nothing, but tell the compiler what it cannot know of a kernel's arguments.
 
-constexpr Endpoint with_ranks(Endpoint self, int ranks) {
-  self.geometry.assume_ranks(ranks);
-  return self;
+constexpr DeviceComm with_ranks(DeviceComm comm, int ranks) {
+  comm.layout.assume_ranks(ranks);
+  return comm;
 }
 
-constexpr Work as_common(Work work) {
+constexpr Work as_specialized(Work work) {
   work.arithmetic.weights_differ = false;
   work.weight_address = nullptr;
-  work.terms = 0;
+  work.fusion_hash = 0;
   return work;
 }
 

@@ -25,32 +25,32 @@ class LaunchOrder {
   /// Runs `launch(done, captured)` behind all earlier launches. It puts work on `stream` and then records
   /// `done`: by the next call the caller may have destroyed the stream.
   template <class Launch>
-  void in_turn(backend::Stream stream, Launch launch) {
+  void run_in_order(backend::Stream stream, Launch launch) {
     const std::uint64_t id = backend::capture_id(stream);
     const bool marks_stride = shares_device_ && id == 0 && ++launches_ % kStride == 0;
     if (marks_stride) stride_.synchronize();
-    const auto turn = take_turn();
+    const auto turn = lock_submission();
     Tail& tail = id == 0 ? eager_ : tail_of_capture(id, stream);
     const bool changes_queue = tail.stream && !backend::same_queue(*tail.stream, stream);
-    if (changes_queue || (id == 0 && has_graphs_)) tail.event.hold(stream);
+    if (changes_queue || (id == 0 && has_graphs_)) tail.event.make_wait(stream);
     launch(tail.event, id != 0);
     tail.stream = stream;
     if (tail.replays) tail.replays->extend(stream);
     if (marks_stride) stride_.record(stream);
   }
 
-  /// Runs `enqueue`, which captures a graph that will be launched through in_turn().
+  /// Runs `enqueue`, which captures a graph that will be launched through run_in_order().
   template <class Enqueue>
   void without_replay_order(const Enqueue& enqueue) {
-    const Override own_graph(mixes_graphs_, false);
+    const ScopedValue own_graph(mixes_graphs_, false);
     enqueue();
   }
 
   /// What is put on `later` from now on waits for what is on `earlier` now.
-  void link(backend::Stream earlier, backend::Stream later) {
-    const auto turn = take_turn();
+  void add_dependency(backend::Stream earlier, backend::Stream later) {
+    const auto turn = lock_submission();
     link_.record(earlier);
-    link_.hold(later);
+    link_.make_wait(later);
   }
 
   /// Waits for all launches that it orders.
@@ -85,8 +85,8 @@ class LaunchOrder {
     return tail;
   }
 
-  [[nodiscard]] std::unique_lock<std::timed_mutex> take_turn() const {
-    return shares_device_ ? backend::take_turn() : std::unique_lock<std::timed_mutex>{};
+  [[nodiscard]] std::unique_lock<std::timed_mutex> lock_submission() const {
+    return shares_device_ ? backend::lock_submission() : std::unique_lock<std::timed_mutex>{};
   }
 
   Tail eager_;

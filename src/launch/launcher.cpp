@@ -9,52 +9,52 @@
 namespace tutti {
 namespace {
 
-using Sort = TraceTag::Sort;
+using Type = TraceTag::Type;
 
 }  // namespace
 
-Launcher::Launcher(Options options, Resources& resources, Registry& registry, Logbook& logbook,
+Launcher::Launcher(Options options, Resources& resources, Registry& registry, FlightRecorder& flight_recorder,
                    std::unique_ptr<trace::Recorder> recorder)
     : options_(std::move(options)),
       machine_(resources.machine),
-      endpoint_(resources.endpoint),
+      device_comm_(resources.device_comm),
       proxy_(resources.proxy),
       workspace_(resources.workspace),
       registry_(registry),
-      logbook_(logbook),
+      flight_recorder_(flight_recorder),
       recorder_(std::move(recorder)),
       order_(options_.shares_device, options_.mixes_graphs),
       sweeper_([this] {
         backend::set_thread_device(options_.device);
-        return registry_.sweep();
+        return registry_.finish_deregistrations();
       }) {}
 
 Launcher::~Launcher() {
   try {
     drain();
   } catch (const Error& error) {
-    log(LogLevel::kWarn, Topic::kInit, error.what());
+    log(LogLevel::kWarn, LogSubsystem::kInit, error.what());
   }
 }
 
 template <class Descriptor>
 void Launcher::submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag) {
-  if (proxy_) proxy_->rouse(grid.blocks);
-  Endpoint endpoint = endpoint_;
-  if (recorder_) endpoint.trace = recorder_->trace(tag, backend::capture_id(stream) != 0);
-  order_.in_turn(stream, [&](backend::Event& done, bool captured) {
+  if (proxy_) proxy_->wake_up(grid.blocks);
+  DeviceComm device_comm = device_comm_;
+  if (recorder_) device_comm.trace = recorder_->trace(tag, backend::capture_id(stream) != 0);
+  order_.run_in_order(stream, [&](backend::Event& done, bool captured) {
     if (captured) {
-      logbook_.note_capture();
-      endpoint.replayed = !recording_;
-      endpoint.registrations = registry_.host_table();  // the device's copy is not told of deregistrations
+      flight_recorder_.record_capture();
+      device_comm.replayed = !recording_;
+      device_comm.registrations = registry_.host_table();  // the device's copy is not told of deregistrations
     }
-    backend::launch(endpoint, descriptor, {grid, stream, options_.surroundings, &done});
+    backend::launch(device_comm, descriptor, {grid, stream, options_.environment, &done});
   });
 }
 
 void Launcher::copy(std::byte* to, const std::byte* from, std::size_t bytes, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
-  order_.in_turn(stream, [&](backend::Event& done, bool /*captured*/) {
+  order_.run_in_order(stream, [&](backend::Event& done, bool /*captured*/) {
     backend::copy_async(to, from, bytes, stream);
     done.record(stream);
   });
@@ -66,14 +66,14 @@ std::byte* Launcher::reserve_workspace(std::size_t bytes) {
 }
 
 void Launcher::offer_buffers(Work& work, backend::Stream stream) {
-  add_offers(work, endpoint_.rank, endpoint_.ranks(),
+  add_offers(work, device_comm_.rank, device_comm_.ranks(),
              [this](const std::byte* begin, std::uint64_t bytes) { return registry_.offer(begin, bytes); });
   if (!work.offers || backend::capture_id(stream) != 0) return;
   work.offer_number = ++offers_;
-  const std::size_t row_words = endpoint_.ranks() + 1;
+  const std::size_t row_words = device_comm_.ranks() + 1;
   for (const Offer& offer : {work.in_offer, work.out_offer}) {
     if (offer.serial == 0 || !registry_.use(offer, {work.offer_number, plan_.grid.blocks})) continue;
-    copy(reinterpret_cast<std::byte*>(endpoint_.registrations + offer.row * row_words),
+    copy(reinterpret_cast<std::byte*>(device_comm_.registrations + offer.row * row_words),
          reinterpret_cast<const std::byte*>(registry_.host_table() + offer.row * row_words),
          row_words * sizeof(std::uint64_t), stream);
   }
@@ -84,8 +84,8 @@ void Launcher::launch(const Collective& call, backend::Stream stream) {
   const std::uint64_t signature = signature_of(call);
   latest_.store(signature, std::memory_order_relaxed);
 
-  if (endpoint_.ranks() == 1 && call.count == 0) return;
-  if (endpoint_.ranks() > 1 || call.reduction.op == kPreMulSum) {
+  if (device_comm_.ranks() == 1 && call.count == 0) return;
+  if (device_comm_.ranks() > 1 || call.reduction.op == kPreMulSum) {
     const bool repeated = std::exchange(planned_, signature) == signature;
     if (!repeated) plan_ = plan_call(machine_, call);
     Work work = lower(machine_, call, plan_);
@@ -102,7 +102,7 @@ void Launcher::launch(const Collective& call, backend::Stream stream) {
 
 std::size_t Launcher::launch_first(std::span<const Collective* const> calls, backend::Stream stream) {
   const auto fused =
-      options_.fuses && !machine_.fabric ? plan_fusion(machine_, endpoint_.rank, calls) : std::nullopt;
+      options_.fuses && !machine_.fabric ? plan_fusion(machine_, device_comm_.rank, calls) : std::nullopt;
   if (!fused) {
     launch(*calls.front(), stream);
     return 1;
@@ -113,16 +113,16 @@ std::size_t Launcher::launch_first(std::span<const Collective* const> calls, bac
   const auto taken = std::span(fusion.calls).first(static_cast<std::size_t>(fusion.count));
   TraceTag tag{.signature = taken.front().signature,
                .calls = static_cast<std::uint32_t>(taken.size()),
-               .sort = Sort::kFusion};
+               .type = Type::kFusion};
   for (const Fusion::Call& call : taken) tag.bytes += call.bytes;
   latest_.store(taken.back().signature, std::memory_order_relaxed);
 
   const LogLevel level =
       std::exchange(fused_, fusion.hash) == fusion.hash ? LogLevel::kTrace : LogLevel::kInfo;
-  if (logs(level, Topic::kCollectives)) {
-    log(level, Topic::kCollectives,
+  if (logs(level, LogSubsystem::kCollectives)) {
+    log(level, LogSubsystem::kCollectives,
         fmt::format("{} collectives from {} on are fused: {} blocks of {} lanes", taken.size(),
-                    describe_signature(tag.signature), grid.blocks, grid.lanes));
+                    describe_signature(tag.signature), grid.blocks, grid.threads));
   }
   submit(fusion, grid, stream, tag);
   return taken.size();
@@ -131,12 +131,13 @@ std::size_t Launcher::launch_first(std::span<const Collective* const> calls, bac
 void Launcher::launch(const TransferLaunch& launch, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
   const auto count = static_cast<std::uint32_t>(launch.transfers.filed + launch.transfers.count);
-  if (logs(LogLevel::kTrace, Topic::kMessages) && launch.transfers.action != Transfers::Action::kFileItems) {
-    log(LogLevel::kTrace, Topic::kMessages,
+  if (logs(LogLevel::kTrace, LogSubsystem::kMessages) &&
+      launch.transfers.action != Transfers::Action::kFileItems) {
+    log(LogLevel::kTrace, LogSubsystem::kMessages,
         fmt::format("{} sends and receives take {} blocks", count, launch.grid.blocks));
   }
   submit(launch.transfers, launch.grid, stream,
-         {.bytes = launch.bytes, .calls = count, .sort = Sort::kTransfers});
+         {.bytes = launch.bytes, .calls = count, .type = Type::kTransfers});
 }
 
 void Launcher::launch(const OneSided& call, backend::Stream stream) {
@@ -145,7 +146,7 @@ void Launcher::launch(const OneSided& call, backend::Stream stream) {
   Signal signal = call.signal;
   if (call.bytes != 0 && backend::capture_id(stream) == 0) signal.put_number = registry_.count_put();
   submit(signal, {}, stream,
-         {.bytes = call.bytes, .sort = call.signal.awaited != 0 ? Sort::kWait : Sort::kSignal});
+         {.bytes = call.bytes, .type = call.signal.awaited != 0 ? Type::kWait : Type::kSignal});
 }
 
 void Launcher::launch(const FusedNormLaunch& launch, backend::Stream stream) {
@@ -163,22 +164,22 @@ void Launcher::launch(const TileWait& wait, backend::Stream stream) {
 }
 
 void Launcher::record(const std::function<void()>& enqueue) {
-  const Override recording(recording_, true);
+  const ScopedValue recording(recording_, true);
   order_.without_replay_order(enqueue);
 }
 
 void Launcher::launch(const backend::Graph& graph, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
-  if (proxy_) proxy_->rouse(machine_.window().channels());
-  order_.in_turn(stream, [&](backend::Event& done, bool /*captured*/) {
+  if (proxy_) proxy_->wake_up(machine_.local_layout().channels());
+  order_.run_in_order(stream, [&](backend::Event& done, bool /*captured*/) {
     graph.launch(stream);
     done.record(stream);
   });
 }
 
-void Launcher::link(backend::Stream earlier, backend::Stream later) {
+void Launcher::add_dependency(backend::Stream earlier, backend::Stream later) {
   const backend::DeviceScope scope(options_.device);
-  order_.link(earlier, later);
+  order_.add_dependency(earlier, later);
 }
 
 void Launcher::drain() {
@@ -186,23 +187,23 @@ void Launcher::drain() {
   order_.drain();
 }
 
-void Launcher::sweep() {
+void Launcher::finish_deregistrations() {
   const backend::DeviceScope scope(options_.device);
-  if (!registry_.sweep()) sweeper_.start();
+  if (!registry_.finish_deregistrations()) sweeper_.start();
 }
 
 void Launcher::log_call(const Work& work, bool repeated) const {
   const LogLevel level = repeated ? LogLevel::kTrace : LogLevel::kInfo;
-  if (!logs(level, Topic::kCollectives)) return;
-  log(level, Topic::kCollectives,
+  if (!logs(level, LogSubsystem::kCollectives)) return;
+  log(level, LogSubsystem::kCollectives,
       fmt::format("{} takes {}{}: {} blocks of {} lanes, pieces of {} bytes{}",
                   describe_signature(work.signature),
                   work.offers ? "zero-copy if all ranks have registered, else " : "", name_of(plan_.variant),
-                  plan_.grid.blocks, plan_.grid.lanes, plan_.piece, plan_.tuned ? ", as tuned" : ""));
+                  plan_.grid.blocks, plan_.grid.threads, plan_.piece, plan_.tuned ? ", as tuned" : ""));
 }
 
-void Launcher::log(LogLevel level, Topic topic, std::string_view message) const {
-  write_log(level, topic, fmt::format("{}: {}", options_.label, message));
+void Launcher::log(LogLevel level, LogSubsystem subsystem, std::string_view message) const {
+  write_log(level, subsystem, fmt::format("{}: {}", options_.label, message));
 }
 
 }  // namespace tutti

@@ -21,20 +21,20 @@
 
 namespace tutti {
 
-/// One thread at a time may launch. drain(), sweep() and latest() are for any.
+/// One thread at a time may launch. drain(), finish_deregistrations() and latest() are for any.
 class Launcher {
  public:
   struct Options {
     int device = 0;
     std::string label;  ///< for messages
-    Surroundings surroundings;
+    HostEnvironment environment;
     bool shares_device = false;  ///< a GPU, with another rank in this process
     bool fuses = true;
     bool mixes_graphs = true;
   };
 
   /// Expects the device to be current. `recorder` may be null.
-  Launcher(Options options, Resources& resources, Registry& registry, Logbook& logbook,
+  Launcher(Options options, Resources& resources, Registry& registry, FlightRecorder& flight_recorder,
            std::unique_ptr<trace::Recorder> recorder);
   Launcher(const Launcher&) = delete;
   Launcher& operator=(const Launcher&) = delete;
@@ -59,11 +59,11 @@ class Launcher {
   void launch(const backend::Graph& graph, backend::Stream stream);
 
   /// What is put on `later` from now on waits for what is on `earlier` now.
-  void link(backend::Stream earlier, backend::Stream later);
+  void add_dependency(backend::Stream earlier, backend::Stream later);
   void drain();
   /// Finishes deregistrations, in the background if queued work still uses the buffers. It never waits for
   /// that work: a watchdog deregisters before it aborts.
-  void sweep();
+  void finish_deregistrations();
 
   /// The signature of the latest collective; 0 if there has been none.
   [[nodiscard]] std::uint64_t latest() const { return latest_; }
@@ -73,15 +73,15 @@ class Launcher {
   void submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag);
   void offer_buffers(Work& work, backend::Stream stream);
   void log_call(const Work& work, bool repeated) const;
-  void log(LogLevel level, Topic topic, std::string_view message) const;
+  void log(LogLevel level, LogSubsystem subsystem, std::string_view message) const;
 
   Options options_;
-  const Machine& machine_;
-  const Endpoint& endpoint_;
+  const MachineModel& machine_;
+  const DeviceComm& device_comm_;
   const std::unique_ptr<ofi::Proxy>& proxy_;
   Workspace& workspace_;
   Registry& registry_;
-  Logbook& logbook_;
+  FlightRecorder& flight_recorder_;
   std::unique_ptr<trace::Recorder> recorder_;
   LaunchOrder order_;
   std::atomic<std::uint64_t> latest_{0};

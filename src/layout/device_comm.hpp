@@ -16,31 +16,31 @@
 namespace tutti {
 
 struct alignas(16) ChannelState {
-  std::uint32_t rounds;  ///< completed; wraps
-  bool preempted;        ///< zero copy has done the work of the bulk kernel that comes next
-  std::uint64_t calls;   ///< collectives completed; channel 0 takes part in every one
+  std::uint32_t rounds;    ///< completed; wraps
+  bool done_by_zero_copy;  ///< zero copy has done the work of the bulk kernel that comes next
+  std::uint64_t calls;     ///< collectives completed; channel 0 takes part in every one
 };
 
 /// Pieces that have gone through the pipes between this rank and one peer on one channel.
-struct PipeState {
+struct FifoState {
   std::uint64_t sent;
   std::uint64_t received;
 };
 
 /// Where this rank's end of a pipe lies, on channel 0. To a rank on another host it leads through the proxy.
-struct PipeEnd {
-  std::byte* here = nullptr;   ///< the PipeControl that this rank polls
-  std::byte* there = nullptr;  ///< the peer's; none if the proxy stands for it
+struct FifoEnd {
+  std::byte* local = nullptr;   ///< the FifoControl that this rank polls
+  std::byte* remote = nullptr;  ///< the peer's; none if the proxy stands for it
   std::byte* inbox = nullptr;
   std::byte* outbox = nullptr;
   std::uint32_t channel_pitch = 0;
   std::uint32_t slot_pitch = 0;
 
-  [[nodiscard]] TUTTI_DEVICE PipeControl& local_control(std::uint32_t channel = 0) const {
-    return *reinterpret_cast<PipeControl*>(here + std::size_t{channel} * channel_pitch);
+  [[nodiscard]] TUTTI_DEVICE FifoControl& local_control(std::uint32_t channel = 0) const {
+    return *reinterpret_cast<FifoControl*>(local + std::size_t{channel} * channel_pitch);
   }
-  [[nodiscard]] TUTTI_DEVICE PipeControl& remote_control(std::uint32_t channel = 0) const {
-    return *reinterpret_cast<PipeControl*>(there + std::size_t{channel} * channel_pitch);
+  [[nodiscard]] TUTTI_DEVICE FifoControl& remote_control(std::uint32_t channel = 0) const {
+    return *reinterpret_cast<FifoControl*>(remote + std::size_t{channel} * channel_pitch);
   }
 };
 
@@ -48,17 +48,17 @@ enum class Fault : std::uint8_t { kNone, kTimeout, kCallMismatch, kSizeMismatch 
 
 /// Written as a collective begins: `call` is set to 0, then the signature is stored, then `call` with
 /// release.
-struct JournalEntry {
+struct CallRecord {
   std::uint64_t call;  ///< from 1
   std::uint64_t signature;
 };
 
 /// The latest collectives, each at its number modulo the size. Ranks that span hosts do not all greet each
 /// other, so their hosts compare these. It stays zero on one host.
-using Journal = std::array<JournalEntry, 64>;
+using CallHistory = std::array<CallRecord, 64>;
 
 /// Host-visible memory, through which the host stops kernels and kernels report.
-struct Status {
+struct KernelStatus {
   std::uint64_t abort;  ///< written by the host
   std::uint64_t fault;  ///< a Fault, written after the fields below
   std::uint64_t peer;
@@ -66,8 +66,8 @@ struct Status {
   std::uint64_t ours;    ///< a signature or a size
   std::uint64_t theirs;  ///< the peer's
 
-  // A wait that has outlasted Endpoint::grace writes these again and again, and the host clears the first
-  // two.
+  // A wait that has outlasted DeviceComm::stall_ticks writes these again and again, and the host clears the
+  // first two.
   std::uint64_t awaited;  ///< the rank + 1
   std::uint64_t
       stalled_call;  ///< the collectives completed + 1. Waits in reduce loops leave this and the next.
@@ -83,10 +83,10 @@ struct Status {
   std::uint64_t dead_peer;        ///< the host's answer, if that peer has no kernels any more
 
   /// By channel: the latest Work::offer_number whose buffers no peer uses any more.
-  std::array<std::uint64_t, kMostChannels> completed_offers;
+  std::array<std::uint64_t, kMaxChannels> completed_offers;
   std::uint64_t completed_puts;  ///< the latest Signal::put_number
 
-  Journal journal;
+  CallHistory call_history;
 };
 
 /// How the blocks of a launch count each other. All are zero between launches.
@@ -111,47 +111,47 @@ struct Inboxes {
 
 /// Graphs hold copies of this, so whatever can change, such as a window's address, lies behind a pointer.
 /// What the smallest call reads lies together at the start.
-struct Endpoint {
-  std::byte* const* windows = nullptr;  ///< every rank's window, as this device sees it
+struct DeviceComm {
+  std::byte* const* staging = nullptr;  ///< every rank's window, as this device sees it
   ChannelState* channels = nullptr;
   std::uint64_t* faulted = nullptr;  ///< in device memory; counts the lanes that have failed
   BlockCounts* counts = nullptr;
   int rank = 0;
-  Geometry geometry;
-  PipeState* pipes = nullptr;  ///< [channel][traffic][peer]
-  Status* status = nullptr;
-  std::uint64_t patience = 0;  ///< clock ticks that one wait may last; 0 is no limit
-  std::uint64_t grace = 0;     ///< ticks after which a wait is reported to the host
-  bool replayed = false;       ///< the launch is in a graph of the application's
+  StagingLayout layout;
+  FifoState* fifo_states = nullptr;  ///< [channel][traffic][peer]
+  KernelStatus* status = nullptr;
+  std::uint64_t timeout_ticks = 0;  ///< clock ticks that one wait may last; 0 is no limit
+  std::uint64_t stall_ticks = 0;    ///< ticks after which a wait is reported to the host
+  bool replayed = false;            ///< the launch is in a graph of the application's
 
-  PipeState* signals = nullptr;  ///< [peer]: one-sided signals sent and awaited
+  FifoState* signals = nullptr;  ///< [peer]: one-sided signals sent and awaited
   /// A row for each registered buffer: its address as each rank sees it, then its serial number.
   std::uint64_t* registrations = nullptr;
-  std::byte** offered = nullptr;      ///< [channel][input, output][peer], during a collective
-  std::uint64_t* verdicts = nullptr;  ///< [channel], during a fusion
+  std::byte** peer_buffers = nullptr;     ///< [channel][input, output][peer], during a collective
+  std::uint64_t* fusion_state = nullptr;  ///< [channel], during a fusion
   Trace trace;
-  const PipeEnd* ends = nullptr;  ///< [traffic][peer]
-  Mailbox* mailboxes = nullptr;
-  Seating seating;
-  Greeting* weights = nullptr;  ///< [channel][source], during a hop
-  std::byte* spare = nullptr;   ///< a piece for each channel
+  const FifoEnd* fifo_ends = nullptr;  ///< [traffic][peer]
+  ProxyFifo* proxy_fifos = nullptr;
+  RankMap rank_map;
+  RoundHeader* weights = nullptr;      ///< [channel][source], during a hop
+  std::byte* bounce_buffer = nullptr;  ///< a piece for each channel
   Inboxes inboxes;
 
-  [[nodiscard]] constexpr int ranks() const { return geometry.ranks(); }
+  [[nodiscard]] constexpr int ranks() const { return layout.ranks(); }
 
   /// The rank `steps` places after this one, for steps from 0 to ranks().
-  [[nodiscard]] constexpr int after(int steps) const {
+  [[nodiscard]] constexpr int rank_after(int steps) const {
     return rank + steps < ranks() ? rank + steps : rank + steps - ranks();
   }
 
-  [[nodiscard]] constexpr int pipe_index(Traffic traffic, int peer) const {
+  [[nodiscard]] constexpr int fifo_index(Traffic traffic, int peer) const {
     return static_cast<int>(traffic) * ranks() + peer;
   }
-  [[nodiscard]] constexpr const PipeEnd& message_end(int peer) const {
-    return ends[pipe_index(Traffic::kMessages, peer)];
+  [[nodiscard]] constexpr const FifoEnd& p2p_fifo(int peer) const {
+    return fifo_ends[fifo_index(Traffic::kMessages, peer)];
   }
-  [[nodiscard]] constexpr PipeState& pipe_state(std::uint32_t channel, Traffic traffic, int peer) const {
-    return pipes[std::size_t{channel} * 2 * ranks() + pipe_index(traffic, peer)];
+  [[nodiscard]] constexpr FifoState& fifo_state(std::uint32_t channel, Traffic traffic, int peer) const {
+    return fifo_states[std::size_t{channel} * 2 * ranks() + fifo_index(traffic, peer)];
   }
 };
 

@@ -24,9 +24,9 @@ struct LinkTest {
 
   /// What a window holds for one peer.
   struct Slot {
-    alignas(kLineBytes) std::uint64_t flag;     ///< the peer's latest round
-    alignas(kLineBytes) std::uint64_t verdict;  ///< the owner's LinkVerdict
-    alignas(kLineBytes) Samples pushed;
+    alignas(kCacheLineBytes) std::uint64_t flag;     ///< the peer's latest round
+    alignas(kCacheLineBytes) std::uint64_t verdict;  ///< the owner's LinkVerdict
+    alignas(kCacheLineBytes) Samples pushed;
   };
 
   /// What a buffer like the application's holds for one peer, in a test of zero copy.
@@ -36,8 +36,8 @@ struct LinkTest {
   };
 
   struct Link {
-    Slot* here = nullptr;
-    Slot* there = nullptr;
+    Slot* local = nullptr;
+    Slot* remote = nullptr;
     Buffer* own_buffer = nullptr;  ///< if set, the samples go through the two buffers and not the slots
     Buffer* peer_buffer = nullptr;
     int peer = 0;

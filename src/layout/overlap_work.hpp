@@ -11,7 +11,7 @@ namespace tutti {
 
 /// out = LayerNorm(sum + bias + residual) * scale + shift, for each row.
 struct LayerNorm {
-  static constexpr std::uint32_t kLeastCrew = 32;
+  static constexpr std::uint32_t kMinRowThreads = 32;
 
   std::byte* sum = nullptr;
   std::byte* out = nullptr;
@@ -25,14 +25,14 @@ struct LayerNorm {
   Element element = Element::kFloat;
 
   /// The lanes that take a row together: one for every 16 bytes. The grid has no say, so bits never vary.
-  [[nodiscard]] constexpr std::uint32_t crew(std::uint32_t lanes) const {
-    std::uint32_t size = kLeastCrew;
-    while (size < lanes && size * 16 < row_bytes) size *= 2;
-    return lesser(size, lanes);
+  [[nodiscard]] constexpr std::uint32_t threads_per_row(std::uint32_t threads) const {
+    std::uint32_t size = kMinRowThreads;
+    while (size < threads && size * 16 < row_bytes) size *= 2;
+    return min_of(size, threads);
   }
 
   /// Whether no lane has more than 16 bytes of a row.
-  [[nodiscard]] constexpr bool is_narrow(std::uint32_t lanes) const { return row_bytes <= lanes * 16; }
+  [[nodiscard]] constexpr bool is_narrow(std::uint32_t threads) const { return row_bytes <= threads * 16; }
 
   /// For the `length` bytes from offset `at` on, which are whole rows.
   [[nodiscard]] constexpr LayerNorm part(std::uint64_t at, std::uint64_t length) const {

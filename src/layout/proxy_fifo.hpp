@@ -10,21 +10,21 @@ namespace tutti {
 /// Two ranks have a pipe for each, so that a collective never meets a message that is waiting.
 enum class Traffic : std::uint8_t { kMessages, kCollectives };
 
-inline constexpr std::uint32_t kMostRelayChannels = 16;
+inline constexpr std::uint32_t kMaxNetChannels = 16;
 
 /// It fits the 32 bits that every fabric can deliver with a write.
-struct Notice {
-  enum class Sort : std::uint8_t {
+struct ProxyRequest {
+  enum class Type : std::uint8_t {
     kPiece,
-    kHalf,  ///< of a piece whose mark and data travel apart
+    kSplitPiece,  ///< of a piece whose mark and data travel apart
     kCredit,
     kSignal,
-    kFarewell,
+    kClose,
     kQuery,   ///< asks to be told when the peer has arrived at a collective
     kAnswer,  ///< to that
   };
 
-  Sort sort = Sort::kPiece;
+  Type type = Type::kPiece;
   int peer = 0;  ///< the rank at the other end
   Traffic traffic = Traffic::kMessages;
   std::uint32_t channel = 0;
@@ -32,27 +32,27 @@ struct Notice {
   std::uint32_t credits = 0;  ///< between proxies: a bit for each slot that has been emptied
 
   [[nodiscard]] constexpr std::uint32_t packed() const {
-    return static_cast<std::uint32_t>(sort) | static_cast<std::uint32_t>(traffic) << 3 | channel << 4 |
+    return static_cast<std::uint32_t>(type) | static_cast<std::uint32_t>(traffic) << 3 | channel << 4 |
            slot << 8 | credits << 10 | static_cast<std::uint32_t>(peer) << 14;
   }
-  static constexpr Notice unpack(std::uint32_t bits) {
-    return {.sort = static_cast<Sort>(bits % 8),
+  static constexpr ProxyRequest unpack(std::uint32_t bits) {
+    return {.type = static_cast<Type>(bits % 8),
             .peer = static_cast<int>(bits >> 14),
             .traffic = static_cast<Traffic>(bits / 8 % 2),
-            .channel = (bits >> 4) % kMostRelayChannels,
-            .slot = (bits >> 8) % kRelayDepth,
-            .credits = (bits >> 10) % (1U << kRelayDepth)};
+            .channel = (bits >> 4) % kMaxNetChannels,
+            .slot = (bits >> 8) % kNetFifoDepth,
+            .credits = (bits >> 10) % (1U << kNetFifoDepth)};
   }
 };
 
-/// A queue in host memory from one channel's kernels to the proxy. An entry is a Mark whose `notice` has a
-/// packed Notice in its low half and the piece's bytes in its high half. Its flag is the lap of the queue,
-/// from 1. Credits bound how many entries pipes can have in it, and it has room for kSignals signals or
-/// queries.
-struct Mailbox {
+/// A queue in host memory from one channel's kernels to the proxy. An entry is a ReadyFlag whose `request`
+/// has a packed ProxyRequest in its low half and the piece's bytes in its high half. Its flag is the lap of
+/// the queue, from 1. Credits bound how many entries pipes can have in it, and it has room for kSignals
+/// signals or queries.
+struct ProxyFifo {
   static constexpr std::uint64_t kSignals = 64;
 
-  Mark* entries = nullptr;
+  ReadyFlag* entries = nullptr;
   const std::uint64_t* taken = nullptr;  ///< by the proxy
   std::uint64_t capacity = 0;
   std::uint64_t* arrived = nullptr;  ///< for the proxy: the latest collective for which this rank is ready

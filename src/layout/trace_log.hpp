@@ -10,13 +10,13 @@ namespace tutti {
 
 /// What the host says of a launch. The kernel hands it back, so that a graph's replays describe themselves.
 struct TraceTag {
-  enum class Sort : std::uint8_t { kCollective, kFusion, kTransfers, kSignal, kWait };
+  enum class Type : std::uint8_t { kCollective, kFusion, kTransfers, kSignal, kWait };
 
   std::uint64_t signature = 0;  ///< of its first collective
   std::uint64_t bytes = 0;
   std::uint64_t queued = 0;  ///< the host's clock in nanoseconds; 0 in a graph
   std::uint32_t calls = 1;
-  Sort sort = Sort::kCollective;
+  Type type = Type::kCollective;
   std::uint8_t variant = 0;
 };
 
@@ -40,17 +40,17 @@ struct TraceLog {
 };
 
 /// In device memory: what the blocks of the running kernel have found so far. The last block resets it.
-struct TraceTally {
+struct TraceTotals {
   std::uint64_t inverted_start;  ///< so that the earliest is the largest
   std::uint64_t waited;
   std::uint64_t unstaged;
   std::uint64_t finished_blocks;
-  std::array<std::uint64_t, kMostChannels> waited_by_block;
+  std::array<std::uint64_t, kMaxChannels> waited_by_block;
   std::uint64_t written;  ///< the log's, which is slow to read; never reset
 };
 
 struct Trace {
-  TraceTally* tally = nullptr;  ///< null when tracing is off
+  TraceTotals* totals = nullptr;  ///< null when tracing is off
   TraceLog* log = nullptr;
   TraceTag tag;
 };

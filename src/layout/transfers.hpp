@@ -27,16 +27,16 @@ struct Transfer {
   std::byte* out = nullptr;
   std::uint64_t bytes = 0;
   std::uint32_t piece = 0;
-  std::uint32_t deals = 0;  ///< times that every stripe gets a piece
+  std::uint32_t pieces_per_stripe = 0;  ///< times that every stripe gets a piece
   std::uint16_t peer = 0;
   std::uint8_t first_channel = 0;
   std::uint8_t stripes = 1;
-  std::uint8_t rest = 0;  ///< stripes that get one more
+  std::uint8_t extra_pieces = 0;  ///< stripes that get one more
   Role role = Role::kSend;
-  std::byte poison{};           ///< fills `out` after a failure
-  bool first_in_pipe = false;   ///< no transfer names this one as its `next`
-  std::int32_t next = kNone;    ///< the transfer after this one in the same direction with the same peer
-  std::int32_t trails = kNone;  ///< the send that must read each piece before this receive overwrites it
+  std::byte poison{};               ///< fills `out` after a failure
+  bool first_in_fifo = false;       ///< no transfer names this one as its `next`
+  std::int32_t next = kNone;        ///< the transfer after this one in the same direction with the same peer
+  std::int32_t after_send = kNone;  ///< the send that must read each piece before this receive overwrites it
   StageRange stages;
 };
 
@@ -76,20 +76,20 @@ struct Transfers {
 
 /// Transfers that are no more than one of each (algorithms/p2p/send_receive_pair.hpp). One that is absent has
 /// no stripes.
-struct Exchange {
+struct SendRecvPair {
   Transfer send{.stripes = 0};
   Transfer receive{.stripes = 0};
 };
 
-inline std::optional<Exchange> as_exchange(const Transfers& transfers) {
+inline std::optional<SendRecvPair> as_send_recv_pair(const Transfers& transfers) {
   if (transfers.action != Transfers::Action::kRunItems || transfers.count == 0) return std::nullopt;
-  Exchange exchange;
+  SendRecvPair pair;
   for (const Transfer& transfer : std::span(transfers.items).first(transfers.count)) {
-    Transfer& side = transfer.role == Transfer::Role::kSend ? exchange.send : exchange.receive;
+    Transfer& side = transfer.role == Transfer::Role::kSend ? pair.send : pair.receive;
     if (transfer.role == Transfer::Role::kCopy || side.stripes != 0) return std::nullopt;
     side = transfer;
   }
-  return exchange;
+  return pair;
 }
 
 }  // namespace tutti

@@ -35,13 +35,13 @@ enum class Variant : std::uint8_t {
 };
 
 /// The kernels. Each pays in registers for its heaviest case, so light work has its own.
-enum class Family : std::uint8_t { kWord, kPacket, kBulk, kRouted };
+enum class KernelFamily : std::uint8_t { kWord, kLl, kSimple, kRouted };
 
-constexpr Family family_of(Variant variant) {
-  if (variant == Variant::kOneShotWord) return Family::kWord;
-  if (variant >= Variant::kRing) return Family::kRouted;
-  const bool packets = variant == Variant::kOneShotPacket || variant == Variant::kTwoShotPacket;
-  return packets ? Family::kPacket : Family::kBulk;
+constexpr KernelFamily family_of(Variant variant) {
+  if (variant == Variant::kOneShotWord) return KernelFamily::kWord;
+  if (variant >= Variant::kRing) return KernelFamily::kRouted;
+  const bool lines = variant == Variant::kOneShotPacket || variant == Variant::kTwoShotPacket;
+  return lines ? KernelFamily::kLl : KernelFamily::kSimple;
 }
 
 /// Signed integers share the unsigned types: sums and products have the same bits.
@@ -73,13 +73,15 @@ constexpr bool reduces(Kind kind) {
   return kind == Kind::kAllReduce || kind == Kind::kReduceScatter || kind == Kind::kReduce;
 }
 
-constexpr bool only_root_gives(Kind kind) { return kind == Kind::kBroadcast || kind == Kind::kScatter; }
-constexpr bool only_root_takes(Kind kind) { return kind == Kind::kReduce || kind == Kind::kGather; }
-constexpr bool has_root(Kind kind) { return only_root_gives(kind) || only_root_takes(kind); }
+constexpr bool only_root_has_input(Kind kind) { return kind == Kind::kBroadcast || kind == Kind::kScatter; }
+constexpr bool only_root_has_output(Kind kind) { return kind == Kind::kReduce || kind == Kind::kGather; }
+constexpr bool has_root(Kind kind) { return only_root_has_input(kind) || only_root_has_output(kind); }
 
 /// Whether `rank` has an input, and an output.
-constexpr bool has_input(Kind kind, int root, int rank) { return rank == root || !only_root_gives(kind); }
-constexpr bool has_output(Kind kind, int root, int rank) { return rank == root || !only_root_takes(kind); }
+constexpr bool has_input(Kind kind, int root, int rank) { return rank == root || !only_root_has_input(kind); }
+constexpr bool has_output(Kind kind, int root, int rank) {
+  return rank == root || !only_root_has_output(kind);
+}
 
 /// Whether the input, or the output, holds one part for each rank.
 constexpr bool input_is_split(Kind kind) {
@@ -92,13 +94,13 @@ constexpr bool output_is_split(Kind kind) {
 constexpr bool is_split(Kind kind) { return input_is_split(kind) || output_is_split(kind); }
 
 /// Whether zero copy reads peers' inputs, and whether it writes their outputs.
-constexpr bool pulls(Kind kind) { return reduces(kind) || kind == Kind::kBroadcast; }
-constexpr bool pushes(Kind kind) { return kind != Kind::kReduceScatter; }
+constexpr bool reads_peer_input(Kind kind) { return reduces(kind) || kind == Kind::kBroadcast; }
+constexpr bool writes_peer_output(Kind kind) { return kind != Kind::kReduceScatter; }
 
 /// A place in a registered buffer.
 struct Offer {
   std::uint64_t offset = 0;
-  std::uint32_t row = 0;     ///< in Endpoint::registrations
+  std::uint32_t row = 0;     ///< in DeviceComm::registrations
   std::uint32_t serial = 0;  ///< which that row must still hold; 0 if peers do not need the buffer
 };
 
@@ -124,11 +126,12 @@ struct Work {
   Offer in_offer;
   Offer out_offer;
   std::uint64_t offer_number = 0;  ///< among the eager launches with offers, from 1
-  std::uint64_t terms = 0;  ///< the hash of the fusion that it opens; greetings carry it in place of a weight
+  std::uint64_t fusion_hash =
+      0;  ///< the hash of the fusion that it opens; greetings carry it in place of a weight
   std::uint64_t unit_weight = 0;  ///< 1 in the bits of an element, for sums that are weighted already
 
-  [[nodiscard]] constexpr bool gives(int rank) const { return has_input(kind, root, rank); }
-  [[nodiscard]] constexpr bool takes(int rank) const { return has_output(kind, root, rank); }
+  [[nodiscard]] constexpr bool has_input(int rank) const { return tutti::has_input(kind, root, rank); }
+  [[nodiscard]] constexpr bool has_output(int rank) const { return tutti::has_output(kind, root, rank); }
 };
 
 /// Small collectives that share a launch. It must fit a kernel's 4 KiB of arguments.
@@ -182,7 +185,7 @@ struct Grid {
   static constexpr std::uint32_t kTwoWaves = 128;  ///< lanes, or more waves where those are narrow
 
   std::uint32_t blocks = 1;
-  std::uint32_t lanes = 1;  ///< a power of two
+  std::uint32_t threads = 1;  ///< a power of two
 };
 
 }  // namespace tutti

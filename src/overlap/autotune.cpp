@@ -11,7 +11,7 @@ namespace tutti {
 namespace {
 
 /// Overlap must save this share of the time: a trial is a little kinder than a model.
-constexpr double kLeastGain = 0.05;
+constexpr double kMinGain = 0.05;
 /// What a collective must gain by taking twice the compute units from others.
 constexpr double kPriceOfDoubling = 0.005;
 
@@ -21,24 +21,24 @@ std::size_t rows_for_chunks(std::size_t rows, std::size_t chunks) {
   return round_up(even, std::min<std::size_t>(std::bit_floor(ceil_div(even, 2)), 128));
 }
 
-std::vector<Schedule> ways_in_series(const Terms& terms) {
-  std::vector<Schedule> ways{{terms.shape.rows}};
-  if (terms.has_norm) ways.push_back({.chunk_rows = terms.shape.rows, .fuses = true});
+std::vector<OverlapSchedule> ways_in_series(const OverlapOptions& options) {
+  std::vector<OverlapSchedule> ways{{options.shape.rows}};
+  if (options.has_norm) ways.push_back({.chunk_rows = options.shape.rows, .fuses = true});
   return ways;
 }
 
 /// Half of the channels at most, which leaves room even where ranks share a GPU. So few blocks only move
 /// data: a LayerNorm among them would keep the links waiting.
-std::vector<Schedule> ways_beside(const Terms& terms, std::uint32_t channels) {
-  if (terms.blocks != 0) return {{terms.shape.rows, std::min(terms.blocks, channels)}};
-  std::vector<Schedule> ways;
+std::vector<OverlapSchedule> ways_beside(const OverlapOptions& options, std::uint32_t channels) {
+  if (options.blocks != 0) return {{options.shape.rows, std::min(options.blocks, channels)}};
+  std::vector<OverlapSchedule> ways;
   for (const std::uint32_t share : {16, 8, 4, 2})
-    ways.push_back({terms.shape.rows, std::max(channels / share, 1U)});
+    ways.push_back({options.shape.rows, std::max(channels / share, 1U)});
   ways.erase(std::ranges::unique(ways).begin(), ways.end());
   return ways;
 }
 
-Schedule thriftiest(const std::vector<Schedule>& ways, const TimeSchedules& time) {
+OverlapSchedule thriftiest(const std::vector<OverlapSchedule>& ways, const TimeSchedules& time) {
   if (ways.size() == 1) return ways.front();
   std::vector<double> costs = time(ways, false);
   for (std::size_t i = 0; i < ways.size(); ++i)
@@ -53,15 +53,15 @@ class Timekeeper {
       : pipeline_(pipeline), communicator_(communicator), session_(session), graphs_(graphs) {}
 
   /// The schedules take turns, and each gets its median.
-  std::vector<double> time(std::span<const Schedule> schedules, const Operands& operands,
+  std::vector<double> time(std::span<const OverlapSchedule> schedules, const Operands& operands,
                            backend::Stream stream) {
     // A kernel that is loaded at its first launch may wait for a device where another waits for us.
-    for (const Schedule& schedule : schedules)
-      pipeline_.rehearse({communicator_, schedule, operands, stream});
+    for (const OverlapSchedule& schedule : schedules)
+      pipeline_.warm_up({communicator_, schedule, operands, stream});
     finish(stream);
 
     std::vector<Trial> trials;
-    for (const Schedule& schedule : schedules) {
+    for (const OverlapSchedule& schedule : schedules) {
       const Pass pass{communicator_, schedule, operands, stream};
       const double once = time(repeated(pass, 1), stream);
       const auto repeats = static_cast<int>(std::clamp(kTrialMicroseconds / once, 1.0, 16.0));
@@ -127,19 +127,19 @@ class Timekeeper {
   backend::Event finished_;
 };
 
-void compare_terms(const Terms& terms, bootstrap::Session& session) {
-  const MatrixShape& shape = terms.shape;
+void compare_terms(const OverlapOptions& options, bootstrap::Session& session) {
+  const MatrixShape& shape = options.shape;
   const auto flag = [](bool set) { return set ? std::uint64_t{1} : 0; };
   const std::array<std::pair<std::string_view, std::uint64_t>, 9> fields{
       {{"kind", static_cast<std::uint64_t>(shape.kind)},
        {"rows", shape.rows},
        {"columns", shape.columns},
        {"datatype", shape.type},
-       {"chunks", terms.chunks},
-       {"blocks", terms.blocks},
-       {"flags", flag(shape.tiles) + 2 * flag(terms.graphs)},
-       {"gemm", flag(terms.has_gemm)},
-       {"norm", flag(terms.has_norm)}}};
+       {"chunks", options.chunks},
+       {"blocks", options.blocks},
+       {"flags", flag(shape.tiles) + 2 * flag(options.graphs)},
+       {"gemm", flag(options.has_gemm)},
+       {"norm", flag(options.has_norm)}}};
   for (const auto& [name, own] : fields) {
     const std::vector<std::uint64_t> all = session.all_gather(own);
     const auto other = std::ranges::find_if(all, [&](std::uint64_t value) { return value != all[0]; });
@@ -151,43 +151,45 @@ void compare_terms(const Terms& terms, bootstrap::Session& session) {
 
 }  // namespace
 
-Verdict judge(const Terms& terms, std::uint32_t channels, const TimeSchedules& time) {
-  Verdict verdict{.alone = thriftiest(ways_in_series(terms), time),
-                  .beside = thriftiest(ways_beside(terms, channels), time)};
-  if (!terms.has_gemm) return verdict;
+TunedSchedules choose_schedules(const OverlapOptions& options, std::uint32_t channels,
+                                const TimeSchedules& time) {
+  TunedSchedules tuned{.alone = thriftiest(ways_in_series(options), time),
+                       .beside = thriftiest(ways_beside(options, channels), time)};
+  if (!options.has_gemm) return tuned;
 
-  std::vector<Schedule> ways{verdict.alone};
-  for (const std::uint32_t chunks : terms.chunks != 0 ? std::vector{terms.chunks} : std::vector{2U, 4U, 8U}) {
-    Schedule way = verdict.beside;
-    way.chunk_rows = rows_for_chunks(terms.shape.rows, chunks);
-    if (way.chunk_rows < terms.shape.rows && way != ways.back()) ways.push_back(way);
+  std::vector<OverlapSchedule> ways{tuned.alone};
+  for (const std::uint32_t chunks :
+       options.chunks != 0 ? std::vector{options.chunks} : std::vector{2U, 4U, 8U}) {
+    OverlapSchedule way = tuned.beside;
+    way.chunk_rows = rows_for_chunks(options.shape.rows, chunks);
+    if (way.chunk_rows < options.shape.rows && way != ways.back()) ways.push_back(way);
   }
-  if (ways.size() == 1) return verdict;
+  if (ways.size() == 1) return tuned;
 
   const std::vector<double> times = time(ways, true);
   const auto best = std::min_element(times.begin() + 1, times.end());
-  verdict.serial = times.front();
-  verdict.overlapped = *best;
-  if (terms.chunks != 0 || verdict.overlapped < verdict.serial * (1 - kLeastGain)) {
-    verdict.alone = verdict.beside = ways.at(best - times.begin());
+  tuned.serial = times.front();
+  tuned.overlapped = *best;
+  if (options.chunks != 0 || tuned.overlapped < tuned.serial * (1 - kMinGain)) {
+    tuned.alone = tuned.beside = ways.at(best - times.begin());
   }
-  return verdict;
+  return tuned;
 }
 
-Verdict hold_trial(const Terms& terms, Pipeline& pipeline, Communicator& communicator,
-                   const Operands& operands, backend::Stream stream, bootstrap::Session& session) {
-  compare_terms(terms, session);
-  pipeline.rehearse({communicator, {terms.shape.rows}, operands, stream});
+TunedSchedules autotune(const OverlapOptions& options, Pipeline& pipeline, Communicator& communicator,
+                        const Operands& operands, backend::Stream stream, bootstrap::Session& session) {
+  compare_terms(options, session);
+  pipeline.warm_up({communicator, {options.shape.rows}, operands, stream});
   session.barrier();
 
-  const bool on_gpu = communicator.company().member(0).device.processor == backend::Processor::kGpu;
-  Timekeeper timekeeper(pipeline, communicator, session, terms.graphs && on_gpu);
+  const bool on_gpu = communicator.peer_table().info(0).device.processor == backend::Processor::kGpu;
+  Timekeeper timekeeper(pipeline, communicator, session, options.graphs && on_gpu);
   Operands bare = operands;
   bare.gemm = nullptr;
-  return judge(terms, communicator.machine().geometry.channels(),
-               [&](std::span<const Schedule> schedules, bool with_gemm) {
-                 return timekeeper.time(schedules, with_gemm ? operands : bare, stream);
-               });
+  return choose_schedules(options, communicator.machine().layout.channels(),
+                          [&](std::span<const OverlapSchedule> schedules, bool with_gemm) {
+                            return timekeeper.time(schedules, with_gemm ? operands : bare, stream);
+                          });
 }
 
 }  // namespace tutti

@@ -5,7 +5,7 @@
 namespace tutti {
 
 void normalise(const Communicator& communicator, const LayerNorm& norm, backend::Stream stream) {
-  backend::launch(communicator.resources().endpoint, norm,
+  backend::launch(communicator.resources().device_comm, norm,
                   {plan_layer_norm(communicator.machine(), norm), stream});
 }
 
@@ -13,7 +13,7 @@ void sum_and_normalise(Communicator& communicator, const Collective& call, const
                        bool may_fuse, backend::Stream stream) {
   Launcher& launcher = communicator.launcher();
   const auto fused = may_fuse ? plan_fused_norm(communicator.machine(), call, norm) : std::nullopt;
-  communicator.logbook().note(fused ? fused->fused.work.signature : signature_of(call));
+  communicator.flight_recorder().record(fused ? fused->fused.work.signature : signature_of(call));
   if (fused) return launcher.launch(*fused, stream);
   launcher.launch(call, stream);
   if (norm.bytes != 0) normalise(communicator, norm, stream);
@@ -26,10 +26,10 @@ void all_reduce_layer_norm(Communicator& communicator, const LayerNorm& norm, nc
   const backend::DeviceScope scope(communicator.device());
   communicator.throw_if_stopped();
   if (communicator.contends_for(stream)) {  // there it would hold up the very kernels that it waits for
-    communicator.launcher().link(stream, communicator.own_stream());
+    communicator.launcher().add_dependency(stream, communicator.own_stream());
     sum_and_normalise(communicator, call, norm, true, communicator.own_stream());
     communicator.launcher().drain();
-    communicator.launcher().link(communicator.own_stream(), stream);
+    communicator.launcher().add_dependency(communicator.own_stream(), stream);
   } else {
     sum_and_normalise(communicator, call, norm, true, stream);
   }

@@ -15,7 +15,7 @@ std::shared_ptr<const backend::OwnedStream> side_stream_of(const Communicator& c
 
   const std::scoped_lock lock(mutex);
   std::erase_if(streams, [](const auto& entry) { return entry.second.expired(); });
-  auto& known = streams[{communicator.job(), communicator.rank()}];
+  auto& known = streams[{communicator.comm_hash(), communicator.rank()}];
   auto stream = known.lock();
   if (!stream) known = stream = std::make_shared<const backend::OwnedStream>(backend::create_stream());
   return stream;
@@ -23,58 +23,59 @@ std::shared_ptr<const backend::OwnedStream> side_stream_of(const Communicator& c
 
 }  // namespace
 
-std::shared_ptr<Overlap> Overlap::create(Communicator& communicator, const Terms& terms,
+std::shared_ptr<Overlap> Overlap::create(Communicator& communicator, const OverlapOptions& options,
                                          const Operands& operands, backend::Stream stream,
                                          const std::stop_token& stop) {
   communicator.throw_if_stopped();
-  bootstrap::Session session = communicator.company().meet("tuttiOverlapCreate", stop);
+  bootstrap::Session session = communicator.peer_table().join_exchange("tuttiOverlapCreate", stop);
   try {
     session.barrier();  // all are here, so no kernel that an allocation must wait for is waiting for a launch
-    return std::make_shared<Overlap>(communicator, terms, operands, stream, session);
+    return std::make_shared<Overlap>(communicator, options, operands, stream, session);
   } catch (const Error& error) {
-    session.abandon(error);
+    session.report_failure(error);
     throw;
   }
 }
 
-Overlap::Overlap(Communicator& communicator, const Terms& terms, const Operands& operands,
+Overlap::Overlap(Communicator& communicator, const OverlapOptions& options, const Operands& operands,
                  backend::Stream stream, bootstrap::Session& session)
-    : terms_(terms),
-      pipeline_(terms.shape, side_stream_of(communicator)),
-      verdict_(hold_trial(terms, pipeline_, communicator, operands, stream, session)) {
-  if (communicator.rank() != 0 || verdict_.serial == 0) return;
-  const MatrixShape& shape = terms.shape;
-  write_log(LogLevel::kInfo, Topic::kCollectives,
+    : options_(options),
+      pipeline_(options.shape, side_stream_of(communicator)),
+      tuned_(autotune(options, pipeline_, communicator, operands, stream, session)) {
+  if (communicator.rank() != 0 || tuned_.serial == 0) return;
+  const MatrixShape& shape = options.shape;
+  write_log(LogLevel::kInfo, LogSubsystem::kCollectives,
             fmt::format("{} of {} x {} and its GEMM take {:.1f} us in series, and {:.1f} us overlapped on {} "
                         "blocks; chunks: {}",
-                        name_of(shape.kind), shape.rows * shape.parts, shape.columns, verdict_.serial,
-                        verdict_.overlapped, verdict_.beside.blocks, chunks()));
+                        name_of(shape.kind), shape.rows * shape.parts, shape.columns, tuned_.serial,
+                        tuned_.overlapped, tuned_.beside.blocks, chunks()));
 }
 
 void Overlap::check_launch(const Operands& operands) const {
   if (started_) fail(ncclInvalidUsage, "the overlap has been started, and not yet waited for");
-  if (static_cast<bool>(operands.gemm) != terms_.has_gemm || operands.norm.has_value() != terms_.has_norm) {
+  if (static_cast<bool>(operands.gemm) != options_.has_gemm ||
+      operands.norm.has_value() != options_.has_norm) {
     fail(ncclInvalidArgument, "gemm and norm must be NULL just if they were when the overlap was created");
   }
 }
 
 void Overlap::launch(Communicator& communicator, const Operands& operands, backend::Stream stream) {
   check_launch(operands);
-  const Pass pass{communicator, verdict_.alone, operands, stream};
+  const Pass pass{communicator, tuned_.alone, operands, stream};
   pipeline_.begin(pass);
   pipeline_.end(pass);
 }
 
 void Overlap::start(Communicator& communicator, Operands operands, backend::Stream stream) {
   check_launch(operands);
-  pipeline_.begin({communicator, verdict_.beside, operands, stream});
+  pipeline_.begin({communicator, tuned_.beside, operands, stream});
   started_ = std::move(operands);
 }
 
 void Overlap::wait(Communicator& communicator, backend::Stream stream) {
   const std::optional<Operands> operands = std::exchange(started_, std::nullopt);
   if (!operands) fail(ncclInvalidUsage, "the overlap has not been started");
-  pipeline_.end({communicator, verdict_.beside, *operands, stream});
+  pipeline_.end({communicator, tuned_.beside, *operands, stream});
 }
 
 }  // namespace tutti

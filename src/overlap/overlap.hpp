@@ -15,16 +15,16 @@ namespace tutti {
 class Overlap {
  public:
   /// Collective. If it fails on one rank it fails on all.
-  static std::shared_ptr<Overlap> create(Communicator& communicator, const Terms& terms,
+  static std::shared_ptr<Overlap> create(Communicator& communicator, const OverlapOptions& options,
                                          const Operands& operands, backend::Stream stream,
                                          const std::stop_token& stop);
 
-  Overlap(Communicator& communicator, const Terms& terms, const Operands& operands, backend::Stream stream,
-          bootstrap::Session& session);
+  Overlap(Communicator& communicator, const OverlapOptions& options, const Operands& operands,
+          backend::Stream stream, bootstrap::Session& session);
 
-  [[nodiscard]] const Terms& terms() const { return terms_; }
-  [[nodiscard]] const Verdict& verdict() const { return verdict_; }
-  [[nodiscard]] std::size_t chunks() const { return ceil_div(terms_.shape.rows, verdict_.alone.chunk_rows); }
+  [[nodiscard]] const OverlapOptions& options() const { return options_; }
+  [[nodiscard]] const TunedSchedules& tuned() const { return tuned_; }
+  [[nodiscard]] std::size_t chunks() const { return ceil_div(options_.shape.rows, tuned_.alone.chunk_rows); }
 
   void launch(Communicator& communicator, const Operands& operands, backend::Stream stream);
   void start(Communicator& communicator, Operands operands, backend::Stream stream);
@@ -33,9 +33,9 @@ class Overlap {
  private:
   void check_launch(const Operands& operands) const;
 
-  Terms terms_;
+  OverlapOptions options_;
   Pipeline pipeline_;
-  Verdict verdict_;
+  TunedSchedules tuned_;
   std::optional<Operands> started_;
 };
 

@@ -13,7 +13,7 @@ void multiply(const Pass& pass, std::span<const tuttiRows_t> ranges) {
   try {
     for (const tuttiRows_t& rows : ranges) pass.operands.gemm(rows, pass.stream);
   } catch (const Error&) {
-    pass.communicator.resign(
+    pass.communicator.fail_locally(
         {ncclInvalidUsage, fmt::format("a GEMM callback failed on rank {}", pass.communicator.rank())});
     throw;
   }
@@ -26,7 +26,7 @@ Pipeline::Pipeline(const MatrixShape& shape, std::shared_ptr<const backend::Owne
   if (shape.tiles) stored_ = backend::allocate_private(arrived_.size() * sizeof(std::uint64_t), side_->get());
 }
 
-std::vector<Pipeline::Chunk> Pipeline::chunks(const Schedule& schedule) const {
+std::vector<Pipeline::Chunk> Pipeline::chunks(const OverlapSchedule& schedule) const {
   std::vector<Chunk> all;
   for (std::size_t first = 0; first < shape_.rows; first += schedule.chunk_rows) {
     all.push_back({all.size(), first, std::min(schedule.chunk_rows, shape_.rows - first)});
@@ -68,12 +68,12 @@ std::vector<tuttiRows_t> Pipeline::rows_of(const Pass& pass, Chunk chunk) const 
 
 backend::Stream Pipeline::carrier_for(const Pass& pass) const {
   Communicator& communicator = pass.communicator;
-  const bool on_cpu = communicator.company().member(0).device.processor == backend::Processor::kCpu;
+  const bool on_cpu = communicator.peer_table().info(0).device.processor == backend::Processor::kCpu;
   if (on_cpu && backend::capture_id(pass.stream) != 0) return pass.stream;  // its graphs have no branches
   return pass.schedule.blocks != 0 || communicator.contends_for(pass.stream) ? side_->get() : pass.stream;
 }
 
-void Pipeline::rehearse(const Pass& pass) const {
+void Pipeline::warm_up(const Pass& pass) const {
   if (!pass.operands.gemm) return;
   if (shape_.tiles) return pass.operands.gemm(whole(pass), pass.stream);
   if (gathers_beside(pass)) pass.operands.gemm(own_shard(pass), pass.stream);
@@ -87,7 +87,7 @@ void Pipeline::begin(const Pass& pass) {
   pass.communicator.throw_if_stopped();
   beside_ = carrier_for(pass) != pass.stream;
   const auto fork = [&] {
-    if (beside_) launcher.link(pass.stream, side_->get());
+    if (beside_) launcher.add_dependency(pass.stream, side_->get());
   };
 
   const std::vector<Chunk> all = chunks(pass.schedule);
@@ -134,11 +134,11 @@ void Pipeline::exchange(const Pass& pass, Chunk chunk) {
                         .out = shape_.kind == Kind::kReduceScatter ? operands.shard + offset : rows,
                         .count = chunk.count * shape_.columns,
                         .type = shape_.type,
-                        .most_blocks = schedule.blocks};
+                        .max_blocks = schedule.blocks};
   if (schedule.fuses) {
     sum_and_normalise(communicator, call, norm_of(pass, chunk), true, carrier);
   } else {
-    communicator.logbook().note(call);
+    communicator.flight_recorder().record(call);
     communicator.launcher().launch(call, carrier);
   }
   if (beside_) arrived_[chunk.index].record(carrier);
@@ -148,7 +148,7 @@ void Pipeline::await(const Pass& pass, Chunk chunk) const {
   if (!beside_) return;
   // A wait in a queue that a sibling has yet to pass would hold up the very kernel that it waits for.
   if (pass.communicator.contends_for(pass.stream)) return arrived_[chunk.index].synchronize();
-  arrived_[chunk.index].hold(pass.stream);
+  arrived_[chunk.index].make_wait(pass.stream);
 }
 
 }  // namespace tutti

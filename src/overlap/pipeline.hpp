@@ -38,18 +38,18 @@ struct Operands {
 };
 
 /// One way to do the work. All ranks take the same.
-struct Schedule {
+struct OverlapSchedule {
   std::size_t chunk_rows = 0;  ///< of each part
   std::uint32_t blocks = 0;    ///< the most for a collective; 0 for the serial order, on the caller's stream
   bool fuses = false;          ///< the LayerNorm, where it can. If not, that runs on the caller's stream.
 
-  bool operator==(const Schedule&) const = default;
+  bool operator==(const OverlapSchedule&) const = default;
 };
 
 /// What a launch works with.
 struct Pass {
   Communicator& communicator;
-  const Schedule& schedule;
+  const OverlapSchedule& schedule;
   const Operands& operands;
   backend::Stream stream;
 };
@@ -63,7 +63,7 @@ class Pipeline {
   [[nodiscard]] const MatrixShape& shape() const { return shape_; }
 
   /// Only the GEMMs. One that fails here does not stop the communicator.
-  void rehearse(const Pass& pass) const;
+  void warm_up(const Pass& pass) const;
 
   /// Enqueues the collectives, and any GEMMs before them.
   void begin(const Pass& pass);
@@ -78,7 +78,7 @@ class Pipeline {
     std::size_t count;
   };
 
-  [[nodiscard]] std::vector<Chunk> chunks(const Schedule& schedule) const;
+  [[nodiscard]] std::vector<Chunk> chunks(const OverlapSchedule& schedule) const;
   [[nodiscard]] std::byte* place_of(const Pass& pass, Chunk chunk) const;
   [[nodiscard]] LayerNorm norm_of(const Pass& pass, Chunk chunk) const;
   [[nodiscard]] tuttiRows_t whole(const Pass& pass) const;

@@ -2,32 +2,32 @@
 
 namespace tutti {
 
-std::vector<PipeEnd> lay_pipes(const Machine& machine, int rank, std::span<std::byte* const> windows,
-                               Inboxes inboxes) {
+std::vector<FifoEnd> fill_fifo_ends(const MachineModel& machine, int rank,
+                                    std::span<std::byte* const> staging, Inboxes inboxes) {
   const Placement& placement = machine.placement;
-  const Geometry& geometry = machine.window();
+  const StagingLayout& layout = machine.local_layout();
   // On one host the only routed variant is the ring, in which a rank receives from just one other. No rank
   // sends itself messages through a pipe, so the ring borrows that entry.
   const auto entry = [&](Traffic traffic, int owner, int peer) {
     if (!machine.fabric) return traffic == Traffic::kMessages ? peer : owner;
-    return static_cast<int>(traffic) * placement.most() + placement.index(peer);
+    return static_cast<int>(traffic) * placement.max_local_ranks() + placement.local_rank(peer);
   };
 
-  std::vector<PipeEnd> ends(2 * windows.size());
+  std::vector<FifoEnd> fifo_ends(2 * staging.size());
   for (const Traffic traffic : {Traffic::kMessages, Traffic::kCollectives}) {
-    for (const int peer : placement.ranks_on(placement.home(rank))) {
-      std::byte* here = inboxes.from(peer, windows[rank] + geometry.pipe(entry(traffic, rank, peer)));
-      std::byte* there = windows[peer] + geometry.pipe(entry(traffic, peer, rank));
-      ends[static_cast<std::size_t>(traffic) * windows.size() + peer] = {
-          .here = here,
-          .there = there,
-          .inbox = here + sizeof(PipeControl),
-          .outbox = there + sizeof(PipeControl),
-          .channel_pitch = geometry.channel_pitch(),
-          .slot_pitch = geometry.slots().pipe};
+    for (const int peer : placement.ranks_on(placement.host_of(rank))) {
+      std::byte* local = inboxes.from(peer, staging[rank] + layout.fifo(entry(traffic, rank, peer)));
+      std::byte* remote = staging[peer] + layout.fifo(entry(traffic, peer, rank));
+      fifo_ends[static_cast<std::size_t>(traffic) * staging.size() + peer] = {
+          .local = local,
+          .remote = remote,
+          .inbox = local + sizeof(FifoControl),
+          .outbox = remote + sizeof(FifoControl),
+          .channel_pitch = layout.channel_pitch(),
+          .slot_pitch = layout.slots().fifo};
     }
   }
-  return ends;
+  return fifo_ends;
 }
 
 }  // namespace tutti

@@ -10,8 +10,8 @@
 
 namespace tutti {
 
-/// Endpoint::ends for `rank`, with empty entries for ranks on other hosts. `windows` is by rank.
-std::vector<PipeEnd> lay_pipes(const Machine& machine, int rank, std::span<std::byte* const> windows,
-                               Inboxes inboxes = {});
+/// DeviceComm::fifo_ends for `rank`, with empty entries for ranks on other hosts. `staging` is by rank.
+std::vector<FifoEnd> fill_fifo_ends(const MachineModel& machine, int rank,
+                                    std::span<std::byte* const> staging, Inboxes inboxes = {});
 
 }  // namespace tutti

@@ -42,40 +42,40 @@ Extent extent_of(bool exists, const std::byte* buffer, std::uint64_t bytes) {
 }
 
 /// Whether the machine fuses in bulk, as CPUs do.
-bool is_serial(const Machine& machine) { return machine.lanes == 1; }
+bool is_serial(const MachineModel& machine) { return machine.threads == 1; }
 
-bool is_small(const Machine& machine, std::uint64_t bytes, const Plan& plan) {
-  const bool packets = plan.variant == Variant::kOneShotWord || plan.variant == Variant::kOneShotPacket;
-  if (!is_serial(machine)) return packets && bytes <= std::uint64_t{plan.grid.blocks} * plan.piece;
-  return (packets || plan.variant == Variant::kOneShotBulk) &&
-         bytes <= std::min(machine.geometry.slots().bulk, 4 * kKiB);
+bool is_small(const MachineModel& machine, std::uint64_t bytes, const Plan& plan) {
+  const bool lines = plan.variant == Variant::kOneShotWord || plan.variant == Variant::kOneShotPacket;
+  if (!is_serial(machine)) return lines && bytes <= std::uint64_t{plan.grid.blocks} * plan.piece;
+  return (lines || plan.variant == Variant::kOneShotBulk) &&
+         bytes <= std::min(machine.layout.slots().simple, 4 * kKiB);
 }
 
 /// Cuts the row. `grid` and `widest`, a piece, are what the calls need when they go one by one.
-void share_out(const Machine& machine, FusionLaunch& launch, std::uint32_t widest) {
+void share_out(const MachineModel& machine, FusionLaunch& launch, std::uint32_t widest) {
   Fusion& fusion = launch.fusion;
   const std::uint32_t row = fusion.starts.at(fusion.count) - fusion.starts[1];
-  const std::uint32_t channels = machine.geometry.channels();
-  const std::uint32_t most = machine.geometry.slots().packet;
+  const std::uint32_t channels = machine.layout.channels();
+  const std::uint32_t most = machine.layout.slots().ll;
   // Block 0 starts on the row late, so it gets none while the others have room.
   const std::uint32_t helpers =
-      std::min(ceil_div(row, std::max(2 * machine.lanes, kLineBytes)), channels - 1);
+      std::min(ceil_div(row, std::max(2 * machine.threads, kCacheLineBytes)), channels - 1);
   const std::uint32_t sharers = row <= helpers * most ? helpers : channels;
   const std::uint32_t rounds = ceil_div(row, sharers * most);
   fusion.piece = round_up(ceil_div(row, sharers * rounds), kPayloadBytes);
 
   // The last lanes greet. In a wave with others, they would take turns with those.
-  const std::uint32_t greeters = round_up(static_cast<std::uint32_t>(machine.geometry.ranks()), 32);
-  const std::uint32_t lanes = std::bit_ceil(std::max(widest, fusion.piece) / kPayloadBytes + greeters);
+  const std::uint32_t greeters = round_up(static_cast<std::uint32_t>(machine.layout.ranks()), 32);
+  const std::uint32_t threads = std::bit_ceil(std::max(widest, fusion.piece) / kPayloadBytes + greeters);
   launch.grid = {std::max(launch.grid.blocks, std::min(sharers + 1, channels)),
-                 std::min(std::max(lanes, Grid::kTwoWaves), machine.lanes)};
+                 std::min(std::max(threads, Grid::kTwoWaves), machine.threads)};
 }
 
 }  // namespace
 
-std::optional<FusionLaunch> plan_fusion(const Machine& machine, int rank,
+std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
                                         std::span<const Collective* const> calls) {
-  const int ranks = machine.geometry.ranks();
+  const int ranks = machine.layout.ranks();
   if (ranks == 1 || calls.size() < 2) return std::nullopt;
 
   FusionLaunch launch;
@@ -91,9 +91,10 @@ std::optional<FusionLaunch> plan_fusion(const Machine& machine, int rank,
       plan = plan_collective(machine, call->kind, bytes);
     }
     const Work work = lower(machine, *call, plan);
-    const Extent in = extent_of(work.gives(rank), work.in, bytes * (input_is_split(work.kind) ? ranks : 1));
+    const Extent in =
+        extent_of(work.has_input(rank), work.in, bytes * (input_is_split(work.kind) ? ranks : 1));
     const Extent out =
-        extent_of(work.takes(rank), work.out, bytes * (output_is_split(work.kind) ? ranks : 1));
+        extent_of(work.has_output(rank), work.out, bytes * (output_is_split(work.kind) ? ranks : 1));
     if (!is_small(machine, bytes, plan) || outputs.meet(in) || outputs.meet(out) || inputs.meet(out)) break;
 
     inputs.add(in);
@@ -111,7 +112,7 @@ std::optional<FusionLaunch> plan_fusion(const Machine& machine, int rank,
                               .variant = work.variant};
     fusion.starts.at(index + 1) =
         fusion.starts.at(index) + round_up(static_cast<std::uint32_t>(bytes), kPayloadBytes);
-    fusion.hash = mix(fusion.hash, work.signature);
+    fusion.hash = hash_combine(fusion.hash, work.signature);
     launch.grid.blocks = std::max(launch.grid.blocks, plan.grid.blocks);
     widest = std::max(widest, plan.piece);
   }

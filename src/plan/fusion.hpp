@@ -18,7 +18,7 @@ struct FusionLaunch {
 /// Fuses as many of the first calls as it can, if that is two or more. Each must be a small one-shot
 /// when it is alone, and touch no buffer that an earlier one writes, nor write one that an earlier one reads.
 /// Ranks need not come to the same answer.
-std::optional<FusionLaunch> plan_fusion(const Machine& machine, int rank,
+std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
                                         std::span<const Collective* const> calls);
 
 }  // namespace tutti

@@ -45,7 +45,7 @@ void make_average(Work& work, int ranks) {
 bool needs_wide_partials(const Work& work) {
   const Element element = work.arithmetic.element;
   return (element == Element::kHalf || element == Element::kFp8) &&
-         work.arithmetic.op != Operator::kExtreme && family_of(work.variant) == Family::kRouted &&
+         work.arithmetic.op != Operator::kExtreme && family_of(work.variant) == KernelFamily::kRouted &&
          work.variant != Variant::kAllPairs;
 }
 
@@ -55,7 +55,7 @@ Operator operator_of(ncclRedOp_t op) {
   return op == ncclMax || op == ncclMin ? Operator::kExtreme : Operator::kWeightedSum;
 }
 
-Arithmetic arithmetic_of(const Machine& machine, ncclDataType_t type, ncclRedOp_t op) {
+Arithmetic arithmetic_of(const MachineModel& machine, ncclDataType_t type, ncclRedOp_t op) {
   return {.element = kDataTypes.at(type).element,
           .op = operator_of(op),
           .is_signed = kDataTypes.at(type).is_signed,
@@ -71,7 +71,7 @@ Fp8 fp8_encoding(ncclDataType_t type, bool fnuz) {
   return fnuz && type == ncclFloat8e4m3 ? Fp8::kE4M3Fnuz : Fp8::kE4M3;
 }
 
-Work lower(const Machine& machine, const Collective& call, const Plan& plan) {
+Work lower(const MachineModel& machine, const Collective& call, const Plan& plan) {
   const DataType& type = kDataTypes.at(call.type);
   Work work{.in = call.in,
             .out = call.out,
@@ -88,25 +88,26 @@ Work lower(const Machine& machine, const Collective& call, const Plan& plan) {
   if (!reduces(call.kind)) return work;
 
   work.arithmetic = arithmetic_of(machine, call.type, call.reduction.op);
-  if (call.reduction.op == ncclAvg) make_average(work, machine.geometry.ranks());
+  if (call.reduction.op == ncclAvg) make_average(work, machine.layout.ranks());
   if (work.arithmetic.op == Operator::kWeightedSum) work.unit_weight = reciprocal(work.arithmetic, 1);
   work.wide_partials = needs_wide_partials(work);
-  if (work.wide_partials) work.piece = std::min(work.piece, machine.window().slots().pipe / 4 * type.bytes);
+  if (work.wide_partials)
+    work.piece = std::min(work.piece, machine.local_layout().slots().fifo / 4 * type.bytes);
   return work;
 }
 
-Bias lower_bias(const Machine& machine, const Collective& call) {
+Bias lower_bias(const MachineModel& machine, const Collective& call) {
   const ncclRedOp_t op =
       operator_of(call.reduction.op) == Operator::kWeightedSum ? ncclSum : call.reduction.op;
   return {call.bias, call.out, call.bytes(), arithmetic_of(machine, call.type, op)};
 }
 
 void add_offers(Work& work, int rank, int ranks, const FindOffer& find) {
-  if (ranks == 1 || family_of(work.variant) != Family::kBulk) return;
+  if (ranks == 1 || family_of(work.variant) != KernelFamily::kSimple) return;
   if (work.kind == Kind::kAllToAll && work.in == work.out) return;
-  if (pulls(work.kind)) {  // the reduce loop takes whole aligned packs only
-    const auto in = reinterpret_cast<std::uintptr_t>(work.gives(rank) ? work.in : nullptr);
-    const auto out = reinterpret_cast<std::uintptr_t>(work.takes(rank) ? work.out : nullptr);
+  if (reads_peer_input(work.kind)) {  // the reduce loop takes whole aligned packs only
+    const auto in = reinterpret_cast<std::uintptr_t>(work.has_input(rank) ? work.in : nullptr);
+    const auto out = reinterpret_cast<std::uintptr_t>(work.has_output(rank) ? work.out : nullptr);
     if (work.bytes % 64 != 0 || (in | out) % 16 != 0) return;
   }
 
@@ -114,9 +115,10 @@ void add_offers(Work& work, int rank, int ranks, const FindOffer& find) {
     return needed ? find(buffer, work.bytes * static_cast<std::uint64_t>(split ? ranks : 1)) : Offer{};
   };
   // Nobody reads the input of a gather. Its being registered is the sign that the root's output may be.
-  const bool in_counts = work.gives(rank) && (pulls(work.kind) || !work.takes(rank));
+  const bool in_counts = work.has_input(rank) && (reads_peer_input(work.kind) || !work.has_output(rank));
   const auto in = offer(in_counts, work.in, input_is_split(work.kind));
-  const auto out = offer(pushes(work.kind) && work.takes(rank), work.out, output_is_split(work.kind));
+  const auto out =
+      offer(writes_peer_output(work.kind) && work.has_output(rank), work.out, output_is_split(work.kind));
   if (!in || !out) return;
   work.offers = true;
   work.in_offer = *in;

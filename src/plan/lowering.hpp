@@ -14,9 +14,9 @@ namespace tutti {
 /// For types other than fp8, the default.
 Fp8 fp8_encoding(ncclDataType_t type, bool fnuz);
 
-Work lower(const Machine& machine, const Collective& call, const Plan& plan);
+Work lower(const MachineModel& machine, const Collective& call, const Plan& plan);
 
-Bias lower_bias(const Machine& machine, const Collective& call);
+Bias lower_bias(const MachineModel& machine, const Collective& call);
 
 /// Finds the registered buffer that holds a span.
 using FindOffer = std::function<std::optional<Offer>(const std::byte* begin, std::uint64_t bytes)>;

@@ -11,39 +11,39 @@ namespace {
 
 // The first two rows are fitted to sweeps with each variant forced. The others are estimates from
 // published link speeds; they decide only where one variant gives way to the next.
-Prices prices_of(Medium medium) {
-  switch (medium) {
-    case Medium::kCpuMemory:
+LinkModel link_model_of(Interconnect interconnect) {
+  switch (interconnect) {
+    case Interconnect::kCpuMemory:
       return {0.2, 0.22, 4'000, 60'000, 10'000, true};
-    case Medium::kOneGpu:
+    case Interconnect::kOneGpu:
       return {0.8, 3.5, 40'000, 90'000, 3'000'000, true};
-    case Medium::kGpuLinks:
+    case Interconnect::kGpuLinks:
       return {1.5, 5.0, 40'000, 90'000, 100'000, true};
-    case Medium::kHostStaged:
+    case Interconnect::kHostStaged:
       break;
   }
   return {3.0, 6.0, 10'000, 30'000, 20'000, true};
 }
 
 /// With the speeds of the machine's own links, where they are known. Protocols take a fifth of those.
-Prices prices_of(const MachineFacts& facts) {
+LinkModel link_model_of(const MachineFacts& facts) {
   constexpr double kUsable = 0.8 * 1000;
-  Prices prices = prices_of(facts.medium);
-  if (facts.medium != Medium::kGpuLinks || facts.links.rate == 0) return prices;
-  prices.link_rate = facts.links.rate * kUsable;
-  prices.one_port = facts.links.one_port;
-  prices.ring_rate = facts.links.ring_rate * kUsable;
-  return prices;
+  LinkModel link_model = link_model_of(facts.interconnect);
+  if (facts.interconnect != Interconnect::kGpuLinks || facts.links.rate == 0) return link_model;
+  link_model.link_rate = facts.links.rate * kUsable;
+  link_model.one_port = facts.links.one_port;
+  link_model.ring_rate = facts.links.ring_rate * kUsable;
+  return link_model;
 }
 
 /// For windows that hold `ranks` ranks' slots.
 std::uint32_t channel_count(const MachineFacts& facts, int ranks, std::uint32_t usual) {
   // Ranks that share a GPU must all be resident at once, or they would wait for each other for ever.
-  const Limits limits = facts.limits;
+  const CommLimits limits = facts.limits;
   const std::uint32_t wanted =
-      limits.max_blocks != Limits::kNone ? limits.max_blocks : std::max(usual, limits.min_blocks);
+      limits.max_blocks != CommLimits::kNone ? limits.max_blocks : std::max(usual, limits.min_blocks);
   const std::uint32_t affordable = 512 / static_cast<std::uint32_t>(ranks);  // keeps slots large
-  return std::max(std::min({wanted, kMostChannels, facts.compute_units, affordable}), 1U);
+  return std::max(std::min({wanted, kMaxChannels, facts.compute_units, affordable}), 1U);
 }
 
 /// The largest power of two that lets `parts` slots fit into `budget`, within bounds.
@@ -51,57 +51,58 @@ std::uint32_t slot_bytes(std::uint32_t budget, std::uint32_t parts, std::uint32_
   return std::clamp(std::bit_floor(budget / parts), kKiB, most);
 }
 
-Geometry::Slots size_slots(const MachineFacts& facts, std::uint32_t channels) {
+StagingLayout::Slots size_slots(const MachineFacts& facts, std::uint32_t channels) {
   const auto ranks = static_cast<std::uint32_t>(facts.ranks);
-  if (ranks == 1) return {.packet = kLineBytes, .bulk = 4 * kKiB, .pipe = kLineBytes};  // nothing is sent
+  if (ranks == 1)
+    return {.ll = kCacheLineBytes, .simple = 4 * kKiB, .fifo = kCacheLineBytes};  // nothing is sent
 
   // A block's chunk is large enough to pay for a fence, and small enough for the arena to stay in cache.
-  const bool cpu = facts.medium == Medium::kCpuMemory;
-  const std::uint32_t bulk =
-      slot_bytes(std::min(128 * kKiB, facts.limits.staging_bytes / 4), ranks, 512 * kKiB);
-  const std::uint32_t pipe =
-      slot_bytes(cpu ? kMiB : 8 * kMiB, channels * ranks, std::min(2 * bulk * ranks, 64 * kKiB));
+  const bool cpu = facts.interconnect == Interconnect::kCpuMemory;
+  const std::uint32_t simple =
+      slot_bytes(std::min(128 * kKiB, facts.limits.buff_size / 4), ranks, 512 * kKiB);
+  const std::uint32_t fifo =
+      slot_bytes(cpu ? kMiB : 8 * kMiB, channels * ranks, std::min(2 * simple * ranks, 64 * kKiB));
   return {
-      .packet = slot_bytes(cpu ? 0 : 16 * kKiB, ranks, 8 * kKiB), .bulk = bulk, .pipe = std::bit_floor(pipe)};
+      .ll = slot_bytes(cpu ? 0 : 16 * kKiB, ranks, 8 * kKiB), .simple = simple, .fifo = std::bit_floor(fifo)};
 }
 
 /// The crossing and the rate are those of 100 Gb/s with RDMA.
-void add_fabric(Machine& machine, const MachineFacts& facts) {
+void add_fabric(MachineModel& machine, const MachineFacts& facts) {
   constexpr std::uint32_t kBudget = 32 * kMiB;  // for each sort of pipe
-  const int entries = 2 * facts.placement.most();
+  const int entries = 2 * facts.placement.max_local_ranks();
   // A thread needs two blocks to keep it busy, and the one that has the most sets the pace.
-  const std::uint32_t threads = std::clamp(facts.socket_threads, 1U, kMostRelayChannels / 2);
+  const std::uint32_t threads = std::clamp(facts.socket_threads, 1U, kMaxNetChannels / 2);
   const std::uint32_t usual = threads * std::max(ceil_div(8U, threads), 2U);
-  const std::uint32_t channels = std::min(channel_count(facts, entries, usual), kMostRelayChannels);
+  const std::uint32_t channels = std::min(channel_count(facts, entries, usual), kMaxNetChannels);
   // A lone block has no other to hide the cost of a message behind, and a CPU makes the system calls itself.
-  const std::uint32_t alone = facts.medium == Medium::kCpuMemory ? 512 * kKiB : 256 * kKiB;
+  const std::uint32_t alone = facts.interconnect == Interconnect::kCpuMemory ? 512 * kKiB : 256 * kKiB;
   const std::uint32_t together = facts.socket_threads != 0 ? 256 * kKiB : 128 * kKiB;
   const std::uint32_t most =
-      std::min(channels == 1 ? alone : together, std::max(facts.limits.staging_bytes / 4, kKiB));
-  const std::uint32_t wide = slot_bytes(kBudget, channels * entries * kPipeDepth, std::bit_floor(most));
-  machine.fabric = {Geometry(entries, channels, {.pipe = wide}), 10.0, 11'000};
+      std::min(channels == 1 ? alone : together, std::max(facts.limits.buff_size / 4, kKiB));
+  const std::uint32_t wide = slot_bytes(kBudget, channels * entries * kFifoDepth, std::bit_floor(most));
+  machine.fabric = {StagingLayout(entries, channels, {.fifo = wide}), 10.0, 11'000};
   machine.proxy_threads = ceil_div(channels, ceil_div(channels, threads));
 
   const std::uint32_t shared = std::min(channel_count(facts, facts.ranks, channels), channels);
-  const std::uint32_t narrow = slot_bytes(kBudget, shared * facts.ranks * 2 * kRelayDepth, wide);
-  machine.geometry = Geometry(facts.ranks, shared, {.pipe = narrow});
+  const std::uint32_t narrow = slot_bytes(kBudget, shared * facts.ranks * 2 * kNetFifoDepth, wide);
+  machine.layout = StagingLayout(facts.ranks, shared, {.fifo = narrow});
 }
 
 }  // namespace
 
-Machine model_machine(const MachineFacts& facts) {
+MachineModel model_machine(const MachineFacts& facts) {
   // A GPU of one's own is bound by its links, and 32 blocks leave room for the application's kernels.
   // Ranks that share one take half of it. With more, the blocks of those that wait can keep a late rank's
   // GEMM, or a second communicator's blocks, from ever running.
   const std::uint32_t channels =
       channel_count(facts, facts.ranks, facts.shares_devices ? facts.compute_units / 2 : 32);
-  Machine machine{.geometry = Geometry(facts.ranks, channels, size_slots(facts, channels)),
-                  .lanes = facts.lanes,
-                  .prices = prices_of(facts),
-                  .fnuz = facts.fnuz,
-                  .choice = facts.choice,
-                  .medium = facts.medium,
-                  .placement = facts.placement};
+  MachineModel machine{.layout = StagingLayout(facts.ranks, channels, size_slots(facts, channels)),
+                       .threads = facts.threads,
+                       .link_model = link_model_of(facts),
+                       .fnuz = facts.fnuz,
+                       .choice = facts.choice,
+                       .interconnect = facts.interconnect,
+                       .placement = facts.placement};
   if (facts.placement.hosts() > 1) add_fabric(machine, facts);
   return machine;
 }

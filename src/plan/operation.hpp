@@ -61,7 +61,7 @@ struct Collective {
   Reduction reduction;
   int root = 0;
   const std::byte* bias = nullptr;
-  std::uint32_t most_blocks = 0;  ///< so as to leave room for other work; 0 is no limit. Not with a root.
+  std::uint32_t max_blocks = 0;  ///< so as to leave room for other work; 0 is no limit. Not with a root.
 
   [[nodiscard]] constexpr std::uint64_t bytes() const { return count * kDataTypes.at(type).bytes; }
 };

@@ -9,43 +9,43 @@
 namespace tutti {
 namespace {
 
-std::uint32_t channels_for(const Machine& machine, const Collective& call) {
-  return call.most_blocks != 0 ? std::min(call.most_blocks, machine.geometry.channels())
-                               : machine.geometry.channels();
+std::uint32_t channels_for(const MachineModel& machine, const Collective& call) {
+  return call.max_blocks != 0 ? std::min(call.max_blocks, machine.layout.channels())
+                              : machine.layout.channels();
 }
 
 /// The fused kernel writes to every peer's window in bulk, so it stands in only for a variant that does.
-bool exchanges_in_bulk_with_all(const Plan& plan) {
+bool exchanges_in_simple_with_all(const Plan& plan) {
   return plan.variant == Variant::kOneShotBulk || plan.variant == Variant::kTwoShotBulk;
 }
 
 }  // namespace
 
-Plan plan_call(const Machine& machine, const Collective& call) {
-  if (call.most_blocks == 0) return plan_collective(machine, call.kind, call.bytes());
-  Machine narrow = machine;
-  narrow.geometry = Geometry(machine.geometry.ranks(), channels_for(machine, call), machine.geometry.slots());
+Plan plan_call(const MachineModel& machine, const Collective& call) {
+  if (call.max_blocks == 0) return plan_collective(machine, call.kind, call.bytes());
+  MachineModel narrow = machine;
+  narrow.layout = StagingLayout(machine.layout.ranks(), channels_for(machine, call), machine.layout.slots());
   if (narrow.fabric) {
-    Geometry& wide = narrow.fabric->window;
-    wide = Geometry(wide.ranks(), std::min(call.most_blocks, wide.channels()), wide.slots());
+    StagingLayout& wide = narrow.fabric->local_layout;
+    wide = StagingLayout(wide.ranks(), std::min(call.max_blocks, wide.channels()), wide.slots());
   }
   return plan_collective(narrow, call.kind, call.bytes());
 }
 
-std::optional<FusedNormLaunch> plan_fused_norm(const Machine& machine, const Collective& call,
+std::optional<FusedNormLaunch> plan_fused_norm(const MachineModel& machine, const Collective& call,
                                                const LayerNorm& norm) {
-  const auto ranks = static_cast<std::uint64_t>(machine.geometry.ranks());
-  const std::uint64_t most = machine.geometry.slots().bulk / norm.row_bytes;  // rows in a piece
+  const auto ranks = static_cast<std::uint64_t>(machine.layout.ranks());
+  const std::uint64_t most = machine.layout.slots().simple / norm.row_bytes;  // rows in a piece
   if (ranks == 1 || most == 0 || norm.row_bytes % kNormRowUnit != 0) return std::nullopt;
   if ((call.count + 1) >> kNormCountBits != 0) return std::nullopt;
-  if (!exchanges_in_bulk_with_all(plan_call(machine, call))) return std::nullopt;
+  if (!exchanges_in_simple_with_all(plan_call(machine, call))) return std::nullopt;
 
   const std::uint64_t slice = ceil_div(norm.bytes / norm.row_bytes, ranks);
   const std::uint64_t blocks = channels_for(machine, call);
   const std::uint64_t piece = ceil_div(slice, blocks * ceil_div(slice, blocks * most));
   const Plan plan{
       .variant = Variant::kTwoShotBulk,
-      .grid = {static_cast<std::uint32_t>(std::min(blocks, ceil_div(slice, piece))), machine.lanes},
+      .grid = {static_cast<std::uint32_t>(std::min(blocks, ceil_div(slice, piece))), machine.threads},
       .piece = static_cast<std::uint32_t>(piece * norm.row_bytes)};
   Work work = lower(machine, call, plan);
   work.out = norm.out;
@@ -53,10 +53,10 @@ std::optional<FusedNormLaunch> plan_fused_norm(const Machine& machine, const Col
   return FusedNormLaunch{{work, norm}, plan.grid};
 }
 
-Grid plan_layer_norm(const Machine& machine, const LayerNorm& norm) {
-  const std::uint32_t crews = machine.lanes / norm.crew(machine.lanes);
-  const std::uint64_t blocks = ceil_div(norm.bytes / norm.row_bytes, crews);
-  return {static_cast<std::uint32_t>(std::min<std::uint64_t>(blocks, 512)), machine.lanes};
+Grid plan_layer_norm(const MachineModel& machine, const LayerNorm& norm) {
+  const std::uint32_t groups = machine.threads / norm.threads_per_row(machine.threads);
+  const std::uint64_t blocks = ceil_div(norm.bytes / norm.row_bytes, groups);
+  return {static_cast<std::uint32_t>(std::min<std::uint64_t>(blocks, 512)), machine.threads};
 }
 
 }  // namespace tutti

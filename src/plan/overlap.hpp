@@ -10,7 +10,7 @@
 namespace tutti {
 
 /// Keeps to the call's `most_blocks`.
-Plan plan_call(const Machine& machine, const Collective& call);
+Plan plan_call(const MachineModel& machine, const Collective& call);
 
 struct FusedNormLaunch {
   FusedNorm fused;
@@ -18,10 +18,10 @@ struct FusedNormLaunch {
 };
 
 /// For `call`, which sums `norm.sum` in place, and `norm` as one kernel. Nothing if they should be two.
-std::optional<FusedNormLaunch> plan_fused_norm(const Machine& machine, const Collective& call,
+std::optional<FusedNormLaunch> plan_fused_norm(const MachineModel& machine, const Collective& call,
                                                const LayerNorm& norm);
 
 /// That kernel waits for nobody, so it may be larger than the channels allow.
-Grid plan_layer_norm(const Machine& machine, const LayerNorm& norm);
+Grid plan_layer_norm(const MachineModel& machine, const LayerNorm& norm);
 
 }  // namespace tutti

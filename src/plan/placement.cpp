@@ -7,41 +7,43 @@
 
 namespace tutti {
 
-Placement::Placement(std::span<const Place> places) : order_(places.size()), seats_(places.size()) {
+Placement::Placement(std::span<const Location> locations)
+    : ring_(locations.size()), ring_index_(locations.size()) {
   std::map<std::uint64_t, int> numbers;
-  for (const Place& place : places) {
-    homes_.push_back(numbers.try_emplace(place.host, static_cast<int>(numbers.size())).first->second);
+  for (const Location& location : locations) {
+    host_of_.push_back(numbers.try_emplace(location.host, static_cast<int>(numbers.size())).first->second);
   }
-  std::iota(order_.begin(), order_.end(), 0);
-  std::ranges::sort(order_, {}, [&](int rank) { return std::tuple{homes_[rank], places[rank].turn, rank}; });
+  std::iota(ring_.begin(), ring_.end(), 0);
+  std::ranges::sort(ring_, {},
+                    [&](int rank) { return std::tuple{host_of_[rank], locations[rank].ring_order, rank}; });
 
-  for (int seat = 0; seat < ranks(); ++seat) {
-    seats_[order_[seat]] = seat;
-    if (home(order_[seat]) == std::ssize(starts_)) starts_.push_back(seat);
+  for (int position = 0; position < ranks(); ++position) {
+    ring_index_[ring_[position]] = position;
+    if (host_of(ring_[position]) == std::ssize(host_start_)) host_start_.push_back(position);
   }
-  starts_.push_back(ranks());
+  host_start_.push_back(ranks());
   for (int host = 0; host < hosts(); ++host) {
-    fewest_ = std::min(fewest_, starts_[host + 1] - starts_[host]);
-    most_ = std::max(most_, starts_[host + 1] - starts_[host]);
+    min_local_ranks_ = std::min(min_local_ranks_, host_start_[host + 1] - host_start_[host]);
+    max_local_ranks_ = std::max(max_local_ranks_, host_start_[host + 1] - host_start_[host]);
   }
 }
 
 std::span<const int> Placement::ranks_on(int host) const {
-  return {order_.begin() + starts_[host], order_.begin() + starts_[host + 1]};
+  return {ring_.begin() + host_start_[host], ring_.begin() + host_start_[host + 1]};
 }
 
 std::vector<int> Placement::tree(int rank) const {
-  const int host = home(rank);
-  const std::span<const int> fellows = ranks_on(host);
+  const int host = host_of(rank);
+  const std::span<const int> local_ranks = ranks_on(host);
   if (hosts() == 1) return {};
-  if (rank != fellows[0]) return {fellows[0]};
+  if (rank != local_ranks[0]) return {local_ranks[0]};
 
-  std::vector<int> found{ranks_on(Seating::parent_of(host))[0]};
-  const int first = Seating::first_child_of(host);
-  for (int child = first; child < std::min(first + Seating::kBranches, hosts()); ++child) {
+  std::vector<int> found{ranks_on(RankMap::parent_of(host))[0]};
+  const int first = RankMap::first_child_of(host);
+  for (int child = first; child < std::min(first + RankMap::kTreeArity, hosts()); ++child) {
     found.push_back(ranks_on(child)[0]);
   }
-  found.insert(found.end(), fellows.begin() + 1, fellows.end());
+  found.insert(found.end(), local_ranks.begin() + 1, local_ranks.end());
   return found;
 }
 
@@ -49,10 +51,10 @@ std::vector<int> Placement::neighbours(int rank) const {
   std::vector<int> found = tree(rank);
   for (const int step : {-1, 1}) {
     found.push_back(after(rank, step));
-    if (index(rank) < fewest_)
-      found.push_back(ranks_on((home(rank) + hosts() + step) % hosts())[index(rank)]);
+    if (local_rank(rank) < min_local_ranks_)
+      found.push_back(ranks_on((host_of(rank) + hosts() + step) % hosts())[local_rank(rank)]);
   }
-  std::erase_if(found, [&](int other) { return home(other) == home(rank); });
+  std::erase_if(found, [&](int other) { return host_of(other) == host_of(rank); });
   std::ranges::sort(found);
   found.erase(std::ranges::unique(found).begin(), found.end());
   return found;
@@ -60,23 +62,23 @@ std::vector<int> Placement::neighbours(int rank) const {
 
 std::vector<int> Placement::table(int rank) const {
   std::vector<int> all;
-  for (const std::vector<int>& part : {order_, seats_, homes_, starts_, tree(rank)}) {
+  for (const std::vector<int>& part : {ring_, ring_index_, host_of_, host_start_, tree(rank)}) {
     all.insert(all.end(), part.begin(), part.end());
   }
   return all;
 }
 
-Seating Placement::seating(int rank, const int* address) const {
-  const std::size_t column = order_.size();
-  return {.order = address,
-          .seats = address + column,
-          .homes = address + 2 * column,
-          .starts = address + 3 * column,
-          .tree = address + 3 * column + starts_.size(),
+RankMap Placement::rank_map(int rank, const int* address) const {
+  const std::size_t column = ring_.size();
+  return {.ring = address,
+          .ring_index = address + column,
+          .host_of = address + 2 * column,
+          .host_start = address + 3 * column,
+          .tree = address + 3 * column + host_start_.size(),
           .degree = static_cast<int>(tree(rank).size()),
           .hosts = hosts(),
-          .fewest = fewest_,
-          .most = most_};
+          .min_local_ranks = min_local_ranks_,
+          .max_local_ranks = max_local_ranks_};
 }
 
 }  // namespace tutti

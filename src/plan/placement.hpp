@@ -12,28 +12,28 @@ namespace tutti {
 class Placement {
  public:
   /// Where a rank is.
-  struct Place {
+  struct Location {
     std::uint64_t host = 0;  ///< any number that names it
-    int turn = 0;            ///< ranks of one host sit in this order, and then in their own
+    int ring_order = 0;      ///< ranks of one host sit in this order, and then in their own
   };
 
   /// All on one host, in rank order.
-  explicit Placement(int ranks = 1) : Placement(std::vector<Place>(static_cast<std::size_t>(ranks))) {}
+  explicit Placement(int ranks = 1) : Placement(std::vector<Location>(static_cast<std::size_t>(ranks))) {}
   /// Hosts are numbered in the order of their lowest ranks.
-  explicit Placement(std::span<const Place> places);
+  explicit Placement(std::span<const Location> locations);
 
-  [[nodiscard]] int ranks() const { return static_cast<int>(order_.size()); }
-  [[nodiscard]] int hosts() const { return static_cast<int>(starts_.size()) - 1; }
-  [[nodiscard]] int fewest() const { return fewest_; }
-  [[nodiscard]] int most() const { return most_; }
-  [[nodiscard]] int seat(int rank) const { return seats_[rank]; }
-  [[nodiscard]] int home(int rank) const { return homes_[rank]; }
+  [[nodiscard]] int ranks() const { return static_cast<int>(ring_.size()); }
+  [[nodiscard]] int hosts() const { return static_cast<int>(host_start_.size()) - 1; }
+  [[nodiscard]] int min_local_ranks() const { return min_local_ranks_; }
+  [[nodiscard]] int max_local_ranks() const { return max_local_ranks_; }
+  [[nodiscard]] int ring_index(int rank) const { return ring_index_[rank]; }
+  [[nodiscard]] int host_of(int rank) const { return host_of_[rank]; }
   [[nodiscard]] std::span<const int> ranks_on(int host) const;
   /// A rank's place among those of its host.
-  [[nodiscard]] int index(int rank) const { return seats_[rank] - starts_[home(rank)]; }
+  [[nodiscard]] int local_rank(int rank) const { return ring_index_[rank] - host_start_[host_of(rank)]; }
   /// The rank that is `steps` seats further round the ring, which may be -1.
   [[nodiscard]] int after(int rank, int steps) const {
-    return order_[(seats_[rank] + ranks() + steps) % ranks()];
+    return ring_[(ring_index_[rank] + ranks() + steps) % ranks()];
   }
 
   /// The ranks on other hosts with which `rank` may exchange pieces in the rings or the tree, in order.
@@ -42,17 +42,17 @@ class Placement {
   /// What `rank`'s kernels need to know, as one table.
   [[nodiscard]] std::vector<int> table(int rank) const;
   /// The same, once that table is at `address`.
-  [[nodiscard]] Seating seating(int rank, const int* address) const;
+  [[nodiscard]] RankMap rank_map(int rank, const int* address) const;
 
  private:
   [[nodiscard]] std::vector<int> tree(int rank) const;
 
-  std::vector<int> order_;
-  std::vector<int> seats_;
-  std::vector<int> homes_;
-  std::vector<int> starts_;
-  int fewest_ = INT32_MAX;
-  int most_ = 0;
+  std::vector<int> ring_;
+  std::vector<int> ring_index_;
+  std::vector<int> host_of_;
+  std::vector<int> host_start_;
+  int min_local_ranks_ = INT32_MAX;
+  int max_local_ranks_ = 0;
 };
 
 }  // namespace tutti

@@ -12,32 +12,32 @@ namespace tutti {
 namespace {
 
 /// Whose slots and channels a variant uses.
-const Geometry& geometry_for(const Machine& machine, Variant variant) {
-  return variant == Variant::kAllPairs ? machine.geometry : machine.window();
+const StagingLayout& geometry_for(const MachineModel& machine, Variant variant) {
+  return variant == Variant::kAllPairs ? machine.layout : machine.local_layout();
 }
 
 /// The most that a block can send to one peer in one step.
-std::uint32_t largest_piece(const Machine& machine, Variant variant, std::uint32_t lanes) {
-  const Geometry::Slots slots = geometry_for(machine, variant).slots();
+std::uint32_t largest_piece(const MachineModel& machine, Variant variant, std::uint32_t threads) {
+  const StagingLayout::Slots slots = geometry_for(machine, variant).slots();
   switch (family_of(variant)) {
-    case Family::kWord:  // half of the lanes; the others greet
-      return std::min(slots.packet, std::max(lanes / 2, 1U) * kPayloadBytes);
-    case Family::kPacket:
-      return slots.packet;
-    case Family::kBulk:
-      return slots.bulk;
-    case Family::kRouted:
+    case KernelFamily::kWord:  // half of the lanes; the others greet
+      return std::min(slots.ll, std::max(threads / 2, 1U) * kPayloadBytes);
+    case KernelFamily::kLl:
+      return slots.ll;
+    case KernelFamily::kSimple:
+      return slots.simple;
+    case KernelFamily::kRouted:
       break;
   }
-  return slots.pipe;
+  return slots.fifo;
 }
 
-constexpr std::uint32_t kTeamLanes = 32;  ///< on a GPU (device/context.hpp)
+constexpr std::uint32_t kTeamThreads = 32;  ///< on a GPU (device/context.hpp)
 
 /// By family: below this, another block is not worth having.
-constexpr std::array<std::uint32_t, 4> kLeastBytesPerLane{2, 4, 16, 16};
+constexpr std::array<std::uint32_t, 4> kMinBytesPerThread{2, 4, 16, 16};
 /// Nor is another message between hosts.
-constexpr std::uint32_t kLeastBytesAcross = 64 * kKiB;
+constexpr std::uint32_t kMinBytesAcross = 64 * kKiB;
 
 struct Cut {
   Grid grid;
@@ -47,57 +47,59 @@ struct Cut {
 
 /// Adds blocks while each still has a piece worth having, or as `tuned` says. Then it shares out `slice`, the
 /// bytes for one peer, evenly among blocks and rounds.
-Cut cut(const Machine& machine, Variant variant, std::uint64_t slice, std::optional<Grid> tuned) {
-  const Family family = family_of(variant);
-  const bool bulk = family >= Family::kBulk;
-  const auto peers = static_cast<std::uint32_t>(std::max(machine.geometry.ranks() - 1, 1));
-  const std::uint32_t crews = family == Family::kWord ? 1 : std::bit_ceil(peers);
-  const std::uint32_t lanes =
-      std::min(tuned ? std::max(tuned->lanes, bulk ? kTeamLanes : 1) : machine.lanes, machine.lanes);
-  const std::uint32_t most = largest_piece(machine, variant, lanes);
-  const std::uint32_t per_lane = kLeastBytesPerLane.at(static_cast<std::size_t>(family));
-  const std::uint32_t grain =
-      std::min(machine.fabric ? kLeastBytesAcross : std::max(lanes * per_lane / crews, kLineBytes), most);
+Cut cut(const MachineModel& machine, Variant variant, std::uint64_t slice, std::optional<Grid> tuned) {
+  const KernelFamily family = family_of(variant);
+  const bool simple = family >= KernelFamily::kSimple;
+  const auto peers = static_cast<std::uint32_t>(std::max(machine.layout.ranks() - 1, 1));
+  const std::uint32_t groups = family == KernelFamily::kWord ? 1 : std::bit_ceil(peers);
+  const std::uint32_t threads = std::min(
+      tuned ? std::max(tuned->threads, simple ? kTeamThreads : 1) : machine.threads, machine.threads);
+  const std::uint32_t most = largest_piece(machine, variant, threads);
+  const std::uint32_t per_thread = kMinBytesPerThread.at(static_cast<std::size_t>(family));
+  const std::uint32_t grain = std::min(
+      machine.fabric ? kMinBytesAcross : std::max(threads * per_thread / groups, kCacheLineBytes), most);
 
   const std::uint64_t wanted = tuned ? tuned->blocks : ceil_div(slice, grain);
   const std::uint64_t blocks = std::min<std::uint64_t>(wanted, geometry_for(machine, variant).channels());
   const std::uint64_t rounds = ceil_div(slice, blocks * most);
-  const std::uint64_t piece = round_up(ceil_div(slice, blocks * rounds), bulk ? kLineBytes : kPayloadBytes);
+  const std::uint64_t piece =
+      round_up(ceil_div(slice, blocks * rounds), simple ? kCacheLineBytes : kPayloadBytes);
   // With packets, a lane for each word to be sent and as many again to greet: idle lanes cost time.
   const std::uint64_t useful =
       std::bit_ceil(std::max<std::uint64_t>(2 * piece / kPayloadBytes, Grid::kTwoWaves));
-  return {
-      .grid = {static_cast<std::uint32_t>(std::min(blocks, ceil_div(slice, piece))),
-               bulk || tuned ? lanes : static_cast<std::uint32_t>(std::min<std::uint64_t>(useful, lanes))},
-      .piece = static_cast<std::uint32_t>(piece),
-      .rounds = rounds};
+  return {.grid = {static_cast<std::uint32_t>(std::min(blocks, ceil_div(slice, piece))),
+                   simple || tuned ? threads
+                                   : static_cast<std::uint32_t>(std::min<std::uint64_t>(useful, threads))},
+          .piece = static_cast<std::uint32_t>(piece),
+          .rounds = rounds};
 }
 
 /// Through host memory a rank both writes and reads over its link. While two-shot's longer pipeline fills and
 /// drains, one direction idles for a further piece of every block.
-double idle_bytes(const Machine& machine, Variant variant, const Cut& cut) {
+double idle_bytes(const MachineModel& machine, Variant variant, const Cut& cut) {
   const bool idles =
-      machine.medium == Medium::kHostStaged && variant == Variant::kTwoShotBulk && cut.rounds > 1;
+      machine.interconnect == Interconnect::kHostStaged && variant == Variant::kTwoShotBulk && cut.rounds > 1;
   return idles ? static_cast<double>(cut.grid.blocks) * cut.piece : 0;
 }
 
-double price(const Machine& machine, Variant variant, const Shape& shape, const Cut& cut, double size) {
-  const Prices& prices = machine.prices;
-  const bool bulk = family_of(variant) >= Family::kBulk;
-  const double wire = bulk ? size : 2 * size;
+double price(const MachineModel& machine, Variant variant, const Shape& shape, const Cut& cut, double size) {
+  const LinkModel& link_model = machine.link_model;
+  const bool simple = family_of(variant) >= KernelFamily::kSimple;
+  const double wire = simple ? size : 2 * size;
   const auto rounds = static_cast<double>(cut.rounds);
   const double waiting =
-      (shape.steps * rounds + shape.startup) * (bulk ? prices.bulk_round : prices.packet_hop);
-  const double rate = variant == Variant::kRing && prices.ring_rate > 0 ? prices.ring_rate : prices.link_rate;
+      (shape.steps * rounds + shape.startup) * (simple ? link_model.simple_round : link_model.ll_hop);
+  const double rate =
+      variant == Variant::kRing && link_model.ring_rate > 0 ? link_model.ring_rate : link_model.link_rate;
   const double on_links =
-      (wire * (prices.one_port ? shape.port : shape.pair) + idle_bytes(machine, variant, cut)) / rate;
+      (wire * (link_model.one_port ? shape.port : shape.pair) + idle_bytes(machine, variant, cut)) / rate;
   const double in_blocks =
-      size * shape.touched / (cut.grid.blocks * (bulk ? prices.bulk_rate : prices.packet_rate));
+      size * shape.touched / (cut.grid.blocks * (simple ? link_model.simple_rate : link_model.ll_rate));
   const double moving = std::max(on_links, in_blocks);
   if (!machine.fabric) return waiting + moving;
 
   // A piece is stored before it is passed on. While one block waits for its own, the others fill the links.
-  const Fabric& fabric = *machine.fabric;
+  const FabricModel& fabric = *machine.fabric;
   const Shape::Across& across = shape.across;
   const double crossing = fabric.crossing + across.fan * cut.piece / fabric.rate;
   const double filling = across.startup * crossing;
@@ -105,15 +107,15 @@ double price(const Machine& machine, Variant variant, const Shape& shape, const 
          std::max(waiting + moving + across.steps * rounds * crossing, size * across.port / fabric.rate);
 }
 
-std::optional<Plan> plan_variant(const Machine& machine, Variant variant, Kind kind, std::uint64_t bytes,
+std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, Kind kind, std::uint64_t bytes,
                                  std::optional<Grid> tuned = std::nullopt) {
-  if (!implements(variant, kind, machine.geometry.ranks(), machine.placement.hosts())) return std::nullopt;
+  if (!implements(variant, kind, machine.layout.ranks(), machine.placement.hosts())) return std::nullopt;
   const Shape shape = shape_of(variant, kind, machine.placement);
   const Cut chosen = cut(machine, variant, ceil_div(bytes, shape.slices), tuned);
   if (variant == Variant::kOneShotWord && chosen.rounds > 1) return std::nullopt;
 
   const auto size = static_cast<double>(bytes);
-  const double wire = family_of(variant) >= Family::kBulk ? size : 2 * size;
+  const double wire = family_of(variant) >= KernelFamily::kSimple ? size : 2 * size;
   return Plan{.variant = variant,
               .grid = chosen.grid,
               .piece = chosen.piece,
@@ -125,13 +127,13 @@ std::optional<Plan> plan_variant(const Machine& machine, Variant variant, Kind k
 }
 
 /// Whether the planner may take `variant` from `among`. Some it takes only if they are all that is asked for.
-bool may_take(const Machine& machine, VariantSet among, Variant variant, Kind kind) {
+bool may_take(const MachineModel& machine, VariantSet among, Variant variant, Kind kind) {
   const bool forced = among.count() == 1;
-  return among[static_cast<std::size_t>(variant)] && reservation(machine, variant, kind, forced).empty();
+  return among[static_cast<std::size_t>(variant)] && why_excluded(machine, variant, kind, forced).empty();
 }
 
-std::optional<Plan> follow_rules(const Machine& machine, Kind kind, std::uint64_t bytes) {
-  const auto rule = std::ranges::find_if(machine.rules, [&](const Rule& one) {
+std::optional<Plan> follow_rules(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
+  const auto rule = std::ranges::find_if(machine.rules, [&](const TuningRule& one) {
     return one.kind == kind && one.min_bytes <= bytes && bytes <= one.max_bytes;
   });
   if (rule == machine.rules.end()) return std::nullopt;
@@ -139,7 +141,7 @@ std::optional<Plan> follow_rules(const Machine& machine, Kind kind, std::uint64_
   return plan_variant(machine, rule->variant, kind, bytes, rule->grid);
 }
 
-std::optional<Plan> cheapest(const Machine& machine, VariantSet among, Kind kind, std::uint64_t bytes) {
+std::optional<Plan> cheapest(const MachineModel& machine, VariantSet among, Kind kind, std::uint64_t bytes) {
   std::optional<Plan> best;
   for (std::size_t i = 0; i < kVariantCount; ++i) {
     if (!may_take(machine, among, static_cast<Variant>(i), kind)) continue;
@@ -151,21 +153,21 @@ std::optional<Plan> cheapest(const Machine& machine, VariantSet among, Kind kind
 
 }  // namespace
 
-std::string_view reservation(const Machine& machine, Variant variant, Kind kind, bool forced) {
+std::string_view why_excluded(const MachineModel& machine, Variant variant, Kind kind, bool forced) {
   if (variant == Variant::kAllPairs) return forced ? "" : "it connects every two ranks";
-  if (family_of(variant) != Family::kRouted || !reduces(kind)) return {};
+  if (family_of(variant) != KernelFamily::kRouted || !reduces(kind)) return {};
   if (machine.choice.reproducible) return "it does not add in rank order";
   return variant == Variant::kRing && !forced ? "it rounds at every rank" : "";
 }
 
-Plan plan_collective(const Machine& machine, Kind kind, std::uint64_t bytes) {
+Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
   if (bytes == 0) {
     return {.variant = Variant::kRing,
-            .grid = {1, std::min(machine.lanes, Grid::kTwoWaves)},
-            .piece = kLineBytes,
-            .microseconds = machine.prices.bulk_round};
+            .grid = {1, std::min(machine.threads, Grid::kTwoWaves)},
+            .piece = kCacheLineBytes,
+            .microseconds = machine.link_model.simple_round};
   }
-  const Choice& choice = machine.choice;
+  const VariantChoice& choice = machine.choice;
   if (const auto plan = follow_rules(machine, kind, bytes)) return *plan;
   if (const auto plan = cheapest(machine, choice.preferred, kind, bytes)) return *plan;
   // Across hosts, all-pairs stands for the one-shots and two-shots, and does what nothing else can.
@@ -176,7 +178,7 @@ Plan plan_collective(const Machine& machine, Kind kind, std::uint64_t bytes) {
   return plan_variant(machine, Variant::kAllPairs, kind, bytes).value_or(Plan{});
 }
 
-std::vector<Plan> list_plans(const Machine& machine, Kind kind, std::uint64_t bytes) {
+std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
   std::vector<Plan> plans;
   for (std::size_t i = 0; i < kVariantCount; ++i) {
     if (const auto plan = plan_variant(machine, static_cast<Variant>(i), kind, bytes)) plans.push_back(*plan);
@@ -185,9 +187,9 @@ std::vector<Plan> list_plans(const Machine& machine, Kind kind, std::uint64_t by
   return plans;
 }
 
-Grid plan_bias(const Machine& machine, std::uint64_t bytes) {
-  const std::uint64_t blocks = ceil_div(bytes, machine.lanes * kPayloadBytes);
-  return {static_cast<std::uint32_t>(std::min<std::uint64_t>(blocks, 1024)), machine.lanes};
+Grid plan_bias(const MachineModel& machine, std::uint64_t bytes) {
+  const std::uint64_t blocks = ceil_div(bytes, machine.threads * kPayloadBytes);
+  return {static_cast<std::uint32_t>(std::min<std::uint64_t>(blocks, 1024)), machine.threads};
 }
 
 }  // namespace tutti

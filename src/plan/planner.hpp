@@ -36,7 +36,7 @@ struct Plan {
 
 /// Whether `variant` can carry out `kind` among `ranks` ranks on `hosts` hosts.
 constexpr bool implements(Variant variant, Kind kind, int ranks, int hosts = 1) {
-  if (variant != Variant::kRing && (family_of(variant) == Family::kRouted) != (hosts > 1)) return false;
+  if (variant != Variant::kRing && (family_of(variant) == KernelFamily::kRouted) != (hosts > 1)) return false;
   switch (variant) {
     case Variant::kOneShotWord:
       return ranks > 1 && kind == Kind::kAllReduce;
@@ -56,15 +56,15 @@ constexpr bool implements(Variant variant, Kind kind, int ranks, int hosts = 1) 
 }
 
 /// `bytes` is Work::bytes. Without any, the ranks only compare their calls.
-Plan plan_collective(const Machine& machine, Kind kind, std::uint64_t bytes);
+Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes);
 
 /// A plan for each variant that can do the job, from the fastest.
-std::vector<Plan> list_plans(const Machine& machine, Kind kind, std::uint64_t bytes);
+std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64_t bytes);
 
 /// Why the planner passes over a variant, however fast; empty if it does not.
-std::string_view reservation(const Machine& machine, Variant variant, Kind kind, bool forced = false);
+std::string_view why_excluded(const MachineModel& machine, Variant variant, Kind kind, bool forced = false);
 
 /// That kernel waits for nobody, so it may be larger than the channels allow.
-Grid plan_bias(const Machine& machine, std::uint64_t bytes);
+Grid plan_bias(const MachineModel& machine, std::uint64_t bytes);
 
 }  // namespace tutti

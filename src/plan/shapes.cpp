@@ -20,10 +20,10 @@ Shape ring_shape(Kind kind, const Placement& placement) {
 }
 
 Shape hierarchical_shape(Kind kind, const Placement& placement) {
-  const auto rails = static_cast<std::uint32_t>(placement.fewest());
+  const auto rails = static_cast<std::uint32_t>(placement.min_local_ranks());
   const double r = rails;
   const double h = placement.hosts();
-  const double others = placement.most() - 1;
+  const double others = placement.max_local_ranks() - 1;
   const double within = (others + r - 1) / r;
   const double pair = others > 0 ? 2 / r : 0;
   if (has_root(kind)) return {rails, pair, within, 2 * within + 3 / r, r, 0, {1 / r, 0, h - 1}};
@@ -37,7 +37,7 @@ Shape hierarchical_shape(Kind kind, const Placement& placement) {
             0,
             {across, 2 * (h - 1)}};
   }
-  const double parts = ceil_div(placement.most(), placement.fewest()) * h;  // on one rail
+  const double parts = ceil_div(placement.max_local_ranks(), placement.min_local_ranks()) * h;  // on one rail
   const double across = parts - parts / h;
   return {1, others > 0 ? parts : 0, parts * others, parts * (2 * others + 3), parts * r,
           0, {across, across}};
@@ -45,9 +45,9 @@ Shape hierarchical_shape(Kind kind, const Placement& placement) {
 
 Shape tree_shape(Kind kind, const Placement& placement) {
   double depth = 0;
-  for (int host = placement.hosts() - 1; host >= 2; host = Seating::parent_of(host)) ++depth;
-  const double fan = std::min(placement.hosts() - 1, Seating::kBranches + 1);
-  const double others = placement.most() - 1;
+  for (int host = placement.hosts() - 1; host >= 2; host = RankMap::parent_of(host)) ++depth;
+  const double fan = std::min(placement.hosts() - 1, RankMap::kTreeArity + 1);
+  const double others = placement.max_local_ranks() - 1;
   const double local = others > 0 ? 2 : 0;
   const double touched = fan + others + 1;
   if (has_root(kind)) return {1, local / 2, others, touched, 1, local, {fan, 0, 2 * depth + 1, fan}};
@@ -58,10 +58,10 @@ Shape all_pairs_shape(Kind kind, const Placement& placement) {
   const double p = placement.ranks();
   const bool sliced = reduces(kind) && !input_is_split(kind);
   const double each = sliced ? 2 / p : 1;
-  const double strangers = p - placement.fewest();
+  const double strangers = p - placement.min_local_ranks();
   return {sliced ? static_cast<std::uint32_t>(p) : 1,
-          placement.most() > 1 ? each : 0,
-          each * (placement.most() - 1),
+          placement.max_local_ranks() > 1 ? each : 0,
+          each * (placement.max_local_ranks() - 1),
           4 * each * p,
           2 * p - 1,
           0,

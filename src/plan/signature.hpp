@@ -19,8 +19,7 @@ inline constexpr int kNormCountBits = 35;  ///< that a fused LayerNorm leaves fo
 constexpr std::uint64_t signature_of(const Collective& call) {
   return static_cast<std::uint64_t>(call.kind) | static_cast<std::uint64_t>(call.type) << 3 |
          static_cast<std::uint64_t>(call.reduction.op) << 7 | static_cast<std::uint64_t>(call.root) << 10 |
-         std::uint64_t{call.most_blocks} << 10 |
-         ((std::uint64_t{call.count} + 1) << kCountShift & ~kOffering);
+         std::uint64_t{call.max_blocks} << 10 | ((std::uint64_t{call.count} + 1) << kCountShift & ~kOffering);
 }
 
 /// The rows of a fused LayerNorm are up to 1024 times this long.

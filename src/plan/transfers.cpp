@@ -55,19 +55,20 @@ Message copy_within(const Meeting& meeting, int rank) {
 
 /// The first piece goes by a channel that depends on the pair alone, so that ends which disagree on
 /// the size still meet there and notice.
-Transfer cut(const Machine& machine, int rank, const Message& message) {
-  const std::uint32_t channels = machine.geometry.channels();
-  const std::uint32_t most = message.role == Role::kCopy ? 128 * kKiB : machine.geometry.slots().pipe;
+Transfer cut(const MachineModel& machine, int rank, const Message& message) {
+  const std::uint32_t channels = machine.layout.channels();
+  const std::uint32_t most = message.role == Role::kCopy ? 128 * kKiB : machine.layout.slots().fifo;
   // An empty message is still one piece, so that it pairs with its receive.
   const std::uint64_t bytes = std::max<std::uint64_t>(message.bytes, 1);
-  const bool crosses = machine.placement.home(rank) != machine.placement.home(message.peer);
-  const std::uint32_t grain = crosses ? std::min(most, 64 * kKiB) : std::max(machine.lanes * 16, kLineBytes);
+  const bool crosses = machine.placement.host_of(rank) != machine.placement.host_of(message.peer);
+  const std::uint32_t grain =
+      crosses ? std::min(most, 64 * kKiB) : std::max(machine.threads * 16, kCacheLineBytes);
   const std::uint64_t stripes = std::min<std::uint64_t>(ceil_div(bytes, grain), channels);
   const std::uint64_t piece =
-      round_up(ceil_div(bytes, stripes * ceil_div(bytes, stripes * most)), kLineBytes);
+      round_up(ceil_div(bytes, stripes * ceil_div(bytes, stripes * most)), kCacheLineBytes);
   const std::uint64_t pieces = ceil_div(bytes, piece);
   const std::uint64_t used = std::min(stripes, pieces);
-  const auto ranks = static_cast<std::uint32_t>(machine.geometry.ranks());
+  const auto ranks = static_cast<std::uint32_t>(machine.layout.ranks());
   // Ranks 0 and 1 begin at channel 0, so that two ranks launch no idle blocks.
   const std::uint32_t pair = (static_cast<std::uint32_t>(rank + message.peer) + ranks - 1) % ranks;
   const std::uint32_t spread = std::max(channels / ranks, 1U);
@@ -75,17 +76,17 @@ Transfer cut(const Machine& machine, int rank, const Message& message) {
           .out = message.out,
           .bytes = message.bytes,
           .piece = static_cast<std::uint32_t>(piece),
-          .deals = static_cast<std::uint32_t>(pieces / used),
+          .pieces_per_stripe = static_cast<std::uint32_t>(pieces / used),
           .peer = static_cast<std::uint16_t>(message.peer),
           .first_channel = static_cast<std::uint8_t>(pair * spread % channels),
           .stripes = static_cast<std::uint8_t>(used),
-          .rest = static_cast<std::uint8_t>(pieces % used),
+          .extra_pieces = static_cast<std::uint8_t>(pieces % used),
           .role = message.role,
           .poison = Arithmetic{.fp8 = fp8_encoding(message.type, machine.fnuz)}.poison(),
           .stages = message.stages};
 }
 
-Grid grid_for(const Machine& machine, std::span<const Transfer> transfers) {
+Grid grid_for(const MachineModel& machine, std::span<const Transfer> transfers) {
   std::uint32_t reach = 1;
   std::uint64_t bytes = 0;
   for (const Transfer& transfer : transfers) {
@@ -93,25 +94,26 @@ Grid grid_for(const Machine& machine, std::span<const Transfer> transfers) {
     bytes += std::max(transfer.piece, 2 * kKiB);
   }
   // Idle lanes cost time.
-  const std::uint64_t lanes =
-      std::min<std::uint64_t>(std::bit_ceil(std::max<std::uint64_t>(bytes / 64, 64)), machine.lanes);
-  return {std::min(reach, machine.geometry.channels()), static_cast<std::uint32_t>(lanes)};
+  const std::uint64_t threads =
+      std::min<std::uint64_t>(std::bit_ceil(std::max<std::uint64_t>(bytes / 64, 64)), machine.threads);
+  return {std::min(reach, machine.layout.channels()), static_cast<std::uint32_t>(threads)};
 }
 
 }  // namespace
 
-std::vector<Transfer> cut_transfers(const Machine& machine, int rank, std::span<const Message> messages) {
+std::vector<Transfer> cut_transfers(const MachineModel& machine, int rank,
+                                    std::span<const Message> messages) {
   std::vector<Transfer> transfers;
-  std::map<std::pair<Role, int>, std::int32_t> latest_in_pipe;
+  std::map<std::pair<Role, int>, std::int32_t> latest_in_fifo;
   const auto append = [&](const Message& message) {
     const auto index = static_cast<std::int32_t>(transfers.size());
-    const auto [latest, first] = latest_in_pipe.try_emplace({message.role, message.peer}, index);
-    transfers.emplace_back(cut(machine, rank, message)).first_in_pipe = first;
+    const auto [latest, first] = latest_in_fifo.try_emplace({message.role, message.peer}, index);
+    transfers.emplace_back(cut(machine, rank, message)).first_in_fifo = first;
     if (!first) transfers[std::exchange(latest->second, index)].next = index;
     return index;
   };
 
-  for (const auto& [key, meeting] : arrange(rank, machine.geometry.ranks(), messages)) {
+  for (const auto& [key, meeting] : arrange(rank, machine.layout.ranks(), messages)) {
     const auto [send, receive] = meeting;
     if ((send != nullptr ? send : receive)->peer == rank) {
       const Message copy = copy_within(meeting, rank);
@@ -123,18 +125,18 @@ std::vector<Transfer> cut_transfers(const Machine& machine, int rank, std::span<
     append(*receive);
     if (send != nullptr && send->in == receive->out && send->bytes == receive->bytes &&
         send->stages.first <= receive->stages.first) {
-      transfers.back().trails = sent;
+      transfers.back().after_send = sent;
     }
   }
   return transfers;
 }
 
-std::size_t backlog_bytes(const Machine& machine, std::size_t transfers) {
-  return round_up(transfers * (sizeof(Transfer) + machine.geometry.channels() * sizeof(Progress)),
-                  kLineBytes);
+std::size_t backlog_bytes(const MachineModel& machine, std::size_t transfers) {
+  return round_up(transfers * (sizeof(Transfer) + machine.layout.channels() * sizeof(Progress)),
+                  kCacheLineBytes);
 }
 
-std::vector<TransferLaunch> plan_transfers(const Machine& machine, std::span<const Transfer> transfers,
+std::vector<TransferLaunch> plan_transfers(const MachineModel& machine, std::span<const Transfer> transfers,
                                            TransferStage stage, std::byte* backlog) {
   using enum Transfers::Action;
   const auto is_over = [&](const Transfer& transfer) { return transfer.stages.last < stage.number; };
@@ -149,7 +151,7 @@ std::vector<TransferLaunch> plan_transfers(const Machine& machine, std::span<con
   for (int filed = 0; filed < count && !stage.resumes; filed += Transfers::kCapacity) {
     Transfers items{kFileItems, filed, std::min(count - filed, Transfers::kCapacity), {}, table};
     std::copy_n(transfers.begin() + filed, items.count, items.items.begin());
-    launches.push_back({items, {1, machine.lanes}});
+    launches.push_back({items, {1, machine.threads}});
   }
   if (stage.pauses || count > Transfers::kCapacity) {
     launches.push_back({{kRunBacklog, count, 0, stage, table, reinterpret_cast<Progress*>(table + count)}});
@@ -162,16 +164,16 @@ std::vector<TransferLaunch> plan_transfers(const Machine& machine, std::span<con
   return launches;
 }
 
-double price_transfers(const Machine& machine, std::span<const Message> messages) {
+double predict_transfers_time(const MachineModel& machine, std::span<const Message> messages) {
   if (messages.empty()) return 0;
   double sent = 0;
   double received = 0;
   for (const Message& message : messages) {
     (message.role == Role::kSend ? sent : received) += static_cast<double>(message.bytes);
   }
-  const Prices& prices = machine.prices;
-  const double in_blocks = 2 * (sent + received) / (machine.geometry.channels() * prices.bulk_rate);
-  return 2 * prices.bulk_round + std::max(std::max(sent, received) / prices.link_rate, in_blocks);
+  const LinkModel& link_model = machine.link_model;
+  const double in_blocks = 2 * (sent + received) / (machine.layout.channels() * link_model.simple_rate);
+  return 2 * link_model.simple_round + std::max(std::max(sent, received) / link_model.link_rate, in_blocks);
 }
 
 }  // namespace tutti

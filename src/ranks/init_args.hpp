@@ -20,15 +20,15 @@ struct Config {
   std::string name;
 };
 
-struct Application {
-  bootstrap::Invitation invitation;
+struct InitArgs {
+  bootstrap::BootstrapHandle handle;
   int rank = 0;
   int ranks = 1;
   int device = 0;
   Config config;
   Settings settings;
   std::optional<std::uint32_t>
-      share;                      ///< the most blocks, since ranks of other communicators use the device too
+      block_quota;                ///< the most blocks, since ranks of other communicators use the device too
   std::function<void()> check{};  ///< throws if the parent knows that one of the ranks is gone
 
   [[nodiscard]] bool blocking() const { return settings.blocking.value_or(config.blocking); }

@@ -11,23 +11,23 @@
 
 namespace tutti {
 
-struct Site {
+struct Locality {
   /// Plain data: ranks exchange it. They may see their machine differently, and must still agree.
   struct Report {
-    int turn = 0;  ///< in the ring of its host
+    int ring_order = 0;  ///< in the ring of its host
     topology::Links links;
     bool has_libfabric = true;
   };
 
   Report report;
-  ofi::Vicinity vicinity;
+  ofi::DeviceAffinity affinity;
   std::map<int, topology::Path> paths;  ///< to the GPU of each rank of the host
 };
 
 /// Whether anything could depend on it. To look at a machine takes a while.
-bool site_matters(std::span<const Member> members);
+bool locality_matters(std::span<const PeerInfo> infos);
 
 /// What cannot be found out keeps its default.
-Site survey_site(std::span<const Member> members, int rank);
+Locality find_locality(std::span<const PeerInfo> infos, int rank);
 
 }  // namespace tutti

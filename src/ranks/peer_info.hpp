@@ -13,43 +13,43 @@
 namespace tutti {
 
 /// Plain data: ranks exchange it.
-struct Member {
+struct PeerInfo {
   std::uint64_t process = 0;
   backend::DeviceInfo device;
   std::array<std::uint64_t, 16> cores{};  ///< a bit for each that the rank's thread may run on
-  bootstrap::Invitation venue;
+  bootstrap::BootstrapHandle listener;
   std::uint64_t host_id = 0;  ///< a hash of NCCL_HOSTID
-  Choice choice;
+  VariantChoice choice;
   std::uint64_t tuning = 0;  ///< Tuning::hash()
-  Limits limits;
-  std::uint32_t share = Limits::kNone;  ///< Application::share
+  CommLimits limits;
+  std::uint32_t block_quota = CommLimits::kNone;  ///< InitArgs::block_quota
   bool peer_memory = true;
 
-  [[nodiscard]] std::uint64_t machine() const { return venue.host; }
+  [[nodiscard]] std::uint64_t machine() const { return listener.host; }
   /// NCCL_HOSTID can make several hosts of one machine.
-  [[nodiscard]] std::uint64_t host() const { return mix(machine(), host_id); }
-  [[nodiscard]] bool shares_device_with(const Member& other) const {
+  [[nodiscard]] std::uint64_t host() const { return hash_combine(machine(), host_id); }
+  [[nodiscard]] bool shares_device_with(const PeerInfo& other) const {
     return machine() == other.machine() && device.bus_id == other.device.bus_id;
   }
 };
 
-Member describe_self(const Application& application, const backend::DeviceInfo& device,
-                     const bootstrap::Invitation& venue, std::uint64_t tuning);
+PeerInfo describe_self(const InitArgs& init_args, const backend::DeviceInfo& device,
+                       const bootstrap::BootstrapHandle& listener, std::uint64_t tuning);
 
 /// Throws ncclInvalidUsage if the ranks cannot work together.
-MachineFacts agree_on_facts(std::span<const Member> members);
+MachineFacts agree_on_facts(std::span<const PeerInfo> infos);
 
-/// That `self`, one of `members`, can count on beside the one for its own thread.
-int spare_cores(std::span<const Member> members, const Member& self);
-/// On the machine of `self`, one of `members`.
-bool outnumber_cores(std::span<const Member> members, const Member& self);
-bool in_one_process(std::span<const Member> members);
-bool on_one_host(std::span<const Member> members);
+/// That `self`, one of `infos`, can count on beside the one for its own thread.
+int spare_cores(std::span<const PeerInfo> infos, const PeerInfo& self);
+/// On the machine of `self`, one of `infos`.
+bool outnumber_cores(std::span<const PeerInfo> infos, const PeerInfo& self);
+bool in_one_process(std::span<const PeerInfo> infos);
+bool on_one_host(std::span<const PeerInfo> infos);
 
-/// The compute units that `self`, one of `members`, can count on while all ranks on its device run.
-std::uint32_t fair_share(std::span<const Member> members, const Member& self);
+/// The compute units that `self`, one of `infos`, can count on while all ranks on its device run.
+std::uint32_t compute_unit_quota(std::span<const PeerInfo> infos, const PeerInfo& self);
 
-/// Whether another rank in the process of `self`, one of `members`, uses the same device.
-bool shares_device_in_process(std::span<const Member> members, const Member& self);
+/// Whether another rank in the process of `self`, one of `infos`, uses the same device.
+bool shares_device_in_process(std::span<const PeerInfo> infos, const PeerInfo& self);
 
 }  // namespace tutti

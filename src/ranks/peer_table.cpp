@@ -10,31 +10,31 @@
 
 namespace tutti {
 
-bootstrap::Invitation Company::convene(const std::vector<int>& ranks) {
-  const std::uint64_t hash = std::accumulate(ranks.begin(), ranks.end(), std::uint64_t{0}, mix);
-  bootstrap::Invitation invitation = member(ranks.at(0)).venue;
-  invitation.meeting = mix(mix(invitation.meeting, hash), meetings_[hash]++);
-  return invitation;
+bootstrap::BootstrapHandle PeerTable::next_exchange(const std::vector<int>& ranks) {
+  const std::uint64_t hash = std::accumulate(ranks.begin(), ranks.end(), std::uint64_t{0}, hash_combine);
+  bootstrap::BootstrapHandle handle = info(ranks.at(0)).listener;
+  handle.exchange_id = hash_combine(hash_combine(handle.exchange_id, hash), meetings_[hash]++);
+  return handle;
 }
 
-std::function<void()> Company::check_for(std::vector<int> ranks) const {
-  return [ranks = std::move(ranks), source = grapevine_] {
-    const auto grapevine = source.lock();
-    if (!grapevine) return;
-    for (const bootstrap::News& loss : grapevine->losses()) {
+std::function<void()> PeerTable::make_loss_check(std::vector<int> ranks) const {
+  return [ranks = std::move(ranks), source = gossip_] {
+    const auto gossip = source.lock();
+    if (!gossip) return;
+    for (const bootstrap::GossipMessage& loss : gossip->losses()) {
       if (std::ranges::find(ranks, loss.rank) != ranks.end()) throw loss.as_error();
     }
   };
 }
 
-bootstrap::Session Company::meet(std::string_view function, const std::stop_token& stop) {
-  std::vector<int> all(members_.size());
+bootstrap::Session PeerTable::join_exchange(std::string_view function, const std::stop_token& stop) {
+  std::vector<int> all(infos_.size());
   std::iota(all.begin(), all.end(), 0);
-  bootstrap::Patience patience = patience_;
-  patience.stop = stop;
-  patience.check = check_for(all);
-  bootstrap::Session session(convene(all), rank_, size(), std::move(patience));
-  session.relay_through(*venue_);
+  bootstrap::WaitLimits limits = limits_;
+  limits.stop = stop;
+  limits.check = make_loss_check(all);
+  bootstrap::Session session(next_exchange(all), rank_, size(), std::move(limits));
+  session.forward_through(*listener_);
 
   std::array<char, 32> own{};
   function.copy(own.data(), own.size() - 1);
@@ -48,11 +48,11 @@ bootstrap::Session Company::meet(std::string_view function, const std::stop_toke
   return session;
 }
 
-bootstrap::Invitation Company::invite_newcomers() {
-  bootstrap::Invitation invitation = member(rank_).venue;
-  invitation.meeting = random_word();
-  for_newcomers_ = invitation;
-  return invitation;
+bootstrap::BootstrapHandle PeerTable::create_grow_handle() {
+  bootstrap::BootstrapHandle handle = info(rank_).listener;
+  handle.exchange_id = random_word();
+  for_newcomers_ = handle;
+  return handle;
 }
 
 }  // namespace tutti

@@ -16,47 +16,47 @@
 
 namespace tutti {
 
-class Company {
+class PeerTable {
  public:
-  Company() = default;
-  Company(std::vector<Member> members, int rank, bootstrap::Patience patience,
-          std::weak_ptr<const bootstrap::Grapevine> grapevine, bootstrap::Venue* venue)
-      : members_(std::move(members)),
+  PeerTable() = default;
+  PeerTable(std::vector<PeerInfo> infos, int rank, bootstrap::WaitLimits limits,
+            std::weak_ptr<const bootstrap::Gossip> gossip, bootstrap::Listener* listener)
+      : infos_(std::move(infos)),
         rank_(rank),
-        patience_(std::move(patience)),
-        grapevine_(std::move(grapevine)),
-        venue_(venue) {}
+        limits_(std::move(limits)),
+        gossip_(std::move(gossip)),
+        listener_(listener) {}
 
-  [[nodiscard]] std::span<const Member> members() const { return members_; }
-  [[nodiscard]] const Member& member(int rank) const { return members_.at(static_cast<std::size_t>(rank)); }
+  [[nodiscard]] std::span<const PeerInfo> infos() const { return infos_; }
+  [[nodiscard]] const PeerInfo& info(int rank) const { return infos_.at(static_cast<std::size_t>(rank)); }
   [[nodiscard]] int rank() const { return rank_; }
-  [[nodiscard]] int size() const { return static_cast<int>(members_.size()); }
-  [[nodiscard]] bool is_local(int rank) const { return member(rank).process == member(rank_).process; }
+  [[nodiscard]] int size() const { return static_cast<int>(infos_.size()); }
+  [[nodiscard]] bool is_local(int rank) const { return info(rank).process == info(rank_).process; }
 
   /// Names the next meeting of `ranks`, at the venue of the first. They all get the same answer without
   /// a word between them, so the other ranks may be dead.
-  bootstrap::Invitation convene(const std::vector<int>& ranks);
+  bootstrap::BootstrapHandle next_exchange(const std::vector<int>& ranks);
 
   /// Returns a function that throws once one of `ranks` has died or aborted.
-  [[nodiscard]] std::function<void()> check_for(std::vector<int> ranks) const;
+  [[nodiscard]] std::function<void()> make_loss_check(std::vector<int> ranks) const;
 
   /// Joins the next meeting of all ranks. Throws ncclInvalidUsage unless all have come from the same
   /// `function`.
-  bootstrap::Session meet(std::string_view function, const std::stop_token& stop);
+  bootstrap::Session join_exchange(std::string_view function, const std::stop_token& stop);
 
-  /// Names a meeting at this rank's venue, for a larger communicator. take_invitation() gives it once more.
-  bootstrap::Invitation invite_newcomers();
-  std::optional<bootstrap::Invitation> take_invitation() {
+  /// Names a meeting at this rank's venue, for a larger communicator. take_grow_handle() gives it once more.
+  bootstrap::BootstrapHandle create_grow_handle();
+  std::optional<bootstrap::BootstrapHandle> take_grow_handle() {
     return std::exchange(for_newcomers_, std::nullopt);
   }
 
  private:
-  std::vector<Member> members_;
+  std::vector<PeerInfo> infos_;
   int rank_ = 0;
-  bootstrap::Patience patience_;
-  std::weak_ptr<const bootstrap::Grapevine> grapevine_;
-  bootstrap::Venue* venue_ = nullptr;  ///< this rank's
-  std::optional<bootstrap::Invitation> for_newcomers_;
+  bootstrap::WaitLimits limits_;
+  std::weak_ptr<const bootstrap::Gossip> gossip_;
+  bootstrap::Listener* listener_ = nullptr;  ///< this rank's
+  std::optional<bootstrap::BootstrapHandle> for_newcomers_;
   std::map<std::uint64_t, std::uint64_t> meetings_;  ///< held so far, by the hash of the ranks
 };
 

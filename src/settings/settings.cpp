@@ -44,20 +44,20 @@ bool is_optional(std::string_view name) {
 }  // namespace
 
 Settings read_settings(const Sources& sources) {
-  Settings settings{.complaints = sources.complaints};
+  Settings settings{.warnings = sources.warnings};
   settings.network.spans_machines = launched_across_machines();
   for (const Setting& setting : all_settings()) {
     const auto found = sources.values.find(setting.name);
     if (found == sources.values.end() || setting.parse(found->second.text, settings)) continue;
     const auto& [text, origin] = found->second;
-    (is_optional(setting.name) ? settings.complaints : settings.errors)
+    (is_optional(setting.name) ? settings.warnings : settings.errors)
         .push_back(
             fmt::format("{} is \"{}\" ({}); it accepts {}", setting.name, text, origin, setting.accepts));
   }
   for (const auto& [name, value] : sources.values) {
     if (std::ranges::find(all_settings(), name, &Setting::name) != all_settings().end()) continue;
     if (name.starts_with("TUTTI_")) {
-      settings.complaints.push_back(
+      settings.warnings.push_back(
           fmt::format("{} ({}) is not a setting; {}", name, value.origin, suggestion_for(name)));
     } else {
       settings.notes.push_back(fmt::format("{} ({}) has no effect in Tutti", name, value.origin));
@@ -66,10 +66,10 @@ Settings read_settings(const Sources& sources) {
   return settings;
 }
 
-void announce(const Settings& settings) {
+void log_settings(const Settings& settings) {
   configure_log(settings.log);
-  for (const std::string& complaint : settings.complaints) complain(complaint);
-  for (const std::string& note : settings.notes) write_log(LogLevel::kInfo, Topic::kSettings, note);
+  for (const std::string& complaint : settings.warnings) warn_once(complaint);
+  for (const std::string& note : settings.notes) write_log(LogLevel::kInfo, LogSubsystem::kSettings, note);
 }
 
 }  // namespace tutti

@@ -28,12 +28,12 @@ struct Network {
 };
 
 /// How a batch is launched.
-enum class Path : std::uint8_t { kPlain, kGraph };
+enum class BatchPath : std::uint8_t { kPlain, kGraph };
 
 struct Settings {
   LogOptions log;
   Network network;
-  Choice choice;
+  VariantChoice choice;
   bool peer_memory = true;
   std::optional<topology::Level> p2p_level;
   bool local_register = true;
@@ -43,7 +43,7 @@ struct Settings {
   std::string host_id;
   std::optional<std::uint32_t> min_blocks;
   std::optional<std::uint32_t> max_blocks;
-  std::optional<std::uint32_t> staging_bytes;
+  std::optional<std::uint32_t> buff_size;
   std::optional<bool> blocking;
   std::optional<std::chrono::duration<double>> timeout;
   std::optional<std::chrono::duration<double>> warning_time = std::chrono::minutes(1);
@@ -51,15 +51,15 @@ struct Settings {
   std::optional<bool> graph_mixing;
   StackPolicy stack;
   bool fuses = true;
-  std::optional<Path> batch_path;  ///< nothing for the faster
+  std::optional<BatchPath> batch_path;  ///< nothing for the faster
   std::uint32_t batch_cache = 8;
   std::string tuning_file;
   std::string trace_folder;
   std::string topology_file;
 
-  std::vector<std::string> errors;      ///< bad values, with which no communicator is made
-  std::vector<std::string> complaints;  ///< mistakes that do no harm
-  std::vector<std::string> notes;       ///< what means nothing here
+  std::vector<std::string> errors;    ///< bad values, with which no communicator is made
+  std::vector<std::string> warnings;  ///< mistakes that do no harm
+  std::vector<std::string> notes;     ///< what means nothing here
 };
 
 struct Setting {
@@ -76,6 +76,6 @@ std::span<const Setting> all_settings();
 Settings read_settings(const Sources& sources = gather_sources());
 
 /// Sets up the log, and writes the complaints and notes.
-void announce(const Settings& settings);
+void log_settings(const Settings& settings);
 
 }  // namespace tutti

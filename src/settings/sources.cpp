@@ -14,7 +14,7 @@
 namespace tutti {
 namespace {
 
-constexpr std::size_t kMostFileBytes = 1 << 20;
+constexpr std::size_t kMaxFileBytes = 1 << 20;
 
 /// A value without its quotes and without the comment after it. Nothing if the quotes do not pair.
 std::optional<std::string_view> bare_value(std::string_view text) {
@@ -49,10 +49,10 @@ void read_environment(Sources& sources) {
 
 /// False if there is no such file to read.
 bool read_file(const std::string& path, Sources& sources) {
-  std::optional<std::string> contents = read_start_of(path, kMostFileBytes + 1);
+  std::optional<std::string> contents = read_start_of(path, kMaxFileBytes + 1);
   if (!contents) return false;
-  if (contents->size() > kMostFileBytes) {
-    sources.complaints.push_back(fmt::format("{} is longer than 1 MiB, and is ignored", path));
+  if (contents->size() > kMaxFileBytes) {
+    sources.warnings.push_back(fmt::format("{} is longer than 1 MiB, and is ignored", path));
   } else {
     read_configuration(std::move(*contents), path, sources);
   }
@@ -84,7 +84,7 @@ void read_configuration(std::string contents, std::string_view path, Sources& so
     if (const auto value = named ? bare_value(trim(line.substr(equals + 1))) : std::nullopt) {
       add_value(sources, upper_case(name), *value, origin);
     } else {
-      sources.complaints.push_back(fmt::format("{} is not NAME=VALUE, and is ignored", origin));
+      sources.warnings.push_back(fmt::format("{} is not NAME=VALUE, and is ignored", origin));
     }
   }
 }
@@ -96,7 +96,7 @@ Sources gather_sources() {
     const std::string home = home_directory();
     for (const char* name : {"/.rccl.conf", "/.nccl.conf"}) read_file(home + name, sources);
   } else if (!read_file(named->second.text, sources)) {
-    sources.complaints.push_back(fmt::format("cannot read NCCL_CONF_FILE, {}", named->second.text));
+    sources.warnings.push_back(fmt::format("cannot read NCCL_CONF_FILE, {}", named->second.text));
   }
   for (const char* path : {"/etc/rccl.conf", "/etc/nccl.conf"}) read_file(path, sources);
   return sources;

@@ -17,7 +17,7 @@ struct Sources {
 
   /// By name. The first source that gives a value wins.
   std::map<std::string, Value, std::less<>> values;
-  std::vector<std::string> complaints;
+  std::vector<std::string> warnings;
 };
 
 /// All NCCL_, RCCL_ and TUTTI_ variables, and then the files.

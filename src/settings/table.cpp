@@ -86,10 +86,10 @@ bool parse_subsystems(std::string_view value, Settings& settings) {
       value, {"init",  "coll", "p2p",   "env",  "reg",       "tuning",  "all", "shm",     "net",    "graph",
               "alloc", "call", "proxy", "nvls", "bootstrap", "profile", "ras", "destroy", "kernel", "verbs"});
   if (!chosen) return false;
-  TopicSet topics(chosen->to_ulong());
-  if (chosen->test(kTuning)) topics.set(static_cast<std::size_t>(Topic::kCollectives));
-  if (chosen->test(kAll)) topics.set();
-  settings.log.topics = inverted ? ~topics : topics;
+  LogSubsystemSet subsystems(chosen->to_ulong());
+  if (chosen->test(kTuning)) subsystems.set(static_cast<std::size_t>(LogSubsystem::kCollectives));
+  if (chosen->test(kAll)) subsystems.set();
+  settings.log.subsystems = inverted ? ~subsystems : subsystems;
   return true;
 }
 
@@ -114,8 +114,8 @@ bool parse_protocols(std::string_view value, Settings& settings) {
   const auto chosen = parse_lists("NCCL_PROTO", value, {"simple", "ll", "ll128"}, settings);
   if (!chosen) return false;
   for (std::size_t i = 0; i <= static_cast<std::size_t>(Variant::kRing); ++i) {  // hosts have no such choice
-    const bool bulk = family_of(static_cast<Variant>(i)) >= Family::kBulk;
-    settings.choice.fallback[i] = bulk ? chosen->test(0) : chosen->test(1) || chosen->test(2);
+    const bool simple = family_of(static_cast<Variant>(i)) >= KernelFamily::kSimple;
+    settings.choice.fallback[i] = simple ? chosen->test(0) : chosen->test(1) || chosen->test(2);
   }
   settings.choice.preferred = settings.choice.fallback;
   return true;
@@ -196,7 +196,7 @@ bool parse_proxy_threads(std::string_view value, Settings& settings) {
 
 bool parse_staging(std::string_view value, Settings& settings) {
   const std::uint64_t bytes = parse_number<std::uint64_t>(value).value_or(0);
-  settings.staging_bytes = static_cast<std::uint32_t>(std::min<std::uint64_t>(bytes, Limits::kNone));
+  settings.buff_size = static_cast<std::uint32_t>(std::min<std::uint64_t>(bytes, CommLimits::kNone));
   return bytes > 0;
 }
 
@@ -252,7 +252,7 @@ bool parse_reproducible(std::string_view value, Settings& settings) {
 
 bool parse_batch_path(std::string_view value, Settings& settings) {
   const auto place = place_of(value, {"plain", "graph"});
-  if (place) settings.batch_path = static_cast<Path>(*place);
+  if (place) settings.batch_path = static_cast<BatchPath>(*place);
   return place.has_value() || lower_case(value) == "auto";
 }
 

@@ -21,8 +21,8 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kTuningFormat = "tutti-tuning";
 constexpr std::uint64_t kTuningVersion = 1;
-constexpr std::size_t kMostTuningBytes = kMiB;
-constexpr int kMostNesting = 16;
+constexpr std::size_t kMaxTuningBytes = kMiB;
+constexpr int kMaxNesting = 16;
 
 /// A value of the file, and the way to it, for messages.
 class Field {
@@ -77,10 +77,10 @@ class Field {
 };
 
 Json parse_json(std::string_view text) {
-  if (text.size() > kMostTuningBytes) fail(ncclInvalidArgument, "it is longer than 1 MiB");
+  if (text.size() > kMaxTuningBytes) fail(ncclInvalidArgument, "it is longer than 1 MiB");
   try {
     return Json::parse(as_ascii(std::string(text)), [](int depth, Json::parse_event_t, const Json&) {
-      if (depth > kMostNesting) fail(ncclInvalidArgument, "it nests more than {} deep", kMostNesting);
+      if (depth > kMaxNesting) fail(ncclInvalidArgument, "it nests more than {} deep", kMaxNesting);
       return true;
     });
   } catch (const Json::exception& error) {
@@ -90,24 +90,24 @@ Json parse_json(std::string_view text) {
 }
 
 TunedRule parse_rule(const Field& field) {
-  Rule rule{.kind = field["collective"].one_of<Kind>(kKindNames),
-            .min_bytes = field["min_bytes"].whole<std::uint64_t>(0, UINT64_MAX),
-            .variant = field["variant"].one_of<Variant>(kVariantNames),
-            .grid = {field["blocks"].whole(1U, kMostChannels), field["lanes"].whole(1U, 1024U)}};
+  TuningRule rule{.kind = field["collective"].one_of<Kind>(kKindNames),
+                  .min_bytes = field["min_bytes"].whole<std::uint64_t>(0, UINT64_MAX),
+                  .variant = field["variant"].one_of<Variant>(kVariantNames),
+                  .grid = {field["blocks"].whole(1U, kMaxChannels), field["lanes"].whole(1U, 1024U)}};
   rule.max_bytes = field["max_bytes"].whole<std::uint64_t>(rule.min_bytes, UINT64_MAX);
-  field["lanes"].require(std::has_single_bit(rule.grid.lanes), "a power of two");
+  field["lanes"].require(std::has_single_bit(rule.grid.threads), "a power of two");
   return {rule, field.remark("default_us"), field.remark("tuned_us"), field.remark("noise")};
 }
 
 Json format_rule(const TunedRule& tuned) {
   const auto rounded = [](double value) { return std::round(value * 1000) / 1000; };
-  const Rule& rule = tuned.rule;
+  const TuningRule& rule = tuned.rule;
   return {{"collective", name_of(rule.kind)},
           {"min_bytes", rule.min_bytes},
           {"max_bytes", rule.max_bytes},
           {"variant", name_of(rule.variant)},
           {"blocks", rule.grid.blocks},
-          {"lanes", rule.grid.lanes},
+          {"lanes", rule.grid.threads},
           {"default_us", rounded(tuned.default_microseconds)},
           {"tuned_us", rounded(tuned.tuned_microseconds)},
           {"noise", rounded(tuned.noise)}};
@@ -115,10 +115,10 @@ Json format_rule(const TunedRule& tuned) {
 
 }  // namespace
 
-std::vector<Rule> Tuning::rules_for(const Layout& layout) const {
-  std::vector<Rule> rules;
+std::vector<TuningRule> Tuning::rules_for(const TuningKey& key) const {
+  std::vector<TuningRule> rules;
   for (const Section& section : sections) {
-    if (section.layout != layout) continue;
+    if (section.key != key) continue;
     for (const TunedRule& tuned : section.rules) rules.push_back(tuned.rule);
   }
   return rules;
@@ -126,12 +126,14 @@ std::vector<Rule> Tuning::rules_for(const Layout& layout) const {
 
 std::uint64_t Tuning::hash() const {
   std::uint64_t all = 0;
-  const auto add = [&](auto... values) { ((all = mix(all, static_cast<std::uint64_t>(values))), ...); };
-  for (const auto& [layout, rules] : sections) {
+  const auto add = [&](auto... values) {
+    ((all = hash_combine(all, static_cast<std::uint64_t>(values))), ...);
+  };
+  for (const auto& [key, rules] : sections) {
     for (const TunedRule& tuned : rules) {
-      const Rule& rule = tuned.rule;
-      add(std::hash<std::string>{}(device), layout.ranks, layout.medium, layout.channels);
-      add(rule.kind, rule.min_bytes, rule.max_bytes, rule.variant, rule.grid.blocks, rule.grid.lanes);
+      const TuningRule& rule = tuned.rule;
+      add(std::hash<std::string>{}(device), key.ranks, key.interconnect, key.channels);
+      add(rule.kind, rule.min_bytes, rule.max_bytes, rule.variant, rule.grid.blocks, rule.grid.threads);
     }
   }
   return all;
@@ -148,8 +150,9 @@ Tuning parse_tuning(std::string_view text) {
   Tuning tuning{root["device"].text()};
   for (const Field& field : root["sections"].items()) {
     Tuning::Section& section = tuning.sections.emplace_back();
-    section.layout = {field["ranks"].whole(1, kMaxRanks), field["medium"].one_of<Medium>(kMediumNames),
-                      field["channels"].whole(1U, kMostChannels)};
+    section.key = {field["ranks"].whole(1, kMaxRanks),
+                   field["medium"].one_of<Interconnect>(kInterconnectNames),
+                   field["channels"].whole(1U, kMaxChannels)};
     for (const Field& rule : field["rules"].items()) section.rules.push_back(parse_rule(rule));
   }
   return tuning;
@@ -157,7 +160,7 @@ Tuning parse_tuning(std::string_view text) {
 
 Tuning read_tuning(const std::string& path) {
   try {
-    const std::optional<std::string> text = read_start_of(path, kMostTuningBytes + 1);
+    const std::optional<std::string> text = read_start_of(path, kMaxTuningBytes + 1);
     if (!text) fail_system("read it");
     return parse_tuning(*text);
   } catch (const Error& error) {
@@ -169,12 +172,12 @@ Tuning read_tuning(const std::string& path) {
 
 std::string format_tuning(const Tuning& tuning) {
   Json sections = Json::array();
-  for (const auto& [layout, rules] : tuning.sections) {
+  for (const auto& [key, rules] : tuning.sections) {
     Json formatted = Json::array();
     for (const TunedRule& rule : rules) formatted.push_back(format_rule(rule));
-    sections.push_back({{"ranks", layout.ranks},
-                        {"medium", name_of(layout.medium)},
-                        {"channels", layout.channels},
+    sections.push_back({{"ranks", key.ranks},
+                        {"medium", name_of(key.interconnect)},
+                        {"channels", key.channels},
                         {"rules", formatted}});
   }
   const Json file{{"format", kTuningFormat},

@@ -11,31 +11,31 @@
 namespace tutti {
 
 struct TunedRule {
-  Rule rule;
+  TuningRule rule;
   double default_microseconds = 0;
   double tuned_microseconds = 0;
   double noise = 0;  ///< as a fraction of the time
 };
 
 /// The communicators that some rules were measured for.
-struct Layout {
+struct TuningKey {
   int ranks = 0;
-  Medium medium = Medium::kCpuMemory;
+  Interconnect interconnect = Interconnect::kCpuMemory;
   std::uint32_t channels = 0;
 
-  bool operator==(const Layout&) const = default;
+  bool operator==(const TuningKey&) const = default;
 };
 
 struct Tuning {
   struct Section {
-    Layout layout;
+    TuningKey key;
     std::vector<TunedRule> rules;
   };
 
   std::string device;
   std::vector<Section> sections;
 
-  [[nodiscard]] std::vector<Rule> rules_for(const Layout& layout) const;
+  [[nodiscard]] std::vector<TuningRule> rules_for(const TuningKey& key) const;
   /// Of all that has an effect. 0 if there are no rules.
   [[nodiscard]] std::uint64_t hash() const;
 };

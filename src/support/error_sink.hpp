@@ -9,24 +9,24 @@
 
 namespace tutti {
 
-class Alarm {
+class ErrorSink {
  public:
-  using Listener = std::function<void(const Error&)>;
+  using Handler = std::function<void(const Error&)>;
 
   /// When this returns, the listener before is no longer called.
-  void connect(Listener listener) {
+  void connect(Handler handler) {
     const std::scoped_lock lock(mutex_);
-    listener_ = std::move(listener);
+    handler_ = std::move(handler);
   }
 
   void raise(const Error& error) {
     const std::scoped_lock lock(mutex_);
-    if (listener_) listener_(error);
+    if (handler_) handler_(error);
   }
 
  private:
   std::mutex mutex_;
-  Listener listener_;
+  Handler handler_;
 };
 
 }  // namespace tutti

@@ -28,7 +28,7 @@ struct Destination {
   std::mutex mutex;
   std::string path;
   std::FILE* file = nullptr;
-  std::set<std::string> complaints;
+  std::set<std::string> warnings;
 };
 
 std::string expand(std::string_view pattern) {
@@ -67,21 +67,21 @@ int redirect(const std::string& path) {
 
 void configure_log(const LogOptions& options) {
   wanted_level = options.level;
-  wanted_topics = options.topics.to_ulong();
+  wanted_topics = options.subsystems.to_ulong();
   const std::string path = options.level == LogLevel::kNone ? "" : expand(options.file);
   if (const int error = redirect(path); error != 0) {
-    complain(
+    warn_once(
         fmt::format("cannot write NCCL_DEBUG_FILE, {}: {}", path, std::generic_category().message(error)));
   }
 }
 
-bool logs(LogLevel level, Topic topic) {
+bool logs(LogLevel level, LogSubsystem subsystem) {
   if (level > wanted_level.load(std::memory_order_relaxed)) return false;
-  return level < LogLevel::kInfo || TopicSet(wanted_topics)[static_cast<std::size_t>(topic)];
+  return level < LogLevel::kInfo || LogSubsystemSet(wanted_topics)[static_cast<std::size_t>(subsystem)];
 }
 
-void write_log(LogLevel level, Topic topic, std::string_view message) {
-  if (!logs(level, topic)) return;
+void write_log(LogLevel level, LogSubsystem subsystem, std::string_view message) {
+  if (!logs(level, subsystem)) return;
   Destination& destination = Destination::instance();
   const std::scoped_lock lock(destination.mutex);
   put_line(destination.file != nullptr ? destination.file : stdout, level, message);
@@ -92,10 +92,10 @@ void write_to_stderr(std::string_view message) {
   put_line(stderr, LogLevel::kWarn, message);
 }
 
-void complain(const std::string& message) {
+void warn_once(const std::string& message) {
   Destination& destination = Destination::instance();
   const std::scoped_lock lock(destination.mutex);
-  if (!destination.complaints.insert(message).second) return;
+  if (!destination.warnings.insert(message).second) return;
   std::FILE* log = destination.file != nullptr ? destination.file : stdout;
   put_line(logs(LogLevel::kWarn) ? log : stderr, LogLevel::kWarn, message);
 }

@@ -6,12 +6,13 @@ namespace tutti {
 
 /// Gives a variable another value, until the end of the scope.
 template <class T>
-class Override {
+class ScopedValue {
  public:
-  Override(T& variable, T value) : variable_(variable), saved_(std::exchange(variable, std::move(value))) {}
-  Override(const Override&) = delete;
-  Override& operator=(const Override&) = delete;
-  ~Override() { variable_ = std::move(saved_); }
+  ScopedValue(T& variable, T value)
+      : variable_(variable), saved_(std::exchange(variable, std::move(value))) {}
+  ScopedValue(const ScopedValue&) = delete;
+  ScopedValue& operator=(const ScopedValue&) = delete;
+  ~ScopedValue() { variable_ = std::move(saved_); }
 
  private:
   T& variable_;

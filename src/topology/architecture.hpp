@@ -36,7 +36,7 @@ inline constexpr std::uint64_t kScratchLimit = std::uint64_t{140} * kMiB;
 struct Architecture {
   std::string_view prefix;  ///< of its targets' names
   std::uint32_t wave;       ///< lanes
-  std::uint32_t lanes;      ///< the most in one of our blocks
+  std::uint32_t threads;    ///< the most in one of our blocks
   bool fnuz;                ///< its fp8 encodings are the FNUZ pair
   Coherence coherence;
   Scratch scratch;
@@ -49,7 +49,7 @@ struct Architecture {
     if (scratch != Scratch::kCliff) return std::nullopt;
     const std::uint64_t waves =
         std::uint64_t{round_up(device.compute_units, device.shader_engines)} * device.per_compute_unit;
-    return static_cast<std::uint32_t>(lesser(limit / waves / wave_granule * wave_granule / wave, UINT32_MAX));
+    return static_cast<std::uint32_t>(min_of(limit / waves / wave_granule * wave_granule / wave, UINT32_MAX));
   }
 
   /// The cliff that holds on all its devices.

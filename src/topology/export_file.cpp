@@ -11,18 +11,18 @@
 namespace tutti::topology {
 namespace {
 
-constexpr std::size_t kMostExportBytes = 16 * kMiB;
+constexpr std::size_t kMaxExportBytes = 16 * kMiB;
 
 /// In pieces, since a pipe has no size and a device no end.
 std::string contents_of(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string contents;
   std::array<char, 16 * kKiB> piece{};
-  while (file && contents.size() <= kMostExportBytes) {
+  while (file && contents.size() <= kMaxExportBytes) {
     file.read(piece.data(), piece.size());
     contents.append(piece.data(), static_cast<std::size_t>(file.gcount()));
   }
-  if (contents.size() > kMostExportBytes) reject_export(path, "is longer than 16 MiB");
+  if (contents.size() > kMaxExportBytes) reject_export(path, "is longer than 16 MiB");
   if (!file.eof()) fail_system(fmt::format("read the topology file {}", path));
   return contents;
 }

@@ -46,7 +46,7 @@ CostTable price_steps(const Topology& topology, const std::vector<int>& gpus) {
     }
   }
   int grade = 0;
-  for (const auto& [sort, steps] : sorts) {
+  for (const auto& [type, steps] : sorts) {
     for (Cost* step : steps) step->worst_grade = step->grades = grade;
     ++grade;
   }

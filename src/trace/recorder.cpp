@@ -73,7 +73,7 @@ void Recorder::stop() { thread_ = {}; }
 
 Trace Recorder::trace(TraceTag tag, bool captured) const {
   tag.queued = captured ? 0 : host_now();
-  return {memory_.tally, memory_.log, tag};
+  return {memory_.totals, memory_.log, tag};
 }
 
 void Recorder::serve(const std::stop_token& stop) {
@@ -89,7 +89,7 @@ void Recorder::serve(const std::stop_token& stop) {
     read_log();
     timeline_.close();
   } catch (const std::exception& error) {
-    complain(fmt::format("a trace ends early: {}", error.what()));
+    warn_once(fmt::format("a trace ends early: {}", error.what()));
   }
 }
 

@@ -17,7 +17,7 @@
 namespace tutti::trace {
 namespace {
 
-using Sort = TraceTag::Sort;
+using Type = TraceTag::Type;
 
 /// Exact, as a double would not be.
 std::string microseconds(std::uint64_t nanoseconds) {
@@ -26,15 +26,15 @@ std::string microseconds(std::uint64_t nanoseconds) {
 
 std::string_view title_of(const TraceTag& tag) {
   constexpr std::array<std::string_view, 5> kTitles{"", "Fused", "SendRecv", "Signal", "WaitSignal"};
-  return tag.sort == Sort::kCollective ? name_of(kind_in(tag.signature))
-                                       : kTitles.at(static_cast<std::size_t>(tag.sort));
+  return tag.type == Type::kCollective ? name_of(kind_in(tag.signature))
+                                       : kTitles.at(static_cast<std::size_t>(tag.type));
 }
 
 /// The arguments that only collectives have.
 std::string describe_collective(const TraceRecord& record) {
   const TraceTag& tag = record.tag;
-  if (tag.sort != Sort::kCollective && tag.sort != Sort::kFusion) return "";
-  std::string_view variant = tag.sort == Sort::kFusion ? "fused" : name_of(static_cast<Variant>(tag.variant));
+  if (tag.type != Type::kCollective && tag.type != Type::kFusion) return "";
+  std::string_view variant = tag.type == Type::kFusion ? "fused" : name_of(static_cast<Variant>(tag.variant));
   if (record.unstaged != 0) variant = "zero-copy";
   return fmt::format(R"("number":{},"call":"{}","variant":"{}",)", record.collectives_before + 1,
                      describe_signature(tag.signature), variant);
@@ -103,7 +103,7 @@ void Timeline::add_gap(std::uint64_t launches) {
 }
 
 void Timeline::flush() {
-  if (!(file_ << pending_ << std::flush)) complain(fmt::format("cannot write all of the trace {}", path_));
+  if (!(file_ << pending_ << std::flush)) warn_once(fmt::format("cannot write all of the trace {}", path_));
   pending_.clear();
 }
 

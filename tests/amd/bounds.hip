@@ -7,7 +7,7 @@
 namespace {
 
 constexpr std::uint32_t planted(std::uint64_t offset, std::uint32_t most, std::uint64_t total) {
-  return offset < total ? static_cast<std::uint32_t>(tutti::lesser(total - offset, most)) : 0;
+  return offset < total ? static_cast<std::uint32_t>(tutti::min_of(total - offset, most)) : 0;
 }
 
 using tutti::clip;

@@ -184,7 +184,7 @@ TEST_F(Batches, JoinACaptureThatIsUnderWay) {
 TEST_F(Batches, RecordNothingThatDependsOnARegistration) {
   SKIP_ACROSS_HOSTS();
   const ScopedSetting debug("NCCL_DEBUG", "TRACE");
-  const ScopedSetting topics("NCCL_DEBUG_SUBSYS", "COLL");
+  const ScopedSetting subsystems("NCCL_DEBUG_SUBSYS", "COLL");
   const Team team(2);
   const Array<int> data(1 << 20, 1);
   void* handle = nullptr;

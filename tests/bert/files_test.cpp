@@ -67,7 +67,7 @@ TEST(Safetensors, RefusesMalformedEntries) {
 
 TEST(Safetensors, TakesHeadersUpToItsLimit) {
   std::string header = "{}";
-  header.resize(bert::kMostHeaderBytes, ' ');
+  header.resize(bert::kMaxHeaderBytes, ' ');
   EXPECT_TRUE(bert::parse_safetensors(bytes_of(with_header(header, 0))).empty());
   EXPECT_THAT(parser_refusal(with_header(header + ' ', 0)), HasSubstr("past the limit"));
 }

@@ -9,21 +9,21 @@
 namespace tutti::test {
 namespace {
 
-class Shortcuts : public ::testing::Test {
+class DirectIo : public ::testing::Test {
  protected:
   static constexpr std::uint32_t kPiece = 16 * kKiB;
   static constexpr std::uint64_t kCall = 7;
 
   /// Its output has three pieces, each full of one letter.
   struct Rank {
-    Rank(const Machine& machine, int number, const ofi::Provider& provider, std::string_view letters)
-        : arena(machine, number, {}),
-          driver(machine, number, provider, arena, {},
+    Rank(const MachineModel& machine, int number, const ofi::Provider& provider, std::string_view letters)
+        : staging(machine, number, {}),
+          driver(machine, number, provider, staging, {},
                  {[](const Error& error) { ADD_FAILURE() << error.what(); }, [] { return false; },
                   [](std::size_t) {}}),
-          pipes(machine, number, arena) {
+          fifo_states(machine, number, staging) {
       for (const char letter : letters) output.insert(output.end(), kPiece, static_cast<std::byte>(letter));
-      driver.open_output(output);
+      driver.expose_output(output);
     }
 
     [[nodiscard]] std::string letters() const {
@@ -33,9 +33,9 @@ class Shortcuts : public ::testing::Test {
     }
 
     std::vector<std::byte> output;
-    ofi::Arena arena;
-    ofi::Driver driver;
-    PipeEnds pipes;
+    ofi::NetStaging staging;
+    ofi::ProgressThread driver;
+    FifoEnds fifo_states;
     std::uint64_t sent = 0;
   };
 
@@ -46,8 +46,8 @@ class Shortcuts : public ::testing::Test {
     ASSERT_TRUE(provider.reaches_any_memory());
     host = std::make_unique<Rank>(machine, 0, provider, "abc");
     guest = std::make_unique<Rank>(machine, 1, provider, "xyz");
-    const std::vector adverts{host->driver.advert(), guest->driver.advert()};
-    for (Rank* rank : {host.get(), guest.get()}) rank->driver.start(adverts, {}, true);
+    const std::vector connect_infos{host->driver.connect_info(), guest->driver.connect_info()};
+    for (Rank* rank : {host.get(), guest.get()}) rank->driver.start(connect_infos, {}, true);
   }
 
   /// '?' unless the piece is all one letter.
@@ -56,56 +56,56 @@ class Shortcuts : public ::testing::Test {
   }
 
   /// Lends the middle of its output. Returns the inbox in which that arrives, or none.
-  const std::byte* lend(Rank& from, Rank& to, std::uint64_t call, bool is_result,
-                        std::chrono::milliseconds patience = std::chrono::seconds(30)) {
-    const CollectiveStep sending(ctx, from.pipes.endpoint, to.pipes.endpoint.rank, from.sent);
-    const CollectiveStep receiving(ctx, to.pipes.endpoint, from.pipes.endpoint.rank, from.sent++);
-    EXPECT_TRUE(from.driver.lend(sending.outbox(), &from.output[kPiece], is_result));
-    sending.mark({.call = call}, kPiece);
-    Stamp stamp;
+  const std::byte* send_direct(Rank& from, Rank& to, std::uint64_t call, bool is_result,
+                               std::chrono::milliseconds patience = std::chrono::seconds(30)) {
+    const CollectiveStep sending(ctx, from.fifo_states.endpoint, to.fifo_states.endpoint.rank, from.sent);
+    const CollectiveStep receiving(ctx, to.fifo_states.endpoint, from.fifo_states.endpoint.rank, from.sent++);
+    EXPECT_TRUE(from.driver.send_direct(sending.outbox(), &from.output[kPiece], is_result));
+    sending.post({.call = call}, kPiece);
+    PieceHeader piece_header;
     for (const auto deadline = ofi::Clock::now() + patience; ofi::Clock::now() < deadline;) {
       from.driver.step();
       to.driver.step();
-      if (receiving.has_arrived(stamp) && !from.driver.is_lending()) return receiving.inbox();
+      if (receiving.has_arrived(piece_header) && !from.driver.is_sending_direct()) return receiving.inbox();
     }
     return nullptr;
   }
 
   /// The guest's piece goes to the host's inbox, and nowhere else.
   void expect_no_landing(std::uint64_t call, bool is_result) {
-    const std::byte* inbox = lend(*guest, *host, call, is_result);
+    const std::byte* inbox = send_direct(*guest, *host, call, is_result);
     ASSERT_NE(inbox, nullptr);
-    EXPECT_FALSE(host->driver.has_landed(inbox));
+    EXPECT_FALSE(host->driver.arrived_in_output(inbox));
     EXPECT_EQ(letter_at(inbox), 'y');
     EXPECT_EQ(host->letters(), "abc");
   }
 
-  const Machine machine = two_hosts();
+  const MachineModel machine = two_hosts();
   HostContext ctx{{}, VectorUnit::kBaseline};
   std::unique_ptr<Rank> host;
   std::unique_ptr<Rank> guest;
 };
 
-TEST_F(Shortcuts, AResultLandsInTheOutputOfARankThatHasLent) {
-  ASSERT_NE(lend(*host, *guest, kCall, false), nullptr);
-  const std::byte* inbox = lend(*guest, *host, kCall, true);
+TEST_F(DirectIo, AResultLandsInTheOutputOfARankThatHasLent) {
+  ASSERT_NE(send_direct(*host, *guest, kCall, false), nullptr);
+  const std::byte* inbox = send_direct(*guest, *host, kCall, true);
   ASSERT_NE(inbox, nullptr);
-  EXPECT_TRUE(host->driver.has_landed(inbox));
+  EXPECT_TRUE(host->driver.arrived_in_output(inbox));
   EXPECT_EQ(host->letters(), "ayc");
   EXPECT_EQ(letter_at(inbox), '\0');
 }
 
-TEST_F(Shortcuts, NothingElseLands) {
+TEST_F(DirectIo, NothingElseLands) {
   expect_no_landing(kCall, true);
-  ASSERT_NE(lend(*host, *guest, kCall, false), nullptr);
+  ASSERT_NE(send_direct(*host, *guest, kCall, false), nullptr);
   expect_no_landing(kCall, false);
   expect_no_landing(kCall + 1, true);
 }
 
-TEST_F(Shortcuts, AFailedCallsOutputIsLeftAlone) {
-  ASSERT_NE(lend(*host, *guest, kCall, false), nullptr);
+TEST_F(DirectIo, AFailedCallsOutputIsLeftAlone) {
+  ASSERT_NE(send_direct(*host, *guest, kCall, false), nullptr);
   host->driver.finish();  // with the output still open
-  EXPECT_EQ(lend(*guest, *host, kCall, true, std::chrono::milliseconds(200)), nullptr);
+  EXPECT_EQ(send_direct(*guest, *host, kCall, true, std::chrono::milliseconds(200)), nullptr);
   EXPECT_EQ(host->letters(), "abc");
 }
 

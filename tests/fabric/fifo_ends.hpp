@@ -10,26 +10,28 @@
 
 namespace tutti::test {
 
-using CollectiveStep = PipeStep<HostContext, Traffic::kCollectives>;
+using CollectiveStep = FifoStep<HostContext, Traffic::kCollectives>;
 
-inline Machine two_hosts() {
-  return model_machine({.ranks = 2, .placement = Placement(std::array<Placement::Place, 2>{{{1}, {2}}})});
+inline MachineModel two_hosts() {
+  return model_machine({.ranks = 2, .placement = Placement(std::array<Placement::Location, 2>{{{1}, {2}}})});
 }
 
 /// A rank's endpoint, with just the pipe for collectives to the other. Make it after the arena's relay, which
 /// may drop the device memory.
-struct PipeEnds {
-  PipeEnds(const Machine& machine, int rank, const ofi::Arena& arena)
-      : mailboxes(arena.mailboxes()),
-        endpoint{
-            .rank = rank, .geometry = machine.geometry, .ends = ends.data(), .mailboxes = mailboxes.data()} {
-    ends.at(endpoint.pipe_index(Traffic::kCollectives, 1 - rank)) =
-        arena.end(Traffic::kCollectives, 1 - rank);
+struct FifoEnds {
+  FifoEnds(const MachineModel& machine, int rank, const ofi::NetStaging& staging)
+      : proxy_fifos(staging.proxy_fifos()),
+        endpoint{.rank = rank,
+                 .layout = machine.layout,
+                 .fifo_ends = fifo_ends.data(),
+                 .proxy_fifos = proxy_fifos.data()} {
+    fifo_ends.at(endpoint.fifo_index(Traffic::kCollectives, 1 - rank)) =
+        staging.end(Traffic::kCollectives, 1 - rank);
   }
 
-  std::vector<Mailbox> mailboxes;
-  std::array<PipeEnd, 4> ends;
-  Endpoint endpoint;
+  std::vector<ProxyFifo> proxy_fifos;
+  std::array<FifoEnd, 4> fifo_ends;
+  DeviceComm endpoint;
 };
 
 }  // namespace tutti::test

@@ -42,7 +42,7 @@ struct Tally {
   std::atomic<long> writes;
   std::atomic<long> refused;
   std::atomic<long> delayed;
-} tally;
+} totals;
 
 struct HeldWrite {
   fid_ep* endpoint;
@@ -79,11 +79,11 @@ void adopt(const void* object, std::shared_ptr<Mood> mood) {
 
 ssize_t write(fid_ep* endpoint, const fi_msg_rma* message, std::uint64_t flags) {
   if (one_in(4)) {
-    ++tally.refused;
+    ++totals.refused;
     return -FI_EAGAIN;
   }
   static const char* const lost = std::getenv("MOODY_FABRIC_LOSES");
-  if (++tally.writes == (lost != nullptr ? std::strtol(lost, nullptr, 10) : 0)) return -FI_ECONNRESET;
+  if (++totals.writes == (lost != nullptr ? std::strtol(lost, nullptr, 10) : 0)) return -FI_ECONNRESET;
   mood_of(endpoint)->held.push_back({endpoint,
                                      *message,
                                      {message->msg_iov, message->msg_iov + message->iov_count},
@@ -106,7 +106,7 @@ ssize_t read_queue(fid_cq* queue, void* entries, std::size_t /*count*/) {
   ssize_t result = 0;
   while ((result = mood->real_queue_calls.read(queue, &entry, 1)) == 1) mood->late.push_back(entry);
   if (result != -FI_EAGAIN) return result;
-  for (auto late = mood->late.begin(); late != mood->late.end(); ++late, ++tally.delayed) {
+  for (auto late = mood->late.begin(); late != mood->late.end(); ++late, ++totals.delayed) {
     if (!one_in(3)) continue;
     *static_cast<fi_cq_data_entry*>(entries) = *late;
     mood->late.erase(late);

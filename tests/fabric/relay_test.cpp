@@ -11,21 +11,21 @@
 namespace tutti::test {
 namespace {
 
-ofi::Arena arena_of(const Machine& machine, int rank, bool device_memory) {
-  ofi::Arena arena(machine, rank, {});
-  if (device_memory) arena.add_device_memory(nullptr);
-  return arena;
+ofi::NetStaging arena_of(const MachineModel& machine, int rank, bool device_memory) {
+  ofi::NetStaging staging(machine, rank, {});
+  if (device_memory) staging.add_device_memory(nullptr);
+  return staging;
 }
 
 struct Side {
-  Side(const Machine& machine, int rank, bool device_memory)
-      : arena(arena_of(machine, rank, device_memory)),
-        relay(machine, rank, ofi::find_providers({bootstrap::Address::loopback()}).at(0), arena, {}),
-        pipes(machine, rank, arena) {}
+  Side(const MachineModel& machine, int rank, bool device_memory)
+      : staging(arena_of(machine, rank, device_memory)),
+        relay(machine, rank, ofi::find_providers({bootstrap::Address::loopback()}).at(0), staging, {}),
+        fifo_states(machine, rank, staging) {}
 
-  ofi::Arena arena;
+  ofi::NetStaging staging;
   ofi::Relay relay;
-  PipeEnds pipes;
+  FifoEnds fifo_states;
 };
 
 /// Whether the sender's data lies in device memory, and the receiver's.
@@ -33,7 +33,7 @@ class Relays : public ::testing::TestWithParam<std::tuple<bool, bool>> {
  protected:
   Relays() {
     for (Side* side : {&sender, &receiver})
-      side->relay.introduce({sender.relay.advert(), receiver.relay.advert()});
+      side->relay.set_peers({sender.relay.connect_info(), receiver.relay.connect_info()});
   }
 
   template <class Condition>
@@ -46,35 +46,35 @@ class Relays : public ::testing::TestWithParam<std::tuple<bool, bool>> {
     return condition();
   }
 
-  const Machine machine = two_hosts();
+  const MachineModel machine = two_hosts();
   HostContext ctx{{}, VectorUnit::kBaseline};
   Side sender{machine, 0, std::get<0>(GetParam())};
   Side receiver{machine, 1, std::get<1>(GetParam())};
 };
 
 TEST_P(Relays, CarryPiecesWholeAndGiveRoomOnlyForCredits) {
-  ASSERT_EQ(receiver.relay.advert().data_apart, std::get<1>(GetParam()));
-  const auto size_of = [&](std::uint64_t piece) { return machine.window().slots().pipe >> piece % 13; };
-  for (std::uint64_t first = 0; first < 10 * std::uint64_t{kRelayDepth}; first += kRelayDepth) {
-    for (std::uint64_t piece = first; piece < first + kRelayDepth; ++piece) {
-      const CollectiveStep step(ctx, sender.pipes.endpoint, 1, piece);
+  ASSERT_EQ(receiver.relay.connect_info().data_apart, std::get<1>(GetParam()));
+  const auto size_of = [&](std::uint64_t piece) { return machine.local_layout().slots().fifo >> piece % 13; };
+  for (std::uint64_t first = 0; first < 10 * std::uint64_t{kNetFifoDepth}; first += kNetFifoDepth) {
+    for (std::uint64_t piece = first; piece < first + kNetFifoDepth; ++piece) {
+      const CollectiveStep step(ctx, sender.fifo_states.endpoint, 1, piece);
       ASSERT_TRUE(step_until([&] { return step.has_room(); }));
       std::fill_n(step.outbox(), size_of(piece), static_cast<std::byte>(piece + 1));
-      step.mark({piece, piece + 1, piece + 2}, size_of(piece));
+      step.post({piece, piece + 1, piece + 2}, size_of(piece));
     }
-    for (std::uint64_t piece = first; piece < first + kRelayDepth; ++piece) {
-      const CollectiveStep step(ctx, receiver.pipes.endpoint, 0, piece);
-      Stamp stamp;
-      ASSERT_TRUE(step_until([&] { return step.has_arrived(stamp); }));
-      EXPECT_THAT(stamp, ::testing::FieldsAre(piece, piece + 1, piece + 2));
+    for (std::uint64_t piece = first; piece < first + kNetFifoDepth; ++piece) {
+      const CollectiveStep step(ctx, receiver.fifo_states.endpoint, 0, piece);
+      PieceHeader piece_header;
+      ASSERT_TRUE(step_until([&] { return step.has_arrived(piece_header); }));
+      EXPECT_THAT(piece_header, ::testing::FieldsAre(piece, piece + 1, piece + 2));
       EXPECT_EQ(std::count(step.inbox(), step.inbox() + size_of(piece), static_cast<std::byte>(piece + 1)),
                 size_of(piece));
-      EXPECT_FALSE(CollectiveStep(ctx, sender.pipes.endpoint, 1, piece + kRelayDepth).has_room());
+      EXPECT_FALSE(CollectiveStep(ctx, sender.fifo_states.endpoint, 1, piece + kNetFifoDepth).has_room());
       step.credit();
     }
   }
-  sender.relay.take_leave();
-  EXPECT_TRUE(step_until([&] { return sender.relay.has_left(); }));
+  sender.relay.start_close();
+  EXPECT_TRUE(step_until([&] { return sender.relay.is_closed(); }));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Relays, ::testing::Combine(::testing::Bool(), ::testing::Bool()));

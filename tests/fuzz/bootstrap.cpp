@@ -6,8 +6,8 @@
 namespace tutti::fuzz {
 namespace {
 
+using bootstrap::GossipMessage;
 using bootstrap::Hello;
-using bootstrap::News;
 
 constexpr bootstrap::Secret kSecret{1, 2};
 constexpr int kRanks = 8;
@@ -19,7 +19,8 @@ std::string frame_of(std::span<const std::byte> body) {
 }
 
 bool read_frame(const bootstrap::Frame& frame) {
-  require(frame.body.size() <= News::kMostBytes && frame.as_error().code() < ncclNumResults, "a wild frame");
+  require(frame.body.size() <= GossipMessage::kMaxBytes && frame.as_error().code() < ncclNumResults,
+          "a wild frame");
   const std::optional<Hello> hello = bootstrap::read_hello(frame.body, kSecret);
   if (hello) {
     require(std::memcmp(frame.body.data(), &kSecret, sizeof kSecret) == 0, "a hello without the secret");
@@ -27,12 +28,13 @@ bool read_frame(const bootstrap::Frame& frame) {
                 (hello->rank >= 0 && hello->rank < hello->ranks && hello->ranks <= kMaxRanks),
             "a hello from no rank");
   }
-  const std::optional<News> news = News::read(frame.body, kRanks);
-  if (news) {
-    require(news->rank >= 0 && news->rank < kRanks && news->as_error().code() != ncclSuccess, "wild news");
-    require(news->bytes() == frame.body, "news changes as it is passed on");
+  const std::optional<GossipMessage> message = GossipMessage::read(frame.body, kRanks);
+  if (message) {
+    require(message->rank >= 0 && message->rank < kRanks && message->as_error().code() != ncclSuccess,
+            "wild news");
+    require(message->bytes() == frame.body, "news changes as it is passed on");
   }
-  return hello || news;
+  return hello || message;
 }
 
 }  // namespace
@@ -40,7 +42,7 @@ bool read_frame(const bootstrap::Frame& frame) {
 std::vector<std::string> seeds() {
   const std::string hello =
       frame_of(bootstrap::bytes_of(Hello{.secret = kSecret, .rank = 1, .ranks = kRanks}));
-  return {hello, hello + frame_of(News{News::Kind::kLoss, 3, "has ended"}.bytes())};
+  return {hello, hello + frame_of(GossipMessage{GossipMessage::Kind::kLoss, 3, "has ended"}.bytes())};
 }
 
 bool parse(std::string_view input) {
@@ -50,7 +52,7 @@ bool parse(std::string_view input) {
   bool accepted = false;
   for (const auto part : {bytes.first(bytes.size() / 3), bytes.subspan(bytes.size() / 3)}) {
     require(far.send(part), "the socket has closed");
-    while (const auto frame = connection.receive(News::kMostBytes)) accepted = read_frame(*frame);
+    while (const auto frame = connection.receive(GossipMessage::kMaxBytes)) accepted = read_frame(*frame);
   }
   return accepted;
 }

@@ -7,12 +7,12 @@
 namespace tutti::fuzz {
 
 std::vector<std::string> seeds() {
-  const Rule rule{.kind = Kind::kAllReduce,
-                  .min_bytes = 8,
-                  .max_bytes = 4096,
-                  .variant = Variant::kRing,
-                  .grid = {4, 256}};
-  return {format_tuning({"a GPU", {{{4, Medium::kGpuLinks, 32}, {{rule, 9.5, 8.25, 0.01}}}}})};
+  const TuningRule rule{.kind = Kind::kAllReduce,
+                        .min_bytes = 8,
+                        .max_bytes = 4096,
+                        .variant = Variant::kRing,
+                        .grid = {4, 256}};
+  return {format_tuning({"a GPU", {{{4, Interconnect::kGpuLinks, 32}, {{rule, 9.5, 8.25, 0.01}}}}})};
 }
 
 bool parse(std::string_view input) {

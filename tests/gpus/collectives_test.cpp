@@ -17,7 +17,7 @@ using Defaults = OnEachGpu;
 
 TEST_F(Defaults, AllReduceIsExactAtSizesThatReachEveryVariant) {
   const ScopedSetting debug("NCCL_DEBUG", "INFO");
-  const ScopedSetting topics("NCCL_DEBUG_SUBSYS", "COLL");
+  const ScopedSetting subsystems("NCCL_DEBUG_SUBSYS", "COLL");
   Team team(all_gpus());
   std::vector<Scenario> scenarios;
   for (const std::size_t count : {1, 256, 4'096, 9'001, 20'000, 40'000, 100'000, 300'001, 1'000'000})

@@ -21,8 +21,8 @@ class BlockContext {
  public:
   using Pack = std::array<std::uint32_t, 4>;
   static constexpr std::size_t kPackAlignment = sizeof(Pack);
-  static constexpr std::uint32_t kTeam = 1;
-  static constexpr bool kSerial = false;
+  static constexpr std::uint32_t kWarpSize = 1;
+  static constexpr bool kSingleThread = false;
   static constexpr bool kCanTrace = true;
   static constexpr int kRanks = 0;
 
@@ -35,8 +35,8 @@ class BlockContext {
     for (const Mapping& mapping : mappings_) count_stores(gpu_, mapping.region->owner, mapping.stored);
   }
 
-  static std::uint32_t lane() { return 0; }
-  static std::uint32_t lanes() { return 1; }
+  static std::uint32_t thread() { return 0; }
+  static std::uint32_t threads() { return 1; }
   [[nodiscard]] std::uint32_t block() const { return block_; }
   [[nodiscard]] std::uint32_t blocks() const { return blocks_; }
 
@@ -53,14 +53,14 @@ class BlockContext {
   static void flush() {}
   static void release() {}  // every flag's store is one, and every load an acquire
   static void acquire() {}
-  static void nudge_proxy() {}
+  static void progress_proxy() {}
 
-  Packets load_packets(const std::byte* from) {
+  LlLine load_line(const std::byte* from) {
     reach(from);
-    return HostContext::load_packets(from);
+    return HostContext::load_line(from);
   }
-  void store_packets(std::byte* to, Packets packets) {
-    if (passes(to, &packets, sizeof packets, true)) HostContext::store_packets(to, packets);
+  void store_line(std::byte* to, LlLine lines) {
+    if (passes(to, &lines, sizeof lines, true)) HostContext::store_line(to, lines);
   }
   std::uint64_t load_word(const std::uint64_t* from) {
     reach(from);
@@ -69,18 +69,18 @@ class BlockContext {
   void store_word(std::uint64_t* to, std::uint64_t word) {
     if (passes(to, &word, sizeof word, true)) HostContext::store_word(to, word);
   }
-  static void raise(std::uint64_t* word, std::uint64_t value) {
+  static void atomic_max(std::uint64_t* word, std::uint64_t value) {
     const std::atomic_ref shared(*word);
     for (std::uint64_t seen = shared; seen < value && !shared.compare_exchange_weak(seen, value);) {
     }
   }
 
-  template <Place kPlace, class Unit>
+  template <BufferKind kBufferKind, class Unit>
   Unit load(const std::byte* from) {
     reach(from);
-    return HostContext::load<kPlace, Unit>(from);
+    return HostContext::load<kBufferKind, Unit>(from);
   }
-  template <Place, class Unit>
+  template <BufferKind, class Unit>
   void store(std::byte* to, Unit unit) {
     if (passes(to, &unit, sizeof unit, false)) std::memcpy(to, &unit, sizeof unit);
   }

@@ -33,22 +33,22 @@ Argument argument(void** arguments, int index) {
   return *static_cast<const Argument*>(arguments[index]);
 }
 
-/// For the kernels that take an Endpoint and a work descriptor.
+/// For the kernels that take an DeviceComm and a work descriptor.
 template <class Descriptor, class Run>
 Body with_descriptor(void** arguments, Run run) {
-  return [run, self = argument<Endpoint>(arguments, 0),
-          descriptor = argument<Descriptor>(arguments, 1)](BlockContext& ctx) { run(ctx, self, descriptor); };
+  return [run, comm = argument<DeviceComm>(arguments, 0),
+          descriptor = argument<Descriptor>(arguments, 1)](BlockContext& ctx) { run(ctx, comm, descriptor); };
 }
 
 /// `zero_copy` says that the kernel has room for that too.
 Body collective(void** arguments, bool zero_copy) {
-  return with_descriptor<Work>(arguments, [zero_copy](BlockContext& ctx, const Endpoint& self, Work work) {
+  return with_descriptor<Work>(arguments, [zero_copy](BlockContext& ctx, const DeviceComm& comm, Work work) {
     if (work.variant == Variant::kOneShotWord)
       work.variant = Variant::kOneShotPacket;  // it needs a lane a word
-    if (!work.offers) tracing::start(ctx, self);
-    if (work.offers && zero_copy) run_zero_copy(ctx, self, work);
-    end_call(ctx, self, work, run_any_call(ctx, self, work));
-    tracing::finish(ctx, self);
+    if (!work.offers) tracing::start(ctx, comm);
+    if (work.offers && zero_copy) run_zero_copy(ctx, comm, work);
+    end_call(ctx, comm, work, run_any_call(ctx, comm, work));
+    tracing::finish(ctx, comm);
   });
 }
 
@@ -69,14 +69,15 @@ Body body_of(const std::string& name, void** arguments) {
   if (has("tutti_zero_copy")) return with_descriptor<Work>(arguments, run_zero_copy<BlockContext>);
   if (has("4WorkE")) return collective(arguments, has("tutti_common"));
   if (has("6FusionE")) return with_descriptor<Fusion>(arguments, run_fusion<BlockContext>);
-  if (has("tutti_exchange")) return with_descriptor<Exchange>(arguments, run_exchange<BlockContext>);
+  if (has("tutti_exchange"))
+    return with_descriptor<SendRecvPair>(arguments, run_send_recv_pair<BlockContext>);
   if (has("tutti_signal")) return with_descriptor<Signal>(arguments, run_signal<BlockContext>);
   if (has("tutti_tile_wait")) return with_descriptor<TileWait>(arguments, run_tile_wait<BlockContext>);
   if (has("tutti_transfer")) {
     return with_descriptor<Transfers>(arguments,
-                                      [](BlockContext& ctx, const Endpoint& self, const Transfers& all) {
+                                      [](BlockContext& ctx, const DeviceComm& comm, const Transfers& all) {
                                         ProgressTable table;
-                                        run_transfers(ctx, self, all, table);
+                                        run_transfers(ctx, comm, all, table);
                                       });
   }
   if (has("tutti_bias")) return with_descriptor<Bias>(arguments, run_bias<BlockContext>);
@@ -125,7 +126,7 @@ hipError_t hipFuncGetAttributes(hipFuncAttributes* attributes, const void* kerne
 }
 
 /// As in HIP, it runs on the stream's GPU, whichever is current.
-hipError_t hipExtLaunchKernel(const void* kernel, dim3 blocks, dim3 /*lanes*/, void** arguments,
+hipError_t hipExtLaunchKernel(const void* kernel, dim3 blocks, dim3 /*threads*/, void** arguments,
                               std::size_t /*shared*/, hipStream_t stream, hipEvent_t /*start*/,
                               hipEvent_t stop, int /*flags*/) {
   std::unique_lock lock(kernels().mutex);
@@ -135,7 +136,7 @@ hipError_t hipExtLaunchKernel(const void* kernel, dim3 blocks, dim3 /*lanes*/, v
   return enqueue(stream, [gpu = gpu_of(stream), blocks, body] { run_grid(gpu, blocks.x, body); }, stop);
 }
 
-hipError_t hipLaunchKernel(const void* kernel, dim3 blocks, dim3 lanes, void** arguments, std::size_t shared,
-                           hipStream_t stream) {
-  return hipExtLaunchKernel(kernel, blocks, lanes, arguments, shared, stream, nullptr, nullptr, 0);
+hipError_t hipLaunchKernel(const void* kernel, dim3 blocks, dim3 threads, void** arguments,
+                           std::size_t shared, hipStream_t stream) {
+  return hipExtLaunchKernel(kernel, blocks, threads, arguments, shared, stream, nullptr, nullptr, 0);
 }

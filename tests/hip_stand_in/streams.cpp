@@ -120,14 +120,14 @@ hipError_t enqueue(hipStream_t handle, Task task, hipEvent_t stop) {
 }
 
 void wait_for_gpu(int gpu) {
-  std::vector<backend::Milestone> ends;
+  std::vector<backend::Milestone> fifo_ends;
   {
     const std::scoped_lock lock(streams_mutex());
     for (Stream& stream : streams().all) {
-      if (stream.queue && (gpu == kHost || stream.gpu == gpu)) ends.push_back(stream.queue->end());
+      if (stream.queue && (gpu == kHost || stream.gpu == gpu)) fifo_ends.push_back(stream.queue->end());
     }
   }
-  for (const backend::Milestone& end : ends) end.await();
+  for (const backend::Milestone& end : fifo_ends) end.await();
 }
 
 hipError_t check_captures() {

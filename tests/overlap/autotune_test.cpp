@@ -19,7 +19,7 @@ struct Imagined {
   std::uint32_t saturating_blocks = 4;  ///< with fewer, the exchange is slower
   double fusion_gain = 8;
 
-  [[nodiscard]] double time(const Schedule& schedule, bool with_gemm) const {
+  [[nodiscard]] double time(const OverlapSchedule& schedule, bool with_gemm) const {
     const double blocks = schedule.blocks != 0 ? schedule.blocks : 32;
     const double moving =
         exchange * std::max(saturating_blocks / blocks, 1.0) - (schedule.fuses ? fusion_gain : 0);
@@ -28,39 +28,39 @@ struct Imagined {
     return std::max(gemm, moving) + std::min(gemm, moving) / chunks + per_chunk * chunks;
   }
 
-  [[nodiscard]] Verdict verdict(std::uint32_t chunks = 0, std::uint32_t blocks = 0) const {
-    const Terms terms{
+  [[nodiscard]] TunedSchedules tuned(std::uint32_t chunks = 0, std::uint32_t blocks = 0) const {
+    const OverlapOptions options{
         .shape = {.rows = 1024}, .chunks = chunks, .blocks = blocks, .has_gemm = true, .has_norm = true};
-    return judge(terms, 32, [&](std::span<const Schedule> schedules, bool with_gemm) {
+    return choose_schedules(options, 32, [&](std::span<const OverlapSchedule> schedules, bool with_gemm) {
       std::vector<double> times;
-      for (const Schedule& schedule : schedules) times.push_back(time(schedule, with_gemm));
+      for (const OverlapSchedule& schedule : schedules) times.push_back(time(schedule, with_gemm));
       return times;
     });
   }
 };
 
 TEST(Gate, TakesTheBestNumberOfChunks) {
-  EXPECT_EQ(Imagined{}.verdict().alone, (Schedule{128, 4}));
-  EXPECT_EQ(Imagined{.per_chunk = 8}.verdict().alone, (Schedule{256, 4}));
+  EXPECT_EQ(Imagined{}.tuned().alone, (OverlapSchedule{128, 4}));
+  EXPECT_EQ(Imagined{.per_chunk = 8}.tuned().alone, (OverlapSchedule{256, 4}));
 }
 
 TEST(Gate, KeepsTheSerialOrderUnlessOverlapClearlyWins) {
-  const Verdict verdict = Imagined{.gemm = 20}.verdict();
-  EXPECT_LT(verdict.overlapped, verdict.serial);
-  EXPECT_EQ(verdict.alone, (Schedule{1024, 0, true}));
-  EXPECT_EQ(verdict.beside, (Schedule{1024, 4}));
+  const TunedSchedules tuned = Imagined{.gemm = 20}.tuned();
+  EXPECT_LT(tuned.overlapped, tuned.serial);
+  EXPECT_EQ(tuned.alone, (OverlapSchedule{1024, 0, true}));
+  EXPECT_EQ(tuned.beside, (OverlapSchedule{1024, 4}));
 }
 
 TEST(Gate, LeavesAtLeastHalfOfTheChannels) {
-  EXPECT_EQ(Imagined{.saturating_blocks = 32}.verdict().beside.blocks, 16);
+  EXPECT_EQ(Imagined{.saturating_blocks = 32}.tuned().beside.blocks, 16);
 }
 
-TEST(Gate, DropsAFusionThatLoses) { EXPECT_FALSE(Imagined{.fusion_gain = -1}.verdict(1).alone.fuses); }
+TEST(Gate, DropsAFusionThatLoses) { EXPECT_FALSE(Imagined{.fusion_gain = -1}.tuned(1).alone.fuses); }
 
 TEST(Gate, DoesAsItIsTold) {
-  EXPECT_EQ(Imagined{.per_chunk = 1000}.verdict(3, 7).alone, (Schedule{384, 7}));
-  EXPECT_EQ(Imagined{}.verdict(1).alone, (Schedule{1024, 0, true}));
-  EXPECT_EQ(Imagined{}.verdict(2, 1000).alone.blocks, 32);
+  EXPECT_EQ(Imagined{.per_chunk = 1000}.tuned(3, 7).alone, (OverlapSchedule{384, 7}));
+  EXPECT_EQ(Imagined{}.tuned(1).alone, (OverlapSchedule{1024, 0, true}));
+  EXPECT_EQ(Imagined{}.tuned(2, 1000).alone.blocks, 32);
 }
 
 }  // namespace

@@ -55,7 +55,7 @@ class Processes : public DeviceTest {
 
  private:
   ScopedSetting debug_{"NCCL_DEBUG", "TRACE"};
-  ScopedSetting topics_{"NCCL_DEBUG_SUBSYS", "COLL"};
+  ScopedSetting subsystems_{"NCCL_DEBUG_SUBSYS", "COLL"};
 };
 
 TEST_F(Processes, ASenderMayLeaveBeforeItsMessageIsReceived) {
@@ -147,7 +147,7 @@ TEST_F(Processes, SurvivorsShrinkWithoutTheRankThatMadeTheId) {
 
 TEST_F(Processes, RanksWithDifferentHostIdsMapNoBuffers) {
   const ScopedSetting host("NCCL_HOSTID", std::to_string(rank));
-  const ScopedSetting topics("NCCL_DEBUG_SUBSYS", "INIT,COLL");
+  const ScopedSetting subsystems("NCCL_DEBUG_SUBSYS", "INIT,COLL");
   ncclComm_t apart = nullptr;
   EXPECT_THAT(output_of([&] { EXPECT_OK(ncclCommSplit(comm, 0, 0, &apart, nullptr)); }), HasSubstr(" on lo"));
   EXPECT_OK(ncclCommDestroy(std::exchange(comm, apart)));

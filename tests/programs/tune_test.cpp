@@ -22,7 +22,7 @@ std::vector<TunedRule> search_planted(std::uint64_t seed, double jitter, Cost co
   std::vector<std::uint64_t> sizes;
   for (std::uint64_t bytes = 1024; sizes.size() < 12; bytes *= 2) sizes.push_back(bytes);
   int arenas = 0;
-  const auto candidates = perf::list_candidates(Kind::kAllReduce, {4, Medium::kOneGpu, 64}, 512);
+  const auto candidates = perf::list_candidates(Kind::kAllReduce, {4, Interconnect::kOneGpu, 64}, 512);
   return perf::search(Kind::kAllReduce, candidates, sizes, [&](const Candidate& candidate) {
     return [&, candidate, arena = arenas++](std::uint64_t bytes, bool) {
       perf::Contest contest;
@@ -55,11 +55,11 @@ TEST(TuningSearch, FindsAPlantedWinnerWhereItWins) {
   const auto rules = search_planted(1, 0.02, [](const Candidate& candidate, std::uint64_t bytes, int) {
     if (candidate.variant != Variant::kTwoShotBulk || candidate.grid.blocks != 8 || bytes != 65536)
       return 1.0;
-    return candidate.grid.lanes == 256 ? 0.6 : 0.85;
+    return candidate.grid.threads == 256 ? 0.6 : 0.85;
   });
   ASSERT_EQ(rules.size(), 1U);
-  const Rule rule = rules[0].rule;
-  EXPECT_EQ(std::tuple(rule.variant, rule.grid.blocks, rule.grid.lanes),
+  const TuningRule rule = rules[0].rule;
+  EXPECT_EQ(std::tuple(rule.variant, rule.grid.blocks, rule.grid.threads),
             std::tuple(Variant::kTwoShotBulk, 8U, 256U));
   EXPECT_EQ(std::pair(rule.min_bytes, rule.max_bytes), std::pair(46341UL, 92681UL));
 }
@@ -77,7 +77,7 @@ TEST_F(Tune, WritesAFileThatJobsTakeAndKeepsWhatItHeld) {
   }
   const Tuning tuning = read_tuning(path);
   ASSERT_EQ(tuning.sections.size(), 2U);
-  EXPECT_EQ(tuning.sections[1].layout.ranks, 3);
+  EXPECT_EQ(tuning.sections[1].key.ranks, 3);
 
   const Outcome job = run(fmt::format("env TUTTI_TUNING_FILE='{}' NCCL_DEBUG=INFO {}", path, launcher(2)),
                           "all_reduce_perf", "-b 4K -e 16K -f 2");

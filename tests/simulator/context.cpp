@@ -9,66 +9,67 @@ class SimulatedContext {
  public:
   using Pack = std::array<std::uint32_t, 4>;
   static constexpr std::size_t kPackAlignment = sizeof(Pack);
-  static constexpr std::uint32_t kTeam = 2;
-  static constexpr bool kSerial = false;
+  static constexpr std::uint32_t kWarpSize = 2;
+  static constexpr bool kSingleThread = false;
   static constexpr bool kCanTrace = true;
   static constexpr int kRanks = kKnownRanks;
 
-  SimulatedContext(Scheduler& scheduler, Lane& lane) : scheduler_(scheduler), lane_(lane) {}
+  SimulatedContext(Scheduler& scheduler, Thread& thread) : scheduler_(scheduler), thread_(thread) {}
 
-  [[nodiscard]] std::uint32_t lane() const { return lane_.index; }
-  [[nodiscard]] std::uint32_t lanes() const { return lane_.block->grid.lanes; }
-  [[nodiscard]] std::uint32_t block() const { return lane_.block->index; }
-  [[nodiscard]] std::uint32_t blocks() const { return lane_.block->grid.blocks; }
+  [[nodiscard]] std::uint32_t thread() const { return thread_.index; }
+  [[nodiscard]] std::uint32_t threads() const { return thread_.block->grid.threads; }
+  [[nodiscard]] std::uint32_t block() const { return thread_.block->index; }
+  [[nodiscard]] std::uint32_t blocks() const { return thread_.block->grid.blocks; }
   static int log2(std::uint32_t value) { return 31 - std::countl_zero(value); }
 
   void barrier() {
     if (scheduler_.flaw() != Flaw::kNoBarrier) any(false);
   }
-  bool any(bool vote) { return scheduler_.barrier(lane_, vote); }
-  void flush() { scheduler_.flush(lane_); }
-  void release() { scheduler_.release(lane_); }
+  bool any(bool vote) { return scheduler_.barrier(thread_, vote); }
+  void flush() { scheduler_.flush(thread_); }
+  void release() { scheduler_.release(thread_); }
   static void acquire() {}
 
   // The halves travel apart.
-  Packets load_packets(const std::byte* from) {
-    scheduler_.check_alignment(from, sizeof(Packets));
-    return {load<Place::kWindow, std::uint64_t>(from), load<Place::kWindow, std::uint64_t>(from + 8)};
+  LlLine load_line(const std::byte* from) {
+    scheduler_.check_alignment(from, sizeof(LlLine));
+    return {load<BufferKind::kStaging, std::uint64_t>(from),
+            load<BufferKind::kStaging, std::uint64_t>(from + 8)};
   }
-  void store_packets(std::byte* to, Packets packets) {
-    scheduler_.check_alignment(to, sizeof packets);
-    scheduler_.maybe_yield(lane_);
-    const auto bytes = std::as_bytes(std::span(&packets, 1));
-    Scheduler::send(lane_, to, bytes.first(8));
-    Scheduler::send(lane_, to + 8, bytes.last(8));
+  void store_line(std::byte* to, LlLine lines) {
+    scheduler_.check_alignment(to, sizeof lines);
+    scheduler_.maybe_yield(thread_);
+    const auto bytes = std::as_bytes(std::span(&lines, 1));
+    Scheduler::send(thread_, to, bytes.first(8));
+    Scheduler::send(thread_, to + 8, bytes.last(8));
   }
-  void load_packets_if(bool wanted, const std::byte* from, Packets& packets) {
-    if (wanted) packets = load_packets(from);
+  void load_line_if(bool wanted, const std::byte* from, LlLine& lines) {
+    if (wanted) lines = load_line(from);
   }
-  void store_packets_if(bool wanted, std::byte* to, Packets packets) {
-    if (wanted) store_packets(to, packets);
+  void store_line_if(bool wanted, std::byte* to, LlLine lines) {
+    if (wanted) store_line(to, lines);
   }
 
   static std::uint64_t load_word(const std::uint64_t* from) { return *from; }
   static void store_word(std::uint64_t* to, std::uint64_t word) { *to = word; }
   static std::uint64_t increment(std::uint64_t* word) { return (*word)++; }
   static void add(std::uint64_t* word, std::uint64_t value) { *word += value; }
-  static void raise(std::uint64_t* word, std::uint64_t value) { *word = std::max(*word, value); }
+  static void atomic_max(std::uint64_t* word, std::uint64_t value) { *word = std::max(*word, value); }
 
-  template <Place, class Unit>
+  template <BufferKind, class Unit>
   Unit load(const std::byte* from) {
     scheduler_.check_alignment(from, sizeof(Unit));
-    scheduler_.maybe_yield(lane_);
+    scheduler_.maybe_yield(thread_);
     Unit unit;
     std::memcpy(&unit, from, sizeof unit);
     return unit;
   }
-  template <Place, class Unit>
+  template <BufferKind, class Unit>
   void store(std::byte* to, Unit unit) {
     scheduler_.check_alignment(to, sizeof unit);
-    scheduler_.maybe_yield(lane_);
-    if (scheduler_.is_remote(lane_, to)) {
-      Scheduler::send(lane_, to, std::as_bytes(std::span(&unit, 1)));
+    scheduler_.maybe_yield(thread_);
+    if (scheduler_.is_remote(thread_, to)) {
+      Scheduler::send(thread_, to, std::as_bytes(std::span(&unit, 1)));
     } else {
       std::memcpy(to, &unit, sizeof unit);
     }
@@ -80,46 +81,46 @@ class SimulatedContext {
   }
   static std::uint16_t narrow_bfloat16(float value) { return tutti::narrow_bfloat16(value); }
 
-  static void nudge_proxy() {}
+  static void progress_proxy() {}
 
   bool pause(std::uint32_t polls) {
-    scheduler_.yield(lane_);
+    scheduler_.yield(thread_);
     return polls % 4 == 0;
   }
   [[nodiscard]] std::uint64_t clock() const { return scheduler_.now(); }
 
  private:
   Scheduler& scheduler_;
-  Lane& lane_;
+  Thread& thread_;
 };
 
 /// As a GPU's kernels for the common case, though here far fewer lanes make two waves. False if it is not
 /// one.
 template <int kRanks>
-bool try_common(Scheduler& scheduler, Lane& lane, const Endpoint& self, const SimulatedLaunch& launch) {
+bool try_common(Scheduler& scheduler, Thread& thread, const DeviceComm& comm, const SimulatedLaunch& launch) {
   const auto* collective = std::get_if<CollectiveLaunch>(&launch);
-  if (collective == nullptr || self.ranks() != kRanks || self.trace.tally != nullptr ||
-      collective->grid.lanes < 2 * kRanks || !is_common(collective->work)) {
+  if (collective == nullptr || comm.ranks() != kRanks || comm.trace.totals != nullptr ||
+      collective->grid.threads < 2 * kRanks || !can_specialize(collective->work)) {
     return false;
   }
-  SimulatedContext<kRanks> ctx(scheduler, lane);
-  run_collective(ctx, self, as_common(collective->work));
+  SimulatedContext<kRanks> ctx(scheduler, thread);
+  run_collective(ctx, comm, as_specialized(collective->work));
   return true;
 }
 
 }  // namespace
 
-void run_lane(Scheduler& scheduler, Lane& lane, const Endpoint& self, const SimulatedLaunch& launch) {
-  if (try_common<4>(scheduler, lane, self, launch)) return;
-  SimulatedContext<0> ctx(scheduler, lane);
+void run_thread(Scheduler& scheduler, Thread& thread, const DeviceComm& comm, const SimulatedLaunch& launch) {
+  if (try_common<4>(scheduler, thread, comm, launch)) return;
+  SimulatedContext<0> ctx(scheduler, thread);
   if (const auto* collective = std::get_if<CollectiveLaunch>(&launch)) {
-    run_collective(ctx, self, collective->work);
+    run_collective(ctx, comm, collective->work);
   } else if (const auto* fused = std::get_if<FusionLaunch>(&launch)) {
-    run_fusion(ctx, self, fused->fusion);
-  } else if (const auto exchange = as_exchange(std::get<TransferLaunch>(launch).transfers)) {
-    run_exchange(ctx, self, *exchange);
+    run_fusion(ctx, comm, fused->fusion);
+  } else if (const auto exchange = as_send_recv_pair(std::get<TransferLaunch>(launch).transfers)) {
+    run_send_recv_pair(ctx, comm, *exchange);
   } else {
-    run_transfers(ctx, self, std::get<TransferLaunch>(launch).transfers, lane.block->shared);
+    run_transfers(ctx, comm, std::get<TransferLaunch>(launch).transfers, thread.block->shared);
   }
 }
 

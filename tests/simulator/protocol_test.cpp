@@ -14,22 +14,22 @@ namespace {
 constexpr std::size_t kOneHostVariants = static_cast<std::size_t>(Variant::kRing) + 1;
 
 /// Slots so small that a few hundred bytes take several blocks and rounds.
-Machine tiny_machine(int ranks, std::uint32_t lanes, bool fnuz) {
-  return {.geometry = Geometry(ranks, 3, {.packet = 128, .bulk = 256, .pipe = 256}),
-          .lanes = lanes,
-          .prices = {1, 1, 1, 1, 1, false},
+MachineModel tiny_machine(int ranks, std::uint32_t threads, bool fnuz) {
+  return {.layout = StagingLayout(ranks, 3, {.ll = 128, .simple = 256, .fifo = 256}),
+          .threads = threads,
+          .link_model = {1, 1, 1, 1, 1, false},
           .fnuz = fnuz};
 }
 
-Machine over_hosts(Machine machine, int hosts) {
+MachineModel over_hosts(MachineModel machine, int hosts) {
   if (hosts == 1) return machine;
-  const int ranks = machine.geometry.ranks();
-  std::vector<Placement::Place> places;
+  const int ranks = machine.layout.ranks();
+  std::vector<Placement::Location> places;
   for (int rank = 0; rank < ranks; ++rank)
     places.push_back({static_cast<std::uint64_t>(rank % hosts), -rank});
   machine.placement = Placement(places);
-  machine.fabric = {Geometry(2 * ranks, machine.geometry.channels(), {.pipe = machine.geometry.slots().pipe}),
-                    1, 1};
+  machine.fabric = {
+      StagingLayout(2 * ranks, machine.layout.channels(), {.fifo = machine.layout.slots().fifo}), 1, 1};
   return machine;
 }
 
@@ -44,7 +44,7 @@ class Program {
   /// The ranks whose bits are set in `registered` have registered their buffers.
   void add(Scenario scenario, Variant variant, int absent = -1, std::uint64_t registered = 0) {
     scenario.call.ranks = ranks_;
-    scenario.exact_inputs = family_of(variant) == Family::kRouted && variant != Variant::kAllPairs;
+    scenario.exact_inputs = family_of(variant) == KernelFamily::kRouted && variant != Variant::kAllPairs;
     machine_.choice.preferred = only(variant);
     Trial& trial = trials_.emplace_back(scenario, machine_.fnuz);
     for (int rank = 0; rank < ranks_; ++rank) {
@@ -160,7 +160,7 @@ class Program {
  private:
   std::mt19937_64 random_;
   int ranks_;
-  Machine machine_;
+  MachineModel machine_;
   std::deque<Trial> trials_;
 
  public:
@@ -180,7 +180,7 @@ TEST(Simulated, MixedProgramsAreRightUnderAnySchedule) {
   }
 }
 
-TEST(Simulated, MoreRanksThanALaneTakesAtOnceAreRight) {
+TEST(Simulated, MoreRanksThanAThreadTakesAtOnceAreRight) {
   for (std::uint64_t seed = 0; seed < seeds() / 15; ++seed) {
     Program program(seed, Flaw::kNone, 1, 9);
     program.add({{.count = 3}}, Variant::kOneShotWord);
@@ -189,10 +189,10 @@ TEST(Simulated, MoreRanksThanALaneTakesAtOnceAreRight) {
   }
 }
 
-constexpr std::uint64_t kFourRanksOfEightLanes = 12;  ///< and every 15th seed from there
+constexpr std::uint64_t kFourRanksOfEightThreads = 12;  ///< and every 15th seed from there
 
 TEST(Simulated, TheCommonCaseIsRightBesideRanksThatAreNotInIt) {
-  for (std::uint64_t seed = kFourRanksOfEightLanes; seed < seeds(); seed += 15) {
+  for (std::uint64_t seed = kFourRanksOfEightThreads; seed < seeds(); seed += 15) {
     Program program(seed);
     std::uint64_t salt = seed * 100;
     for (const Pattern pattern : kCollectives) {
@@ -246,7 +246,7 @@ TEST(Simulated, TheRootOfAFusionOfBroadcastsNeverOverrunsItsPeers) {
   }
 }
 
-TEST(Simulated, FusionsThatNeedNoGreetingsStillRenewThemInTime) {
+TEST(Simulated, FusionsThatNeedNoHeadersStillRenewThemInTime) {
   constexpr std::uint32_t kDue = (1U << 24) - 2;
   int checked = 0;
   for (std::uint64_t seed = 0; seed < seeds() / 3; ++seed) {
@@ -258,8 +258,8 @@ TEST(Simulated, FusionsThatNeedNoGreetingsStillRenewThemInTime) {
 
     const SimulatedRank& own = program.simulator.rank(0);
     for (std::uint32_t round = kDue; round <= own.channels[1].rounds; ++round, ++checked) {
-      const Packets greeting = own.window[own.endpoint.geometry.greeting(1, round, 1) / sizeof(Packets)];
-      ASSERT_GE(greeting.low >> 32, kDue) << "seed " << seed;
+      const LlLine header = own.staging[own.endpoint.layout.header(1, round, 1) / sizeof(LlLine)];
+      ASSERT_GE(header.low >> 32, kDue) << "seed " << seed;
     }
   }
   EXPECT_GT(checked, 0);
@@ -271,7 +271,7 @@ TEST(Simulated, AFusionEndsOnAllBlocksWhenAPeerIsAbsentFromSomePointOn) {
     program.add_group(false);
     program.simulator.rank(1).launches.pop_back();
     for (int rank = 0; rank < program.ranks(); ++rank)
-      program.simulator.rank(rank).endpoint.patience = 50'000;
+      program.simulator.rank(rank).endpoint.timeout_ticks = 50'000;
     ASSERT_TRUE(program.simulator.run()) << "seed " << seed;
     EXPECT_EQ(program.fault(0), Fault::kTimeout) << "seed " << seed;
   }
@@ -281,9 +281,9 @@ TEST(Simulated, ATraceHasOneRecordForEachLaunch) {
   const auto log = std::make_unique<TraceLog>();
   for (std::uint64_t seed = 0; seed < 20; ++seed) {
     Program program(seed);
-    TraceTally tally{};
+    TraceTotals totals{};
     SimulatedRank& own = program.simulator.rank(1);
-    own.endpoint.trace = {&tally, log.get()};
+    own.endpoint.trace = {&totals, log.get()};
     program.add_random(10);
     ASSERT_TRUE(program.run()) << "seed " << seed;
 
@@ -306,14 +306,14 @@ TEST(Simulated, SequenceNumbersWrapAround) {
     Program program(seed);
     for (int rank = 0; rank < program.ranks(); ++rank) {
       SimulatedRank& own = program.simulator.rank(rank);
-      for (PipeState& pipe : own.pipes) pipe = {kLastLap * kPipeDepth, kLastLap * kPipeDepth};
+      for (FifoState& fifo : own.fifo_states) fifo = {kLastLap * kFifoDepth, kLastLap * kFifoDepth};
       for (std::uint32_t channel = 0; channel < own.channels.size(); ++channel) {
         own.channels[channel].rounds = 0xfffffffd;
-        for (const PipeEnd& end : own.ends) {
+        for (const FifoEnd& end : own.fifo_ends) {
           auto& control =
-              *reinterpret_cast<PipeControl*>(end.here + std::size_t{channel} * end.channel_pitch);
-          const Packets last = Packets::of(0, kLastLap);
-          control.marks.fill({last, last, last});
+              *reinterpret_cast<FifoControl*>(end.local + std::size_t{channel} * end.channel_pitch);
+          const LlLine last = LlLine::of(0, kLastLap);
+          control.ready_flags.fill({last, last, last});
           control.credits.fill(last);
         }
       }
@@ -341,9 +341,9 @@ TEST(Simulated, NothingIsStagedWhenAllRanksHaveRegisteredAndOnlyThen) {
     for (int rank = 0; rank < program.ranks(); ++rank) {
       const SimulatedRank& own = program.simulator.rank(rank);
       const auto slots =
-          std::span(own.window)
-              .subspan(own.endpoint.geometry.bulk_slot(0, 0, Phase::kScatter, 0) / sizeof(Packets));
-      staged = staged || std::ranges::any_of(slots, [](Packets word) { return word.low != 0; });
+          std::span(own.staging)
+              .subspan(own.endpoint.layout.simple_slot(0, 0, Phase::kScatter, 0) / sizeof(LlLine));
+      staged = staged || std::ranges::any_of(slots, [](LlLine word) { return word.low != 0; });
     }
     EXPECT_EQ(staged, way != kAll) << "seed " << seed;
   }
@@ -390,7 +390,7 @@ TEST(Simulated, AllRanksReportAMismatchBetweenAnyTwoVariants) {
 }
 
 TEST(Simulated, TheSmallestCommonSumsNoticeAMismatchThatLeavesNoWordMissing) {
-  for (std::uint64_t seed = kFourRanksOfEightLanes; seed < seeds(); seed += 15) {
+  for (std::uint64_t seed = kFourRanksOfEightThreads; seed < seeds(); seed += 15) {
     Program program(seed);
     program.add({{.count = 4}}, Variant::kOneShotWord);
     program.add({{.count = 8, .type = ncclHalf}}, Variant::kOneShotWord);
@@ -417,7 +417,7 @@ TEST(Simulated, ARankThatGaveUpNeverFeedsALatePeerWrongData) {
     early.add(first, variant);
     early.add({.call = first.call, .seed = 2}, variant, last);
     const std::vector<SimulatedLaunch> late = std::exchange(early.simulator.rank(last).launches, {});
-    for (int rank = 0; rank <= last; ++rank) early.simulator.rank(rank).endpoint.patience = 20'000;
+    for (int rank = 0; rank <= last; ++rank) early.simulator.rank(rank).endpoint.timeout_ticks = 20'000;
     ASSERT_TRUE(early.simulator.run()) << "seed " << seed;
     ASSERT_EQ(early.fault(0), Fault::kTimeout);
 
@@ -439,14 +439,14 @@ TEST(Simulated, ARankThatGaveUpNeverFeedsALatePeerWrongData) {
 TEST(Simulated, AFailureOnOneChannelSilencesAll) {
   for (const bool aborted : {false, true}) {
     // Rank 1 waits in vain for rank 0, on one channel, and then would send to rank 2 on another.
-    const Machine machine = tiny_machine(3, 4, false);
+    const MachineModel machine = tiny_machine(3, 4, false);
     Simulator simulator(machine, 1);
     std::array<std::byte, 8> data{};
     const auto add = [&](int rank, Transfer::Role role, int peer) {
       const Message message{role, data.data(), data.data(), data.size(), peer};
       simulator.rank(rank).launches.emplace_back(
           plan_transfers(machine, cut_transfers(machine, rank, {&message, 1}), {}, nullptr).front());
-      simulator.rank(rank).endpoint.patience = 20'000;
+      simulator.rank(rank).endpoint.timeout_ticks = 20'000;
     };
     add(1, Transfer::Role::kReceive, 0);
     add(1, Transfer::Role::kSend, 2);

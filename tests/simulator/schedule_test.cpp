@@ -32,16 +32,16 @@ class Walk {
               .kind = kind,
               .variant = variant},
         table_(placement.table(0)),
-        pipe_numbers_(ranks_ * ranks_),
+        fifo_numbers_(ranks_ * ranks_),
         states_(ranks_) {
     for (int rank = 0; rank < placement.ranks(); ++rank) {
       State& state = states_[rank];
       const std::vector<int> own = placement.table(rank);
-      state.self = {.rank = rank,
-                    .geometry = Geometry(placement.ranks(), 1, {}),
-                    .seating = placement.seating(rank, table_.data())};
-      state.tree.assign(own.end() - state.self.seating.degree, own.end());
-      state.self.seating.tree = state.tree.data();
+      state.comm = {.rank = rank,
+                    .layout = StagingLayout(placement.ranks(), 1, {}),
+                    .rank_map = placement.rank_map(rank, table_.data())};
+      state.tree.assign(own.end() - state.comm.rank_map.degree, own.end());
+      state.comm.rank_map.tree = state.tree.data();
       state.results.resize(out_.size());
     }
   }
@@ -49,16 +49,17 @@ class Walk {
   ::testing::AssertionResult run() {
     for (bool moved = true; moved;) {
       moved = false;
-      for (int seat = 0; seat < placement_.ranks(); ++seat) moved = advance(states_[table_[seat]]) || moved;
+      for (int position = 0; position < placement_.ranks(); ++position)
+        moved = advance(states_[table_[position]]) || moved;
     }
     for (const State& state : states_) {
       if (state.chunk < work_.bytes)
-        return ::testing::AssertionFailure() << "rank " << state.self.rank << " is locked";
+        return ::testing::AssertionFailure() << "rank " << state.comm.rank << " is locked";
     }
-    for (const Pipe& pipe : pipes_) {
-      if (pipe.sent != pipe.received) return ::testing::AssertionFailure() << "a piece is left in a pipe";
-      if (!may_use(pipe))
-        return ::testing::AssertionFailure() << pipe.from << " and " << pipe.to << " are no neighbours";
+    for (const Fifo& fifo : fifo_states_) {
+      if (fifo.sent != fifo.received) return ::testing::AssertionFailure() << "a piece is left in a pipe";
+      if (!may_use(fifo))
+        return ::testing::AssertionFailure() << fifo.from << " and " << fifo.to << " are no neighbours";
     }
     return check_results();
   }
@@ -66,49 +67,52 @@ class Walk {
   /// The most pieces that any host sends to others.
   [[nodiscard]] std::uint64_t most_across() const {
     std::vector<std::uint64_t> pieces(placement_.hosts());
-    for (const Pipe& pipe : pipes_) {
-      if (placement_.home(pipe.from) != placement_.home(pipe.to))
-        pieces[placement_.home(pipe.from)] += pipe.sent;
+    for (const Fifo& fifo : fifo_states_) {
+      if (placement_.host_of(fifo.from) != placement_.host_of(fifo.to))
+        pieces[placement_.host_of(fifo.from)] += fifo.sent;
     }
     return std::ranges::max(pieces);
   }
 
  private:
-  struct Pipe {
+  struct Fifo {
     int from;
     int to;
     std::uint64_t sent = 0;
     std::uint64_t received = 0;
-    std::array<Number, kPipeDepth> slots{};
+    std::array<Number, kFifoDepth> slots{};
   };
 
   struct State {
-    Endpoint self;
+    DeviceComm comm;
     std::vector<int> tree;
     std::vector<Number> results;
     std::uint64_t chunk = 0;
     int index = 0;
   };
 
-  static Number input(int rank, std::uint64_t at) { return static_cast<Number>(mix(mix(0, rank), at)); }
-
-  Pipe& pipe(int from, int to) {
-    std::uint32_t& number = pipe_numbers_[from * ranks_ + to];
-    if (number == 0) {
-      pipes_.push_back({from, to});
-      number = static_cast<std::uint32_t>(pipes_.size());
-    }
-    return pipes_[number - 1];
+  static Number input(int rank, std::uint64_t at) {
+    return static_cast<Number>(hash_combine(hash_combine(0, rank), at));
   }
 
-  [[nodiscard]] bool may_use(const Pipe& pipe) const {
-    return work_.variant == Variant::kAllPairs || placement_.home(pipe.from) == placement_.home(pipe.to) ||
-           (std::ranges::binary_search(placement_.neighbours(pipe.from), pipe.to) &&
-            std::ranges::binary_search(placement_.neighbours(pipe.to), pipe.from));
+  Fifo& fifo(int from, int to) {
+    std::uint32_t& number = fifo_numbers_[from * ranks_ + to];
+    if (number == 0) {
+      fifo_states_.push_back({from, to});
+      number = static_cast<std::uint32_t>(fifo_states_.size());
+    }
+    return fifo_states_[number - 1];
+  }
+
+  [[nodiscard]] bool may_use(const Fifo& fifo) const {
+    return work_.variant == Variant::kAllPairs ||
+           placement_.host_of(fifo.from) == placement_.host_of(fifo.to) ||
+           (std::ranges::binary_search(placement_.neighbours(fifo.from), fifo.to) &&
+            std::ranges::binary_search(placement_.neighbours(fifo.to), fifo.from));
   }
 
   bool advance(State& state) {
-    const RoutedSchedule schedule(state.self, work_);
+    const RoutedSchedule schedule(state.comm, work_);
     const int hops = schedule.hops();
     bool moved = false;
     for (; state.chunk < work_.bytes; state.chunk += schedule.chunk_bytes(), state.index = 0) {
@@ -121,23 +125,23 @@ class Walk {
   }
 
   bool try_hop(State& state, const Hop& hop) {
-    const int rank = state.self.rank;
+    const int rank = state.comm.rank;
     for (int i = 0; i < hop.from.count(); ++i) {
-      if (const Pipe& in = pipe(hop.from[i], rank); in.sent == in.received) return false;
+      if (const Fifo& in = fifo(hop.from[i], rank); in.sent == in.received) return false;
     }
     for (int i = 0; i < hop.to.count(); ++i) {
-      if (const Pipe& out = pipe(rank, hop.to[i]); out.sent == out.received + kPipeDepth) return false;
+      if (const Fifo& out = fifo(rank, hop.to[i]); out.sent == out.received + kFifoDepth) return false;
     }
     Number sum = 0;
     if (hop.own != nullptr)
       sum = hop.own_weighted ? state.results.at(hop.own - work_.out) : input(rank, hop.own - work_.in);
     for (int i = 0; i < hop.from.count(); ++i) {
-      Pipe& in = pipe(hop.from[i], rank);
-      sum += in.slots.at(in.received++ % kPipeDepth);
+      Fifo& in = fifo(hop.from[i], rank);
+      sum += in.slots.at(in.received++ % kFifoDepth);
     }
     for (int i = 0; i < hop.to.count(); ++i) {
-      Pipe& out = pipe(rank, hop.to[i]);
-      out.slots.at(out.sent++ % kPipeDepth) = sum;
+      Fifo& out = fifo(rank, hop.to[i]);
+      out.slots.at(out.sent++ % kFifoDepth) = sum;
     }
     if (hop.out != nullptr) state.results.at(hop.out - work_.out) = sum;
     return true;
@@ -153,7 +157,7 @@ class Walk {
         const std::size_t from = at % work_.bytes + (input_is_split(work_.kind) ? rank * work_.bytes : 0);
         const int source = output_is_split(work_.kind) ? static_cast<int>(at / work_.bytes) : work_.root;
         const Number wanted = reduces(work_.kind) ? sums[from] : input(source, from);
-        if (states_[rank].results[at] == (work_.takes(rank) ? wanted : 0)) continue;
+        if (states_[rank].results[at] == (work_.has_output(rank) ? wanted : 0)) continue;
         return ::testing::AssertionFailure() << "rank " << rank << " is wrong at " << at;
       }
     }
@@ -166,14 +170,14 @@ class Walk {
   std::vector<std::byte> out_;
   Work work_;
   std::vector<int> table_;
-  std::vector<std::uint32_t> pipe_numbers_;
-  std::vector<Pipe> pipes_;
+  std::vector<std::uint32_t> fifo_numbers_;
+  std::vector<Fifo> fifo_states_;
   std::vector<State> states_;
 };
 
 /// Ranks are dealt to the hosts at random, and sit in any order on them.
 Placement shuffled(const std::vector<int>& sizes, std::mt19937& random) {
-  std::vector<Placement::Place> places;
+  std::vector<Placement::Location> places;
   for (std::size_t host = 0; host < sizes.size(); ++host) {
     for (int i = 0; i < sizes[host]; ++i) places.push_back({host, static_cast<int>(random() % 100)});
   }

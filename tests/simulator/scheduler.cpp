@@ -8,57 +8,57 @@ namespace tutti::test {
 namespace {
 
 constexpr std::size_t kStackBytes = std::size_t{64} * 1024;
-constexpr std::uint64_t kMostSteps = 20'000'000;
+constexpr std::uint64_t kMaxSteps = 20'000'000;
 
-thread_local Lane* entering = nullptr;
+thread_local Thread* entering = nullptr;
 
 void deliver(const Block::Store& store) { std::memcpy(store.to, store.data.data(), store.size); }
 
 }  // namespace
 
-Simulator::Simulator(const Machine& machine, std::uint64_t seed, Flaw flaw)
+Simulator::Simulator(const MachineModel& machine, std::uint64_t seed, Flaw flaw)
     : seed_(seed),
       flaw_(flaw),
-      ranks_(static_cast<std::size_t>(machine.geometry.ranks())),
-      windows_(ranks_.size()) {
-  const Geometry& geometry = machine.geometry;
-  Machine one_host = machine;
-  one_host.placement = Placement(geometry.ranks());
-  for (int number = 0; number < geometry.ranks(); ++number) {
+      ranks_(static_cast<std::size_t>(machine.layout.ranks())),
+      staging_(ranks_.size()) {
+  const StagingLayout& layout = machine.layout;
+  MachineModel one_host = machine;
+  one_host.placement = Placement(layout.ranks());
+  for (int number = 0; number < layout.ranks(); ++number) {
     SimulatedRank& own = rank(number);
-    own.window.resize(machine.window().window_bytes() / sizeof(Packets));
-    own.channels.resize(geometry.channels());
-    own.pipes.resize(geometry.channels() * ranks_.size() * 2);
-    windows_[number] = reinterpret_cast<std::byte*>(own.window.data());
+    own.staging.resize(machine.local_layout().staging_bytes() / sizeof(LlLine));
+    own.channels.resize(layout.channels());
+    own.fifo_states.resize(layout.channels() * ranks_.size() * 2);
+    staging_[number] = reinterpret_cast<std::byte*>(own.staging.data());
     own.backlog.resize(backlog_bytes(machine, 1024));
     own.registrations.resize(ranks_.size());
     own.registrations.push_back(1);
-    own.offered.resize(own.pipes.size());
-    own.seating = machine.placement.table(number);
-    own.weights.resize(geometry.channels() * ranks_.size());
-    own.spare.resize(std::size_t{geometry.channels()} * geometry.slots().pipe / sizeof(Packets));
-    own.verdicts.resize(geometry.channels());
-    own.buffers.push_back(std::as_bytes(std::span(own.window)));
-    own.endpoint = {.windows = windows_.data(),
+    own.peer_buffers.resize(own.fifo_states.size());
+    own.rank_map = machine.placement.table(number);
+    own.weights.resize(layout.channels() * ranks_.size());
+    own.bounce_buffer.resize(std::size_t{layout.channels()} * layout.slots().fifo / sizeof(LlLine));
+    own.fusion_state.resize(layout.channels());
+    own.buffers.push_back(std::as_bytes(std::span(own.staging)));
+    own.endpoint = {.staging = staging_.data(),
                     .channels = own.channels.data(),
                     .faulted = &own.faulted,
                     .counts = &own.counts,
                     .rank = number,
-                    .geometry = geometry,
-                    .pipes = own.pipes.data(),
+                    .layout = layout,
+                    .fifo_states = own.fifo_states.data(),
                     .status = &own.status,
                     .registrations = own.registrations.data(),
-                    .offered = own.offered.data(),
-                    .verdicts = own.verdicts.data(),
-                    .seating = machine.placement.seating(number, own.seating.data()),
+                    .peer_buffers = own.peer_buffers.data(),
+                    .fusion_state = own.fusion_state.data(),
+                    .rank_map = machine.placement.rank_map(number, own.rank_map.data()),
                     .weights = own.weights.data(),
-                    .spare = reinterpret_cast<std::byte*>(own.spare.data())};
+                    .bounce_buffer = reinterpret_cast<std::byte*>(own.bounce_buffer.data())};
   }
   for (SimulatedRank& own : ranks_) {
-    own.ends = lay_pipes(one_host, own.endpoint.rank, windows_);
-    own.endpoint.ends = own.ends.data();
-    own.mailbox.arrived = &own.arrived;
-    own.endpoint.mailboxes = &own.mailbox;
+    own.fifo_ends = fill_fifo_ends(one_host, own.endpoint.rank, staging_);
+    own.endpoint.fifo_ends = own.fifo_ends.data();
+    own.proxy_fifo.arrived = &own.arrived;
+    own.endpoint.proxy_fifos = &own.proxy_fifo;
   }
 }
 
@@ -68,9 +68,9 @@ Scheduler::Scheduler(std::span<SimulatedRank> ranks, std::uint64_t seed, Flaw fl
     : ranks_(ranks), random_(seed), flaw_(flaw), devices_(ranks.size()) {}
 
 void Scheduler::enter() {
-  Lane& lane = *entering;
-  lane.body(lane);
-  lane.done = true;
+  Thread& thread = *entering;
+  thread.body(thread);
+  thread.done = true;
 }
 
 bool Scheduler::start_next_launch(int rank) {
@@ -80,18 +80,18 @@ bool Scheduler::start_next_launch(int rank) {
   if (device.next_launch == own.launches.size()) return false;
   const SimulatedLaunch& launch = own.launches[device.next_launch++];
   const Grid grid = std::visit([](const auto& either) { return either.grid; }, launch);
-  for (std::uint32_t index = 0; index < grid.blocks * grid.lanes; ++index) {
-    if (index % grid.lanes == 0)
+  for (std::uint32_t index = 0; index < grid.blocks * grid.threads; ++index) {
+    if (index % grid.threads == 0)
       device.blocks.push_back(
-          {.rank = rank, .index = index / grid.lanes, .grid = grid, .running = grid.lanes});
-    Lane& lane =
-        *device.lanes.emplace_back(std::make_unique<Lane>(Lane{&device.blocks.back(), index % grid.lanes}));
-    lane.body = [this, &own, &launch](Lane& self) { run_lane(*this, self, own.endpoint, launch); };
-    lane.stack = std::make_unique_for_overwrite<std::byte[]>(kStackBytes);
-    getcontext(&lane.context);
-    lane.context.uc_stack = {lane.stack.get(), 0, kStackBytes};
-    lane.context.uc_link = &main_;
-    makecontext(&lane.context, enter, 0);
+          {.rank = rank, .index = index / grid.threads, .grid = grid, .running = grid.threads});
+    Thread& thread = *device.threads.emplace_back(
+        std::make_unique<Thread>(Thread{&device.blocks.back(), index % grid.threads}));
+    thread.body = [this, &own, &launch](Thread& comm) { run_thread(*this, comm, own.endpoint, launch); };
+    thread.stack = std::make_unique_for_overwrite<std::byte[]>(kStackBytes);
+    getcontext(&thread.context);
+    thread.context.uc_stack = {thread.stack.get(), 0, kStackBytes};
+    thread.context.uc_link = &main_;
+    makecontext(&thread.context, enter, 0);
   }
   return true;
 }
@@ -101,31 +101,31 @@ bool Scheduler::run() {
   for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
     if (start_next_launch(rank)) active.push_back(rank);
   }
-  while (!active.empty() && steps_ < kMostSteps) {
+  while (!active.empty() && steps_ < kMaxSteps) {
     // One rank runs alone for a spell: usually short, now and then long enough to get rounds ahead.
     const int rank = active[random_() % active.size()];
     const std::uint64_t spell = 1 + random_() % (random_() % 16 == 0 ? 300 : 8);
     Device& device = devices_[rank];
-    for (std::uint64_t i = 0; i < spell && !device.lanes.empty(); ++i) step(device);
-    if (device.lanes.empty() && !start_next_launch(rank)) std::erase(active, rank);
+    for (std::uint64_t i = 0; i < spell && !device.threads.empty(); ++i) step(device);
+    if (device.threads.empty() && !start_next_launch(rank)) std::erase(active, rank);
   }
   return active.empty() && !misaligned_;
 }
 
 void Scheduler::step(Device& device) {
   ++steps_;
-  const auto chosen = device.lanes.begin() + static_cast<std::ptrdiff_t>(random_() % device.lanes.size());
-  Lane& lane = **chosen;
-  Block& block = *lane.block;
+  const auto chosen = device.threads.begin() + static_cast<std::ptrdiff_t>(random_() % device.threads.size());
+  Thread& thread = **chosen;
+  Block& block = *thread.block;
   if (random_() % 2 == 0) deliver_one(block);
-  if (lane.barriers > block.barriers) return;
+  if (thread.barriers > block.barriers) return;
 
-  entering = &lane;
-  swapcontext(&main_, &lane.context);
-  if (!lane.done) return;
+  entering = &thread;
+  swapcontext(&main_, &thread.context);
+  if (!thread.done) return;
   if (--block.running == 0) std::ranges::for_each(block.in_flight, deliver);
   if (block.running == 0) block.in_flight.clear();
-  device.lanes.erase(chosen);
+  device.threads.erase(chosen);
 }
 
 void Scheduler::deliver_one(Block& block) {
@@ -137,53 +137,53 @@ void Scheduler::deliver_one(Block& block) {
   block.in_flight.erase(first);
 }
 
-void Scheduler::yield(Lane& lane) { swapcontext(&lane.context, &main_); }
+void Scheduler::yield(Thread& thread) { swapcontext(&thread.context, &main_); }
 
-void Scheduler::maybe_yield(Lane& lane) {
-  if (random_() % 4 == 0) yield(lane);
+void Scheduler::maybe_yield(Thread& thread) {
+  if (random_() % 4 == 0) yield(thread);
 }
 
-bool Scheduler::barrier(Lane& lane, bool vote) {
-  Block& block = *lane.block;
-  ++lane.barriers;
+bool Scheduler::barrier(Thread& thread, bool vote) {
+  Block& block = *thread.block;
+  ++thread.barriers;
   block.votes = block.votes || vote;
-  if (++block.arrived == block.grid.lanes) {
+  if (++block.arrived == block.grid.threads) {
     block.verdict = std::exchange(block.votes, false);
     block.arrived = 0;
     ++block.barriers;
   }
-  yield(lane);
+  yield(thread);
   return block.verdict;
 }
 
-void Scheduler::flush(Lane& lane) {
-  for (Block::Store& store : lane.block->in_flight)
-    store.flushed |= store.lane == &lane && flaw_ != Flaw::kNoFlush;
-  barrier(lane, false);
+void Scheduler::flush(Thread& thread) {
+  for (Block::Store& store : thread.block->in_flight)
+    store.flushed |= store.thread == &thread && flaw_ != Flaw::kNoFlush;
+  barrier(thread, false);
 }
 
-void Scheduler::release(const Lane& lane) {
+void Scheduler::release(const Thread& thread) {
   if (flaw_ == Flaw::kNoRelease) return;
-  std::erase_if(lane.block->in_flight, [&](const Block::Store& store) {
-    const bool covered = store.flushed || store.lane == &lane;
+  std::erase_if(thread.block->in_flight, [&](const Block::Store& store) {
+    const bool covered = store.flushed || store.thread == &thread;
     if (covered) deliver(store);
     return covered;
   });
 }
 
-void Scheduler::send(Lane& lane, std::byte* to, std::span<const std::byte> data) {
-  Block::Store store{to, {}, data.size(), &lane, false};
+void Scheduler::send(Thread& thread, std::byte* to, std::span<const std::byte> data) {
+  Block::Store store{to, {}, data.size(), &thread, false};
   std::ranges::copy(data, store.data.begin());
-  lane.block->in_flight.push_back(store);
+  thread.block->in_flight.push_back(store);
 }
 
 void Scheduler::check_alignment(const std::byte* address, std::size_t size) {
   misaligned_ = misaligned_ || !is_aligned(address, size);
 }
 
-bool Scheduler::is_remote(const Lane& lane, const std::byte* address) const {
+bool Scheduler::is_remote(const Thread& thread, const std::byte* address) const {
   return std::ranges::any_of(ranks_, [&](const SimulatedRank& rank) {
-    return rank.endpoint.rank != lane.block->rank && std::ranges::any_of(rank.buffers, [&](auto buffer) {
+    return rank.endpoint.rank != thread.block->rank && std::ranges::any_of(rank.buffers, [&](auto buffer) {
              return std::less_equal{}(buffer.data(), address) &&
                     std::less{}(address, buffer.data() + buffer.size());
            });

@@ -19,7 +19,7 @@
 namespace tutti::test {
 
 class Scheduler;
-struct Lane;
+struct Thread;
 
 struct Block {
   /// A store that has left its lane and not yet arrived.
@@ -27,7 +27,7 @@ struct Block {
     std::byte* to;
     std::array<std::byte, 16> data;
     std::size_t size;
-    const Lane* lane;
+    const Thread* thread;
     bool flushed;
   };
 
@@ -44,12 +44,12 @@ struct Block {
 };
 
 /// A fibre.
-struct Lane {
+struct Thread {
   Block* block = nullptr;
   std::uint32_t index = 0;
   std::uint64_t barriers = 0;  ///< reached; it waits while the block has passed fewer
   bool done = false;
-  std::function<void(Lane&)> body{};
+  std::function<void(Thread&)> body{};
   std::unique_ptr<std::byte[]> stack{};
   ucontext_t context{};
 };
@@ -61,14 +61,14 @@ class Scheduler {
   [[nodiscard]] bool run();
 
   // For lanes.
-  void yield(Lane& lane);
-  void maybe_yield(Lane& lane);
-  bool barrier(Lane& lane, bool vote);
-  void flush(Lane& lane);
-  void release(const Lane& lane);
-  static void send(Lane& lane, std::byte* to, std::span<const std::byte> data);
+  void yield(Thread& thread);
+  void maybe_yield(Thread& thread);
+  bool barrier(Thread& thread, bool vote);
+  void flush(Thread& thread);
+  void release(const Thread& thread);
+  static void send(Thread& thread, std::byte* to, std::span<const std::byte> data);
   void check_alignment(const std::byte* address, std::size_t size);
-  [[nodiscard]] bool is_remote(const Lane& lane, const std::byte* address) const;
+  [[nodiscard]] bool is_remote(const Thread& thread, const std::byte* address) const;
   [[nodiscard]] std::uint64_t now() const { return steps_; }
   [[nodiscard]] Flaw flaw() const { return flaw_; }
 
@@ -76,7 +76,7 @@ class Scheduler {
   struct Device {
     std::size_t next_launch = 0;
     std::list<Block> blocks;
-    std::vector<std::unique_ptr<Lane>> lanes;
+    std::vector<std::unique_ptr<Thread>> threads;
   };
 
   static void enter();
@@ -94,6 +94,6 @@ class Scheduler {
 };
 
 /// Runs one lane of a launch. It has a file of its own, since it instantiates all the algorithms.
-void run_lane(Scheduler& scheduler, Lane& lane, const Endpoint& self, const SimulatedLaunch& launch);
+void run_thread(Scheduler& scheduler, Thread& thread, const DeviceComm& comm, const SimulatedLaunch& launch);
 
 }  // namespace tutti::test

@@ -29,30 +29,30 @@ using SimulatedLaunch = std::variant<CollectiveLaunch, FusionLaunch, TransferLau
 enum class Flaw : std::uint8_t { kNone, kNoRelease, kNoBarrier, kNoFlush };
 
 struct SimulatedRank {
-  std::vector<Packets> window;
+  std::vector<LlLine> staging;
   std::vector<ChannelState> channels;
-  std::vector<PipeState> pipes;
+  std::vector<FifoState> fifo_states;
   std::vector<std::byte> backlog;            ///< for up to 1024 transfers
   std::vector<std::uint64_t> registrations;  ///< one row, of serial 1, in which offsets are addresses
-  std::vector<std::byte*> offered;
-  std::vector<std::uint64_t> verdicts;
-  std::vector<PipeEnd> ends;
-  std::vector<int> seating;
-  std::vector<Greeting> weights;
-  std::vector<Packets> spare;
+  std::vector<std::byte*> peer_buffers;
+  std::vector<std::uint64_t> fusion_state;
+  std::vector<FifoEnd> fifo_ends;
+  std::vector<int> rank_map;
+  std::vector<RoundHeader> weights;
+  std::vector<LlLine> bounce_buffer;
   std::vector<std::span<const std::byte>> buffers;  ///< that peers' stores reach late, like the window
   std::uint64_t faulted = 0;
   BlockCounts counts{};
   std::uint64_t arrived = 0;
-  Mailbox mailbox;  ///< only for that word: all pipes are direct
-  Status status{};
-  Endpoint endpoint;
+  ProxyFifo proxy_fifo;  ///< only for that word: all pipes are direct
+  KernelStatus status{};
+  DeviceComm endpoint;
   std::vector<SimulatedLaunch> launches;  ///< to run, in order
 };
 
 class Simulator {
  public:
-  Simulator(const Machine& machine, std::uint64_t seed, Flaw flaw = Flaw::kNone);
+  Simulator(const MachineModel& machine, std::uint64_t seed, Flaw flaw = Flaw::kNone);
 
   [[nodiscard]] SimulatedRank& rank(int number) { return ranks_.at(static_cast<std::size_t>(number)); }
 
@@ -63,7 +63,7 @@ class Simulator {
   std::uint64_t seed_;
   Flaw flaw_;
   std::vector<SimulatedRank> ranks_;
-  std::vector<std::byte*> windows_;
+  std::vector<std::byte*> staging_;
 };
 
 }  // namespace tutti::test

@@ -117,8 +117,8 @@ ncclResult_t Program::issue(const Step& step, int rank, int* memory, ncclComm_t 
     case Step::kAllToAllv:
       break;
   }
-  std::array<std::size_t, Step::kMostRanks> counts{};
-  std::array<std::size_t, Step::kMostRanks> offsets{};
+  std::array<std::size_t, Step::kMaxRanks> counts{};
+  std::array<std::size_t, Step::kMaxRanks> offsets{};
   counts.fill(step.count);
   for (std::size_t peer = 0; peer < offsets.size(); ++peer) offsets.at(peer) = peer * step.count;
   return ncclAllToAllv(in, counts.data(), offsets.data(), out, counts.data(), offsets.data(), ncclInt, comm,

@@ -14,7 +14,7 @@ namespace tutti::test {
 
 /// On ints, with sums.
 struct Step {
-  static constexpr int kMostRanks = 8;
+  static constexpr int kMaxRanks = 8;
   enum Kind : std::uint8_t {
     kAllReduce,
     kBroadcast,
@@ -28,10 +28,10 @@ struct Step {
 
   Kind kind = kAllReduce;
   std::size_t count = 0;
-  int root = 0;                              ///< or the sender
-  int receiver = 0;                          ///< may be the sender
-  std::array<std::size_t, kMostRanks> in{};  ///< offsets, by rank
-  std::array<std::size_t, kMostRanks> out{};
+  int root = 0;                             ///< or the sender
+  int receiver = 0;                         ///< may be the sender
+  std::array<std::size_t, kMaxRanks> in{};  ///< offsets, by rank
+  std::array<std::size_t, kMaxRanks> out{};
 };
 
 class Program {

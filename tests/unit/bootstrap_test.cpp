@@ -14,35 +14,35 @@
 namespace tutti::test {
 namespace {
 
-using bootstrap::Invitation;
+using bootstrap::BootstrapHandle;
 using bootstrap::Session;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
-Invitation invite() { return bootstrap::open_rendezvous({}); }
+BootstrapHandle create_handle() { return bootstrap::open_rendezvous({}); }
 
 TEST(Bootstrap, StrangersNeitherJoinNorStall) {
-  const Invitation invitation = invite();
-  const auto silent = bootstrap::Socket::connect(invitation.address);
-  const auto garbled = bootstrap::Socket::connect(invitation.address);
+  const BootstrapHandle handle = create_handle();
+  const auto silent = bootstrap::Socket::connect(handle.address);
+  const auto garbled = bootstrap::Socket::connect(handle.address);
   ASSERT_TRUE(silent && garbled && garbled->send(std::vector(100, std::byte{0xee})));
-  Invitation forged = invitation;
+  BootstrapHandle forged = handle;
   ++forged.secret[1];
   EXPECT_THROW(Session(forged, 0, 1).all_gather(0), Error);
 
   in_parallel(3, [&](int rank) {
-    Session session(invitation, rank, 3);
+    Session session(handle, rank, 3);
     EXPECT_THAT(session.all_gather(10 * rank), ::testing::ElementsAre(0, 10, 20));
   });
 }
 
 TEST(Bootstrap, TheOthersLearnWhyARankLeft) {
   for (const bool explains : {false, true}) {
-    const Invitation invitation = invite();
+    const BootstrapHandle handle = create_handle();
     in_parallel(2, [&](int rank) {
-      Session session(invitation, rank, 2);
+      Session session(handle, rank, 2);
       session.all_gather(0);
-      if (rank == 1 && explains) session.abandon(Error(ncclSystemError, "no memory"));
+      if (rank == 1 && explains) session.report_failure(Error(ncclSystemError, "no memory"));
       if (rank == 1) return;
       EXPECT_THAT(
           [&] { session.all_gather(0); },
@@ -52,48 +52,48 @@ TEST(Bootstrap, TheOthersLearnWhyARankLeft) {
 }
 
 TEST(Bootstrap, AnIdOfAnotherMachineOrVersionIsRefused) {
-  const auto expect_refusal = [](const Invitation& invitation, const char* phrase) {
+  const auto expect_refusal = [](const BootstrapHandle& handle, const char* phrase) {
     ncclUniqueId id{};
-    std::memcpy(&id, &invitation, sizeof invitation);
-    EXPECT_THAT([&] { bootstrap::read_invitation(id); }, ThrowsMessage<Error>(HasSubstr(phrase)));
+    std::memcpy(&id, &handle, sizeof handle);
+    EXPECT_THAT([&] { bootstrap::handle_from_id(id); }, ThrowsMessage<Error>(HasSubstr(phrase)));
   };
   expect_refusal({.host = 1, .address = bootstrap::Address::loopback()}, "another machine");
   expect_refusal({.version = bootstrap::kProtocolVersion + 1}, "one Tutti version");
 }
 
 TEST(Bootstrap, AVenueHoldsMeetingsSideBySideAndTellsLatecomersOfAFailure) {
-  const bootstrap::Venue venue({}, [](std::span<const std::byte> request) {
+  const bootstrap::Listener listener({}, [](std::span<const std::byte> request) {
     if (request.size() != sizeof(int)) fail(ncclSystemError, "too long");
     return std::vector(request.begin(), request.end());
   });
   const auto meeting = [&](int number) {
-    Invitation invitation = venue.invitation();
-    invitation.meeting = number;
-    return invitation;
+    BootstrapHandle handle = listener.handle();
+    handle.exchange_id = number;
+    return handle;
   };
   in_parallel(6, [&](int caller) {
     Session session(meeting(caller / 2), caller % 2, 2);
     EXPECT_THAT(session.all_gather(caller), ::testing::ElementsAre(caller / 2 * 2, caller / 2 * 2 + 1));
   });
 
-  Session(meeting(7), 0, 2).abandon(Error(ncclSystemError, "no memory"));
-  EXPECT_EQ(Session::errand(venue.invitation()).ask<int>(5), 5);
-  EXPECT_THAT([&] { Session::errand(venue.invitation()).ask<int>(5.0); }, ThrowsMessage<Error>("too long"));
+  Session(meeting(7), 0, 2).report_failure(Error(ncclSystemError, "no memory"));
+  EXPECT_EQ(Session::rpc(listener.handle()).call<int>(5), 5);
+  EXPECT_THAT([&] { Session::rpc(listener.handle()).call<int>(5.0); }, ThrowsMessage<Error>("too long"));
   EXPECT_THAT([&] { Session(meeting(7), 1, 2).barrier(); },
               ThrowsMessage<Error>(HasSubstr("rank 0 failed: no memory")));
 
-  Invitation forged = venue.invitation();
+  BootstrapHandle forged = listener.handle();
   ++forged.secret[0];
-  EXPECT_THROW(Session::errand(forged).ask<int>(5), Error);
+  EXPECT_THROW(Session::rpc(forged).call<int>(5), Error);
 }
 
 TEST(Bootstrap, RanksPassRecordsOnInLargeMeetings) {
   for (const int ranks : {9, 16, 17, 100}) {  // from 73, a rank is three steps from the place
-    const Invitation invitation = invite();
+    const BootstrapHandle handle = create_handle();
     in_parallel(ranks, [&](int rank) {
-      bootstrap::Venue venue({}, {});
-      Session session(invitation, rank, ranks);
-      session.relay_through(venue);
+      bootstrap::Listener listener({}, {});
+      Session session(handle, rank, ranks);
+      session.forward_through(listener);
       for (int round = 0; round < 3; ++round) {
         const std::vector<int> records = session.all_gather(round * ranks + rank);
         EXPECT_TRUE(std::ranges::equal(records, std::views::iota(round * ranks, (round + 1) * ranks)));
@@ -105,19 +105,19 @@ TEST(Bootstrap, RanksPassRecordsOnInLargeMeetings) {
 
 TEST(Bootstrap, AllRanksLearnOfOneThatWasToPassRecordsOnAndFailed) {
   constexpr int kRanks = 80;
-  const Invitation invitation = invite();
+  const BootstrapHandle handle = create_handle();
   in_parallel(kRanks, [&](int rank) {
-    bootstrap::Venue venue({}, {});
-    Session session(invitation, rank, kRanks);
-    session.relay_through(venue);
+    bootstrap::Listener listener({}, {});
+    Session session(handle, rank, kRanks);
+    session.forward_through(listener);
     session.all_gather(0);
-    if (rank == 8) return session.abandon(Error(ncclSystemError, "no memory"));
+    if (rank == 8) return session.report_failure(Error(ncclSystemError, "no memory"));
     EXPECT_THAT([&] { session.all_gather(0); }, ThrowsMessage<Error>(HasSubstr("rank 8 failed: no memory")));
   });
 }
 
 TEST(Bootstrap, ThePlaceSendsARankOnlyWhatItAsksFor) {
-  bootstrap::Meeting meeting;
+  bootstrap::Exchange meeting;
   std::deque<bootstrap::Connection> seats;
   std::deque<bootstrap::Connection> ranks;
   for (int rank = 0; rank < 3; ++rank) {
@@ -147,14 +147,14 @@ TEST(Bootstrap, ThePlaceSendsARankOnlyWhatItAsksFor) {
 }
 
 TEST(Bootstrap, RanksAgreeOnTheAddressThatAllReach) {
-  const Invitation invitation = invite();
+  const BootstrapHandle handle = create_handle();
   const bootstrap::Address deserted = bootstrap::Socket::listen(bootstrap::Address::loopback()).address();
   in_parallel(2, [&](int rank) {
-    Invitation own = invitation;
-    own.alternatives[0] = invitation.address;
+    BootstrapHandle own = handle;
+    own.alternatives[0] = handle.address;
     if (rank == 1) own.address = deserted;
     own.alternatives[1] = deserted;
-    EXPECT_EQ(Session(own, rank, 2).agree_on_address().text(), invitation.address.text());
+    EXPECT_EQ(Session(own, rank, 2).agree_on_address().text(), handle.address.text());
   });
 }
 
@@ -182,46 +182,46 @@ TEST(Interfaces, AreChosenByNameAndFamily) {
               ThrowsMessage<Error>(HasSubstr("NCCL_SOCKET_FAMILY: eth1, eth10, lo")));
 }
 
-Member gpu_member(std::uint64_t process, char bus) {
-  return {
-      .process = process,
-      .device = {.processor = backend::Processor::kGpu, .bus_id = {bus}, .compute_units = 120, .lanes = 256}};
+PeerInfo gpu_peer(std::uint64_t process, char bus) {
+  return {.process = process,
+          .device = {
+              .processor = backend::Processor::kGpu, .bus_id = {bus}, .compute_units = 120, .threads = 256}};
 }
 
 TEST(Roster, TheTightestRankSetsTheLimits) {
-  std::vector members{gpu_member(1, 'a'), gpu_member(2, 'a'), gpu_member(2, 'b')};
-  members[2].limits.max_blocks = 7;
-  const MachineFacts facts = agree_on_facts(members);
-  EXPECT_EQ(facts.medium, Medium::kGpuLinks);
+  std::vector infos{gpu_peer(1, 'a'), gpu_peer(2, 'a'), gpu_peer(2, 'b')};
+  infos[2].limits.max_blocks = 7;
+  const MachineFacts facts = agree_on_facts(infos);
+  EXPECT_EQ(facts.interconnect, Interconnect::kGpuLinks);
   EXPECT_EQ(facts.compute_units, 60);
   EXPECT_EQ(facts.limits.max_blocks, 7);
-  EXPECT_FALSE(shares_device_in_process(members, members[1]));
+  EXPECT_FALSE(shares_device_in_process(infos, infos[1]));
 
-  members[1].choice.preferred = 2;
-  EXPECT_THAT([&] { agree_on_facts(members); }, ThrowsMessage<Error>(HasSubstr("TUTTI_ALGO differs")));
+  infos[1].choice.preferred = 2;
+  EXPECT_THAT([&] { agree_on_facts(infos); }, ThrowsMessage<Error>(HasSubstr("TUTTI_ALGO differs")));
 }
 
 TEST(Roster, CoresAreCountedOverAllRanks) {
-  std::vector<Member> members{{.cores = {1}}, {.cores = {2}}};  // as mpirun binds them
-  EXPECT_FALSE(outnumber_cores(members, members[0]));
-  members.push_back({.cores = {3}});
-  EXPECT_TRUE(outnumber_cores(members, members[0]));
-  members[2].venue.host = 7;  // on another machine
-  EXPECT_FALSE(outnumber_cores(members, members[0]));
+  std::vector<PeerInfo> infos{{.cores = {1}}, {.cores = {2}}};  // as mpirun binds them
+  EXPECT_FALSE(outnumber_cores(infos, infos[0]));
+  infos.push_back({.cores = {3}});
+  EXPECT_TRUE(outnumber_cores(infos, infos[0]));
+  infos[2].listener.host = 7;  // on another machine
+  EXPECT_FALSE(outnumber_cores(infos, infos[0]));
 }
 
 TEST(Transports, AllRanksFallBackWhenIpcIsRefused) {
   if (!TUTTI_BACKEND_HOST) GTEST_SKIP() << "needs the host back end, whose IPC export always fails";
-  const Invitation invitation = invite();
-  const std::vector members{gpu_member(1, 'a'), gpu_member(2, 'b')};
+  const BootstrapHandle handle = create_handle();
+  const std::vector infos{gpu_peer(1, 'a'), gpu_peer(2, 'b')};
   in_parallel(2, [&](int rank) {
-    Session session(invitation, rank, 2);
-    const auto resources = connect_ranks(session, members, {});
+    Session session(handle, rank, 2);
+    const auto resources = connect_ranks(session, infos, {});
     EXPECT_EQ(resources->transport, "shared memory");
     EXPECT_THAT(resources->peer_access.reason(), HasSubstr("rank 0: processes cannot map"));
-    *resources->windows->addresses[1 - rank] = static_cast<std::byte>(10 + rank);
+    *resources->staging->addresses[1 - rank] = static_cast<std::byte>(10 + rank);
     session.all_gather(0);
-    EXPECT_EQ(*resources->windows->addresses[rank], static_cast<std::byte>(11 - rank));
+    EXPECT_EQ(*resources->staging->addresses[rank], static_cast<std::byte>(11 - rank));
   });
 }
 

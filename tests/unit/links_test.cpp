@@ -18,14 +18,14 @@ class Links : public DeviceTest {
   /// The transport, and why there was a fallback, on which all ranks must agree. Ranks that are `apart` take
   /// each other's GPU for another, and so their kernels wait for each other.
   static std::pair<std::string, std::string> connect_with(PeerConnector connector, bool apart = false) {
-    const bootstrap::Invitation invitation = bootstrap::open_rendezvous({});
-    std::vector members(kRanks, Member{.device = backend::describe_device()});
+    const bootstrap::BootstrapHandle handle = bootstrap::open_rendezvous({});
+    std::vector infos(kRanks, PeerInfo{.device = backend::describe_device()});
     for (int rank = 0; rank < kRanks && apart; ++rank)
-      members[rank].device.bus_id = {static_cast<char>('a' + rank)};
+      infos[rank].device.bus_id = {static_cast<char>('a' + rank)};
     std::array<std::shared_ptr<Resources>, kRanks> ranks;
     in_parallel(kRanks, [&](int rank) {
-      bootstrap::Session session(invitation, rank, kRanks);
-      ranks.at(rank) = connect_ranks(session, members, {}, connector);
+      bootstrap::Session session(handle, rank, kRanks);
+      ranks.at(rank) = connect_ranks(session, infos, {}, connector);
     });
     for (const auto& rank : ranks) {
       EXPECT_EQ(rank->transport, ranks[0]->transport);
@@ -33,9 +33,10 @@ class Links : public DeviceTest {
       if (TUTTI_BACKEND_NVIDIA) {
         EXPECT_EQ(rank->zero_copy.problem, "");
       }
-      std::vector<std::byte> window(rank->machine.geometry.window_bytes());
-      harness::copy(window.data(), rank->windows->addresses.at(rank->endpoint.rank), window.size(), nullptr);
-      EXPECT_EQ(std::ranges::count(window, std::byte{}), window.size()) << "kernels expect zeros";
+      std::vector<std::byte> staging(rank->machine.layout.staging_bytes());
+      harness::copy(staging.data(), rank->staging->addresses.at(rank->device_comm.rank), staging.size(),
+                    nullptr);
+      EXPECT_EQ(std::ranges::count(staging, std::byte{}), staging.size()) << "kernels expect zeros";
     }
     return {ranks[0]->transport, ranks[0]->peer_access.reason()};
   }
@@ -58,11 +59,11 @@ TEST_F(Links, ThatWorkPassTheTestInWhichKernelsWait) {
 
 TEST_F(Links, ThatLoseWritesAreDropped) {
   const auto lossy = [](const transport::Request& request, backend::Memory own) {
-    transport::Windows windows = transport::connect_peer(request, std::move(own));
+    transport::Mappings staging = transport::connect_peer(request, std::move(own));
     if (request.session.rank() == 2) {
-      windows.addresses[1] = windows.memory.emplace_back(backend::allocate_ordinary(kMiB)).get();
+      staging.addresses[1] = staging.memory.emplace_back(backend::allocate_ordinary(kMiB)).get();
     }
-    return windows;
+    return staging;
   };
   EXPECT_THAT(connect_with(lossy),
               ::testing::Pair(fallback_for(1), HasSubstr("rank 1: what rank 2 wrote has not arrived")));
@@ -70,9 +71,9 @@ TEST_F(Links, ThatLoseWritesAreDropped) {
 
 TEST_F(Links, ThatLeadToAnotherRankAreDropped) {
   const auto crossed = [](const transport::Request& request, backend::Memory own) {
-    transport::Windows windows = transport::connect_peer(request, std::move(own));
-    if (request.session.rank() == 2) std::swap(windows.addresses[0], windows.addresses[1]);
-    return windows;
+    transport::Mappings staging = transport::connect_peer(request, std::move(own));
+    if (request.session.rank() == 2) std::swap(staging.addresses[0], staging.addresses[1]);
+    return staging;
   };
   EXPECT_THAT(connect_with(crossed), ::testing::Pair(fallback_for(2), HasSubstr("what rank 2 wrote")));
 }

@@ -14,22 +14,22 @@ using bootstrap::Hello;
 using bootstrap::Socket;
 using ::testing::HasSubstr;
 
-Socket call_at(const bootstrap::Invitation& invitation) {
-  std::optional<Socket> socket = Socket::connect(invitation.address);
+Socket call_at(const bootstrap::BootstrapHandle& handle) {
+  std::optional<Socket> socket = Socket::connect(handle.address);
   if (!socket) fail(ncclRemoteError, "nobody listens");
   return std::move(*socket);
 }
 
-void expect_meeting(const bootstrap::Invitation& invitation) {
+void expect_meeting(const bootstrap::BootstrapHandle& handle) {
   in_parallel(3, [&](int rank) {
-    bootstrap::Session session(invitation, rank, 3, {std::chrono::seconds(20)});
+    bootstrap::Session session(handle, rank, 3, {std::chrono::seconds(20)});
     EXPECT_THAT(session.all_gather(rank), ::testing::ElementsAre(0, 1, 2));
   });
 }
 
 /// What the listener says before it hangs up.
-std::string answer_to(const bootstrap::Invitation& invitation, std::span<const std::byte> hello) {
-  Connection connection(call_at(invitation));
+std::string answer_to(const bootstrap::BootstrapHandle& handle, std::span<const std::byte> hello) {
+  Connection connection(call_at(handle));
   connection.send(hello);
   std::string answer;
   EXPECT_TRUE(eventually([&] {
@@ -40,56 +40,56 @@ std::string answer_to(const bootstrap::Invitation& invitation, std::span<const s
 }
 
 TEST(Listeners, KeepFewStrangersAndServeTheRanksBesideThem) {
-  const bootstrap::Venue venue({}, {});
+  const bootstrap::Listener listener({}, {});
   std::vector<Socket> silent;
   std::vector<Socket> mumbling;
   for (int i = 0; i < 200; ++i) {
-    silent.push_back(call_at(venue.invitation()));
-    ASSERT_TRUE(mumbling.emplace_back(call_at(venue.invitation())).send(std::array{std::byte{}}));
+    silent.push_back(call_at(listener.handle()));
+    ASSERT_TRUE(mumbling.emplace_back(call_at(listener.handle())).send(std::array{std::byte{}}));
   }
-  expect_meeting(venue.invitation());
+  expect_meeting(listener.handle());
   const auto is_kept = [](const Socket& socket) { return !socket.readable_within({}); };
   EXPECT_TRUE(eventually([&] { return std::ranges::count_if(mumbling, is_kept) <= 32; }));
 }
 
 TEST(Listeners, HangUpOnAFrameThatIsTooLongWithoutWaitingForIt) {
-  const bootstrap::Invitation invitation = bootstrap::open_rendezvous({});
-  const Socket socket = call_at(invitation);
+  const bootstrap::BootstrapHandle handle = bootstrap::open_rendezvous({});
+  const Socket socket = call_at(handle);
   ASSERT_TRUE(
       socket.send(bootstrap::bytes_of(std::array<std::uint32_t, 2>{0, bootstrap::kMaxRecordBytes + 1})));
   EXPECT_TRUE(socket.readable_within(std::chrono::seconds(20)));
-  expect_meeting(invitation);
+  expect_meeting(handle);
 }
 
 TEST(Listeners, TellNothingToHellosThatAreNotForThem) {
-  const bootstrap::Invitation invitation = bootstrap::open_rendezvous({});
-  const Hello sound{.secret = invitation.secret, .meeting = invitation.meeting, .ranks = 1};
+  const bootstrap::BootstrapHandle handle = bootstrap::open_rendezvous({});
+  const Hello sound{.secret = handle.secret, .exchange_id = handle.exchange_id, .ranks = 1};
   std::vector hellos(8, sound);
   hellos[0].secret = {};
   hellos[1] = {.version = bootstrap::kProtocolVersion + 1};
-  ++hellos[2].meeting;
+  ++hellos[2].exchange_id;
   hellos[3].rank = -1;
   hellos[4].ranks = kMaxRanks + 1;
-  hellos[5].purpose = Hello::Purpose::kWatch;
-  hellos[6].purpose = Hello::Purpose::kErrand;
-  hellos[7].purpose = Hello::Purpose::kBranch;
-  for (const Hello& hello : hellos) EXPECT_EQ(answer_to(invitation, bootstrap::bytes_of(hello)), "");
-  EXPECT_EQ(answer_to(invitation, bootstrap::bytes_of(sound).first(20)), "");
-  expect_meeting(invitation);
+  hellos[5].purpose = Hello::Purpose::kGossip;
+  hellos[6].purpose = Hello::Purpose::kRpc;
+  hellos[7].purpose = Hello::Purpose::kTree;
+  for (const Hello& hello : hellos) EXPECT_EQ(answer_to(handle, bootstrap::bytes_of(hello)), "");
+  EXPECT_EQ(answer_to(handle, bootstrap::bytes_of(sound).first(20)), "");
+  expect_meeting(handle);
 }
 
 TEST(Listeners, NameBothVersionsToAllRanks) {
   for (const std::uint32_t version : {2U, bootstrap::kProtocolVersion + 1}) {
-    const bootstrap::Venue venue({}, {});
-    const bootstrap::Invitation& invitation = venue.invitation();
+    const bootstrap::Listener listener({}, {});
+    const bootstrap::BootstrapHandle& handle = listener.handle();
     const Hello hello{
-        .secret = invitation.secret, .meeting = invitation.meeting, .ranks = 2, .version = version};
+        .secret = handle.secret, .exchange_id = handle.exchange_id, .ranks = 2, .version = version};
     const std::string phrase =
         fmt::format("one rank speaks protocol {} and another {}", version, bootstrap::kProtocolVersion);
     const auto bytes =
         bootstrap::bytes_of(hello).first(version == 2 ? offsetof(Hello, version) : sizeof hello);
-    EXPECT_THAT(answer_to(invitation, bytes), HasSubstr(phrase));
-    EXPECT_THAT([&] { bootstrap::Session(invitation, 1, 2).barrier(); },
+    EXPECT_THAT(answer_to(handle, bytes), HasSubstr(phrase));
+    EXPECT_THAT([&] { bootstrap::Session(handle, 1, 2).barrier(); },
                 ::testing::ThrowsMessage<Error>(HasSubstr(phrase)));
   }
 }
@@ -97,9 +97,9 @@ TEST(Listeners, NameBothVersionsToAllRanks) {
 TEST(Listeners, UnusedIdsShareOneThreadAndStayValid) {
   const auto threads = count_entries("/proc/self/task");
   const auto descriptors = count_entries("/proc/self/fd");
-  std::vector<bootstrap::Invitation> invitations;
+  std::vector<bootstrap::BootstrapHandle> invitations;
   while (invitations.size() < 3000) {
-    invitations.push_back(bootstrap::read_invitation(new_id()));
+    invitations.push_back(bootstrap::handle_from_id(new_id()));
     ASSERT_LE(count_entries("/proc/self/task"), threads + 1) << invitations.size() << " ids";
     ASSERT_LE(count_entries("/proc/self/fd"), descriptors + 4) << invitations.size() << " ids";
   }
@@ -117,25 +117,25 @@ TEST(Listeners, AnIdServesOneMeetingAndOpensNoOther) {
   const std::array invitations{bootstrap::open_rendezvous({}), bootstrap::open_rendezvous({}),
                                bootstrap::open_rendezvous({})};
   const auto& [used, failed, unused] = invitations;
-  const auto join = [](const bootstrap::Invitation& invitation, int rank, int ranks) {
-    return [=] { bootstrap::Session(invitation, rank, ranks, {std::chrono::seconds(20)}).barrier(); };
+  const auto join = [](const bootstrap::BootstrapHandle& handle, int rank, int ranks) {
+    return [=] { bootstrap::Session(handle, rank, ranks, {std::chrono::seconds(20)}).barrier(); };
   };
   bootstrap::Session holder(used, 0, 1);
   holder.barrier();
   EXPECT_THAT(join(used, 0, 1), ::testing::ThrowsMessage<Error>(HasSubstr("used already")));
   EXPECT_THAT(holder.all_gather(7), ::testing::ElementsAre(7));
 
-  bootstrap::Session(failed, 0, 2).abandon(Error(ncclSystemError, "no memory"));
+  bootstrap::Session(failed, 0, 2).report_failure(Error(ncclSystemError, "no memory"));
   EXPECT_THAT(join(failed, 1, 2), ::testing::ThrowsMessage<Error>(HasSubstr("rank 0 failed: no memory")));
 
-  const Hello mixed{.secret = used.secret, .meeting = unused.meeting, .ranks = 1};
+  const Hello mixed{.secret = used.secret, .exchange_id = unused.exchange_id, .ranks = 1};
   EXPECT_EQ(answer_to(unused, bootstrap::bytes_of(mixed)), "");
   expect_meeting(unused);
 }
 
 TEST(Listeners, AForkedChildListensForItsOwnIds) {
   if (kSanitized) GTEST_SKIP() << "needs a build without sanitizers, which forbid threads after a fork";
-  const bootstrap::Invitation inherited = bootstrap::open_rendezvous({});
+  const bootstrap::BootstrapHandle inherited = bootstrap::open_rendezvous({});
   const pid_t child = fork();
   if (child == 0) {
     alarm(30);
@@ -149,7 +149,7 @@ TEST(Listeners, AForkedChildListensForItsOwnIds) {
 }
 
 TEST(Listeners, AnIdListensInTheNetworkNamespaceOfItsCaller) {
-  const bootstrap::Invitation outside = bootstrap::open_rendezvous({});
+  const bootstrap::BootstrapHandle outside = bootstrap::open_rendezvous({});
   const bool ran = in_namespaces(CLONE_NEWNET, [] {
     ASSERT_TRUE(switch_loopback(true));
     expect_meeting(bootstrap::open_rendezvous({}));
@@ -159,11 +159,11 @@ TEST(Listeners, AnIdListensInTheNetworkNamespaceOfItsCaller) {
 }
 
 TEST(Listeners, NewsOfARankThatThereIsNotIsRefused) {
-  using bootstrap::News;
-  const News news{News::Kind::kLoss, 3, std::string(5000, 'x')};
-  EXPECT_EQ(news.bytes().size(), News::kMostBytes);
-  EXPECT_EQ(News::read(news.bytes(), 4).value_or(News{}).rank, 3);
-  EXPECT_FALSE(News::read(news.bytes(), 3));
+  using bootstrap::GossipMessage;
+  const GossipMessage message{GossipMessage::Kind::kLoss, 3, std::string(5000, 'x')};
+  EXPECT_EQ(message.bytes().size(), GossipMessage::kMaxBytes);
+  EXPECT_EQ(GossipMessage::read(message.bytes(), 4).value_or(GossipMessage{}).rank, 3);
+  EXPECT_FALSE(GossipMessage::read(message.bytes(), 3));
 }
 
 }  // namespace

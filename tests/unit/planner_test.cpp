@@ -12,15 +12,16 @@
 namespace tutti::test {
 namespace {
 
-constexpr std::array kMedia{Medium::kCpuMemory, Medium::kOneGpu, Medium::kGpuLinks, Medium::kHostStaged};
+constexpr std::array kMedia{Interconnect::kCpuMemory, Interconnect::kOneGpu, Interconnect::kGpuLinks,
+                            Interconnect::kHostStaged};
 
 /// CPUs, or GPUs of 132 compute units.
-Machine machine_of(Medium medium, int ranks) {
-  if (medium == Medium::kCpuMemory) return model_machine({.ranks = ranks});
-  const bool shared = medium == Medium::kOneGpu;
+MachineModel machine_of(Interconnect interconnect, int ranks) {
+  if (interconnect == Interconnect::kCpuMemory) return model_machine({.ranks = ranks});
+  const bool shared = interconnect == Interconnect::kOneGpu;
   return model_machine({.ranks = ranks,
-                        .medium = medium,
-                        .lanes = 512,
+                        .interconnect = interconnect,
+                        .threads = 512,
                         .compute_units = shared ? 132U / ranks : 132,
                         .shares_devices = shared});
 }
@@ -29,38 +30,38 @@ TEST(Planner, EveryPlanFitsItsSlotsAndGivesEachBlockWork) {
   std::mt19937_64 random(1);
   for (int i = 0; i < 50'000; ++i) {
     const int ranks = 1 + static_cast<int>(random() % 70);
-    Machine machine = machine_of(kMedia.at(random() % kMedia.size()), ranks);
+    MachineModel machine = machine_of(kMedia.at(random() % kMedia.size()), ranks);
     machine.choice.preferred = VariantSet(random());
     const auto kind = static_cast<Kind>(random() % kKindNames.size());
     const std::uint64_t bytes = 1 + random() % (std::uint64_t{2} << random() % 36);
-    const Grid tuned{1 + static_cast<std::uint32_t>(random() % kMostChannels), 1U << random() % 11};
+    const Grid tuned{1 + static_cast<std::uint32_t>(random() % kMaxChannels), 1U << random() % 11};
     if (i % 3 == 0)
       machine.rules = {{kind, 0, UINT64_MAX, static_cast<Variant>(random() % kVariantCount), tuned}};
     const Plan plan = plan_collective(machine, kind, bytes);
 
-    const Geometry::Slots slots = machine.geometry.slots();
+    const StagingLayout::Slots slots = machine.layout.slots();
     const bool ring = plan.variant == Variant::kRing;
-    const bool bulk = family_of(plan.variant) >= Family::kBulk;
+    const bool simple = family_of(plan.variant) >= KernelFamily::kSimple;
     const bool sliced = plan.variant == Variant::kTwoShotBulk || plan.variant == Variant::kTwoShotPacket ||
                         (ring && kind == Kind::kAllReduce);
     const std::uint64_t chunk = std::uint64_t{plan.piece} * (sliced ? ranks : 1);
     ASSERT_TRUE(implements(plan.variant, kind, ranks));
-    ASSERT_LE(plan.piece, ring ? slots.pipe : (bulk ? slots.bulk : slots.packet));
-    ASSERT_EQ(plan.piece % (bulk ? kLineBytes : kPayloadBytes), 0);
-    ASSERT_LE(plan.grid.blocks, machine.geometry.channels());
+    ASSERT_LE(plan.piece, ring ? slots.fifo : (simple ? slots.simple : slots.ll));
+    ASSERT_EQ(plan.piece % (simple ? kCacheLineBytes : kPayloadBytes), 0);
+    ASSERT_LE(plan.grid.blocks, machine.layout.channels());
     ASSERT_LT((plan.grid.blocks - 1) * chunk, bytes);
-    ASSERT_TRUE(std::has_single_bit(plan.grid.lanes) && plan.grid.lanes <= machine.lanes);
+    ASSERT_TRUE(std::has_single_bit(plan.grid.threads) && plan.grid.threads <= machine.threads);
     if (plan.variant != Variant::kOneShotWord) continue;
     ASSERT_GE(plan.grid.blocks * chunk, bytes);
-    ASSERT_LE(plan.piece, plan.grid.lanes * kPayloadBytes);
+    ASSERT_LE(plan.piece, plan.grid.threads * kPayloadBytes);
   }
 }
 
 TEST(Planner, SmallCallsTakeOneHopAndLargeAllReduceSendsTheLeastPossible) {
-  for (const Medium medium : kMedia) {
+  for (const Interconnect interconnect : kMedia) {
     for (const int ranks : {2, 3, 4, 8, 16}) {
-      const Machine machine = machine_of(medium, ranks);
-      if (medium != Medium::kCpuMemory) {
+      const MachineModel machine = machine_of(interconnect, ranks);
+      if (interconnect != Interconnect::kCpuMemory) {
         EXPECT_EQ(plan_collective(machine, Kind::kAllReduce, 64).variant, Variant::kOneShotWord);
       }
       for (std::uint64_t bytes = std::uint64_t{8} * kMiB; bytes < std::uint64_t{1} << 36; bytes *= 3) {
@@ -73,55 +74,57 @@ TEST(Planner, SmallCallsTakeOneHopAndLargeAllReduceSendsTheLeastPossible) {
 }
 
 TEST(Planner, SlowerLinksLeaveOneShotSooner) {
-  const auto last_one_shot = [](Medium medium) {
+  const auto last_one_shot = [](Interconnect interconnect) {
     std::uint64_t bytes = 8;
-    while (plan_collective(machine_of(medium, 8), Kind::kAllReduce, 2 * bytes).variant ==
+    while (plan_collective(machine_of(interconnect, 8), Kind::kAllReduce, 2 * bytes).variant ==
            Variant::kOneShotWord)
       bytes *= 2;
     return bytes;
   };
-  EXPECT_LT(last_one_shot(Medium::kHostStaged), last_one_shot(Medium::kOneGpu));
-  EXPECT_EQ(plan_collective(machine_of(Medium::kHostStaged, 8), Kind::kBroadcast, kMiB * 256ULL).variant,
-            Variant::kRing);
+  EXPECT_LT(last_one_shot(Interconnect::kHostStaged), last_one_shot(Interconnect::kOneGpu));
+  EXPECT_EQ(
+      plan_collective(machine_of(Interconnect::kHostStaged, 8), Kind::kBroadcast, kMiB * 256ULL).variant,
+      Variant::kRing);
 }
 
 TEST(Planner, TwoRanksThatStageThroughTheHostTakeTheShorterPipeline) {
   const auto variant_for = [](int ranks) {
-    return plan_collective(machine_of(Medium::kHostStaged, ranks), Kind::kAllReduce, kMiB * 12ULL).variant;
+    return plan_collective(machine_of(Interconnect::kHostStaged, ranks), Kind::kAllReduce, kMiB * 12ULL)
+        .variant;
   };
   EXPECT_EQ(variant_for(2), Variant::kOneShotBulk);
   EXPECT_EQ(variant_for(4), Variant::kTwoShotBulk);  // one-shot would send twice as much
 }
 
 TEST(Planner, AForcedVariantYieldsWhereItDoesNotApply) {
-  Machine machine = machine_of(Medium::kOneGpu, 4);
+  MachineModel machine = machine_of(Interconnect::kOneGpu, 4);
   machine.choice.preferred = only(Variant::kRing);
   EXPECT_EQ(plan_collective(machine, Kind::kAllReduce, 8).variant, Variant::kRing);
   EXPECT_EQ(plan_collective(machine, Kind::kAllToAll, 8).variant, Variant::kOneShotPacket);
 }
 
 /// With eight GPUs each.
-Machine cluster_of(int hosts, Choice choice = {}) {
-  std::vector<Placement::Place> places;
+MachineModel cluster_of(int hosts, VariantChoice choice = {}) {
+  std::vector<Placement::Location> places;
   for (int rank = 0; rank < 8 * hosts; ++rank) places.push_back({static_cast<std::uint64_t>(rank / 8)});
   return model_machine({.ranks = 8 * hosts,
-                        .medium = Medium::kGpuLinks,
-                        .lanes = 512,
+                        .interconnect = Interconnect::kGpuLinks,
+                        .threads = 512,
                         .compute_units = 132,
                         .choice = choice,
                         .placement = Placement(places)});
 }
 
 TEST(Planner, OverTcpEveryProxyThreadHasAsManyBlocks) {
-  const auto threads_and_blocks = [](std::uint32_t threads, std::uint32_t max_blocks = Limits::kNone) {
-    const Machine machine =
+  const auto threads_and_blocks = [](std::uint32_t threads, std::uint32_t max_blocks = CommLimits::kNone) {
+    const MachineModel machine =
         model_machine({.ranks = 2,
-                       .medium = Medium::kGpuLinks,
+                       .interconnect = Interconnect::kGpuLinks,
                        .compute_units = 132,
                        .limits = {.max_blocks = max_blocks},
-                       .placement = Placement(std::array<Placement::Place, 2>{{{1}, {2}}}),
+                       .placement = Placement(std::array<Placement::Location, 2>{{{1}, {2}}}),
                        .socket_threads = threads});
-    return std::pair(machine.proxy_threads, machine.window().channels());
+    return std::pair(machine.proxy_threads, machine.local_layout().channels());
   };
   EXPECT_EQ(threads_and_blocks(0), std::pair(1U, 8U));
   EXPECT_EQ(threads_and_blocks(3), std::pair(3U, 9U));
@@ -133,7 +136,7 @@ TEST(Planner, OverTcpEveryProxyThreadHasAsManyBlocks) {
 
 TEST(Planner, AcrossHostsSmallCallsClimbTheTreeAndLargeOnesUseEveryRail) {
   for (const int hosts : {2, 5, 64, 512}) {
-    const Machine machine = cluster_of(hosts);
+    const MachineModel machine = cluster_of(hosts);
     for (const Kind kind : {Kind::kAllReduce, Kind::kBroadcast, Kind::kReduce}) {
       EXPECT_EQ(plan_collective(machine, kind, kKiB).variant, Variant::kTree) << hosts;
       EXPECT_EQ(plan_collective(machine, kind, 4096ULL * kMiB).variant, Variant::kHierarchical) << hosts;
@@ -146,7 +149,7 @@ TEST(Planner, AcrossHostsSmallCallsClimbTheTreeAndLargeOnesUseEveryRail) {
 }
 
 TEST(Planner, ReproducibleSumsOverrideWhatIsForced) {
-  const Choice choice{.preferred = only(Variant::kRing), .reproducible = true};
+  const VariantChoice choice{.preferred = only(Variant::kRing), .reproducible = true};
   EXPECT_EQ(plan_collective(cluster_of(4, choice), Kind::kAllReduce, kMiB).variant, Variant::kAllPairs);
   EXPECT_EQ(plan_collective(cluster_of(1, choice), Kind::kAllReduce, kMiB).variant, Variant::kTwoShotBulk);
   EXPECT_EQ(plan_collective(cluster_of(4, choice), Kind::kBroadcast, kMiB).variant, Variant::kRing);
@@ -154,14 +157,14 @@ TEST(Planner, ReproducibleSumsOverrideWhatIsForced) {
             Variant::kAllPairs);
 }
 
-TEST(Machine, WindowsStaySmallAndSharedGpusStayResident) {
-  for (const Medium medium : kMedia) {
-    EXPECT_LT(machine_of(medium, 1).geometry.window_bytes(), 1.25 * kMiB);
+TEST(MachineModel, StagingStaySmallAndSharedGpusStayResident) {
+  for (const Interconnect interconnect : kMedia) {
+    EXPECT_LT(machine_of(interconnect, 1).layout.staging_bytes(), 1.25 * kMiB);
     for (int ranks = 2; ranks <= 64; ++ranks)
-      EXPECT_LT(machine_of(medium, ranks).geometry.window_bytes(), 60 * kMiB) << ranks;
+      EXPECT_LT(machine_of(interconnect, ranks).layout.staging_bytes(), 60 * kMiB) << ranks;
   }
   for (int ranks = 2; ranks <= 132; ++ranks)
-    EXPECT_LE(machine_of(Medium::kOneGpu, ranks).geometry.channels() * ranks, 132U);
+    EXPECT_LE(machine_of(Interconnect::kOneGpu, ranks).layout.channels() * ranks, 132U);
 }
 
 TEST(Signature, TellsEveryField) {

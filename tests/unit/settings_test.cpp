@@ -30,7 +30,7 @@ Sources from_file(const std::string& contents) {
 TEST(Settings, AreReadAsPeopleTypeThem) {
   EXPECT_EQ(with("NCCL_DEBUG", " Info\r\n").log.level, LogLevel::kInfo);
   EXPECT_EQ(with("NCCL_DEBUG", "\"warn\"").log.level, LogLevel::kWarn);
-  EXPECT_EQ(with("NCCL_DEBUG_SUBSYS", "init, Graph,TUNING").log.topics, 3);
+  EXPECT_EQ(with("NCCL_DEBUG_SUBSYS", "init, Graph,TUNING").log.subsystems, 3);
   EXPECT_EQ(with("NCCL_DEBUG_FILE", "/tmp/My #1.log").log.file, "/tmp/My #1.log");
   EXPECT_EQ(with("TUTTI_ALGO", "RING").choice.preferred, only(Variant::kRing));
   EXPECT_EQ(with("TUTTI_ALGO", "two_shot_bulk").choice.preferred, only(Variant::kTwoShotBulk));
@@ -62,7 +62,7 @@ TEST(Settings, ABadValueGetsTheNameAndWhatIsAccepted) {
                             setting.name == "NCCL_SOCKET_NTHREADS" || setting.name == "NCCL_P2P_LEVEL" ||
                             setting.name == "NCCL_LOCAL_REGISTER" ||
                             setting.name == "NCCL_GRAPH_MIXING_SUPPORT";
-      EXPECT_THAT(harmless ? settings.complaints : settings.errors,
+      EXPECT_THAT(harmless ? settings.warnings : settings.errors,
                   ElementsAre(fmt::format("{} is \"{}\" (environment); it accepts {}", setting.name, value,
                                           setting.accepts)));
     }
@@ -78,10 +78,10 @@ TEST(Settings, FilesAreReadAsPeopleSaveThem) {
         "\xff\xfeN\0C\0C\0L\0_\0D\0E\0B\0U\0G\0=\0I\0N\0F\0O\0\r\0\n\0"s}) {
     Sources sources = from_file(contents);
     EXPECT_EQ(sources.values["NCCL_DEBUG"].text, "INFO") << contents;
-    EXPECT_THAT(sources.complaints, ::testing::IsEmpty()) << contents;
+    EXPECT_THAT(sources.warnings, ::testing::IsEmpty()) << contents;
   }
   EXPECT_EQ(from_file("NCCL_SOCKET_IFNAME==eth0").values["NCCL_SOCKET_IFNAME"].text, "=eth0");
-  EXPECT_THAT(from_file("NCCL_DEBUG INFO\n\nNCCL_ALGO=\"Ring\n").complaints,
+  EXPECT_THAT(from_file("NCCL_DEBUG INFO\n\nNCCL_ALGO=\"Ring\n").warnings,
               ElementsAre(HasSubstr("f:1 is not"), HasSubstr("f:3 is not")));
 }
 
@@ -92,9 +92,9 @@ TEST(Settings, TheEnvironmentWinsAndANamedFileReplacesTheUsers) {
   EXPECT_EQ(with("NCCL_MAX_CTAS", "3").max_blocks, 3);
   EXPECT_EQ(with("NCCL_MAX_CTAS", "3").min_blocks, 1);
   EXPECT_EQ(with("NCCL_CONF_FILE", named.path).min_blocks, 2);
-  EXPECT_FALSE(with("NCCL_CONF_FILE", named.path).staging_bytes);
+  EXPECT_FALSE(with("NCCL_CONF_FILE", named.path).buff_size);
   for (const std::string& unreadable : {named.path + "x", named.folder}) {
-    EXPECT_THAT(with("NCCL_CONF_FILE", unreadable).complaints,
+    EXPECT_THAT(with("NCCL_CONF_FILE", unreadable).warnings,
                 ElementsAre(HasSubstr("cannot read NCCL_CONF_FILE")));
   }
 }
@@ -107,7 +107,7 @@ TEST(Settings, AFilePastTheLimitIsRefusedEvenIfItHasNoEnd) {
   for (const std::string& path : {longer.path, std::string("/dev/zero")}) {
     const Settings settings = with("NCCL_CONF_FILE", path);
     EXPECT_FALSE(settings.min_blocks);
-    EXPECT_THAT(settings.complaints, ElementsAre(HasSubstr("longer than 1 MiB")));
+    EXPECT_THAT(settings.warnings, ElementsAre(HasSubstr("longer than 1 MiB")));
   }
 }
 

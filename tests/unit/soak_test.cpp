@@ -37,12 +37,12 @@ class Volley {
     }
   }
 
-  void fire(const Team& team, std::span<std::byte> memory) {
+  void fire(const Team& warp, std::span<std::byte> memory) {
     ASSERT_LE(image_.size(), memory.size());
-    harness::copy(memory.data(), image_.data(), image_.size(), team.stream(0));
-    team.each([&](int rank) { issue(team, rank, memory.data()); });
-    for (int rank = 0; rank < kSoakRanks; ++rank) ASSERT_OK(team.outcome(rank));
-    harness::copy(image_.data(), memory.data(), image_.size(), team.stream(0));
+    harness::copy(memory.data(), image_.data(), image_.size(), warp.stream(0));
+    warp.each([&](int rank) { issue(warp, rank, memory.data()); });
+    for (int rank = 0; rank < kSoakRanks; ++rank) ASSERT_OK(warp.outcome(rank));
+    harness::copy(image_.data(), memory.data(), image_.size(), warp.stream(0));
     for (std::size_t i = 0; i < places_.size(); ++i) {
       std::vector<std::byte>& arena = trials_[i / kSoakRanks].rank(static_cast<int>(i % kSoakRanks)).arena;
       std::copy_n(&image_[places_[i]], arena.size(), arena.begin());
@@ -52,9 +52,9 @@ class Volley {
 
  private:
   /// Each rank pauses when it likes. In every other volley, the ranks group runs of calls.
-  void issue(const Team& team, int rank, std::byte* memory) {
+  void issue(const Team& warp, int rank, std::byte* memory) {
     const harness::Api api;
-    std::mt19937_64 random(mix(seed_, rank));
+    std::mt19937_64 random(hash_combine(seed_, rank));
     bool grouping = false;
     for (std::size_t i = 0; i < trials_.size(); ++i) {
       Trial& trial = trials_[i];
@@ -64,7 +64,7 @@ class Volley {
       std::byte* arena = memory + places_[i * kSoakRanks + rank];
       const Trial::Rank& own = trial.rank(rank);
       api.issue(trial.call(), trial.numbers().size(),
-                {team.comm(rank), rank, team.stream(rank), arena + own.in, arena + own.out, trial.call().op});
+                {warp.comm(rank), rank, warp.stream(rank), arena + own.in, arena + own.out, trial.call().op});
     }
     if (grouping) api.check(ncclGroupEnd());
   }
@@ -93,27 +93,29 @@ std::vector<T> read_device(const T* from, std::size_t count) {
 void age(const Resources& resources) {
   constexpr std::uint32_t kRound = UINT32_MAX - 20;
   constexpr std::uint32_t kLap = UINT32_MAX - 1;
-  constexpr std::uint64_t kPiece = std::uint64_t{kLap} * kPipeDepth;
-  const Endpoint& endpoint = resources.endpoint;
-  const Geometry& geometry = endpoint.geometry;
-  write_device(endpoint.channels, std::vector(geometry.channels(), ChannelState{.rounds = kRound}));
-  write_device(endpoint.pipes, std::vector(geometry.channels() * 2 * kSoakRanks, PipeState{kPiece, kPiece}));
-  std::byte* window = resources.windows->addresses.at(endpoint.rank);
-  constexpr Packets kFlag = Packets::of(0, kLap);
-  std::vector<PipeControl> control(1);
-  control[0].marks.fill({kFlag, kFlag, kFlag});
+  constexpr std::uint64_t kPiece = std::uint64_t{kLap} * kFifoDepth;
+  const DeviceComm& device_comm = resources.device_comm;
+  const StagingLayout& layout = device_comm.layout;
+  write_device(device_comm.channels, std::vector(layout.channels(), ChannelState{.rounds = kRound}));
+  write_device(device_comm.fifo_states,
+               std::vector(layout.channels() * 2 * kSoakRanks, FifoState{kPiece, kPiece}));
+  std::byte* staging = resources.staging->addresses.at(device_comm.rank);
+  constexpr LlLine kFlag = LlLine::of(0, kLap);
+  std::vector<FifoControl> control(1);
+  control[0].ready_flags.fill({kFlag, kFlag, kFlag});
   control[0].credits.fill(kFlag);
-  for (std::uint32_t channel = 0; channel < geometry.channels(); ++channel) {
-    for (int pipe = 0; pipe < kSoakRanks; ++pipe) {
-      write_device(window + geometry.pipe(pipe) + std::size_t{channel} * geometry.channel_pitch(), control);
+  for (std::uint32_t channel = 0; channel < layout.channels(); ++channel) {
+    for (int fifo = 0; fifo < kSoakRanks; ++fifo) {
+      write_device(staging + layout.fifo(fifo) + std::size_t{channel} * layout.channel_pitch(), control);
     }
   }
 }
 
-void expect_wrapped(const Endpoint& endpoint) {
-  EXPECT_LT(read_device(endpoint.channels, 1)[0].rounds, UINT32_MAX / 2);
-  const auto pipes = read_device(endpoint.pipes, endpoint.geometry.channels() * 2 * kSoakRanks);
-  EXPECT_GT(std::ranges::max(pipes, {}, &PipeState::sent).sent / kPipeDepth, UINT32_MAX);
+void expect_wrapped(const DeviceComm& device_comm) {
+  EXPECT_LT(read_device(device_comm.channels, 1)[0].rounds, UINT32_MAX / 2);
+  const auto fifo_states =
+      read_device(device_comm.fifo_states, device_comm.layout.channels() * 2 * kSoakRanks);
+  EXPECT_GT(std::ranges::max(fifo_states, {}, &FifoState::sent).sent / kFifoDepth, UINT32_MAX);
 }
 
 struct Leg {
@@ -136,29 +138,29 @@ class Soak : public DeviceTest, public ::testing::WithParamInterface<Leg> {
 TEST_P(Soak, HasNoWrongByteAndNoHang) {
   constexpr std::size_t kBytes = 128 * kMiB;
   const Leg leg = GetParam();
-  const Team team(kSoakRanks);
+  const Team warp(kSoakRanks);
   const harness::Buffer memory = harness::allocate_shareable(kBytes);
   for (int rank = 0; rank < kSoakRanks; ++rank) {
-    age(handles::find(team.comm(rank))->resources());
+    age(handles::find(warp.comm(rank))->resources());
     void* handle = nullptr;
-    ASSERT_OK(leg.registers ? ncclCommRegister(team.comm(rank), memory.get(), kBytes, &handle) : ncclSuccess);
+    ASSERT_OK(leg.registers ? ncclCommRegister(warp.comm(rank), memory.get(), kBytes, &handle) : ncclSuccess);
   }
 
   const std::uint64_t volleys =
       ceil_div(given_or("SOAK_OPERATIONS", 20'000) * leg.tenths, 10 * Volley::kCalls);
-  std::mt19937_64 random(mix(given_or("SOAK_SEED", 1), std::hash<std::string_view>{}(leg.name)));
+  std::mt19937_64 random(hash_combine(given_or("SOAK_SEED", 1), std::hash<std::string_view>{}(leg.name)));
   const auto load = [&](std::uint64_t seed) {
-    return Volley(seed, leg.variant == std::string("ring"), team.fnuz());
+    return Volley(seed, leg.variant == std::string("ring"), warp.fnuz());
   };
   std::deque<std::future<Volley>> loading;  // the reference takes longer than a GPU
   for (std::uint64_t fired = 0; fired < volleys; ++fired) {
     while (loading.size() < 4 && fired + loading.size() < volleys)
       loading.push_back(std::async(std::launch::async, load, random()));
-    ASSERT_NO_FATAL_FAILURE(loading.front().get().fire(team, {memory.get(), kBytes}))
+    ASSERT_NO_FATAL_FAILURE(loading.front().get().fire(warp, {memory.get(), kBytes}))
         << "in volley " << fired;
     loading.pop_front();
   }
-  expect_wrapped(handles::find(team.comm(0))->resources().endpoint);
+  expect_wrapped(handles::find(warp.comm(0))->resources().device_comm);
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Soak,

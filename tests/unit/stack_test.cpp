@@ -29,8 +29,8 @@ TEST(Architectures, TheUnknownGetTheLowestBudgetAndTheSmallestBlocks) {
   ASSERT_EQ(&unknown, &kArchitectures.back());
   for (const Architecture& row : kArchitectures) {
     EXPECT_LE(unknown.scratch_budget(), row.scratch_budget().value_or(UINT32_MAX)) << row.prefix;
-    EXPECT_LE(unknown.lanes, row.lanes);
-    EXPECT_EQ(row.lanes % row.wave, 0U);
+    EXPECT_LE(unknown.threads, row.threads);
+    EXPECT_EQ(row.threads % row.wave, 0U);
   }
 }
 

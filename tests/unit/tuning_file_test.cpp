@@ -51,10 +51,10 @@ std::string objection_to(const std::string& text) {
 TEST(TuningFile, VersionOneOpensWhole) {
   const Tuning tuning = parse_tuning(kTuningOne);
   EXPECT_EQ(format_tuning(tuning), kTuningOne);
-  const Rule rule = tuning.rules_for({4, Medium::kGpuLinks, 32}).at(0);
-  EXPECT_EQ(std::tuple(rule.kind, rule.min_bytes, rule.variant, rule.grid.lanes),
+  const TuningRule rule = tuning.rules_for({4, Interconnect::kGpuLinks, 32}).at(0);
+  EXPECT_EQ(std::tuple(rule.kind, rule.min_bytes, rule.variant, rule.grid.threads),
             std::tuple(Kind::kAllGather, 725U, Variant::kOneShotBulk, 128U));
-  EXPECT_TRUE(tuning.rules_for({4, Medium::kHostStaged, 32}).empty());
+  EXPECT_TRUE(tuning.rules_for({4, Interconnect::kHostStaged, 32}).empty());
 }
 
 TEST(TuningFile, OnlyWhatHasAnEffectCounts) {

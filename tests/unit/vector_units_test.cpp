@@ -11,8 +11,6 @@
 namespace tutti::test {
 namespace {
 
-using VectorUnit;
-
 class VectorUnits : public ::testing::TestWithParam<VectorUnit> {};
 
 TEST_P(VectorUnits, GiveTheReferenceBits) {
@@ -28,14 +26,15 @@ TEST_P(VectorUnits, GiveTheReferenceBits) {
   }
 
   const auto invitation = bootstrap::open_rendezvous({});
-  const std::vector<Member> members(kRanks, Member{});
+  const std::vector<PeerInfo> infos(kRanks, PeerInfo{});
   in_parallel(kRanks, [&](int rank) {
     bootstrap::Session session(invitation, rank, kRanks);
-    const auto resources = connect_ranks(session, members, {});
+    const auto resources = connect_ranks(session, infos, {});
     for (Trial& trial : trials) {
       const Collective call = collective_of(trial, rank);
       const Plan plan = plan_collective(resources->machine, call.kind, call.bytes());
-      run_kernel(resources->endpoint, lower(resources->machine, call, plan), {.crowded = true}, GetParam());
+      run_kernel(resources->device_comm, lower(resources->machine, call, plan), {.oversubscribed = true},
+                 GetParam());
     }
   });
   for (const Trial& trial : trials) EXPECT_TRUE(trial.verdict());

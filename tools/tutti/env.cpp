@@ -27,7 +27,7 @@ int env(bool explains) {
   }
   for (const std::string& note : settings.notes) fmt::print("note: {}\n", note);
   static_cast<void>(std::fflush(stdout));
-  for (const std::string& complaint : settings.complaints) fmt::print(stderr, "warning: {}\n", complaint);
+  for (const std::string& complaint : settings.warnings) fmt::print(stderr, "warning: {}\n", complaint);
   for (const std::string& error : settings.errors) fmt::print(stderr, "error: {}\n", error);
   return settings.errors.empty() ? 0 : 1;
 }

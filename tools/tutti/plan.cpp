@@ -18,7 +18,7 @@ namespace tutti::command {
 namespace {
 
 /// An export does not say what is inside a GPU. These are enough for every block that the planner may want.
-constexpr std::uint32_t kLanes = 512;
+constexpr std::uint32_t kThreads = 512;
 constexpr std::uint32_t kComputeUnits = 128;
 
 Kind kind_named(const std::string& name) {
@@ -47,24 +47,25 @@ std::vector<int> add_gpus(MachineFacts& facts, const PlanOptions& options, const
   for (const int gpu : gpus) crowd = std::max<std::size_t>(crowd, std::ranges::count(gpus, gpu));
 
   facts.links = survey_links(machine, gpus);
-  facts.medium = crowd == gpus.size() ? Medium::kOneGpu : Medium::kGpuLinks;
-  if (!facts.links.peer_access || !settings.peer_memory) facts.medium = Medium::kHostStaged;
-  facts.lanes = kLanes;
+  facts.interconnect = crowd == gpus.size() ? Interconnect::kOneGpu : Interconnect::kGpuLinks;
+  if (!facts.links.peer_access || !settings.peer_memory) facts.interconnect = Interconnect::kHostStaged;
+  facts.threads = kThreads;
   facts.compute_units = kComputeUnits / static_cast<std::uint32_t>(crowd);
   facts.shares_devices = crowd > 1;
   return ring_order(machine, gpus);
 }
 
-Machine imagine(const PlanOptions& options, const Settings& settings) {
-  MachineFacts facts{.limits = {settings.min_blocks.value_or(1), settings.max_blocks.value_or(Limits::kNone),
-                                settings.staging_bytes.value_or(Limits::kNone)},
-                     .choice = settings.choice};
+MachineModel imagine(const PlanOptions& options, const Settings& settings) {
+  MachineFacts facts{
+      .limits = {settings.min_blocks.value_or(1), settings.max_blocks.value_or(CommLimits::kNone),
+                 settings.buff_size.value_or(CommLimits::kNone)},
+      .choice = settings.choice};
   const std::vector<int> ring =
       options.cpu_ranks == 0 ? add_gpus(facts, options, settings) : std::vector<int>(options.cpu_ranks);
   if (ring.size() * options.hosts > kMaxRanks)
     fail(ncclInvalidArgument, "a communicator has at most {} ranks", kMaxRanks);
 
-  std::vector<Placement::Place> places;
+  std::vector<Placement::Location> places;
   for (int rank = 0; rank < std::ssize(ring) * options.hosts; ++rank) {
     const auto turn = std::ranges::find(ring, rank % std::ssize(ring)) - ring.begin();
     places.push_back({rank / ring.size(), static_cast<int>(turn)});
@@ -74,11 +75,11 @@ Machine imagine(const PlanOptions& options, const Settings& settings) {
   return model_machine(facts);
 }
 
-void print_machine(const Machine& machine) {
-  const Prices& prices = machine.prices;
-  if (machine.placement.most() > 1) {
-    fmt::print("Within a host: {}, {:.4g} GB/s for each {}; ring {}\n", name_of(machine.medium),
-               prices.link_rate / 1000, prices.one_port ? "rank" : "pair",
+void print_machine(const MachineModel& machine) {
+  const LinkModel& link_model = machine.link_model;
+  if (machine.placement.max_local_ranks() > 1) {
+    fmt::print("Within a host: {}, {:.4g} GB/s for each {}; ring {}\n", name_of(machine.interconnect),
+               link_model.link_rate / 1000, link_model.one_port ? "rank" : "pair",
                fmt::join(machine.placement.ranks_on(0), " "));
   }
   if (machine.fabric) {
@@ -87,7 +88,7 @@ void print_machine(const Machine& machine) {
   }
 }
 
-void print_plans(const Machine& machine, Kind kind, std::uint64_t bytes) {
+void print_plans(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
   const Plan chosen = plan_collective(machine, kind, bytes);
   constexpr std::string_view kRow = "{:<16}{:>12}{:>8}{:>11}{:>12}{:>12}{:>13}  {}";
   const auto print_row = [&](const auto&... cells) {
@@ -104,7 +105,7 @@ void print_plans(const Machine& machine, Kind kind, std::uint64_t bytes) {
   print_plan(chosen, "chosen");
   for (const Plan& plan : list_plans(machine, kind, bytes)) {
     if (plan.variant == chosen.variant) continue;
-    const std::string_view reason = reservation(machine, plan.variant, kind);
+    const std::string_view reason = why_excluded(machine, plan.variant, kind);
     if (plan.microseconds >= chosen.microseconds) {
       print_plan(plan, "");
     } else {
@@ -120,7 +121,7 @@ int plan(const PlanOptions& options) {
   const Settings settings = read_settings();
   if (!settings.errors.empty()) throw Error(ncclInvalidArgument, settings.errors.front());
   const Kind kind = kind_named(options.operation);
-  const Machine machine = imagine(options, settings);
+  const MachineModel machine = imagine(options, settings);
   const auto ranks = static_cast<std::uint64_t>(machine.placement.ranks());
 
   fmt::print("{} of {} among {} rank{} on {} host{}\n", name_of(kind),

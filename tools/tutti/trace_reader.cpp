@@ -12,7 +12,7 @@ namespace tutti::command {
 namespace {
 
 constexpr int kTraceVersion = 1;
-constexpr std::size_t kMostLineBytes = 8192;
+constexpr std::size_t kMaxLineBytes = 8192;
 
 }  // namespace
 
@@ -20,7 +20,7 @@ void TraceReader::read(const std::filesystem::path& path) {
   std::ifstream file(path);
   if (!file) throw std::runtime_error(fmt::format("cannot read {}", path.string()));
   tracks_.clear();
-  std::array<char, kMostLineBytes> buffer{};
+  std::array<char, kMaxLineBytes> buffer{};
   for (int number = 1; !file.eof(); ++number) {
     try {
       if (!file.getline(buffer.data(), buffer.size()) && !file.eof())

@@ -11,7 +11,7 @@ namespace tutti::ofi {
 /// They may be called on any thread.
 struct Callbacks {
   std::function<void(const Error&)> fail;
-  std::function<bool()> is_abandoned;          ///< so that nothing more need be delivered
+  std::function<bool()> is_aborted;            ///< so that nothing more need be delivered
   std::function<void(std::size_t)> connected;  ///< with so many ranks by now
 };
 

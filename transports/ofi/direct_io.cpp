@@ -4,43 +4,43 @@
 
 namespace tutti::ofi {
 
-bool Shortcuts::lend(const std::byte* outbox, const std::byte* data, bool is_result) {
-  if (!lies_in(arena_, outbox)) return false;
+bool DirectIo::send_direct(const std::byte* outbox, const std::byte* data, bool is_result) {
+  if (!lies_in(staging_, outbox)) return false;
   loans_[outbox] = {data, is_result};
   ++lent_;
   return true;
 }
 
-void Shortcuts::open_output(std::span<std::byte> output) {
-  lease_.reset();
+void DirectIo::expose_output(std::span<std::byte> output) {
+  registration_.reset();
   output_ = output;
 }
 
-bool Shortcuts::has_landed(const std::byte* inbox) const {
-  return lies_in(arena_, inbox) && Heading::before(inbox).landed;
+bool DirectIo::arrived_in_output(const std::byte* inbox) const {
+  return lies_in(staging_, inbox) && WireHeader::before(inbox).landed;
 }
 
-void Shortcuts::divert(int peer, const std::byte* outbox, Heading& heading, Transfer& transfer) {
+void DirectIo::redirect(int peer, const std::byte* outbox, WireHeader& header, Transfer& transfer) {
   const auto found = loans_.extract(outbox);
   if (!found) return;
   const Loan& loan = found.mapped();
-  transfer.tail = {loan.data, transfer.bytes - kLineBytes};
-  transfer.bytes = kLineBytes;
+  transfer.tail = {loan.data, transfer.bytes - kCacheLineBytes};
+  transfer.bytes = kCacheLineBytes;
   if (output_.empty()) return;
 
-  if (!lease_) lease_ = port_.lease(output_);
-  heading.invitation = {heading.stamp.call, lease_->remote};
+  if (!registration_) registration_ = endpoints_.register_output(output_);
+  header.output_key = {header.piece_header.call, registration_->remote};
 
-  const Invitation& theirs = invitations_[peer];
-  heading.landed = loan.is_result && theirs.call == heading.stamp.call && lies_in(output_, loan.data);
-  if (heading.landed) {
+  const OutputKey& theirs = output_keys_[peer];
+  header.landed = loan.is_result && theirs.call == header.piece_header.call && lies_in(output_, loan.data);
+  if (header.landed) {
     transfer.tail_target = theirs.output;
     transfer.tail_target->base += loan.data - output_.data();
   }
 }
 
-void Shortcuts::on_arrival(int peer, const Heading& heading) {
-  if (heading.invitation.call != 0) invitations_[peer] = heading.invitation;
+void DirectIo::on_arrival(int peer, const WireHeader& header) {
+  if (header.output_key.call != 0) output_keys_[peer] = header.output_key;
 }
 
 }  // namespace tutti::ofi

@@ -19,44 +19,45 @@
 namespace tutti::ofi {
 
 /// Lets a peer write results into an output.
-struct Invitation {
+struct OutputKey {
   std::uint64_t call = 0;  ///< they count from 1
   RemoteRegion output;
 };
 
 /// What comes before a piece's data in its slot. Plain data: it crosses the fabric.
-struct Heading {
-  Stamp stamp;
-  Invitation invitation;
+struct WireHeader {
+  PieceHeader piece_header;
+  OutputKey output_key;
   bool landed = false;  ///< the data is in the output instead
 
   /// That of the piece whose data would lie there.
-  static Heading before(const std::byte* data) {
-    Heading heading;
-    std::memcpy(static_cast<void*>(&heading), data - kLineBytes, sizeof heading);
-    return heading;
+  static WireHeader before(const std::byte* data) {
+    WireHeader header;
+    std::memcpy(static_cast<void*>(&header), data - kCacheLineBytes, sizeof header);
+    return header;
   }
 };
-static_assert(sizeof(Heading) <= kLineBytes);
+static_assert(sizeof(WireHeader) <= kCacheLineBytes);
 
-class Shortcuts {
+class DirectIo {
  public:
-  /// `arena` is the host's part.
-  Shortcuts(Port& port, const Provider& provider, std::span<const std::byte> arena)
-      : port_(port), arena_(provider.reaches_any_memory() ? arena : std::span<const std::byte>{}) {}
+  /// `staging` is the host's part.
+  DirectIo(Endpoints& endpoints, const Provider& provider, std::span<const std::byte> staging)
+      : endpoints_(endpoints),
+        staging_(provider.reaches_any_memory() ? staging : std::span<const std::byte>{}) {}
 
-  // As in Courier.
-  bool lend(const std::byte* outbox, const std::byte* data, bool is_result);
-  [[nodiscard]] bool is_lending() const { return lent_ != 0; }
-  void open_output(std::span<std::byte> output);
-  [[nodiscard]] bool has_landed(const std::byte* inbox) const;
+  // As in HostProgress.
+  bool send_direct(const std::byte* outbox, const std::byte* data, bool is_result);
+  [[nodiscard]] bool is_sending_direct() const { return lent_ != 0; }
+  void expose_output(std::span<std::byte> output);
+  [[nodiscard]] bool arrived_in_output(const std::byte* inbox) const;
 
   /// Whether the fabric may yet read or write a caller's buffer.
-  [[nodiscard]] bool are_in_use() const { return is_lending() || lease_.has_value(); }
+  [[nodiscard]] bool holds_user_buffers() const { return is_sending_direct() || registration_.has_value(); }
 
   /// If the piece in `outbox` is lent, changes the transfer that would carry it, and its heading.
-  void divert(int peer, const std::byte* outbox, Heading& heading, Transfer& transfer);
-  void on_arrival(int peer, const Heading& heading);
+  void redirect(int peer, const std::byte* outbox, WireHeader& header, Transfer& transfer);
+  void on_arrival(int peer, const WireHeader& header);
   void on_completion(const Transfer& transfer) { lent_ -= transfer.tail.empty() ? 0 : 1; }
 
  private:
@@ -65,13 +66,13 @@ class Shortcuts {
     bool is_result;
   };
 
-  Port& port_;
-  std::span<const std::byte> arena_;        ///< empty if there are no shortcuts
+  Endpoints& endpoints_;
+  std::span<const std::byte> staging_;      ///< empty if there are no shortcuts
   std::map<const std::byte*, Loan> loans_;  ///< by outbox, until the piece is sent
   std::size_t lent_ = 0;
   std::span<std::byte> output_;
-  std::optional<Lease> lease_;             ///< of the output, once a peer is invited
-  std::map<int, Invitation> invitations_;  ///< the latest from each peer
+  std::optional<Registration> registration_;  ///< of the output, once a peer is invited
+  std::map<int, OutputKey> output_keys_;      ///< the latest from each peer
 };
 
 }  // namespace tutti::ofi

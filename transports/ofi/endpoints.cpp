@@ -22,9 +22,9 @@ Handle<Object> open(std::string_view action, Open call) {
 }  // namespace
 
 // TCP delivers in order, so one confirmed write covers all before it, and the others need no answer.
-Port::Port(const Provider& provider, std::size_t backlog)
+Endpoints::Endpoints(const Provider& provider, std::size_t backlog)
     : provider_(provider), write_flags_(provider.is_tcp() ? FI_INJECT_COMPLETE : FI_TRANSMIT_COMPLETE) {
-  const SignalKeeper keeper;
+  const SignalHandlerGuard keeper;
   fi_info* info = provider.info.get();
   const std::string action = fmt::format("open {} on {}", provider.name(), provider.domain());
   fi_av_attr table{.type = info->domain_attr->av_type};
@@ -36,9 +36,9 @@ Port::Port(const Provider& provider, std::size_t backlog)
       open<fid_domain>(action, [&](auto made) { return fi_domain(fabric_.get(), info, made, nullptr); });
   peers_ = open<fid_av>(action, [&](auto made) { return fi_av_open(domain_.get(), &table, made, nullptr); });
   queue_ = open<fid_cq>(action, [&](auto made) { return fi_cq_open(domain_.get(), &queue, made, nullptr); });
-  const bool two_doors = provider.is_plain_tcp() && (info->domain_attr->mr_mode & FI_MR_ENDPOINT) == 0;
-  for (int door = 0; door < (two_doors ? 2 : 1); ++door) {
-    const Handle<fid_ep>& opened = endpoints_.emplace_back(
+  const bool two_endpoints = provider.is_plain_tcp() && (info->domain_attr->mr_mode & FI_MR_ENDPOINT) == 0;
+  for (int endpoint_id = 0; endpoint_id < (two_endpoints ? 2 : 1); ++endpoint_id) {
+    const Handle<fid_ep>& opened = handles_.emplace_back(
         open<fid_ep>(action, [&](auto made) { return fi_endpoint(domain_.get(), info, made, nullptr); }));
     check(fi_ep_bind(opened.get(), &peers_->fid, 0), action);
     check(fi_ep_bind(opened.get(), &queue_->fid, FI_TRANSMIT | FI_RECV), action);
@@ -46,14 +46,15 @@ Port::Port(const Provider& provider, std::size_t backlog)
   }
 }
 
-Name Port::name(Door door) const {
+Name Endpoints::name(EndpointId endpoint_id) const {
   Name name{};
   std::size_t size = name.size();
-  check(fi_getname(&endpoint(door)->fid, name.data(), &size), "read the endpoint's address");
+  check(fi_getname(&endpoint(endpoint_id)->fid, name.data(), &size), "read the endpoint's address");
   return name;
 }
 
-Lease Port::register_memory(std::span<std::byte> memory, fi_mr_attr wanted, std::string_view action) {
+Registration Endpoints::register_memory(std::span<std::byte> memory, fi_mr_attr wanted,
+                                        std::string_view action) {
   const fi_domain_attr& domain = *provider_.info->domain_attr;
   const iovec span{memory.data(), memory.size()};
   wanted.mr_iov = &span;
@@ -65,7 +66,7 @@ Lease Port::register_memory(std::span<std::byte> memory, fi_mr_attr wanted, std:
   Handle<fid_mr> region =
       open<fid_mr>(action, [&](auto made) { return fi_mr_regattr(domain_.get(), &wanted, 0, made); });
   if ((domain.mr_mode & FI_MR_ENDPOINT) != 0) {
-    check(fi_mr_bind(region.get(), &endpoint(Door::kMain)->fid, 0), action);
+    check(fi_mr_bind(region.get(), &endpoint(EndpointId::kMain)->fid, 0), action);
     check(fi_mr_enable(region.get()), action);
   }
   const bool by_address = (domain.mr_mode & FI_MR_VIRT_ADDR) != 0;
@@ -74,30 +75,30 @@ Lease Port::register_memory(std::span<std::byte> memory, fi_mr_attr wanted, std:
   return {std::move(region), remote};
 }
 
-Region Port::enrol(std::span<std::byte> memory, backend::Driver driver, int device) {
+Region Endpoints::register_staging(std::span<std::byte> memory, backend::HmemInterface driver, int device) {
   fi_mr_attr wanted{.access = FI_WRITE | FI_REMOTE_WRITE | FI_READ | FI_REMOTE_READ};
-  if (driver != backend::Driver::kNone)
-    wanted.iface = driver == backend::Driver::kCuda ? FI_HMEM_CUDA : FI_HMEM_ROCR;
-  if (driver == backend::Driver::kCuda) wanted.device.cuda = device;
-  const Lease& lease = regions_.emplace_back(register_memory(
+  if (driver != backend::HmemInterface::kNone)
+    wanted.iface = driver == backend::HmemInterface::kCuda ? FI_HMEM_CUDA : FI_HMEM_ROCR;
+  if (driver == backend::HmemInterface::kCuda) wanted.device.cuda = device;
+  const Registration& registration = regions_.emplace_back(register_memory(
       memory, wanted,
       fmt::format("register {} bytes with {} (see ulimit -l)", memory.size(), provider_.name())));
-  return {memory.data(), fi_mr_desc(lease.region.get()), lease.remote};
+  return {memory.data(), fi_mr_desc(registration.region.get()), registration.remote};
 }
 
-Lease Port::lease(std::span<std::byte> memory) {
+Registration Endpoints::register_output(std::span<std::byte> memory) {
   return register_memory(memory, {.access = FI_REMOTE_WRITE}, "register a call's output with the fabric");
 }
 
-fi_addr_t Port::look_up(const Name& name) {
+fi_addr_t Endpoints::look_up(const Name& name) {
   fi_addr_t address = FI_ADDR_NOTAVAIL;
   const int inserted = fi_av_insert(peers_.get(), name.data(), 1, &address, 0, nullptr);
   check(inserted == 0 ? -FI_EADDRNOTAVAIL : inserted, "look up a peer on the fabric");
   return address;
 }
 
-int Port::post(Transfer& transfer) {
-  fid_ep* const from = endpoint(transfer.door);
+int Endpoints::post(Transfer& transfer) {
+  fid_ep* const from = endpoint(transfer.endpoint_id);
   std::array<iovec, 2> local{{{transfer.local->base + transfer.local_offset, transfer.bytes},
                               {const_cast<std::byte*>(transfer.tail.data()), transfer.tail.size()}}};
   std::array<void*, 2> descriptors{transfer.local->descriptor};
@@ -129,7 +130,7 @@ int Port::post(Transfer& transfer) {
   return static_cast<int>(-result);
 }
 
-std::span<const Completion> Port::poll() {
+std::span<const Completion> Endpoints::poll() {
   completions_.clear();
   std::array<fi_cq_data_entry, 16> entries;
   const ssize_t count = fi_cq_read(queue_.get(), entries.data(), entries.size());

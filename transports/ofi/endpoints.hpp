@@ -20,7 +20,7 @@
 namespace tutti::ofi {
 
 /// A port's endpoints. Only the like of two ports talk, so each is a connection of its own.
-enum class Door : std::uint8_t { kMain, kSide };
+enum class EndpointId : std::uint8_t { kMain, kSide };
 
 // Plain data: ranks exchange these two.
 using Name = std::array<char, 128>;
@@ -45,7 +45,7 @@ struct Transfer {
 
   fi_context2 context{};  ///< the provider's; it comes first, so that its address is the transfer's
   Mode mode = Mode::kWrite;
-  Door door = Door::kMain;
+  EndpointId endpoint_id = EndpointId::kMain;
   fi_addr_t peer = 0;
   const Region* local = nullptr;
   std::size_t local_offset = 0;
@@ -73,22 +73,23 @@ template <class Object>
 using Handle = std::unique_ptr<Object, Close>;
 
 /// Memory that peers may write to while this lasts. A write that has begun goes on at the next poll.
-struct Lease {
+struct Registration {
   Handle<fid_mr> region;
   RemoteRegion remote;
 };
 
-class Port {
+class Endpoints {
  public:
   /// `backlog` is the most completions that can be waiting.
-  Port(const Provider& provider, std::size_t backlog);
+  Endpoints(const Provider& provider, std::size_t backlog);
 
-  [[nodiscard]] bool has_side_door() const { return endpoints_.size() > 1; }
-  [[nodiscard]] Name name(Door door) const;
+  [[nodiscard]] bool has_side_endpoint() const { return handles_.size() > 1; }
+  [[nodiscard]] Name name(EndpointId endpoint_id) const;
   /// The region lasts as long as the port, and the memory must outlast that.
-  Region enrol(std::span<std::byte> memory, backend::Driver driver = backend::Driver::kNone, int device = 0);
+  Region register_staging(std::span<std::byte> memory,
+                          backend::HmemInterface driver = backend::HmemInterface::kNone, int device = 0);
   /// If the provider reaches any memory. The port must outlast it.
-  Lease lease(std::span<std::byte> memory);
+  Registration register_output(std::span<std::byte> memory);
   /// No connection is made before the first transfer.
   fi_addr_t look_up(const Name& name);
 
@@ -98,9 +99,9 @@ class Port {
   std::span<const Completion> poll();
 
  private:
-  Lease register_memory(std::span<std::byte> memory, fi_mr_attr wanted, std::string_view action);
-  [[nodiscard]] fid_ep* endpoint(Door door) const {
-    return endpoints_.at(static_cast<std::size_t>(door)).get();
+  Registration register_memory(std::span<std::byte> memory, fi_mr_attr wanted, std::string_view action);
+  [[nodiscard]] fid_ep* endpoint(EndpointId endpoint_id) const {
+    return handles_.at(static_cast<std::size_t>(endpoint_id)).get();
   }
 
   Provider provider_;
@@ -110,8 +111,8 @@ class Port {
   Handle<fid_domain> domain_;
   Handle<fid_av> peers_;
   Handle<fid_cq> queue_;
-  std::vector<Lease> regions_;
-  std::vector<Handle<fid_ep>> endpoints_;
+  std::vector<Registration> regions_;
+  std::vector<Handle<fid_ep>> handles_;
   std::vector<Completion> completions_;
 };
 

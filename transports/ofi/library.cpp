@@ -14,7 +14,7 @@ void find(void* handle, const char* name, Function& function) {
 }
 
 Library load() {
-  const SignalKeeper keeper;
+  const SignalHandlerGuard keeper;
   void* handle = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) fail(ncclSystemError, "jobs across hosts need libfabric: {}", dlerror());
   Library loaded{};
@@ -53,11 +53,11 @@ void check(long result, std::string_view action) {
     fail(ncclSystemError, "cannot {}: {}", action, library().strerror(static_cast<int>(-result)));
 }
 
-SignalKeeper::SignalKeeper() : lock_(keepers_mutex()) {
+SignalHandlerGuard::SignalHandlerGuard() : lock_(keepers_mutex()) {
   for (std::size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals.at(i), nullptr, &actions_.at(i));
 }
 
-SignalKeeper::~SignalKeeper() {
+SignalHandlerGuard::~SignalHandlerGuard() {
   for (std::size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals.at(i), &actions_.at(i), nullptr);
 }
 

@@ -31,12 +31,12 @@ std::string library_problem();
 void check(long result, std::string_view action);
 
 /// Providers install handlers for fatal signals as they load and open. This puts the application's back.
-class SignalKeeper {
+class SignalHandlerGuard {
  public:
-  SignalKeeper();
-  SignalKeeper(const SignalKeeper&) = delete;
-  SignalKeeper& operator=(const SignalKeeper&) = delete;
-  ~SignalKeeper();
+  SignalHandlerGuard();
+  SignalHandlerGuard(const SignalHandlerGuard&) = delete;
+  SignalHandlerGuard& operator=(const SignalHandlerGuard&) = delete;
+  ~SignalHandlerGuard();
 
  private:
   static constexpr std::array kSignals{SIGINT, SIGILL, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGTERM};

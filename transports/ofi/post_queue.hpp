@@ -14,35 +14,36 @@ namespace tutti::ofi {
 
 using Clock = std::chrono::steady_clock;
 
-struct Parcel {
+struct PendingTransfer {
   Transfer transfer;                                      ///< first, so that a completion leads back here
-  Notice notice;                                          ///< with the rank at the other end for its peer
+  ProxyRequest request;                                   ///< with the rank at the other end for its peer
   Clock::time_point deadline = Clock::time_point::max();  ///< for the fabric to take it
 };
 
-class Dispatcher {
+class PostQueue {
  public:
   struct Handlers {
-    std::function<void(Notice)> arrived;
-    std::function<void(const Parcel&, int error)> completed;
+    std::function<void(ProxyRequest)> arrived;
+    std::function<void(const PendingTransfer&, int error)> completed;
   };
 
-  Dispatcher(Port& port, Handlers handlers) : port_(port), handlers_(std::move(handlers)) {}
+  PostQueue(Endpoints& endpoints, Handlers handlers)
+      : endpoints_(endpoints), handlers_(std::move(handlers)) {}
 
-  void add(const Parcel& parcel);
+  void add(const PendingTransfer& pending);
   /// Posts what it can and calls the handlers, which may add more. True if anything happened.
   bool step();
 
  private:
   bool post_waiting();
-  void complete(Parcel* parcel, int error);
+  void complete(PendingTransfer* pending, int error);
 
-  Port& port_;
+  Endpoints& endpoints_;
   Handlers handlers_;
-  std::deque<Parcel> parcels_;
-  std::vector<Parcel*> free_;
-  std::vector<Parcel*> waiting_;
-  std::vector<Parcel*> trying_;
+  std::deque<PendingTransfer> pool_;
+  std::vector<PendingTransfer*> free_;
+  std::vector<PendingTransfer*> waiting_;
+  std::vector<PendingTransfer*> trying_;
 };
 
 }  // namespace tutti::ofi

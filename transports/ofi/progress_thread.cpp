@@ -17,8 +17,8 @@ constexpr milliseconds kFarewellTime{2000};
 
 }  // namespace
 
-void Driver::start(std::vector<Advert> adverts, const std::set<int>& cpus, bool assisted) {
-  relay_.introduce(std::move(adverts));
+void ProgressThread::start(std::vector<ConnectInfo> connect_infos, const std::set<int>& cpus, bool assisted) {
+  relay_.set_peers(std::move(connect_infos));
   thread_ =
       std::jthread([this, cpus, assisted, device = backend::current_device()](const std::stop_token& stop) {
         backend::set_thread_device(device);  // a provider may copy device memory
@@ -27,7 +27,7 @@ void Driver::start(std::vector<Advert> adverts, const std::set<int>& cpus, bool 
       });
 }
 
-bool Driver::step_locked() {
+bool ProgressThread::step_locked() {
   try {
     if (stopped_ || !relay_.step()) return false;
     callbacks_.connected(relay_.connections());
@@ -41,7 +41,7 @@ bool Driver::step_locked() {
 
 /// False if nothing has happened for as long as `patience`.
 template <class Done>
-bool Driver::step_until(Clock::duration patience, Done done) {
+bool ProgressThread::step_until(Clock::duration patience, Done done) {
   for (Clock::time_point last = Clock::now(); !stopped_ && !done();) {
     if (step_locked()) {
       last = Clock::now();
@@ -54,62 +54,62 @@ bool Driver::step_until(Clock::duration patience, Done done) {
   return true;
 }
 
-void Driver::step() {
+void ProgressThread::step() {
   kernel_stepped_.store(true, std::memory_order_relaxed);
   const std::scoped_lock lock(mutex_);
   step_locked();
 }
 
-bool Driver::lend(std::byte* outbox, const std::byte* data, bool is_result) {
+bool ProgressThread::send_direct(std::byte* outbox, const std::byte* data, bool is_result) {
   const std::scoped_lock lock(mutex_);
-  return relay_.shortcuts().lend(outbox, data, is_result);
+  return relay_.direct_io().send_direct(outbox, data, is_result);
 }
 
-bool Driver::is_lending() {
+bool ProgressThread::is_sending_direct() {
   const std::scoped_lock lock(mutex_);
-  return relay_.shortcuts().is_lending();
+  return relay_.direct_io().is_sending_direct();
 }
 
-void Driver::open_output(std::span<std::byte> output) {
+void ProgressThread::expose_output(std::span<std::byte> output) {
   const std::scoped_lock lock(mutex_);
-  relay_.shortcuts().open_output(output);
+  relay_.direct_io().expose_output(output);
 }
 
-bool Driver::has_landed(const std::byte* inbox) {
+bool ProgressThread::arrived_in_output(const std::byte* inbox) {
   const std::scoped_lock lock(mutex_);
-  return relay_.shortcuts().has_landed(inbox);
+  return relay_.direct_io().arrived_in_output(inbox);
 }
 
-void Driver::finish() {
+void ProgressThread::finish() {
   const std::scoped_lock lock(mutex_);
   // If so the kernel has failed, and its caller may reuse the buffers. The fabric must not touch them again.
-  stopped_ = stopped_ || relay_.shortcuts().are_in_use();
-  step_until(kAwake, [this] { return !relay_.has_cargo(); });
+  stopped_ = stopped_ || relay_.direct_io().holds_user_buffers();
+  step_until(kAwake, [this] { return !relay_.has_pending_sends(); });
 }
 
-void Driver::deliver() {
+void ProgressThread::flush_sends() {
   const std::scoped_lock lock(mutex_);
-  if (callbacks_.is_abandoned()) {  // libfabric 1.17 crashes if it closes in the middle of a peer's write
+  if (callbacks_.is_aborted()) {  // libfabric 1.17 crashes if it closes in the middle of a peer's write
     const Clock::time_point start = Clock::now();
     step_until(kQuietTime, [&] { return Clock::now() - start > 10 * kQuietTime; });
     return;
   }
-  if (!step_until(kConnectionTime, [&] { return callbacks_.is_abandoned() || !relay_.has_cargo(); })) {
+  if (!step_until(kConnectionTime, [&] { return callbacks_.is_aborted() || !relay_.has_pending_sends(); })) {
     return callbacks_.fail({ncclRemoteError, "the fabric has not taken the last that this rank sent"});
   }
   if (stopped_) return;
-  relay_.take_leave();
+  relay_.start_close();
   step_locked();
-  step_until(kFarewellTime, [&] { return relay_.has_left(); });
+  step_until(kFarewellTime, [&] { return relay_.is_closed(); });
 }
 
-void Driver::rouse() {
+void ProgressThread::wake_up() {
   const std::scoped_lock lock(bed_);
   roused_ = true;
   alarm_.notify_one();
 }
 
-void Driver::nap(const std::stop_token& stop, Clock::duration time) {
+void ProgressThread::nap(const std::stop_token& stop, Clock::duration time) {
   std::unique_lock asleep(bed_);
   alarm_.wait_for(asleep, stop, time, [this] { return roused_.load(); });
 }
@@ -117,7 +117,7 @@ void Driver::nap(const std::stop_token& stop, Clock::duration time) {
 /// A GPU cannot wake a thread, a kernel may start long after its launch, and a replayed graph tells the host
 /// nothing. So the thread naps, for an eighth of the time that it has been idle: a call after a pause is late
 /// by at most that share of the pause.
-void Driver::serve(const std::stop_token& stop, bool assisted) {
+void ProgressThread::serve(const std::stop_token& stop, bool assisted) {
   Clock::time_point last = Clock::now();
   while (!stop.stop_requested()) {
     if (roused_.exchange(false)) last = Clock::now();

@@ -14,28 +14,28 @@
 namespace tutti::ofi {
 
 /// Any thread may use it, once it has started.
-class Driver : public Courier {
+class ProgressThread : public HostProgress {
  public:
-  Driver(const Machine& machine, int rank, const Provider& provider, Arena& arena, Relay::Share share,
-         Callbacks callbacks)
-      : relay_(machine, rank, provider, arena, share), callbacks_(std::move(callbacks)) {}
+  ProgressThread(const MachineModel& machine, int rank, const Provider& provider, NetStaging& staging,
+                 Relay::ChannelSlice share, Callbacks callbacks)
+      : relay_(machine, rank, provider, staging, share), callbacks_(std::move(callbacks)) {}
 
-  [[nodiscard]] Advert advert() const { return relay_.advert(); }
+  [[nodiscard]] ConnectInfo connect_info() const { return relay_.connect_info(); }
   /// `assisted` says that kernels will drive it while they run.
-  void start(std::vector<Advert> adverts, const std::set<int>& cpus, bool assisted);
+  void start(std::vector<ConnectInfo> connect_infos, const std::set<int>& cpus, bool assisted);
 
   /// Ends its nap: a kernel is on its way.
-  void rouse();
+  void wake_up();
 
   void step() override;
-  bool lend(std::byte* outbox, const std::byte* data, bool is_result) override;
-  bool is_lending() override;
-  void open_output(std::span<std::byte> output) override;
-  bool has_landed(const std::byte* inbox) override;
+  bool send_direct(std::byte* outbox, const std::byte* data, bool is_result) override;
+  bool is_sending_direct() override;
+  void expose_output(std::span<std::byte> output) override;
+  bool arrived_in_output(const std::byte* inbox) override;
   void finish() override;
 
   /// Waits until the peers have all that was sent. Nothing may be sent afterwards.
-  void deliver();
+  void flush_sends();
 
  private:
   // These expect the lock to be held.

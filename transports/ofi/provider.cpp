@@ -36,7 +36,7 @@ std::vector<Provider> ask(bool device_memory) {
   // Below 1.18, efa does not use RDMA on some cards.
   constexpr std::uint32_t kWanted =
       std::min(FI_VERSION(1, 18), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
-  const std::uint32_t version = lesser(library().version(), kWanted);
+  const std::uint32_t version = min_of(library().version(), kWanted);
   fi_info* first = nullptr;
   const int result = library().getinfo(version, nullptr, nullptr, 0, hints.get(), &first);
   if (result == -FI_ENODATA) return {};
@@ -74,16 +74,16 @@ bool is_at(const Provider& provider, std::string_view nic) {
 }
 
 /// Empty if there is none.
-std::string_view objection(const Provider& provider, const Wishes& wishes) {
+std::string_view objection(const Provider& provider, const ProviderRequest& request) {
   switch (carrier_of(provider)) {
     case Carrier::kRdma:
-      if (!wishes.rdma) return "NCCL_IB_DISABLE is set";
+      if (!request.rdma) return "NCCL_IB_DISABLE is set";
       if (provider.name() == "cxi" && std::getenv("FI_CXI_ENABLE_WRITEDATA") == nullptr)
         return "it needs FI_CXI_ENABLE_WRITEDATA=1";
-      return wishes.address.is_loopback() ? "the job is confined to loopback" : "";
+      return request.address.is_loopback() ? "the job is confined to loopback" : "";
     case Carrier::kTcp:
     case Carrier::kOtherIp:
-      return is_on(provider, wishes.address) ? "" : "another address";
+      return is_on(provider, request.address) ? "" : "another address";
     case Carrier::kMemory:
       break;
   }
@@ -109,10 +109,10 @@ bool Provider::reaches_any_memory() const {
          std::min(info->tx_attr->iov_limit, info->tx_attr->rma_iov_limit) >= 2;
 }
 
-std::vector<Provider> find_providers(const Wishes& wishes) {
+std::vector<Provider> find_providers(const ProviderRequest& request) {
   library();
-  const SignalKeeper keeper;
-  std::vector<Provider> found = wishes.device_memory ? ask(true) : std::vector<Provider>{};
+  const SignalHandlerGuard keeper;
+  std::vector<Provider> found = request.device_memory ? ask(true) : std::vector<Provider>{};
   std::erase_if(found, [](const Provider& provider) {
     return carrier_of(provider) != Carrier::kRdma;
   });  // they would copy
@@ -121,13 +121,13 @@ std::vector<Provider> find_providers(const Wishes& wishes) {
   // Of equals, a provider that needs no other on top of it is the faster.
   std::multimap<std::tuple<Carrier, bool, bool>, Provider> ranked;
   for (const Provider& provider : found) {
-    ranked.emplace(std::tuple{carrier_of(provider), !is_at(provider, wishes.nic), is_layered(provider)},
+    ranked.emplace(std::tuple{carrier_of(provider), !is_at(provider, request.nic), is_layered(provider)},
                    provider);
   }
   std::vector<Provider> usable;
   std::set<std::string> refused;
   for (const auto& [merit, provider] : ranked) {
-    if (const std::string_view reason = objection(provider, wishes); !reason.empty()) {
+    if (const std::string_view reason = objection(provider, request); !reason.empty()) {
       refused.insert(fmt::format("{} on {} ({})", provider.name(), provider.domain(), reason));
     } else if (std::ranges::find(usable, provider.name(), &Provider::name) == usable.end()) {
       usable.push_back(provider);
@@ -140,7 +140,7 @@ std::vector<Provider> find_providers(const Wishes& wishes) {
       ncclSystemError,
       "libfabric has no provider for this rank, which listens on {}. Asked for reliable datagrams and remote "
       "writes with completion data{}, it offered {}. See NCCL_SOCKET_IFNAME, FI_PROVIDER and fi_info",
-      wishes.address.text(), asked != nullptr ? fmt::format(" from FI_PROVIDER={}", asked) : "",
+      request.address.text(), asked != nullptr ? fmt::format(" from FI_PROVIDER={}", asked) : "",
       refused.empty() ? "nothing" : fmt::to_string(fmt::join(refused, ", ")));
 }
 

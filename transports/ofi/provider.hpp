@@ -11,7 +11,7 @@
 
 namespace tutti::ofi {
 
-struct Wishes {
+struct ProviderRequest {
   bootstrap::Address address;  ///< where the rank listens; providers over IP must use that interface
   std::string nic;             ///< the PCI address of the nearest NIC, if that is known
   bool rdma = true;
@@ -33,6 +33,6 @@ struct Provider {
 };
 
 /// One for each name, from the best. If there is none, it throws and lists what it found.
-std::vector<Provider> find_providers(const Wishes& wishes);
+std::vector<Provider> find_providers(const ProviderRequest& request);
 
 }  // namespace tutti::ofi

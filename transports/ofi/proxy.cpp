@@ -9,8 +9,8 @@
 
 namespace tutti::ofi {
 
-Provider agree_on_provider(bootstrap::Session& session, const Wishes& wishes) {
-  const std::vector<Provider> own = find_providers(wishes);
+Provider agree_on_provider(bootstrap::Session& session, const ProviderRequest& request) {
+  const std::vector<Provider> own = find_providers(request);
   using Names = std::array<std::array<char, 24>, 8>;
   Names names{};
   for (std::size_t i = 0; i < std::min(own.size(), names.size()); ++i) {
@@ -32,51 +32,51 @@ Provider agree_on_provider(bootstrap::Session& session, const Wishes& wishes) {
 Proxy::Proxy(const Request& request, const Callbacks& callbacks)
     : machine_(request.machine),
       rank_(request.session.rank()),
-      arena_(std::make_unique<Arena>(machine_, rank_, request.vicinity.node)) {
-  const Vicinity& vicinity = request.vicinity;
+      staging_(std::make_unique<NetStaging>(machine_, rank_, request.affinity.node)) {
+  const DeviceAffinity& affinity = request.affinity;
   const Provider& provider = request.provider;
-  if (vicinity.nic_has_access && provider.reaches_devices() && backend::coherent_memory_problem().empty())
-    arena_->add_device_memory(request.stream);
+  if (affinity.nic_has_access && provider.reaches_devices() && backend::coherent_memory_problem().empty())
+    staging_->add_device_memory(request.stream);
 
   const std::uint32_t count = machine_.proxy_threads;
   for (std::uint32_t index = 0; index < count; ++index) {
     Callbacks reports = callbacks;
     if (index != 0) reports.connected = [](std::size_t) {};  // the first talks to all that any does
-    Driver& driver = *drivers_.emplace_back(
-        std::make_unique<Driver>(machine_, rank_, provider, *arena_, Relay::Share{index, count}, reports));
-    driver.start(request.session.all_gather(driver.advert()), vicinity.cpus,
-                 machine_.medium == Medium::kCpuMemory);
+    ProgressThread& thread = *threads_.emplace_back(std::make_unique<ProgressThread>(
+        machine_, rank_, provider, *staging_, Relay::ChannelSlice{index, count}, reports));
+    thread.start(request.session.all_gather(thread.connect_info()), affinity.cpus,
+                 machine_.interconnect == Interconnect::kCpuMemory);
   }
   description_ = fmt::format("{} on {}", provider.name(), provider.domain());
   if (count > 1) description_ += fmt::format(" with {} threads", count);
-  if (!arena_->device().empty()) description_ += ", straight from the device";
+  if (!staging_->device().empty()) description_ += ", straight from the device";
 }
 
 Proxy::~Proxy() = default;
 
-void Proxy::lay_pipes(std::span<PipeEnd> ends) const {
+void Proxy::fill_fifo_ends(std::span<FifoEnd> fifo_ends) const {
   const Placement& placement = machine_.placement;
-  for (int index = 0; index < std::ssize(ends); ++index) {
+  for (int index = 0; index < std::ssize(fifo_ends); ++index) {
     const int peer = index % placement.ranks();
-    if (placement.home(peer) == placement.home(rank_)) continue;
-    ends[index] = arena_->end(static_cast<Traffic>(index / placement.ranks()), peer);
+    if (placement.host_of(peer) == placement.host_of(rank_)) continue;
+    fifo_ends[index] = staging_->end(static_cast<Traffic>(index / placement.ranks()), peer);
   }
 }
 
-std::vector<Mailbox> Proxy::mailboxes() const { return arena_->mailboxes(); }
+std::vector<ProxyFifo> Proxy::proxy_fifos() const { return staging_->proxy_fifos(); }
 
-std::size_t Proxy::arena_bytes() const { return arena_->host().size() + arena_->device().size(); }
+std::size_t Proxy::staging_bytes() const { return staging_->host().size() + staging_->device().size(); }
 
-void Proxy::rouse(std::uint32_t blocks) {
-  if (machine_.medium == Medium::kCpuMemory) return;  // its kernels do the work themselves
-  for (const auto& driver : std::span(drivers_).first(std::min<std::size_t>(blocks, drivers_.size())))
-    driver->rouse();
+void Proxy::wake_up(std::uint32_t blocks) {
+  if (machine_.interconnect == Interconnect::kCpuMemory) return;  // its kernels do the work themselves
+  for (const auto& thread : std::span(threads_).first(std::min<std::size_t>(blocks, threads_.size())))
+    thread->wake_up();
 }
 
-void Proxy::deliver() {
-  for (const auto& driver : drivers_) driver->deliver();
+void Proxy::flush_sends() {
+  for (const auto& thread : threads_) thread->flush_sends();
 }
 
-Courier& Proxy::courier() const { return *drivers_.front(); }
+HostProgress& Proxy::host_progress() const { return *threads_.front(); }
 
 }  // namespace tutti::ofi

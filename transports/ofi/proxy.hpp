@@ -15,13 +15,13 @@
 
 namespace tutti::ofi {
 
-class Arena;
-class Driver;
+class NetStaging;
+class ProgressThread;
 struct Provider;
-struct Wishes;
+struct ProviderRequest;
 
 /// What is near a rank's device.
-struct Vicinity {
+struct DeviceAffinity {
   std::string nic;              ///< its PCI address
   bool nic_has_access = false;  ///< to the device's memory
   std::optional<int> node;
@@ -29,13 +29,13 @@ struct Vicinity {
 };
 
 /// Collective. The best of rank 0's providers that all ranks have.
-Provider agree_on_provider(bootstrap::Session& session, const Wishes& wishes);
+Provider agree_on_provider(bootstrap::Session& session, const ProviderRequest& request);
 
 struct Request {
   bootstrap::Session& session;
-  const Machine& machine;  ///< must outlast the proxy
+  const MachineModel& machine;  ///< must outlast the proxy
   const Provider& provider;
-  Vicinity vicinity;
+  DeviceAffinity affinity;
   backend::Stream stream;
 };
 
@@ -45,30 +45,30 @@ class Proxy {
   Proxy(const Request& request, const Callbacks& callbacks);
   ~Proxy();
 
-  /// Fills in the entries of Endpoint::ends for ranks on other hosts.
-  void lay_pipes(std::span<PipeEnd> ends) const;
-  [[nodiscard]] std::vector<Mailbox> mailboxes() const;
+  /// Fills in the entries of DeviceComm::fifo_ends for ranks on other hosts.
+  void fill_fifo_ends(std::span<FifoEnd> fifo_ends) const;
+  [[nodiscard]] std::vector<ProxyFifo> proxy_fifos() const;
 
-  [[nodiscard]] std::size_t arena_bytes() const;
+  [[nodiscard]] std::size_t staging_bytes() const;
 
   /// Such as "tcp on eth0".
   [[nodiscard]] const std::string& description() const { return description_; }
 
   /// Wakes the threads that a launch of so many blocks will need.
-  void rouse(std::uint32_t blocks);
+  void wake_up(std::uint32_t blocks);
 
   /// Waits until the peers have all that this rank has sent. Nothing may be sent afterwards.
-  void deliver();
+  void flush_sends();
 
   /// For kernels on a CPU.
-  [[nodiscard]] Courier& courier() const;
+  [[nodiscard]] HostProgress& host_progress() const;
 
  private:
-  const Machine& machine_;
+  const MachineModel& machine_;
   int rank_;
   std::string description_;
-  std::unique_ptr<Arena> arena_;
-  std::vector<std::unique_ptr<Driver>> drivers_;  ///< a CPU has one
+  std::unique_ptr<NetStaging> staging_;
+  std::vector<std::unique_ptr<ProgressThread>> threads_;  ///< a CPU has one
 };
 
 }  // namespace tutti::ofi

@@ -8,7 +8,7 @@
 namespace tutti::transport {
 namespace {
 
-struct Advert {
+struct ConnectInfo {
   backend::IpcHandle handle{};
   std::byte* address = nullptr;  ///< of use within the process only, like `device`
   std::int32_t device = 0;
@@ -17,37 +17,38 @@ struct Advert {
 
 }  // namespace
 
-Windows connect_peer(const Request& request, backend::Memory own) {
+Mappings connect_peer(const Request& request, backend::Memory own) {
   const auto is_local = [&](int rank) {
     return request.processes[rank] == request.processes[request.session.rank()];
   };
-  Windows windows{.addresses = std::vector<std::byte*>(request.processes.size())};
-  Advert advert{.address = windows.memory.emplace_back(std::move(own)).get(),
-                .device = backend::current_device()};
+  Mappings mappings{.addresses = std::vector<std::byte*>(request.processes.size())};
+  ConnectInfo connect_info{.address = mappings.memory.emplace_back(std::move(own)).get(),
+                           .device = backend::current_device()};
   try {
-    if (!std::ranges::all_of(request.ranks, is_local)) advert.handle = backend::export_memory(advert.address);
-    advert.exported = 1;
+    if (!std::ranges::all_of(request.ranks, is_local))
+      connect_info.handle = backend::export_memory(connect_info.address);
+    connect_info.exported = 1;
   } catch (const Error& error) {
     for (const int rank : request.ranks) {
-      if (!is_local(rank)) windows.problems[rank] = error.what();
+      if (!is_local(rank)) mappings.problems[rank] = error.what();
     }
   }
 
-  const std::vector<Advert> adverts = request.session.all_gather(advert);
+  const std::vector<ConnectInfo> connect_infos = request.session.all_gather(connect_info);
   for (const int rank : request.ranks) {
     try {
       if (is_local(rank)) {
-        backend::enable_peer_access(adverts[rank].device);
-        windows.addresses[rank] = adverts[rank].address;
-      } else if (adverts[rank].exported != 0) {  // otherwise that rank has the problem
-        windows.addresses[rank] =
-            windows.memory.emplace_back(backend::import_memory(adverts[rank].handle)).get();
+        backend::enable_peer_access(connect_infos[rank].device);
+        mappings.addresses[rank] = connect_infos[rank].address;
+      } else if (connect_infos[rank].exported != 0) {  // otherwise that rank has the problem
+        mappings.addresses[rank] =
+            mappings.memory.emplace_back(backend::import_memory(connect_infos[rank].handle)).get();
       }
     } catch (const Error& error) {
-      windows.problems[rank] = error.what();
+      mappings.problems[rank] = error.what();
     }
   }
-  return windows;
+  return mappings;
 }
 
 }  // namespace tutti::transport

@@ -8,7 +8,7 @@
 namespace tutti::transport {
 namespace {
 
-Attachment attach_window(const SegmentName& name, int owner) {
+Attachment attach_staging(const SegmentName& name, int owner) {
   try {
     return attach_segment(name);
   } catch (const Error& error) {
@@ -19,16 +19,16 @@ Attachment attach_window(const SegmentName& name, int owner) {
 
 }  // namespace
 
-Windows connect_shm(const Request& request, std::size_t bytes, std::optional<int> node) {
+Mappings connect_shm(const Request& request, std::size_t bytes, std::optional<int> node) {
   const Segment own = request.ranks.empty() ? Segment{} : create_segment(bytes);
   if (own.memory) prefer_node({own.memory.get(), bytes}, node);
   const std::vector<SegmentName> names = request.session.all_gather(own.name);
-  Windows windows{.addresses = std::vector<std::byte*>(names.size())};
+  Mappings mappings{.addresses = std::vector<std::byte*>(names.size())};
   for (const int rank : request.ranks) {
-    std::byte* memory = windows.segments.emplace_back(attach_window(names[rank], rank)).get();
-    windows.addresses[rank] = windows.memory.emplace_back(backend::map_host_memory({memory, bytes})).get();
+    std::byte* memory = mappings.segments.emplace_back(attach_staging(names[rank], rank)).get();
+    mappings.addresses[rank] = mappings.memory.emplace_back(backend::map_host_memory({memory, bytes})).get();
   }
-  return windows;
+  return mappings;
 }
 
 }  // namespace tutti::transport

@@ -9,7 +9,7 @@ namespace tutti::bert {
 namespace {
 
 constexpr unsigned kWidestWave = 64;
-constexpr unsigned kMostLanes = 256;
+constexpr unsigned kMaxLanes = 256;
 constexpr int kWidestAccess = 16;
 
 /// Sees rows as packs of `kCount` elements.
@@ -53,7 +53,7 @@ TUTTI_DEVICE Pack<float, kCount> operator+(Pack<float, kCount> a, const Pack<flo
 /// All lanes get the result.
 template <class Combine>
 TUTTI_DEVICE float combine_block(float value, Combine combine) {
-  __shared__ float of_teams[kMostLanes / kTeam];
+  __shared__ float of_teams[kMaxLanes / kTeam];
   value = combine_lanes<kTeam>(value, combine);
   if (threadIdx.x % kTeam == 0) of_teams[threadIdx.x / kTeam] = value;
   __syncthreads();
@@ -99,7 +99,7 @@ TUTTI_DEVICE void normalise(const Rows& rows, const Norm& norm, Input input) {
 }
 
 template <class A>
-__global__ void __launch_bounds__(kMostLanes)
+__global__ void __launch_bounds__(kMaxLanes)
     embed_kernel(Rows rows, const Lookup* lookups, Tables tables, Norm norm) {
   const Lookup lookup = lookups[blockIdx.x];
   normalise<A>(rows, norm, [&](unsigned pack) {
@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(kMostLanes)
 }
 
 template <class A>
-__global__ void __launch_bounds__(kMostLanes)
+__global__ void __launch_bounds__(kMaxLanes)
     residual_kernel(Rows rows, const std::byte* update, const std::byte* bias, Norm norm) {
   normalise<A>(rows, norm, [&](unsigned pack) {
     return A::load(rows.elements, rows, blockIdx.x, pack) + A::load(update, rows, blockIdx.x, pack) +
@@ -119,7 +119,7 @@ __global__ void __launch_bounds__(kMostLanes)
 }
 
 template <class A>
-__global__ void __launch_bounds__(kMostLanes) bias_kernel(Rows rows, const std::byte* bias, bool gelu) {
+__global__ void __launch_bounds__(kMaxLanes) bias_kernel(Rows rows, const std::byte* bias, bool gelu) {
   constexpr float kRootOfHalf = 0.70710678F;
   for (unsigned pack = threadIdx.x; pack < A::packs(rows); pack += blockDim.x) {
     auto values = A::load(rows.elements, rows, blockIdx.x, pack) + A::load(bias, rows, 0, pack);
@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(kMostLanes) bias_kernel(Rows rows, const std::
 }
 
 template <class A>
-__global__ void __launch_bounds__(kMostLanes)
+__global__ void __launch_bounds__(kMaxLanes)
     softmax_kernel(Rows rows, const float* masks, unsigned rows_per_mask) {
   auto* const kept = A::kept_row();
   const auto* mask =
@@ -186,7 +186,7 @@ void with_access(const Rows& rows, Body body) {
 
 template <class A>
 Grid streaming_grid(const Rows& rows) {
-  return {rows.count, lesser(round_up(rows.width / A::kWidth, kWidestWave), kMostLanes)};
+  return {rows.count, lesser(round_up(rows.width / A::kWidth, kWidestWave), kMaxLanes)};
 }
 
 template <class A>

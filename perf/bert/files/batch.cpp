@@ -13,8 +13,8 @@ namespace tutti::bert {
 namespace {
 
 // With these, every side and stride of a GEMM fits an int.
-constexpr std::size_t kMostSequences = std::size_t{1} << 16;
-constexpr std::size_t kMostTokens = std::size_t{1} << 20;
+constexpr std::size_t kMaxSequences = std::size_t{1} << 16;
+constexpr std::size_t kMaxTokens = std::size_t{1} << 20;
 
 constexpr const char* kHiddenStatesVersion = "1";
 
@@ -23,7 +23,7 @@ Batch blank_batch(std::size_t sequences, std::size_t length, const Config& confi
   if (length == 0 || length > config.positions) {
     fail("the sequences have {} tokens, and the model takes 1 to {}", length, config.positions);
   }
-  const std::size_t most = std::min(kMostSequences, kMostTokens / length);
+  const std::size_t most = std::min(kMaxSequences, kMaxTokens / length);
   if (sequences == 0 || sequences > most) {
     fail("the batch has {} sequences, and may have 1 to {} of this length", sequences, most);
   }

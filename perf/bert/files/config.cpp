@@ -9,7 +9,7 @@
 namespace tutti::bert {
 namespace {
 
-constexpr std::size_t kMostConfigBytes = std::size_t{4} << 20;
+constexpr std::size_t kMaxConfigBytes = std::size_t{4} << 20;
 constexpr const char* kEpsilon = "layer_norm_eps";
 
 struct SizeField {
@@ -38,8 +38,8 @@ nlohmann::json fixed_settings() {
 }  // namespace
 
 Config parse_config(std::span<const std::byte> file) {
-  if (file.size() > kMostConfigBytes)
-    fail("it has {} bytes, past the limit of {}", file.size(), kMostConfigBytes);
+  if (file.size() > kMaxConfigBytes)
+    fail("it has {} bytes, past the limit of {}", file.size(), kMaxConfigBytes);
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
   const auto json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object()) fail("it is not a JSON object, or is truncated");

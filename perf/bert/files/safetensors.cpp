@@ -66,9 +66,9 @@ Tensors parse_safetensors(std::span<const std::byte> file) {
   if (file.size() < sizeof length) fail("the file is truncated: it has {} bytes", file.size());
   std::memcpy(&length, file.data(), sizeof length);
   const std::span<const std::byte> rest = file.subspan(sizeof length);
-  if (length > kMostHeaderBytes) {
+  if (length > kMaxHeaderBytes) {
     fail("its header claims {} bytes, past the limit of {}; is it a safetensors file?", length,
-         kMostHeaderBytes);
+         kMaxHeaderBytes);
   }
   if (length > rest.size())
     fail("the file is truncated: it has {} of its header's {} bytes", rest.size(), length);

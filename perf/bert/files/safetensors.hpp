@@ -10,7 +10,7 @@
 namespace tutti::bert {
 
 /// A longer header is refused unread. BERT-Large's has 45 KB.
-inline constexpr std::size_t kMostHeaderBytes = std::size_t{4} << 20;
+inline constexpr std::size_t kMaxHeaderBytes = std::size_t{4} << 20;
 
 using Shape = std::vector<std::size_t>;
 

@@ -33,7 +33,7 @@ class Seeded : public Checkpoint {
   [[nodiscard]] std::vector<float> read(const Parameter& parameter, Range rows,
                                         Range columns) const override {
     std::uint64_t seed = 0;
-    for (const char letter : parameter.name) seed = mix(seed, static_cast<unsigned char>(letter));
+    for (const char letter : parameter.name) seed = hash_combine(seed, static_cast<unsigned char>(letter));
     const auto [centre, step, dropped] = spread_of(parameter);
     std::vector<float> block(rows.count * columns.count);
     for (std::size_t row = 0; row < rows.count; ++row) {

@@ -20,53 +20,54 @@ namespace tutti {
 /// The two stages, for one piece.
 class OneShot {
  public:
-  constexpr OneShot(const Endpoint& self, const Work& work, std::uint64_t at)
-      : self_(self), work_(work), at_(at), bytes_(clip(at, work.piece, work.bytes)) {}
+  constexpr OneShot(const DeviceComm& comm, const Work& work, std::uint64_t at)
+      : comm_(comm), work_(work), at_(at), bytes_(clip(at, work.piece, work.bytes)) {}
 
-  template <class Wire>
-  TUTTI_DEVICE void send(Wire& wire) const {
-    if (work_.gives(self_.rank)) wire.send(inputs());
+  template <class Protocol>
+  TUTTI_DEVICE void send(Protocol& protocol) const {
+    if (work_.has_input(comm_.rank)) protocol.send(inputs());
   }
 
-  template <class Wire>
-  TUTTI_DEVICE void deliver(Wire& wire) const {
-    if (!work_.takes(self_.rank)) return;
-    const std::byte* own = work_.gives(self_.rank) ? inputs().start_of(self_.rank) : nullptr;
+  template <class Protocol>
+  TUTTI_DEVICE void deliver(Protocol& protocol) const {
+    if (!work_.has_output(comm_.rank)) return;
+    const std::byte* own = work_.has_input(comm_.rank) ? inputs().start_of(comm_.rank) : nullptr;
     if (reduces(work_.kind)) {
-      wire.combine({.sources = {0, self_.ranks()}, .own = own, .out = work_.out + at_, .bytes = bytes_});
+      protocol.reduce({.sources = {0, comm_.ranks()}, .own = own, .out = work_.out + at_, .bytes = bytes_});
     } else {
-      wire.receive(Phase::kScatter, outputs(), own);
+      protocol.receive(Phase::kScatter, outputs(), own);
     }
   }
 
  private:
-  [[nodiscard]] TUTTI_DEVICE Sources inputs() const {
-    return {takers_of(work_, self_), work_.in + at_, input_is_split(work_.kind) ? work_.bytes : 0, bytes_};
+  [[nodiscard]] TUTTI_DEVICE SourceParts inputs() const {
+    return {output_ranks(work_, comm_), work_.in + at_, input_is_split(work_.kind) ? work_.bytes : 0, bytes_};
   }
 
-  [[nodiscard]] TUTTI_DEVICE Sinks outputs() const {
-    return {givers_of(work_, self_), work_.out + at_, output_is_split(work_.kind) ? work_.bytes : 0, bytes_};
+  [[nodiscard]] TUTTI_DEVICE SinkParts outputs() const {
+    return {input_ranks(work_, comm_), work_.out + at_, output_is_split(work_.kind) ? work_.bytes : 0,
+            bytes_};
   }
 
-  const Endpoint& self_;
+  const DeviceComm& comm_;
   const Work& work_;
   std::uint64_t at_;
   std::uint32_t bytes_;
 };
 
-template <Context Ctx, class Wire>
-TUTTI_DEVICE void one_shot(Channel<Ctx>& channel, Wire wire) {
+template <Context Ctx, class Protocol>
+TUTTI_DEVICE void one_shot(Channel<Ctx>& channel, Protocol protocol) {
   const Work& work = channel.work;
   const std::uint64_t stride = std::uint64_t{channel.ctx.blocks()} * work.piece;
   TUTTI_NO_UNROLL
   for (std::uint64_t at = std::uint64_t{channel.ctx.block()} * work.piece; at < work.bytes; at += stride) {
-    const OneShot stages(channel.self, work, at);
+    const OneShot stages(channel.comm, work, at);
     do {
-      stages.send(wire);
-      if (!wire.exchange()) return;
-    } while (wire.false_start());
-    stages.deliver(wire);
-    if (!wire.finish()) return;
+      stages.send(protocol);
+      if (!protocol.exchange()) return;
+    } while (protocol.must_restart());
+    stages.deliver(protocol);
+    if (!protocol.finish()) return;
   }
 }
 

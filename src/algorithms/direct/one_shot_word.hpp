@@ -21,28 +21,28 @@ namespace tutti {
 template <Context Ctx>
 class OneShotWord {
  public:
-  TUTTI_DEVICE OneShotWord(Ctx& ctx, const Endpoint& self, const Work& work)
+  TUTTI_DEVICE OneShotWord(Ctx& ctx, const DeviceComm& comm, const Work& work)
       : ctx_(ctx),
         work_(work),
         start_(ctx.block() * work.piece),
-        bytes_(lesser(static_cast<std::uint32_t>(work.bytes) - start_, work.piece)),
-        at_(ctx.lane() * kPayloadBytes),
+        bytes_(min_of(static_cast<std::uint32_t>(work.bytes) - start_, work.piece)),
+        at_(ctx.thread() * kPayloadBytes),
         own_(has_word() ? load_payload(ctx, {work.in + start_, bytes_}, at_) : 0),
-        channel_(ctx, self, work, read_standing<true>(ctx, self)),
-        all_{0, self.ranks()},
-        peers_{self.rank + 1, self.ranks() - 1},
-        windows_(addresses_of<kBatch>(self.windows, self, peers_)) {}
+        channel_(ctx, comm, work, load_saved_state<true>(ctx, comm)),
+        all_{0, comm.ranks()},
+        peers_{comm.rank + 1, comm.ranks() - 1},
+        staging_(addresses_of<kBatch>(comm.staging, comm, peers_)) {}
 
   /// Ends at a barrier. False on failure.
   [[nodiscard]] TUTTI_DEVICE bool run() {
-    if constexpr (kCommon<Ctx>) {
-      if (channel_.close_if(hurry())) return true;
-      channel_.template hear<false>();
+    if constexpr (kSpecialized<Ctx>) {
+      if (channel_.try_close(try_fast_path())) return true;
+      channel_.template wait_for_headers<false>();
       if (has_word()) deliver();
     } else {
       start_together(ctx_);
       if (has_word()) send();
-      if (exchange_greetings(channel_) && has_word()) deliver();
+      if (exchange_headers(channel_) && has_word()) deliver();
     }
     if (!channel_.advance()) return false;
     channel_.close();
@@ -50,7 +50,7 @@ class OneShotWord {
   }
 
  private:
-  static constexpr int kBatch = kPacketBatch<Ctx>;
+  static constexpr int kBatch = kLlBatch<Ctx>;
 
   [[nodiscard]] TUTTI_DEVICE bool has_word() const { return at_ < bytes_; }
 
@@ -59,26 +59,27 @@ class OneShotWord {
   /// all is sent by then, and the rest can be done again with care.
   ///
   /// Nothing branches before the stores, or a compiler would put off loads until after the branch.
-  [[nodiscard]] TUTTI_DEVICE bool hurry() {
-    static_assert(offsetof(Greeting, signature) == 0 && sizeof(Greeting) == 2 * sizeof(Packets));
-    const std::uint32_t from_end = ctx_.lanes() - ctx_.lane();
+  [[nodiscard]] TUTTI_DEVICE bool try_fast_path() {
+    static_assert(offsetof(RoundHeader, signature) == 0 && sizeof(RoundHeader) == 2 * sizeof(LlLine));
+    const std::uint32_t from_end = ctx_.threads() - ctx_.thread();
     const bool signs = from_end == 2;
-    const bool speaks = !channel_.watch.failed() && (has_word() || from_end <= 2);
+    const bool speaks = !channel_.waiter.failed() && (has_word() || from_end <= 2);
     const std::uint32_t at = has_word() ? at_ : 0 - from_end * kPayloadBytes;
     const std::uint64_t word = signs ? work_.signature : own_;  // the terms are 0
     const std::uint32_t offset = offset_of(at);
     for_each_in_batch<kBatch>(peers_, [&](int i) {
-      ctx_.store_packets_if(speaks, windows_[i] + offset, Packets::of(word, channel_.round()));
+      ctx_.store_line_if(speaks, staging_[i] + offset, LlLine::of(word, channel_.round()));
     });
     if (!speaks) return true;
 
-    Awaited<Ctx, true> awaited(channel_, Phase::kScatter, all_, at, word);
+    LinePoller<Ctx, true> awaited(channel_, Phase::kScatter, all_, at, word);
     TUTTI_NO_UNROLL
     for (std::uint32_t polls = 1; !awaited.poll(); ++polls) {
       if (ctx_.pause(polls)) return false;
     }
     const Words<Ctx> words = awaited.words();
-    const std::uint64_t result = fold_arrived(channel_, work_.arithmetic, weights(), all_, words, own_, at_);
+    const std::uint64_t result =
+        reduce_arrived(channel_, work_.arithmetic, weights(), all_, words, own_, at_);
     std::uint64_t differences = 0;
     for_each_in_batch<kBatch>(all_, [&](int i) { differences |= words[i] ^ words[0]; });
     if (has_word()) store(result);
@@ -86,16 +87,16 @@ class OneShotWord {
   }
 
   [[nodiscard]] TUTTI_DEVICE std::uint32_t offset_of(std::uint32_t at) const {
-    return packet_offset(channel_, Phase::kScatter, channel_.self.rank, at);
+    return ll_offset(channel_, Phase::kScatter, channel_.comm.rank, at);
   }
 
   TUTTI_DEVICE void send() {
     const std::uint32_t offset = offset_of(at_);
-    for_each_in_batch<kBatch>(peers_, [&](int i) { put_word(channel_, windows_[i] + offset, own_); });
-    put_to_all(channel_, peers_.after(kBatch), offset, Packets::of(own_, channel_.round()));
+    for_each_in_batch<kBatch>(peers_, [&](int i) { put_word(channel_, staging_[i] + offset, own_); });
+    put_to_all(channel_, peers_.after(kBatch), offset, LlLine::of(own_, channel_.round()));
   }
 
-  TUTTI_DEVICE void deliver() { store(fold_word(channel_, work_.arithmetic, weights(), all_, own_, at_)); }
+  TUTTI_DEVICE void deliver() { store(reduce_word(channel_, work_.arithmetic, weights(), all_, own_, at_)); }
   [[nodiscard]] TUTTI_DEVICE Weights weights() const { return channel_.weights(channel_.round()); }
   TUTTI_DEVICE void store(std::uint64_t result) {
     store_payload(ctx_, {work_.out + start_, bytes_}, at_, result);
@@ -110,7 +111,7 @@ class OneShotWord {
   Channel<Ctx> channel_;
   Ranks all_;
   Ranks peers_;
-  std::array<std::byte*, kBatch> windows_;
+  std::array<std::byte*, kBatch> staging_;
 };
 
 }  // namespace tutti

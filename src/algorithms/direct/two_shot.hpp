@@ -19,37 +19,37 @@
 namespace tutti {
 
 /// The three stages, each for the chunk that starts at a given offset.
-template <Context Ctx, class Wire>
+template <Context Ctx, class Protocol>
 class TwoShot {
  public:
   TUTTI_DEVICE explicit TwoShot(Channel<Ctx>& channel)
-      : wire(channel),
-        first(std::uint64_t{channel.ctx.block()} * channel.self.ranks() * channel.work.piece),
-        stride(std::uint64_t{channel.ctx.blocks()} * channel.self.ranks() * channel.work.piece),
-        self_(channel.self),
+      : protocol(channel),
+        first(std::uint64_t{channel.ctx.block()} * channel.comm.ranks() * channel.work.piece),
+        stride(std::uint64_t{channel.ctx.blocks()} * channel.comm.ranks() * channel.work.piece),
+        comm_(channel.comm),
         work_(channel.work) {}
 
   TUTTI_DEVICE void scatter(std::uint64_t chunk) {
-    if (chunk < work_.bytes && work_.gives(self_.rank)) wire.send(slices(work_.in, chunk));
+    if (chunk < work_.bytes && work_.has_input(comm_.rank)) protocol.send(slices(work_.in, chunk));
   }
 
-  TUTTI_DEVICE void combine(std::uint64_t chunk) {
-    const std::uint64_t at = chunk + static_cast<std::uint32_t>(self_.rank) * work_.piece;
+  TUTTI_DEVICE void reduce(std::uint64_t chunk) {
+    const std::uint64_t at = chunk + static_cast<std::uint32_t>(comm_.rank) * work_.piece;
     const std::uint32_t bytes = clip(at, work_.piece, work_.bytes);
     if (bytes == 0) return;
-    wire.combine({.sources = givers_of(work_, self_),
-                  .own = work_.gives(self_.rank) ? work_.in + at : nullptr,
-                  .out = work_.takes(self_.rank) ? work_.out + at : nullptr,
-                  .targets = targets_of(work_, self_),
-                  .bytes = bytes});
+    protocol.reduce({.sources = input_ranks(work_, comm_),
+                     .own = work_.has_input(comm_.rank) ? work_.in + at : nullptr,
+                     .out = work_.has_output(comm_.rank) ? work_.out + at : nullptr,
+                     .targets = targets_of(work_, comm_),
+                     .bytes = bytes});
   }
 
   TUTTI_DEVICE void gather(std::uint64_t chunk) {
-    if (chunk < work_.bytes && work_.takes(self_.rank))
-      wire.receive(Phase::kGather, slices(work_.out, chunk));
+    if (chunk < work_.bytes && work_.has_output(comm_.rank))
+      protocol.receive(Phase::kGather, slices(work_.out, chunk));
   }
 
-  Wire wire;
+  Protocol protocol;
   const std::uint64_t first;   ///< this block's first chunk
   const std::uint64_t stride;  ///< to its next
 
@@ -57,33 +57,33 @@ class TwoShot {
   template <class Byte>
   [[nodiscard]] TUTTI_DEVICE Parts<Byte> slices(Byte* buffer, std::uint64_t chunk) const {
     const std::uint32_t piece = work_.piece;
-    const std::uint32_t whole = static_cast<std::uint32_t>(self_.ranks()) * piece;
+    const std::uint32_t whole = static_cast<std::uint32_t>(comm_.ranks()) * piece;
     const std::uint32_t bytes = clip(chunk, whole, work_.bytes);
-    if (bytes == whole) return {{0, self_.ranks()}, buffer + chunk, piece, piece};
+    if (bytes == whole) return {{0, comm_.ranks()}, buffer + chunk, piece, piece};
     const std::uint32_t full = (bytes - 1) / piece;
     return {{0, static_cast<int>(full) + 1}, buffer + chunk, piece, piece, bytes - full * piece};
   }
 
-  const Endpoint& self_;
+  const DeviceComm& comm_;
   const Work& work_;
 };
 
 template <Context Ctx>
-TUTTI_DEVICE void two_shot_packet(Channel<Ctx>& channel) {
-  TwoShot<Ctx, PacketWire<Ctx>> stages(channel);
+TUTTI_DEVICE void two_shot_ll(Channel<Ctx>& channel) {
+  TwoShot<Ctx, LlProtocol<Ctx>> stages(channel);
   TUTTI_NO_UNROLL
   for (std::uint64_t chunk = stages.first; chunk < channel.work.bytes; chunk += stages.stride) {
     stages.scatter(chunk);
-    if (!stages.wire.exchange()) return;
-    stages.combine(chunk);
+    if (!stages.protocol.exchange()) return;
+    stages.reduce(chunk);
     stages.gather(chunk);
-    if (!stages.wire.finish()) return;
+    if (!stages.protocol.finish()) return;
   }
 }
 
 template <Context Ctx>
-TUTTI_DEVICE void two_shot_bulk(Channel<Ctx>& channel) {
-  TwoShot<Ctx, BulkWire<Ctx>> stages(channel);
+TUTTI_DEVICE void two_shot_simple(Channel<Ctx>& channel) {
+  TwoShot<Ctx, SimpleProtocol<Ctx>> stages(channel);
   const std::uint64_t end = channel.work.bytes;
   // Past either end of the buffer a stage has no chunk.
   std::uint64_t scattering = stages.first;
@@ -93,11 +93,11 @@ TUTTI_DEVICE void two_shot_bulk(Channel<Ctx>& channel) {
   while (true) {
     // Reading before writing keeps less of the arena alive in the cache.
     stages.gather(gathering);
-    stages.combine(combining);
+    stages.reduce(combining);
     stages.scatter(scattering);
     if (scattering >= end && combining >= end) return;
-    if (!stages.wire.exchange()) return;
-    if (stages.wire.false_start()) continue;
+    if (!stages.protocol.exchange()) return;
+    if (stages.protocol.must_restart()) continue;
     gathering = combining;
     combining = scattering;
     scattering += stages.stride;

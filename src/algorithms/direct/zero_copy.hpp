@@ -31,10 +31,10 @@ class ZeroCopy {
   TUTTI_DEVICE explicit ZeroCopy(Channel<Ctx>& channel)
       : channel_(channel),
         ctx_(channel.ctx),
-        self_(channel.self),
+        comm_(channel.comm),
         work_(channel.work),
-        inputs_(self_.offered + std::size_t{2} * ctx_.block() * self_.ranks()),
-        outputs_(inputs_ + self_.ranks()) {}
+        inputs_(comm_.peer_buffers + std::size_t{2} * ctx_.block() * comm_.ranks()),
+        outputs_(inputs_ + comm_.ranks()) {}
 
   /// False if the collective has yet to be carried out, by way of staging.
   [[nodiscard]] TUTTI_DEVICE bool run() {
@@ -43,48 +43,48 @@ class ZeroCopy {
       announce_failure();
       return true;
     }
-    if (channel_.false_start()) return false;
+    if (channel_.must_restart()) return false;
 
-    channel_.template greet<false>();
-    channel_.template hear<false>();
+    channel_.template send_header<false>();
+    channel_.template wait_for_headers<false>();
     if (!channel_.advance()) {
       wait_for_peers_to_leave(channel_.round() + 1);
       return true;
     }
-    if (pulls(work_.kind)) {
-      fold_own_slice();
+    if (reads_peer_input(work_.kind)) {
+      reduce_own_slice();
     } else {
       push_parts();
     }
-    if (!BulkWire<Ctx>(channel_).exchange()) wait_for_peers_to_leave(channel_.round());
+    if (!SimpleProtocol<Ctx>(channel_).exchange()) wait_for_peers_to_leave(channel_.round());
     return true;
   }
 
  private:
   [[nodiscard]] TUTTI_DEVICE const std::uint64_t* row(Offer offer) const {
-    return self_.registrations + std::size_t{offer.row} * (self_.ranks() + 1);
+    return comm_.registrations + std::size_t{offer.row} * (comm_.ranks() + 1);
   }
 
   /// A graph may outlive a registration.
   [[nodiscard]] TUTTI_DEVICE bool stands(Offer offer) const {
-    return offer.serial == 0 || row(offer)[self_.ranks()] == offer.serial;
+    return offer.serial == 0 || row(offer)[comm_.ranks()] == offer.serial;
   }
 
   /// Tells each peer where our buffers lie in its address space, and learns the same. False on failure.
   [[nodiscard]] TUTTI_DEVICE bool trade_offers() {
-    channel_.for_own_peers([&](int peer) {
-      std::byte* slot = self_.windows[peer] + packet_offset(channel_, Phase::kScatter, self_.rank, 0);
+    channel_.for_thread_peers([&](int peer) {
+      std::byte* slot = comm_.staging[peer] + ll_offset(channel_, Phase::kScatter, comm_.rank, 0);
       put_word(channel_, slot, row(work_.in_offer)[peer] + work_.in_offer.offset);
-      put_word(channel_, slot + sizeof(Packets), row(work_.out_offer)[peer] + work_.out_offer.offset);
+      put_word(channel_, slot + sizeof(LlLine), row(work_.out_offer)[peer] + work_.out_offer.offset);
     });
     ctx_.flush();
-    channel_.template greet<true>(kOffering);
-    channel_.template hear<true>(kOffering);
+    channel_.template send_header<true>(kOffering);
+    channel_.template wait_for_headers<true>(kOffering);
     ctx_.barrier();
-    channel_.for_own_peers([&](int peer) {
-      const std::byte* slot = channel_.window + packet_offset(channel_, Phase::kScatter, peer, 0);
-      inputs_[peer] = reinterpret_cast<std::byte*>(ctx_.load_packets(slot).payload());
-      outputs_[peer] = reinterpret_cast<std::byte*>(ctx_.load_packets(slot + sizeof(Packets)).payload());
+    channel_.for_thread_peers([&](int peer) {
+      const std::byte* slot = channel_.staging + ll_offset(channel_, Phase::kScatter, peer, 0);
+      inputs_[peer] = reinterpret_cast<std::byte*>(ctx_.load_line(slot).payload());
+      outputs_[peer] = reinterpret_cast<std::byte*>(ctx_.load_line(slot + sizeof(LlLine)).payload());
     });
     ctx_.barrier();  // before advance(), which may scrub the slots
     return channel_.advance();
@@ -93,9 +93,9 @@ class ZeroCopy {
   /// Tells the peers that this block will not touch their buffers again.
   TUTTI_DEVICE void announce_failure() const {
     ctx_.flush();
-    channel_.for_own_peers([&](int peer) {
+    channel_.for_thread_peers([&](int peer) {
       ctx_.release();
-      ctx_.store_word(&self_.message_end(peer).remote_control(ctx_.block()).failed, 1);
+      ctx_.store_word(&comm_.p2p_fifo(peer).remote_control(ctx_.block()).failed, 1);
     });
   }
 
@@ -104,84 +104,88 @@ class ZeroCopy {
   TUTTI_DEVICE void wait_for_peers_to_leave(std::uint32_t last_round) const {
     announce_failure();
     const std::uint64_t start = ctx_.clock();
-    channel_.for_own_peers([&](int peer) {
-      const std::byte* greeting = channel_.window + self_.geometry.greeting(ctx_.block(), last_round, peer);
-      const std::uint64_t* failed = &self_.message_end(peer).local_control(ctx_.block()).failed;
+    channel_.for_thread_peers([&](int peer) {
+      const std::byte* header = channel_.staging + comm_.layout.header(ctx_.block(), last_round, peer);
+      const std::uint64_t* failed = &comm_.p2p_fifo(peer).local_control(ctx_.block()).failed;
       const auto peer_plus_one = static_cast<std::uint64_t>(peer) + 1;
       TUTTI_NO_UNROLL
       for (std::uint32_t polls = 1;
-           !ctx_.load_packets(greeting).carry(last_round) && ctx_.load_word(failed) == 0; ++polls) {
-        if (!ctx_.pause(polls) || ctx_.clock() - start < self_.grace) continue;
-        if (ctx_.load_word(&self_.status->dead_peer) == peer_plus_one) break;
-        ctx_.store_word(&self_.status->peer_in_buffers, peer_plus_one);
+           !ctx_.load_line(header).has_flag(last_round) && ctx_.load_word(failed) == 0; ++polls) {
+        if (!ctx_.pause(polls) || ctx_.clock() - start < comm_.stall_ticks) continue;
+        if (ctx_.load_word(&comm_.status->dead_peer) == peer_plus_one) break;
+        ctx_.store_word(&comm_.status->peer_in_buffers, peer_plus_one);
       }
       ctx_.acquire();  // pairs with the release before the peer's greeting or failure
     });
   }
 
-  /// Blocks take turns with pieces of this size. `lane_bytes` is what a lane moves in one pass.
-  [[nodiscard]] TUTTI_DEVICE std::uint64_t piece_for(std::uint64_t bytes, std::uint32_t lane_bytes) const {
-    const std::uint32_t most = Ctx::kSerial ? self_.geometry.slots().bulk : lane_bytes * ctx_.lanes();
-    return lesser(round_up(ceil_div(bytes, ctx_.blocks()), kLineBytes), most);
+  /// Blocks take turns with pieces of this size. `thread_bytes` is what a lane moves in one pass.
+  [[nodiscard]] TUTTI_DEVICE std::uint64_t piece_for(std::uint64_t bytes, std::uint32_t thread_bytes) const {
+    const std::uint32_t most =
+        Ctx::kSingleThread ? comm_.layout.slots().simple : thread_bytes * ctx_.threads();
+    return min_of(round_up(ceil_div(bytes, ctx_.blocks()), kCacheLineBytes), most);
   }
 
   /// Each rank combines one slice of all inputs, and stores it in all outputs that want it.
-  TUTTI_DEVICE void fold_own_slice() {
-    const auto rank = static_cast<std::uint64_t>(self_.rank);
+  TUTTI_DEVICE void reduce_own_slice() {
+    const auto rank = static_cast<std::uint64_t>(comm_.rank);
     const bool split = input_is_split(work_.kind);
-    const std::uint64_t slice = round_up(ceil_div(work_.bytes, self_.ranks()), kLineBytes);
-    const std::uint64_t begin = split ? 0 : lesser(rank * slice, work_.bytes);
-    const std::uint64_t end = split ? work_.bytes : lesser(begin + slice, work_.bytes);
+    const std::uint64_t slice = round_up(ceil_div(work_.bytes, comm_.ranks()), kCacheLineBytes);
+    const std::uint64_t begin = split ? 0 : min_of(rank * slice, work_.bytes);
+    const std::uint64_t end = split ? work_.bytes : min_of(begin + slice, work_.bytes);
     const std::uint64_t part = split ? rank * work_.bytes : 0;
     const std::uint32_t heard = channel_.round() - 1;
-    const std::uint64_t piece = piece_for(end - begin, self_.ranks() > 2 ? 32 : 64);
+    const std::uint64_t piece = piece_for(end - begin, comm_.ranks() > 2 ? 32 : 64);
     TUTTI_NO_UNROLL
     for (std::uint64_t at = begin + ctx_.block() * piece; at < end; at += ctx_.blocks() * piece) {
       const std::uint32_t bytes = clip(at, static_cast<std::uint32_t>(piece), end);
-      fold_aligned(
-          ctx_, self_,
-          Fold{.combine = {.sources = givers_of(work_, self_),
-                           .own = work_.gives(self_.rank) ? work_.in + part + at : nullptr,
-                           .out = work_.takes(self_.rank) ? work_.out + at : nullptr,
-                           .targets = targets_of(work_, self_),
-                           .bytes = bytes},
-               .arithmetic = work_.arithmetic,
-               .weights = channel_.weights(heard),
-               .own_index = self_.rank,
-               .inputs = inputs_,
-               .input_offset = part + at,
-               .outputs = outputs_,
-               .target_offset = at},
-          channel_.window + self_.geometry.bulk_slot(ctx_.block(), heard, Phase::kScatter, self_.rank));
-      if (keeps_step()) ctx_.barrier();
+      reduce_copy_aligned(
+          ctx_, comm_,
+          ReduceCopyArgs{.step = {.sources = input_ranks(work_, comm_),
+                                  .own = work_.has_input(comm_.rank) ? work_.in + part + at : nullptr,
+                                  .out = work_.has_output(comm_.rank) ? work_.out + at : nullptr,
+                                  .targets = targets_of(work_, comm_),
+                                  .bytes = bytes},
+                         .arithmetic = work_.arithmetic,
+                         .weights = channel_.weights(heard),
+                         .own_index = comm_.rank,
+                         .inputs = inputs_,
+                         .input_offset = part + at,
+                         .outputs = outputs_,
+                         .target_offset = at},
+          channel_.staging + comm_.layout.simple_slot(ctx_.block(), heard, Phase::kScatter, comm_.rank));
+      if (needs_barrier_per_piece()) ctx_.barrier();
     }
   }
 
   /// Over the deep pieces of two ranks, waves drift apart. That slows enough blocks to fill the memory's
   /// bandwidth, and helps fewer, which wait for its latency.
-  [[nodiscard]] TUTTI_DEVICE bool keeps_step() const { return self_.ranks() == 2 && ctx_.blocks() > 32; }
+  [[nodiscard]] TUTTI_DEVICE bool needs_barrier_per_piece() const {
+    return comm_.ranks() == 2 && ctx_.blocks() > 32;
+  }
 
   TUTTI_DEVICE void push_parts() {
-    if (!work_.gives(self_.rank)) return;
+    if (!work_.has_input(comm_.rank)) return;
     const std::uint64_t in_pitch = input_is_split(work_.kind) ? work_.bytes : 0;
-    const std::uint64_t part = output_is_split(work_.kind) ? self_.rank * work_.bytes : 0;
+    const std::uint64_t part = output_is_split(work_.kind) ? comm_.rank * work_.bytes : 0;
     const std::uint64_t piece = piece_for(work_.bytes, 128);
     const Ranks targets =
-        only_root_takes(work_.kind) ? Ranks{work_.root, 1} : Ranks{self_.rank, self_.ranks()};
+        only_root_has_output(work_.kind) ? Ranks{work_.root, 1} : Ranks{comm_.rank, comm_.ranks()};
     TUTTI_NO_UNROLL
     for (std::uint64_t at = ctx_.block() * piece; at < work_.bytes; at += ctx_.blocks() * piece) {
       const std::uint32_t bytes = clip(at, static_cast<std::uint32_t>(piece), work_.bytes);
-      for_each_rank(ctx_, self_, targets, [&](int to, Crew crew) TUTTI_INLINE {
-        std::byte* out = (to == self_.rank ? work_.out : outputs_[to]) + part + at;
+      for_each_rank(ctx_, comm_, targets, [&](int to, ThreadGroup group) TUTTI_INLINE {
+        std::byte* out = (to == comm_.rank ? work_.out : outputs_[to]) + part + at;
         const std::byte* from = work_.in + to * in_pitch + at;
-        if (from != out) copy_anywhere<Place::kCaller, Place::kWindow, 8>(ctx_, crew, out, {from, bytes});
+        if (from != out)
+          copy_anywhere<BufferKind::kUser, BufferKind::kStaging, 8>(ctx_, group, out, {from, bytes});
       });
     }
   }
 
   Channel<Ctx>& channel_;
   Ctx& ctx_;
-  const Endpoint& self_;
+  const DeviceComm& comm_;
   const Work& work_;
   std::byte** inputs_;  ///< by rank, as this rank sees them
   std::byte** outputs_;

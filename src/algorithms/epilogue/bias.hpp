@@ -11,10 +11,10 @@
 namespace tutti {
 
 template <Context Ctx>
-TUTTI_DEVICE void run_bias(Ctx& ctx, const Endpoint& self, const Bias& bias) {
-  if (ctx.load_word(self.faulted) != 0) return;  // in a minimum or maximum, the bias would replace the NaNs
-  const std::uint64_t first = (std::uint64_t{ctx.block()} * ctx.lanes() + ctx.lane()) * kPayloadBytes;
-  const std::uint64_t stride = std::uint64_t{ctx.blocks()} * ctx.lanes() * kPayloadBytes;
+TUTTI_DEVICE void run_bias(Ctx& ctx, const DeviceComm& comm, const Bias& bias) {
+  if (ctx.load_word(comm.faulted) != 0) return;  // in a minimum or maximum, the bias would replace the NaNs
+  const std::uint64_t first = (std::uint64_t{ctx.block()} * ctx.threads() + ctx.thread()) * kPayloadBytes;
+  const std::uint64_t stride = std::uint64_t{ctx.blocks()} * ctx.threads() * kPayloadBytes;
   with_math<Ctx>(bias.arithmetic, [&](auto math) {
     TUTTI_NO_UNROLL
     for (std::uint64_t at = first; at < bias.bytes; at += stride) {

@@ -19,11 +19,11 @@ namespace tutti {
 
 enum class Moment : std::uint8_t { kMean, kVariance };
 
-/// crew_total(moment, value, crew) gives each of `crew` neighbouring lanes the sum of their values. All lanes
+/// group_sum(moment, value, crew) gives each of `group` neighbouring lanes the sum of their values. All lanes
 /// of the block call it together, for the two moments in turn.
 template <class Ctx>
 concept NormContext = Context<Ctx> && requires(Ctx ctx) {
-  { ctx.crew_total(Moment::kMean, 0.0F, 1U) } -> std::same_as<float>;
+  { ctx.group_sum(Moment::kMean, 0.0F, 1U) } -> std::same_as<float>;
 };
 
 /// Calls `body(codec)` for one of the few types that are normalised.
@@ -37,7 +37,7 @@ TUTTI_DEVICE void with_norm_codec(Element element, Body body) {
 /// Zeros if there is no buffer. It is kept in cache, like a window.
 template <class Unit, Context Ctx>
 TUTTI_DEVICE Unit load_optional(Ctx& ctx, const std::byte* buffer, std::uint64_t at) {
-  return buffer != nullptr ? ctx.template load<Place::kWindow, Unit>(buffer + at) : Unit{};
+  return buffer != nullptr ? ctx.template load<BufferKind::kStaging, Unit>(buffer + at) : Unit{};
 }
 
 /// What all rows share at one offset. A Unit is a pack, or an element where rows are not whole packs.
@@ -56,16 +56,16 @@ struct Column {
 
 /// A lane's place in every row.
 template <class Unit>
-struct RowSeat {
+struct RowPosition {
   static constexpr std::uint32_t kSize = sizeof(Unit);
 
   template <Context Ctx>
-  TUTTI_DEVICE RowSeat(Ctx& ctx, const LayerNorm& norm)
-      : crew(norm.crew(ctx.lanes())),
-        first((ctx.lane() & (crew - 1)) * kSize),
-        column(ctx, norm, lesser(first, norm.row_bytes - kSize)) {}
+  TUTTI_DEVICE RowPosition(Ctx& ctx, const LayerNorm& norm)
+      : group(norm.threads_per_row(ctx.threads())),
+        first((ctx.thread() & (group - 1)) * kSize),
+        column(ctx, norm, min_of(first, norm.row_bytes - kSize)) {}
 
-  std::uint32_t crew;
+  std::uint32_t group;
   std::uint32_t first;  ///< the offset of the lane's first unit
   Column<Unit> column;  ///< that is there
 };
@@ -74,22 +74,22 @@ struct RowSeat {
 template <NormContext Ctx, class Codec, class Unit, bool kWide>
 class RowNorm {
  public:
-  TUTTI_DEVICE RowNorm(Ctx& ctx, const LayerNorm& norm, const RowSeat<Unit>& seat)
-      : ctx_(ctx), norm_(norm), seat_(seat) {}
+  TUTTI_DEVICE RowNorm(Ctx& ctx, const LayerNorm& norm, const RowPosition<Unit>& position)
+      : ctx_(ctx), norm_(norm), position_(position) {}
 
   /// Takes all rows. `first_sum(offset)` stands in for reading a lane's first unit of a row from the sum, and
   /// `pass_on(offset, unit)` sees each result. All lanes must call this together.
   template <class FirstSum, class PassOn>
   TUTTI_DEVICE void run(FirstSum first_sum, PassOn pass_on) const {
     const auto all_rows = [&]() TUTTI_INLINE {
-      const int crew = Ctx::log2(seat_.crew);
-      const std::uint64_t stride = std::uint64_t{ctx_.lanes() >> crew} * norm_.row_bytes;
+      const int group = Ctx::log2(position_.group);
+      const std::uint64_t stride = std::uint64_t{ctx_.threads() >> group} * norm_.row_bytes;
       TUTTI_NO_UNROLL
       for (std::uint64_t top = 0; top < norm_.bytes; top += stride) {
-        normalise(top + std::uint64_t{ctx_.lane() >> crew} * norm_.row_bytes, first_sum, pass_on);
+        normalise(top + std::uint64_t{ctx_.thread() >> group} * norm_.row_bytes, first_sum, pass_on);
       }
     };
-    if constexpr (Ctx::kSerial) {
+    if constexpr (Ctx::kSingleThread) {
       ctx_.vectorised(all_rows);
     } else {
       all_rows();
@@ -118,8 +118,8 @@ class RowNorm {
 
   template <class FirstSum, class PassOn>
   TUTTI_DEVICE void normalise(std::uint64_t offset, FirstSum& first_sum, PassOn& pass_on) const {
-    Row row{offset, offset < norm_.bytes && seat_.first < norm_.row_bytes, {}};
-    if (row.has_work) row.first = input(offset + seat_.first, seat_.column, first_sum);
+    Row row{offset, offset < norm_.bytes && position_.first < norm_.row_bytes, {}};
+    if (row.has_work) row.first = input(offset + position_.first, position_.column, first_sum);
     const float mean = average(Moment::kMean, row, [](float value) { return value; });
     const float variance =
         average(Moment::kVariance, row, [mean](float value) { return (value - mean) * (value - mean); });
@@ -132,7 +132,7 @@ class RowNorm {
       for (std::size_t i = 0; i < kCount; ++i)
         codes[i] = Codec::narrow((values[i] - mean) * inverse * scale[i] + shift[i]);
       const auto result = std::bit_cast<Unit>(codes);
-      ctx_.template store<Place::kWindow>(norm_.out + at, result);
+      ctx_.template store<BufferKind::kStaging>(norm_.out + at, result);
       pass_on(at, result);
     });
   }
@@ -149,23 +149,24 @@ class RowNorm {
     TUTTI_UNROLL
     for (std::size_t i = 0; i < kCount; ++i) own += totals[i];
     const std::uint32_t columns = norm_.row_bytes / std::uint32_t{sizeof(Stored)};
-    return ctx_.crew_total(moment, own, seat_.crew) / static_cast<float>(columns);
+    return ctx_.group_sum(moment, own, position_.group) / static_cast<float>(columns);
   }
 
   template <class Body>
   TUTTI_DEVICE void for_each_unit(const Row& row, Body body) const {
     if (!row.has_work) return;
-    body(row.offset + seat_.first, row.first, seat_.column);
+    body(row.offset + position_.first, row.first, position_.column);
     TUTTI_NO_UNROLL
-    for (std::uint32_t at = seat_.first + seat_.crew * kSize; kWide && at < norm_.row_bytes;
-         at += seat_.crew * kSize) {
+    for (std::uint32_t at = position_.first + position_.group * kSize; kWide && at < norm_.row_bytes;
+         at += position_.group * kSize) {
       const Column<Unit> column(ctx_, norm_, at);
       body(row.offset + at, input(row.offset + at, column, stored_sum()), column);
     }
   }
 
   [[nodiscard]] TUTTI_DEVICE auto stored_sum() const {
-    return [this](std::uint64_t at) { return ctx_.template load<Place::kWindow, Unit>(norm_.sum + at); };
+    return
+        [this](std::uint64_t at) { return ctx_.template load<BufferKind::kStaging, Unit>(norm_.sum + at); };
   }
 
   template <class Sum>
@@ -189,15 +190,15 @@ class RowNorm {
 
   Ctx& ctx_;
   const LayerNorm norm_;
-  const RowSeat<Unit> seat_;
+  const RowPosition<Unit> position_;
 };
 
 /// The kernel that follows an ordinary all-reduce. The blocks share out the rows evenly.
 template <NormContext Ctx>
 TUTTI_DEVICE void run_layer_norm(Ctx& ctx, const LayerNorm& norm) {
   const std::uint64_t share = ceil_div(norm.bytes / norm.row_bytes, ctx.blocks()) * norm.row_bytes;
-  const std::uint64_t at = lesser(ctx.block() * share, norm.bytes);
-  const LayerNorm own = norm.part(at, lesser(norm.bytes - at, share));
+  const std::uint64_t at = min_of(ctx.block() * share, norm.bytes);
+  const LayerNorm own = norm.part(at, min_of(norm.bytes - at, share));
   with_norm_codec<Ctx>(norm.element, [&]<class Codec>(Codec) TUTTI_INLINE {
     const auto run = [&]<class Unit>(Unit) TUTTI_INLINE {
       RowNorm<Ctx, Codec, Unit, true>(ctx, own, {ctx, own}).run([](std::uint64_t /*offset*/, Unit) {});

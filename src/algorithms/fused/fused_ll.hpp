@@ -26,11 +26,11 @@
 namespace tutti {
 
 template <Context Ctx>
-class FusedPackets {
+class FusedLl {
  public:
-  /// `greeting` is the channel's work, in which each round's signature and terms are put.
-  TUTTI_DEVICE FusedPackets(Channel<Ctx>& channel, Work& greeting, const Fusion& fusion)
-      : channel_(channel), ctx_(channel.ctx), self_(channel.self), greeting_(greeting), fusion_(fusion) {}
+  /// `header` is the channel's work, in which each round's signature and terms are put.
+  TUTTI_DEVICE FusedLl(Channel<Ctx>& channel, Work& header, const Fusion& fusion)
+      : channel_(channel), ctx_(channel.ctx), comm_(channel.comm), header_(header), fusion_(fusion) {}
 
   /// False on failure.
   [[nodiscard]] TUTTI_DEVICE bool run() {
@@ -44,7 +44,7 @@ class FusedPackets {
       return false;
     }
     // For the next launch. A barrier has followed each lane's last look.
-    if (ctx_.lane() == 0) ctx_.store_word(&self_.verdicts[ctx_.block()], 0);
+    if (ctx_.thread() == 0) ctx_.store_word(&comm_.fusion_state[ctx_.block()], 0);
     return true;
   }
 
@@ -64,7 +64,7 @@ class FusedPackets {
 
   /// A greeting that nothing replaces would in the end look new again. So, of this many rounds, the last two
   /// have theirs even if they need none. The rounds that scrub are among them.
-  static constexpr std::uint32_t kGreetingPeriod = 1U << 16;
+  static constexpr std::uint32_t kHeaderPeriod = 1U << 16;
 
   /// One of this lane's words.
   struct Word {
@@ -89,7 +89,7 @@ class FusedPackets {
     Channel<Ctx> data = view(stretch.marking);
     deliver(data, stretch);
     const bool in_vain = !holds(stretch);
-    if (!data.watch.all_well()) return false;
+    if (!data.waiter.sync_ok()) return false;
     if (in_vain) return take_back(stretch);
 
     const bool busy = stretch.bytes != 0;
@@ -106,12 +106,12 @@ class FusedPackets {
     const Stretch stretch = stretch_at(begin, call.piece, kOwnRound, done_);
     if (stretch.bytes == 0) return stretch;
 
-    greet();         // before sending, since all blocks wait for the answer
+    send_header();   // before sending, since all blocks wait for the answer
     ctx_.barrier();  // or a lane's report of a mismatch could silence another that has yet to greet
     send(stretch);
-    channel_.template hear<false>(0, done_ == 0);
-    if (ctx_.block() == 0 && channel_.watch.all_well()) {
-      apart_ = done_ != 0 || channel_.false_start();
+    channel_.template wait_for_headers<false>(0, done_ == 0);
+    if (ctx_.block() == 0 && channel_.waiter.sync_ok()) {
+      apart_ = done_ != 0 || channel_.must_restart();
       tell_blocks(apart_ ? done_ + 1 : kTogether);
     }
     return stretch;
@@ -121,18 +121,18 @@ class FusedPackets {
   [[nodiscard]] TUTTI_DEVICE Stretch open_share(bool first) {
     const Stretch stretch = stretch_at(share_, fusion_.piece, kRow, fusion_.count - 1);
     send(stretch);
-    const bool greets = !first || (channel_.round() + 2) % kGreetingPeriod < 2;
+    const bool greets = !first || (channel_.round() + 2) % kHeaderPeriod < 2;
     if (greets && stretch.bytes != 0 && holds(stretch)) {
-      greet();
-      channel_.template hear<false>();
+      send_header();
+      channel_.template wait_for_headers<false>();
     }
     return stretch;
   }
 
-  TUTTI_DEVICE void greet() {
-    greeting_.signature = fusion_.calls[done_].signature;
-    greeting_.terms = done_ == 0 ? fusion_.hash : 0;
-    channel_.template greet<false>();
+  TUTTI_DEVICE void send_header() {
+    header_.signature = fusion_.calls[done_].signature;
+    header_.fusion_hash = done_ == 0 ? fusion_.hash : 0;
+    channel_.template send_header<false>();
   }
 
   /// Erases a share that was sent in vain. False on failure.
@@ -156,14 +156,14 @@ class FusedPackets {
     if (busy || ctx_.block() == 0) channel_.close(completed);
   }
 
-  [[nodiscard]] TUTTI_DEVICE std::uint32_t stride() const { return ctx_.lanes() * kPayloadBytes; }
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t stride() const { return ctx_.threads() * kPayloadBytes; }
 
   /// Up to `most` bytes of the calls from the next to the `last`.
   [[nodiscard]] TUTTI_DEVICE Stretch stretch_at(std::uint32_t begin, std::uint32_t most, Marking marking,
                                                 int last) const {
     const std::uint32_t end = fusion_.starts[last + 1];
-    Stretch stretch{begin, lesser(end - lesser(begin, end), most), marking, {}};
-    stretch.first = word_at(stretch, ctx_.lane() * kPayloadBytes, done_, last);
+    Stretch stretch{begin, min_of(end - min_of(begin, end), most), marking, {}};
+    stretch.first = word_at(stretch, ctx_.thread() * kPayloadBytes, done_, last);
     return stretch;
   }
 
@@ -183,8 +183,8 @@ class FusedPackets {
     }
     const Call& call = fusion_.calls[first];
     const std::uint32_t in_call = place - fusion_.starts[first];
-    const bool gives = has_input(call.kind, call.root, self_.rank);
-    return {in_slot, in_call, first, gives ? input_for(call, self_.rank, in_call) : 0};
+    const bool gives = has_input(call.kind, call.root, comm_.rank);
+    return {in_slot, in_call, first, gives ? input_for(call, comm_.rank, in_call) : 0};
   }
 
   /// Calls `body(call, word)` for each of this lane's words.
@@ -204,33 +204,33 @@ class FusedPackets {
 
   [[nodiscard]] TUTTI_DEVICE std::uint32_t offset_of(Marking marking) const {
     const Phase phase = marking == kOwnRound ? Phase::kScatter : Phase::kGather;
-    return self_.geometry.packet_slot(0, 0, phase, 0) - self_.geometry.packet_slot(0, 0, Phase::kScatter, 0);
+    return comm_.layout.ll_slot(0, 0, phase, 0) - comm_.layout.ll_slot(0, 0, Phase::kScatter, 0);
   }
 
   /// The channel, to read from as if the scatter phase of the round in progress had that marking.
   [[nodiscard]] TUTTI_DEVICE Channel<Ctx> view(Marking marking) const {
     const ChannelState state{.rounds = channel_.round() - 1 + marking};
-    return {ctx_, self_, greeting_, {state, 0, channel_.window + offset_of(marking)}};
+    return {ctx_, comm_, header_, {state, 0, channel_.staging + offset_of(marking)}};
   }
 
   /// As put_to_all(), with a marking.
   TUTTI_DEVICE void put(Ranks targets, Marking marking, std::uint32_t in_slot, std::uint64_t payload) {
     put_to_all(channel_, targets,
-               offset_of(marking) + packet_offset(channel_, Phase::kScatter, self_.rank, in_slot),
-               Packets::of(payload, channel_.round() + marking));
+               offset_of(marking) + ll_offset(channel_, Phase::kScatter, comm_.rank, in_slot),
+               LlLine::of(payload, channel_.round() + marking));
   }
 
-  [[nodiscard]] TUTTI_DEVICE Ranks peers() const { return {self_.rank + 1, self_.ranks() - 1}; }
+  [[nodiscard]] TUTTI_DEVICE Ranks peers() const { return {comm_.rank + 1, comm_.ranks() - 1}; }
 
   TUTTI_DEVICE void send(const Stretch& stretch) {
     for_each_word(stretch, [&](const Call& call, Word word) {
       if (call.kind == Kind::kAllReduce || call.kind == Kind::kAllGather) {
         return put(peers(), stretch.marking, word.in_slot, word.own);
       }
-      if (!has_input(call.kind, call.root, self_.rank)) return;
+      if (!has_input(call.kind, call.root, comm_.rank)) return;
       TUTTI_NO_UNROLL
-      for (int step = 1; step < self_.ranks(); ++step) {
-        const int peer = self_.after(step);
+      for (int step = 1; step < comm_.ranks(); ++step) {
+        const int peer = comm_.rank_after(step);
         if (!has_output(call.kind, call.root, peer)) continue;
         put({peer, 1}, stretch.marking, word.in_slot,
             input_is_split(call.kind) ? input_for(call, peer, word.in_call) : word.own);
@@ -239,23 +239,23 @@ class FusedPackets {
   }
 
   TUTTI_DEVICE void deliver(Channel<Ctx>& data, const Stretch& stretch) {
-    if (channel_.watch.failed()) return;
+    if (channel_.waiter.failed()) return;
     for_each_word(stretch, [&](const Call& call, Word word) TUTTI_INLINE {
-      if (!has_output(call.kind, call.root, self_.rank)) return;
+      if (!has_output(call.kind, call.root, comm_.rank)) return;
       if (!holds(stretch)) return;
       if (!reduces(call.kind)) return receive(data, call, word);
-      store_payload(
-          ctx_, {call.out, call.bytes}, word.in_call,
-          fold_word(data, call.arithmetic, {.own = call.weight}, {0, self_.ranks()}, word.own, word.in_slot));
+      store_payload(ctx_, {call.out, call.bytes}, word.in_call,
+                    reduce_word(data, call.arithmetic, {.own = call.weight}, {0, comm_.ranks()}, word.own,
+                                word.in_slot));
     });
   }
 
   TUTTI_DEVICE void receive(Channel<Ctx>& data, const Call& call, Word word) {
     const bool from_all = output_is_split(call.kind);
-    const Ranks sources = from_all ? Ranks{0, self_.ranks()} : Ranks{call.root, 1};
-    for_each_batch<Ctx, kPacketBatch<Ctx>>(sources, [&](Ranks batch) TUTTI_INLINE {
-      const Words<Ctx> words = take_words(data, Phase::kScatter, batch, word.in_slot, word.own);
-      for_each_in_batch<kPacketBatch<Ctx>>(batch, [&](int i) TUTTI_INLINE {
+    const Ranks sources = from_all ? Ranks{0, comm_.ranks()} : Ranks{call.root, 1};
+    for_each_batch<Ctx, kLlBatch<Ctx>>(sources, [&](Ranks batch) TUTTI_INLINE {
+      const Words<Ctx> words = wait_for_words(data, Phase::kScatter, batch, word.in_slot, word.own);
+      for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) TUTTI_INLINE {
         const std::size_t part = from_all ? static_cast<std::size_t>(batch.first + i) * call.bytes : 0;
         store_payload(ctx_, {call.out + part, call.bytes}, word.in_call, words[i]);
       });
@@ -267,8 +267,8 @@ class FusedPackets {
     if (ctx_.block() != 0 || verdict_ == kTogether) return;
     verdict_ = verdict;
     TUTTI_NO_UNROLL
-    for (std::uint32_t block = 1 + ctx_.lane(); block < ctx_.blocks(); block += ctx_.lanes()) {
-      ctx_.store_word(&self_.verdicts[block], static_cast<std::uint64_t>(verdict));
+    for (std::uint32_t block = 1 + ctx_.thread(); block < ctx_.blocks(); block += ctx_.threads()) {
+      ctx_.store_word(&comm_.fusion_state[block], static_cast<std::uint64_t>(verdict));
     }
   }
 
@@ -276,7 +276,7 @@ class FusedPackets {
   [[nodiscard]] TUTTI_DEVICE int verdict_after(int calls) {
     TUTTI_NO_UNROLL
     for (std::uint32_t polls = 1; verdict_ < calls; ++polls) {
-      verdict_ = static_cast<int>(ctx_.load_word(&self_.verdicts[ctx_.block()]));
+      verdict_ = static_cast<int>(ctx_.load_word(&comm_.fusion_state[ctx_.block()]));
       if (verdict_ < calls) static_cast<void>(ctx_.pause(polls));
     }
     return verdict_;
@@ -292,8 +292,8 @@ class FusedPackets {
 
   Channel<Ctx>& channel_;
   Ctx& ctx_;
-  const Endpoint& self_;
-  Work& greeting_;
+  const DeviceComm& comm_;
+  Work& header_;
   const Fusion& fusion_;
   std::uint32_t share_ = 0;  ///< where this block's next of the row begins
   int done_ = 0;             ///< calls

@@ -30,52 +30,52 @@ constexpr Work work_of(const Fusion::Call& call) {
 
 /// Whether the peers' latest greetings had these terms. They last until our next.
 template <Context Ctx>
-bool all_have_terms(Ctx& ctx, const Endpoint& self, std::uint64_t terms) {
-  const Standing standing = read_standing(ctx, self);
-  bool same = standing.faulted == 0;
-  for (int step = 1; same && step < self.ranks(); ++step) {
-    const std::byte* greeting =
-        standing.window + self.geometry.greeting(0, standing.state.rounds, self.after(step));
-    same = ctx.load_packets(greeting + offsetof(Greeting, weight)).payload() == terms;
+bool all_have_hash(Ctx& ctx, const DeviceComm& comm, std::uint64_t fusion_hash) {
+  const SavedState saved = load_saved_state(ctx, comm);
+  bool same = saved.faulted == 0;
+  for (int step = 1; same && step < comm.ranks(); ++step) {
+    const std::byte* header =
+        saved.staging + comm.layout.header(0, saved.state.rounds, comm.rank_after(step));
+    same = ctx.load_line(header + offsetof(RoundHeader, weight)).payload() == fusion_hash;
   }
   return same;
 }
 
 /// One round, for as many calls from `first` on as fit. Returns the next call; the count on failure.
 template <Context Ctx>
-int share_round(Ctx& ctx, const Endpoint& self, const Fusion& fusion, int first) {
+int share_round(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion, int first) {
   const auto for_each_call = [&](auto stage) {
     int index = first;
     for (std::uint32_t offset = 0; index < fusion.count; ++index) {
       Work work = work_of(fusion.calls[index]);
       work.piece = fusion.calls[index].bytes;
-      if (offset + work.piece > self.geometry.slots().bulk) break;
-      Channel<Ctx> channel(ctx, self, work, read_standing(ctx, self));
-      BulkWire<Ctx> wire(channel, offset);
-      stage(OneShot(self, work, 0), wire);
+      if (offset + work.piece > comm.layout.slots().simple) break;
+      Channel<Ctx> channel(ctx, comm, work, load_saved_state(ctx, comm));
+      SimpleProtocol<Ctx> protocol(channel, offset);
+      stage(OneShot(comm, work, 0), protocol);
       offset += round_up(work.piece, sizeof(typename Ctx::Pack));
     }
     return index;
   };
 
-  const int end = for_each_call([](const OneShot& call, auto& wire) { call.send(wire); });
-  const Work greeting{.signature = fusion.calls[first].signature};
-  Channel<Ctx> channel(ctx, self, greeting, read_standing(ctx, self));
-  if (!BulkWire<Ctx>(channel).exchange()) return fusion.count;
+  const int end = for_each_call([](const OneShot& call, auto& protocol) { call.send(protocol); });
+  const Work header{.signature = fusion.calls[first].signature};
+  Channel<Ctx> channel(ctx, comm, header, load_saved_state(ctx, comm));
+  if (!SimpleProtocol<Ctx>(channel).exchange()) return fusion.count;
   channel.close(end - first);
-  return for_each_call([](const OneShot& call, auto& wire) { call.deliver(wire); });
+  return for_each_call([](const OneShot& call, auto& protocol) { call.deliver(protocol); });
 }
 
 /// `run_alone(work)` carries out one call.
 template <Context Ctx, class RunAlone>
-void fused_bulk(Ctx& ctx, const Endpoint& self, const Fusion& fusion, RunAlone run_alone) {
+void fused_simple(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion, RunAlone run_alone) {
   Work opening = work_of(fusion.calls[0]);
-  opening.terms = fusion.hash;
+  opening.fusion_hash = fusion.hash;
   run_alone(opening);
-  const bool together = all_have_terms(ctx, self, fusion.hash);
+  const bool together = all_have_hash(ctx, comm, fusion.hash);
   for (int next = 1; next < fusion.count;) {
     if (together) {
-      next = share_round(ctx, self, fusion, next);
+      next = share_round(ctx, comm, fusion, next);
     } else {
       run_alone(work_of(fusion.calls[next++]));
     }

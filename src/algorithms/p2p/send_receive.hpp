@@ -34,24 +34,24 @@ using ProgressTable = std::array<Progress, Transfers::kCapacity>;
 template <Context Ctx>
 class SendReceive {
  public:
-  TUTTI_DEVICE SendReceive(Ctx& ctx, const Endpoint& self, const Transfer* transfers, int count,
+  TUTTI_DEVICE SendReceive(Ctx& ctx, const DeviceComm& comm, const Transfer* transfers, int count,
                            Progress* table, TransferStage stage)
       : ctx_(ctx),
-        self_(self),
+        comm_(comm),
         transfers_(transfers),
         count_(count),
         table_(table),
         stage_(stage),
-        watch_(ctx, self, ctx.load_word(self.faulted)) {}
+        waiter_(ctx, comm, ctx.load_word(comm.faulted)) {}
 
   TUTTI_DEVICE void run() {
-    if (stage_.precedes_collective && ctx_.block() == 0 && ctx_.lane() == 0) ask_peers();
+    if (stage_.precedes_collective && ctx_.block() == 0 && ctx_.thread() == 0) ask_peers();
     bool succeeded = move_while_awaited(stage_.resumes ? has_awaited() : number_pieces());
     if (stage_.pauses && succeeded) {
       complete_due();
       succeeded = move_while_awaited(has_awaited());
     }
-    end_launch(ctx_, self_, succeeded, [&]() TUTTI_INLINE {
+    end_launch(ctx_, comm_, succeeded, [&]() TUTTI_INLINE {
       TUTTI_NO_UNROLL
       for (int i = 0; i < count_; ++i) {
         const Transfer& transfer = transfers_[i];
@@ -63,26 +63,26 @@ class SendReceive {
 
  private:
   using Role = Transfer::Role;
-  using Step = PipeStep<Ctx, Traffic::kMessages>;
+  using Step = FifoStep<Ctx, Traffic::kMessages>;
 
   /// Calls `body(transfer, progress)` for the transfers that this lane keeps.
   template <class Body>
   TUTTI_DEVICE void for_each_kept(Body body) {
     TUTTI_NO_UNROLL
-    for (int i = static_cast<int>(ctx_.lane()); i < count_; i += static_cast<int>(ctx_.lanes())) {
+    for (int i = static_cast<int>(ctx_.thread()); i < count_; i += static_cast<int>(ctx_.threads())) {
       body(transfers_[i], table_[i]);
     }
   }
 
-  [[nodiscard]] TUTTI_DEVICE Stripe stripe(const Transfer& transfer) const { return {ctx_, self_, transfer}; }
+  [[nodiscard]] TUTTI_DEVICE Stripe stripe(const Transfer& transfer) const { return {ctx_, comm_, transfer}; }
 
   [[nodiscard]] TUTTI_DEVICE std::uint64_t& counter(const Transfer& transfer) const {
-    PipeState& counts = self_.pipe_state(ctx_.block(), Traffic::kMessages, transfer.peer);
+    FifoState& counts = comm_.fifo_state(ctx_.block(), Traffic::kMessages, transfer.peer);
     return transfer.role == Role::kSend ? counts.sent : counts.received;
   }
 
   [[nodiscard]] TUTTI_DEVICE Step step(const Transfer& transfer, const Progress& progress) const {
-    return Step(ctx_, self_, transfer.peer, progress.base + progress.moved);
+    return Step(ctx_, comm_, transfer.peer, progress.base + progress.moved);
   }
 
   [[nodiscard]] TUTTI_DEVICE bool is_open(const Transfer& transfer, const Progress& progress) const {
@@ -95,11 +95,10 @@ class SendReceive {
     if (transfer.stages.last == stage_.number || transfer.role == Role::kCopy) return true;
     if (!due_complete_) return false;
     // What another block waits for may come only after a piece of this block's.
-    if (ctx_.load_word(&self_.counts->due_complete) != 0) return true;
-    if (stage_.precedes_collective) return !has_arrived(ctx_, self_, transfer.peer, self_.channels[0]);
-    return stage_.signals != 0 &&
-           ctx_.load_word(&self_.message_end(stage_.signaller).local_control().signals) <
-               self_.signals[stage_.signaller].received + stage_.signals;
+    if (ctx_.load_word(&comm_.counts->due_complete) != 0) return true;
+    if (stage_.precedes_collective) return !has_arrived(ctx_, comm_, transfer.peer, comm_.channels[0]);
+    return stage_.signals != 0 && ctx_.load_word(&comm_.p2p_fifo(stage_.signaller).local_control().signals) <
+                                      comm_.signals[stage_.signaller].received + stage_.signals;
   }
 
   /// Ends at a barrier.
@@ -118,7 +117,7 @@ class SendReceive {
     });
     const bool awaits = has_awaited();
     for_each_kept([&](const Transfer& transfer, const Progress& progress) {
-      if (!transfer.first_in_pipe) return;
+      if (!transfer.first_in_fifo) return;
       std::uint64_t end = progress.base + progress.pieces;
       TUTTI_NO_UNROLL
       for (auto i = transfer.next; i != Transfer::kNone; i = transfers_[i].next) {
@@ -133,28 +132,28 @@ class SendReceive {
 
   TUTTI_DEVICE void ask_peers() {
     TUTTI_NO_UNROLL
-    for (int i = 0; i < count_ && self_.seating.hosts > 1; ++i) {
-      if (transfers_[i].first_in_pipe && transfers_[i].stages.first <= stage_.number)
-        ask_for_arrival(ctx_, self_, watch_, transfers_[i].peer, self_.channels[0].calls + 1);
+    for (int i = 0; i < count_ && comm_.rank_map.hosts > 1; ++i) {
+      if (transfers_[i].first_in_fifo && transfers_[i].stages.first <= stage_.number)
+        ask_for_arrival(ctx_, comm_, waiter_, transfers_[i].peer, comm_.channels[0].calls + 1);
     }
   }
 
   /// The last block to complete what is due speaks for the rank.
   TUTTI_DEVICE void complete_due() {
     due_complete_ = true;
-    if (!ctx_.any(ctx_.lane() == 0 && ctx_.increment(&self_.counts->due_complete) == ctx_.blocks() - 1))
+    if (!ctx_.any(ctx_.thread() == 0 && ctx_.increment(&comm_.counts->due_complete) == ctx_.blocks() - 1))
       return;
-    if (ctx_.lane() == 0) ctx_.store_word(&self_.counts->due_complete, 0);
-    if (stage_.precedes_collective) announce_arrival(ctx_, self_, self_.channels[0].calls + 1);
+    if (ctx_.thread() == 0) ctx_.store_word(&comm_.counts->due_complete, 0);
+    if (stage_.precedes_collective) announce_arrival(ctx_, comm_, comm_.channels[0].calls + 1);
   }
 
   /// False on failure.
   [[nodiscard]] TUTTI_DEVICE bool move_while_awaited(bool awaits) {
     TUTTI_NO_UNROLL
     while (awaits) {
-      tracing::start_waiting(ctx_, self_);
+      tracing::start_waiting(ctx_, comm_);
       const bool healthy = await_any();
-      tracing::stop_waiting(ctx_, self_);
+      tracing::stop_waiting(ctx_, comm_);
       if (!healthy) return false;
       move_ready();
       signal_ready();
@@ -173,8 +172,8 @@ class SendReceive {
     if (!next.can_move(sending, sent)) return false;
     if (sending) return true;
     ctx_.acquire();  // pairs with the release in the peer's signal_ready()
-    if (sent != transfer.bytes) watch_.report(Fault::kSizeMismatch, transfer.peer, transfer.bytes, sent);
-    return transfer.trails == Transfer::kNone || table_[transfer.trails].moved > progress.moved;
+    if (sent != transfer.bytes) waiter_.report(Fault::kSizeMismatch, transfer.peer, transfer.bytes, sent);
+    return transfer.after_send == Transfer::kNone || table_[transfer.after_send].moved > progress.moved;
   }
 
   /// Marks the transfers that can move, as soon as there are some or none is awaited. False on failure.
@@ -183,20 +182,20 @@ class SendReceive {
     TUTTI_NO_UNROLL
     for (std::uint32_t polls = 1;; ++polls) {
       bool some_ready = false;
-      int awaited = kNobody;
+      int awaited = kNoRank;
       for_each_kept([&](const Transfer& transfer, Progress& progress) {
         progress.ready = is_open(transfer, progress) && is_ready(transfer, progress);
         some_ready = some_ready || progress.ready;
         if (is_awaited(transfer, progress)) awaited = transfer.peer;
       });
-      if (!some_ready && awaited != kNobody) watch_.idle(awaited, polls, since);
-      if (ctx_.any(some_ready || watch_.failed()) || (due_complete_ && !ctx_.any(awaited != kNobody)))
-        return watch_.all_well();
+      if (!some_ready && awaited != kNoRank) waiter_.idle(awaited, polls, since);
+      if (ctx_.any(some_ready || waiter_.failed()) || (due_complete_ && !ctx_.any(awaited != kNoRank)))
+        return waiter_.sync_ok();
     }
   }
 
   TUTTI_DEVICE void move_ready() {
-    Crew crew = whole_block(ctx_);
+    ThreadGroup group = whole_block(ctx_);
     TUTTI_NO_UNROLL
     for (int i = 0; i < count_; ++i) {
       const Progress& progress = table_[i];
@@ -205,12 +204,12 @@ class SendReceive {
       const std::uint64_t at = stripe(transfer).offset(progress.moved);
       const std::uint32_t bytes = stripe(transfer).bytes(progress.moved);
       if (transfer.role == Role::kSend) {
-        copy<Place::kWindow, Place::kCaller>(ctx_, crew, progress.slot, {transfer.in + at, bytes});
+        copy<BufferKind::kStaging, BufferKind::kUser>(ctx_, group, progress.slot, {transfer.in + at, bytes});
       } else {
         const std::byte* from = transfer.role == Role::kCopy ? transfer.in + at : progress.slot;
-        copy<Place::kCaller, Place::kWindow>(ctx_, crew, transfer.out + at, {from, bytes});
+        copy<BufferKind::kUser, BufferKind::kStaging>(ctx_, group, transfer.out + at, {from, bytes});
       }
-      crew = past<Ctx>(crew, bytes);
+      group = past<Ctx>(group, bytes);
     }
   }
 
@@ -222,21 +221,21 @@ class SendReceive {
       if (progress.ready && transfer.role == Role::kSend) {
         const Step sent = step(transfer, progress);
         ctx_.release();  // pairs with the acquire in the peer's is_ready()
-        sent.mark({transfer.bytes}, stripe(transfer).bytes(progress.moved));
+        sent.post({transfer.bytes}, stripe(transfer).bytes(progress.moved));
       }
       if (progress.ready && transfer.role == Role::kReceive) step(transfer, progress).credit();
       if (progress.ready) ++progress.moved;
     });
-    ctx_.nudge_proxy();
+    ctx_.progress_proxy();
   }
 
   Ctx& ctx_;
-  const Endpoint& self_;
+  const DeviceComm& comm_;
   const Transfer* transfers_;
   int count_;
   Progress* table_;
   TransferStage stage_;
-  Watch<Ctx> watch_;
+  Waiter<Ctx> waiter_;
   bool due_complete_ = false;
 };
 

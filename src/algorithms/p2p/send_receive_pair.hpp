@@ -17,27 +17,27 @@
 namespace tutti {
 
 template <Context Ctx>
-class Exchanger {
+class SendRecvPairRunner {
  public:
-  TUTTI_DEVICE Exchanger(Ctx& ctx, const Endpoint& self, const Exchange& exchange)
+  TUTTI_DEVICE SendRecvPairRunner(Ctx& ctx, const DeviceComm& comm, const SendRecvPair& pair)
       : ctx_(ctx),
-        self_(self),
-        send_(ctx, self, exchange.send, &PipeState::sent),
-        receive_(ctx, self, exchange.receive, &PipeState::received),
-        watch_(ctx, self, ctx.load_word(self.faulted)) {}
+        comm_(comm),
+        send_(ctx, comm, pair.send, &FifoState::sent),
+        receive_(ctx, comm, pair.receive, &FifoState::received),
+        waiter_(ctx, comm, ctx.load_word(comm.faulted)) {}
 
   /// False on failure.
   [[nodiscard]] TUTTI_DEVICE bool run() {
     TUTTI_NO_UNROLL
     while (send_.is_open() || receive_.is_open()) {
-      tracing::start_waiting(ctx_, self_);
-      const Ready found = ctx_.lane() == 0 ? await_either() : Ready{};
-      tracing::stop_waiting(ctx_, self_);
-      if (!watch_.all_well()) return false;
+      tracing::start_waiting(ctx_, comm_);
+      const Ready found = ctx_.thread() == 0 ? await_either() : Ready{};
+      tracing::stop_waiting(ctx_, comm_);
+      if (!waiter_.sync_ok()) return false;
       const Ready ready{ctx_.any(found.send), ctx_.any(found.receive)};
       move(ready);
       ctx_.flush();
-      if (ctx_.lane() == 0) signal(ready);
+      if (ctx_.thread() == 0) signal(ready);
       send_.moved += ready.send ? 1 : 0;
       receive_.moved += ready.receive ? 1 : 0;
     }
@@ -45,7 +45,7 @@ class Exchanger {
   }
 
  private:
-  using Step = PipeStep<Ctx, Traffic::kMessages>;
+  using Step = FifoStep<Ctx, Traffic::kMessages>;
 
   struct Ready {
     bool send = false;
@@ -53,77 +53,77 @@ class Exchanger {
   };
 
   struct Side {
-    TUTTI_DEVICE Side(Ctx& ctx, const Endpoint& self, const Transfer& own, std::uint64_t PipeState::* count)
+    TUTTI_DEVICE Side(Ctx& ctx, const DeviceComm& comm, const Transfer& own, std::uint64_t FifoState::* count)
         : transfer(own),
-          stripe(ctx, self, own),
-          end(self.message_end(own.peer)),
-          counter(self.pipe_state(ctx.block(), Traffic::kMessages, own.peer).*count),
+          stripe(ctx, comm, own),
+          end(comm.p2p_fifo(own.peer)),
+          counter(comm.fifo_state(ctx.block(), Traffic::kMessages, own.peer).*count),
           base(counter) {}
 
     [[nodiscard]] TUTTI_DEVICE bool is_open() const { return moved < stripe.pieces(); }
 
     const Transfer& transfer;
     Stripe stripe;
-    PipeEnd end;
+    FifoEnd end;
     std::uint64_t& counter;
     std::uint64_t base;  ///< the number in the pipe of this block's first piece
     std::uint32_t moved = 0;
   };
 
   [[nodiscard]] TUTTI_DEVICE Step step(const Side& side) const {
-    return Step(ctx_, self_, side.end, side.transfer.peer, side.base + side.moved);
+    return Step(ctx_, comm_, side.end, side.transfer.peer, side.base + side.moved);
   }
 
   [[nodiscard]] TUTTI_DEVICE Ready await_either() {
     const Transfer& receive = receive_.transfer;
-    const bool trailing = receive.trails != Transfer::kNone && send_.moved <= receive_.moved;
+    const bool trailing = receive.after_send != Transfer::kNone && send_.moved <= receive_.moved;
     const bool receiving = receive_.is_open() && !trailing;
     Ready ready;
     std::uint64_t sent = 0;
-    watch_.wait([&] {
+    waiter_.wait([&] {
       ready = {send_.is_open() && step(send_).has_room(), receiving && step(receive_).can_move(false, sent)};
       const int awaited = receiving ? receive.peer : send_.transfer.peer;
-      return ready.send || ready.receive ? kNobody : awaited;
+      return ready.send || ready.receive ? kNoRank : awaited;
     });
     if (!ready.receive) return ready;
     ctx_.acquire();  // pairs with the release before the peer's mark
-    if (sent != receive.bytes) watch_.report(Fault::kSizeMismatch, receive.peer, receive.bytes, sent);
+    if (sent != receive.bytes) waiter_.report(Fault::kSizeMismatch, receive.peer, receive.bytes, sent);
     return ready;
   }
 
   TUTTI_DEVICE void move(Ready ready) {
-    Crew crew = whole_block(ctx_);
+    ThreadGroup group = whole_block(ctx_);
     if (ready.send) {
       const Source from{send_.transfer.in + send_.stripe.offset(send_.moved),
                         send_.stripe.bytes(send_.moved)};
-      copy<Place::kWindow, Place::kCaller>(ctx_, crew, step(send_).outbox(), from);
-      crew = past<Ctx>(crew, from.bytes);
+      copy<BufferKind::kStaging, BufferKind::kUser>(ctx_, group, step(send_).outbox(), from);
+      group = past<Ctx>(group, from.bytes);
     }
     if (ready.receive) {
       std::byte* to = receive_.transfer.out + receive_.stripe.offset(receive_.moved);
-      copy<Place::kCaller, Place::kWindow>(ctx_, crew, to,
-                                           {step(receive_).inbox(), receive_.stripe.bytes(receive_.moved)});
+      copy<BufferKind::kUser, BufferKind::kStaging>(
+          ctx_, group, to, {step(receive_).inbox(), receive_.stripe.bytes(receive_.moved)});
     }
   }
 
   TUTTI_DEVICE void signal(Ready ready) {
     if (ready.send) {
       ctx_.release();  // pairs with the acquire that follows the peer's poll
-      step(send_).mark({send_.transfer.bytes}, send_.stripe.bytes(send_.moved));
+      step(send_).post({send_.transfer.bytes}, send_.stripe.bytes(send_.moved));
       send_.counter = send_.base + send_.moved + 1;
     }
     if (ready.receive) {
       step(receive_).credit();
       receive_.counter = receive_.base + receive_.moved + 1;
     }
-    ctx_.nudge_proxy();
+    ctx_.progress_proxy();
   }
 
   Ctx& ctx_;
-  const Endpoint& self_;
+  const DeviceComm& comm_;
   Side send_;
   Side receive_;
-  Watch<Ctx> watch_;
+  Waiter<Ctx> waiter_;
 };
 
 }  // namespace tutti

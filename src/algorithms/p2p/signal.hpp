@@ -16,32 +16,33 @@ namespace tutti {
 
 /// For a grid of one lane.
 template <Context Ctx>
-TUTTI_DEVICE void run_signal(Ctx& ctx, const Endpoint& self, const Signal& signal) {
-  const PipeEnd& end = self.message_end(signal.peer);
-  tracing::start(ctx, self);
-  if (signal.put_number != 0) ctx.store_word(&self.status->completed_puts, signal.put_number);
-  Watch<Ctx> watch(ctx, self, ctx.load_word(self.faulted));
-  PipeState& counts = self.signals[signal.peer];
+TUTTI_DEVICE void run_signal(Ctx& ctx, const DeviceComm& comm, const Signal& signal) {
+  const FifoEnd& end = comm.p2p_fifo(signal.peer);
+  tracing::start(ctx, comm);
+  if (signal.put_number != 0) ctx.store_word(&comm.status->completed_puts, signal.put_number);
+  Waiter<Ctx> waiter(ctx, comm, ctx.load_word(comm.faulted));
+  FifoState& counts = comm.signals[signal.peer];
   if (signal.awaited != 0) {
     const std::uint64_t wanted = counts.received += signal.awaited;
-    tracing::start_waiting(ctx, self);
-    watch.wait([&] { return ctx.load_word(&end.local_control().signals) >= wanted ? kNobody : signal.peer; });
+    tracing::start_waiting(ctx, comm);
+    waiter.wait(
+        [&] { return ctx.load_word(&end.local_control().signals) >= wanted ? kNoRank : signal.peer; });
     ctx.acquire();  // pairs with the peer's release below
-    tracing::stop_waiting(ctx, self);
-  } else if (end.there == nullptr) {
-    watch.wait([&] { return has_room_for_signal(ctx, self) ? kNobody : signal.peer; });
+    tracing::stop_waiting(ctx, comm);
+  } else if (end.remote == nullptr) {
+    waiter.wait([&] { return has_room_for_signal(ctx, comm) ? kNoRank : signal.peer; });
   }
-  const bool succeeded = watch.all_well();
+  const bool succeeded = waiter.sync_ok();
   if (succeeded && signal.awaited == 0) {
     ctx.release();  // pairs with the peer's acquire above
-    if (end.there == nullptr) {
-      tell_proxy(ctx, self, {Notice::Sort::kSignal, signal.peer});
+    if (end.remote == nullptr) {
+      post_to_proxy(ctx, comm, {ProxyRequest::Type::kSignal, signal.peer});
     } else {
       ctx.store_word(&end.remote_control().signals, ++counts.sent);
     }
   }
-  end_launch(ctx, self, succeeded, [] {});
-  tracing::finish(ctx, self);
+  end_launch(ctx, comm, succeeded, [] {});
+  tracing::finish(ctx, comm);
 }
 
 }  // namespace tutti

@@ -19,28 +19,28 @@ namespace tutti {
 
 class AllPairsSchedule {
  public:
-  constexpr AllPairsSchedule(const Endpoint& self, const Work& work) : self_(self), work_(work) {}
+  constexpr AllPairsSchedule(const DeviceComm& comm, const Work& work) : comm_(comm), work_(work) {}
 
   [[nodiscard]] constexpr std::uint64_t chunk_bytes() const {
-    return std::uint64_t{work_.piece} * (is_sliced() ? self_.ranks() : 1);
+    return std::uint64_t{work_.piece} * (is_sliced() ? comm_.ranks() : 1);
   }
-  [[nodiscard]] constexpr int hops() const { return 2 * self_.ranks() - 1; }
+  [[nodiscard]] constexpr int hops() const { return 2 * comm_.ranks() - 1; }
 
   [[nodiscard]] constexpr Hop hop(std::uint64_t chunk, int index) const {
-    const int last = self_.ranks() - 1;
-    const int peer = self_.after(index < last ? index + 1 : 2 * last + 1 - index);
+    const int last = comm_.ranks() - 1;
+    const int peer = comm_.rank_after(index < last ? index + 1 : 2 * last + 1 - index);
     const bool sends = index <= last;
     const bool receives = index >= last;
-    const int from = sends ? self_.rank : peer;
-    const int to = receives ? self_.rank : peer;
+    const int from = sends ? comm_.rank : peer;
+    const int to = receives ? comm_.rank : peer;
     const std::uint64_t at = chunk + (is_sliced() ? static_cast<std::uint64_t>(peer) * work_.piece : 0);
 
-    if (!work_.gives(from) || !(work_.takes(to) || (sends && is_sliced()))) return {};
+    if (!work_.has_input(from) || !(work_.has_output(to) || (sends && is_sliced()))) return {};
     if (!sends && work_.kind == Kind::kReduceScatter) return {};
     Hop hop{.bytes = clip(at, work_.piece, work_.bytes)};
     if (hop.bytes == 0) return {};
     if (sends) hop.own = work_.in + at + (input_is_split(work_.kind) ? to * work_.bytes : 0);
-    if (receives && work_.takes(to))
+    if (receives && work_.has_output(to))
       hop.out = work_.out + at + (output_is_split(work_.kind) ? from * work_.bytes : 0);
     if (!sends) hop.from.also = peer;
     if (!receives) hop.to.also = peer;
@@ -55,14 +55,14 @@ class AllPairsSchedule {
   }
 
   constexpr void add_reduction(Hop& hop) const {
-    hop.from = {.listed = self_.ranks(), .gap = self_.rank};
-    hop.own_place = self_.rank;
+    hop.from = {.listed = comm_.ranks(), .gap = comm_.rank};
+    hop.own_place = comm_.rank;
     hop.completes = true;
     if (work_.kind == Kind::kAllReduce) hop.to = hop.from;
-    if (!work_.takes(self_.rank)) hop.to.also = work_.root;
+    if (!work_.has_output(comm_.rank)) hop.to.also = work_.root;
   }
 
-  const Endpoint& self_;
+  const DeviceComm& comm_;
   const Work& work_;
 };
 

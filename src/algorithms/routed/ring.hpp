@@ -26,14 +26,14 @@ namespace tutti {
 /// A step has a hop for each rail to hand in, one to keep a rail, and one for each rail to take back.
 class RingSchedule {
  public:
-  constexpr RingSchedule(const Endpoint& self, const Work& work)
-      : seating_(self.seating),
+  constexpr RingSchedule(const DeviceComm& comm, const Work& work)
+      : rank_map_(comm.rank_map),
         work_(work),
         flat_(work.variant == Variant::kRing),
-        stations_(flat_ ? self.ranks() : seating_.hosts),
-        rails_(flat_ ? 1 : seating_.fewest),
-        station_(station_of(self.rank)),
-        index_(seating_.seats[self.rank] - start(station_)) {}
+        stations_(flat_ ? comm.ranks() : rank_map_.hosts),
+        rails_(flat_ ? 1 : rank_map_.min_local_ranks),
+        station_(station_of(comm.rank)),
+        index_(rank_map_.ring_index[comm.rank] - start(station_)) {}
 
   [[nodiscard]] constexpr std::uint64_t chunk_bytes() const {
     if (is_split()) return work_.piece;
@@ -76,12 +76,14 @@ class RingSchedule {
     return input_is_split(work_.kind) || output_is_split(work_.kind);
   }
   [[nodiscard]] constexpr int station_of(int rank) const {
-    return flat_ ? seating_.seats[rank] : seating_.homes[rank];
+    return flat_ ? rank_map_.ring_index[rank] : rank_map_.host_of[rank];
   }
-  [[nodiscard]] constexpr int start(int station) const { return flat_ ? station : seating_.starts[station]; }
+  [[nodiscard]] constexpr int start(int station) const {
+    return flat_ ? station : rank_map_.host_start[station];
+  }
   [[nodiscard]] constexpr int size(int station) const { return start(station + 1) - start(station); }
   [[nodiscard]] constexpr int rank_at(int station, int index) const {
-    return seating_.order[start(station) + index];
+    return rank_map_.ring[start(station) + index];
   }
   /// For up to twice the number of stations.
   [[nodiscard]] constexpr int behind(int steps) const {
@@ -93,7 +95,7 @@ class RingSchedule {
 
   /// Where hosts have more ranks than there are rails, their parts take several laps.
   [[nodiscard]] constexpr int steps() const {
-    if (is_split()) return stations_ * (flat_ ? 1 : ceil_div(seating_.most, rails_));
+    if (is_split()) return stations_ * (flat_ ? 1 : ceil_div(rank_map_.max_local_ranks, rails_));
     return has_root(work_.kind) ? 1 : 2 * stations_ - 1;
   }
 
@@ -103,7 +105,7 @@ class RingSchedule {
     std::uint64_t part = 0;
     if (has_root(work_.kind)) {
       piece.home = station_of(work_.root);
-      piece.owner = seating_.seats[work_.root] - start(piece.home);
+      piece.owner = rank_map_.ring_index[work_.root] - start(piece.home);
       at += static_cast<std::uint64_t>(rail) * work_.piece;
     } else if (is_split()) {
       piece.home = behind(step % stations_ + (piece.reducing ? 1 : 0));
@@ -121,7 +123,7 @@ class RingSchedule {
   }
 
   [[nodiscard]] constexpr Hop keep(const Piece& piece) const {
-    const Peers others{seating_.order + start(station_), size(station_), index_};
+    const Peers others{rank_map_.ring + start(station_), size(station_), index_};
     const int previous = rank_at(behind(1), index_);
     const int next = rank_at(behind(stations_ - 1), index_);
     const bool at_home = piece.home == station_;
@@ -144,7 +146,7 @@ class RingSchedule {
     return hop;
   }
 
-  const Seating& seating_;
+  const RankMap& rank_map_;
   const Work& work_;
   bool flat_;
   int stations_;

@@ -20,16 +20,16 @@ namespace tutti {
 
 class TreeSchedule {
  public:
-  constexpr TreeSchedule(const Endpoint& self, const Work& work)
-      : seating_(self.seating), work_(work), rank_(self.rank) {}
+  constexpr TreeSchedule(const DeviceComm& comm, const Work& work)
+      : rank_map_(comm.rank_map), work_(work), rank_(comm.rank) {}
 
   [[nodiscard]] constexpr std::uint64_t chunk_bytes() const { return work_.piece; }
   [[nodiscard]] constexpr int hops() const { return has_root(work_.kind) ? 1 : 2; }
 
   [[nodiscard]] constexpr Hop hop(std::uint64_t at, int index) const {
     const int way = has_root(work_.kind) ? way_to_root() : 0;
-    const Peers above = Peers::only(way != Peers::kNone ? seating_.tree[way] : Peers::kNone);
-    const Peers below{seating_.tree, seating_.degree, way};
+    const Peers above = Peers::only(way != Peers::kNone ? rank_map_.tree[way] : Peers::kNone);
+    const Peers below{rank_map_.tree, rank_map_.degree, way};
     const bool rising = work_.kind == Kind::kReduce || (work_.kind == Kind::kAllReduce && index == 0);
     const bool at_root = way == Peers::kNone;
 
@@ -42,7 +42,7 @@ class TreeSchedule {
     if (has_root(work_.kind) || !leads() || host() >= 2) return hop;
 
     // A top keeps its sum in the output, unless that is just its input.
-    const bool sums = seating_.degree > 1;
+    const bool sums = rank_map_.degree > 1;
     if (rising) {
       if (sums) hop.out = work_.out + at;
     } else {
@@ -55,22 +55,25 @@ class TreeSchedule {
   }
 
  private:
-  [[nodiscard]] constexpr int host() const { return seating_.homes[rank_]; }
-  [[nodiscard]] constexpr bool leads() const { return seating_.seats[rank_] == seating_.starts[host()]; }
+  [[nodiscard]] constexpr int host() const { return rank_map_.host_of[rank_]; }
+  [[nodiscard]] constexpr bool leads() const {
+    return rank_map_.ring_index[rank_] == rank_map_.host_start[host()];
+  }
 
   /// Which of the neighbours is nearer to the root.
   [[nodiscard]] constexpr int way_to_root() const {
     if (rank_ == work_.root) return Peers::kNone;
     if (!leads()) return 0;
-    int other = seating_.homes[work_.root];
-    if (other == host()) return seating_.degree - (seating_.starts[other + 1] - seating_.seats[work_.root]);
-    for (; other >= 2; other = Seating::parent_of(other)) {
-      if (Seating::parent_of(other) == host()) return 1 + other - Seating::first_child_of(host());
+    int other = rank_map_.host_of[work_.root];
+    if (other == host())
+      return rank_map_.degree - (rank_map_.host_start[other + 1] - rank_map_.ring_index[work_.root]);
+    for (; other >= 2; other = RankMap::parent_of(other)) {
+      if (RankMap::parent_of(other) == host()) return 1 + other - RankMap::first_child_of(host());
     }
     return 0;
   }
 
-  const Seating& seating_;
+  const RankMap& rank_map_;
   const Work& work_;
   int rank_;
 };

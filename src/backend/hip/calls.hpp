@@ -31,12 +31,12 @@ template <class Handle, auto kDestroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<kDestroy>>;
 
 /// While it lives, this thread may wait and allocate without spoiling a graph capture that is under way.
-class BesideCapture {
+class RelaxedCaptureMode {
  public:
-  BesideCapture() { discard(hipThreadExchangeStreamCaptureMode(&mode_)); }
-  BesideCapture(const BesideCapture&) = delete;
-  BesideCapture& operator=(const BesideCapture&) = delete;
-  ~BesideCapture() { discard(hipThreadExchangeStreamCaptureMode(&mode_)); }
+  RelaxedCaptureMode() { discard(hipThreadExchangeStreamCaptureMode(&mode_)); }
+  RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
+  RelaxedCaptureMode& operator=(const RelaxedCaptureMode&) = delete;
+  ~RelaxedCaptureMode() { discard(hipThreadExchangeStreamCaptureMode(&mode_)); }
 
  private:
   hipStreamCaptureMode mode_ = hipStreamCaptureModeRelaxed;

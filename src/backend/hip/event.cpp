@@ -25,10 +25,12 @@ Event::Event() : state_(std::make_unique<State>()) {}
 Event::~Event() = default;
 
 void Event::record(Stream stream) { check(state_->record(stream), "record an event"); }
-void Event::hold(Stream stream) const { check(state_->hold(stream), "make one stream wait for another"); }
+void Event::make_wait(Stream stream) const {
+  check(state_->make_wait(stream), "make one stream wait for another");
+}
 
 void Event::synchronize() const {
-  const BesideCapture relaxed;
+  const RelaxedCaptureMode relaxed;
   check(state_->synchronize(), "wait for queued work");
 }
 

@@ -29,12 +29,13 @@ inline OwnedEvent create_event(unsigned flags = hipEventDisableTiming) {
 /// and never ends a capture in which two forked streams have waited for each other. So there the point is a
 /// list of nodes, and an event serves only to fork a stream.
 struct Event::State {
-  hipError_t launch_and_record(const void* kernel, dim3 blocks, dim3 lanes, void** arguments, Stream stream) {
+  hipError_t launch_and_record(const void* kernel, dim3 blocks, dim3 threads, void** arguments,
+                               Stream stream) {
     if (capture_id(stream) == 0) {
       captured_on = nullptr;
-      return hipExtLaunchKernel(kernel, blocks, lanes, arguments, 0, stream, nullptr, event.get(), 0);
+      return hipExtLaunchKernel(kernel, blocks, threads, arguments, 0, stream, nullptr, event.get(), 0);
     }
-    const hipError_t result = hipLaunchKernel(kernel, blocks, lanes, arguments, 0, stream);
+    const hipError_t result = hipLaunchKernel(kernel, blocks, threads, arguments, 0, stream);
     return result == hipSuccess ? save_capture_dependencies(stream) : result;
   }
 
@@ -43,7 +44,7 @@ struct Event::State {
     return launch_and_record(empty_kernel(), dim3(1), dim3(1), nullptr, stream);
   }
 
-  hipError_t hold(Stream stream) {
+  hipError_t make_wait(Stream stream) {
     if (captured_on == nullptr) return hipStreamWaitEvent(stream, event.get(), 0);
     if (capture_id(stream) != 0) {
       if (nodes.empty()) return hipSuccess;
@@ -86,13 +87,13 @@ struct Event::State {
 #else
 
 struct Event::State {
-  hipError_t launch_and_record(const void* kernel, dim3 blocks, dim3 lanes, void** arguments,
+  hipError_t launch_and_record(const void* kernel, dim3 blocks, dim3 threads, void** arguments,
                                Stream stream) const {
-    const hipError_t result = hipLaunchKernel(kernel, blocks, lanes, arguments, 0, stream);
+    const hipError_t result = hipLaunchKernel(kernel, blocks, threads, arguments, 0, stream);
     return result == hipSuccess ? record(stream) : result;
   }
   hipError_t record(Stream stream) const { return hipEventRecord(event.get(), stream); }
-  hipError_t hold(Stream stream) const { return hipStreamWaitEvent(stream, event.get(), 0); }
+  hipError_t make_wait(Stream stream) const { return hipStreamWaitEvent(stream, event.get(), 0); }
   [[nodiscard]] hipError_t synchronize() const { return hipEventSynchronize(event.get()); }
 
   OwnedEvent event = create_event();

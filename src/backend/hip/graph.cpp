@@ -33,12 +33,12 @@ struct Graph::State {
 Graph::Graph() : state_(std::make_unique<State>()) {}
 
 Graph::~Graph() {
-  const BesideCapture relaxed;
+  const RelaxedCaptureMode relaxed;
   state_.reset();
 }
 
 void Graph::build(Stream stream, const std::function<void()>& enqueue) {
-  const BesideCapture relaxed;
+  const RelaxedCaptureMode relaxed;
   const Recording recording = capture(stream, enqueue);
   hipGraphExec_t executable = nullptr;
   check(hipGraphInstantiateWithFlags(&executable, recording.get(), 0), "instantiate a graph");
@@ -47,8 +47,8 @@ void Graph::build(Stream stream, const std::function<void()>& enqueue) {
 }
 
 bool Graph::update(Stream stream, const std::function<void()>& enqueue) {
-  if (!state_->executable || ++state_->updates > vendor::kMostGraphUpdates) return false;
-  const BesideCapture relaxed;
+  if (!state_->executable || ++state_->updates > vendor::kMaxGraphUpdates) return false;
+  const RelaxedCaptureMode relaxed;
   const hipError_t result = vendor::update_graph(state_->executable.get(), capture(stream, enqueue).get());
   discard(result);
   return result == hipSuccess;
@@ -67,14 +67,14 @@ Stopwatch::Stopwatch() : state_(std::make_shared<State>()) {}
 Stopwatch::~Stopwatch() = default;
 
 void Stopwatch::start(Stream stream) {
-  const auto turn = take_turn();  // this may be the stream's first use
+  const auto turn = lock_submission();  // this may be the stream's first use
   check(hipEventRecord(state_->start.get(), stream), "record an event");
 }
 
 void Stopwatch::stop(Stream stream) { check(hipEventRecord(state_->stop.get(), stream), "record an event"); }
 
 std::optional<double> Stopwatch::read() const {
-  const BesideCapture relaxed;
+  const RelaxedCaptureMode relaxed;
   float milliseconds = 0;
   const hipError_t result = hipEventElapsedTime(&milliseconds, state_->start.get(), state_->stop.get());
   discard(result);

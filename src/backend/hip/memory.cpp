@@ -19,7 +19,7 @@ Memory own(void* memory, Release release) {
   return {static_cast<std::byte*>(memory), [release, device = current_device()](std::byte* address) {
             try {
               const DeviceScope scope(device);
-              const BesideCapture relaxed;
+              const RelaxedCaptureMode relaxed;
               discard(release(address));
             } catch (const Error&) {
               return;  // the runtime is gone, and the memory with it
@@ -34,17 +34,17 @@ constexpr std::size_t kPageBytes = std::size_t{2} * kMiB;
 using Allocator = hipError_t (*)(void**, std::size_t);
 
 Memory allocate_with(Allocator allocate, std::size_t bytes) {
-  const BesideCapture relaxed;
+  const RelaxedCaptureMode relaxed;
   void* address = nullptr;
   check(allocate(&address, bytes), fmt::format("allocate {} bytes of device memory", bytes));
   return own(address, hipFree);
 }
 
 Memory allocate_zeroed(Allocator allocate, std::size_t bytes, Stream stream) {
-  const BesideCapture relaxed;
+  const RelaxedCaptureMode relaxed;
   Memory memory = allocate_with(allocate, bytes);
   {
-    const auto turn = take_turn();
+    const auto turn = lock_submission();
     check(hipMemsetAsync(memory.get(), 0, bytes, stream), "clear device memory");
   }
   check(hipStreamSynchronize(stream), "clear device memory");
@@ -52,7 +52,7 @@ Memory allocate_zeroed(Allocator allocate, std::size_t bytes, Stream stream) {
 }
 
 /// Of the sort that stays coherent when other GPUs write it, or else ordinary memory.
-Allocator window_allocator() {
+Allocator staging_allocator() {
   return vendor::coherent_memory_problem(current_device()) == nullptr ? vendor::allocate_coherent
                                                                       : Allocator{hipMalloc};
 }
@@ -77,8 +77,8 @@ Memory allocate_private(std::size_t bytes, Stream stream) {
   return allocate_zeroed(hipMalloc, bytes, stream);
 }
 
-Memory allocate_window(std::size_t bytes, Stream stream) {
-  return allocate_zeroed(window_allocator(), round_up(bytes, kPageBytes), stream);
+Memory allocate_staging(std::size_t bytes, Stream stream) {
+  return allocate_zeroed(staging_allocator(), round_up(bytes, kPageBytes), stream);
 }
 
 std::string coherent_memory_problem() {
@@ -92,7 +92,7 @@ Memory allocate_ordinary(std::size_t bytes) { return allocate_with(hipMalloc, ro
 
 Memory allocate_shareable(std::size_t bytes) {
   if (is_ordinary_memory_coherent()) return allocate_ordinary(bytes);
-  return allocate_with(window_allocator(), round_up(bytes, kPageBytes));
+  return allocate_with(staging_allocator(), round_up(bytes, kPageBytes));
 }
 
 std::optional<Allocation> find_allocation(const std::byte* address) {
@@ -102,7 +102,7 @@ std::optional<Allocation> find_allocation(const std::byte* address) {
 }
 
 Memory allocate_host_visible(std::size_t bytes) {
-  const BesideCapture relaxed;
+  const RelaxedCaptureMode relaxed;
   void* address = nullptr;
   check(hipHostMalloc(&address, bytes, hipHostMallocMapped | hipHostMallocPortable | hipHostMallocCoherent),
         "allocate pinned host memory");
@@ -111,9 +111,9 @@ Memory allocate_host_visible(std::size_t bytes) {
 }
 
 void upload(std::byte* to, std::span<const std::byte> from, Stream stream) {
-  const BesideCapture relaxed;
+  const RelaxedCaptureMode relaxed;
   {
-    const auto turn = take_turn();
+    const auto turn = lock_submission();
     copy_async(to, from.data(), from.size(), stream);
   }
   check(hipStreamSynchronize(stream), "copy to the device");
@@ -132,10 +132,10 @@ void enable_peer_access(int device) {
   }
 }
 
-Driver memory_driver() { return vendor::kIsAmd ? Driver::kRocr : Driver::kCuda; }
+HmemInterface memory_driver() { return vendor::kIsAmd ? HmemInterface::kRocr : HmemInterface::kCuda; }
 
 IpcHandle export_memory(std::byte* base) {
-  const BesideCapture relaxed;
+  const RelaxedCaptureMode relaxed;
   hipIpcMemHandle_t handle{};
   check(hipIpcGetMemHandle(&handle, base), "export device memory", vendor::kIpcAdvice);
   return std::bit_cast<IpcHandle>(handle);
@@ -144,7 +144,7 @@ IpcHandle export_memory(std::byte* base) {
 Memory import_memory(const IpcHandle& handle) {
   static std::mutex mutex;  // of two threads that map the same memory at once, one may be refused
   const std::scoped_lock lock(mutex);
-  const BesideCapture relaxed;
+  const RelaxedCaptureMode relaxed;
   void* address = nullptr;
   check(
       hipIpcOpenMemHandle(&address, std::bit_cast<hipIpcMemHandle_t>(handle), hipIpcMemLazyEnablePeerAccess),

@@ -35,7 +35,7 @@ DeviceInfo describe_device() {
   check(vendor::clock_rate(&kilohertz, current_device()), "read the device's clock rate");
   DeviceInfo info{.processor = Processor::kGpu,
                   .compute_units = static_cast<std::uint32_t>(device.multiProcessorCount),
-                  .lanes = std::min(architecture_of(architecture).lanes, kMaxThreads),
+                  .threads = std::min(architecture_of(architecture).threads, kMaxThreads),
                   .ticks_per_second = static_cast<std::uint64_t>(kilohertz) * 1000,
                   .fnuz = architecture_of(architecture).fnuz};
   architecture.copy(info.target.data(), info.target.size() - 1);
@@ -64,7 +64,7 @@ void set_thread_device(int device) noexcept {
 }  // a later call reports the error
 
 std::optional<std::size_t> stack_limit() {
-  const BesideCapture relaxed;
+  const RelaxedCaptureMode relaxed;
   std::size_t bytes = 0;
   const hipError_t result = hipDeviceGetLimit(&bytes, hipLimitStackSize);
   discard(result);
@@ -72,7 +72,7 @@ std::optional<std::size_t> stack_limit() {
 }
 
 void set_stack_limit(std::size_t bytes) {
-  const BesideCapture relaxed;
+  const RelaxedCaptureMode relaxed;
   check(hipDeviceSetLimit(hipLimitStackSize, bytes), fmt::format("set the stack limit to {} bytes", bytes));
 }
 

@@ -91,7 +91,7 @@ inline hipError_t clock_rate(int* kilohertz, int device) {
 }
 
 /// Each takes memory for the new arguments, which is freed only with the graph.
-inline constexpr std::uint64_t kMostGraphUpdates = 256;
+inline constexpr std::uint64_t kMaxGraphUpdates = 256;
 
 inline hipError_t update_graph(hipGraphExec_t executable, hipGraph_t graph) {
   hipGraphNode_t culprit = nullptr;
@@ -170,7 +170,7 @@ inline hipError_t clock_rate(int* kilohertz, int /*device*/) {
   return hipSuccess;
 }
 
-inline constexpr std::uint64_t kMostGraphUpdates = UINT64_MAX;
+inline constexpr std::uint64_t kMaxGraphUpdates = UINT64_MAX;
 
 inline hipError_t update_graph(hipGraphExec_t executable, hipGraph_t graph) {
   cudaGraphExecUpdateResultInfo why{};

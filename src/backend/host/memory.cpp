@@ -54,7 +54,7 @@ class Shareables {
 }  // namespace
 
 Memory allocate_private(std::size_t bytes, Stream /*stream*/) { return allocate_pages(bytes); }
-Memory allocate_window(std::size_t bytes, Stream /*stream*/) { return allocate_pages(bytes); }
+Memory allocate_staging(std::size_t bytes, Stream /*stream*/) { return allocate_pages(bytes); }
 Memory allocate_host_visible(std::size_t bytes) { return allocate_pages(bytes); }
 Memory allocate_ordinary(std::size_t bytes) { return allocate_shareable(bytes); }
 
@@ -81,7 +81,7 @@ bool is_coherent(const std::byte* /*address*/) { return true; }
 
 void enable_peer_access(int /*device*/) {}
 
-Driver memory_driver() { return Driver::kNone; }
+HmemInterface memory_driver() { return HmemInterface::kNone; }
 
 IpcHandle export_memory(std::byte* base) {
   const auto entry = Shareables::instance().find(base);

@@ -15,10 +15,9 @@ namespace tutti::backend {
 namespace {
 
 template <class Descriptor>
-void launch_kernel(const Endpoint& self, const Descriptor& descriptor, const Launch& how) {
+void launch_kernel(const DeviceComm& self, const Descriptor& descriptor, const Launch& how) {
   static const VectorUnit unit = best_vector_unit();
-  run_in(how.stream,
-         [=, surroundings = how.surroundings] { run_kernel(self, descriptor, surroundings, unit); });
+  run_in(how.stream, [=, environment = how.environment] { run_kernel(self, descriptor, environment, unit); });
   if (how.done != nullptr) how.done->record(how.stream);
 }
 
@@ -99,7 +98,7 @@ void Event::record(Stream stream) {
   state_->milestone = end;
 }
 
-void Event::hold(Stream stream) const {
+void Event::make_wait(Stream stream) const {
   if (state_->captured || capture_id(stream) != 0) {
     fail(ncclInvalidUsage, "on the host back end, a batch can use only the stream that its body is given");
   }
@@ -112,31 +111,35 @@ void Event::hold(Stream stream) const {
 
 void Event::synchronize() const { state_->read().await(); }
 
-void launch(const Endpoint& self, const Work& work, const Launch& how) { launch_kernel(self, work, how); }
+void launch(const DeviceComm& self, const Work& work, const Launch& how) { launch_kernel(self, work, how); }
 
-void launch(const Endpoint& self, const Fusion& fusion, const Launch& how) {
+void launch(const DeviceComm& self, const Fusion& fusion, const Launch& how) {
   launch_kernel(self, fusion, how);
 }
 
-void launch(const Endpoint& self, const Transfers& transfers, const Launch& how) {
+void launch(const DeviceComm& self, const Transfers& transfers, const Launch& how) {
   launch_kernel(self, transfers, how);
 }
 
-void launch(const Endpoint& self, const Signal& signal, const Launch& how) {
+void launch(const DeviceComm& self, const Signal& signal, const Launch& how) {
   launch_kernel(self, signal, how);
 }
-void launch(const Endpoint& self, const Bias& bias, const Launch& how) { launch_kernel(self, bias, how); }
+void launch(const DeviceComm& self, const Bias& bias, const Launch& how) { launch_kernel(self, bias, how); }
 
-void launch(const Endpoint& self, const FusedNorm& fused, const Launch& how) {
+void launch(const DeviceComm& self, const FusedNorm& fused, const Launch& how) {
   launch_kernel(self, fused, how);
 }
 
-void launch(const Endpoint& self, const LayerNorm& norm, const Launch& how) {
+void launch(const DeviceComm& self, const LayerNorm& norm, const Launch& how) {
   launch_kernel(self, norm, how);
 }
 
-void launch(const Endpoint& self, const TileWait& wait, const Launch& how) { launch_kernel(self, wait, how); }
-void launch(const Endpoint& self, const LinkTest& test, const Launch& how) { launch_kernel(self, test, how); }
+void launch(const DeviceComm& self, const TileWait& wait, const Launch& how) {
+  launch_kernel(self, wait, how);
+}
+void launch(const DeviceComm& self, const LinkTest& test, const Launch& how) {
+  launch_kernel(self, test, how);
+}
 
 void stamp_time(std::uint64_t* ticks, Stream /*stream*/) {
   HostContext::store_word(ticks, HostContext::clock());

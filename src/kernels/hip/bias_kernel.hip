@@ -5,9 +5,9 @@
 namespace tutti {
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_bias(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Bias bias) {
+    tutti_bias(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Bias bias) {
   GpuContext ctx;
-  run_bias(ctx, self, bias);
+  run_bias(ctx, comm, bias);
 }
 
 const void* bias_kernel() { return reinterpret_cast<const void*>(tutti_bias); }

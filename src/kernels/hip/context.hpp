@@ -12,13 +12,13 @@ namespace tutti {
 struct GpuContext {
   using Pack = intrinsics::Quad;
   static constexpr std::size_t kPackAlignment = sizeof(Pack);
-  static constexpr std::uint32_t kTeam = 32;  // a wave, or half of one
-  static constexpr bool kSerial = false;
+  static constexpr std::uint32_t kWarpSize = 32;  // a wave, or half of one
+  static constexpr bool kSingleThread = false;
   static constexpr bool kCanTrace = true;
   static constexpr int kRanks = 0;
 
-  static TUTTI_DEVICE std::uint32_t lane() { return threadIdx.x; }
-  static TUTTI_DEVICE std::uint32_t lanes() { return blockDim.x; }
+  static TUTTI_DEVICE std::uint32_t thread() { return threadIdx.x; }
+  static TUTTI_DEVICE std::uint32_t threads() { return blockDim.x; }
   static TUTTI_DEVICE std::uint32_t block() { return blockIdx.x; }
   static TUTTI_DEVICE std::uint32_t blocks() { return gridDim.x; }
   static TUTTI_DEVICE int log2(std::uint32_t value) { return 31 - __clz(static_cast<int>(value)); }
@@ -32,11 +32,11 @@ struct GpuContext {
   static TUTTI_DEVICE void release() { intrinsics::release(); }
   static TUTTI_DEVICE void acquire() { intrinsics::acquire(); }
 
-  static TUTTI_DEVICE Packets load_packets(const std::byte* from) {
-    return intrinsics::load_packets(reinterpret_cast<const std::uint64_t*>(from));
+  static TUTTI_DEVICE LlLine load_line(const std::byte* from) {
+    return intrinsics::load_line(reinterpret_cast<const std::uint64_t*>(from));
   }
-  static TUTTI_DEVICE void store_packets(std::byte* to, Packets packets) {
-    intrinsics::store_packets(reinterpret_cast<std::uint64_t*>(to), packets);
+  static TUTTI_DEVICE void store_line(std::byte* to, LlLine lines) {
+    intrinsics::store_line(reinterpret_cast<std::uint64_t*>(to), lines);
   }
   static TUTTI_DEVICE std::uint64_t load_word(const std::uint64_t* from) {
     return intrinsics::load_word(from);
@@ -50,19 +50,19 @@ struct GpuContext {
   static TUTTI_DEVICE void add(std::uint64_t* word, unsigned long long value) {
     atomicAdd(reinterpret_cast<unsigned long long*>(word), value);
   }
-  static TUTTI_DEVICE void raise(std::uint64_t* word, unsigned long long value) {
+  static TUTTI_DEVICE void atomic_max(std::uint64_t* word, unsigned long long value) {
     atomicMax(reinterpret_cast<unsigned long long*>(word), value);
   }
 
-  template <Place kPlace, class Unit>
+  template <BufferKind kBufferKind, class Unit>
   static TUTTI_DEVICE Unit load(const std::byte* from) {
     const auto* unit = reinterpret_cast<const Unit*>(from);
     intrinsics::assume_global(from);
-    return kPlace == Place::kCaller ? intrinsics::load_streaming(unit) : *unit;
+    return kBufferKind == BufferKind::kUser ? intrinsics::load_streaming(unit) : *unit;
   }
-  template <Place kPlace, class Unit>
+  template <BufferKind kBufferKind, class Unit>
   static TUTTI_DEVICE void store(std::byte* to, Unit unit) {
-    if constexpr (kPlace == Place::kCaller) {
+    if constexpr (kBufferKind == BufferKind::kUser) {
       intrinsics::store_streaming(reinterpret_cast<Unit*>(to), unit);
     } else {
       intrinsics::assume_global(to);
@@ -76,7 +76,7 @@ struct GpuContext {
     return intrinsics::narrow_bfloat16(value);
   }
 
-  static TUTTI_DEVICE void nudge_proxy() {}
+  static TUTTI_DEVICE void progress_proxy() {}
 
   /// The abort word is in host memory. Reading it about once a millisecond keeps the bus free.
   static TUTTI_DEVICE bool pause(std::uint32_t polls) {
@@ -88,15 +88,15 @@ struct GpuContext {
 
 /// For the common case (kernels/specialized.hpp).
 template <int kKnownRanks>
-struct CommonContext : GpuContext {
+struct SpecializedContext : GpuContext {
   static constexpr bool kCanTrace = false;
   static constexpr int kRanks = kKnownRanks;
 
-  static TUTTI_DEVICE void load_packets_if(bool wanted, const std::byte* from, Packets& packets) {
-    intrinsics::load_packets_if(wanted, reinterpret_cast<const std::uint64_t*>(from), packets);
+  static TUTTI_DEVICE void load_line_if(bool wanted, const std::byte* from, LlLine& lines) {
+    intrinsics::load_line_if(wanted, reinterpret_cast<const std::uint64_t*>(from), lines);
   }
-  static TUTTI_DEVICE void store_packets_if(bool wanted, std::byte* to, Packets packets) {
-    intrinsics::store_packets_if(wanted, reinterpret_cast<std::uint64_t*>(to), packets);
+  static TUTTI_DEVICE void store_line_if(bool wanted, std::byte* to, LlLine lines) {
+    intrinsics::store_line_if(wanted, reinterpret_cast<std::uint64_t*>(to), lines);
   }
 };
 

@@ -5,9 +5,9 @@
 namespace tutti {
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_fusion(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Fusion fusion) {
+    tutti_fusion(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Fusion fusion) {
   GpuContext ctx;
-  run_fusion(ctx, self, fusion);
+  run_fusion(ctx, comm, fusion);
 }
 
 const void* fusion_kernel() { return reinterpret_cast<const void*>(tutti_fusion); }

@@ -51,18 +51,16 @@ TUTTI_DEVICE void store_word(std::uint64_t* to, std::uint64_t word) {
 }
 
 // Two accesses: there is no 16-byte one with a scope.
-TUTTI_DEVICE Packets load_packets(const std::uint64_t* from) {
-  return {load_word(from), load_word(from + 1)};
+TUTTI_DEVICE LlLine load_line(const std::uint64_t* from) { return {load_word(from), load_word(from + 1)}; }
+TUTTI_DEVICE void store_line(std::uint64_t* to, LlLine lines) {
+  store_word(to, lines.low);
+  store_word(to + 1, lines.high);
 }
-TUTTI_DEVICE void store_packets(std::uint64_t* to, Packets packets) {
-  store_word(to, packets.low);
-  store_word(to + 1, packets.high);
+TUTTI_DEVICE void load_line_if(bool wanted, const std::uint64_t* from, LlLine& lines) {
+  if (wanted) lines = load_line(from);
 }
-TUTTI_DEVICE void load_packets_if(bool wanted, const std::uint64_t* from, Packets& packets) {
-  if (wanted) packets = load_packets(from);
-}
-TUTTI_DEVICE void store_packets_if(bool wanted, std::uint64_t* to, Packets packets) {
-  if (wanted) store_packets(to, packets);
+TUTTI_DEVICE void store_line_if(bool wanted, std::uint64_t* to, LlLine lines) {
+  if (wanted) store_line(to, lines);
 }
 
 TUTTI_DEVICE void assume_global(const void* /*address*/) {}
@@ -120,30 +118,30 @@ TUTTI_DEVICE void store_word(std::uint64_t* to, std::uint64_t word) {
 }
 
 // One instruction, in which each half is atomic.
-TUTTI_DEVICE Packets load_packets(const std::uint64_t* from) {
-  Packets packets;
+TUTTI_DEVICE LlLine load_line(const std::uint64_t* from) {
+  LlLine lines;
   asm volatile("ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2];"
-               : "=l"(packets.low), "=l"(packets.high)
+               : "=l"(lines.low), "=l"(lines.high)
                : "l"(from)
                : "memory");
-  return packets;
+  return lines;
 }
-TUTTI_DEVICE void store_packets(std::uint64_t* to, Packets packets) {
-  asm volatile("st.relaxed.sys.global.v2.b64 [%0], {%1, %2};" ::"l"(to), "l"(packets.low), "l"(packets.high)
+TUTTI_DEVICE void store_line(std::uint64_t* to, LlLine lines) {
+  asm volatile("st.relaxed.sys.global.v2.b64 [%0], {%1, %2};" ::"l"(to), "l"(lines.low), "l"(lines.high)
                : "memory");
 }
 
 // With an `if`, the compiler works out the address only once it knows the condition.
-TUTTI_DEVICE void load_packets_if(bool wanted, const std::uint64_t* from, Packets& packets) {
+TUTTI_DEVICE void load_line_if(bool wanted, const std::uint64_t* from, LlLine& lines) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2]; }"
-               : "+l"(packets.low), "+l"(packets.high)
+               : "+l"(lines.low), "+l"(lines.high)
                : "l"(from), "r"(wanted ? 1 : 0)
                : "memory");
 }
-TUTTI_DEVICE void store_packets_if(bool wanted, std::uint64_t* to, Packets packets) {
+TUTTI_DEVICE void store_line_if(bool wanted, std::uint64_t* to, LlLine lines) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p st.relaxed.sys.global.v2.b64 [%0], {%1, %2}; }"
                :
-               : "l"(to), "l"(packets.low), "l"(packets.high), "r"(wanted ? 1 : 0)
+               : "l"(to), "l"(lines.low), "l"(lines.high), "r"(wanted ? 1 : 0)
                : "memory");
 }
 

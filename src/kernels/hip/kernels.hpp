@@ -1,4 +1,4 @@
-// The kernels, as hipLaunchKernel wants them. Each takes an Endpoint and its work descriptor.
+// The kernels, as hipLaunchKernel wants them. Each takes an DeviceComm and its work descriptor.
 #pragma once
 
 #include <tutti/config.h>
@@ -9,22 +9,22 @@
 namespace tutti {
 
 /// The kernels' launch bound.
-inline constexpr std::uint32_t kMaxThreads = architecture_of(TUTTI_BACKEND_AMD ? "gfx" : "sm_").lanes;
+inline constexpr std::uint32_t kMaxThreads = architecture_of(TUTTI_BACKEND_AMD ? "gfx" : "sm_").threads;
 
 // For the common case (kernels/specialized.hpp).
-const void* common_kernel(Family family, int ranks);
-const void* common_word_sum_kernel(int ranks, Element element);
-const void* common_fusion_kernel(int ranks);
-const void* common_norm_kernel(int ranks);
+const void* specialized_kernel(KernelFamily family, int ranks);
+const void* specialized_word_sum_kernel(int ranks, Element element);
+const void* specialized_fusion_kernel(int ranks);
+const void* specialized_norm_kernel(int ranks);
 
 const void* word_kernel();
-const void* packet_kernel();
-const void* bulk_kernel();
+const void* ll_kernel();
+const void* simple_kernel();
 const void* routed_kernel();
 const void* zero_copy_kernel();
 const void* fusion_kernel();
 const void* transfer_kernel();
-const void* exchange_kernel();
+const void* send_recv_pair_kernel();
 const void* signal_kernel();
 const void* bias_kernel();
 const void* fused_norm_kernel();

@@ -5,11 +5,11 @@
 namespace tutti {
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_packet(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Work work) {
+    tutti_ll(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Work work) {
   GpuContext ctx;
-  run_family<Family::kPacket>(ctx, self, work);
+  run_family<KernelFamily::kLl>(ctx, comm, work);
 }
 
-const void* packet_kernel() { return reinterpret_cast<const void*>(tutti_packet); }
+const void* ll_kernel() { return reinterpret_cast<const void*>(tutti_ll); }
 
 }  // namespace tutti

@@ -5,9 +5,9 @@
 namespace tutti {
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_routed(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Work work) {
+    tutti_routed(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Work work) {
   GpuContext ctx;
-  run_family<Family::kRouted>(ctx, self, work);
+  run_family<KernelFamily::kRouted>(ctx, comm, work);
 }
 
 const void* routed_kernel() { return reinterpret_cast<const void*>(tutti_routed); }

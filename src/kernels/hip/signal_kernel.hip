@@ -5,12 +5,12 @@
 
 namespace tutti {
 
-__global__ void tutti_signal(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Signal signal) {
+__global__ void tutti_signal(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Signal signal) {
   GpuContext ctx;
-  run_signal(ctx, self, signal);
+  run_signal(ctx, comm, signal);
 }
 
-__global__ void tutti_link_test(const Endpoint /*self*/, const TUTTI_IN_PLACE LinkTest test) {
+__global__ void tutti_link_test(const DeviceComm /*comm*/, const TUTTI_IN_PLACE LinkTest test) {
   GpuContext ctx;
   run_link_test(ctx, test);
 }

@@ -5,11 +5,11 @@
 namespace tutti {
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_bulk(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Work work) {
+    tutti_simple(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Work work) {
   GpuContext ctx;
-  run_family<Family::kBulk>(ctx, self, work);
+  run_family<KernelFamily::kSimple>(ctx, comm, work);
 }
 
-const void* bulk_kernel() { return reinterpret_cast<const void*>(tutti_bulk); }
+const void* simple_kernel() { return reinterpret_cast<const void*>(tutti_simple); }
 
 }  // namespace tutti

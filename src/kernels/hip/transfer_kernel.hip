@@ -5,19 +5,19 @@
 namespace tutti {
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_transfer(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Transfers transfers) {
+    tutti_transfer(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Transfers transfers) {
   __shared__ ProgressTable table;
   GpuContext ctx;
-  run_transfers(ctx, self, transfers, table);
+  run_transfers(ctx, comm, transfers, table);
 }
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_exchange(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Exchange exchange) {
+    tutti_send_recv_pair(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE SendRecvPair pair) {
   GpuContext ctx;
-  run_exchange(ctx, self, exchange);
+  run_send_recv_pair(ctx, comm, pair);
 }
 
 const void* transfer_kernel() { return reinterpret_cast<const void*>(tutti_transfer); }
-const void* exchange_kernel() { return reinterpret_cast<const void*>(tutti_exchange); }
+const void* send_recv_pair_kernel() { return reinterpret_cast<const void*>(tutti_send_recv_pair); }
 
 }  // namespace tutti

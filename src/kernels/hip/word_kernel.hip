@@ -11,27 +11,28 @@ struct WordContext : GpuContext {
 };
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_word(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Work work) {
+    tutti_word(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Work work) {
   WordContext ctx;
-  run_family<Family::kWord>(ctx, self, work);
+  run_family<KernelFamily::kWord>(ctx, comm, work);
 }
 
 /// It would even feel a jump over the code for other types.
 template <int kRanks, Element kElement>
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_common_word_sum(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Work work) {
-  CommonContext<kRanks> ctx;
-  run_common<Family::kWord>(ctx, with_ranks(self, kRanks), as_sum_of(as_common(work), kElement));
+    tutti_specialized_word_sum(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Work work) {
+  SpecializedContext<kRanks> ctx;
+  run_specialized<KernelFamily::kWord>(ctx, with_ranks(comm, kRanks),
+                                       as_sum_of(as_specialized(work), kElement));
 }
 
-const void* common_word_sum_kernel(int ranks, Element element) {
-  return for_common_ranks(ranks, [element](auto known) {
+const void* specialized_word_sum_kernel(int ranks, Element element) {
+  return with_specialized_ranks(ranks, [element](auto known) {
     constexpr int kRanks = decltype(known)::value;
     if (element == Element::kFloat)
-      return reinterpret_cast<const void*>(tutti_common_word_sum<kRanks, Element::kFloat>);
+      return reinterpret_cast<const void*>(tutti_specialized_word_sum<kRanks, Element::kFloat>);
     if (element == Element::kHalf)
-      return reinterpret_cast<const void*>(tutti_common_word_sum<kRanks, Element::kHalf>);
-    return reinterpret_cast<const void*>(tutti_common_word_sum<kRanks, Element::kBfloat16>);
+      return reinterpret_cast<const void*>(tutti_specialized_word_sum<kRanks, Element::kHalf>);
+    return reinterpret_cast<const void*>(tutti_specialized_word_sum<kRanks, Element::kBfloat16>);
   });
 }
 

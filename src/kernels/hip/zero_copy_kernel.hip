@@ -5,9 +5,9 @@
 namespace tutti {
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_zero_copy(const TUTTI_IN_PLACE Endpoint self, const TUTTI_IN_PLACE Work work) {
+    tutti_zero_copy(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Work work) {
   GpuContext ctx;
-  run_zero_copy(ctx, self, work);
+  run_zero_copy(ctx, comm, work);
 }
 
 const void* zero_copy_kernel() { return reinterpret_cast<const void*>(tutti_zero_copy); }

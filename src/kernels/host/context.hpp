@@ -26,23 +26,23 @@ class HostContext {
  public:
   using Pack = std::uint64_t;
   static constexpr std::size_t kPackAlignment = 1;
-  static constexpr std::uint32_t kTeam = 1;
-  static constexpr bool kSerial = true;
+  static constexpr std::uint32_t kWarpSize = 1;
+  static constexpr bool kSingleThread = true;
   static constexpr bool kCanTrace = true;
   static constexpr int kRanks = 0;
 
-  HostContext(Surroundings surroundings, VectorUnit unit)
-      : spins_(surroundings.crowded ? 0 : kSpins),
+  HostContext(HostEnvironment environment, VectorUnit unit)
+      : spins_(environment.oversubscribed ? 0 : kSpins),
         unit_(unit),
-        courier_(surroundings.courier != nullptr ? *surroundings.courier : nullptr) {}
+        host_progress_(environment.host_progress != nullptr ? *environment.host_progress : nullptr) {}
   HostContext(const HostContext&) = delete;
   HostContext& operator=(const HostContext&) = delete;
   ~HostContext() {
-    if (courier_ != nullptr) courier_->finish();
+    if (host_progress_ != nullptr) host_progress_->finish();
   }
 
-  static std::uint32_t lane() { return 0; }
-  static std::uint32_t lanes() { return 1; }
+  static std::uint32_t thread() { return 0; }
+  static std::uint32_t threads() { return 1; }
   static std::uint32_t block() { return 0; }
   static std::uint32_t blocks() { return 1; }
   static int log2(std::uint32_t value) { return 31 - std::countl_zero(value | 1U); }
@@ -53,14 +53,14 @@ class HostContext {
   static void release() {}
   static void acquire() {}
 
-  static Packets load_packets(const std::byte* from) {
+  static LlLine load_line(const std::byte* from) {
     const auto* words = reinterpret_cast<const std::uint64_t*>(from);
     return {load_word(words), load_word(words + 1)};
   }
-  static void store_packets(std::byte* to, Packets packets) {
+  static void store_line(std::byte* to, LlLine lines) {
     auto* words = reinterpret_cast<std::uint64_t*>(to);
-    store_word(words, packets.low);
-    store_word(words + 1, packets.high);
+    store_word(words, lines.low);
+    store_word(words + 1, lines.high);
   }
   static std::uint64_t load_word(const std::uint64_t* from) {
     return __atomic_load_n(from, __ATOMIC_ACQUIRE);
@@ -70,15 +70,15 @@ class HostContext {
   }
   static std::uint64_t increment(std::uint64_t* word) { return std::atomic_ref(*word)++; }
   static void add(std::uint64_t* word, std::uint64_t value) { std::atomic_ref(*word) += value; }
-  static void raise(std::uint64_t* word, std::uint64_t value) { *word = std::max(*word, value); }
+  static void atomic_max(std::uint64_t* word, std::uint64_t value) { *word = std::max(*word, value); }
 
-  template <Place, class Unit>
+  template <BufferKind, class Unit>
   static Unit load(const std::byte* from) {
     Unit unit;
     std::memcpy(&unit, from, sizeof unit);
     return unit;
   }
-  template <Place, class Unit>
+  template <BufferKind, class Unit>
   static void store(std::byte* to, Unit unit) {
     std::memcpy(to, &unit, sizeof unit);
   }
@@ -103,16 +103,16 @@ class HostContext {
   }
   static std::uint16_t narrow_bfloat16(float value) { return tutti::narrow_bfloat16(value); }
 
-  void nudge_proxy() const {
-    if (courier_ != nullptr) courier_->step();
+  void progress_proxy() const {
+    if (host_progress_ != nullptr) host_progress_->step();
   }
 
   /// None on one host.
-  [[nodiscard]] Courier* courier() const { return courier_; }
+  [[nodiscard]] HostProgress* host_progress() const { return host_progress_; }
 
   /// Spins, then yields, then sleeps: a peer that is minutes late should not cost a core.
   [[nodiscard]] bool pause(std::uint32_t polls) const {
-    nudge_proxy();
+    progress_proxy();
     if (polls < spins_) {
       relax_core();
       return false;
@@ -138,7 +138,7 @@ class HostContext {
 
   std::uint32_t spins_;
   VectorUnit unit_;
-  Courier* courier_;
+  HostProgress* host_progress_;
   std::span<const std::byte> streamed_;
 };
 

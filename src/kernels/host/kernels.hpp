@@ -10,14 +10,15 @@
 
 namespace tutti {
 
-void run_kernel(const Endpoint& self, const Work& work, Surroundings surroundings, VectorUnit unit);
-void run_kernel(const Endpoint& self, const Fusion& fusion, Surroundings surroundings, VectorUnit unit);
-void run_kernel(const Endpoint& self, const Transfers& transfers, Surroundings surroundings, VectorUnit unit);
-void run_kernel(const Endpoint& self, const Signal& signal, Surroundings surroundings, VectorUnit unit);
-void run_kernel(const Endpoint& self, const Bias& bias, Surroundings surroundings, VectorUnit unit);
-void run_kernel(const Endpoint& self, const FusedNorm& fused, Surroundings surroundings, VectorUnit unit);
-void run_kernel(const Endpoint& self, const LayerNorm& norm, Surroundings surroundings, VectorUnit unit);
-void run_kernel(const Endpoint& self, const TileWait& wait, Surroundings surroundings, VectorUnit unit);
-void run_kernel(const Endpoint& self, const LinkTest& test, Surroundings surroundings, VectorUnit unit);
+void run_kernel(const DeviceComm& comm, const Work& work, HostEnvironment environment, VectorUnit unit);
+void run_kernel(const DeviceComm& comm, const Fusion& fusion, HostEnvironment environment, VectorUnit unit);
+void run_kernel(const DeviceComm& comm, const Transfers& transfers, HostEnvironment environment,
+                VectorUnit unit);
+void run_kernel(const DeviceComm& comm, const Signal& signal, HostEnvironment environment, VectorUnit unit);
+void run_kernel(const DeviceComm& comm, const Bias& bias, HostEnvironment environment, VectorUnit unit);
+void run_kernel(const DeviceComm& comm, const FusedNorm& fused, HostEnvironment environment, VectorUnit unit);
+void run_kernel(const DeviceComm& comm, const LayerNorm& norm, HostEnvironment environment, VectorUnit unit);
+void run_kernel(const DeviceComm& comm, const TileWait& wait, HostEnvironment environment, VectorUnit unit);
+void run_kernel(const DeviceComm& comm, const LinkTest& test, HostEnvironment environment, VectorUnit unit);
 
 }  // namespace tutti

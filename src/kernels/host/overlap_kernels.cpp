@@ -8,24 +8,27 @@ namespace {
 
 struct HostNormContext : HostContext {
   using HostContext::HostContext;
-  static float crew_total(Moment /*moment*/, float value, std::uint32_t /*crew*/) { return value; }
+  static float group_sum(Moment /*moment*/, float value, std::uint32_t /*group*/) { return value; }
 };
 
 }  // namespace
 
-void run_kernel(const Endpoint& self, const FusedNorm& fused, Surroundings surroundings, VectorUnit unit) {
-  HostNormContext ctx(surroundings, unit);
-  run_fused_norm(ctx, self, fused);
+void run_kernel(const DeviceComm& comm, const FusedNorm& fused, HostEnvironment environment,
+                VectorUnit unit) {
+  HostNormContext ctx(environment, unit);
+  run_fused_norm(ctx, comm, fused);
 }
 
-void run_kernel(const Endpoint& /*self*/, const LayerNorm& norm, Surroundings surroundings, VectorUnit unit) {
-  HostNormContext ctx(surroundings, unit);
+void run_kernel(const DeviceComm& /*comm*/, const LayerNorm& norm, HostEnvironment environment,
+                VectorUnit unit) {
+  HostNormContext ctx(environment, unit);
   run_layer_norm(ctx, norm);
 }
 
-void run_kernel(const Endpoint& self, const TileWait& wait, Surroundings /*surroundings*/, VectorUnit unit) {
-  HostContext ctx({.crowded = true}, unit);  // the thread that it waits for may need this core
-  run_tile_wait(ctx, self, wait);
+void run_kernel(const DeviceComm& comm, const TileWait& wait, HostEnvironment /*environment*/,
+                VectorUnit unit) {
+  HostContext ctx({.oversubscribed = true}, unit);  // the thread that it waits for may need this core
+  run_tile_wait(ctx, comm, wait);
 }
 
 }  // namespace tutti

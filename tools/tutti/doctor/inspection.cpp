@@ -109,7 +109,7 @@ Findings inspect_settings(const Settings& settings) {
   Findings findings;
   for (const std::string& error : settings.errors)
     findings.push_back({"settings", "a value", Verdict::kFailure, error, kAdvice});
-  for (const std::string& complaint : settings.complaints)
+  for (const std::string& complaint : settings.warnings)
     findings.push_back({"settings", "a mistake", Verdict::kWarning, complaint, kAdvice});
   if (findings.empty()) findings.push_back({"settings", "all", Verdict::kOk, "they are understood"});
   return findings;

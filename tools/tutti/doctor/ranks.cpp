@@ -12,9 +12,9 @@ Rank::Rank(int number, int ranks, int device) : number_(number), ranks_(ranks), 
   harness::fill(harness::allocate(1).get(), {}, 1, stream_.get());
 }
 
-void Rank::join(const ncclUniqueId& id, int most_blocks) {
+void Rank::join(const ncclUniqueId& id, int max_blocks) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.maxCTAs = most_blocks;
+  config.maxCTAs = max_blocks;
   ncclComm_t comm = nullptr;
   check(ncclCommInitRankConfig(&comm, ranks_, id, number_, &config));
   comm_.reset(comm);
@@ -46,7 +46,7 @@ void RankGroup::join(const Setup& setup) {
   setenv("TUTTI_ALGO", std::string(setup.variant).c_str(), 1);
   ncclUniqueId id{};
   check(ncclGetUniqueId(&id));
-  each([&](Rank& rank) { rank.join(id, setup.most_blocks); });
+  each([&](Rank& rank) { rank.join(id, setup.max_blocks); });
   setup_ = setup;
 }
 

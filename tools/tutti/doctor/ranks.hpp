@@ -20,7 +20,7 @@ inline void check(ncclResult_t result) { harness::Api{}.check(result); }
 /// What a communicator is made with.
 struct Setup {
   std::string_view variant = "auto";  ///< TUTTI_ALGO
-  int most_blocks = NCCL_CONFIG_UNDEF_INT;
+  int max_blocks = NCCL_CONFIG_UNDEF_INT;
 
   bool operator==(const Setup&) const = default;
 };
@@ -30,7 +30,7 @@ class Rank {
   /// Expects `device` to be current.
   Rank(int number, int ranks, int device);
 
-  void join(const ncclUniqueId& id, int most_blocks = NCCL_CONFIG_UNDEF_INT);
+  void join(const ncclUniqueId& id, int max_blocks = NCCL_CONFIG_UNDEF_INT);
   void leave() { comm_.reset(); }
 
   [[nodiscard]] int number() const { return number_; }

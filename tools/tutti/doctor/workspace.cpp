@@ -25,7 +25,7 @@ const harness::Numbers& Workspace::numbers(ncclDataType_t type) {
   return numbers_.try_emplace(type, type, rank_->fnuz()).first->second;
 }
 
-std::uint64_t Workspace::next_seed() { return seed_ = mix(seed_, 0); }
+std::uint64_t Workspace::next_seed() { return seed_ = hash_combine(seed_, 0); }
 
 std::byte* Workspace::add_buffer(std::span<const std::byte> contents) {
   const std::size_t guard = harness::guard_bytes(contents.size(), rank_->ranks());
