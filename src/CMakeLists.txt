@@ -8,7 +8,6 @@ add_library(tutti_base STATIC
   plan/machine.cpp
   plan/placement.cpp
   plan/planner.cpp
-  plan/shapes.cpp
   plan/signature.cpp
   plan/stack.cpp
   settings/settings.cpp

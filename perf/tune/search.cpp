@@ -5,6 +5,7 @@
 #include <numbers>
 #include <optional>
 
+#include "algorithms/variants.hpp"
 #include "plan/planner.hpp"
 #include "results.hpp"
 
@@ -25,7 +26,7 @@ std::vector<std::optional<Leader>> screen(std::span<const Candidate> candidates,
     double earlier = HUGE_VAL;
     for (std::size_t i = 0; i < sizes.size(); ++i) {
       const std::uint64_t words = std::uint64_t{candidate.grid.blocks} * candidate.grid.threads;
-      if (candidate.variant == Variant::kOneShotWord && sizes[i] > words * kPayloadBytes) break;
+      if (family_of(candidate.variant) == KernelFamily::kWord && sizes[i] > words * kPayloadBytes) break;
       const Contest contest = arena(sizes[i], false);
       const Judgement judgement = judge(contest);
       if (judgement.is_win() && judgement.gain > leaders[i].value_or(Leader{}).gain) {
@@ -68,9 +69,10 @@ Judgement judge(const Contest& contest) {
 
 std::vector<Candidate> list_candidates(Kind kind, const TuningKey& key, std::uint32_t threads) {
   std::vector<Candidate> candidates;
-  for (std::size_t i = 0; i < kVariantCount; ++i) {
-    const auto variant = static_cast<Variant>(i);
-    if (!implements(variant, kind, key.ranks) || (variant == Variant::kRing && reduces(kind))) continue;
+  for (const Variant variant : kVariants) {
+    if (!implements(variant, kind, key.ranks) ||
+        (info_of(variant).rounding != Rounding::kOnce && reduces(kind)))
+      continue;
     for (std::uint32_t blocks = key.channels; blocks >= 1; blocks /= 2) {
       for (std::uint32_t shape = threads; shape == threads || shape >= 128; shape /= 2) {
         candidates.push_back({variant, {blocks, shape}});

@@ -11,7 +11,7 @@
 namespace tutti::perf {
 
 struct Candidate {
-  Variant variant = Variant::kOneShotPacket;
+  Variant variant{};
   Grid grid;
 };
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "algorithms/variants.hpp"
 #include "flags.hpp"
 #include "plan/operation.hpp"
 #include "plan/planner.hpp"

@@ -31,8 +31,8 @@ std::uint64_t claimed_exchange(std::span<const std::byte> body) {
 }
 
 std::optional<Hello> read_hello(std::span<const std::byte> body, const Secret& secret) {
-  if (body.size() < offsetof(Hello, version)) return std::nullopt;
-  Hello hello{.version = 2};
+  if (body.size() < offsetof(Hello, purpose)) return std::nullopt;
+  Hello hello;
   std::memcpy(static_cast<void*>(&hello), body.data(), std::min(body.size(), sizeof hello));
   // Both words at once: the time taken must not tell which was right.
   if (((hello.secret[0] ^ secret[0]) | (hello.secret[1] ^ secret[1])) != 0) return std::nullopt;

@@ -46,8 +46,7 @@ struct BootstrapHandle {
 };
 static_assert(sizeof(BootstrapHandle) <= sizeof(ncclUniqueId));
 
-/// `secret`, `exchange_id` and `version` stay where they are in every version. Version 2 ends before the
-/// last.
+/// `secret`, `exchange_id` and `version` stay where they are in every version.
 struct Hello {
   enum class Purpose : std::uint8_t { kExchange, kRpc, kMissingRanks, kGossip, kTree };
 

@@ -84,7 +84,7 @@ std::vector<Passage> find_passages(std::span<const Call> calls, std::vector<Grou
   std::vector<Passage> passages;
   std::vector<std::size_t> made(parts.size());
   for (const Call& call : calls) {
-    if (!std::holds_alternative<Collective>(call.operation)) continue;
+    if (!is_collective(call.operation)) continue;
     const std::size_t number = made[&part_of(parts, call.communicator.get()) - parts.data()]++;
     const std::uint64_t comm_hash = call.communicator->comm_hash();
     const auto latest = std::ranges::find(passages.rbegin(), passages.rend(), comm_hash, &Passage::comm_hash);

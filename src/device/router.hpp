@@ -20,10 +20,11 @@ class Router {
   TUTTI_DEVICE explicit Router(Channel<Ctx>& channel)
       : channel_(channel), ctx_(channel.ctx), comm_(channel.comm), work_(channel.work) {}
 
+  /// With `exposes_output`, peers on other hosts may write results straight into a CPU's output.
   template <HopSchedule S>
-  TUTTI_DEVICE void follow(const S& schedule) {
+  TUTTI_DEVICE void follow(const S& schedule, bool exposes_output) {
     if (!announce() || !compare_calls(kUp, kAcross)) return;
-    expose_output(work_.bytes);
+    if (exposes_output) expose_output(work_.bytes);
     const std::uint64_t stride = ctx_.blocks() * schedule.chunk_bytes();
     TUTTI_NO_UNROLL
     for (std::uint64_t chunk = ctx_.block() * schedule.chunk_bytes(); chunk < work_.bytes; chunk += stride) {
@@ -33,7 +34,7 @@ class Router {
         if (hop.bytes != 0 && !make(hop)) return;
       }
     }
-    expose_output(0);
+    if (exposes_output) expose_output(0);
     static_cast<void>(compare_calls(kDown, kDown));
   }
 
@@ -83,12 +84,9 @@ class Router {
     return true;
   }
 
-  /// On a CPU, lets peers put an all-reduce's results where they belong. In a tree that would rarely happen.
   TUTTI_DEVICE void expose_output([[maybe_unused]] std::uint64_t bytes) {
     if constexpr (Ctx::kSingleThread) {
-      if (ctx_.host_progress() != nullptr && work_.kind == Kind::kAllReduce &&
-          work_.variant != Variant::kTree)
-        ctx_.host_progress()->expose_output({work_.out, bytes});
+      if (ctx_.host_progress() != nullptr) ctx_.host_progress()->expose_output({work_.out, bytes});
     }
   }
 

@@ -2,12 +2,10 @@
 // the kernel a dynamic stack, which makes launches up to 20 times slower on some AMD GPUs.
 #pragma once
 
-#include "algorithms/direct/one_shot.hpp"
-#include "algorithms/direct/one_shot_word.hpp"
-#include "algorithms/direct/two_shot.hpp"
 #include "algorithms/direct/zero_copy.hpp"
 #include "algorithms/p2p/send_receive.hpp"
 #include "algorithms/p2p/send_receive_pair.hpp"
+#include "algorithms/variants.hpp"
 #include "device/poison.hpp"
 #include "device/router.hpp"
 #include "kernels/dispatch_routed.hpp"
@@ -17,33 +15,28 @@
 
 namespace tutti {
 
+/// family_of() as a constant: device code cannot read the table at run time.
+template <Variant kVariant>
+inline constexpr KernelFamily kFamilyOf = family_of(kVariant);
+
 template <KernelFamily kFamily, Context Ctx>
 TUTTI_DEVICE void run_variant(Channel<Ctx>& channel) {
-  constexpr bool kLl = kFamily == KernelFamily::kLl;
-  constexpr bool kSimple = kFamily == KernelFamily::kSimple;
-  switch (channel.work.variant) {
-    case Variant::kOneShotWord:  // it has a family of its own, but looks the same to peers
-    case Variant::kOneShotPacket:
-      if constexpr (kLl) one_shot(channel, LlProtocol<Ctx>(channel));
-      break;
-    case Variant::kTwoShotPacket:
-      if constexpr (kLl) {
-        if (!is_split(channel.work.kind)) two_shot_ll(channel);
-      }
-      break;
-    case Variant::kOneShotBulk:
-      if constexpr (kSimple) one_shot(channel, SimpleProtocol<Ctx>(channel));
-      break;
-    case Variant::kTwoShotBulk:
-      if constexpr (kSimple) two_shot_simple(channel);
-      break;
-    case Variant::kRing:
-    case Variant::kHierarchical:
-    case Variant::kTree:
-    case Variant::kAllPairs:
-      if constexpr (kFamily == KernelFamily::kRouted)
-        Router<Ctx>(channel).follow(RoutedSchedule(channel.comm, channel.work));
-      break;
+  if constexpr (kFamily == KernelFamily::kRouted) {
+    // In a tree, results seldom come from a peer that the rank has sent to, so that they would not use it.
+    const bool exposes_output =
+        channel.work.kind == Kind::kAllReduce && channel.work.variant != Variant::kTree;
+    Router<Ctx>(channel).follow(RoutedSchedule(channel.comm, channel.work), exposes_output);
+  } else {
+#define TUTTI_CASE(id, run, ...)                                   \
+  case Variant::id:                                                \
+    if constexpr (kFamilyOf<Variant::id> == kFamily) run(channel); \
+    break;
+    switch (channel.work.variant) {
+      TUTTI_VARIANTS(TUTTI_CASE, TUTTI_SKIP_ROW)
+      default:
+        break;
+    }
+#undef TUTTI_CASE
   }
 }
 
@@ -75,7 +68,7 @@ TUTTI_DEVICE void end_call(Ctx& ctx, const DeviceComm& comm, const Work& work, b
 
 /// For contexts that have no kernels to choose between.
 template <Context Ctx>
-TUTTI_DEVICE bool run_any_call(Ctx& ctx, const DeviceComm& comm, const Work& work) {
+bool run_any_call(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   switch (family_of(work.variant)) {
     case KernelFamily::kWord:
       return run_call<KernelFamily::kWord>(ctx, comm, work);
@@ -129,7 +122,7 @@ TUTTI_DEVICE void run_specialized(Ctx& ctx, const DeviceComm& comm, const Work& 
 
 /// Stands for the kernels of one collective, where there are none to choose between.
 template <Context Ctx>
-TUTTI_DEVICE void run_collective(Ctx& ctx, const DeviceComm& comm, const Work& work) {
+void run_collective(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   if (work.offers) {
     run_zero_copy(ctx, comm, work);
   } else {

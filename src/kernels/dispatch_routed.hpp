@@ -3,9 +3,7 @@
 
 #include <cstdint>
 
-#include "algorithms/routed/all_pairs.hpp"
-#include "algorithms/routed/ring.hpp"
-#include "algorithms/routed/tree.hpp"
+#include "algorithms/variants.hpp"
 
 namespace tutti {
 
@@ -16,9 +14,15 @@ class RoutedSchedule {
  private:
   template <class Body>
   [[nodiscard]] constexpr auto with_schedule(Body body) const {
-    if (work_.variant == Variant::kTree) return body(TreeSchedule(comm_, work_));
-    if (work_.variant == Variant::kAllPairs) return body(AllPairsSchedule(comm_, work_));
-    return body(RingSchedule(comm_, work_));
+#define TUTTI_CASE(id, Schedule, ...) \
+  case Variant::id:                   \
+    return body(Schedule(comm_, work_));
+    switch (work_.variant) {
+      TUTTI_VARIANTS(TUTTI_SKIP_ROW, TUTTI_CASE)
+      default:
+        __builtin_unreachable();
+    }
+#undef TUTTI_CASE
   }
 
   const DeviceComm& comm_;

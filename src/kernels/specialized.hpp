@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "algorithms/variants.hpp"
 #include "layout/device_comm.hpp"
 #include "layout/work.hpp"
 #include "support/portable.hpp"

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "algorithms/variants.hpp"
 #include "plan/fusion.hpp"
 #include "plan/lowering.hpp"
 #include "plan/signature.hpp"

@@ -22,27 +22,9 @@ enum class Kind : std::uint8_t {
   kAllToAll,
 };
 
-enum class Variant : std::uint8_t {
-  kOneShotWord,
-  kOneShotPacket,
-  kTwoShotPacket,
-  kOneShotBulk,
-  kTwoShotBulk,
-  kRing,
-  kHierarchical,
-  kTree,
-  kAllPairs,
-};
-
-/// The kernels. Each pays in registers for its heaviest case, so light work has its own.
-enum class KernelFamily : std::uint8_t { kWord, kLl, kSimple, kRouted };
-
-constexpr KernelFamily family_of(Variant variant) {
-  if (variant == Variant::kOneShotWord) return KernelFamily::kWord;
-  if (variant >= Variant::kRing) return KernelFamily::kRouted;
-  const bool lines = variant == Variant::kOneShotPacket || variant == Variant::kTwoShotPacket;
-  return lines ? KernelFamily::kLl : KernelFamily::kSimple;
-}
+/// Its enumerators are in algorithms/variants.hpp.
+enum class Variant : std::uint8_t;
+inline constexpr std::size_t kMaxVariants = 32;
 
 /// Signed integers share the unsigned types: sums and products have the same bits.
 enum class Element : std::uint8_t { kU8, kU32, kU64, kFp8, kHalf, kBfloat16, kFloat, kDouble };
@@ -119,7 +101,7 @@ struct Work {
   int root = 0;
   Arithmetic arithmetic;
   Kind kind = Kind::kAllReduce;
-  Variant variant = Variant::kOneShotPacket;
+  Variant variant{};
   std::uint8_t element_bytes = 1;
   bool offers = false;         ///< this rank could do without staging (algorithms/direct/zero_copy.hpp)
   bool wide_partials = false;  ///< partial results go from rank to rank in fp32 (device/fp32_partials.hpp)

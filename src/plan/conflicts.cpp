@@ -41,14 +41,13 @@ std::vector<Access> list_accesses(std::span<const GroupedCall> calls) {
   return accesses;
 }
 
-bool is_collective(const GroupedCall& call) { return std::holds_alternative<Collective>(*call.operation); }
-
 /// A wait holds up only later collectives and messages, so that ranks may all list it before their puts.
 bool order_matters(const GroupedCall& earlier, const GroupedCall& later) {
   if (is_wait(*later.operation) ||
       (is_wait(*earlier.operation) && std::holds_alternative<OneSided>(*later.operation)))
     return false;
-  if (earlier.communicator == later.communicator) return !is_collective(earlier) || !is_collective(later);
+  if (earlier.communicator == later.communicator)
+    return !is_collective(*earlier.operation) || !is_collective(*later.operation);
   return earlier.stream == later.stream && earlier.job != later.job;
 }
 
@@ -56,7 +55,7 @@ bool order_matters(const GroupedCall& earlier, const GroupedCall& later) {
 
 std::vector<Conflict> find_conflicts(std::span<const GroupedCall> calls) {
   const auto is_plain = [&](const GroupedCall& call) {
-    return is_collective(call) && call.job == calls[0].job;
+    return is_collective(*call.operation) && call.job == calls[0].job;
   };
   if (calls.size() < 2 || std::ranges::all_of(calls, is_plain)) return {};
 

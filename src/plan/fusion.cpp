@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "algorithms/variants.hpp"
 #include "plan/lowering.hpp"
 #include "plan/signature.hpp"
 #include "support/math.hpp"

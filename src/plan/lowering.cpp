@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "algorithms/variants.hpp"
 #include "plan/signature.hpp"
 
 namespace tutti {
@@ -45,8 +46,7 @@ void make_average(Work& work, int ranks) {
 bool needs_wide_partials(const Work& work) {
   const Element element = work.arithmetic.element;
   return (element == Element::kHalf || element == Element::kFp8) &&
-         work.arithmetic.op != Operator::kExtreme && family_of(work.variant) == KernelFamily::kRouted &&
-         work.variant != Variant::kAllPairs;
+         work.arithmetic.op != Operator::kExtreme && info_of(work.variant).rounding != Rounding::kOnce;
 }
 
 Operator operator_of(ncclRedOp_t op) {

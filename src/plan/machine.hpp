@@ -15,8 +15,7 @@
 
 namespace tutti {
 
-inline constexpr std::size_t kVariantCount = 9;
-using VariantSet = std::bitset<kVariantCount>;
+using VariantSet = std::bitset<kMaxVariants>;
 
 /// The variants that the planner may take.
 struct VariantChoice {
@@ -47,7 +46,7 @@ struct TuningRule {
   Kind kind = Kind::kAllReduce;
   std::uint64_t min_bytes = 0;  ///< of Work::bytes, inclusive
   std::uint64_t max_bytes = 0;
-  Variant variant = Variant::kOneShotPacket;
+  Variant variant{};
   Grid grid;  ///< fewer blocks are taken if the call or the machine has no use for so many
 };
 
@@ -66,7 +65,7 @@ struct LinkModel {
 /// every two ranks have. Neighbours, and ranks of one host, have wider ones for collectives.
 struct FabricModel {
   StagingLayout local_layout;  ///< of the wide pipes, with two entries for each rank of a host
-  double crossing;             ///< from a mark on one host to its being seen on another
+  double latency;              ///< from a mark on one host to its being seen on another
   double rate;                 ///< out of one rank
 };
 

@@ -88,6 +88,10 @@ struct OneSided {
 
 using Operation = std::variant<Collective, Message, OneSided>;
 
+inline bool is_collective(const Operation& operation) {
+  return std::holds_alternative<Collective>(operation);
+}
+
 /// For signals.
 inline bool is_wait(const Operation& operation) {
   const auto* one_sided = std::get_if<OneSided>(&operation);

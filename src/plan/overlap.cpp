@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "algorithms/variants.hpp"
 #include "plan/lowering.hpp"
 #include "plan/signature.hpp"
 #include "support/math.hpp"

@@ -5,20 +5,20 @@
 #include <optional>
 #include <utility>
 
-#include "plan/shapes.hpp"
+#include "algorithms/variants.hpp"
 #include "support/math.hpp"
 
 namespace tutti {
 namespace {
 
 /// Whose slots and channels a variant uses.
-const StagingLayout& geometry_for(const MachineModel& machine, Variant variant) {
-  return variant == Variant::kAllPairs ? machine.layout : machine.local_layout();
+const StagingLayout& layout_for(const MachineModel& machine, Variant variant) {
+  return info_of(variant).connects_all_pairs ? machine.layout : machine.local_layout();
 }
 
 /// The most that a block can send to one peer in one step.
 std::uint32_t largest_piece(const MachineModel& machine, Variant variant, std::uint32_t threads) {
-  const StagingLayout::Slots slots = geometry_for(machine, variant).slots();
+  const StagingLayout::Slots slots = layout_for(machine, variant).slots();
   switch (family_of(variant)) {
     case KernelFamily::kWord:  // half of the lanes; the others greet
       return std::min(slots.ll, std::max(threads / 2, 1U) * kPayloadBytes);
@@ -32,7 +32,7 @@ std::uint32_t largest_piece(const MachineModel& machine, Variant variant, std::u
   return slots.fifo;
 }
 
-constexpr std::uint32_t kTeamThreads = 32;  ///< on a GPU (device/context.hpp)
+constexpr std::uint32_t kWarpSize = 32;  ///< on a GPU (device/context.hpp)
 
 /// By family: below this, another block is not worth having.
 constexpr std::array<std::uint32_t, 4> kMinBytesPerThread{2, 4, 16, 16};
@@ -49,18 +49,18 @@ struct Cut {
 /// bytes for one peer, evenly among blocks and rounds.
 Cut cut(const MachineModel& machine, Variant variant, std::uint64_t slice, std::optional<Grid> tuned) {
   const KernelFamily family = family_of(variant);
-  const bool simple = family >= KernelFamily::kSimple;
+  const bool simple = uses_simple_protocol(family);
   const auto peers = static_cast<std::uint32_t>(std::max(machine.layout.ranks() - 1, 1));
   const std::uint32_t groups = family == KernelFamily::kWord ? 1 : std::bit_ceil(peers);
-  const std::uint32_t threads = std::min(
-      tuned ? std::max(tuned->threads, simple ? kTeamThreads : 1) : machine.threads, machine.threads);
+  const std::uint32_t threads =
+      std::min(tuned ? std::max(tuned->threads, simple ? kWarpSize : 1) : machine.threads, machine.threads);
   const std::uint32_t most = largest_piece(machine, variant, threads);
   const std::uint32_t per_thread = kMinBytesPerThread.at(static_cast<std::size_t>(family));
   const std::uint32_t grain = std::min(
       machine.fabric ? kMinBytesAcross : std::max(threads * per_thread / groups, kCacheLineBytes), most);
 
   const std::uint64_t wanted = tuned ? tuned->blocks : ceil_div(slice, grain);
-  const std::uint64_t blocks = std::min<std::uint64_t>(wanted, geometry_for(machine, variant).channels());
+  const std::uint64_t blocks = std::min<std::uint64_t>(wanted, layout_for(machine, variant).channels());
   const std::uint64_t rounds = ceil_div(slice, blocks * most);
   const std::uint64_t piece =
       round_up(ceil_div(slice, blocks * rounds), simple ? kCacheLineBytes : kPayloadBytes);
@@ -74,62 +74,59 @@ Cut cut(const MachineModel& machine, Variant variant, std::uint64_t slice, std::
           .rounds = rounds};
 }
 
-/// Through host memory a rank both writes and reads over its link. While two-shot's longer pipeline fills and
-/// drains, one direction idles for a further piece of every block.
-double idle_bytes(const MachineModel& machine, Variant variant, const Cut& cut) {
-  const bool idles =
-      machine.interconnect == Interconnect::kHostStaged && variant == Variant::kTwoShotBulk && cut.rounds > 1;
-  return idles ? static_cast<double>(cut.grid.blocks) * cut.piece : 0;
-}
-
-double price(const MachineModel& machine, Variant variant, const Shape& shape, const Cut& cut, double size) {
-  const LinkModel& link_model = machine.link_model;
-  const bool simple = family_of(variant) >= KernelFamily::kSimple;
-  const double wire = simple ? size : 2 * size;
+/// In microseconds.
+double predict_time(const MachineModel& machine, const VariantCost& cost, bool simple, const Cut& cut,
+                    double bytes) {
+  const LinkModel& links = machine.link_model;
   const auto rounds = static_cast<double>(cut.rounds);
   const double waiting =
-      (shape.steps * rounds + shape.startup) * (simple ? link_model.simple_round : link_model.ll_hop);
-  const double rate =
-      variant == Variant::kRing && link_model.ring_rate > 0 ? link_model.ring_rate : link_model.link_rate;
-  const double on_links =
-      (wire * (link_model.one_port ? shape.port : shape.pair) + idle_bytes(machine, variant, cut)) / rate;
-  const double in_blocks =
-      size * shape.touched / (cut.grid.blocks * (simple ? link_model.simple_rate : link_model.ll_rate));
-  const double moving = std::max(on_links, in_blocks);
+      (cost.steps * rounds + cost.startup_steps) * (simple ? links.simple_round : links.ll_hop);
+
+  double link_bytes = (simple ? bytes : 2 * bytes) * (links.one_port ? cost.rank_bytes : cost.link_bytes);
+  // Through host memory a rank both writes and reads over its link. While a pipeline fills and drains, one
+  // direction idles for a further piece of every block.
+  if (machine.interconnect == Interconnect::kHostStaged && cost.is_pipelined && cut.rounds > 1)
+    link_bytes += static_cast<double>(cut.grid.blocks) * cut.piece;
+  const double link_rate = cost.uses_ring_links && links.ring_rate > 0 ? links.ring_rate : links.link_rate;
+  const double memory_rate = cut.grid.blocks * (simple ? links.simple_rate : links.ll_rate);
+  const double moving = std::max(link_bytes / link_rate, bytes * cost.memory_bytes / memory_rate);
   if (!machine.fabric) return waiting + moving;
 
   // A piece is stored before it is passed on. While one block waits for its own, the others fill the links.
   const FabricModel& fabric = *machine.fabric;
-  const Shape::Across& across = shape.across;
-  const double crossing = fabric.crossing + across.fan * cut.piece / fabric.rate;
-  const double filling = across.startup * crossing;
-  return filling +
-         std::max(waiting + moving + across.steps * rounds * crossing, size * across.port / fabric.rate);
+  const VariantCost::Network& network = cost.network;
+  const double step = fabric.latency + network.fan_out * cut.piece / fabric.rate;
+  return network.startup_steps * step +
+         std::max(waiting + moving + network.steps * rounds * step, bytes * network.bytes / fabric.rate);
 }
 
 std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, Kind kind, std::uint64_t bytes,
                                  std::optional<Grid> tuned = std::nullopt) {
-  if (!implements(variant, kind, machine.layout.ranks(), machine.placement.hosts())) return std::nullopt;
-  const Shape shape = shape_of(variant, kind, machine.placement);
-  const Cut chosen = cut(machine, variant, ceil_div(bytes, shape.slices), tuned);
-  if (variant == Variant::kOneShotWord && chosen.rounds > 1) return std::nullopt;
+  const Placement& placement = machine.placement;
+  if (!implements(variant, kind, machine.layout.ranks(), placement.hosts())) return std::nullopt;
+  const VariantInfo& info = info_of(variant);
+  const VariantCost cost = info.cost(
+      kind, {placement.ranks(), placement.hosts(), placement.min_local_ranks(), placement.max_local_ranks()});
+  const Cut chosen = cut(machine, variant, ceil_div(bytes, cost.slices), tuned);
+  if (info.family == KernelFamily::kWord && chosen.rounds > 1) return std::nullopt;
 
+  const bool simple = uses_simple_protocol(info.family);
   const auto size = static_cast<double>(bytes);
-  const double wire = family_of(variant) >= KernelFamily::kSimple ? size : 2 * size;
+  const double with_flags = simple ? size : 2 * size;
   return Plan{.variant = variant,
               .grid = chosen.grid,
               .piece = chosen.piece,
-              .sent = wire * shape.port,
-              .between_two = wire * shape.pair,
-              .across = wire * shape.across.port,
-              .microseconds = price(machine, variant, shape, chosen, size),
+              .rank_bytes = with_flags * cost.rank_bytes,
+              .link_bytes = with_flags * cost.link_bytes,
+              .network_bytes = with_flags * cost.network.bytes,
+              .microseconds = predict_time(machine, cost, simple, chosen, size),
               .tuned = tuned.has_value()};
 }
 
 /// Whether the planner may take `variant` from `among`. Some it takes only if they are all that is asked for.
 bool may_take(const MachineModel& machine, VariantSet among, Variant variant, Kind kind) {
   const bool forced = among.count() == 1;
-  return among[static_cast<std::size_t>(variant)] && why_excluded(machine, variant, kind, forced).empty();
+  return among[index_of(variant)] && why_excluded(machine, variant, kind, forced).empty();
 }
 
 std::optional<Plan> follow_rules(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
@@ -143,9 +140,9 @@ std::optional<Plan> follow_rules(const MachineModel& machine, Kind kind, std::ui
 
 std::optional<Plan> cheapest(const MachineModel& machine, VariantSet among, Kind kind, std::uint64_t bytes) {
   std::optional<Plan> best;
-  for (std::size_t i = 0; i < kVariantCount; ++i) {
-    if (!may_take(machine, among, static_cast<Variant>(i), kind)) continue;
-    const std::optional<Plan> plan = plan_variant(machine, static_cast<Variant>(i), kind, bytes);
+  for (const Variant variant : kVariants) {
+    if (!may_take(machine, among, variant, kind)) continue;
+    const std::optional<Plan> plan = plan_variant(machine, variant, kind, bytes);
     if (plan && (!best || plan->microseconds < best->microseconds)) best = plan;
   }
   return best;
@@ -154,10 +151,11 @@ std::optional<Plan> cheapest(const MachineModel& machine, VariantSet among, Kind
 }  // namespace
 
 std::string_view why_excluded(const MachineModel& machine, Variant variant, Kind kind, bool forced) {
-  if (variant == Variant::kAllPairs) return forced ? "" : "it connects every two ranks";
-  if (family_of(variant) != KernelFamily::kRouted || !reduces(kind)) return {};
+  const VariantInfo& info = info_of(variant);
+  if (info.connects_all_pairs) return forced ? "" : "it connects every two ranks";
+  if (info.rounding == Rounding::kOnce || !reduces(kind)) return {};
   if (machine.choice.reproducible) return "it does not add in rank order";
-  return variant == Variant::kRing && !forced ? "it rounds at every rank" : "";
+  return info.rounding == Rounding::kPerRank && !forced ? "it rounds at every rank" : "";
 }
 
 Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
@@ -171,8 +169,10 @@ Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes
   if (const auto plan = follow_rules(machine, kind, bytes)) return *plan;
   if (const auto plan = cheapest(machine, choice.preferred, kind, bytes)) return *plan;
   // Across hosts, all-pairs stands for the one-shots and two-shots, and does what nothing else can.
-  const bool wants_shots = (choice.preferred >> static_cast<std::size_t>(Variant::kRing)).none();
-  if (!machine.fabric || !wants_shots) {
+  const auto is_wanted_across_hosts = [&](Variant variant) {
+    return choice.preferred[index_of(variant)] && info_of(variant).hosts != HostCount::kOne;
+  };
+  if (!machine.fabric || std::ranges::any_of(kVariants, is_wanted_across_hosts)) {
     if (const auto plan = cheapest(machine, choice.fallback, kind, bytes)) return *plan;
   }
   return plan_variant(machine, Variant::kAllPairs, kind, bytes).value_or(Plan{});
@@ -180,8 +180,8 @@ Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes
 
 std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
   std::vector<Plan> plans;
-  for (std::size_t i = 0; i < kVariantCount; ++i) {
-    if (const auto plan = plan_variant(machine, static_cast<Variant>(i), kind, bytes)) plans.push_back(*plan);
+  for (const Variant variant : kVariants) {
+    if (const auto plan = plan_variant(machine, variant, kind, bytes)) plans.push_back(*plan);
   }
   std::ranges::sort(plans, {}, [](const Plan& plan) { return std::pair(plan.microseconds, plan.variant); });
   return plans;

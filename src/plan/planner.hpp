@@ -2,7 +2,6 @@
 // told nothing local, such as an address or a stream, so all ranks reach the same plan.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string_view>
 #include <vector>
@@ -12,48 +11,16 @@
 
 namespace tutti {
 
-inline constexpr std::array<std::string_view, kVariantCount> kVariantNames{
-    "one-shot-word",   "one-shot-packet",
-    "two-shot-packet", "one-shot-bulk",
-    "two-shot-bulk",   "ring",
-    "hierarchical",    "tree",
-    "all-pairs"};
-
-constexpr std::string_view name_of(Variant variant) {
-  return kVariantNames.at(static_cast<std::size_t>(variant));
-}
-
 struct Plan {
-  Variant variant = Variant::kOneShotPacket;
+  Variant variant{};
   Grid grid;
   std::uint32_t piece = 0;
-  double sent = 0;          ///< bytes that leave or enter the busiest rank within its host, flags included
-  double between_two = 0;   ///< of those, to or from one peer
-  double across = 0;        ///< and between hosts
-  double microseconds = 0;  ///< predicted, without the launch
-  bool tuned = false;       ///< it follows one of the machine's rules
+  double rank_bytes = 0;     ///< bytes that leave or enter the busiest rank within its host, flags included
+  double link_bytes = 0;     ///< of those, to or from one peer
+  double network_bytes = 0;  ///< and between hosts
+  double microseconds = 0;   ///< predicted, without the launch
+  bool tuned = false;        ///< it follows one of the machine's rules
 };
-
-/// Whether `variant` can carry out `kind` among `ranks` ranks on `hosts` hosts.
-constexpr bool implements(Variant variant, Kind kind, int ranks, int hosts = 1) {
-  if (variant != Variant::kRing && (family_of(variant) == KernelFamily::kRouted) != (hosts > 1)) return false;
-  switch (variant) {
-    case Variant::kOneShotWord:
-      return ranks > 1 && kind == Kind::kAllReduce;
-    case Variant::kOneShotPacket:
-    case Variant::kOneShotBulk:
-    case Variant::kAllPairs:
-      return true;
-    case Variant::kTwoShotPacket:
-    case Variant::kTwoShotBulk:
-    case Variant::kTree:
-      return ranks > 1 && !is_split(kind);
-    case Variant::kRing:
-    case Variant::kHierarchical:
-      break;
-  }
-  return ranks > 1 && kind != Kind::kGather && kind != Kind::kScatter && kind != Kind::kAllToAll;
-}
 
 /// `bytes` is Work::bytes. Without any, the ranks only compare their calls.
 Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes);

@@ -68,16 +68,13 @@ class GroupPlanner {
   [[nodiscard]] const Message* message_of(std::size_t index) const {
     return std::get_if<Message>(calls_[index].operation);
   }
-  [[nodiscard]] bool is_collective(std::size_t index) const {
-    return std::holds_alternative<Collective>(*calls_[index].operation);
-  }
   [[nodiscard]] std::uint32_t current(std::size_t communicator) const {
     return static_cast<std::uint32_t>(plans_[communicator].stages.size() - 1);
   }
 
   /// Null for a collective.
   Queue* queue_of(std::size_t index) {
-    if (is_collective(index)) return nullptr;
+    if (is_collective(*calls_[index].operation)) return nullptr;
     const Message* message = message_of(index);
     const Role role = message != nullptr ? message->role : Role::kCopy;
     return &queues_[{calls_[index].communicator, role, message != nullptr ? message->peer : 0}];
@@ -132,13 +129,15 @@ class GroupPlanner {
         return earlier.first;
       }
       earlier.last = std::min(earlier.last, current(owner));
-      return waiter == owner && is_collective(conflict.later) ? 0 : after(waiter, owner, earlier.last);
+      return waiter == owner && is_collective(*calls_[conflict.later].operation)
+                 ? 0
+                 : after(waiter, owner, earlier.last);
     }
     if (message != nullptr)
       (swap_in_place(conflict.earlier, conflict.later) ? earlier.swapped : earlier.overwritten) = true;
     // A snapshot or a put has read its source before anything else in its stage runs.
     const bool done_at_start =
-        waiter == owner && !is_collective(conflict.earlier) && !conflict.earlier_writes;
+        waiter == owner && !is_collective(*calls_[conflict.earlier].operation) && !conflict.earlier_writes;
     return done_at_start ? earlier.first : after(waiter, owner, earlier.first);
   }
 

@@ -7,7 +7,7 @@
 #include <charconv>
 #include <utility>
 
-#include "plan/planner.hpp"
+#include "algorithms/variants.hpp"
 #include "settings/settings.hpp"
 #include "support/text.hpp"
 
@@ -113,9 +113,10 @@ bool parse_comm_id(std::string_view value, Settings& settings) {
 bool parse_protocols(std::string_view value, Settings& settings) {
   const auto chosen = parse_lists("NCCL_PROTO", value, {"simple", "ll", "ll128"}, settings);
   if (!chosen) return false;
-  for (std::size_t i = 0; i <= static_cast<std::size_t>(Variant::kRing); ++i) {  // hosts have no such choice
-    const bool simple = family_of(static_cast<Variant>(i)) >= KernelFamily::kSimple;
-    settings.choice.fallback[i] = simple ? chosen->test(0) : chosen->test(1) || chosen->test(2);
+  for (const Variant variant : kVariants) {
+    if (info_of(variant).hosts == HostCount::kSeveral) continue;  // between hosts there is only Simple
+    settings.choice.fallback[index_of(variant)] =
+        uses_simple_protocol(family_of(variant)) ? chosen->test(0) : chosen->test(1) || chosen->test(2);
   }
   settings.choice.preferred = settings.choice.fallback;
   return true;
@@ -127,20 +128,30 @@ bool parse_nccl_algorithms(std::string_view value, Settings& settings) {
       {"ring", "tree", "collnet", "collnetdirect", "collnetchain", "nvls", "nvlstree", "pat"}, settings);
   if (!chosen) return false;
   if (*chosen == 1 || *chosen == 2) {
-    settings.choice.preferred.reset().set(
-        static_cast<std::size_t>(*chosen == 1 ? Variant::kRing : Variant::kTree));
+    settings.choice.preferred.reset().set(index_of(*chosen == 1 ? Variant::kRing : Variant::kTree));
   } else {
     settings.notes.emplace_back("NCCL_ALGO has no effect in Tutti unless it is Ring or Tree");
   }
   return true;
 }
 
+/// What parse_variants() accepts, as text.
+constexpr auto kVariantValues = [] {
+  std::array<char, 32 * kMaxVariants> text{};
+  auto* end = std::ranges::copy(std::string_view("auto, one-shot, two-shot"), text.data()).out;
+  for (const Variant variant : kVariants) {
+    end = std::ranges::copy(std::string_view(variant == kVariants.back() ? " or " : ", "), end).out;
+    end = std::ranges::copy(name_of(variant), end).out;
+  }
+  return text;
+}();
+
 bool parse_variants(std::string_view value, Settings& settings) {
   const std::string wanted = letters_of(value);
   VariantSet chosen;
-  for (std::size_t i = 0; i < kVariantCount; ++i) {
-    const std::string name = letters_of(kVariantNames.at(i));
-    chosen[i] =
+  for (const Variant variant : kVariants) {
+    const std::string name = letters_of(name_of(variant));
+    chosen[index_of(variant)] =
         name == wanted || name == wanted + "word" || name == wanted + "packet" || name == wanted + "bulk";
   }
   if (chosen.any()) settings.choice.preferred = chosen;
@@ -348,9 +359,7 @@ constexpr std::array kSettings{
             "Ring alone forces the ring, and Tree alone the tree where ranks span hosts. Anything else "
             "leaves the choice to the planner.",
             parse_nccl_algorithms},
-    Setting{"TUTTI_ALGO",
-            "auto, one-shot, one-shot-word, one-shot-packet, one-shot-bulk, two-shot, two-shot-packet, "
-            "two-shot-bulk, ring, hierarchical, tree or all-pairs",
+    Setting{"TUTTI_ALGO", kVariantValues.data(),
             "Forces a variant for the collectives that it implements; overrides the two above. Must be the "
             "same on all ranks. "
             "Default: auto.",

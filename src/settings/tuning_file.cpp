@@ -7,6 +7,7 @@
 #include <span>
 #include <utility>
 
+#include "algorithms/variants.hpp"
 #include "plan/planner.hpp"
 #include "plan/signature.hpp"
 #include "support/error.hpp"

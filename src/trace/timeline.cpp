@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <iterator>
 
+#include "algorithms/variants.hpp"
 #include "plan/planner.hpp"
 #include "plan/signature.hpp"
 #include "support/error.hpp"

@@ -1,5 +1,6 @@
 // A tuning file. What is accepted must be written and read again without a change.
 
+#include "algorithms/variants.hpp"
 #include "settings/tuning_file.hpp"
 #include "support/error.hpp"
 #include "target.hpp"

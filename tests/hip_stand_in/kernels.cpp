@@ -9,6 +9,7 @@
 #include "algorithms/link_test.hpp"
 #include "algorithms/p2p/signal.hpp"
 #include "algorithms/tile_wait.hpp"
+#include "algorithms/variants.hpp"
 #include "harness/platform.hpp"
 #include "hip_stand_in/context.hpp"
 #include "kernels/dispatch_fusion.hpp"

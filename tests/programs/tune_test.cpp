@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "algorithms/variants.hpp"
 #include "programs/mpirun.hpp"
 #include "support/temporary_file.hpp"
 #include "tune/search.hpp"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "algorithms/variants.hpp"
 #include "simulator/simulator.hpp"
 #include "support/lowered.hpp"
 #include "support/math.hpp"

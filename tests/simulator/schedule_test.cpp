@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <random>
 
+#include "algorithms/variants.hpp"
 #include "kernels/dispatch_routed.hpp"
 #include "plan/planner.hpp"
 #include "support/math.hpp"

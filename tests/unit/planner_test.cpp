@@ -5,6 +5,7 @@
 #include <bit>
 #include <random>
 
+#include "algorithms/variants.hpp"
 #include "plan/signature.hpp"
 #include "support/lowered.hpp"
 #include "support/math.hpp"
@@ -35,13 +36,12 @@ TEST(Planner, EveryPlanFitsItsSlotsAndGivesEachBlockWork) {
     const auto kind = static_cast<Kind>(random() % kKindNames.size());
     const std::uint64_t bytes = 1 + random() % (std::uint64_t{2} << random() % 36);
     const Grid tuned{1 + static_cast<std::uint32_t>(random() % kMaxChannels), 1U << random() % 11};
-    if (i % 3 == 0)
-      machine.rules = {{kind, 0, UINT64_MAX, static_cast<Variant>(random() % kVariantCount), tuned}};
+    if (i % 3 == 0) machine.rules = {{kind, 0, UINT64_MAX, kVariants.at(random() % kVariants.size()), tuned}};
     const Plan plan = plan_collective(machine, kind, bytes);
 
     const StagingLayout::Slots slots = machine.layout.slots();
     const bool ring = plan.variant == Variant::kRing;
-    const bool simple = family_of(plan.variant) >= KernelFamily::kSimple;
+    const bool simple = uses_simple_protocol(family_of(plan.variant));
     const bool sliced = plan.variant == Variant::kTwoShotBulk || plan.variant == Variant::kTwoShotPacket ||
                         (ring && kind == Kind::kAllReduce);
     const std::uint64_t chunk = std::uint64_t{plan.piece} * (sliced ? ranks : 1);
@@ -66,7 +66,7 @@ TEST(Planner, SmallCallsTakeOneHopAndLargeAllReduceSendsTheLeastPossible) {
       }
       for (std::uint64_t bytes = std::uint64_t{8} * kMiB; bytes < std::uint64_t{1} << 36; bytes *= 3) {
         const Plan plan = plan_collective(machine, Kind::kAllReduce, bytes);
-        EXPECT_LE(plan.sent, 2.0 * (ranks - 1) / ranks * static_cast<double>(bytes));
+        EXPECT_LE(plan.rank_bytes, 2.0 * (ranks - 1) / ranks * static_cast<double>(bytes));
         EXPECT_NE(plan.variant, Variant::kRing);  // it would round at every hop
       }
     }
@@ -141,7 +141,7 @@ TEST(Planner, AcrossHostsSmallCallsClimbTheTreeAndLargeOnesUseEveryRail) {
       EXPECT_EQ(plan_collective(machine, kind, kKiB).variant, Variant::kTree) << hosts;
       EXPECT_EQ(plan_collective(machine, kind, 4096ULL * kMiB).variant, Variant::kHierarchical) << hosts;
     }
-    EXPECT_DOUBLE_EQ(plan_collective(machine, Kind::kAllReduce, 4096ULL * kMiB).across,
+    EXPECT_DOUBLE_EQ(plan_collective(machine, Kind::kAllReduce, 4096ULL * kMiB).network_bytes,
                      2.0 * (hosts - 1) / hosts * 512 * kMiB);
     EXPECT_EQ(plan_collective(machine, Kind::kAllGather, 8).variant, Variant::kHierarchical);
     EXPECT_EQ(plan_collective(machine, Kind::kAllToAll, 8).variant, Variant::kAllPairs);

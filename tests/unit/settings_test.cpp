@@ -1,11 +1,14 @@
 #include "settings/settings.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
 #include <fstream>
 #include <sstream>
 
+#include "algorithms/variants.hpp"
+#include "plan/operation.hpp"
 #include "support/environment.hpp"
 #include "support/lowered.hpp"
 #include "support/temporary_file.hpp"
@@ -111,13 +114,29 @@ TEST(Settings, AFilePastTheLimitIsRefusedEvenIfItHasNoEnd) {
   }
 }
 
-TEST(Settings, TheManualShowsTheTable) {
+std::string manual_row(const VariantInfo& info) {
+  std::vector<std::string_view> kinds;
+  for (std::size_t kind = 0; kind < kKindNames.size(); ++kind) {
+    if ((info.collectives & kind_bit(static_cast<Kind>(kind))) != 0) kinds.push_back(kKindNames.at(kind));
+  }
+  if (info.collectives == kAllKinds) kinds = {"all"};
+  constexpr std::array kHosts{"one", "several", "any"};
+  return fmt::format("| `{}` | {} | {} | {} | {} |\n", info.name, fmt::join(kinds, ", "),
+                     uses_simple_protocol(info.family) ? "Simple" : "LL",
+                     kHosts.at(static_cast<std::size_t>(info.hosts)), info.suits);
+}
+
+TEST(Settings, TheManualShowsTheTables) {
   std::stringstream manual;
   manual << std::ifstream(TUTTI_SOURCE_DIR "/docs/settings.md").rdbuf();
   for (const Setting& setting : all_settings()) {
     const std::string row =
         fmt::format("| `{}` | {} | {} |\n", setting.name, setting.accepts, setting.meaning);
     EXPECT_NE(manual.str().find(row), std::string::npos) << "docs/settings.md lacks:\n" << row;
+  }
+  for (const VariantInfo& info : kVariantInfos) {
+    EXPECT_NE(manual.str().find(manual_row(info)), std::string::npos) << "docs/settings.md lacks:\n"
+                                                                      << manual_row(info);
   }
 }
 

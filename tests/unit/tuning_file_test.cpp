@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "algorithms/variants.hpp"
 #include "support/error.hpp"
 
 namespace tutti::test {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "algorithms/variants.hpp"
 #include "plan/planner.hpp"
 #include "plan/signature.hpp"
 #include "settings/settings.hpp"
@@ -96,8 +97,8 @@ void print_plans(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
   };
   const auto print_plan = [&](const Plan& plan, std::string_view note) {
     print_row(name_of(plan.variant), fmt::format("{:.1f}", plan.microseconds), plan.grid.blocks,
-              describe_bytes(plan.piece), describe_bytes(plan.between_two), describe_bytes(plan.sent),
-              describe_bytes(plan.across), note);
+              describe_bytes(plan.piece), describe_bytes(plan.link_bytes), describe_bytes(plan.rank_bytes),
+              describe_bytes(plan.network_bytes), note);
   };
 
   fmt::print("\n");

@@ -10,8 +10,9 @@
 
 #include <cstdint>
 
-#include "device/channel.hpp"
-#include "device/reduce_copy.hpp"
+#include "algorithms/cost.hpp"
+#include "device/ll_protocol.hpp"
+#include "device/simple_protocol.hpp"
 #include "support/math.hpp"
 #include "support/portable.hpp"
 
@@ -69,6 +70,36 @@ TUTTI_DEVICE void one_shot(Channel<Ctx>& channel, Protocol protocol) {
     stages.deliver(protocol);
     if (!protocol.finish()) return;
   }
+}
+
+template <Context Ctx>
+TUTTI_DEVICE void one_shot_ll(Channel<Ctx>& channel) {
+  one_shot(channel, LlProtocol<Ctx>(channel));
+}
+
+template <Context Ctx>
+TUTTI_DEVICE void one_shot_simple(Channel<Ctx>& channel) {
+  one_shot(channel, SimpleProtocol<Ctx>(channel));
+}
+
+/// The start-up step stands for the instructions that it executes beyond those of one-shot-word.
+inline VariantCost one_shot_ll_cost(Kind kind, RankCounts counts) {
+  const double p = counts.ranks;
+  const double copying = has_root(kind) ? 2 * p : 4 * p - 2;
+  const double reducing = has_root(kind) ? p + 1 : 3 * p - 1;
+  return {.link_bytes = 1,
+          .rank_bytes = p - 1,
+          .memory_bytes = reduces(kind) ? reducing : copying,
+          .steps = 1,
+          .startup_steps = 1};
+}
+
+/// With a root, a rank either sends or receives, so a round takes half as long.
+inline VariantCost one_shot_simple_cost(Kind kind, RankCounts counts) {
+  VariantCost cost = one_shot_ll_cost(kind, counts);
+  cost.steps = has_root(kind) ? 0.5 : 1;
+  cost.startup_steps = 1 - cost.steps;
+  return cost;
 }
 
 }  // namespace tutti

@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "algorithms/cost.hpp"
 #include "device/ll_lines.hpp"
 #include "support/math.hpp"
 #include "support/portable.hpp"
@@ -113,5 +114,10 @@ class OneShotWord {
   Ranks peers_;
   std::array<std::byte*, kBatch> staging_;
 };
+
+inline VariantCost one_shot_word_cost(Kind /*kind*/, RankCounts counts) {
+  const double p = counts.ranks;
+  return {.link_bytes = 1, .rank_bytes = p - 1, .memory_bytes = 2 * p, .steps = 1};
+}
 
 }  // namespace tutti

@@ -11,6 +11,7 @@
 
 #include <cstdint>
 
+#include "algorithms/cost.hpp"
 #include "device/ll_protocol.hpp"
 #include "device/simple_protocol.hpp"
 #include "support/math.hpp"
@@ -70,6 +71,8 @@ class TwoShot {
 
 template <Context Ctx>
 TUTTI_DEVICE void two_shot_ll(Channel<Ctx>& channel) {
+  if (is_split(channel.work.kind))
+    return;  // never planned; kernels specialized for such a kind omit the rest
   TwoShot<Ctx, LlProtocol<Ctx>> stages(channel);
   TUTTI_NO_UNROLL
   for (std::uint64_t chunk = stages.first; chunk < channel.work.bytes; chunk += stages.stride) {
@@ -102,6 +105,24 @@ TUTTI_DEVICE void two_shot_simple(Channel<Ctx>& channel) {
     combining = scattering;
     scattering += stages.stride;
   }
+}
+
+inline VariantCost two_shot_ll_cost(Kind /*kind*/, RankCounts counts) {
+  const double p = counts.ranks;
+  const double sent = 2 * (p - 1) / p;
+  return {.slices = static_cast<std::uint32_t>(counts.ranks),
+          .link_bytes = 2 / p,
+          .rank_bytes = sent,
+          .memory_bytes = 2 * sent + 2,
+          .steps = 2,
+          .startup_steps = 1};
+}
+
+inline VariantCost two_shot_simple_cost(Kind kind, RankCounts counts) {
+  VariantCost cost = two_shot_ll_cost(kind, counts);
+  cost.steps = 1;
+  cost.is_pipelined = true;
+  return cost;
 }
 
 }  // namespace tutti

@@ -11,6 +11,7 @@
 
 #include <cstdint>
 
+#include "algorithms/cost.hpp"
 #include "device/hop.hpp"
 #include "layout/device_comm.hpp"
 #include "support/math.hpp"
@@ -65,5 +66,18 @@ class AllPairsSchedule {
   const DeviceComm& comm_;
   const Work& work_;
 };
+
+inline VariantCost all_pairs_cost(Kind kind, RankCounts counts) {
+  const double p = counts.ranks;
+  const bool sliced = reduces(kind) && !input_is_split(kind);
+  const double to_each = sliced ? 2 / p : 1;
+  const double remote_peers = p - counts.min_local_ranks;
+  return {.slices = sliced ? static_cast<std::uint32_t>(counts.ranks) : 1,
+          .link_bytes = counts.max_local_ranks > 1 ? to_each : 0,
+          .rank_bytes = to_each * (counts.max_local_ranks - 1),
+          .memory_bytes = 4 * to_each * p,
+          .steps = 2 * p - 1,
+          .network = {.bytes = to_each * remote_peers, .steps = sliced ? 2.0 : 1.0, .fan_out = remote_peers}};
+}
 
 }  // namespace tutti

@@ -17,6 +17,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "algorithms/cost.hpp"
 #include "device/hop.hpp"
 #include "layout/device_comm.hpp"
 #include "support/math.hpp"
@@ -24,14 +25,14 @@
 namespace tutti {
 
 /// A step has a hop for each rail to hand in, one to keep a rail, and one for each rail to take back.
-class RingSchedule {
+template <bool kFlat>
+class BasicRingSchedule {
  public:
-  constexpr RingSchedule(const DeviceComm& comm, const Work& work)
+  constexpr BasicRingSchedule(const DeviceComm& comm, const Work& work)
       : rank_map_(comm.rank_map),
         work_(work),
-        flat_(work.variant == Variant::kRing),
-        stations_(flat_ ? comm.ranks() : rank_map_.hosts),
-        rails_(flat_ ? 1 : rank_map_.min_local_ranks),
+        stations_(kFlat ? comm.ranks() : rank_map_.hosts),
+        rails_(kFlat ? 1 : rank_map_.min_local_ranks),
         station_(station_of(comm.rank)),
         index_(rank_map_.ring_index[comm.rank] - start(station_)) {}
 
@@ -76,10 +77,10 @@ class RingSchedule {
     return input_is_split(work_.kind) || output_is_split(work_.kind);
   }
   [[nodiscard]] constexpr int station_of(int rank) const {
-    return flat_ ? rank_map_.ring_index[rank] : rank_map_.host_of[rank];
+    return kFlat ? rank_map_.ring_index[rank] : rank_map_.host_of[rank];
   }
   [[nodiscard]] constexpr int start(int station) const {
-    return flat_ ? station : rank_map_.host_start[station];
+    return kFlat ? station : rank_map_.host_start[station];
   }
   [[nodiscard]] constexpr int size(int station) const { return start(station + 1) - start(station); }
   [[nodiscard]] constexpr int rank_at(int station, int index) const {
@@ -95,7 +96,7 @@ class RingSchedule {
 
   /// Where hosts have more ranks than there are rails, their parts take several laps.
   [[nodiscard]] constexpr int steps() const {
-    if (is_split()) return stations_ * (flat_ ? 1 : ceil_div(rank_map_.max_local_ranks, rails_));
+    if (is_split()) return stations_ * (kFlat ? 1 : ceil_div(rank_map_.max_local_ranks, rails_));
     return has_root(work_.kind) ? 1 : 2 * stations_ - 1;
   }
 
@@ -148,11 +149,61 @@ class RingSchedule {
 
   const RankMap& rank_map_;
   const Work& work_;
-  bool flat_;
   int stations_;
   int rails_;
   int station_;
   int index_;  ///< of this rank, at its station
 };
+
+using RingSchedule = BasicRingSchedule<true>;
+using HierarchicalSchedule = BasicRingSchedule<false>;
+
+inline VariantCost ring_cost(Kind kind, RankCounts counts) {
+  const double p = counts.ranks;
+  VariantCost cost{.rank_bytes = p - 1, .memory_bytes = 3 * p, .steps = p, .startup_steps = 1};
+  if (has_root(kind)) cost = {.rank_bytes = 1, .memory_bytes = 3, .steps = 1, .startup_steps = p - 1};
+  if (kind == Kind::kAllReduce) {
+    cost.slices = static_cast<std::uint32_t>(counts.ranks);
+    cost.rank_bytes = 2 * (p - 1) / p;
+    cost.memory_bytes = 3 * cost.rank_bytes + 1;
+    cost.steps = 2 * p - 1;
+  }
+  cost.link_bytes = cost.rank_bytes;
+  cost.uses_ring_links = true;
+  if (counts.hosts > 1)
+    cost.network = {.bytes = cost.rank_bytes,
+                    .steps = cost.steps - 1,
+                    .startup_steps = has_root(kind) ? counts.hosts : 0.0};
+  return cost;
+}
+
+inline VariantCost hierarchical_cost(Kind kind, RankCounts counts) {
+  const double rails = counts.min_local_ranks;
+  const double hosts = counts.hosts;
+  const double local_peers = counts.max_local_ranks - 1;
+  if (is_split(kind)) {
+    const double parts = ceil_div(counts.max_local_ranks, counts.min_local_ranks) * hosts;  // on one rail
+    const double remote_parts = parts - parts / hosts;
+    return {.link_bytes = local_peers > 0 ? parts : 0,
+            .rank_bytes = parts * local_peers,
+            .memory_bytes = parts * (2 * local_peers + 3),
+            .steps = parts * rails,
+            .network = {.bytes = remote_parts, .steps = remote_parts}};
+  }
+  VariantCost cost{.slices = static_cast<std::uint32_t>(counts.min_local_ranks),
+                   .link_bytes = local_peers > 0 ? 2 / rails : 0,
+                   .rank_bytes = (local_peers + rails - 1) / rails};
+  if (has_root(kind)) {
+    cost.network = {.bytes = 1 / rails, .startup_steps = hosts - 1};
+    cost.memory_bytes = 2 * cost.rank_bytes + 3 / rails;
+    cost.steps = rails;
+  } else {
+    cost.slices *= static_cast<std::uint32_t>(counts.hosts);
+    cost.network = {.bytes = 2 * (hosts - 1) / hosts / rails, .steps = 2 * (hosts - 1)};
+    cost.memory_bytes = 2 * cost.rank_bytes + 3 * cost.network.bytes + 1 / rails;
+    cost.steps = 2 * hosts * rails - 1;
+  }
+  return cost;
+}
 
 }  // namespace tutti

@@ -12,6 +12,7 @@
 
 #include <cstdint>
 
+#include "algorithms/cost.hpp"
 #include "device/hop.hpp"
 #include "layout/device_comm.hpp"
 #include "support/math.hpp"
@@ -77,5 +78,22 @@ class TreeSchedule {
   const Work& work_;
   int rank_;
 };
+
+inline VariantCost tree_cost(Kind kind, RankCounts counts) {
+  double height = 1;  // network steps from a leaf of one tree to a leaf of the other
+  for (int host = counts.hosts - 1; host >= 2; host = RankMap::parent_of(host)) height += 2;
+  const double remote_peers = min_of(counts.hosts - 1, RankMap::kTreeArity + 1);
+  const double local_peers = counts.max_local_ranks - 1;
+  const double local_steps = local_peers > 0 ? 2 : 0;
+  const double one_way = remote_peers + local_peers + 1;
+  VariantCost cost{.link_bytes = local_steps / 2,
+                   .rank_bytes = local_peers,
+                   .memory_bytes = has_root(kind) ? one_way : 2 * one_way + 1,
+                   .steps = has_root(kind) ? 1 : 2 + local_steps,
+                   .startup_steps = has_root(kind) ? local_steps : 0,
+                   .network = {.bytes = remote_peers, .fan_out = remote_peers}};
+  (has_root(kind) ? cost.network.startup_steps : cost.network.steps) = height;
+  return cost;
+}
 
 }  // namespace tutti

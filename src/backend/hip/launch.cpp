@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "algorithms/variants.hpp"
 #include "backend/hip/calls.hpp"
 #include "backend/hip/event.hpp"
 #include "backend/hip/vendor.hpp"
@@ -15,10 +16,10 @@
 namespace tutti::backend {
 namespace {
 
-const void* kernel_of(KernelFamily family, bool traced) {
+const void* kernel_of(KernelFamily family) {
   if (family == KernelFamily::kSimple) return simple_kernel();
   if (family == KernelFamily::kRouted) return routed_kernel();
-  return family == KernelFamily::kWord && !traced ? word_kernel() : ll_kernel();
+  return family == KernelFamily::kWord ? word_kernel() : ll_kernel();
 }
 
 const void* specialized_kernel_of(const Work& work, int ranks) {
@@ -73,7 +74,11 @@ void launch(const DeviceComm& self, const Work& work, const Launch& how) {
   if (can_specialize(self, work, how.grid))
     return launch_kernel(specialized_kernel_of(work, self.ranks()), self, &work, how);
   if (work.offers) launch_kernel(zero_copy_kernel(), self, &work, {how.grid, how.stream});
-  launch_kernel(kernel_of(family_of(work.variant), self.trace.totals != nullptr), self, &work, how);
+  Work general = work;
+  // The word kernel has no code for tracing. To peers, one-shot-packet looks the same.
+  if (work.variant == Variant::kOneShotWord && self.trace.totals != nullptr)
+    general.variant = Variant::kOneShotPacket;
+  launch_kernel(kernel_of(family_of(general.variant)), self, &general, how);
 }
 
 void launch(const DeviceComm& self, const Fusion& fusion, const Launch& how) {

@@ -3,7 +3,7 @@
 
 #include <tutti/config.h>
 
-#include "layout/work.hpp"
+#include "algorithms/variant_info.hpp"
 #include "topology/architecture.hpp"
 
 namespace tutti {

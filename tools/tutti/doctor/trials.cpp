@@ -3,6 +3,7 @@
 
 #include "doctor/trials.hpp"
 
+#include "algorithms/variants.hpp"
 #include "plan/planner.hpp"
 
 namespace tutti::doctor {
@@ -88,8 +89,7 @@ std::vector<Trial> list_trials() {
        {},
        run_in_graph,
        {{kAllReduce, 260, ncclFloat}, {kAllReduce, 10'001, ncclUint32}, {kSendRecv, 1'001, ncclUint32}}}};
-  for (std::size_t i = 0; i < kVariantCount; ++i) {
-    const auto variant = static_cast<Variant>(i);
+  for (const Variant variant : kVariants) {
     if (!implements(variant, Kind::kAllReduce, 2)) continue;
     const Setup setup{name_of(variant)};
     trials.push_back({setup.variant, setup, run_calls,
