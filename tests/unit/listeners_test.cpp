@@ -79,16 +79,14 @@ TEST(Listeners, TellNothingToHellosThatAreNotForThem) {
 }
 
 TEST(Listeners, NameBothVersionsToAllRanks) {
-  for (const std::uint32_t version : {2U, bootstrap::kProtocolVersion + 1}) {
+  for (const std::uint32_t version : {bootstrap::kProtocolVersion - 1, bootstrap::kProtocolVersion + 1}) {
     const bootstrap::Listener listener({}, {});
     const bootstrap::BootstrapHandle& handle = listener.handle();
     const Hello hello{
         .secret = handle.secret, .exchange_id = handle.exchange_id, .ranks = 2, .version = version};
     const std::string phrase =
         fmt::format("one rank speaks protocol {} and another {}", version, bootstrap::kProtocolVersion);
-    const auto bytes =
-        bootstrap::bytes_of(hello).first(version == 2 ? offsetof(Hello, version) : sizeof hello);
-    EXPECT_THAT(answer_to(handle, bytes), HasSubstr(phrase));
+    EXPECT_THAT(answer_to(handle, bootstrap::bytes_of(hello)), HasSubstr(phrase));
     EXPECT_THAT([&] { bootstrap::Session(handle, 1, 2).barrier(); },
                 ::testing::ThrowsMessage<Error>(HasSubstr(phrase)));
   }
