@@ -1,8 +1,10 @@
-// Tests links with the bulk protocol: data, a release and a flag one way; a poll, an acquire and a read at
-// the other end. Each address is read again after the peer has rewritten it, so a stale cache line shows.
+// Tests links the way the Simple protocol uses them: the sender stores data, releases and stores a flag; the
+// receiver polls, acquires and reads. Each address is read again after the peer has rewritten it, which
+// exposes a stale cache line.
 //
-// Steps:  one launch sends round 1. A second checks it, and trades the other rounds with the peer's kernel.
-// Reuse:  samples alternate with the round. A rank sends round r + 1 only when it has read round r.
+// Steps:  one launch sends round 1. A second launch checks round 1 and exchanges the remaining rounds
+//         with the peer's kernel.
+// Reuse:  even and odd rounds use separate samples. A rank sends round r + 1 only after reading round r.
 #pragma once
 
 #include <cstddef>
@@ -35,7 +37,7 @@ class LinkTester {
   }
 
  private:
-  /// The flag of a rank that has found a fault. Its peer need not wait, or report another.
+  /// Sent as the flag by a rank that has found a fault, so that the peer neither waits nor reports a second.
   static constexpr std::uint64_t kAborted = UINT64_MAX;
 
   [[nodiscard]] TUTTI_DEVICE bool tests_buffers() const { return link_.own_buffer != nullptr; }
@@ -61,22 +63,22 @@ class LinkTester {
     ctx_.store_word(&link_.remote->flag, flag);
   }
 
-  /// The peer's flag, once it has reached `round` or the time is up.
+  /// Returns the peer's flag, once the flag has reached `round` or the wait has timed out.
   [[nodiscard]] TUTTI_DEVICE std::uint64_t await(std::uint32_t round) {
     const std::uint64_t start = ctx_.clock();
     std::uint64_t flag = 0;
     TUTTI_NO_UNROLL
     for (std::uint32_t polls = 1;; ++polls) {
-      const bool last = ctx_.clock() - start > test_.timeout;
+      const bool timed_out = ctx_.clock() - start > test_.timeout;
       flag = ctx_.load_word(&link_.local->flag);
-      if (flag >= round || last) break;
+      if (flag >= round || timed_out) break;
       static_cast<void>(ctx_.pause(polls));
     }
     ctx_.acquire();  // pairs with the release in the peer's signal()
     return flag;
   }
 
-  /// Word i of a sample is this plus i.
+  /// Word i of a sample is first_word() + i.
   static constexpr std::uint64_t first_word(int from, int to, std::uint32_t round) {
     return hash_combine(hash_combine(hash_combine(1, from), to), round);
   }

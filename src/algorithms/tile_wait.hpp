@@ -1,5 +1,5 @@
-// Holds back a chunk's collective until the application's kernel, which is still running, has stored all of
-// that chunk. The count starts afresh for the next kernel, which is ordered behind the collective.
+// Delays a chunk's collective until the application's kernel, which is still running, has stored the whole
+// chunk. The counter is then reset for the application's next kernel, which is ordered after the collective.
 #pragma once
 
 #include "device/waiter.hpp"
@@ -8,7 +8,7 @@
 
 namespace tutti {
 
-/// For a grid of one lane. If the wait runs out, the rank that it blames is its own.
+/// Runs in a single thread. A timeout is reported with this rank as the awaited peer.
 template <Context Ctx>
 TUTTI_DEVICE void run_tile_wait(Ctx& ctx, const DeviceComm& comm, const TileWait& wait) {
   Waiter<Ctx> waiter(ctx, comm, ctx.load_word(comm.faulted));

@@ -9,8 +9,8 @@
 
 namespace tutti {
 
-/// The kernel that holds a variant. A kernel needs the registers of its heaviest variant, so light ones have
-/// their own.
+/// The kernel that contains a variant. A kernel needs as many registers as its most demanding variant, so the
+/// variants that need few have separate kernels.
 enum class KernelFamily : std::uint8_t {
   kWord,    ///< the LL protocol, in one round with a thread for each word
   kLl,      ///< the LL protocol (device/ll_protocol.hpp)
@@ -31,10 +31,10 @@ inline constexpr KindSet kUnsplitKinds =
 inline constexpr KindSet kRingKinds =
     kUnsplitKinds | kind_bit(Kind::kAllGather) | kind_bit(Kind::kReduceScatter);
 
-/// On how many hosts the communicator may be.
+/// The number of hosts that a variant supports.
 enum class HostCount : std::uint8_t { kOne, kSeveral, kAny };
 
-/// Where a reduction is rounded to the element type. With kOnce, it also adds in rank order.
+/// How often a reduction is rounded to the element type. A kOnce variant also adds in rank order.
 enum class Rounding : std::uint8_t { kOnce, kPerHost, kPerRank };
 
 struct VariantInfo {
@@ -42,10 +42,10 @@ struct VariantInfo {
   KindSet collectives;    ///< a variant with kAllKinds must also work on a single rank
   KernelFamily family;
   CostFunction cost;
-  std::string_view suits;  ///< for the manual
+  std::string_view suits;  ///< the calls that the variant is best for; printed in the manual
   HostCount hosts = HostCount::kOne;
   Rounding rounding = Rounding::kOnce;
-  bool connects_all_pairs = false;  ///< across hosts, and not only neighbours in the rings and the tree
+  bool connects_all_pairs = false;  ///< needs network connections beyond ring and tree neighbours
 };
 
 }  // namespace tutti

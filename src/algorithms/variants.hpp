@@ -1,5 +1,5 @@
 // The table of variants. The kernels' switches, the planner, the settings, the tuner and the manual's table
-// all come from it. docs/architecture.md says how to add a row.
+// are all derived from TUTTI_VARIANTS. docs/architecture.md says how to add a row.
 #pragma once
 
 #include <algorithm>
@@ -16,9 +16,9 @@
 #include "algorithms/routed/tree.hpp"
 #include "algorithms/variant_info.hpp"
 
-// A row has the enumerator, the device code, and the fields of a VariantInfo. The device code of a DIRECT row
-// is a function of a Channel, and that of a ROUTED row is a HopSchedule. The kWord kernel has no switch: it
-// calls OneShotWord itself.
+// A row has the enumerator, the device code, and the fields of a VariantInfo. The device code is a function
+// that takes a Channel in a DIRECT row, and a HopSchedule in a ROUTED row. The kWord kernel has no switch
+// and calls OneShotWord directly.
 // clang-format off
 #define TUTTI_VARIANTS(DIRECT, ROUTED) \
   DIRECT(kOneShotWord, OneShotWord, .name = "one-shot-word", .collectives = kind_bit(Kind::kAllReduce), \

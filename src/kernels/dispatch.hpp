@@ -1,5 +1,6 @@
-// The switch. Every variant is inlined into a kernel: a call through a device function pointer gives
-// the kernel a dynamic stack, which makes launches up to 20 times slower on some AMD GPUs.
+// The kernels' bodies, and the switch from a Work to its variant. Every variant is inlined: a call through
+// a device function pointer gives the kernel a dynamic stack, which makes launches up to 20 times slower
+// on some AMD GPUs.
 #pragma once
 
 #include "algorithms/direct/zero_copy.hpp"
@@ -22,7 +23,8 @@ inline constexpr KernelFamily kFamilyOf = family_of(kVariant);
 template <KernelFamily kFamily, Context Ctx>
 TUTTI_DEVICE void run_variant(Channel<Ctx>& channel) {
   if constexpr (kFamily == KernelFamily::kRouted) {
-    // In a tree, results seldom come from a peer that the rank has sent to, so that they would not use it.
+    // A peer can write into the output only if this rank has sent it a piece, which carries the output's key.
+    // In a tree, results seldom come from such a peer.
     const bool exposes_output =
         channel.work.kind == Kind::kAllReduce && channel.work.variant != Variant::kTree;
     Router<Ctx>(channel).follow(RoutedSchedule(channel.comm, channel.work), exposes_output);
@@ -40,7 +42,7 @@ TUTTI_DEVICE void run_variant(Channel<Ctx>& channel) {
   }
 }
 
-/// Ends at a barrier. False on failure.
+/// Runs one collective. Ends at a barrier. Returns false on failure.
 template <KernelFamily kFamily, Context Ctx>
 TUTTI_DEVICE bool run_call(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   if constexpr (kFamily == KernelFamily::kWord) {
@@ -48,7 +50,7 @@ TUTTI_DEVICE bool run_call(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   } else {
     Channel<Ctx> channel(ctx, comm, work, load_saved_state(ctx, comm));
     if (kFamily == KernelFamily::kLl) start_together(ctx);
-    // A rank that has failed must stay silent. Packet stores see to that one by one.
+    // A rank that has failed must send nothing. The LL protocol checks for failure at each store.
     if (kFamily == KernelFamily::kLl || (channel.waiter.sync_ok() && !channel.done_by_zero_copy())) {
       run_variant<kFamily>(channel);
     }
@@ -66,7 +68,7 @@ TUTTI_DEVICE void end_call(Ctx& ctx, const DeviceComm& comm, const Work& work, b
   end_launch(ctx, comm, succeeded, [&]() TUTTI_INLINE { poison_output(ctx, comm, work); });
 }
 
-/// For contexts that have no kernels to choose between.
+/// run_call() with the family chosen at run time, for contexts that have no kernel for each family.
 template <Context Ctx>
 bool run_any_call(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   switch (family_of(work.variant)) {
@@ -82,7 +84,7 @@ bool run_any_call(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   return run_call<KernelFamily::kRouted>(ctx, comm, work);
 }
 
-/// The body of the kernel of family kFamily, which holds that family's cases only.
+/// The body of the kernel of family kFamily, which contains only that family's variants.
 template <KernelFamily kFamily, Context Ctx>
 TUTTI_DEVICE void run_family(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   if (kFamily != KernelFamily::kSimple || !work.offers) tracing::start(ctx, comm);
@@ -90,8 +92,8 @@ TUTTI_DEVICE void run_family(Ctx& ctx, const DeviceComm& comm, const Work& work)
   tracing::finish(ctx, comm);
 }
 
-/// The body of the kernel that goes before the bulk one if the work has offers. In one kernel, the two
-/// would spill registers. It ends at a barrier.
+/// The body of the zero-copy kernel, which is launched before the Simple kernel if Work::offers is set. A
+/// single kernel for both would spill registers. Ends at a barrier.
 template <Context Ctx>
 TUTTI_DEVICE void run_zero_copy(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   tracing::start(ctx, comm);
@@ -106,7 +108,7 @@ TUTTI_DEVICE void run_zero_copy(Ctx& ctx, const DeviceComm& comm, const Work& wo
     ctx.store_word(&comm.status->completed_offers[ctx.block()], work.offer_number);
 }
 
-/// The body of a kernel for the common case. It has room for zero copy as well.
+/// The body of a specialized kernel, which has enough registers to include zero copy.
 template <KernelFamily kFamily, Context Ctx>
 TUTTI_DEVICE void run_specialized(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   if (kFamily == KernelFamily::kSimple && work.offers) run_zero_copy(ctx, comm, work);
@@ -120,7 +122,7 @@ TUTTI_DEVICE void run_specialized(Ctx& ctx, const DeviceComm& comm, const Work& 
   end_call(ctx, comm, work, succeeded);
 }
 
-/// Stands for the kernels of one collective, where there are none to choose between.
+/// Does the work of the zero-copy kernel and of run_family(), for contexts that have no separate kernels.
 template <Context Ctx>
 void run_collective(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   if (work.offers) {
@@ -132,7 +134,7 @@ void run_collective(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   tracing::finish(ctx, comm);
 }
 
-/// The body of the point-to-point kernel. `table` is shared by the lanes of a block.
+/// The body of the point-to-point kernel. `table` is shared by the threads of a block.
 template <Context Ctx>
 TUTTI_DEVICE void run_transfers(Ctx& ctx, const DeviceComm& comm, const Transfers& transfers,
                                 ProgressTable& table) {
@@ -141,7 +143,7 @@ TUTTI_DEVICE void run_transfers(Ctx& ctx, const DeviceComm& comm, const Transfer
     case Transfers::Action::kRunItems:
       SendReceive<Ctx>(ctx, comm, transfers.items.data(), transfers.count, table.data(), {}).run();
       break;
-    case Transfers::Action::kFileItems:  // its time counts towards the launch that runs them
+    case Transfers::Action::kFileItems:  // traced as part of the launch that runs the backlog
       TUTTI_NO_UNROLL
       for (auto i = static_cast<int>(ctx.thread()); i < transfers.count;
            i += static_cast<int>(ctx.threads())) {

@@ -1,4 +1,4 @@
-// The switch over the variants that are schedules of hops. They share one reduce loop.
+// A HopSchedule that switches between the routed variants at run time, so that they share one reduce loop.
 #pragma once
 
 #include <cstdint>

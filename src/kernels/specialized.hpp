@@ -1,9 +1,9 @@
-// The calls that most jobs make most of the time. On a GPU they have kernels of their own.
+// Specialized GPU kernels for the most frequent calls: which calls qualify, and what the kernels may assume.
 //
-// Up to a few MiB a call is timed by the instructions that a lane executes, and most of those allow for some
-// number of ranks, alignment or type that the call does not have. So the same algorithms are compiled once
-// more for each common number of ranks, with constants in place of what is known. Peers see no difference,
-// and each rank chooses for itself.
+// Up to a few MiB, the time of a call depends on the instructions that a thread executes, and most of those
+// handle rank counts, alignments or types that the call does not have. So the same algorithms are compiled
+// again for each of kSpecializedRanks, with the known values as constants. Peers see no difference, so each
+// rank chooses its kernel independently.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +20,7 @@ namespace tutti {
 
 inline constexpr std::array kSpecializedRanks{2, 4, 8};
 
-/// Returns `make(ranks)`, with one of those as a constant.
+/// Returns `make(ranks)`, with `ranks`, which is one of kSpecializedRanks, as a compile-time constant.
 template <class Make>
 auto with_specialized_ranks(int ranks, Make make) {
   if (ranks == 2) return make(std::integral_constant<int, 2>{});
@@ -49,14 +49,15 @@ inline bool can_specialize(const Fusion& fusion) {
   return std::all_of(fusion.calls.begin(), fusion.calls.begin() + fusion.count, can_specialize<Fusion::Call>);
 }
 
-/// All that a context with kRanks may take for granted.
+/// Checks everything that a SpecializedContext assumes.
 template <class Descriptor>
 bool can_specialize(const DeviceComm& comm, const Descriptor& descriptor, Grid grid) {
   return std::ranges::count(kSpecializedRanks, comm.ranks()) != 0 && comm.trace.totals == nullptr &&
          comm.inboxes.offsets == nullptr && grid.threads >= Grid::kTwoWaves && can_specialize(descriptor);
 }
 
-// These change nothing, but tell the compiler what it cannot know of a kernel's arguments.
+// These functions overwrite kernel arguments with the values that they already have, so that the compiler can
+// treat the values as constants.
 
 constexpr DeviceComm with_ranks(DeviceComm comm, int ranks) {
   comm.layout.assume_ranks(ranks);
@@ -80,7 +81,7 @@ constexpr Work as_sum_of(Work work, Element element) {
   return work;
 }
 
-/// Calls `body(work)`, in a copy for each kind.
+/// Calls `body(work)` with Work::kind as a constant, so `body` is compiled once for each Kind.
 template <Kind kKind = Kind::kAllReduce, class Body>
 TUTTI_DEVICE void with_known_kind(const Work& work, Body body) {
   if constexpr (kKind != Kind::kAllToAll) {

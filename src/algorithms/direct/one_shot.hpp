@@ -1,11 +1,11 @@
-// One-shot: every rank pushes straight to each rank that needs its data. It serves every collective,
-// over either wire.
+// One-shot: every rank pushes its data directly to each rank that needs it. Implements every
+// collective, with either protocol.
 //
-// Steps:  one round for each piece: send, then combine or copy out what arrived.
-// Bytes:  one part (Work::bytes) on each link that is used. That is the least possible for the split
-//         collectives. For all-reduce it is P/2 times the least: the price of a single hop.
-// Reuse:  by rounds (device/channel.hpp). In place, a piece is sent before exchange() and overwritten
-//         after it, by the same block.
+// Steps:  one round for each piece: send, then reduce or copy out what arrived.
+// Bytes:  one part (Work::bytes) on each link that is used. That is the minimum for the split collectives,
+//         and P/2 times the minimum for all-reduce, in return for a single step.
+// Reuse:  by rounds (device/channel.hpp). In place, the same block sends a piece before exchange() and
+//         overwrites the piece after exchange().
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@
 
 namespace tutti {
 
-/// The two stages, for one piece.
+/// The two stages, send() and deliver(), for the piece at offset `at`.
 class OneShot {
  public:
   constexpr OneShot(const DeviceComm& comm, const Work& work, std::uint64_t at)
@@ -82,7 +82,7 @@ TUTTI_DEVICE void one_shot_simple(Channel<Ctx>& channel) {
   one_shot(channel, SimpleProtocol<Ctx>(channel));
 }
 
-/// The start-up step stands for the instructions that it executes beyond those of one-shot-word.
+/// The start-up step accounts for the instructions that this variant executes beyond one-shot-word's.
 inline VariantCost one_shot_ll_cost(Kind kind, RankCounts counts) {
   const double p = counts.ranks;
   const double copying = has_root(kind) ? 2 * p : 4 * p - 2;

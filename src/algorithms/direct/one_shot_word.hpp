@@ -1,11 +1,11 @@
-// The smallest all-reduce: one-shot with packets, where the grid has a lane for every word.
+// The smallest all-reduce: one-shot with the LL protocol, and one thread for each 8-byte word.
 //
-// A call this small is timed by the instructions on one lane's path. So there is no loop over pieces
-// or words, and all loads go out together before the first is needed.
+// The time of so small a call depends on the instructions that one thread executes. So there is no loop over
+// pieces or words, and all loads are issued before the first result is needed.
 //
 // Steps:  one round.
 // Bytes:  twice the buffer on each link.
-// Reuse:  by rounds (device/channel.hpp). In place, the lane that reads a word is the one that writes it.
+// Reuse:  by rounds (device/channel.hpp). In place, the same thread reads and writes a word.
 #pragma once
 
 #include <array>
@@ -34,7 +34,7 @@ class OneShotWord {
         peers_{comm.rank + 1, comm.ranks() - 1},
         staging_(addresses_of<kBatch>(comm.staging, comm, peers_)) {}
 
-  /// Ends at a barrier. False on failure.
+  /// Ends at a barrier. Returns false on failure.
   [[nodiscard]] TUTTI_DEVICE bool run() {
     if constexpr (kSpecialized<Ctx>) {
       if (channel_.try_close(try_fast_path())) return true;
@@ -55,36 +55,38 @@ class OneShotWord {
 
   [[nodiscard]] TUTTI_DEVICE bool has_word() const { return at_ < bytes_; }
 
-  /// The whole call while nothing is amiss, with no code to jump over. The greeting lies just before the
-  /// payload, so the last two lanes take its halves as their words. False if a peer is late or disagrees:
-  /// all is sent by then, and the rest can be done again with care.
+  /// Runs the whole call as straight-line code. The round header lies just before the payload, so the
+  /// last two threads send and poll its two lines as if they were data. Returns false if a peer is
+  /// late or has another signature. Everything has been sent by then, and run() repeats the receiving
+  /// half with full checks.
   ///
-  /// Nothing branches before the stores, or a compiler would put off loads until after the branch.
+  /// Nothing branches before the stores, or the compiler would move loads to after the branch.
   [[nodiscard]] TUTTI_DEVICE bool try_fast_path() {
     static_assert(offsetof(RoundHeader, signature) == 0 && sizeof(RoundHeader) == 2 * sizeof(LlLine));
     const std::uint32_t from_end = ctx_.threads() - ctx_.thread();
-    const bool signs = from_end == 2;
-    const bool speaks = !channel_.waiter.failed() && (has_word() || from_end <= 2);
+    const bool sends_signature = from_end == 2;
+    const bool active = !channel_.waiter.failed() && (has_word() || from_end <= 2);
     const std::uint32_t at = has_word() ? at_ : 0 - from_end * kPayloadBytes;
-    const std::uint64_t word = signs ? work_.signature : own_;  // the terms are 0
+    // In the last thread own_ is 0, which is the fusion hash of an unfused call.
+    const std::uint64_t word = sends_signature ? work_.signature : own_;
     const std::uint32_t offset = offset_of(at);
     for_each_in_batch<kBatch>(peers_, [&](int i) {
-      ctx_.store_line_if(speaks, staging_[i] + offset, LlLine::of(word, channel_.round()));
+      ctx_.store_line_if(active, staging_[i] + offset, LlLine::of(word, channel_.round()));
     });
-    if (!speaks) return true;
+    if (!active) return true;
 
-    LinePoller<Ctx, true> awaited(channel_, Phase::kScatter, all_, at, word);
+    LinePoller<Ctx, true> poller(channel_, Phase::kScatter, all_, at, word);
     TUTTI_NO_UNROLL
-    for (std::uint32_t polls = 1; !awaited.poll(); ++polls) {
+    for (std::uint32_t polls = 1; !poller.poll(); ++polls) {
       if (ctx_.pause(polls)) return false;
     }
-    const Words<Ctx> words = awaited.words();
+    const Words<Ctx> words = poller.words();
     const std::uint64_t result =
         reduce_arrived(channel_, work_.arithmetic, weights(), all_, words, own_, at_);
     std::uint64_t differences = 0;
     for_each_in_batch<kBatch>(all_, [&](int i) { differences |= words[i] ^ words[0]; });
     if (has_word()) store(result);
-    return differences == 0 || !signs;
+    return differences == 0 || !sends_signature;
   }
 
   [[nodiscard]] TUTTI_DEVICE std::uint32_t offset_of(std::uint32_t at) const {
@@ -105,7 +107,7 @@ class OneShotWord {
 
   Ctx& ctx_;
   const Work& work_;
-  std::uint32_t start_;  ///< of the block's piece
+  std::uint32_t start_;  ///< the offset of the block's piece
   std::uint32_t bytes_;
   std::uint32_t at_;
   std::uint64_t own_;

@@ -1,12 +1,12 @@
-// Two-shot, for all-reduce, reduce and broadcast. A chunk is cut into one slice for each rank. Ranks
-// scatter their slices to the owners; each owner combines its slice in rank order and pushes the
-// result to those that want it.
+// Two-shot, for all-reduce, reduce and broadcast. A chunk is cut into one slice for each rank. Ranks scatter
+// their slices to the owners; each owner reduces its slice in rank order and pushes the result to the ranks
+// that have an output.
 //
-// Steps:  with packets, one round of two hops for each chunk. In bulk the three stages form a pipeline:
-//         a round scatters chunk k, combines chunk k - 1 and copies out chunk k - 2.
-// Bytes:  2/P of the buffer on each link, 2(P-1)/P from each rank: the least possible for all-reduce.
-// Reuse:  by rounds (device/channel.hpp), with a slot for each phase. In place, a slice is overwritten
-//         only by its result, which cannot exist before the slice was sent.
+// Steps:  with LL, one round of two steps for each chunk. With Simple, the three stages are pipelined: a
+//         round scatters chunk k, reduces chunk k - 1 and copies out chunk k - 2.
+// Bytes:  2/P of the buffer on each link, 2(P-1)/P from each rank: the minimum for all-reduce.
+// Reuse:  by rounds (device/channel.hpp), with a slot for each phase. In place, a slice is overwritten only
+//         by its result, which cannot exist before the slice was sent.
 #pragma once
 
 #include <cstdint>
@@ -51,18 +51,19 @@ class TwoShot {
   }
 
   Protocol protocol;
-  const std::uint64_t first;   ///< this block's first chunk
-  const std::uint64_t stride;  ///< to its next
+  const std::uint64_t first;   ///< the offset of this block's first chunk
+  const std::uint64_t stride;  ///< the distance between this block's chunks
 
  private:
   template <class Byte>
   [[nodiscard]] TUTTI_DEVICE Parts<Byte> slices(Byte* buffer, std::uint64_t chunk) const {
     const std::uint32_t piece = work_.piece;
-    const std::uint32_t whole = static_cast<std::uint32_t>(comm_.ranks()) * piece;
-    const std::uint32_t bytes = clip(chunk, whole, work_.bytes);
-    if (bytes == whole) return {{0, comm_.ranks()}, buffer + chunk, piece, piece};
-    const std::uint32_t full = (bytes - 1) / piece;
-    return {{0, static_cast<int>(full) + 1}, buffer + chunk, piece, piece, bytes - full * piece};
+    const std::uint32_t chunk_bytes = static_cast<std::uint32_t>(comm_.ranks()) * piece;
+    const std::uint32_t bytes = clip(chunk, chunk_bytes, work_.bytes);
+    if (bytes == chunk_bytes) return {{0, comm_.ranks()}, buffer + chunk, piece, piece};
+    const std::uint32_t full_slices = (bytes - 1) / piece;
+    return {
+        {0, static_cast<int>(full_slices) + 1}, buffer + chunk, piece, piece, bytes - full_slices * piece};
   }
 
   const DeviceComm& comm_;
@@ -71,8 +72,8 @@ class TwoShot {
 
 template <Context Ctx>
 TUTTI_DEVICE void two_shot_ll(Channel<Ctx>& channel) {
-  if (is_split(channel.work.kind))
-    return;  // never planned; kernels specialized for such a kind omit the rest
+  // Never planned for a split collective. The check lets a kernel specialized for one omit the code below.
+  if (is_split(channel.work.kind)) return;
   TwoShot<Ctx, LlProtocol<Ctx>> stages(channel);
   TUTTI_NO_UNROLL
   for (std::uint64_t chunk = stages.first; chunk < channel.work.bytes; chunk += stages.stride) {
@@ -88,21 +89,21 @@ template <Context Ctx>
 TUTTI_DEVICE void two_shot_simple(Channel<Ctx>& channel) {
   TwoShot<Ctx, SimpleProtocol<Ctx>> stages(channel);
   const std::uint64_t end = channel.work.bytes;
-  // Past either end of the buffer a stage has no chunk.
+  // The offset of each stage's chunk. A stage is idle while its offset is `end` or more.
   std::uint64_t scattering = stages.first;
-  std::uint64_t combining = end;
+  std::uint64_t reducing = end;
   std::uint64_t gathering = end;
   TUTTI_NO_UNROLL
   while (true) {
-    // Reading before writing keeps less of the arena alive in the cache.
+    // Reading before writing keeps less of the staging buffer live in the cache.
     stages.gather(gathering);
-    stages.reduce(combining);
+    stages.reduce(reducing);
     stages.scatter(scattering);
-    if (scattering >= end && combining >= end) return;
+    if (scattering >= end && reducing >= end) return;
     if (!stages.protocol.exchange()) return;
     if (stages.protocol.must_restart()) continue;
-    gathering = combining;
-    combining = scattering;
+    gathering = reducing;
+    reducing = scattering;
     scattering += stages.stride;
   }
 }

@@ -1,18 +1,18 @@
-// Zero copy: ranks read and write each other's registered buffers, and nothing is staged.
+// Zero copy: ranks read and write each other's registered buffers, without staging.
 //
-// No plan can choose it, since a rank does not know what the others have registered. It takes the place
-// of a bulk variant when all ranks offer their buffers in the first greeting. If only some do, all see
-// that, and the staged variant starts again from its beginning.
+// The planner cannot choose zero copy, since a rank does not know what its peers have registered. Zero copy
+// replaces a Simple variant when all ranks offer their buffers in the first round header. If only some ranks
+// offer, every rank sees the disagreement and the staged variant restarts from its beginning.
 //
-// Steps:  a round of offers, a hop to confirm them, all the data, and a round to say that it is done.
-//         Without the hop, a late peer would take up the offer of a rank that has given up since.
-// Bytes:  the least possible: 2/P of the buffer on each link for all-reduce, reduce and broadcast, and one
-//         part for the others.
-// Reuse:  a rank's buffers are open to its peers from its second greeting until it has heard their third.
-//         Each byte is read and written by one lane of one rank, so in place is safe. All-to-all in place
-//         is not, and makes no offer.
+// Steps:  a round of offers, a round that confirms them, all the data, and a round that signals completion.
+//         Without the confirmation, a late peer could use the offer of a rank that has since failed.
+// Bytes:  the minimum: 2/P of the buffer on each link for all-reduce, reduce and broadcast, and one part
+//         for the other collectives.
+// Reuse:  peers may access a rank's buffers from when the rank sends its second header until it has received
+//         their third. Each byte is read and written by one thread of one rank, so in place is safe, except
+//         for all-to-all, which makes no offer when in place.
 //
-// Ranks offer only where all pairs have peer memory, so each has one window.
+// Ranks offer only if all pairs have peer access, so each rank has a single staging buffer.
 #pragma once
 
 #include <cstddef>
@@ -36,10 +36,10 @@ class ZeroCopy {
         inputs_(comm_.peer_buffers + std::size_t{2} * ctx_.block() * comm_.ranks()),
         outputs_(inputs_ + comm_.ranks()) {}
 
-  /// False if the collective has yet to be carried out, by way of staging.
+  /// Returns false if the staged variant must still run the collective.
   [[nodiscard]] TUTTI_DEVICE bool run() {
-    if (!stands(work_.in_offer) || !stands(work_.out_offer)) return false;
-    if (!trade_offers()) {
+    if (!is_registered(work_.in_offer) || !is_registered(work_.out_offer)) return false;
+    if (!exchange_offers()) {
       announce_failure();
       return true;
     }
@@ -65,13 +65,14 @@ class ZeroCopy {
     return comm_.registrations + std::size_t{offer.row} * (comm_.ranks() + 1);
   }
 
-  /// A graph may outlive a registration.
-  [[nodiscard]] TUTTI_DEVICE bool stands(Offer offer) const {
+  /// Whether the offered buffer is still registered: a graph may outlive a registration.
+  [[nodiscard]] TUTTI_DEVICE bool is_registered(Offer offer) const {
     return offer.serial == 0 || row(offer)[comm_.ranks()] == offer.serial;
   }
 
-  /// Tells each peer where our buffers lie in its address space, and learns the same. False on failure.
-  [[nodiscard]] TUTTI_DEVICE bool trade_offers() {
+  /// Sends each peer the addresses of this rank's buffers in the peer's address space, and fills inputs_ and
+  /// outputs_ from the peers' offers. Returns false on failure.
+  [[nodiscard]] TUTTI_DEVICE bool exchange_offers() {
     channel_.for_thread_peers([&](int peer) {
       std::byte* slot = comm_.staging[peer] + ll_offset(channel_, Phase::kScatter, comm_.rank, 0);
       put_word(channel_, slot, row(work_.in_offer)[peer] + work_.in_offer.offset);
@@ -90,7 +91,7 @@ class ZeroCopy {
     return channel_.advance();
   }
 
-  /// Tells the peers that this block will not touch their buffers again.
+  /// Tells the peers that this block has failed and will not access their buffers again.
   TUTTI_DEVICE void announce_failure() const {
     ctx_.flush();
     channel_.for_thread_peers([&](int peer) {
@@ -99,8 +100,8 @@ class ZeroCopy {
     });
   }
 
-  /// After a failure. The caller may reuse its buffers when the kernel ends, so this waits until each peer
-  /// has finished, has failed too, or is known to the host as gone.
+  /// Called after a failure. The application may reuse its buffers once the kernel ends, so wait until each
+  /// peer has finished, has failed too, or has been declared dead by the host (KernelStatus::dead_peer).
   TUTTI_DEVICE void wait_for_peers_to_leave(std::uint32_t last_round) const {
     announce_failure();
     const std::uint64_t start = ctx_.clock();
@@ -115,18 +116,18 @@ class ZeroCopy {
         if (ctx_.load_word(&comm_.status->dead_peer) == peer_plus_one) break;
         ctx_.store_word(&comm_.status->peer_in_buffers, peer_plus_one);
       }
-      ctx_.acquire();  // pairs with the release before the peer's greeting or failure
+      ctx_.acquire();  // pairs with the release in the peer's send_header() or announce_failure()
     });
   }
 
-  /// Blocks take turns with pieces of this size. `thread_bytes` is what a lane moves in one pass.
+  /// The size of the pieces that go round-robin to the blocks. A thread moves `thread_bytes` in one pass.
   [[nodiscard]] TUTTI_DEVICE std::uint64_t piece_for(std::uint64_t bytes, std::uint32_t thread_bytes) const {
-    const std::uint32_t most =
+    const std::uint32_t max_bytes =
         Ctx::kSingleThread ? comm_.layout.slots().simple : thread_bytes * ctx_.threads();
-    return min_of(round_up(ceil_div(bytes, ctx_.blocks()), kCacheLineBytes), most);
+    return min_of(round_up(ceil_div(bytes, ctx_.blocks()), kCacheLineBytes), max_bytes);
   }
 
-  /// Each rank combines one slice of all inputs, and stores it in all outputs that want it.
+  /// Each rank reduces one slice of all inputs, and stores the result on every rank that has an output.
   TUTTI_DEVICE void reduce_own_slice() {
     const auto rank = static_cast<std::uint64_t>(comm_.rank);
     const bool split = input_is_split(work_.kind);
@@ -134,7 +135,7 @@ class ZeroCopy {
     const std::uint64_t begin = split ? 0 : min_of(rank * slice, work_.bytes);
     const std::uint64_t end = split ? work_.bytes : min_of(begin + slice, work_.bytes);
     const std::uint64_t part = split ? rank * work_.bytes : 0;
-    const std::uint32_t heard = channel_.round() - 1;
+    const std::uint32_t header_round = channel_.round() - 1;
     const std::uint64_t piece = piece_for(end - begin, comm_.ranks() > 2 ? 32 : 64);
     TUTTI_NO_UNROLL
     for (std::uint64_t at = begin + ctx_.block() * piece; at < end; at += ctx_.blocks() * piece) {
@@ -147,19 +148,20 @@ class ZeroCopy {
                                   .targets = targets_of(work_, comm_),
                                   .bytes = bytes},
                          .arithmetic = work_.arithmetic,
-                         .weights = channel_.weights(heard),
+                         .weights = channel_.weights(header_round),
                          .own_index = comm_.rank,
                          .inputs = inputs_,
                          .input_offset = part + at,
                          .outputs = outputs_,
                          .target_offset = at},
-          channel_.staging + comm_.layout.simple_slot(ctx_.block(), heard, Phase::kScatter, comm_.rank));
+          channel_.staging +
+              comm_.layout.simple_slot(ctx_.block(), header_round, Phase::kScatter, comm_.rank));
       if (needs_barrier_per_piece()) ctx_.barrier();
     }
   }
 
-  /// Over the deep pieces of two ranks, waves drift apart. That slows enough blocks to fill the memory's
-  /// bandwidth, and helps fewer, which wait for its latency.
+  /// With two ranks pieces are large, and a block's waves drift apart. The drift slows a grid that is big
+  /// enough to saturate memory bandwidth, but helps a smaller one, which is bound by memory latency.
   [[nodiscard]] TUTTI_DEVICE bool needs_barrier_per_piece() const {
     return comm_.ranks() == 2 && ctx_.blocks() > 32;
   }
@@ -187,7 +189,7 @@ class ZeroCopy {
   Ctx& ctx_;
   const DeviceComm& comm_;
   const Work& work_;
-  std::byte** inputs_;  ///< by rank, as this rank sees them
+  std::byte** inputs_;  ///< by rank, in this rank's address space
   std::byte** outputs_;
 };
 

@@ -1,4 +1,4 @@
-// The second half of an all-reduce with a bias. It involves no other rank.
+// The second kernel of an all-reduce with a bias: reduces the bias into the output, without communication.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,8 @@ namespace tutti {
 
 template <Context Ctx>
 TUTTI_DEVICE void run_bias(Ctx& ctx, const DeviceComm& comm, const Bias& bias) {
-  if (ctx.load_word(comm.faulted) != 0) return;  // in a minimum or maximum, the bias would replace the NaNs
+  // After a failure the output holds NaNs, which a minimum or maximum would replace with the bias.
+  if (ctx.load_word(comm.faulted) != 0) return;
   const std::uint64_t first = (std::uint64_t{ctx.block()} * ctx.threads() + ctx.thread()) * kPayloadBytes;
   const std::uint64_t stride = std::uint64_t{ctx.blocks()} * ctx.threads() * kPayloadBytes;
   with_math<Ctx>(bias.arithmetic, [&](auto math) {

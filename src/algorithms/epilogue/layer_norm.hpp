@@ -1,7 +1,7 @@
-// LayerNorm of rows that have been summed. It involves no other rank.
+// LayerNorm of rows that have already been all-reduced, without communication.
 //
-// A crew of lanes takes a row, and passes over it three times: for its mean, for its variance and to store
-// it. A lane keeps its first unit in registers, which on a GPU is all of most rows. It reads any others anew.
+// A thread group makes three passes over a row: mean, variance and store. Each thread keeps its first Unit of
+// the row in registers, which on a GPU covers most rows entirely, and reloads any further Units in each pass.
 #pragma once
 
 #include <array>
@@ -19,14 +19,14 @@ namespace tutti {
 
 enum class Moment : std::uint8_t { kMean, kVariance };
 
-/// group_sum(moment, value, crew) gives each of `group` neighbouring lanes the sum of their values. All lanes
-/// of the block call it together, for the two moments in turn.
+/// group_sum(moment, value, group) returns the sum of `value` over `group` consecutive threads, to each of
+/// them. All threads of the block must call it together, alternating between kMean and kVariance.
 template <class Ctx>
 concept NormContext = Context<Ctx> && requires(Ctx ctx) {
   { ctx.group_sum(Moment::kMean, 0.0F, 1U) } -> std::same_as<float>;
 };
 
-/// Calls `body(codec)` for one of the few types that are normalised.
+/// Calls `body(codec)` for `element`, which is fp16, bf16 or fp32.
 template <Context Ctx, class Body>
 TUTTI_DEVICE void with_norm_codec(Element element, Body body) {
   if (element == Element::kHalf) return body(HalfCodec<Ctx>{});
@@ -34,13 +34,14 @@ TUTTI_DEVICE void with_norm_codec(Element element, Body body) {
   body(NativeCodec<float, std::uint32_t>{});
 }
 
-/// Zeros if there is no buffer. It is kept in cache, like a window.
+/// Returns zeros if `buffer` is null. Loads as BufferKind::kStaging, so that the data stays in the cache.
 template <class Unit, Context Ctx>
 TUTTI_DEVICE Unit load_optional(Ctx& ctx, const std::byte* buffer, std::uint64_t at) {
   return buffer != nullptr ? ctx.template load<BufferKind::kStaging, Unit>(buffer + at) : Unit{};
 }
 
-/// What all rows share at one offset. A Unit is a pack, or an element where rows are not whole packs.
+/// The parameters that all rows share at one offset. A Unit is a Pack, or one element if a row is not a
+/// whole number of Packs.
 template <class Unit>
 struct Column {
   template <Context Ctx>
@@ -54,7 +55,7 @@ struct Column {
   Unit shift;
 };
 
-/// A lane's place in every row.
+/// A thread's position, which is the same in every row.
 template <class Unit>
 struct RowPosition {
   static constexpr std::uint32_t kSize = sizeof(Unit);
@@ -66,27 +67,28 @@ struct RowPosition {
         column(ctx, norm, min_of(first, norm.row_bytes - kSize)) {}
 
   std::uint32_t group;
-  std::uint32_t first;  ///< the offset of the lane's first unit
-  Column<Unit> column;  ///< that is there
+  std::uint32_t first;  ///< the offset of the thread's first unit
+  Column<Unit> column;  ///< the parameters at `first`
 };
 
-/// Without kWide, a lane has at most one unit of a row.
+/// Without kWide, a thread has at most one unit of a row.
 template <NormContext Ctx, class Codec, class Unit, bool kWide>
 class RowNorm {
  public:
   TUTTI_DEVICE RowNorm(Ctx& ctx, const LayerNorm& norm, const RowPosition<Unit>& position)
       : ctx_(ctx), norm_(norm), position_(position) {}
 
-  /// Takes all rows. `first_sum(offset)` stands in for reading a lane's first unit of a row from the sum, and
-  /// `pass_on(offset, unit)` sees each result. All lanes must call this together.
-  template <class FirstSum, class PassOn>
-  TUTTI_DEVICE void run(FirstSum first_sum, PassOn pass_on) const {
+  /// Normalises all rows. `first_sum(offset)` supplies the sum for a thread's first unit of a row, in place
+  /// of a load. `on_result(offset, unit)` is called for each result. All threads must call run() together.
+  template <class FirstSum, class OnResult>
+  TUTTI_DEVICE void run(FirstSum first_sum, OnResult on_result) const {
     const auto all_rows = [&]() TUTTI_INLINE {
-      const int group = Ctx::log2(position_.group);
-      const std::uint64_t stride = std::uint64_t{ctx_.threads() >> group} * norm_.row_bytes;
+      const int log2_group = Ctx::log2(position_.group);
+      const std::uint64_t stride = std::uint64_t{ctx_.threads() >> log2_group} * norm_.row_bytes;
       TUTTI_NO_UNROLL
-      for (std::uint64_t top = 0; top < norm_.bytes; top += stride) {
-        normalise(top + std::uint64_t{ctx_.thread() >> group} * norm_.row_bytes, first_sum, pass_on);
+      for (std::uint64_t first_row = 0; first_row < norm_.bytes; first_row += stride) {
+        normalise(first_row + std::uint64_t{ctx_.thread() >> log2_group} * norm_.row_bytes, first_sum,
+                  on_result);
       }
     };
     if constexpr (Ctx::kSingleThread) {
@@ -96,10 +98,10 @@ class RowNorm {
     }
   }
 
-  /// The same, for a sum that is all in memory.
-  template <class PassOn>
-  TUTTI_DEVICE void run(PassOn pass_on) const {
-    run(stored_sum(), pass_on);
+  /// As above, with the whole sum read from LayerNorm::sum.
+  template <class OnResult>
+  TUTTI_DEVICE void run(OnResult on_result) const {
+    run(stored_sum(), on_result);
   }
 
  private:
@@ -109,15 +111,16 @@ class RowNorm {
   using Codes = std::array<Stored, kCount>;
   using Values = std::array<float, kCount>;
 
-  /// `offset` is the row's. A lane that lies past an end only takes part in the crew's totals.
+  /// A thread's state for the row at `offset`. A thread past the last row, or past the end of the row, has no
+  /// work and only takes part in group_sum().
   struct Row {
     std::uint64_t offset;
     bool has_work;
     Values first;
   };
 
-  template <class FirstSum, class PassOn>
-  TUTTI_DEVICE void normalise(std::uint64_t offset, FirstSum& first_sum, PassOn& pass_on) const {
+  template <class FirstSum, class OnResult>
+  TUTTI_DEVICE void normalise(std::uint64_t offset, FirstSum& first_sum, OnResult& on_result) const {
     Row row{offset, offset < norm_.bytes && position_.first < norm_.row_bytes, {}};
     if (row.has_work) row.first = input(offset + position_.first, position_.column, first_sum);
     const float mean = average(Moment::kMean, row, [](float value) { return value; });
@@ -133,11 +136,11 @@ class RowNorm {
         codes[i] = Codec::narrow((values[i] - mean) * inverse * scale[i] + shift[i]);
       const auto result = std::bit_cast<Unit>(codes);
       ctx_.template store<BufferKind::kStaging>(norm_.out + at, result);
-      pass_on(at, result);
+      on_result(at, result);
     });
   }
 
-  /// Of `term(value)`, over the row. The whole crew gets it.
+  /// Returns the mean of `term(value)` over the row, to every thread of the group.
   template <class Term>
   [[nodiscard]] TUTTI_DEVICE float average(Moment moment, const Row& row, Term term) const {
     Values totals{};
@@ -193,12 +196,12 @@ class RowNorm {
   const RowPosition<Unit> position_;
 };
 
-/// The kernel that follows an ordinary all-reduce. The blocks share out the rows evenly.
+/// The body of the kernel that follows an unfused all-reduce. The rows are divided evenly among the blocks.
 template <NormContext Ctx>
 TUTTI_DEVICE void run_layer_norm(Ctx& ctx, const LayerNorm& norm) {
-  const std::uint64_t share = ceil_div(norm.bytes / norm.row_bytes, ctx.blocks()) * norm.row_bytes;
-  const std::uint64_t at = min_of(ctx.block() * share, norm.bytes);
-  const LayerNorm own = norm.part(at, min_of(norm.bytes - at, share));
+  const std::uint64_t block_bytes = ceil_div(norm.bytes / norm.row_bytes, ctx.blocks()) * norm.row_bytes;
+  const std::uint64_t at = min_of(ctx.block() * block_bytes, norm.bytes);
+  const LayerNorm own = norm.part(at, min_of(norm.bytes - at, block_bytes));
   with_norm_codec<Ctx>(norm.element, [&]<class Codec>(Codec) TUTTI_INLINE {
     const auto run = [&]<class Unit>(Unit) TUTTI_INLINE {
       RowNorm<Ctx, Codec, Unit, true>(ctx, own, {ctx, own}).run([](std::uint64_t /*offset*/, Unit) {});

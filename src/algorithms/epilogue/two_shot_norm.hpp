@@ -1,10 +1,10 @@
-// A bulk two-shot all-reduce whose slices are whole rows. The owner of a slice normalises it between summing
-// it and passing it on, so each rank normalises 1/P of the rows. The sum is rounded as an all-reduce's is,
-// which gives the bits that one and algorithms/epilogue/layer_norm.hpp would.
+// A two-shot all-reduce (Simple protocol) fused with LayerNorm. Slices are whole rows, and the owner of a
+// slice normalises the sum before sending it, so each rank normalises 1/P of the rows. The sum is rounded to
+// the element type first, so the result is bit-identical to an all-reduce followed by run_layer_norm().
 //
-// Steps, bytes and reuse are those of algorithms/direct/two_shot.hpp. In the common case rows are narrow, and
-// the sum stays in registers. Otherwise an owner keeps it in its own slice of the input, which it never
-// sends.
+// Steps, Bytes and Reuse are as in algorithms/direct/two_shot.hpp. In a specialized kernel rows are narrow
+// (LayerNorm::is_narrow()) and the sum stays in registers. Otherwise the owner stores the sum in its own
+// slice of the input, which is never sent.
 #pragma once
 
 #include <array>
@@ -16,7 +16,7 @@
 
 namespace tutti {
 
-/// Its copies leave registers for a RowPosition.
+/// Half the usual copy depth, which leaves registers for a RowPosition.
 template <NormContext Ctx>
 using NormProtocol = SimpleProtocol<Ctx, kCopyDepth / 2>;
 
@@ -31,8 +31,8 @@ class TwoShotNorm : public TwoShot<Ctx, NormProtocol<Ctx>> {
         norm_(norm),
         position_(ctx_, norm) {}
 
-  /// The rounds are those of two_shot_simple(), but a lone chunk runs straight through the code. After a GEMM
-  /// that code is in no cache, and each jump waits for memory.
+  /// Has the same rounds as two_shot_simple(), but a single chunk runs straight through the code. After a
+  /// GEMM the code is in no cache, so each jump waits for memory.
   TUTTI_DEVICE void run() {
     this->scatter(this->first);
     if (!this->protocol.exchange()) return;
@@ -55,7 +55,7 @@ class TwoShotNorm : public TwoShot<Ctx, NormProtocol<Ctx>> {
     std::byte* const own = norm_.sum + at;
     const ReduceCopyArgs args =
         this->protocol.resolve({.sources = {0, comm_.ranks()}, .own = own, .out = own, .bytes = bytes});
-    const auto pass_on = to_peers();
+    const auto send_result = make_sender();
 
     with_norm_codec<Ctx>(norm_.element, [&]<class Codec>(Codec codec) TUTTI_INLINE {
       const Math<Codec, Operator::kSum> math(codec, {});
@@ -64,32 +64,32 @@ class TwoShotNorm : public TwoShot<Ctx, NormProtocol<Ctx>> {
         const auto sum = [&](std::uint64_t offset) TUTTI_INLINE {
           return reduce_at<1, Ctx::kRanks>(ctx_, math, args, static_cast<std::uint32_t>(offset))[0];
         };
-        rows.run(sum, pass_on);
+        rows.run(sum, send_result);
       } else {
         reduce_copy_typed(ctx_, comm_, math, args);
         ctx_.barrier();
-        rows.run(pass_on);
+        rows.run(send_result);
       }
     });
   }
 
-  /// Returns what sends a result to all peers. It looks up the first few now, so as not to wait for that
-  /// then.
-  [[nodiscard]] TUTTI_DEVICE auto to_peers() const {
-    constexpr int kKnown = kSpecialized<Ctx> ? min_of(Ctx::kRanks - 1, 3) : 1;
+  /// Returns a function that sends a result to all peers. The first kPreloaded outbox addresses are loaded
+  /// here, so that the function does not wait for them.
+  [[nodiscard]] TUTTI_DEVICE auto make_sender() const {
+    constexpr int kPreloaded = kSpecialized<Ctx> ? min_of(Ctx::kRanks - 1, 3) : 1;
     const Ranks peers{comm_.rank + 1, comm_.ranks() - 1};
     const auto outbox = [this, peers](int i) {
       return this->protocol.outbox(Phase::kGather, peers.wrapped(i, comm_.ranks()));
     };
-    std::array<std::byte*, kKnown> known{};
-    for_each_in_batch<kKnown>(peers, [&](int i) { known[i] = outbox(i); });
-    return [this, peers, outbox, known](std::uint64_t offset, Pack result) TUTTI_INLINE {
+    std::array<std::byte*, kPreloaded> preloaded{};
+    for_each_in_batch<kPreloaded>(peers, [&](int i) { preloaded[i] = outbox(i); });
+    return [this, peers, outbox, preloaded](std::uint64_t offset, Pack result) TUTTI_INLINE {
       const auto send = [&](std::byte* to) {
         ctx_.template store<BufferKind::kStaging>(to + offset, result);
       };
-      for_each_in_batch<kKnown>(peers, [&](int i) { send(known[i]); });
+      for_each_in_batch<kPreloaded>(peers, [&](int i) { send(preloaded[i]); });
       TUTTI_NO_UNROLL
-      for (int i = kKnown; i < peers.count; ++i) send(outbox(i));
+      for (int i = kPreloaded; i < peers.count; ++i) send(outbox(i));
     };
   }
 
@@ -97,10 +97,10 @@ class TwoShotNorm : public TwoShot<Ctx, NormProtocol<Ctx>> {
   Ctx& ctx_;
   const DeviceComm& comm_;
   const LayerNorm& norm_;
-  const RowPosition<Pack> position_;  ///< its loads fly during the first round
+  const RowPosition<Pack> position_;  ///< constructed early, so that its loads overlap the first round
 };
 
-/// The body of the kernel.
+/// The body of the fused all-reduce and LayerNorm kernel.
 template <NormContext Ctx>
 TUTTI_DEVICE void run_fused_norm(Ctx& ctx, const DeviceComm& comm, const FusedNorm& fused) {
   tracing::start(ctx, comm);

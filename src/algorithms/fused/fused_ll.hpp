@@ -1,18 +1,20 @@
-// A Fusion (layout/work.hpp) on a GPU: one one-shot with packets, with a lane for each word where it can.
+// A Fusion (layout/work.hpp) on a GPU: a single LL one-shot, with one thread for each word where possible.
 //
-// The words of all calls but the first lie in one row, which the blocks share out. They send their shares at
-// once, while block 0 hears whether the ranks' terms agree. If they do not, the blocks erase what they have
-// sent, and follow block 0 from call to call, so that none waits for a call that its peers are far from
-// making.
+// The words of all calls but the first are numbered consecutively (Fusion::starts) and form the fused
+// range, which is divided among the blocks. The blocks send their pieces speculatively, while block 0 runs
+// the first call and learns whether all ranks have the same fusion hash. If not, the blocks erase what they
+// sent and run the calls one by one, never ahead of block 0, so that no block times out on a call that its
+// peers have not reached.
 //
-// Steps:  a round for the first call and, beside it, one for each piece of the row.
+// Steps:  one round for the first call and, concurrently, one for each piece of the fused range.
 // Bytes:  twice each part, on each link that is used.
-// Reuse:  by rounds (device/channel.hpp). No call writes what another reads or writes (plan/fusion.hpp).
-//         In place, the lane that reads a word is the one that writes it. The row goes into the gather
-//         slots under flags that no round has, so a peer that is in another call never takes it for data.
-//         Nobody looks at it before the terms agree, by when all that was sent in vain has been erased.
-//         A block that begins with the row needs no greeting for it: a peer whose terms have been heard has
-//         ended its earlier launches, and so read all it wants of the round before.
+// Reuse:  by rounds (device/channel.hpp). No call writes what another reads or writes (plan/fusion.hpp). In
+//         place, the same thread reads and writes a word.
+//         The fused range goes into the gather slots with flags that no round uses, so a peer in another call
+//         never mistakes it for data. No rank reads the range before the hashes are known to match, and by
+//         then all earlier speculative sends have been erased.
+//         A block whose first round is in the fused range needs no header for that round: a peer whose hash
+//         has arrived has ended its earlier launches, and so has finished reading the previous round.
 #pragma once
 
 #include <array>
@@ -28,22 +30,22 @@ namespace tutti {
 template <Context Ctx>
 class FusedLl {
  public:
-  /// `header` is the channel's work, in which each round's signature and terms are put.
+  /// `header` must be `channel.work`. send_header() stores each round's signature and fusion hash in it.
   TUTTI_DEVICE FusedLl(Channel<Ctx>& channel, Work& header, const Fusion& fusion)
       : channel_(channel), ctx_(channel.ctx), comm_(channel.comm), header_(header), fusion_(fusion) {}
 
-  /// False on failure.
+  /// Returns false on failure.
   [[nodiscard]] TUTTI_DEVICE bool run() {
-    // Block 0 is busy with the first call, and so its share comes last.
-    share_ = fusion_.starts[1] + (ctx_.blocks() - 1 - ctx_.block()) * fusion_.piece;
-    done_ = ctx_.block() * fusion_.calls[0].piece < fusion_.starts[1] ? 0 : 1;
+    // Block 0 is busy with the first call, so it gets the last piece.
+    fused_offset_ = fusion_.starts[1] + (ctx_.blocks() - 1 - ctx_.block()) * fusion_.piece;
+    calls_done_ = ctx_.block() * fusion_.calls[0].piece < fusion_.starts[1] ? 0 : 1;
     TUTTI_NO_UNROLL
-    for (bool first = true; done_ < fusion_.count; first = false) {
-      if (make_round(first)) continue;
-      tell_blocks(kFailed);
+    for (bool first = true; calls_done_ < fusion_.count; first = false) {
+      if (run_round(first)) continue;
+      publish_status(kFailed);
       return false;
     }
-    // For the next launch. A barrier has followed each lane's last look.
+    // Reset for the next launch. Every thread has passed a barrier since it last read the word.
     if (ctx_.thread() == 0) ctx_.store_word(&comm_.fusion_state[ctx_.block()], 0);
     return true;
   }
@@ -51,148 +53,150 @@ class FusedLl {
  private:
   using Call = Fusion::Call;
 
-  /// What block 0 says is one of these, or else the number of calls whose greetings it has heard.
-  static constexpr int kTogether = Fusion::kCapacity + 1;
+  /// The status that block 0 publishes in DeviceComm::fusion_state is one of these two values, or else the
+  /// number of calls whose headers block 0 has received.
+  static constexpr int kHashesMatch = Fusion::kCapacity + 1;
   static constexpr int kFailed = Fusion::kCapacity + 2;
 
-  /// What is added to the round's number to give packets their flag. All but the first lie in the gather
-  /// slots.
-  using Marking = std::uint32_t;
-  static constexpr Marking kOwnRound = 0;
-  static constexpr Marking kRow = 1U << 31;
-  static constexpr Marking kErased = 0U - 2;
+  /// Added to the round number to give the flag of an LL line. Lines with kSingleCall go into the scatter
+  /// slots, and all other lines into the gather slots.
+  using FlagOffset = std::uint32_t;
+  static constexpr FlagOffset kSingleCall = 0;
+  static constexpr FlagOffset kFusedRange = 1U << 31;
+  static constexpr FlagOffset kErased = 0U - 2;
 
-  /// A greeting that nothing replaces would in the end look new again. So, of this many rounds, the last two
-  /// have theirs even if they need none. The rounds that scrub are among them.
+  /// A header that is never overwritten would look current again when the round number wraps. So the last two
+  /// rounds of every kHeaderPeriod send headers even if none is needed. These include the rounds that scrub.
   static constexpr std::uint32_t kHeaderPeriod = 1U << 16;
 
-  /// One of this lane's words.
+  /// One of this thread's words.
   struct Word {
-    std::uint32_t in_slot;  ///< its offset in the stretch, and so in the packet slot
-    std::uint32_t in_call;  ///< and in its call's part
+    std::uint32_t slot_offset;  ///< in the piece, and so in the LL slot
+    std::uint32_t call_offset;  ///< in the call's part
     int call;
-    std::uint64_t own;  ///< what this rank gives to itself
+    std::uint64_t own;  ///< this rank's input for its own output
   };
 
-  /// The part of the row that a block takes in one round.
-  struct Stretch {
+  /// The bytes that a block handles in one round: part of a single call, or of the fused range.
+  struct Piece {
     std::uint32_t begin;
     std::uint32_t bytes;
-    Marking marking;
-    Word first;  ///< stays in registers from sending to delivery
+    FlagOffset flag_offset;
+    Word first;  ///< stays in registers from send() to deliver()
   };
 
-  /// Serves all sorts of round, so that the reduce loop is instantiated once. False on failure.
-  [[nodiscard]] TUTTI_DEVICE bool make_round(bool first) {
-    const bool alone = done_ == 0 || apart_;
-    const Stretch stretch = alone ? open_call() : open_share(first);
-    Channel<Ctx> data = view(stretch.marking);
-    deliver(data, stretch);
-    const bool in_vain = !holds(stretch);
+  /// Handles both kinds of piece, so that the reduce loop is instantiated once. Returns false on failure.
+  [[nodiscard]] TUTTI_DEVICE bool run_round(bool first) {
+    const bool single_call = calls_done_ == 0 || unfused_;
+    const Piece piece = single_call ? send_call_piece() : send_fused_piece(first);
+    Channel<Ctx> data = read_view(piece.flag_offset);
+    deliver(data, piece);
+    const bool rejected = !peers_agree(piece);
     if (!data.waiter.sync_ok()) return false;
-    if (in_vain) return take_back(stretch);
+    if (rejected) return erase_piece(piece);
 
-    const bool busy = stretch.bytes != 0;
-    if (busy && !channel_.advance()) return false;
-    if (apart_ && !follow(done_ + 1)) return false;
-    move_on(alone, busy);
+    const bool has_data = piece.bytes != 0;
+    if (has_data && !channel_.advance()) return false;
+    if (unfused_ && !wait_for_block0(calls_done_ + 1)) return false;
+    record_progress(single_call, has_data);
     return true;
   }
 
-  /// Sends this block's piece of the next call, as if that had a launch of its own.
-  [[nodiscard]] TUTTI_DEVICE Stretch open_call() {
-    const Call& call = fusion_.calls[done_];
-    const std::uint32_t begin = fusion_.starts[done_] + ctx_.block() * call.piece;
-    const Stretch stretch = stretch_at(begin, call.piece, kOwnRound, done_);
-    if (stretch.bytes == 0) return stretch;
+  /// Sends this block's piece of the next call, as if the call had its own launch.
+  [[nodiscard]] TUTTI_DEVICE Piece send_call_piece() {
+    const Call& call = fusion_.calls[calls_done_];
+    const std::uint32_t begin = fusion_.starts[calls_done_] + ctx_.block() * call.piece;
+    const Piece piece = piece_at(begin, call.piece, kSingleCall, calls_done_);
+    if (piece.bytes == 0) return piece;
 
-    send_header();   // before sending, since all blocks wait for the answer
-    ctx_.barrier();  // or a lane's report of a mismatch could silence another that has yet to greet
-    send(stretch);
-    channel_.template wait_for_headers<false>(0, done_ == 0);
+    send_header();   // before the data, since all blocks wait for the comparison of the hashes
+    ctx_.barrier();  // or a mismatch report could stop a thread that has yet to send its header
+    send(piece);
+    channel_.template wait_for_headers<false>(0, calls_done_ == 0);
     if (ctx_.block() == 0 && channel_.waiter.sync_ok()) {
-      apart_ = done_ != 0 || channel_.must_restart();
-      tell_blocks(apart_ ? done_ + 1 : kTogether);
+      unfused_ = calls_done_ != 0 || channel_.must_restart();
+      publish_status(unfused_ ? calls_done_ + 1 : kHashesMatch);
     }
-    return stretch;
+    return piece;
   }
 
-  /// Sends this block's next share of the row, whether or not the terms are known to agree.
-  [[nodiscard]] TUTTI_DEVICE Stretch open_share(bool first) {
-    const Stretch stretch = stretch_at(share_, fusion_.piece, kRow, fusion_.count - 1);
-    send(stretch);
-    const bool greets = !first || (channel_.round() + 2) % kHeaderPeriod < 2;
-    if (greets && stretch.bytes != 0 && holds(stretch)) {
+  /// Sends this block's next piece of the fused range, even if the hashes are not yet known to match.
+  [[nodiscard]] TUTTI_DEVICE Piece send_fused_piece(bool first) {
+    const Piece piece = piece_at(fused_offset_, fusion_.piece, kFusedRange, fusion_.count - 1);
+    send(piece);
+    const bool sends_header = !first || (channel_.round() + 2) % kHeaderPeriod < 2;
+    if (sends_header && piece.bytes != 0 && peers_agree(piece)) {
       send_header();
       channel_.template wait_for_headers<false>();
     }
-    return stretch;
+    return piece;
   }
 
   TUTTI_DEVICE void send_header() {
-    header_.signature = fusion_.calls[done_].signature;
-    header_.fusion_hash = done_ == 0 ? fusion_.hash : 0;
+    header_.signature = fusion_.calls[calls_done_].signature;
+    header_.fusion_hash = calls_done_ == 0 ? fusion_.hash : 0;
     channel_.template send_header<false>();
   }
 
-  /// Erases a share that was sent in vain. False on failure.
-  [[nodiscard]] TUTTI_DEVICE bool take_back(const Stretch& stretch) {
-    if (!follow(1)) return false;
+  /// Erases a piece that was sent speculatively, after the hashes did not match. Returns false on failure.
+  [[nodiscard]] TUTTI_DEVICE bool erase_piece(const Piece& piece) {
+    if (!wait_for_block0(1)) return false;
     TUTTI_NO_UNROLL
-    for (std::uint32_t at = stretch.first.in_slot; at < stretch.bytes; at += stride()) {
+    for (std::uint32_t at = piece.first.slot_offset; at < piece.bytes; at += stride()) {
       put(peers(), kErased, at, 0);
     }
-    ctx_.release();  // before a later launch's greeting, after which peers may look there again
-    apart_ = true;
+    ctx_.release();  // before a later launch's header, after which peers may read these slots again
+    unfused_ = true;
     return true;
   }
 
-  TUTTI_DEVICE void move_on(bool alone, bool busy) {
-    if (!alone) share_ += ctx_.blocks() * fusion_.piece;
-    const int own = alone ? 1 : 0;
-    const bool last = verdict_ == kTogether && share_ >= fusion_.starts[fusion_.count];
-    const int completed = last ? fusion_.count - done_ : own;
-    done_ += completed;
-    if (busy || ctx_.block() == 0) channel_.close(completed);
+  TUTTI_DEVICE void record_progress(bool single_call, bool has_data) {
+    if (!single_call) fused_offset_ += ctx_.blocks() * fusion_.piece;
+    const int unfused_calls = single_call ? 1 : 0;
+    const bool last = status_ == kHashesMatch && fused_offset_ >= fusion_.starts[fusion_.count];
+    const int completed = last ? fusion_.count - calls_done_ : unfused_calls;
+    calls_done_ += completed;
+    if (has_data || ctx_.block() == 0) channel_.close(completed);
   }
 
   [[nodiscard]] TUTTI_DEVICE std::uint32_t stride() const { return ctx_.threads() * kPayloadBytes; }
 
-  /// Up to `most` bytes of the calls from the next to the `last`.
-  [[nodiscard]] TUTTI_DEVICE Stretch stretch_at(std::uint32_t begin, std::uint32_t most, Marking marking,
-                                                int last) const {
+  /// Up to `max_bytes` from `begin`, within the calls from calls_done_ to `last`.
+  [[nodiscard]] TUTTI_DEVICE Piece piece_at(std::uint32_t begin, std::uint32_t max_bytes,
+                                            FlagOffset flag_offset, int last) const {
     const std::uint32_t end = fusion_.starts[last + 1];
-    Stretch stretch{begin, min_of(end - min_of(begin, end), most), marking, {}};
-    stretch.first = word_at(stretch, ctx_.thread() * kPayloadBytes, done_, last);
-    return stretch;
+    Piece piece{begin, min_of(end - min_of(begin, end), max_bytes), flag_offset, {}};
+    piece.first = word_at(piece, ctx_.thread() * kPayloadBytes, calls_done_, last);
+    return piece;
   }
 
-  /// A word of one of the calls from `first` to `last`, or one past the end of the stretch.
-  [[nodiscard]] TUTTI_DEVICE Word word_at(const Stretch& stretch, std::uint32_t in_slot, int first,
+  /// Finds the word's call by binary search from `first` to `last`, and loads the input. A `slot_offset` past
+  /// the end of the piece gives a Word that only ends for_each_word().
+  [[nodiscard]] TUTTI_DEVICE Word word_at(const Piece& piece, std::uint32_t slot_offset, int first,
                                           int last) const {
-    if (in_slot >= stretch.bytes) return {in_slot, 0, first, 0};
-    const std::uint32_t place = stretch.begin + in_slot;
+    if (slot_offset >= piece.bytes) return {slot_offset, 0, first, 0};
+    const std::uint32_t position = piece.begin + slot_offset;
     TUTTI_NO_UNROLL
     while (first < last) {
       const int middle = (first + last + 1) >> 1;
-      if (fusion_.starts[middle] <= place) {
+      if (fusion_.starts[middle] <= position) {
         first = middle;
       } else {
         last = middle - 1;
       }
     }
     const Call& call = fusion_.calls[first];
-    const std::uint32_t in_call = place - fusion_.starts[first];
-    const bool gives = has_input(call.kind, call.root, comm_.rank);
-    return {in_slot, in_call, first, gives ? input_for(call, comm_.rank, in_call) : 0};
+    const std::uint32_t call_offset = position - fusion_.starts[first];
+    const bool contributes = has_input(call.kind, call.root, comm_.rank);
+    return {slot_offset, call_offset, first, contributes ? input_for(call, comm_.rank, call_offset) : 0};
   }
 
-  /// Calls `body(call, word)` for each of this lane's words.
+  /// Calls `body(call, word)` for each of this thread's words.
   template <class Body>
-  TUTTI_DEVICE void for_each_word(const Stretch& stretch, Body body) const {
+  TUTTI_DEVICE void for_each_word(const Piece& piece, Body body) const {
     TUTTI_NO_UNROLL
-    for (Word word = stretch.first; word.in_slot < stretch.bytes;
-         word = word_at(stretch, word.in_slot + stride(), word.call, fusion_.count - 1)) {
+    for (Word word = piece.first; word.slot_offset < piece.bytes;
+         word = word_at(piece, word.slot_offset + stride(), word.call, fusion_.count - 1)) {
       body(fusion_.calls[word.call], word);
     }
   }
@@ -202,51 +206,52 @@ class FusedLl {
     return load_payload(ctx_, {call.in + part, call.bytes}, at);
   }
 
-  [[nodiscard]] TUTTI_DEVICE std::uint32_t offset_of(Marking marking) const {
-    const Phase phase = marking == kOwnRound ? Phase::kScatter : Phase::kGather;
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t phase_offset(FlagOffset flag_offset) const {
+    const Phase phase = flag_offset == kSingleCall ? Phase::kScatter : Phase::kGather;
     return comm_.layout.ll_slot(0, 0, phase, 0) - comm_.layout.ll_slot(0, 0, Phase::kScatter, 0);
   }
 
-  /// The channel, to read from as if the scatter phase of the round in progress had that marking.
-  [[nodiscard]] TUTTI_DEVICE Channel<Ctx> view(Marking marking) const {
-    const ChannelState state{.rounds = channel_.round() - 1 + marking};
-    return {ctx_, comm_, header_, {state, 0, channel_.staging + offset_of(marking)}};
+  /// A Channel for reading only, whose scatter phase has the slots and the flag that `flag_offset` selects.
+  [[nodiscard]] TUTTI_DEVICE Channel<Ctx> read_view(FlagOffset flag_offset) const {
+    const ChannelState state{.rounds = channel_.round() - 1 + flag_offset};
+    return {ctx_, comm_, header_, {state, 0, channel_.staging + phase_offset(flag_offset)}};
   }
 
-  /// As put_to_all(), with a marking.
-  TUTTI_DEVICE void put(Ranks targets, Marking marking, std::uint32_t in_slot, std::uint64_t payload) {
+  /// put_to_all(), with the slots and the flag that `flag_offset` selects.
+  TUTTI_DEVICE void put(Ranks targets, FlagOffset flag_offset, std::uint32_t slot_offset,
+                        std::uint64_t payload) {
     put_to_all(channel_, targets,
-               offset_of(marking) + ll_offset(channel_, Phase::kScatter, comm_.rank, in_slot),
-               LlLine::of(payload, channel_.round() + marking));
+               phase_offset(flag_offset) + ll_offset(channel_, Phase::kScatter, comm_.rank, slot_offset),
+               LlLine::of(payload, channel_.round() + flag_offset));
   }
 
   [[nodiscard]] TUTTI_DEVICE Ranks peers() const { return {comm_.rank + 1, comm_.ranks() - 1}; }
 
-  TUTTI_DEVICE void send(const Stretch& stretch) {
-    for_each_word(stretch, [&](const Call& call, Word word) {
+  TUTTI_DEVICE void send(const Piece& piece) {
+    for_each_word(piece, [&](const Call& call, Word word) {
       if (call.kind == Kind::kAllReduce || call.kind == Kind::kAllGather) {
-        return put(peers(), stretch.marking, word.in_slot, word.own);
+        return put(peers(), piece.flag_offset, word.slot_offset, word.own);
       }
       if (!has_input(call.kind, call.root, comm_.rank)) return;
       TUTTI_NO_UNROLL
       for (int step = 1; step < comm_.ranks(); ++step) {
         const int peer = comm_.rank_after(step);
         if (!has_output(call.kind, call.root, peer)) continue;
-        put({peer, 1}, stretch.marking, word.in_slot,
-            input_is_split(call.kind) ? input_for(call, peer, word.in_call) : word.own);
+        put({peer, 1}, piece.flag_offset, word.slot_offset,
+            input_is_split(call.kind) ? input_for(call, peer, word.call_offset) : word.own);
       }
     });
   }
 
-  TUTTI_DEVICE void deliver(Channel<Ctx>& data, const Stretch& stretch) {
+  TUTTI_DEVICE void deliver(Channel<Ctx>& data, const Piece& piece) {
     if (channel_.waiter.failed()) return;
-    for_each_word(stretch, [&](const Call& call, Word word) TUTTI_INLINE {
+    for_each_word(piece, [&](const Call& call, Word word) TUTTI_INLINE {
       if (!has_output(call.kind, call.root, comm_.rank)) return;
-      if (!holds(stretch)) return;
+      if (!peers_agree(piece)) return;
       if (!reduces(call.kind)) return receive(data, call, word);
-      store_payload(ctx_, {call.out, call.bytes}, word.in_call,
+      store_payload(ctx_, {call.out, call.bytes}, word.call_offset,
                     reduce_word(data, call.arithmetic, {.own = call.weight}, {0, comm_.ranks()}, word.own,
-                                word.in_slot));
+                                word.slot_offset));
     });
   }
 
@@ -254,51 +259,55 @@ class FusedLl {
     const bool from_all = output_is_split(call.kind);
     const Ranks sources = from_all ? Ranks{0, comm_.ranks()} : Ranks{call.root, 1};
     for_each_batch<Ctx, kLlBatch<Ctx>>(sources, [&](Ranks batch) TUTTI_INLINE {
-      const Words<Ctx> words = wait_for_words(data, Phase::kScatter, batch, word.in_slot, word.own);
+      const Words<Ctx> words = wait_for_words(data, Phase::kScatter, batch, word.slot_offset, word.own);
       for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) TUTTI_INLINE {
         const std::size_t part = from_all ? static_cast<std::size_t>(batch.first + i) * call.bytes : 0;
-        store_payload(ctx_, {call.out + part, call.bytes}, word.in_call, words[i]);
+        store_payload(ctx_, {call.out + part, call.bytes}, word.call_offset, words[i]);
       });
     });
   }
 
-  /// Block 0 never takes back kTogether, so all lanes of a block agree on whether it has said that.
-  TUTTI_DEVICE void tell_blocks(int verdict) {
-    if (ctx_.block() != 0 || verdict_ == kTogether) return;
-    verdict_ = verdict;
+  /// Only block 0 publishes. kHashesMatch is final, so all threads of a block agree on
+  /// whether it was published.
+  TUTTI_DEVICE void publish_status(int status) {
+    if (ctx_.block() != 0 || status_ == kHashesMatch) return;
+    status_ = status;
     TUTTI_NO_UNROLL
     for (std::uint32_t block = 1 + ctx_.thread(); block < ctx_.blocks(); block += ctx_.threads()) {
-      ctx_.store_word(&comm_.fusion_state[block], static_cast<std::uint64_t>(verdict));
+      ctx_.store_word(&comm_.fusion_state[block], static_cast<std::uint64_t>(status));
     }
   }
 
-  /// Waits until block 0 has heard that many calls, or has failed: its deadline is ours.
-  [[nodiscard]] TUTTI_DEVICE int verdict_after(int calls) {
+  /// Waits until block 0 has received the headers of `calls` calls, or has failed. Block 0's timeout
+  /// also bounds this wait.
+  [[nodiscard]] TUTTI_DEVICE int wait_for_status(int calls) {
     TUTTI_NO_UNROLL
-    for (std::uint32_t polls = 1; verdict_ < calls; ++polls) {
-      verdict_ = static_cast<int>(ctx_.load_word(&comm_.fusion_state[ctx_.block()]));
-      if (verdict_ < calls) static_cast<void>(ctx_.pause(polls));
+    for (std::uint32_t polls = 1; status_ < calls; ++polls) {
+      status_ = static_cast<int>(ctx_.load_word(&comm_.fusion_state[ctx_.block()]));
+      if (status_ < calls) static_cast<void>(ctx_.pause(polls));
     }
-    return verdict_;
+    return status_;
   }
 
-  /// Whether the peers take the same stretch. For the row, it waits until that is known.
-  [[nodiscard]] TUTTI_DEVICE bool holds(const Stretch& stretch) {
-    return stretch.marking == kOwnRound || verdict_after(1) == kTogether;
+  /// Whether the peers handle the same piece. For the fused range, waits for block 0 to compare the hashes.
+  [[nodiscard]] TUTTI_DEVICE bool peers_agree(const Piece& piece) {
+    return piece.flag_offset == kSingleCall || wait_for_status(1) == kHashesMatch;
   }
 
-  /// Keeps the block behind block 0, at a barrier. False if that has failed.
-  [[nodiscard]] TUTTI_DEVICE bool follow(int calls) { return !ctx_.any(verdict_after(calls) == kFailed); }
+  /// wait_for_status(), followed by a barrier. Returns false if block 0 has failed.
+  [[nodiscard]] TUTTI_DEVICE bool wait_for_block0(int calls) {
+    return !ctx_.any(wait_for_status(calls) == kFailed);
+  }
 
   Channel<Ctx>& channel_;
   Ctx& ctx_;
   const DeviceComm& comm_;
   Work& header_;
   const Fusion& fusion_;
-  std::uint32_t share_ = 0;  ///< where this block's next of the row begins
-  int done_ = 0;             ///< calls
-  int verdict_ = 0;          ///< the latest that this lane knows of
-  bool apart_ = false;       ///< the calls go one by one
+  std::uint32_t fused_offset_ = 0;  ///< of this block's next piece of the fused range
+  int calls_done_ = 0;
+  int status_ = 0;        ///< the latest status of block 0 that this thread has seen
+  bool unfused_ = false;  ///< the hashes differ, so the calls run one by one
 };
 
 }  // namespace tutti

@@ -1,7 +1,7 @@
-// A Fusion (layout/work.hpp) on a CPU: one one-shot in bulk, in which whole calls lie side by side in a slot.
-// There a fence is free, and one lane is faster at copying than at packets.
+// A Fusion (layout/work.hpp) on a CPU: a single Simple one-shot, with whole calls side by side in a slot. On
+// a CPU a fence is free, and one thread copies plain data faster than LL lines.
 //
-// Steps:  the first call, and a round for each slot's worth of the others.
+// Steps:  the first call, then one round for each slot's worth of the remaining calls.
 // Bytes:  each part, on each link that is used.
 // Reuse:  by rounds (device/channel.hpp). No call writes what another reads or writes (plan/fusion.hpp).
 #pragma once
@@ -28,9 +28,10 @@ constexpr Work work_of(const Fusion::Call& call) {
           .variant = call.variant};
 }
 
-/// Whether the peers' latest greetings had these terms. They last until our next.
+/// Whether every peer's latest round header has `fusion_hash`. No peer overwrites that header before this
+/// rank sends its next one.
 template <Context Ctx>
-bool all_have_hash(Ctx& ctx, const DeviceComm& comm, std::uint64_t fusion_hash) {
+bool peers_have_hash(Ctx& ctx, const DeviceComm& comm, std::uint64_t fusion_hash) {
   const SavedState saved = load_saved_state(ctx, comm);
   bool same = saved.faulted == 0;
   for (int step = 1; same && step < comm.ranks(); ++step) {
@@ -41,9 +42,10 @@ bool all_have_hash(Ctx& ctx, const DeviceComm& comm, std::uint64_t fusion_hash) 
   return same;
 }
 
-/// One round, for as many calls from `first` on as fit. Returns the next call; the count on failure.
+/// Runs as many calls from `first` on as fit in one round. Returns the index of the next call,
+/// or Fusion::count on failure.
 template <Context Ctx>
-int share_round(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion, int first) {
+int run_fused_round(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion, int first) {
   const auto for_each_call = [&](auto stage) {
     int index = first;
     for (std::uint32_t offset = 0; index < fusion.count; ++index) {
@@ -66,18 +68,18 @@ int share_round(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion, int firs
   return for_each_call([](const OneShot& call, auto& protocol) { call.deliver(protocol); });
 }
 
-/// `run_alone(work)` carries out one call.
-template <Context Ctx, class RunAlone>
-void fused_simple(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion, RunAlone run_alone) {
-  Work opening = work_of(fusion.calls[0]);
-  opening.fusion_hash = fusion.hash;
-  run_alone(opening);
-  const bool together = all_have_hash(ctx, comm, fusion.hash);
+/// `run_unfused(work)` runs a single call.
+template <Context Ctx, class RunUnfused>
+void fused_simple(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion, RunUnfused run_unfused) {
+  Work first_call = work_of(fusion.calls[0]);
+  first_call.fusion_hash = fusion.hash;
+  run_unfused(first_call);
+  const bool hashes_match = peers_have_hash(ctx, comm, fusion.hash);
   for (int next = 1; next < fusion.count;) {
-    if (together) {
-      next = share_round(ctx, comm, fusion, next);
+    if (hashes_match) {
+      next = run_fused_round(ctx, comm, fusion, next);
     } else {
-      run_alone(work_of(fusion.calls[next++]));
+      run_unfused(work_of(fusion.calls[next++]));
     }
   }
 }

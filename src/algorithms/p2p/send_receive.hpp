@@ -1,16 +1,17 @@
 // Sends and receives, any number in any pattern.
 //
-// Steps:  a block polls all its transfers, moves one piece of each that is ready, and signals for all
-//         of them after one fence. It never waits for one transfer in particular, so the order in which
-//         the caller listed them cannot lock it.
+// Steps:  a block polls all its transfers, moves one piece of each that is ready, and signals for all of them
+//         after one fence. A block never waits for one particular transfer, so the order in which the caller
+//         listed the transfers cannot cause a deadlock.
 // Bytes:  each message crosses its link once.
-// Reuse:  by credits (device/fifo.hpp). A piece's number in its pipe is fixed before anything moves,
-//         which keeps the messages between two ranks in order.
+// Reuse:  by credits (device/fifo.hpp). Every piece gets its sequence number in the FIFO before anything
+//         moves, which keeps the messages between two ranks in order.
 //
-// A group that also has collectives takes a launch for each stage (plan/stages.hpp). That moves all transfers
-// that may move, and ends when those that are due are complete. Before a collective it goes on with each of
-// the others until its peer has arrived there too, since the peer may need it first. Before a wait for
-// signals it goes on until they have come.
+// A group that also has collectives takes one launch for each stage (plan/stages.hpp). The launch advances
+// every transfer that may move in the stage, and must complete those that are due (whose last stage it is).
+// Before a collective, the launch also keeps advancing each remaining transfer until the peer has arrived at
+// the collective, since the peer may need the message first. Before a wait for signals, the launch keeps
+// advancing them until the signals have arrived.
 #pragma once
 
 #include <array>
@@ -30,7 +31,7 @@ namespace tutti {
 
 using ProgressTable = std::array<Progress, Transfers::kCapacity>;
 
-/// Each transfer's progress is kept by one lane, in `table`, which the block shares.
+/// Each transfer is owned by one thread, which updates its Progress in `table`. The block shares `table`.
 template <Context Ctx>
 class SendReceive {
  public:
@@ -45,10 +46,10 @@ class SendReceive {
         waiter_(ctx, comm, ctx.load_word(comm.faulted)) {}
 
   TUTTI_DEVICE void run() {
-    if (stage_.precedes_collective && ctx_.block() == 0 && ctx_.thread() == 0) ask_peers();
-    bool succeeded = move_while_awaited(stage_.resumes ? has_awaited() : number_pieces());
+    if (stage_.precedes_collective && ctx_.block() == 0 && ctx_.thread() == 0) query_arrivals();
+    bool succeeded = move_while_awaited(stage_.resumes ? has_awaited() : assign_piece_numbers());
     if (stage_.pauses && succeeded) {
-      complete_due();
+      count_due_complete();
       succeeded = move_while_awaited(has_awaited());
     }
     end_launch(ctx_, comm_, succeeded, [&]() TUTTI_INLINE {
@@ -65,9 +66,9 @@ class SendReceive {
   using Role = Transfer::Role;
   using Step = FifoStep<Ctx, Traffic::kMessages>;
 
-  /// Calls `body(transfer, progress)` for the transfers that this lane keeps.
+  /// Calls `body(transfer, progress)` for the transfers that this thread owns.
   template <class Body>
-  TUTTI_DEVICE void for_each_kept(Body body) {
+  TUTTI_DEVICE void for_each_owned(Body body) {
     TUTTI_NO_UNROLL
     for (int i = static_cast<int>(ctx_.thread()); i < count_; i += static_cast<int>(ctx_.threads())) {
       body(transfers_[i], table_[i]);
@@ -85,38 +86,38 @@ class SendReceive {
     return Step(ctx_, comm_, transfer.peer, progress.base + progress.moved);
   }
 
-  [[nodiscard]] TUTTI_DEVICE bool is_open(const Transfer& transfer, const Progress& progress) const {
+  [[nodiscard]] TUTTI_DEVICE bool is_active(const Transfer& transfer, const Progress& progress) const {
     return progress.moved < progress.pieces && transfer.stages.first <= stage_.number;
   }
 
   /// Whether the block must wait for this transfer.
   [[nodiscard]] TUTTI_DEVICE bool is_awaited(const Transfer& transfer, const Progress& progress) const {
-    if (!is_open(transfer, progress)) return false;
+    if (!is_active(transfer, progress)) return false;
     if (transfer.stages.last == stage_.number || transfer.role == Role::kCopy) return true;
     if (!due_complete_) return false;
-    // What another block waits for may come only after a piece of this block's.
+    // Another block still has transfers due, and its peer may need a piece from this block first.
     if (ctx_.load_word(&comm_.counts->due_complete) != 0) return true;
     if (stage_.precedes_collective) return !has_arrived(ctx_, comm_, transfer.peer, comm_.channels[0]);
     return stage_.signals != 0 && ctx_.load_word(&comm_.p2p_fifo(stage_.signaller).local_control().signals) <
                                       comm_.signals[stage_.signaller].received + stage_.signals;
   }
 
-  /// Ends at a barrier.
+  /// Whether is_awaited() holds for any transfer. Ends at a barrier.
   [[nodiscard]] TUTTI_DEVICE bool has_awaited() {
     bool some = false;
-    for_each_kept([&](const Transfer& transfer, const Progress& progress) {
+    for_each_owned([&](const Transfer& transfer, const Progress& progress) {
       some = some || is_awaited(transfer, progress);
     });
     return ctx_.any(some);
   }
 
-  /// Returns has_awaited().
-  [[nodiscard]] TUTTI_DEVICE bool number_pieces() {
-    for_each_kept([&](const Transfer& transfer, Progress& progress) {
+  /// Reserves FIFO sequence numbers for the pieces of every transfer (Progress::base). Returns has_awaited().
+  [[nodiscard]] TUTTI_DEVICE bool assign_piece_numbers() {
+    for_each_owned([&](const Transfer& transfer, Progress& progress) {
       progress = {.base = counter(transfer), .pieces = stripe(transfer).pieces()};
     });
     const bool awaits = has_awaited();
-    for_each_kept([&](const Transfer& transfer, const Progress& progress) {
+    for_each_owned([&](const Transfer& transfer, const Progress& progress) {
       if (!transfer.first_in_fifo) return;
       std::uint64_t end = progress.base + progress.pieces;
       TUTTI_NO_UNROLL
@@ -130,7 +131,7 @@ class SendReceive {
     return awaits;
   }
 
-  TUTTI_DEVICE void ask_peers() {
+  TUTTI_DEVICE void query_arrivals() {
     TUTTI_NO_UNROLL
     for (int i = 0; i < count_ && comm_.rank_map.hosts > 1; ++i) {
       if (transfers_[i].first_in_fifo && transfers_[i].stages.first <= stage_.number)
@@ -138,8 +139,9 @@ class SendReceive {
     }
   }
 
-  /// The last block to complete what is due speaks for the rank.
-  TUTTI_DEVICE void complete_due() {
+  /// Counts this block as having completed its due transfers. The last block resets the count and, before a
+  /// collective, announces the rank's arrival.
+  TUTTI_DEVICE void count_due_complete() {
     due_complete_ = true;
     if (!ctx_.any(ctx_.thread() == 0 && ctx_.increment(&comm_.counts->due_complete) == ctx_.blocks() - 1))
       return;
@@ -147,7 +149,7 @@ class SendReceive {
     if (stage_.precedes_collective) announce_arrival(ctx_, comm_, comm_.channels[0].calls + 1);
   }
 
-  /// False on failure.
+  /// Returns false on failure.
   [[nodiscard]] TUTTI_DEVICE bool move_while_awaited(bool awaits) {
     TUTTI_NO_UNROLL
     while (awaits) {
@@ -157,12 +159,12 @@ class SendReceive {
       if (!healthy) return false;
       move_ready();
       signal_ready();
-      awaits = has_awaited();  // also a barrier: a trailing receive reads another lane's progress
+      awaits = has_awaited();  // also a barrier: is_ready() reads the Progress of another thread's send
     }
     return true;
   }
 
-  /// Whether the next piece can move. It notes where that lies in the pipe.
+  /// Whether the next piece can move. Stores the piece's FIFO slot in `progress.slot`.
   [[nodiscard]] TUTTI_DEVICE bool is_ready(const Transfer& transfer, Progress& progress) {
     if (transfer.role == Role::kCopy) return true;
     const Step next = step(transfer, progress);
@@ -176,15 +178,15 @@ class SendReceive {
     return transfer.after_send == Transfer::kNone || table_[transfer.after_send].moved > progress.moved;
   }
 
-  /// Marks the transfers that can move, as soon as there are some or none is awaited. False on failure.
+  /// Polls until a transfer can move or none is awaited, and sets Progress::ready. Returns false on failure.
   [[nodiscard]] TUTTI_DEVICE bool await_any() {
     std::uint64_t since = 0;
     TUTTI_NO_UNROLL
     for (std::uint32_t polls = 1;; ++polls) {
       bool some_ready = false;
       int awaited = kNoRank;
-      for_each_kept([&](const Transfer& transfer, Progress& progress) {
-        progress.ready = is_open(transfer, progress) && is_ready(transfer, progress);
+      for_each_owned([&](const Transfer& transfer, Progress& progress) {
+        progress.ready = is_active(transfer, progress) && is_ready(transfer, progress);
         some_ready = some_ready || progress.ready;
         if (is_awaited(transfer, progress)) awaited = transfer.peer;
       });
@@ -213,11 +215,11 @@ class SendReceive {
     }
   }
 
-  /// A credit has no fences: what was loaded from its slot has been stored since,
-  /// and nothing is stored there before the credit is seen.
+  /// A credit needs no fences: the data loaded from its slot has already been stored to the output, and the
+  /// sender stores nothing to the slot before seeing the credit.
   TUTTI_DEVICE void signal_ready() {
     ctx_.flush();
-    for_each_kept([&](const Transfer& transfer, Progress& progress) {
+    for_each_owned([&](const Transfer& transfer, Progress& progress) {
       if (progress.ready && transfer.role == Role::kSend) {
         const Step sent = step(transfer, progress);
         ctx_.release();  // pairs with the acquire in the peer's is_ready()

@@ -1,7 +1,7 @@
-// At most one send and one receive: a lone message, a swap, or a step of a ring or pipeline.
+// At most one send and one receive: a single message, an exchange, or a step of a ring or pipeline.
 //
-// Steps, bytes and reuse are those of send_receive.hpp, and peers see no difference. With only two
-// transfers there is no table to go through: every lane follows both in its registers.
+// Steps, Bytes and Reuse are as in send_receive.hpp, and peers see no difference. Two transfers need no
+// ProgressTable: every thread tracks both in registers.
 #pragma once
 
 #include <cstdint>
@@ -26,10 +26,10 @@ class SendRecvPairRunner {
         receive_(ctx, comm, pair.receive, &FifoState::received),
         waiter_(ctx, comm, ctx.load_word(comm.faulted)) {}
 
-  /// False on failure.
+  /// Returns false on failure.
   [[nodiscard]] TUTTI_DEVICE bool run() {
     TUTTI_NO_UNROLL
-    while (send_.is_open() || receive_.is_open()) {
+    while (send_.is_active() || receive_.is_active()) {
       tracing::start_waiting(ctx_, comm_);
       const Ready found = ctx_.thread() == 0 ? await_either() : Ready{};
       tracing::stop_waiting(ctx_, comm_);
@@ -60,13 +60,13 @@ class SendRecvPairRunner {
           counter(comm.fifo_state(ctx.block(), Traffic::kMessages, own.peer).*count),
           base(counter) {}
 
-    [[nodiscard]] TUTTI_DEVICE bool is_open() const { return moved < stripe.pieces(); }
+    [[nodiscard]] TUTTI_DEVICE bool is_active() const { return moved < stripe.pieces(); }
 
     const Transfer& transfer;
     Stripe stripe;
     FifoEnd end;
     std::uint64_t& counter;
-    std::uint64_t base;  ///< the number in the pipe of this block's first piece
+    std::uint64_t base;  ///< the FIFO sequence number of this block's first piece
     std::uint32_t moved = 0;
   };
 
@@ -76,17 +76,18 @@ class SendRecvPairRunner {
 
   [[nodiscard]] TUTTI_DEVICE Ready await_either() {
     const Transfer& receive = receive_.transfer;
-    const bool trailing = receive.after_send != Transfer::kNone && send_.moved <= receive_.moved;
-    const bool receiving = receive_.is_open() && !trailing;
+    const bool waits_for_send = receive.after_send != Transfer::kNone && send_.moved <= receive_.moved;
+    const bool receiving = receive_.is_active() && !waits_for_send;
     Ready ready;
     std::uint64_t sent = 0;
     waiter_.wait([&] {
-      ready = {send_.is_open() && step(send_).has_room(), receiving && step(receive_).can_move(false, sent)};
+      ready = {send_.is_active() && step(send_).has_room(),
+               receiving && step(receive_).can_move(false, sent)};
       const int awaited = receiving ? receive.peer : send_.transfer.peer;
       return ready.send || ready.receive ? kNoRank : awaited;
     });
     if (!ready.receive) return ready;
-    ctx_.acquire();  // pairs with the release before the peer's mark
+    ctx_.acquire();  // pairs with the release before the peer's ready flag
     if (sent != receive.bytes) waiter_.report(Fault::kSizeMismatch, receive.peer, receive.bytes, sent);
     return ready;
   }

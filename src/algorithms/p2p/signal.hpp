@@ -1,6 +1,6 @@
-// One-sided signals. A rank counts those that it has sent to each peer and stores the count at the peer's
-// end of their pipe, or has the proxies count them; a wait lasts until that count has caught up with all that
-// has been asked for.
+// One-sided signals. A rank counts the signals that it has sent to each peer, and stores the count in the
+// peer's FifoControl::signals; across hosts the proxies do the counting. A wait ends when that count reaches
+// the total number of signals awaited so far.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@
 
 namespace tutti {
 
-/// For a grid of one lane.
+/// Runs in a single thread.
 template <Context Ctx>
 TUTTI_DEVICE void run_signal(Ctx& ctx, const DeviceComm& comm, const Signal& signal) {
   const FifoEnd& end = comm.p2p_fifo(signal.peer);

@@ -1,12 +1,11 @@
-// All-pairs: one-shot and two-shot over pipes, for jobs across hosts. It serves gather, scatter and
-// all-to-all, in which every part has its own way to go. It also reduces in rank order and rounds once, which
-// gives the bits that one host would.
+// All-pairs: one-shot and two-shot over FIFOs, for communicators that span hosts. Implements gather, scatter
+// and all-to-all, where each part has its own source or destination. Its reductions add in rank order and
+// round once, so results are bit-identical to those of the direct variants on one host.
 //
-// Steps:  for each chunk a rank sends to every other, deals with its own slice, and receives from
-//         every other.
-// Bytes:  as in one_shot.hpp, and for all-reduce and reduce as in two_shot.hpp.
-// Reuse:  by credits (device/fifo.hpp). In place, a chunk is sent whole before any of it is
-//         overwritten.
+// Steps:  for each chunk a rank sends to every peer, reduces or copies its own slice, and
+//         receives from every peer.
+// Bytes:  as in algorithms/direct/one_shot.hpp; for all-reduce and reduce, as in two-shot.
+// Reuse:  by credits (device/fifo.hpp). In place, a whole chunk is sent before any of it is overwritten.
 #pragma once
 
 #include <cstdint>
@@ -50,7 +49,7 @@ class AllPairsSchedule {
   }
 
  private:
-  /// Whether each rank reduces a slice of the buffer for the others.
+  /// Whether each rank reduces one slice of the buffer, as in two-shot.
   [[nodiscard]] constexpr bool is_sliced() const {
     return reduces(work_.kind) && !input_is_split(work_.kind);
   }

@@ -1,17 +1,17 @@
-// Ring and hierarchical: data goes round a ring of stations. In the ring variant every rank is a station,
-// for links that are not all-to-all. In the hierarchical one every host is, and there are as many rings side
-// by side, or rails, as the smallest host has ranks. Rail r runs through the r-th rank of each host, its
-// keeper, which combines what the host's ranks hand in and hands out what comes back.
+// Ring and hierarchical: data travels around a ring of nodes. In the ring variant, for links that are not
+// all-to-all, each rank is a node. In the hierarchical variant each host is a node, and there are as many
+// parallel rings (rails) as the smallest host has ranks. Rail r runs through the r-th rank of each host, the
+// rail rank, which reduces the inputs of the host's ranks and distributes the results to them.
 //
-// Steps:  with S stations, S - 1 to reduce a chunk and S - 1 to spread it. Broadcast and reduce pass each
-//         piece once along the chain that starts or ends at the root's station.
-// Bytes:  from one station to the next, 2(S-1)/S of the buffer for all-reduce, (S-1)/S for all-gather and
-//         reduce-scatter, and the whole buffer for broadcast and reduce, shared equally among the rails.
-// Reuse:  by credits (device/fifo.hpp). A hop waits only for hops that come before it in the schedule, and
-//         puts at most two pieces into a pipe before one is taken, so the ranks cannot lock. In place, a
-//         piece is overwritten only by its result, which cannot exist before the piece was sent.
+// Steps:  with N nodes, N - 1 to reduce a chunk and N - 1 to broadcast it. Broadcast and reduce pass each
+//         piece once along the chain that starts or ends at the root's node.
+// Bytes:  from one node to the next, 2(N-1)/N of the buffer for all-reduce, (N-1)/N for all-gather and
+//         reduce-scatter, and the whole buffer for broadcast and reduce, divided equally among the rails.
+// Reuse:  by credits (device/fifo.hpp). A hop waits only for earlier hops of the schedule, and at most two
+//         pieces enter a FIFO before one is consumed, so the ranks cannot deadlock. In place, a piece is
+//         overwritten only by its result, which cannot exist before the piece was sent.
 //
-// Partial results are added in the order of the ring. But for fp16 and fp8, they travel in the element type.
+// Partial results are added in ring order. They travel in the element type, or in fp32 for fp16 and fp8.
 #pragma once
 
 #include <cstddef>
@@ -24,50 +24,51 @@
 
 namespace tutti {
 
-/// A step has a hop for each rail to hand in, one to keep a rail, and one for each rail to take back.
+/// A step has 2 * rails + 1 hops: a send to each rail rank of the node, the ring_hop() of this rank's own
+/// rail, and a receive from each rail rank. A hop that does not apply to this rank is empty.
 template <bool kFlat>
 class BasicRingSchedule {
  public:
   constexpr BasicRingSchedule(const DeviceComm& comm, const Work& work)
       : rank_map_(comm.rank_map),
         work_(work),
-        stations_(kFlat ? comm.ranks() : rank_map_.hosts),
+        nodes_(kFlat ? comm.ranks() : rank_map_.hosts),
         rails_(kFlat ? 1 : rank_map_.min_local_ranks),
-        station_(station_of(comm.rank)),
-        index_(rank_map_.ring_index[comm.rank] - start(station_)) {}
+        node_(node_of(comm.rank)),
+        local_index_(rank_map_.ring_index[comm.rank] - node_start(node_)) {}
 
   [[nodiscard]] constexpr std::uint64_t chunk_bytes() const {
     if (is_split()) return work_.piece;
-    return std::uint64_t{work_.piece} * rails_ * (work_.kind == Kind::kAllReduce ? stations_ : 1);
+    return std::uint64_t{work_.piece} * rails_ * (work_.kind == Kind::kAllReduce ? nodes_ : 1);
   }
 
   [[nodiscard]] constexpr int hops() const { return steps() * (2 * rails_ + 1); }
 
   [[nodiscard]] constexpr Hop hop(std::uint64_t chunk, int index) const {
-    const int turn = index % (2 * rails_ + 1);
-    const bool keeping = turn == rails_;
-    const int rail = keeping ? index_ : turn % (rails_ + 1);
-    if (keeping ? index_ >= rails_ : rail == index_) return {};
+    const int hop_in_step = index % (2 * rails_ + 1);
+    const bool is_ring_hop = hop_in_step == rails_;
+    const int rail = is_ring_hop ? local_index_ : hop_in_step % (rails_ + 1);
+    if (is_ring_hop ? local_index_ >= rails_ : rail == local_index_) return {};
     const Piece piece = piece_of(chunk, index / (2 * rails_ + 1), rail);
     if (piece.bytes == 0) return {};
-    if (keeping) return keep(piece);
+    if (is_ring_hop) return ring_hop(piece);
 
-    const Peers keeper = Peers::only(rank_at(station_, rail));
-    if (turn < rails_) {
-      if (!piece.reducing && !is_mine(piece)) return {};
-      return {.own = work_.in + piece.in, .to = keeper, .bytes = piece.bytes};
+    const Peers rail_rank = Peers::only(rank_at(node_, rail));
+    if (hop_in_step < rails_) {
+      if (!piece.reducing && !owns(piece)) return {};
+      return {.own = work_.in + piece.in, .to = rail_rank, .bytes = piece.bytes};
     }
-    if (!piece.spreading && !is_mine(piece)) return {};
-    return {.from = keeper, .out = work_.out + piece.out, .bytes = piece.bytes};
+    if (!piece.broadcasting && !owns(piece)) return {};
+    return {.from = rail_rank, .out = work_.out + piece.out, .bytes = piece.bytes};
   }
 
  private:
-  /// Its reduction ends, and its spreading begins, with the rank that is number `owner` at station `home`.
+  /// A piece's reduction ends, and its broadcast begins, at its owner: rank `owner_index` of `owner_node`.
   struct Piece {
-    int home = 0;
-    int owner = 0;
+    int owner_node = 0;
+    int owner_index = 0;
     bool reducing = false;
-    bool spreading = false;
+    bool broadcasting = false;
     std::uint64_t in = 0;
     std::uint64_t out = 0;
     std::uint32_t bytes = 0;
@@ -76,46 +77,42 @@ class BasicRingSchedule {
   [[nodiscard]] constexpr bool is_split() const {
     return input_is_split(work_.kind) || output_is_split(work_.kind);
   }
-  [[nodiscard]] constexpr int station_of(int rank) const {
+  [[nodiscard]] constexpr int node_of(int rank) const {
     return kFlat ? rank_map_.ring_index[rank] : rank_map_.host_of[rank];
   }
-  [[nodiscard]] constexpr int start(int station) const {
-    return kFlat ? station : rank_map_.host_start[station];
+  [[nodiscard]] constexpr int node_start(int node) const { return kFlat ? node : rank_map_.host_start[node]; }
+  [[nodiscard]] constexpr int node_size(int node) const { return node_start(node + 1) - node_start(node); }
+  [[nodiscard]] constexpr int rank_at(int node, int index) const {
+    return rank_map_.ring[node_start(node) + index];
   }
-  [[nodiscard]] constexpr int size(int station) const { return start(station + 1) - start(station); }
-  [[nodiscard]] constexpr int rank_at(int station, int index) const {
-    return rank_map_.ring[start(station) + index];
-  }
-  /// For up to twice the number of stations.
-  [[nodiscard]] constexpr int behind(int steps) const {
-    return (station_ + 2 * stations_ - steps) % stations_;
-  }
-  [[nodiscard]] constexpr bool is_mine(const Piece& piece) const {
-    return piece.home == station_ && piece.owner == index_;
+  /// The node `steps` places before this one in the ring, for `steps` up to 2 * nodes_.
+  [[nodiscard]] constexpr int node_before(int steps) const { return (node_ + 2 * nodes_ - steps) % nodes_; }
+  [[nodiscard]] constexpr bool owns(const Piece& piece) const {
+    return piece.owner_node == node_ && piece.owner_index == local_index_;
   }
 
-  /// Where hosts have more ranks than there are rails, their parts take several laps.
+  /// If a host has more ranks than there are rails, a split collective takes several laps of the ring.
   [[nodiscard]] constexpr int steps() const {
-    if (is_split()) return stations_ * (kFlat ? 1 : ceil_div(rank_map_.max_local_ranks, rails_));
-    return has_root(work_.kind) ? 1 : 2 * stations_ - 1;
+    if (is_split()) return nodes_ * (kFlat ? 1 : ceil_div(rank_map_.max_local_ranks, rails_));
+    return has_root(work_.kind) ? 1 : 2 * nodes_ - 1;
   }
 
   [[nodiscard]] constexpr Piece piece_of(std::uint64_t chunk, int step, int rail) const {
-    Piece piece{.reducing = reduces(work_.kind), .spreading = !reduces(work_.kind)};
+    Piece piece{.reducing = reduces(work_.kind), .broadcasting = !reduces(work_.kind)};
     std::uint64_t at = chunk;
     std::uint64_t part = 0;
     if (has_root(work_.kind)) {
-      piece.home = station_of(work_.root);
-      piece.owner = rank_map_.ring_index[work_.root] - start(piece.home);
+      piece.owner_node = node_of(work_.root);
+      piece.owner_index = rank_map_.ring_index[work_.root] - node_start(piece.owner_node);
       at += static_cast<std::uint64_t>(rail) * work_.piece;
     } else if (is_split()) {
-      piece.home = behind(step % stations_ + (piece.reducing ? 1 : 0));
-      piece.owner = step / stations_ * rails_ + rail;
-      if (piece.owner >= size(piece.home)) return {};
-      part = rank_at(piece.home, piece.owner) * work_.bytes;
-    } else {  // it starts just after its home, is complete when it reaches it, and goes round once more
-      piece = {behind(step + 1), rail, step < stations_, step >= stations_ - 1};
-      at += static_cast<std::uint64_t>(piece.home * rails_ + rail) * work_.piece;
+      piece.owner_node = node_before(step % nodes_ + (piece.reducing ? 1 : 0));
+      piece.owner_index = step / nodes_ * rails_ + rail;
+      if (piece.owner_index >= node_size(piece.owner_node)) return {};
+      part = rank_at(piece.owner_node, piece.owner_index) * work_.bytes;
+    } else {  // all-reduce: a lap that reduces and ends at the owner, then a lap that broadcasts
+      piece = {node_before(step + 1), rail, step < nodes_, step >= nodes_ - 1};
+      at += static_cast<std::uint64_t>(piece.owner_node * rails_ + rail) * work_.piece;
     }
     piece.in = at + (input_is_split(work_.kind) ? part : 0);
     piece.out = at + (output_is_split(work_.kind) ? part : 0);
@@ -123,36 +120,36 @@ class BasicRingSchedule {
     return piece;
   }
 
-  [[nodiscard]] constexpr Hop keep(const Piece& piece) const {
-    const Peers others{rank_map_.ring + start(station_), size(station_), index_};
-    const int previous = rank_at(behind(1), index_);
-    const int next = rank_at(behind(stations_ - 1), index_);
-    const bool at_home = piece.home == station_;
+  [[nodiscard]] constexpr Hop ring_hop(const Piece& piece) const {
+    const Peers node_peers{rank_map_.ring + node_start(node_), node_size(node_), local_index_};
+    const int previous = rank_at(node_before(1), local_index_);
+    const int next = rank_at(node_before(nodes_ - 1), local_index_);
+    const bool at_owner_node = piece.owner_node == node_;
 
-    Hop hop{.completes = at_home, .bytes = piece.bytes};
+    Hop hop{.completes = at_owner_node, .bytes = piece.bytes};
     if (piece.reducing) {
-      hop.from = others;
-      if (behind(1) != piece.home) hop.from.also = previous;
-    } else if (!is_mine(piece)) {
-      hop.from.also = at_home ? rank_at(station_, piece.owner) : previous;
+      hop.from = node_peers;
+      if (node_before(1) != piece.owner_node) hop.from.also = previous;
+    } else if (!owns(piece)) {
+      hop.from.also = at_owner_node ? rank_at(node_, piece.owner_index) : previous;
     }
-    if (piece.spreading) {
-      hop.to = others;
-      if (behind(stations_ - 1) != piece.home) hop.to.also = next;
-    } else if (!is_mine(piece)) {
-      hop.to.also = at_home ? rank_at(station_, piece.owner) : next;
+    if (piece.broadcasting) {
+      hop.to = node_peers;
+      if (node_before(nodes_ - 1) != piece.owner_node) hop.to.also = next;
+    } else if (!owns(piece)) {
+      hop.to.also = at_owner_node ? rank_at(node_, piece.owner_index) : next;
     }
-    if (piece.reducing || is_mine(piece)) hop.own = work_.in + piece.in;
-    if (piece.spreading || is_mine(piece)) hop.out = work_.out + piece.out;
+    if (piece.reducing || owns(piece)) hop.own = work_.in + piece.in;
+    if (piece.broadcasting || owns(piece)) hop.out = work_.out + piece.out;
     return hop;
   }
 
   const RankMap& rank_map_;
   const Work& work_;
-  int stations_;
+  int nodes_;
   int rails_;
-  int station_;
-  int index_;  ///< of this rank, at its station
+  int node_;
+  int local_index_;  ///< this rank's index within its node
 };
 
 using RingSchedule = BasicRingSchedule<true>;

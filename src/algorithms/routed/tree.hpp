@@ -1,12 +1,13 @@
-// Tree, for small all-reduce, reduce and broadcast across hosts. Ranks hang on their host's leader, and the
-// leaders form two trees with joined tops (layout/rank_map.hpp).
+// Tree, for small all-reduce, reduce and broadcast across hosts. Each host's leader is the parent of the
+// host's other ranks. The leaders form two trees, whose top ranks are linked (layout/rank_map.hpp).
 //
-// Steps:  all-reduce goes up, the tops exchange their sums, and the result comes down: 2 log H steps for H
-//         hosts, and one for two. Reduce and broadcast use the same edges, towards the root or away from it.
+// Steps:  all-reduce reduces up the trees, the two top ranks exchange their sums, and the result is broadcast
+//         down: 2 log H steps for H hosts, and one step for two hosts. Reduce and broadcast use the same
+//         edges, towards or away from the collective's root.
 // Bytes:  the whole buffer on each edge, and for all-reduce in both directions.
 // Reuse:  by credits (device/fifo.hpp). In place, a piece is overwritten by or after the hop that reads it.
 //
-// Each leader makes a partial result. Both tops add the same two values in the same order, so all
+// Each leader produces a partial result. Both top ranks add the same two values in the same order, so all
 // ranks get the same bits.
 #pragma once
 
@@ -28,28 +29,28 @@ class TreeSchedule {
   [[nodiscard]] constexpr int hops() const { return has_root(work_.kind) ? 1 : 2; }
 
   [[nodiscard]] constexpr Hop hop(std::uint64_t at, int index) const {
-    const int way = has_root(work_.kind) ? way_to_root() : 0;
-    const Peers above = Peers::only(way != Peers::kNone ? rank_map_.tree[way] : Peers::kNone);
-    const Peers below{rank_map_.tree, rank_map_.degree, way};
-    const bool rising = work_.kind == Kind::kReduce || (work_.kind == Kind::kAllReduce && index == 0);
-    const bool at_root = way == Peers::kNone;
+    const int up_index = has_root(work_.kind) ? index_towards_root() : 0;
+    const Peers up = Peers::only(up_index != Peers::kNone ? rank_map_.tree[up_index] : Peers::kNone);
+    const Peers down{rank_map_.tree, rank_map_.degree, up_index};
+    const bool going_up = work_.kind == Kind::kReduce || (work_.kind == Kind::kAllReduce && index == 0);
+    const bool at_root = up_index == Peers::kNone;
 
-    Hop hop{.from = rising ? below : above,
-            .own = rising || at_root ? work_.in + at : nullptr,
+    Hop hop{.from = going_up ? down : up,
+            .own = going_up || at_root ? work_.in + at : nullptr,
             .completes = at_root,
-            .out = !rising || at_root ? work_.out + at : nullptr,
-            .to = rising ? above : below,
+            .out = !going_up || at_root ? work_.out + at : nullptr,
+            .to = going_up ? up : down,
             .bytes = clip(at, work_.piece, work_.bytes)};
-    if (has_root(work_.kind) || !leads() || host() >= 2) return hop;
+    if (has_root(work_.kind) || !is_leader() || host() >= 2) return hop;
 
-    // A top keeps its sum in the output, unless that is just its input.
-    const bool sums = rank_map_.degree > 1;
-    if (rising) {
-      if (sums) hop.out = work_.out + at;
+    // All-reduce on a top rank. The partial sum is kept in the output; without children it is just the input.
+    const bool has_children = rank_map_.degree > 1;
+    if (going_up) {
+      if (has_children) hop.out = work_.out + at;
     } else {
-      hop.own = sums ? work_.out + at : work_.in + at;
+      hop.own = has_children ? work_.out + at : work_.in + at;
       hop.own_place = host();
-      hop.own_weighted = sums;
+      hop.own_weighted = has_children;
       hop.completes = true;
     }
     return hop;
@@ -57,14 +58,14 @@ class TreeSchedule {
 
  private:
   [[nodiscard]] constexpr int host() const { return rank_map_.host_of[rank_]; }
-  [[nodiscard]] constexpr bool leads() const {
+  [[nodiscard]] constexpr bool is_leader() const {
     return rank_map_.ring_index[rank_] == rank_map_.host_start[host()];
   }
 
-  /// Which of the neighbours is nearer to the root.
-  [[nodiscard]] constexpr int way_to_root() const {
+  /// The index in RankMap::tree of the neighbour that is nearer to the collective's root; kNone on the root.
+  [[nodiscard]] constexpr int index_towards_root() const {
     if (rank_ == work_.root) return Peers::kNone;
-    if (!leads()) return 0;
+    if (!is_leader()) return 0;
     int other = rank_map_.host_of[work_.root];
     if (other == host())
       return rank_map_.degree - (rank_map_.host_start[other + 1] - rank_map_.ring_index[work_.root]);

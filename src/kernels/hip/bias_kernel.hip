@@ -1,3 +1,4 @@
+// The kernel that applies the bias after an all-reduce.
 #include "algorithms/epilogue/bias.hpp"
 #include "kernels/hip/context.hpp"
 #include "kernels/hip/kernels.hpp"
@@ -5,7 +6,7 @@
 namespace tutti {
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_bias(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Bias bias) {
+    tutti_bias(const TUTTI_GRID_CONSTANT DeviceComm comm, const TUTTI_GRID_CONSTANT Bias bias) {
   GpuContext ctx;
   run_bias(ctx, comm, bias);
 }

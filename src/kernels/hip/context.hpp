@@ -1,4 +1,4 @@
-// The execution context on a GPU: a lane is a thread.
+// The execution context (device/context.hpp) on a GPU.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,7 @@
 namespace tutti {
 
 struct GpuContext {
-  using Pack = intrinsics::Quad;
+  using Pack = intrinsics::Pack128;
   static constexpr std::size_t kPackAlignment = sizeof(Pack);
   static constexpr std::uint32_t kWarpSize = 32;  // a wave, or half of one
   static constexpr bool kSingleThread = false;
@@ -35,8 +35,8 @@ struct GpuContext {
   static TUTTI_DEVICE LlLine load_line(const std::byte* from) {
     return intrinsics::load_line(reinterpret_cast<const std::uint64_t*>(from));
   }
-  static TUTTI_DEVICE void store_line(std::byte* to, LlLine lines) {
-    intrinsics::store_line(reinterpret_cast<std::uint64_t*>(to), lines);
+  static TUTTI_DEVICE void store_line(std::byte* to, LlLine line) {
+    intrinsics::store_line(reinterpret_cast<std::uint64_t*>(to), line);
   }
   static TUTTI_DEVICE std::uint64_t load_word(const std::uint64_t* from) {
     return intrinsics::load_word(from);
@@ -78,7 +78,8 @@ struct GpuContext {
 
   static TUTTI_DEVICE void progress_proxy() {}
 
-  /// The abort word is in host memory. Reading it about once a millisecond keeps the bus free.
+  /// Returns true about once a millisecond. KernelStatus::abort is in host memory, and reading it more often
+  /// would load the bus.
   static TUTTI_DEVICE bool pause(std::uint32_t polls) {
     intrinsics::relax();
     return polls % 4096 == 0;
@@ -86,17 +87,17 @@ struct GpuContext {
   static TUTTI_DEVICE std::uint64_t clock() { return intrinsics::clock(); }
 };
 
-/// For the common case (kernels/specialized.hpp).
+/// The context of the specialized kernels (kernels/specialized.hpp).
 template <int kKnownRanks>
 struct SpecializedContext : GpuContext {
   static constexpr bool kCanTrace = false;
   static constexpr int kRanks = kKnownRanks;
 
-  static TUTTI_DEVICE void load_line_if(bool wanted, const std::byte* from, LlLine& lines) {
-    intrinsics::load_line_if(wanted, reinterpret_cast<const std::uint64_t*>(from), lines);
+  static TUTTI_DEVICE void load_line_if(bool predicate, const std::byte* from, LlLine& line) {
+    intrinsics::load_line_if(predicate, reinterpret_cast<const std::uint64_t*>(from), line);
   }
-  static TUTTI_DEVICE void store_line_if(bool wanted, std::byte* to, LlLine lines) {
-    intrinsics::store_line_if(wanted, reinterpret_cast<std::uint64_t*>(to), lines);
+  static TUTTI_DEVICE void store_line_if(bool predicate, std::byte* to, LlLine line) {
+    intrinsics::store_line_if(predicate, reinterpret_cast<std::uint64_t*>(to), line);
   }
 };
 

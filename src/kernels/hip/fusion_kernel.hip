@@ -1,3 +1,4 @@
+// The kernel for fused collectives.
 #include "kernels/dispatch_fusion.hpp"
 #include "kernels/hip/context.hpp"
 #include "kernels/hip/kernels.hpp"
@@ -5,7 +6,7 @@
 namespace tutti {
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_fusion(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Fusion fusion) {
+    tutti_fusion(const TUTTI_GRID_CONSTANT DeviceComm comm, const TUTTI_GRID_CONSTANT Fusion fusion) {
   GpuContext ctx;
   run_fusion(ctx, comm, fusion);
 }

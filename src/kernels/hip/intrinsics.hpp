@@ -13,14 +13,14 @@
 
 #include <hip/hip_runtime.h>
 
-// A kernel's arguments are read in place without being asked to.
-#define TUTTI_IN_PLACE
+// On AMD, kernel arguments are never copied to the stack, so no attribute is needed.
+#define TUTTI_GRID_CONSTANT
 
 namespace tutti::intrinsics {
 
-using Quad = std::uint32_t __attribute__((ext_vector_type(4)));
+using Pack128 = std::uint32_t __attribute__((ext_vector_type(4)));
 
-/// Waits for this wave's stores, which a barrier on gfx9 does not. Later targets count stores apart.
+/// Waits for this wave's stores, which a barrier on gfx9 does not do. Later targets count stores separately.
 TUTTI_DEVICE void drain() {
 #if defined(__GFX12__)
   asm volatile("s_wait_storecnt 0x0" ::: "memory");
@@ -31,11 +31,11 @@ TUTTI_DEVICE void drain() {
 #endif
 }
 
-/// A label, by which tools/amd_ordering finds the end of a release. It costs no instruction.
+/// An assembly label, by which tools/amd_ordering finds the end of a release. Emits no instruction.
 TUTTI_DEVICE void mark_release() { asm volatile("tutti_released_%=:" ::: "memory"); }
 
-/// clang may drop the wait after the fence's cache write-back (gfx90a, gfx942), and then a flag can
-/// overtake its data. So the wait is spelled out.
+/// clang may drop the wait after the fence's cache write-back (gfx90a, gfx942), and then a flag can overtake
+/// its data. So drain() waits explicitly.
 TUTTI_DEVICE void release() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
   drain();
@@ -50,17 +50,17 @@ TUTTI_DEVICE void store_word(std::uint64_t* to, std::uint64_t word) {
   __hip_atomic_store(to, word, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
 }
 
-// Two accesses: there is no 16-byte one with a scope.
+// Two 8-byte accesses: AMD has no 16-byte access with a memory scope.
 TUTTI_DEVICE LlLine load_line(const std::uint64_t* from) { return {load_word(from), load_word(from + 1)}; }
-TUTTI_DEVICE void store_line(std::uint64_t* to, LlLine lines) {
-  store_word(to, lines.low);
-  store_word(to + 1, lines.high);
+TUTTI_DEVICE void store_line(std::uint64_t* to, LlLine line) {
+  store_word(to, line.low);
+  store_word(to + 1, line.high);
 }
-TUTTI_DEVICE void load_line_if(bool wanted, const std::uint64_t* from, LlLine& lines) {
-  if (wanted) lines = load_line(from);
+TUTTI_DEVICE void load_line_if(bool predicate, const std::uint64_t* from, LlLine& line) {
+  if (predicate) line = load_line(from);
 }
-TUTTI_DEVICE void store_line_if(bool wanted, std::uint64_t* to, LlLine lines) {
-  if (wanted) store_line(to, lines);
+TUTTI_DEVICE void store_line_if(bool predicate, std::uint64_t* to, LlLine line) {
+  if (predicate) store_line(to, line);
 }
 
 TUTTI_DEVICE void assume_global(const void* /*address*/) {}
@@ -91,13 +91,13 @@ TUTTI_DEVICE std::uint64_t clock() { return static_cast<std::uint64_t>(wall_cloc
 #include <cuda_fp16.h>
 
 // Without this, a kernel that takes an argument's address first copies it to its stack.
-#define TUTTI_IN_PLACE __grid_constant__
+#define TUTTI_GRID_CONSTANT __grid_constant__
 
 namespace tutti::intrinsics {
 
-using Quad = uint4;
+using Pack128 = uint4;
 
-/// A barrier orders the block's stores before a later fence by any of its lanes.
+/// Nothing to do: a barrier orders the block's stores before a later fence by any of its threads.
 TUTTI_DEVICE void drain() {}
 
 #if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 13
@@ -117,31 +117,31 @@ TUTTI_DEVICE void store_word(std::uint64_t* to, std::uint64_t word) {
   asm volatile("st.relaxed.sys.global.b64 [%0], %1;" ::"l"(to), "l"(word) : "memory");
 }
 
-// One instruction, in which each half is atomic.
+// One 16-byte instruction, in which each 8-byte half is atomic.
 TUTTI_DEVICE LlLine load_line(const std::uint64_t* from) {
-  LlLine lines;
+  LlLine line;
   asm volatile("ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2];"
-               : "=l"(lines.low), "=l"(lines.high)
+               : "=l"(line.low), "=l"(line.high)
                : "l"(from)
                : "memory");
-  return lines;
+  return line;
 }
-TUTTI_DEVICE void store_line(std::uint64_t* to, LlLine lines) {
-  asm volatile("st.relaxed.sys.global.v2.b64 [%0], {%1, %2};" ::"l"(to), "l"(lines.low), "l"(lines.high)
+TUTTI_DEVICE void store_line(std::uint64_t* to, LlLine line) {
+  asm volatile("st.relaxed.sys.global.v2.b64 [%0], {%1, %2};" ::"l"(to), "l"(line.low), "l"(line.high)
                : "memory");
 }
 
-// With an `if`, the compiler works out the address only once it knows the condition.
-TUTTI_DEVICE void load_line_if(bool wanted, const std::uint64_t* from, LlLine& lines) {
+// Predicated in assembly: with an `if`, the compiler computes the address only after the condition is known.
+TUTTI_DEVICE void load_line_if(bool predicate, const std::uint64_t* from, LlLine& line) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2]; }"
-               : "+l"(lines.low), "+l"(lines.high)
-               : "l"(from), "r"(wanted ? 1 : 0)
+               : "+l"(line.low), "+l"(line.high)
+               : "l"(from), "r"(predicate ? 1 : 0)
                : "memory");
 }
-TUTTI_DEVICE void store_line_if(bool wanted, std::uint64_t* to, LlLine lines) {
+TUTTI_DEVICE void store_line_if(bool predicate, std::uint64_t* to, LlLine line) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p st.relaxed.sys.global.v2.b64 [%0], {%1, %2}; }"
                :
-               : "l"(to), "l"(lines.low), "l"(lines.high), "r"(wanted ? 1 : 0)
+               : "l"(to), "l"(line.low), "l"(line.high), "r"(predicate ? 1 : 0)
                : "memory");
 }
 

@@ -1,4 +1,5 @@
-// The kernels, as hipLaunchKernel wants them. Each takes an DeviceComm and its work descriptor.
+// The kernels' addresses, for hipLaunchKernel. Unless noted, a kernel takes a DeviceComm
+// and a work descriptor.
 #pragma once
 
 #include <tutti/config.h>
@@ -11,7 +12,7 @@ namespace tutti {
 /// The kernels' launch bound.
 inline constexpr std::uint32_t kMaxThreads = architecture_of(TUTTI_BACKEND_AMD ? "gfx" : "sm_").threads;
 
-// For the common case (kernels/specialized.hpp).
+// The specialized kernels (kernels/specialized.hpp).
 const void* specialized_kernel(KernelFamily family, int ranks);
 const void* specialized_word_sum_kernel(int ranks, Element element);
 const void* specialized_fusion_kernel(int ranks);
@@ -32,10 +33,10 @@ const void* layer_norm_kernel();
 const void* tile_wait_kernel();
 const void* link_test_kernel();
 
-/// Takes nothing, and does nothing.
+/// Takes no arguments and does nothing.
 const void* empty_kernel();
 
-/// Takes only the word in which to store the time.
+/// Takes only the address at which to store the device's clock.
 const void* clock_kernel();
 
 }  // namespace tutti

@@ -1,3 +1,4 @@
+// The kernels of include/tutti/overlap.h: LayerNorm, fused all-reduce and LayerNorm, and the tile wait.
 #include "algorithms/epilogue/two_shot_norm.hpp"
 #include "algorithms/tile_wait.hpp"
 #include "kernels/hip/context.hpp"
@@ -12,9 +13,10 @@ struct GpuNormContext : Base {
   static_assert(kWarpSize == LayerNorm::kMinRowThreads);
 
   static TUTTI_DEVICE float group_sum(Moment moment, float value, std::uint32_t group) {
-    // Between reading one and writing it again lies the other's barrier.
-    __shared__ float of_moments[2][kMaxThreads / kWarpSize];
-    float* const of_warps = of_moments[static_cast<int>(moment)];
+    // One array for each moment: the barrier of the other moment separates an array's reads
+    // from its next writes.
+    __shared__ float sums_by_moment[2][kMaxThreads / kWarpSize];
+    float* const warp_sums = sums_by_moment[static_cast<int>(moment)];
     TUTTI_UNROLL
     for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
 #if defined(__HIP__)
@@ -23,37 +25,39 @@ struct GpuNormContext : Base {
       value += __shfl_xor_sync(~0U, value, distance);
 #endif
     }
-    if (thread() % kWarpSize == 0) of_warps[thread() / kWarpSize] = value;
+    if (thread() % kWarpSize == 0) warp_sums[thread() / kWarpSize] = value;
     barrier();
     float total = 0;
     TUTTI_NO_UNROLL
     for (std::uint32_t warp = 0; warp < group / kWarpSize; ++warp)
-      total += of_warps[(thread() & ~(group - 1)) / kWarpSize + warp];
+      total += warp_sums[(thread() & ~(group - 1)) / kWarpSize + warp];
     return total;
   }
 };
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_fused_norm(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE FusedNorm fused) {
+    tutti_fused_norm(const TUTTI_GRID_CONSTANT DeviceComm comm, const TUTTI_GRID_CONSTANT FusedNorm fused) {
   GpuNormContext<> ctx;
   run_fused_norm(ctx, comm, fused);
 }
 
 template <int kRanks>
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_specialized_norm(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE FusedNorm fused) {
+    tutti_specialized_norm(const TUTTI_GRID_CONSTANT DeviceComm comm,
+                           const TUTTI_GRID_CONSTANT FusedNorm fused) {
   GpuNormContext<SpecializedContext<kRanks>> ctx;
   run_fused_norm(ctx, with_ranks(comm, kRanks),
                  {with_kind(as_specialized(fused.work), Kind::kAllReduce), fused.norm});
 }
 
 __global__ void __launch_bounds__(kMaxThreads)
-    tutti_layer_norm(const DeviceComm /*comm*/, const TUTTI_IN_PLACE LayerNorm norm) {
+    tutti_layer_norm(const DeviceComm /*comm*/, const TUTTI_GRID_CONSTANT LayerNorm norm) {
   GpuNormContext<> ctx;
   run_layer_norm(ctx, norm);
 }
 
-__global__ void tutti_tile_wait(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE TileWait wait) {
+__global__ void tutti_tile_wait(const TUTTI_GRID_CONSTANT DeviceComm comm,
+                                const TUTTI_GRID_CONSTANT TileWait wait) {
   GpuContext ctx;
   run_tile_wait(ctx, comm, wait);
 }

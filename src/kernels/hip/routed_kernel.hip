@@ -1,3 +1,4 @@
+// The kernel of KernelFamily::kRouted.
 #include "kernels/dispatch.hpp"
 #include "kernels/hip/context.hpp"
 #include "kernels/hip/kernels.hpp"
@@ -5,7 +6,7 @@
 namespace tutti {
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_routed(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Work work) {
+    tutti_routed(const TUTTI_GRID_CONSTANT DeviceComm comm, const TUTTI_GRID_CONSTANT Work work) {
   GpuContext ctx;
   run_family<KernelFamily::kRouted>(ctx, comm, work);
 }

@@ -1,3 +1,4 @@
+// The small kernels: one-sided signals, the link test, an empty kernel, and one that reads the clock.
 #include "algorithms/link_test.hpp"
 #include "algorithms/p2p/signal.hpp"
 #include "kernels/hip/context.hpp"
@@ -5,12 +6,13 @@
 
 namespace tutti {
 
-__global__ void tutti_signal(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Signal signal) {
+__global__ void tutti_signal(const TUTTI_GRID_CONSTANT DeviceComm comm,
+                             const TUTTI_GRID_CONSTANT Signal signal) {
   GpuContext ctx;
   run_signal(ctx, comm, signal);
 }
 
-__global__ void tutti_link_test(const DeviceComm /*comm*/, const TUTTI_IN_PLACE LinkTest test) {
+__global__ void tutti_link_test(const DeviceComm /*comm*/, const TUTTI_GRID_CONSTANT LinkTest test) {
   GpuContext ctx;
   run_link_test(ctx, test);
 }

@@ -1,3 +1,4 @@
+// The specialized kernels (kernels/specialized.hpp) for single and fused collectives.
 #include "kernels/dispatch_fusion.hpp"
 #include "kernels/hip/context.hpp"
 #include "kernels/hip/kernels.hpp"
@@ -6,14 +7,15 @@ namespace tutti {
 
 template <KernelFamily kFamily, int kRanks>
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_specialized(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Work work) {
+    tutti_specialized(const TUTTI_GRID_CONSTANT DeviceComm comm, const TUTTI_GRID_CONSTANT Work work) {
   SpecializedContext<kRanks> ctx;
   run_specialized<kFamily>(ctx, with_ranks(comm, kRanks), as_specialized(work));
 }
 
 template <int kRanks>
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_specialized_fusion(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Fusion fusion) {
+    tutti_specialized_fusion(const TUTTI_GRID_CONSTANT DeviceComm comm,
+                             const TUTTI_GRID_CONSTANT Fusion fusion) {
   SpecializedContext<kRanks> ctx;
   run_fusion(ctx, with_ranks(comm, kRanks), fusion);
 }

@@ -1,3 +1,4 @@
+// The kernels for sends and receives.
 #include "kernels/dispatch.hpp"
 #include "kernels/hip/context.hpp"
 #include "kernels/hip/kernels.hpp"
@@ -5,14 +6,15 @@
 namespace tutti {
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_transfer(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE Transfers transfers) {
+    tutti_transfer(const TUTTI_GRID_CONSTANT DeviceComm comm, const TUTTI_GRID_CONSTANT Transfers transfers) {
   __shared__ ProgressTable table;
   GpuContext ctx;
   run_transfers(ctx, comm, transfers, table);
 }
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_send_recv_pair(const TUTTI_IN_PLACE DeviceComm comm, const TUTTI_IN_PLACE SendRecvPair pair) {
+    tutti_send_recv_pair(const TUTTI_GRID_CONSTANT DeviceComm comm,
+                         const TUTTI_GRID_CONSTANT SendRecvPair pair) {
   GpuContext ctx;
   run_send_recv_pair(ctx, comm, pair);
 }

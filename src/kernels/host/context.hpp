@@ -1,4 +1,4 @@
-// The execution context on a CPU: one block of one lane.
+// The execution context (device/context.hpp) on a CPU: one block of one thread.
 #pragma once
 
 #include <algorithm>
@@ -20,8 +20,8 @@
 
 namespace tutti {
 
-/// Every flag store is a release and every flag load an acquire. That is free on x86, leaves the fences
-/// with nothing to do, and lets ThreadSanitizer follow the protocol.
+/// Every flag store is a release and every flag load an acquire. That is free on x86, makes release() and
+/// acquire() no-ops, and lets ThreadSanitizer follow the protocol.
 class HostContext {
  public:
   using Pack = std::uint64_t;
@@ -57,10 +57,10 @@ class HostContext {
     const auto* words = reinterpret_cast<const std::uint64_t*>(from);
     return {load_word(words), load_word(words + 1)};
   }
-  static void store_line(std::byte* to, LlLine lines) {
+  static void store_line(std::byte* to, LlLine line) {
     auto* words = reinterpret_cast<std::uint64_t*>(to);
-    store_word(words, lines.low);
-    store_word(words + 1, lines.high);
+    store_word(words, line.low);
+    store_word(words + 1, line.high);
   }
   static std::uint64_t load_word(const std::uint64_t* from) {
     return __atomic_load_n(from, __ATOMIC_ACQUIRE);
@@ -83,7 +83,7 @@ class HostContext {
     std::memcpy(to, &unit, sizeof unit);
   }
 
-  /// From now on, copies into `output` go past the cache.
+  /// Later copies into `output` use non-temporal stores.
   void stream_into(std::span<const std::byte> output) { streamed_ = output; }
   [[nodiscard]] bool streams(const std::byte* to) const { return lies_in(streamed_, to); }
   void copy(std::byte* to, const std::byte* from, std::size_t bytes) const {
@@ -107,7 +107,7 @@ class HostContext {
     if (host_progress_ != nullptr) host_progress_->step();
   }
 
-  /// None on one host.
+  /// Null if the communicator is on one host.
   [[nodiscard]] HostProgress* host_progress() const { return host_progress_; }
 
   /// Spins, then yields, then sleeps: a peer that is minutes late should not cost a core.
@@ -120,7 +120,7 @@ class HostContext {
     if (polls < spins_ + kYields) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(kNap);
+      std::this_thread::sleep_for(kSleepTime);
     }
     return true;
   }
@@ -134,7 +134,7 @@ class HostContext {
  private:
   static constexpr std::uint32_t kSpins = 2000;
   static constexpr std::uint32_t kYields = 20000;
-  static constexpr std::chrono::microseconds kNap{50};
+  static constexpr std::chrono::microseconds kSleepTime{50};
 
   std::uint32_t spins_;
   VectorUnit unit_;

@@ -1,4 +1,4 @@
-// How a CPU that runs a kernel lends the proxy a hand. It may have no other core to leave the work to.
+// Lets a thread that runs a CPU kernel do the proxy's work, since the proxy may have no core of its own.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +6,8 @@
 
 namespace tutti {
 
-/// For one kernel at a time: finish() takes a loan or an open output to mean that the kernel has failed.
+/// Serves one kernel at a time: if a direct send or an exposed output remains at finish(), the kernel is
+/// taken to have failed.
 class HostProgress {
  public:
   HostProgress() = default;
@@ -14,25 +15,26 @@ class HostProgress {
   HostProgress& operator=(const HostProgress&) = delete;
   virtual ~HostProgress() = default;
 
-  /// Does what can be done at once.
+  /// Does the proxy's pending work, without waiting.
   virtual void step() = 0;
-  /// If it agrees, the next piece in `outbox` is sent from `data`, which must stay as it is while
-  /// is_sending_direct(). `is_result` says that the receiver would only copy it to the same place in its
-  /// output.
+  /// If this returns true, the next piece of `outbox` is sent directly from `data`, which must not change
+  /// while is_sending_direct(). `is_result` says that the receiver would only copy the piece to the same
+  /// offset in its output.
   virtual bool send_direct(std::byte* outbox, const std::byte* data, bool is_result) = 0;
   virtual bool is_sending_direct() = 0;
-  /// Lets peers write such results straight into `output`. A call that succeeds ends by opening none.
+  /// Lets peers write `is_result` pieces directly into `output`. A successful kernel ends with an empty span.
   virtual void expose_output(std::span<std::byte> output) = 0;
-  /// Whether the piece that has arrived in `inbox` lies in the output instead.
+  /// Whether the data of the piece that has arrived in `inbox` was written into the output instead.
   virtual bool arrived_in_output(const std::byte* inbox) = 0;
-  /// Sees off what a kernel has sent, unless that takes long.
+  /// Called when a kernel ends. Makes progress on the pending sends, for a limited time.
   virtual void finish() = 0;
 };
 
-/// What a kernel on a CPU must know of the machine that it runs on.
+/// What a CPU kernel needs to know about the machine.
 struct HostEnvironment {
-  bool oversubscribed = false;  ///< more ranks than cores: it must give way to others while it waits
-  /// Where to find it, or null on one host. It is made anew when a communicator resumes; graphs outlast that.
+  bool oversubscribed = false;  ///< more ranks than cores, so waits must yield instead of spinning
+  /// Null on one host. Indirect because a communicator that resumes makes a new HostProgress, and graphs
+  /// outlive the old one.
   HostProgress* const* host_progress = nullptr;
 };
 

@@ -9,21 +9,22 @@
 namespace tutti {
 namespace {
 
-/// None if it is small, or if it replaces the input, whose lines will have just been read.
+/// The output to write with non-temporal stores. Empty if the output is small, or if it overwrites the input,
+/// whose cache lines will have just been read.
 std::span<const std::byte> output_to_stream(const DeviceComm& comm, const Work& work) {
   const auto whole = [&](bool split) { return split ? work.bytes * comm.ranks() : work.bytes; };
   const std::size_t bytes = whole(output_is_split(work.kind));
-  if (bytes < least_streamed_bytes() || !work.has_output(comm.rank)) return {};
+  if (bytes < min_streamed_bytes() || !work.has_output(comm.rank)) return {};
   const std::span input(work.in, work.has_input(comm.rank) ? whole(input_is_split(work.kind)) : 0);
-  const bool replaces = input.size() >= bytes && lies_in(input, work.out);
-  return {work.out, replaces ? 0 : bytes};
+  const bool in_place = input.size() >= bytes && lies_in(input, work.out);
+  return {work.out, in_place ? 0 : bytes};
 }
 
 }  // namespace
 
 void run_kernel(const DeviceComm& comm, const Work& work, HostEnvironment environment, VectorUnit unit) {
   HostContext ctx(environment, unit);
-  // Across hosts, the output is read again and passed on.
+  // Across hosts the output is read again to be forwarded, so it should stay in the cache.
   if (environment.host_progress == nullptr) ctx.stream_into(output_to_stream(comm, work));
   run_collective(ctx, comm, work);
 }

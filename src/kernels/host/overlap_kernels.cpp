@@ -1,3 +1,4 @@
+// The host back end's kernels behind include/tutti/overlap.h.
 #include "algorithms/epilogue/two_shot_norm.hpp"
 #include "algorithms/tile_wait.hpp"
 #include "kernels/host/context.hpp"
@@ -27,7 +28,7 @@ void run_kernel(const DeviceComm& /*comm*/, const LayerNorm& norm, HostEnvironme
 
 void run_kernel(const DeviceComm& comm, const TileWait& wait, HostEnvironment /*environment*/,
                 VectorUnit unit) {
-  HostContext ctx({.oversubscribed = true}, unit);  // the thread that it waits for may need this core
+  HostContext ctx({.oversubscribed = true}, unit);  // the application's thread may need this core
   run_tile_wait(ctx, comm, wait);
 }
 

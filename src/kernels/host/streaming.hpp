@@ -1,4 +1,4 @@
-// Stores that go past the cache. They spare a CPU from reading the lines that it is about to overwrite.
+// Non-temporal stores, which bypass the cache and save a CPU from reading the lines that it will overwrite.
 #pragma once
 
 #include <unistd.h>
@@ -16,15 +16,15 @@
 
 namespace tutti {
 
-/// An output of this size and its input fill the cache that a core can reach, so
-/// the application would not find the result there.
-inline std::size_t least_streamed_bytes() {
+/// The smallest output that is written with non-temporal stores. Such an output and its input fill the
+/// last-level cache, so the application would not find the result there anyway.
+inline std::size_t min_streamed_bytes() {
   static const auto bytes =
       static_cast<std::size_t>(std::clamp(sysconf(_SC_LEVEL3_CACHE_SIZE) / 2, 4L * kMiB, 16L * kMiB));
   return bytes;
 }
 
-/// As memcpy, and as well ordered.
+/// memcpy with non-temporal stores. A final fence orders them like ordinary stores.
 inline void stream_copy(std::byte* to, const std::byte* from, std::size_t bytes) {
   std::size_t done = 0;
 #if defined(__x86_64__)

@@ -1,6 +1,6 @@
-// Running a loop on a vector unit that is chosen at run time.
+// Runs a loop with a vector instruction set that is chosen at run time.
 //
-// The loop is inlined into a function compiled for that unit. No translation unit needs special flags,
+// The loop is inlined into a function compiled for that VectorUnit. No translation unit needs special flags,
 // so the linker can never pick an AVX-512 copy of a function that other code shares.
 #pragma once
 
