@@ -1,5 +1,5 @@
-// A transport gives every rank a window that the others on its host can write. Data and signals are both
-// plain stores into windows, so the algorithms do not know which transport they run on.
+// An intra-host transport gives every rank a staging buffer that the other ranks on its host can write. Data
+// and flags are both plain stores into staging, so the algorithms do not depend on the transport.
 #pragma once
 
 #include <cstddef>
@@ -15,14 +15,14 @@
 
 namespace tutti::transport {
 
-/// By peer: why a rank cannot use a transport with it. An empty text says that the user has asked for that.
+/// By peer: why the transport cannot be used with that peer. An empty string means that the user disabled it.
 using Problems = std::map<int, std::string>;
 
-/// A rank's window, and its mappings of the others.
+/// A rank's own staging buffer, and its mappings of its peers' staging buffers.
 struct Mappings {
-  /// By rank, as this rank's device sees them. All start as zeros. Those that are not mapped are null.
+  /// Device addresses by rank; null where not mapped. Every buffer starts zeroed.
   std::vector<std::byte*> addresses;
-  Problems problems;  ///< of those that were asked for and could not be mapped
+  Problems problems;  ///< for the requested ranks that could not be mapped
 
   std::vector<Attachment> segments;
   std::vector<backend::Memory> memory;  ///< released before `segments`
@@ -30,15 +30,16 @@ struct Mappings {
 
 struct Request {
   bootstrap::Session& session;
-  std::vector<int> ranks;  ///< whose windows to map, this rank's among them; none if it needs no window
+  /// The ranks whose staging to map, including this rank. Empty if this rank needs no staging.
+  std::vector<int> ranks;
   std::vector<std::uint64_t> processes;  ///< each rank's process_identity()
 };
 
-/// Windows in device memory, of which `own` is this rank's: mapped through IPC, or directly within a process.
-/// Collective.
+/// Collective. Staging in device memory, mapped through IPC, or used directly within a process. `own` is
+/// this rank's staging buffer.
 Mappings connect_peer(const Request& request, backend::Memory own);
 
-/// Windows in host memory, near NUMA node `node`. Collective.
+/// Collective. Staging in shared host memory, preferably on NUMA node `node`.
 Mappings connect_shm(const Request& request, std::size_t bytes, std::optional<int> node);
 
 }  // namespace tutti::transport

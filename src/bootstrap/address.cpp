@@ -19,7 +19,7 @@
 namespace tutti::bootstrap {
 namespace {
 
-constexpr std::string_view kOutward = "^lo,docker,virbr,br-,veth,cni";
+constexpr std::string_view kDefaultInterfaceFilter = "^lo,docker,virbr,br-,veth,cni";
 
 std::vector<Interface> running_interfaces() {
   ifaddrs* first = nullptr;
@@ -34,18 +34,19 @@ std::vector<Interface> running_interfaces() {
   return interfaces;
 }
 
+/// `list` has the syntax of NCCL_SOCKET_IFNAME: name prefixes, "^" to exclude, "=" for exact names.
 bool is_allowed(std::string_view name, std::string_view list) {
   const bool inverted = consume(list, "^");
-  const bool whole = consume(list, "=");
+  const bool exact = consume(list, "=");
   const auto matches = [&](std::string_view entry) {
     const std::string wanted = lower_case(entry);
-    return !entry.empty() && (whole ? lower_case(name) == wanted : lower_case(name).starts_with(wanted));
+    return !entry.empty() && (exact ? lower_case(name) == wanted : lower_case(name).starts_with(wanted));
   };
   return std::ranges::any_of(split(list, ","), matches) != inverted;
 }
 
-/// Connecting a datagram socket sends nothing.
-std::optional<Address> source_for(const Address& peer) {
+/// The local address that routes to `peer`. Connecting a datagram socket sends nothing.
+std::optional<Address> source_address_for(const Address& peer) {
   const int descriptor = socket(peer.get()->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
   if (descriptor < 0) fail_system("open a socket");
   sockaddr_storage storage{};
@@ -69,8 +70,8 @@ Address Address::loopback(bool ipv6) {
   if (ipv6) {
     address.storage_ = {.sin6_family = AF_INET6, .sin6_addr = in6addr_loopback};
   } else {
-    const sockaddr_in four{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    std::memcpy(&address.storage_, &four, sizeof four);
+    const sockaddr_in ipv4{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    std::memcpy(&address.storage_, &ipv4, sizeof ipv4);
   }
   return address;
 }
@@ -98,7 +99,8 @@ bool Address::same_interface(const Address& other) const {
 }
 
 std::vector<Address> choose_interfaces(const Network& network, std::span<const Interface> interfaces) {
-  const std::string_view list = network.interfaces.empty() ? kOutward : std::string_view(network.interfaces);
+  const std::string_view list =
+      network.interfaces.empty() ? kDefaultInterfaceFilter : std::string_view(network.interfaces);
   std::set<std::string_view> names;
   for (const bool ipv6 : {false, true}) {
     std::vector<Address> allowed;
@@ -127,7 +129,7 @@ std::vector<Address> listening_addresses(const Network& network) {
 
 Address address_towards(const Network& network, const Address& peer) {
   const std::vector<Address> own = listening_addresses(network);
-  if (const auto source = own.size() > 1 ? source_for(peer) : std::nullopt) {
+  if (const auto source = own.size() > 1 ? source_address_for(peer) : std::nullopt) {
     for (const Address& address : own) {
       if (address.same_interface(*source)) return address;
     }

@@ -1,4 +1,4 @@
-// Socket addresses, and which one to listen on.
+// Socket addresses, and the choice of the network interface to listen on.
 #pragma once
 
 #include <netinet/in.h>
@@ -13,7 +13,7 @@
 
 namespace tutti::bootstrap {
 
-/// IPv4 or IPv6. Plain data: ranks exchange it.
+/// An IPv4 or IPv6 address and port. Trivially copyable, so that ranks can exchange it.
 class Address {
  public:
   Address() = default;
@@ -27,7 +27,7 @@ class Address {
   [[nodiscard]] socklen_t size() const { return is_ipv6() ? sizeof(sockaddr_in6) : sizeof(sockaddr_in); }
   [[nodiscard]] std::string text() const;
   [[nodiscard]] bool is_loopback() const;
-  /// Whether the two differ in their ports at most.
+  /// Whether the addresses are equal, ignoring their ports.
   [[nodiscard]] bool same_interface(const Address& other) const;
 
  private:
@@ -39,17 +39,17 @@ struct Interface {
   Address address;
 };
 
-/// Those that `network` allows: of IPv4, or else of IPv6. If it names none, those that may lead off the
-/// machine. Throws if there is none.
+/// The IPv4 addresses of the interfaces that `network` allows, or if there are none, the IPv6 addresses. By
+/// default loopback and virtual interfaces are excluded. Throws if no interface is allowed.
 std::vector<Address> choose_interfaces(const Network& network, std::span<const Interface> interfaces);
 
-/// Where this process may listen, with the ports left to the system.
+/// The addresses on which this process may listen, each with port 0.
 std::vector<Address> listening_addresses(const Network& network);
 
-/// Of these, the one from which the system would reach `peer`, or else the first.
+/// The entry of listening_addresses() that routes to `peer`, or else the first entry.
 Address address_towards(const Network& network, const Address& peer);
 
-/// That of NCCL_COMM_ID.
+/// Resolves the host and port in NCCL_COMM_ID.
 Address root_address(const Network& network);
 
 }  // namespace tutti::bootstrap

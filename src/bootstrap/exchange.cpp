@@ -8,62 +8,64 @@
 namespace tutti::bootstrap {
 namespace {
 
-/// From so many, their connections might not fit beside the application's under the usual limit of 1024.
+/// From this many ranks, the sockets and the application's files may exceed the usual limit of 1024.
 constexpr int kManyRanks = 256;
 
 }  // namespace
 
 void Exchange::seat(const Hello& hello, Connection& connection) {
-  if (seats_.empty()) {
-    seats_.resize(static_cast<std::size_t>(hello.ranks));
+  if (ranks_.empty()) {
+    ranks_.resize(static_cast<std::size_t>(hello.ranks));
     if (hello.ranks >= kManyRanks) lift_descriptor_limit();
   }
-  if (std::cmp_not_equal(hello.ranks, seats_.size())) {
+  if (std::cmp_not_equal(hello.ranks, ranks_.size())) {
     fail(ncclInvalidUsage, "rank {} asks for a communicator of {} ranks, but another rank asked for {}",
-         hello.rank, hello.ranks, seats_.size());
+         hello.rank, hello.ranks, ranks_.size());
   }
-  Seat& seat = seats_.at(static_cast<std::size_t>(hello.rank));
-  if (seat.connection != nullptr)
+  RankState& state = ranks_.at(static_cast<std::size_t>(hello.rank));
+  if (state.connection != nullptr)
     fail(ncclInvalidUsage, "two callers claim rank {} of one communicator", hello.rank);
-  seat = {.connection = &connection, .local = hello.process == process_identity()};
-  ++seated_;
+  state = {.connection = &connection, .local = hello.process == process_identity()};
+  ++num_joined_;
 }
 
 void Exchange::take(int rank, std::span<const std::byte> body) {
-  Seat& seat = seats_.at(static_cast<std::size_t>(rank));
+  RankState& state = ranks_.at(static_cast<std::size_t>(rank));
   const auto record = body.subspan(std::min(body.size(), sizeof(Slice)));
-  if (spoken_ == 0) records_.resize(seats_.size() * record.size());
-  if (body.size() < sizeof(Slice) || seat.spoken || records_.size() != seats_.size() * record.size())
-    fail_out_of_step();
-  std::memcpy(static_cast<void*>(&seat.wanted), body.data(), sizeof(Slice));
-  if (std::size_t{seat.wanted.first} + seat.wanted.count > seats_.size()) fail_out_of_step();
+  if (num_received_ == 0) records_.resize(ranks_.size() * record.size());
+  if (body.size() < sizeof(Slice) || state.received || records_.size() != ranks_.size() * record.size())
+    fail_protocol_mismatch();
+  std::memcpy(static_cast<void*>(&state.wanted), body.data(), sizeof(Slice));
+  if (std::size_t{state.wanted.first} + state.wanted.count > ranks_.size()) fail_protocol_mismatch();
   std::ranges::copy(record, records_.data() + static_cast<std::size_t>(rank) * record.size());
-  seat.spoken = true;
-  ++spoken_;
+  state.received = true;
+  ++num_received_;
 }
 
 void Exchange::answer_if_complete() {
-  if (spoken_ < seats_.size()) return;
-  const std::size_t each = records_.size() / seats_.size();
-  // This process's ranks come last: once answered, they may exit and take this thread with them.
+  if (num_received_ < ranks_.size()) return;
+  const std::size_t record_bytes = records_.size() / ranks_.size();
+  // Answer this process's ranks last: once answered, they may exit the process and so end this thread.
   for (const bool local : {false, true}) {
-    for (Seat& seat : seats_) {
-      if (seat.local != local) continue;
-      seat.connection->send(std::span(records_).subspan(seat.wanted.first * each, seat.wanted.count * each));
-      seat.spoken = false;
+    for (RankState& state : ranks_) {
+      if (state.local != local) continue;
+      state.connection->send(
+          std::span(records_).subspan(state.wanted.first * record_bytes, state.wanted.count * record_bytes));
+      state.received = false;
     }
   }
-  spoken_ = 0;
+  num_received_ = 0;
 }
 
 MissingRanks Exchange::missing_ranks() const {
-  MissingRanks absent;
-  for (std::size_t rank = 0; rank < seats_.size(); ++rank) {
-    if (is_full() ? seats_[rank].spoken : seats_[rank].connection != nullptr) continue;
-    if (absent.count < absent.first.size()) absent.first.at(absent.count) = static_cast<std::int32_t>(rank);
-    ++absent.count;
+  MissingRanks missing;
+  for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
+    if (is_full() ? ranks_[rank].received : ranks_[rank].connection != nullptr) continue;
+    if (missing.count < missing.first.size())
+      missing.first.at(missing.count) = static_cast<std::int32_t>(rank);
+    ++missing.count;
   }
-  return absent;
+  return missing;
 }
 
 }  // namespace tutti::bootstrap

@@ -1,4 +1,4 @@
-// One meeting, as the place that holds it sees it.
+// The server's side of an exchange: collects one record from every rank, then answers all ranks.
 #pragma once
 
 #include <cstddef>
@@ -9,29 +9,30 @@
 
 namespace tutti::bootstrap {
 
-/// What it throws must end the meeting.
+/// If a method throws, the caller must fail the whole exchange.
 class Exchange {
  public:
-  /// `connection` must outlast the meeting.
+  /// `connection` must outlive the Exchange.
   void seat(const Hello& hello, Connection& connection);
-  /// What a seated rank has sent for this exchange.
+  /// Stores the Slice and the record in `body`, from a rank that has joined.
   void take(int rank, std::span<const std::byte> body);
   void answer_if_complete();
 
-  [[nodiscard]] bool is_full() const { return seated_ == seats_.size(); }
+  [[nodiscard]] bool is_full() const { return num_joined_ == ranks_.size(); }
+  /// The ranks that have not joined or, once all have joined, have not sent their record.
   [[nodiscard]] MissingRanks missing_ranks() const;
 
  private:
-  struct Seat {
+  struct RankState {
     Connection* connection = nullptr;
-    bool local = false;  ///< in this process
-    bool spoken = false;
+    bool local = false;  ///< the rank is in the server's process
+    bool received = false;
     Slice wanted;
   };
 
-  std::vector<Seat> seats_;  ///< by rank
-  std::size_t seated_ = 0;
-  std::size_t spoken_ = 0;
+  std::vector<RankState> ranks_;  ///< by rank
+  std::size_t num_joined_ = 0;
+  std::size_t num_received_ = 0;
   std::vector<std::byte> records_;
 };
 

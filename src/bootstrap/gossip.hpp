@@ -1,8 +1,8 @@
-// Standing connections among the ranks of a communicator, along which news of a failure reaches them all.
+// Persistent connections among the ranks of a communicator, which carry a failure report to every rank.
 //
-// A rank dials those 1, 16, 256 and 4096 places after it, so news takes at most 15 steps for each of these
-// strides. Nothing is mended when ranks leave. Instead, a rank that waits for another dials that one too,
-// and a new link is told all the news so far.
+// Each rank connects to the ranks at distance 1, 16, 256 and 4096, so a message takes at most 15 hops per
+// stride. The graph is not repaired when ranks leave. Instead, a rank that waits for a peer also connects to
+// that peer, and every new link is sent all earlier messages.
 #pragma once
 
 #include <chrono>
@@ -23,57 +23,57 @@ namespace tutti::bootstrap {
 
 struct GossipMessage {
   enum class Kind : std::uint8_t {
-    // These go no further than the link.
-    kHeartbeat,  ///< the sender's state. It opens every link, and is then sent when that changes.
+    // Not forwarded by the receiver.
+    kHeartbeat,  ///< the sender's state: the first message on a link, and resent when the state changes
     kNotice,     ///< the sender makes no more calls
-    kClose,      ///< the link may close
-    // These go to all ranks.
+    kClose,      ///< the receiver may close the link
+    // Forwarded to all ranks.
     kFailure,  ///< the communicator has failed on `rank`
-    kLoss,     ///< `rank` has died, aborted or been cut off
+    kLoss,     ///< `rank` has died, aborted or become unreachable
   };
   static constexpr std::size_t kMaxBytes = 2048;
 
   Kind kind = Kind::kHeartbeat;
   int rank = 0;
-  std::string body{};  ///< but for a pulse, the words that follow "rank N"
+  std::string body{};  ///< the error text that follows "rank N"; for kHeartbeat, the sender's state
   ncclResult_t code = ncclRemoteError;
 
   [[nodiscard]] Error as_error() const;
 
   [[nodiscard]] std::vector<std::byte> bytes() const;
-  /// Nothing unless `bytes` are news of one of `ranks`.
+  /// Empty unless `bytes` is a valid message about a rank below `ranks`.
   static std::optional<GossipMessage> read(std::span<const std::byte> bytes, int ranks);
 };
 
-/// One thread at a time may dial or listen. The rest is for any.
+/// Thread-safe, but only one thread at a time may call connect_to_neighbours(), monitor() or listen().
 class Gossip {
  public:
-  /// A rank that ends after its last call takes nothing from the peers that are still finishing theirs. So
-  /// a loss counts only after this time.
-  static constexpr std::chrono::milliseconds kGrace{1000};
+  /// losses() reports a loss only after this delay, because a rank that exits after its last call must not
+  /// fail the peers that are still finishing that call.
+  static constexpr std::chrono::milliseconds kLossDelay{1000};
 
   Gossip(int rank, int ranks, std::chrono::seconds host_timeout);
   Gossip(const Gossip&) = delete;
   Gossip& operator=(const Gossip&) = delete;
-  /// Waits a moment for peers to take a farewell, which closing might otherwise discard.
+  /// Waits briefly for peers to read kClose, which closing the sockets might otherwise discard.
   ~Gossip();
 
   void connect_to_neighbours(const std::function<const BootstrapHandle&(int rank)>& listener_of);
-  /// Keeps a link to `peer`, in place of that to the rank that was followed before. If it is gone, a
-  /// notice or a loss says so.
+  /// Keeps a link to `peer`, replacing the link of the previous monitor() call. If `peer` is gone, the result
+  /// is a kDeparture or kLoss message.
   void follow(int peer, const BootstrapHandle& listener);
-  /// Takes a connection that `peer` has dialled.
+  /// Takes over a connection that `peer` has opened.
   void adopt(Connection connection, int peer);
 
-  /// Returns the pulses and notices of neighbours, and the first failure of another rank. It waits for them
-  /// at most `time`, or until wake().
+  /// Returns the kHeartbeat and kDeparture messages of linked ranks, and the first kFailure of another rank.
+  /// Waits for at most `time`, or until wake().
   std::vector<GossipMessage> listen(std::chrono::milliseconds time);
   void wake() const { wakeup_.signal(); }
 
-  /// Sends on all links, present and future. After a farewell it does nothing.
+  /// Sends on all current and future links. Does nothing once kClose has been sent.
   void send(const GossipMessage& message);
 
-  /// Those whose grace is over, the earliest first.
+  /// The kLoss messages older than kLossDelay, earliest first.
   [[nodiscard]] std::vector<GossipMessage> losses() const;
   [[nodiscard]] bool knows_of_loss() const;
 
@@ -81,40 +81,42 @@ class Gossip {
   using Clock = std::chrono::steady_clock;
 
   struct Link {
-    enum class Origin : std::uint8_t { kNeighbour, kFollowed, kAdopted };
+    enum class Origin : std::uint8_t { kNeighbour, kMonitored, kAdopted };
 
     Connection connection;
     int peer;
     Origin origin;
-    bool answered = false;  ///< the peer has it too, and so would take its leave on it
-    bool dismissed = false;
+    bool established = false;  ///< the peer has the link too, so it would send kClose before an orderly exit
+    bool closing = false;
   };
 
-  /// False if nobody listens.
-  bool dial(int peer, const BootstrapHandle& listener, Link::Origin origin, std::chrono::milliseconds time);
+  /// False if the connection is refused.
+  bool connect_link(int peer, const BootstrapHandle& listener, Link::Origin origin,
+                    std::chrono::milliseconds time);
 
-  // These expect the lock to be held.
-  void open(Link link);
-  void attend_to(Link& link);
-  void take(Link& link, const GossipMessage& message);
-  void mourn(const Link& link);
-  /// False if it is stale.
-  bool spread(const GossipMessage& message);
-  [[nodiscard]] GossipMessage cut_off(int peer) const;
+  // These require `mutex_` to be held.
+  void add_link(Link link);
+  void receive_from(Link& link);
+  void handle_message(Link& link, const GossipMessage& message);
+  void report_closed_link(const Link& link);
+  /// False if `message` is dropped: a repeated failure or loss, or any message after kClose.
+  bool broadcast(const GossipMessage& message);
+  [[nodiscard]] GossipMessage unreachable_message(int peer) const;
 
   int rank_;
   int ranks_;
   std::chrono::seconds host_timeout_;
   Wakeup wakeup_;
-  std::optional<std::pair<int, Clock::time_point>> unreached_;  ///< whom follow() has missed, and since when
+  /// The peer that monitor() cannot reach, and since when.
+  std::optional<std::pair<int, Clock::time_point>> unreachable_;
 
   mutable std::mutex mutex_;
   std::list<Link> links_;
-  std::vector<GossipMessage> told_;  ///< what a new link is sent, the pulse first
-  std::vector<GossipMessage> heard_;
-  std::map<int, Clock::time_point> lost_;
+  std::vector<GossipMessage> history_;  ///< replayed on every new link; the heartbeat is first
+  std::vector<GossipMessage> received_;
+  std::map<int, Clock::time_point> loss_times_;
   bool failed_ = false;
-  bool parted_ = false;
+  bool sent_close_ = false;
 };
 
 }  // namespace tutti::bootstrap

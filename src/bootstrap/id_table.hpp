@@ -1,4 +1,4 @@
-// Which unique ids a listener serves. An id that is never used costs an entry here, and nothing else.
+// The unique ids that one server accepts. An id that is never used costs only its entry here.
 #pragma once
 
 #include <cstdint>
@@ -10,13 +10,13 @@
 
 namespace tutti::bootstrap {
 
-/// Once it is empty it stays so, and its listener can close. Any thread may use it.
+/// Thread-safe. An empty table stays empty, so its server can shut down.
 class IdTable {
  public:
   explicit IdTable(const BootstrapHandle& first)
       : first_(first), secrets_{{first.exchange_id, first.secret}} {}
 
-  /// Another id at the same addresses, with a secret of its own. Nothing if the table is empty.
+  /// Creates another id with the same addresses and a new secret. Returns nothing if the table is empty.
   std::optional<BootstrapHandle> add();
 
   [[nodiscard]] std::optional<Secret> secret_of(std::uint64_t exchange_id) const;
@@ -28,7 +28,7 @@ class IdTable {
  private:
   BootstrapHandle first_;
   mutable std::mutex mutex_;
-  std::map<std::uint64_t, Secret> secrets_;  ///< by meeting
+  std::map<std::uint64_t, Secret> secrets_;  ///< by exchange id
 };
 
 }  // namespace tutti::bootstrap

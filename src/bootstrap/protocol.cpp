@@ -13,7 +13,7 @@ struct Header {
   std::uint32_t size;
 };
 
-bool means_silence(int error) { return error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH; }
+bool is_unreachable(int error) { return error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH; }
 
 }  // namespace
 
@@ -23,25 +23,25 @@ std::vector<Address> BootstrapHandle::addresses() const {
   return all;
 }
 
-std::uint64_t claimed_exchange(std::span<const std::byte> body) {
-  std::uint64_t meeting = 0;
+std::uint64_t peek_exchange_id(std::span<const std::byte> body) {
+  std::uint64_t exchange_id = 0;
   if (body.size() >= offsetof(Hello, version))
-    std::memcpy(&meeting, &body[offsetof(Hello, exchange_id)], sizeof meeting);
-  return meeting;
+    std::memcpy(&exchange_id, &body[offsetof(Hello, exchange_id)], sizeof exchange_id);
+  return exchange_id;
 }
 
 std::optional<Hello> read_hello(std::span<const std::byte> body, const Secret& secret) {
   if (body.size() < offsetof(Hello, purpose)) return std::nullopt;
   Hello hello;
   std::memcpy(static_cast<void*>(&hello), body.data(), std::min(body.size(), sizeof hello));
-  // Both words at once: the time taken must not tell which was right.
+  // Compare in constant time, so that timing does not reveal which word was right.
   if (((hello.secret[0] ^ secret[0]) | (hello.secret[1] ^ secret[1])) != 0) return std::nullopt;
   if (hello.version != kProtocolVersion) {
     return Hello{.secret = secret, .exchange_id = hello.exchange_id, .version = hello.version};
   }
-  const bool sound = body.size() == sizeof hello && hello.purpose <= Hello::Purpose::kTree &&
+  const bool valid = body.size() == sizeof hello && hello.purpose <= Hello::Purpose::kTree &&
                      hello.rank >= 0 && hello.rank < hello.ranks && hello.ranks <= kMaxRanks;
-  return sound ? std::optional(hello) : std::nullopt;
+  return valid ? std::optional(hello) : std::nullopt;
 }
 
 Error Frame::as_error() const {
@@ -50,10 +50,10 @@ Error Frame::as_error() const {
 
 void Connection::send(std::span<const std::byte> body, ncclResult_t code) {
   const Header header{static_cast<std::uint32_t>(code), static_cast<std::uint32_t>(body.size())};
-  std::vector<std::byte> frame(sizeof header + body.size());  // one write, so that a hello arrives whole
+  std::vector<std::byte> frame(sizeof header + body.size());  // one write, so a Hello arrives whole
   std::memcpy(frame.data(), &header, sizeof header);
   std::ranges::copy(body, frame.begin() + sizeof header);
-  if (!socket_.send(frame) && means_silence(errno)) cut_off_ = true;
+  if (!socket_.send(frame) && is_unreachable(errno)) host_unreachable_ = true;
 }
 
 void Connection::send(const Error& error) {
@@ -63,21 +63,21 @@ void Connection::send(const Error& error) {
 std::optional<Frame> Connection::receive(std::size_t limit) {
   if (!fill(sizeof(Header))) return std::nullopt;
   Header header{};
-  std::memcpy(&header, inbox_.data(), sizeof header);
+  std::memcpy(&header, buffer_.data(), sizeof header);
   if (header.size > limit || header.code >= ncclNumResults) closed_ = true;
   if (!fill(sizeof header + header.size)) return std::nullopt;
-  Frame frame{static_cast<ncclResult_t>(header.code), {inbox_.begin() + sizeof header, inbox_.end()}};
-  inbox_.clear();
+  Frame frame{static_cast<ncclResult_t>(header.code), {buffer_.begin() + sizeof header, buffer_.end()}};
+  buffer_.clear();
   return frame;
 }
 
 bool Connection::fill(std::size_t size) {
-  while (!closed_ && inbox_.size() < size) {
-    const std::size_t had = inbox_.size();
-    inbox_.resize(size);
-    const std::optional<std::size_t> received = socket_.receive_some(std::span(inbox_).subspan(had));
-    if (!received && means_silence(errno)) cut_off_ = true;
-    inbox_.resize(had + received.value_or(0));
+  while (!closed_ && buffer_.size() < size) {
+    const std::size_t old_size = buffer_.size();
+    buffer_.resize(size);
+    const std::optional<std::size_t> received = socket_.receive_some(std::span(buffer_).subspan(old_size));
+    if (!received && is_unreachable(errno)) host_unreachable_ = true;
+    buffer_.resize(old_size + received.value_or(0));
     closed_ = !received;
     if (received == 0) return false;
   }

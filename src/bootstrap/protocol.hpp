@@ -1,9 +1,10 @@
-// What ranks and the rendezvous say to each other.
+// The bootstrap protocol between ranks and a server (bootstrap/rendezvous.hpp).
 //
-// A rank connects and sends a hello. Then, any number of times, every rank sends a slice and one record, and
-// gets back that slice of all the records. Either side may send a failure instead, which ends the meeting.
-// On an errand, a rank sends one request after its hello, and gets one answer. A roll call needs no
-// request. A watcher's connection joins the grapevine, and a branch carries records from rank to rank.
+// A rank connects and sends a Hello, whose purpose decides what follows. kExchange: any number of times,
+// every rank sends a Slice and one record, and receives that slice of all ranks' records. Either side may
+// send an error instead, which ends the exchange. kRpc: one request and one answer. kMissingRanks: one
+// answer, without a request. kGossip: the connection is handed to Gossip. kTree: the connection carries an
+// exchange's records from a parent rank to a child.
 #pragma once
 
 #include <rccl/rccl.h>
@@ -23,12 +24,12 @@
 
 namespace tutti::bootstrap {
 
-/// Changes whenever ranks of two builds could misunderstand each other, in bootstrap or in a window.
+/// Must change whenever two builds become incompatible, in bootstrap or in the staging buffers.
 inline constexpr std::uint32_t kProtocolVersion = 7;
 
 using Secret = std::array<std::uint64_t, 2>;
 
-/// The contents of an ncclUniqueId. `magic` and `version` stay where they are in every version.
+/// The contents of an ncclUniqueId. `magic` and `version` keep their offsets in every protocol version.
 struct BootstrapHandle {
   static constexpr std::uint32_t kMagic = 0x69747554;
 
@@ -39,14 +40,14 @@ struct BootstrapHandle {
   std::uint64_t host = 0;
   Address address;
   std::uint32_t fixed = 0;  ///< 1 for NCCL_COMM_ID: rank 0 will listen at the address
-  /// If set, the same place on other interfaces. Its host cannot know which of them lead to the ranks.
+  /// The server's addresses on other interfaces, if set. The server cannot know which the ranks can reach.
   std::array<Address, 2> alternatives{};
 
   [[nodiscard]] std::vector<Address> addresses() const;
 };
 static_assert(sizeof(BootstrapHandle) <= sizeof(ncclUniqueId));
 
-/// `secret`, `exchange_id` and `version` stay where they are in every version.
+/// A connection's first frame. `secret`, `exchange_id` and `version` keep their offsets in every version.
 struct Hello {
   enum class Purpose : std::uint8_t { kExchange, kRpc, kMissingRanks, kGossip, kTree };
 
@@ -60,29 +61,29 @@ struct Hello {
   std::array<std::uint8_t, 3> unused{};
 };
 
-/// The meeting that a hello asks for, which says what secret it must show. 0 if it is too short to be one.
-std::uint64_t claimed_exchange(std::span<const std::byte> body);
+/// The exchange id of an unauthenticated Hello, which selects the secret. 0 if `body` is too short.
+std::uint64_t peek_exchange_id(std::span<const std::byte> body);
 
-/// Nothing unless `body` shows the secret, and is either sound or of another version.
+/// Empty unless `body` contains `secret` and is either a valid Hello or of another protocol version.
 std::optional<Hello> read_hello(std::span<const std::byte> body, const Secret& secret);
 
-/// Of a meeting's ranks.
+/// A range of the ranks of an exchange.
 struct Slice {
   std::uint32_t first = 0;
   std::uint32_t count = 0;
 };
 
-/// The answer to a roll call: the ranks for which a meeting is waiting.
+/// The answer to kMissingRanks: how many ranks an exchange is waiting for, and the first few of them.
 struct MissingRanks {
   std::uint32_t count = 0;
   std::array<std::int32_t, 8> first{};
 };
 
-/// The most that a rank may send in one frame.
+/// The maximum body size of a frame that a rank sends to a server.
 inline constexpr std::size_t kMaxRecordBytes = 1024;
 
-/// On the wire: the code and the body's length, 32 bits each, and the body. With a code other than
-/// ncclSuccess, the body is the message of a failure.
+/// Serialized as the code and the body's length, 32 bits each, then the body. If the code is not ncclSuccess,
+/// the body is an error message.
 struct Frame {
   ncclResult_t code = ncclSuccess;
   std::vector<std::byte> body;
@@ -96,8 +97,8 @@ std::span<const std::byte> bytes_of(const Record& record) {
   return std::as_bytes(std::span(&record, 1));
 }
 
-/// For a frame that is not the one expected.
-[[noreturn]] inline void fail_out_of_step() {
+/// Throws the error for an unexpected frame.
+[[noreturn]] inline void fail_protocol_mismatch() {
   fail(ncclInvalidUsage, "the ranks make different calls, or run different builds of Tutti");
 }
 
@@ -107,29 +108,29 @@ class Connection {
   explicit Connection(Socket socket) : socket_(std::move(socket)) {}
 
   [[nodiscard]] const Socket& socket() const { return socket_; }
-  /// The other end has gone, or has sent something that is not a frame.
+  /// The peer has disconnected, or has sent an invalid frame.
   [[nodiscard]] bool closed() const { return closed_; }
-  /// It has closed because the other host no longer answers.
-  [[nodiscard]] bool cut_off() const { return cut_off_; }
+  /// The connection broke because the peer's host stopped answering.
+  [[nodiscard]] bool host_unreachable() const { return host_unreachable_; }
 
-  // A send to an end that has gone is dropped: the next receive() shows it.
+  // A send to a disconnected peer is dropped; the next receive() detects the disconnection.
   void send(std::span<const std::byte> body, ncclResult_t code = ncclSuccess);
   void send(const Error& error);
 
-  /// Nothing more is read. The socket closes with the connection.
-  void hang_up() { closed_ = true; }
+  /// Stops reading. The socket stays open until the Connection is destroyed.
+  void mark_closed() { closed_ = true; }
 
-  /// Does not block. Returns a frame once all of it is there; its body has at most `limit` bytes.
+  /// Does not block. Returns a frame once it is complete. A body above `limit` bytes sets closed().
   std::optional<Frame> receive(std::size_t limit);
 
  private:
-  /// Reads until `inbox_` has `size` bytes, and says whether it has.
+  /// Reads without blocking until `buffer_` has `size` bytes. False if it has fewer.
   bool fill(std::size_t size);
 
   Socket socket_;
-  std::vector<std::byte> inbox_;
+  std::vector<std::byte> buffer_;
   bool closed_ = false;
-  bool cut_off_ = false;
+  bool host_unreachable_ = false;
 };
 
 }  // namespace tutti::bootstrap

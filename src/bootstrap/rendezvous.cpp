@@ -16,200 +16,207 @@
 namespace tutti::bootstrap {
 namespace {
 
-/// The most connections that have yet to show the secret. The oldest makes way for a new one.
-constexpr std::size_t kMaxStrangers = 32;
+/// The maximum number of clients that have not sent the secret yet. A new client evicts the oldest.
+constexpr std::size_t kMaxUnauthenticated = 32;
 
-/// How long a rendezvous that has failed stays open, to tell the ranks that have yet to come why.
-constexpr std::chrono::seconds kTimeForLatecomers{30};
+/// How long a failed exchange keeps its unique id, so that ranks that arrive late receive the error.
+constexpr std::chrono::seconds kFailureRetention{30};
 
-struct Guest {
+struct Client {
   Connection connection;
-  std::optional<Error> refusal{};  ///< why it cannot stay, whoever it is
-  bool introduced = false;         ///< it has shown the secret
-  bool dismissed = false;
+  std::optional<Error> rejection{};  ///< thrown as soon as the client has authenticated
+  bool authenticated = false;        ///< has sent the secret
+  bool done = false;
   Hello hello{};
 
-  [[nodiscard]] bool attends(std::uint64_t meeting) const {
-    return introduced && !dismissed && hello.purpose == Hello::Purpose::kExchange &&
-           hello.exchange_id == meeting;
+  [[nodiscard]] bool is_in_exchange(std::uint64_t exchange_id) const {
+    return authenticated && !done && hello.purpose == Hello::Purpose::kExchange &&
+           hello.exchange_id == exchange_id;
   }
-  [[nodiscard]] bool is_stranger() const { return !introduced && !dismissed && !connection.closed(); }
+  [[nodiscard]] bool is_unauthenticated() const { return !authenticated && !done && !connection.closed(); }
 };
 
-/// Of the ranks that have shown one unique id.
+/// Counts the ranks that have connected with one unique id.
 struct Arrivals {
   std::int64_t count = 0;
   int expected = 0;
   std::optional<std::chrono::steady_clock::time_point> ended;
 };
 
-/// What a venue offers beside meetings.
-struct Services {
+/// A Listener's handlers for the connections that are not part of an exchange.
+struct Handlers {
   Listener::RpcHandler rpc_handler;
   Listener::GossipHandler gossip_handler;
-  std::function<void(Connection connection, std::uint64_t meeting)> branches;
+  std::function<void(Connection connection, std::uint64_t exchange_id)> tree_handler;
 };
 
-/// Nothing here blocks on a read, so a connection that stays silent holds up nobody.
+/// The poll loop of a server thread. It never blocks on a read, so a silent client delays no other.
 class Server {
  public:
-  /// Holds one meeting for each of `ids`, and ends after the last. `fixed` is for NCCL_COMM_ID.
-  Server(std::vector<Socket> listeners, std::chrono::seconds host_timeout, std::shared_ptr<IdTable> ids,
+  /// Serves one exchange for each of `ids`, and exits after the last. `fixed` is for NCCL_COMM_ID.
+  Server(std::vector<Socket> listen_sockets, std::chrono::seconds host_timeout, std::shared_ptr<IdTable> ids,
          bool fixed)
-      : listeners_(std::move(listeners)), host_timeout_(host_timeout), ids_(std::move(ids)), fixed_(fixed) {}
+      : listen_sockets_(std::move(listen_sockets)),
+        host_timeout_(host_timeout),
+        ids_(std::move(ids)),
+        fixed_(fixed) {}
 
-  /// Holds any meeting for those who know `secret`, until the bell rings.
-  Server(std::vector<Socket> listeners, std::chrono::seconds host_timeout, const Secret& secret,
-         const Wakeup& wakeup, Services services)
-      : listeners_(std::move(listeners)),
+  /// Serves any exchange id to clients that know `secret`, until `wakeup` is signalled.
+  Server(std::vector<Socket> listen_sockets, std::chrono::seconds host_timeout, const Secret& secret,
+         const Wakeup& wakeup, Handlers handlers)
+      : listen_sockets_(std::move(listen_sockets)),
         host_timeout_(host_timeout),
         secret_(secret),
         wakeup_(&wakeup),
-        services_(std::move(services)) {}
+        handlers_(std::move(handlers)) {}
 
   void operator()() {
     try {
-      while (!is_over() && wait_for_news()) {
-        for (Guest& guest : guests_) attend_to(guest);
-        for (const Socket& listener : listeners_) admit(listener);
-        guests_.remove_if([](const Guest& guest) { return guest.dismissed || guest.connection.closed(); });
+      while (!is_finished() && wait_for_events()) {
+        for (Client& client : clients_) receive_from(client);
+        for (const Socket& listen_socket : listen_sockets_) accept_clients(listen_socket);
+        clients_.remove_if([](const Client& client) { return client.done || client.connection.closed(); });
         if (!spare_) spare_ = Socket::spare();
         retire_ids();
-        if (ids_ && ids_->empty()) listeners_.clear();  // the port of NCCL_COMM_ID is used again
-        for (auto& [number, meeting] : meetings_) meeting.answer_if_complete();
+        if (ids_ && ids_->empty()) listen_sockets_.clear();  // free NCCL_COMM_ID's port for reuse
+        for (auto& [exchange_id, exchange] : exchanges_) exchange.answer_if_complete();
       }
     } catch (...) {
       if (ids_) ids_->clear();
-      end_all(Error::current());
+      fail_all_exchanges(Error::current());
     }
   }
 
  private:
-  void end_all(const Error& error) noexcept {
+  void fail_all_exchanges(const Error& error) noexcept {
     try {
-      while (!meetings_.empty()) end(meetings_.begin()->first, error);
+      while (!exchanges_.empty()) fail_exchange(exchanges_.begin()->first, error);
     } catch (const std::bad_alloc&) {
-      return;  // the guests see their connections close
+      return;  // the clients see their connections close
     }
   }
 
-  [[nodiscard]] bool is_over() const { return ids_ && ids_->empty() && meetings_.empty(); }
+  [[nodiscard]] bool is_finished() const { return ids_ && ids_->empty() && exchanges_.empty(); }
 
-  /// Whether all ranks have come, or those that have not can no longer expect to hear of a failure.
-  [[nodiscard]] bool is_used_up(std::uint64_t meeting, const Arrivals& arrivals) const {
-    if (!arrivals.ended) return meetings_.contains(meeting) && meetings_.at(meeting).is_full();
+  /// Whether all ranks have connected, or the exchange failed more than kFailureRetention ago.
+  [[nodiscard]] bool can_retire(std::uint64_t exchange_id, const Arrivals& arrivals) const {
+    if (!arrivals.ended) return exchanges_.contains(exchange_id) && exchanges_.at(exchange_id).is_full();
     return (arrivals.expected != 0 && arrivals.count >= arrivals.expected) ||
-           std::chrono::steady_clock::now() - *arrivals.ended > kTimeForLatecomers;
+           std::chrono::steady_clock::now() - *arrivals.ended > kFailureRetention;
   }
 
   void retire_ids() {
     std::erase_if(arrivals_, [&](const auto& entry) {
-      if (!is_used_up(entry.first, entry.second)) return false;
+      if (!can_retire(entry.first, entry.second)) return false;
       ids_->remove(entry.first);
       failed_.erase(entry.first);
       return true;
     });
   }
 
-  /// False once the bell has rung.
-  [[nodiscard]] bool wait_for_news() const {
-    std::vector<pollfd> watched{{wakeup_ != nullptr ? wakeup_->descriptor() : -1, POLLIN, 0}};
-    for (const Socket& listener : listeners_) watched.push_back({listener.descriptor(), POLLIN, 0});
-    for (const Guest& guest : guests_) watched.push_back({guest.connection.socket().descriptor(), POLLIN, 0});
-    if (poll(watched.data(), watched.size(), ids_ && !failed_.empty() ? 1000 : -1) < 0 && errno != EINTR)
+  /// False once `wakeup_` is signalled.
+  [[nodiscard]] bool wait_for_events() const {
+    std::vector<pollfd> poll_fds{{wakeup_ != nullptr ? wakeup_->descriptor() : -1, POLLIN, 0}};
+    for (const Socket& listen_socket : listen_sockets_)
+      poll_fds.push_back({listen_socket.descriptor(), POLLIN, 0});
+    for (const Client& client : clients_)
+      poll_fds.push_back({client.connection.socket().descriptor(), POLLIN, 0});
+    if (poll(poll_fds.data(), poll_fds.size(), ids_ && !failed_.empty() ? 1000 : -1) < 0 && errno != EINTR)
       fail_system("wait for ranks");
-    return watched[0].revents == 0;
+    return poll_fds[0].revents == 0;
   }
 
-  /// Takes a few at a time, so that a flood does not keep it from the guests that it has.
-  void admit(const Socket& listener) {
-    for (std::size_t taken = 0; taken < kMaxStrangers && !is_over(); ++taken) {
-      std::optional<Guest> guest = open_door(listener);
-      if (!guest) return;
-      attend_to(guests_.emplace_back(std::move(*guest)));
-      if (std::cmp_greater(std::ranges::count_if(guests_, &Guest::is_stranger), kMaxStrangers))
-        evict_stranger();
+  /// Accepts a bounded number of connections, so that a flood does not starve the existing clients.
+  void accept_clients(const Socket& listen_socket) {
+    for (std::size_t accepted = 0; accepted < kMaxUnauthenticated && !is_finished(); ++accepted) {
+      std::optional<Client> client = accept_client(listen_socket);
+      if (!client) return;
+      receive_from(clients_.emplace_back(std::move(*client)));
+      if (std::cmp_greater(std::ranges::count_if(clients_, &Client::is_unauthenticated), kMaxUnauthenticated))
+        evict_unauthenticated();
     }
   }
 
-  std::optional<Guest> open_door(const Socket& listener) {
-    std::optional<Error> shortage;
-    while (listener.readable_within({})) {
+  std::optional<Client> accept_client(const Socket& listen_socket) {
+    std::optional<Error> descriptor_error;
+    while (listen_socket.readable_within({})) {
       try {
-        std::optional<Socket> socket = listener.accept();
-        return socket ? std::optional(Guest{Connection(std::move(*socket)), shortage}) : std::nullopt;
+        std::optional<Socket> socket = listen_socket.accept();
+        return socket ? std::optional(Client{Connection(std::move(*socket)), descriptor_error})
+                      : std::nullopt;
       } catch (const Error& error) {
-        if (evict_stranger()) continue;
+        if (evict_unauthenticated()) continue;
         if (!spare_) break;
         spare_.reset();
-        shortage = Error(ncclRemoteError, fmt::format("the process where the ranks meet {}", error.what()));
+        descriptor_error =
+            Error(ncclRemoteError, fmt::format("the process where the ranks meet {}", error.what()));
       }
     }
-    // Not even with the spare: the guest waits.
-    if (listener.readable_within({})) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    // Out of descriptors even without `spare_`: the connection stays in the listen queue.
+    if (listen_socket.readable_within({})) std::this_thread::sleep_for(std::chrono::milliseconds(1));
     return std::nullopt;
   }
 
-  bool evict_stranger() {
-    const auto oldest = std::ranges::find_if(guests_, &Guest::is_stranger);
-    if (oldest == guests_.end()) return false;
-    guests_.erase(oldest);
+  bool evict_unauthenticated() {
+    const auto oldest = std::ranges::find_if(clients_, &Client::is_unauthenticated);
+    if (oldest == clients_.end()) return false;
+    clients_.erase(oldest);
     return true;
   }
 
-  void attend_to(Guest& guest) {
+  void receive_from(Client& client) {
     try {
-      while (!guest.dismissed) {
-        const std::optional<Frame> frame = guest.connection.receive(kMaxRecordBytes);
+      while (!client.done) {
+        const std::optional<Frame> frame = client.connection.receive(kMaxRecordBytes);
         if (!frame) break;
-        take(guest, *frame);
+        handle_frame(client, *frame);
       }
-      // Also the normal end: the first rank to finish hangs up, and nobody reads this.
-      if (guest.connection.closed() && guest.attends(guest.hello.exchange_id)) {
-        fail(ncclRemoteError, "rank {} went away while the others were waiting for it", guest.hello.rank);
+      // Also the normal end: the first rank to finish disconnects, and no rank reads this error.
+      if (client.connection.closed() && client.is_in_exchange(client.hello.exchange_id)) {
+        fail(ncclRemoteError, "rank {} went away while the others were waiting for it", client.hello.rank);
       }
     } catch (const Error& error) {
-      if (guest.hello.purpose != Hello::Purpose::kExchange) {
-        guest.connection.send(error);
-        guest.dismissed = true;
+      if (client.hello.purpose != Hello::Purpose::kExchange) {
+        client.connection.send(error);
+        client.done = true;
       } else {
-        end(guest.hello.exchange_id, error);
+        fail_exchange(client.hello.exchange_id, error);
       }
     }
   }
 
-  void take(Guest& guest, const Frame& frame) {
-    if (!guest.introduced) {
-      introduce(guest, frame);
-    } else if (guest.hello.purpose == Hello::Purpose::kRpc) {
-      guest.dismissed = true;
-      guest.connection.send(services_.rpc_handler(frame.body));
+  void handle_frame(Client& client, const Frame& frame) {
+    if (!client.authenticated) {
+      handle_hello(client, frame);
+    } else if (client.hello.purpose == Hello::Purpose::kRpc) {
+      client.done = true;
+      client.connection.send(handlers_.rpc_handler(frame.body));
     } else if (frame.code != ncclSuccess) {
       const ncclResult_t code = frame.code == ncclInvalidUsage ? ncclInvalidUsage : ncclRemoteError;
-      fail(code, "rank {} failed: {}", guest.hello.rank, frame.as_error().what());
+      fail(code, "rank {} failed: {}", client.hello.rank, frame.as_error().what());
     } else {
-      meetings_.at(guest.hello.exchange_id).take(guest.hello.rank, frame.body);
+      exchanges_.at(client.hello.exchange_id).take(client.hello.rank, frame.body);
     }
   }
 
   [[nodiscard]] bool serves(const Hello& hello) const {
-    if (hello.purpose == Hello::Purpose::kRpc) return services_.rpc_handler != nullptr;
-    if (hello.purpose == Hello::Purpose::kGossip) return services_.gossip_handler != nullptr;
-    if (hello.purpose == Hello::Purpose::kTree) return services_.branches != nullptr;
+    if (hello.purpose == Hello::Purpose::kRpc) return handlers_.rpc_handler != nullptr;
+    if (hello.purpose == Hello::Purpose::kGossip) return handlers_.gossip_handler != nullptr;
+    if (hello.purpose == Hello::Purpose::kTree) return handlers_.tree_handler != nullptr;
     return true;
   }
 
   [[nodiscard]] std::optional<Hello> authenticate(std::span<const std::byte> body) const {
-    const std::optional<Secret> secret = ids_ ? ids_->secret_of(claimed_exchange(body)) : secret_;
+    const std::optional<Secret> secret = ids_ ? ids_->secret_of(peek_exchange_id(body)) : secret_;
     return secret ? read_hello(body, *secret) : std::nullopt;
   }
 
-  void introduce(Guest& guest, const Frame& frame) {
+  void handle_hello(Client& client, const Frame& frame) {
     const std::optional<Hello> hello = authenticate(frame.body);
-    guest.dismissed = !hello || !serves(*hello);
-    if (!hello || guest.dismissed) return;
-    guest.introduced = true;
-    guest.hello = *hello;
+    client.done = !hello || !serves(*hello);
+    if (!hello || client.done) return;
+    client.authenticated = true;
+    client.hello = *hello;
     if (ids_ && hello->purpose == Hello::Purpose::kExchange) {
       Arrivals& arrivals = arrivals_[hello->exchange_id];
       ++arrivals.count;
@@ -219,89 +226,90 @@ class Server {
       fail(ncclInvalidUsage, "one rank speaks protocol {} and another {}; use one Tutti version on all ranks",
            hello->version, kProtocolVersion);
     }
-    if (guest.refusal) throw Error(*guest.refusal);
-    guest.connection.socket().break_after_silence(host_timeout_);
+    if (client.rejection) throw Error(*client.rejection);
+    client.connection.socket().set_host_timeout(host_timeout_);
     if (hello->purpose == Hello::Purpose::kGossip) {
-      guest.dismissed = true;
-      services_.gossip_handler(std::move(guest.connection), hello->rank);
+      client.done = true;
+      handlers_.gossip_handler(std::move(client.connection), hello->rank);
     } else if (hello->purpose == Hello::Purpose::kTree) {
-      guest.dismissed = true;
-      services_.branches(std::move(guest.connection), hello->exchange_id);
+      client.done = true;
+      handlers_.tree_handler(std::move(client.connection), hello->exchange_id);
     } else if (hello->purpose == Hello::Purpose::kMissingRanks) {
-      guest.dismissed = true;
-      const auto meeting = meetings_.find(hello->exchange_id);
-      guest.connection.send(
-          bytes_of(meeting != meetings_.end() ? meeting->second.missing_ranks() : MissingRanks{}));
+      client.done = true;
+      const auto exchange = exchanges_.find(hello->exchange_id);
+      client.connection.send(
+          bytes_of(exchange != exchanges_.end() ? exchange->second.missing_ranks() : MissingRanks{}));
     } else if (hello->purpose == Hello::Purpose::kExchange) {
       if (const auto failed = failed_.find(hello->exchange_id); failed != failed_.end())
         throw Error(failed->second);
-      meetings_[hello->exchange_id].seat(*hello, guest.connection);
+      exchanges_[hello->exchange_id].seat(*hello, client.connection);
     }
   }
 
-  void end(std::uint64_t number, const Error& error) {
-    for (Guest& guest : guests_) {
-      if (!guest.attends(number)) continue;
-      guest.connection.send(error);
-      guest.dismissed = true;
+  void fail_exchange(std::uint64_t exchange_id, const Error& error) {
+    for (Client& client : clients_) {
+      if (!client.is_in_exchange(exchange_id)) continue;
+      client.connection.send(error);
+      client.done = true;
     }
-    const auto meeting = meetings_.extract(number);
-    if (!meeting || !meeting.mapped().is_full()) failed_.emplace(number, error);
-    if (const auto found = arrivals_.find(number); found != arrivals_.end() && !found->second.ended)
+    const auto exchange = exchanges_.extract(exchange_id);
+    if (!exchange || !exchange.mapped().is_full()) failed_.emplace(exchange_id, error);
+    if (const auto found = arrivals_.find(exchange_id); found != arrivals_.end() && !found->second.ended)
       found->second.ended = std::chrono::steady_clock::now();
-    if (fixed_) ids_->remove(number);  // its port is given up at once, for the next attempt
+    if (fixed_) ids_->remove(exchange_id);  // free the port at once, for the next attempt
   }
 
-  std::vector<Socket> listeners_;
-  std::optional<Socket> spare_ = Socket::spare();  ///< lets it tell a guest that descriptors have run out
+  std::vector<Socket> listen_sockets_;
+  /// A reserved descriptor, released to accept a client and tell it that descriptors have run out.
+  std::optional<Socket> spare_ = Socket::spare();
   std::chrono::seconds host_timeout_;
-  std::list<Guest> guests_;
-  std::map<std::uint64_t, Exchange> meetings_;
-  std::map<std::uint64_t, Error> failed_;  ///< for the ranks that have yet to come
+  std::list<Client> clients_;
+  std::map<std::uint64_t, Exchange> exchanges_;
+  std::map<std::uint64_t, Error> failed_;  ///< by exchange id, for ranks that arrive late
 
-  // For unique ids.
+  // Only in a server for unique ids.
   std::shared_ptr<IdTable> ids_;
   bool fixed_ = false;
-  std::map<std::uint64_t, Arrivals> arrivals_;  ///< by meeting, until its id is used up
+  std::map<std::uint64_t, Arrivals> arrivals_;  ///< by exchange id, until the id is retired
 
-  // For a venue.
+  // Only in a Listener's server.
   Secret secret_{};
   const Wakeup* wakeup_ = nullptr;
-  Services services_;
+  Handlers handlers_;
 };
 
-/// At as many of `addresses` as an invitation holds.
+/// Listens on as many of `addresses` as fit in a BootstrapHandle.
 std::vector<Socket> listen_at(const std::vector<Address>& addresses) {
-  std::vector<Socket> listeners;
+  std::vector<Socket> listen_sockets;
   for (const Address& address : addresses) {
-    if (listeners.size() <= BootstrapHandle{}.alternatives.size())
-      listeners.push_back(Socket::listen(address));
+    if (listen_sockets.size() <= BootstrapHandle{}.alternatives.size())
+      listen_sockets.push_back(Socket::listen(address));
   }
-  return listeners;
+  return listen_sockets;
 }
 
-BootstrapHandle invitation_to(std::span<const Socket> listeners) {
+BootstrapHandle make_handle(std::span<const Socket> listen_sockets) {
   BootstrapHandle handle{.secret = {random_word(), random_word()},
                          .exchange_id = random_word(),
                          .host = host_identity(),
-                         .address = listeners.front().address()};
-  std::ranges::transform(listeners.subspan(1), handle.alternatives.begin(), &Socket::address);
+                         .address = listen_sockets.front().address()};
+  std::ranges::transform(listen_sockets.subspan(1), handle.alternatives.begin(), &Socket::address);
   return handle;
 }
 
-/// Equal for calls whose ids can share a server. Each thread may have a network namespace of its own.
+/// Unique ids with equal keys can share a server. Each thread may have its own network namespace.
 std::string server_key(const std::vector<Address>& addresses, std::chrono::seconds host_timeout) {
-  struct stat space{};
-  stat("/proc/thread-self/ns/net", &space);
-  std::string key = fmt::format("{} {}", space.st_ino, host_timeout.count());
+  struct stat net_namespace{};
+  stat("/proc/thread-self/ns/net", &net_namespace);
+  std::string key = fmt::format("{} {}", net_namespace.st_ino, host_timeout.count());
   for (const Address& address : addresses) key += fmt::format(" {}", address.text());
   return key;
 }
 
 /// The servers of this process's unique ids.
 struct IdServers {
-  /// Never destroyed, as threads may make ids while the process exits. A forked child has none of the
-  /// servers' threads, and starts with none.
+  /// Never destroyed, because threads may create ids while the process exits. A forked child does not inherit
+  /// the server threads, so it starts with an empty table.
   static IdServers& instance() {
     static auto* servers = new IdServers;
     [[maybe_unused]] static const int hook =
@@ -325,10 +333,10 @@ BootstrapHandle open_rendezvous(const Network& network) {
     if (const std::optional<BootstrapHandle> handle = ids->add()) return *handle;
   }
 
-  std::vector<Socket> listeners = listen_at(addresses);
-  const BootstrapHandle handle = invitation_to(listeners);
+  std::vector<Socket> listen_sockets = listen_at(addresses);
+  const BootstrapHandle handle = make_handle(listen_sockets);
   const auto ids = std::make_shared<IdTable>(handle);
-  std::thread(Server(std::move(listeners), network.host_timeout, ids, false)).detach();
+  std::thread(Server(std::move(listen_sockets), network.host_timeout, ids, false)).detach();
   running = ids;
   return handle;
 }
@@ -344,22 +352,23 @@ void open_fixed_rendezvous(const BootstrapHandle& handle, std::chrono::seconds h
 }
 
 Listener::Listener(const Options& options, RpcHandler rpc_handler, GossipHandler gossip_handler) {
-  std::vector<Socket> listeners = listen_at({options.address});
-  handle_ = invitation_to(listeners);
-  const auto keep_branch = [this](Connection connection, std::uint64_t meeting) {
+  std::vector<Socket> listen_sockets = listen_at({options.address});
+  handle_ = make_handle(listen_sockets);
+  const auto store_tree_connection = [this](Connection connection, std::uint64_t exchange_id) {
     const std::scoped_lock lock(mutex_);
-    branches_.emplace(meeting, std::move(connection));
-    arrival_.notify_all();
+    tree_connections_.emplace(exchange_id, std::move(connection));
+    tree_connected_.notify_all();
   };
-  thread_ = std::thread(Server(std::move(listeners), options.host_timeout, handle_.secret, wakeup_,
-                               {std::move(rpc_handler), std::move(gossip_handler), keep_branch}));
+  thread_ = std::thread(Server(std::move(listen_sockets), options.host_timeout, handle_.secret, wakeup_,
+                               {std::move(rpc_handler), std::move(gossip_handler), store_tree_connection}));
 }
 
-std::optional<Connection> Listener::take_tree_connection(std::uint64_t meeting,
+std::optional<Connection> Listener::take_tree_connection(std::uint64_t exchange_id,
                                                          std::chrono::milliseconds time) {
   std::unique_lock lock(mutex_);
-  if (!arrival_.wait_for(lock, time, [&] { return branches_.contains(meeting); })) return std::nullopt;
-  return std::move(branches_.extract(meeting).mapped());
+  if (!tree_connected_.wait_for(lock, time, [&] { return tree_connections_.contains(exchange_id); }))
+    return std::nullopt;
+  return std::move(tree_connections_.extract(exchange_id).mapped());
 }
 
 Listener::~Listener() {

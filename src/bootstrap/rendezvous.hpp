@@ -1,4 +1,4 @@
-// Meeting points. Each is a thread that listens on a socket, and passes records among the ranks that come.
+// Bootstrap servers. Each is a thread that listens on sockets and passes records among the connected ranks.
 #pragma once
 
 #include <rccl/rccl.h>
@@ -17,24 +17,23 @@
 
 namespace tutti::bootstrap {
 
-/// Opens the rendezvous of a new communicator. It lasts until the ranks have come and left, or for half a
-/// minute after a failure. Those with the same addresses share one thread and its sockets, which end with the
-/// last of them.
+/// Creates a unique id and serves its exchange until all ranks have connected and disconnected, or for 30 s
+/// after a failure. Ids with the same addresses share one server, which exits with the last of them.
 BootstrapHandle open_rendezvous(const Network& network);
 
-/// What ncclGetUniqueId gives: a new rendezvous, or that of NCCL_COMM_ID, which rank 0 will open.
+/// Implements ncclGetUniqueId: calls open_rendezvous(), or names NCCL_COMM_ID, where rank 0 will listen.
 BootstrapHandle create_handle(const Network& network);
 
-/// Starts the rendezvous that an invitation from NCCL_COMM_ID names.
+/// Starts the server for a handle that was made from NCCL_COMM_ID.
 void open_fixed_rendezvous(const BootstrapHandle& handle, std::chrono::seconds host_timeout);
 
-/// A rank's standing meeting point. Any ranks can meet there, any number of times, without the help of a
-/// rank that is not among them. It also answers errands from single peers.
+/// A rank's persistent server. Any subset of ranks can run exchanges on it, any number of times, without
+/// involving ranks outside the subset. It also answers RPCs from single peers.
 class Listener {
  public:
-  /// Runs on the venue's thread. What it throws goes to the peer.
+  /// Runs on the listener's thread. An Error that it throws is sent to the peer.
   using RpcHandler = std::function<std::vector<std::byte>(std::span<const std::byte> request)>;
-  /// Takes over the connection of a rank that watches this one.
+  /// Takes over a gossip connection that `rank` has opened.
   using GossipHandler = std::function<void(Connection connection, int rank)>;
 
   struct Options {
@@ -47,17 +46,17 @@ class Listener {
   Listener& operator=(const Listener&) = delete;
   ~Listener();
 
-  /// Each value of its `meeting` names another meeting.
+  /// Each value of the handle's `exchange_id` names a separate exchange.
   [[nodiscard]] const BootstrapHandle& handle() const { return handle_; }
 
-  /// The connection on which another rank passes on the records of `meeting`, if it comes within `time`.
-  std::optional<Connection> take_tree_connection(std::uint64_t meeting, std::chrono::milliseconds time);
+  /// Waits at most `time` for the connection on which the parent rank forwards the records of `exchange_id`.
+  std::optional<Connection> take_tree_connection(std::uint64_t exchange_id, std::chrono::milliseconds time);
 
  private:
   BootstrapHandle handle_;
   std::mutex mutex_;
-  std::condition_variable arrival_;
-  std::map<std::uint64_t, Connection> branches_;
+  std::condition_variable tree_connected_;
+  std::map<std::uint64_t, Connection> tree_connections_;
   Wakeup wakeup_;  ///< stops the thread
   std::thread thread_;
 };

@@ -11,8 +11,8 @@
 namespace tutti::bootstrap {
 namespace {
 
-constexpr std::chrono::milliseconds kGlance{20};
-constexpr std::chrono::milliseconds kRollCallTime{200};
+constexpr std::chrono::milliseconds kSessionPollInterval{20};
+constexpr std::chrono::milliseconds kMissingRanksTimeout{200};
 constexpr int kFanOut = 8;
 
 int parent_of(int rank) { return rank / kFanOut - 1; }
@@ -22,7 +22,7 @@ Slice children_of(int rank, int ranks) {
   return {static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(std::min(kFanOut, ranks - first))};
 }
 
-[[noreturn]] void fail_deserted() {
+[[noreturn]] void fail_no_server() {
   fail(ncclRemoteError,
        "nobody answers where the ranks were to meet: the unique id has been used already, another rank has "
        "failed, or the rank that was to receive them has ended or runs an older Tutti");
@@ -64,12 +64,12 @@ Session::Session(const BootstrapHandle& handle, Hello::Purpose purpose, int rank
       rank_(rank),
       ranks_(ranks),
       limits_(std::move(limits)),
-      connection_(reach()) {
-  connection_.socket().break_after_silence(limits_.host_timeout);
+      connection_(connect_to_server()) {
+  connection_.socket().set_host_timeout(limits_.host_timeout);
   send(Hello{handle.secret, handle.exchange_id, process_identity(), rank, ranks, kProtocolVersion, purpose});
 }
 
-Socket Session::reach() {
+Socket Session::connect_to_server() {
   if (handle_.fixed != 0 && rank_ == 0) open_fixed_rendezvous(handle_, limits_.host_timeout);
   const Clock::time_point start = Clock::now();
   const std::vector<Address> addresses = handle_.addresses();
@@ -78,34 +78,35 @@ Socket Session::reach() {
                                               Socket::kConnectTime) /
       addresses.size());
   while (true) {
-    std::vector<std::string> obstacles;
-    for (reached_ = 0; std::cmp_less(reached_, addresses.size()); ++reached_) {
+    std::vector<std::string> errors;
+    for (address_index_ = 0; std::cmp_less(address_index_, addresses.size()); ++address_index_) {
       try {
-        if (std::optional<Socket> socket = Socket::connect(addresses[reached_], time))
+        if (std::optional<Socket> socket = Socket::connect(addresses[address_index_], time))
           return std::move(*socket);
       } catch (const Error& error) {
         if (error.code() != ncclRemoteError) throw;
-        obstacles.emplace_back(error.what());
+        errors.emplace_back(error.what());
       }
     }
-    if (!obstacles.empty()) fail(ncclRemoteError, "{}; see NCCL_SOCKET_IFNAME", fmt::join(obstacles, "; "));
-    if (handle_.fixed == 0) fail_deserted();
-    check_patience(start);
-    std::this_thread::sleep_for(kGlance);  // rank 0 has yet to start
+    if (!errors.empty()) fail(ncclRemoteError, "{}; see NCCL_SOCKET_IFNAME", fmt::join(errors, "; "));
+    if (handle_.fixed == 0) fail_no_server();
+    check_limits(start);
+    std::this_thread::sleep_for(kSessionPollInterval);  // rank 0 has yet to start
   }
 }
 
-/// Ranks on the place's own host reach all of its addresses, so the one that had to look furthest decides.
+/// Ranks on the server's host reach all of its addresses, so the highest address index of any rank decides.
 Address Session::agree_on_address() {
   const std::vector<Address> addresses = handle_.addresses();
-  return addresses.at(addresses.size() > 1 ? std::ranges::max(all_gather(reached_)) : 0);
+  return addresses.at(addresses.size() > 1 ? std::ranges::max(all_gather(address_index_)) : 0);
 }
 
 void Session::gather(std::span<const std::byte> own, std::span<std::byte> all) {
-  if (listener_ != nullptr && ranks_ > kFanOut) branch_out();
+  if (listener_ != nullptr && ranks_ > kFanOut) build_tree();
   if (parent_) {
-    exchange(own, {}, {});  // what the place says afterwards may be only that the first rank has finished
-    hear(*parent_, all);
+    // Wait on the parent alone: an error from the server could now just mean that a rank has finished.
+    exchange(own, {}, {});
+    receive(*parent_, all);
   } else {
     exchange(own, {0, static_cast<std::uint32_t>(ranks_)}, all);
   }
@@ -116,10 +117,10 @@ void Session::exchange(std::span<const std::byte> own, Slice wanted, std::span<s
   std::vector<std::byte> body(sizeof wanted + own.size());
   std::ranges::copy(own, std::ranges::copy(bytes_of(wanted), body.begin()).out);
   connection_.send(body);
-  hear(connection_, into);
+  receive(connection_, into);
 }
 
-void Session::branch_out() {
+void Session::build_tree() {
   Listener& listener = *std::exchange(listener_, nullptr);
   const Slice slice = children_of(rank_, ranks_);
   std::vector<BootstrapHandle> children(slice.count);
@@ -127,59 +128,60 @@ void Session::branch_out() {
   for (const BootstrapHandle& child : children) {
     std::optional<Socket> socket = Socket::connect(child.address);
     if (!socket) fail(ncclRemoteError, "rank {} went away", slice.first + children_.size());
-    socket->break_after_silence(limits_.host_timeout);
+    socket->set_host_timeout(limits_.host_timeout);
     children_.emplace_back(std::move(*socket))
         .send(bytes_of(Hello{child.secret, handle_.exchange_id, process_identity(), rank_, ranks_,
                              kProtocolVersion, Hello::Purpose::kTree}));
   }
   for (const Clock::time_point start = Clock::now(); rank_ >= kFanOut && !parent_;) {
-    if (try_to_hear(connection_, {})) fail_out_of_step();  // it can have nothing to tell but a failure
-    check_patience(start);
-    parent_ = listener.take_tree_connection(handle_.exchange_id, kGlance);
+    // The server has nothing to send here except an error, which try_receive() throws.
+    if (try_receive(connection_, {})) fail_protocol_mismatch();
+    check_limits(start);
+    parent_ = listener.take_tree_connection(handle_.exchange_id, kSessionPollInterval);
   }
 }
 
-void Session::hear(Connection& source, std::span<std::byte> into) {
-  for (const Clock::time_point start = Clock::now(); !try_to_hear(source, into);) {
-    if (!source.socket().readable_within(kGlance)) check_patience(start);
+void Session::receive(Connection& source, std::span<std::byte> into) {
+  for (const Clock::time_point start = Clock::now(); !try_receive(source, into);) {
+    if (!source.socket().readable_within(kSessionPollInterval)) check_limits(start);
   }
 }
 
-bool Session::try_to_hear(Connection& source, std::span<std::byte> into) {
+bool Session::try_receive(Connection& source, std::span<std::byte> into) {
   if (const std::optional<Frame> frame = source.receive(std::max(into.size(), kMaxRecordBytes))) {
     if (frame->code != ncclSuccess) throw frame->as_error();
-    if (frame->body.size() != into.size()) fail_out_of_step();
+    if (frame->body.size() != into.size()) fail_protocol_mismatch();
     std::ranges::copy(frame->body, into.begin());
     return true;
   }
   if (!source.closed()) return false;
   if (&source != &connection_)
     fail(ncclRemoteError, "rank {} went away while the others were waiting for it", parent_of(rank_));
-  if (!source.cut_off()) fail_deserted();
+  if (!source.host_unreachable()) fail_no_server();
   fail(ncclRemoteError, "the host where the ranks meet has not answered for {} s (TUTTI_HOST_TIMEOUT)",
        limits_.host_timeout.count());
 }
 
-void Session::check_patience(Clock::time_point start) {
+void Session::check_limits(Clock::time_point start) {
   if (limits_.stop.stop_requested()) fail(ncclInvalidUsage, "aborted by ncclCommAbort");
   if (limits_.check) limits_.check();
   if (limits_.warning_time && Clock::now() - start > *limits_.warning_time) {
     warn_once(
         fmt::format("{}: has waited {} s for the other ranks, in init or a call like it{}. It waits on.",
-                    limits_.label, limits_.warning_time->count(), call_roll()));
+                    limits_.label, limits_.warning_time->count(), describe_missing_ranks()));
     limits_.warning_time.reset();
   }
   if (limits_.timeout && Clock::now() - start > *limits_.timeout) {
     fail(ncclTimeout, "not all {} ranks joined within {} s (TUTTI_TIMEOUT){}", ranks_,
-         limits_.timeout->count(), call_roll());
+         limits_.timeout->count(), describe_missing_ranks());
   }
 }
 
-std::string Session::call_roll() const {
+std::string Session::describe_missing_ranks() const {
   if (purpose_ != Hello::Purpose::kExchange) return "";
   std::optional<Socket> socket;
   try {
-    socket = Socket::connect(handle_.addresses().at(reached_), kRollCallTime);
+    socket = Socket::connect(handle_.addresses().at(address_index_), kMissingRanksTimeout);
   } catch (const Error&) {
     return "";
   }
@@ -189,15 +191,18 @@ std::string Session::call_roll() const {
                                  .exchange_id = handle_.exchange_id,
                                  .ranks = 1,
                                  .purpose = Hello::Purpose::kMissingRanks}));
-  MissingRanks absent;
-  const auto frame =
-      connection.socket().readable_within(kRollCallTime) ? connection.receive(sizeof absent) : std::nullopt;
-  if (frame && frame->code == ncclSuccess && frame->body.size() == sizeof absent)
-    std::memcpy(static_cast<void*>(&absent), frame->body.data(), sizeof absent);
-  if (absent.count <= 1) return absent.count == 1 ? fmt::format("; rank {} is missing", absent.first[0]) : "";
-  const auto named = std::span(absent.first).first(std::min<std::size_t>(absent.count, absent.first.size()));
-  return fmt::format("; {} are missing: ranks {}{}", absent.count, fmt::join(named, ", "),
-                     named.size() < absent.count ? " and more" : "");
+  MissingRanks missing;
+  const auto frame = connection.socket().readable_within(kMissingRanksTimeout)
+                         ? connection.receive(sizeof missing)
+                         : std::nullopt;
+  if (frame && frame->code == ncclSuccess && frame->body.size() == sizeof missing)
+    std::memcpy(static_cast<void*>(&missing), frame->body.data(), sizeof missing);
+  if (missing.count <= 1)
+    return missing.count == 1 ? fmt::format("; rank {} is missing", missing.first[0]) : "";
+  const auto named =
+      std::span(missing.first).first(std::min<std::size_t>(missing.count, missing.first.size()));
+  return fmt::format("; {} are missing: ranks {}{}", missing.count, fmt::join(named, ", "),
+                     named.size() < missing.count ? " and more" : "");
 }
 
 }  // namespace tutti::bootstrap

@@ -1,7 +1,7 @@
-// A rank's side of a meeting: the exchange of small records, away from the device.
+// A rank's side of an exchange: an all-gather of small records over sockets.
 //
-// The place of the meeting sends all records to the first eight ranks. In a larger meeting, each rank passes
-// them on to eight more, so that what any process sends grows no faster than the number of ranks.
+// The server sends all records to the first eight ranks. In a larger exchange each rank forwards them to
+// eight more, so that the bytes that any process sends grow only linearly with the number of ranks.
 #pragma once
 
 #include <rccl/rccl.h>
@@ -28,11 +28,11 @@ ncclUniqueId id_from_handle(const BootstrapHandle& handle);
 
 class Listener;
 
-/// What ends a wait for other ranks.
+/// The timeouts and abort conditions of a wait for other ranks.
 struct WaitLimits {
   std::optional<std::chrono::duration<double>> timeout;
   std::stop_token stop;
-  std::function<void()> check;  ///< throws if a rank that is awaited will never come
+  std::function<void()> check;  ///< throws if an awaited rank will never arrive
   std::chrono::seconds host_timeout = Network{}.host_timeout;
   std::optional<std::chrono::duration<double>> warning_time;
   std::string label;  ///< for the warning
@@ -43,7 +43,7 @@ class Session {
   Session(const BootstrapHandle& handle, int rank, int ranks, WaitLimits limits = {})
       : Session(handle, Hello::Purpose::kExchange, rank, ranks, std::move(limits)) {}
 
-  /// With a venue alone, for one request.
+  /// A session for a single call() to `listener`, without other ranks.
   static Session rpc(const BootstrapHandle& listener, WaitLimits limits = {}) {
     return {listener, Hello::Purpose::kRpc, 0, 1, std::move(limits)};
   }
@@ -51,13 +51,13 @@ class Session {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int ranks() const { return ranks_; }
 
-  /// Collective. The address of the meeting's place that all ranks could reach.
+  /// Collective. Returns the server address that all ranks could reach.
   Address agree_on_address();
 
-  /// Lets this rank pass records on. All ranks must call it, or none. `own` must outlast the session.
+  /// Enables forwarding along the tree. All ranks must call this, or none. `own` must outlive the session.
   void forward_through(Listener& own) { listener_ = &own; }
 
-  /// Returns every rank's record, once all have given theirs. Throws if any rank has failed.
+  /// Returns every rank's record, once all ranks have sent one. Throws if any rank has failed.
   template <class Record>
   std::vector<Record> all_gather(const Record& own) {
     static_assert(sizeof(Slice) + sizeof(Record) <= kMaxRecordBytes);
@@ -68,7 +68,7 @@ class Session {
 
   void barrier() { exchange({}, {}, {}); }
 
-  /// Sends a record, and waits for nothing.
+  /// Sends a record without waiting for an answer.
   template <class Record>
   void send(const Record& record) {
     connection_.send(bytes_of(record));
@@ -78,11 +78,11 @@ class Session {
   Answer call(const Request& request) {
     send(request);
     Answer answer{};
-    hear(connection_, std::as_writable_bytes(std::span(&answer, 1)));
+    receive(connection_, std::as_writable_bytes(std::span(&answer, 1)));
     return answer;
   }
 
-  /// Tells the other ranks why this one is giving up.
+  /// Sends `error` to the other ranks, through the server.
   void report_failure(const Error& error) { connection_.send(error); }
 
  private:
@@ -90,27 +90,27 @@ class Session {
 
   Session(const BootstrapHandle& handle, Hello::Purpose purpose, int rank, int ranks, WaitLimits limits);
 
-  [[nodiscard]] Socket reach();
+  [[nodiscard]] Socket connect_to_server();
   void gather(std::span<const std::byte> own, std::span<std::byte> all);
-  /// With the meeting's place alone.
+  /// Sends `own` to the server and receives the `wanted` records directly, bypassing the tree.
   void exchange(std::span<const std::byte> own, Slice wanted, std::span<std::byte> into);
-  void branch_out();
-  void hear(Connection& source, std::span<std::byte> into);
-  /// False if nothing has come yet.
-  bool try_to_hear(Connection& source, std::span<std::byte> into);
-  void check_patience(Clock::time_point start);
-  /// For example "; rank 3 is missing". Empty if that cannot be learnt.
-  [[nodiscard]] std::string call_roll() const;
+  void build_tree();
+  void receive(Connection& source, std::span<std::byte> into);
+  /// False if no frame has arrived yet.
+  bool try_receive(Connection& source, std::span<std::byte> into);
+  void check_limits(Clock::time_point start);
+  /// For example "; rank 3 is missing". Empty if the server does not say.
+  [[nodiscard]] std::string describe_missing_ranks() const;
 
   BootstrapHandle handle_;
   Hello::Purpose purpose_;
   int rank_;
   int ranks_;
   WaitLimits limits_;
-  std::uint8_t reached_ = 0;  ///< which of the invitation's addresses
+  std::uint8_t address_index_ = 0;  ///< the entry of handle_.addresses() that is connected
   Connection connection_;
 
-  Listener* listener_ = nullptr;  ///< until it has branched out
+  Listener* listener_ = nullptr;  ///< null after build_tree()
   std::optional<Connection> parent_;
   std::vector<Connection> children_;
 };

@@ -20,8 +20,8 @@
 namespace tutti::bootstrap {
 namespace {
 
-/// Workers that an application has forked would keep the connections of a dead rank open. So in a child,
-/// the descriptor of each socket is given to one that leads nowhere.
+/// Forked workers of the application would keep a dead rank's connections open. So in a forked child, the
+/// descriptor of every Socket is replaced with an unconnected socket.
 class OpenSockets {
  public:
   /// Never destroyed: threads may use sockets while the process exits.
@@ -42,13 +42,13 @@ class OpenSockets {
  private:
   OpenSockets() {
     pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
-                   [] { instance().disown(); });
+                   [] { instance().replace_in_child(); });
   }
 
-  void disown() {
-    const int nowhere = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    for (const int descriptor : descriptors_) dup3(nowhere, descriptor, O_CLOEXEC);
-    close(nowhere);
+  void replace_in_child() {
+    const int unconnected = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    for (const int descriptor : descriptors_) dup3(unconnected, descriptor, O_CLOEXEC);
+    close(unconnected);
     mutex_.unlock();
   }
 
@@ -56,18 +56,18 @@ class OpenSockets {
   std::set<int> descriptors_;
 };
 
-/// For options without which a socket still works.
+/// Ignores errors: a socket works without these options.
 void set_option(int descriptor, int level, int name, std::int64_t value) {
   const auto number = static_cast<int>(value);
   setsockopt(descriptor, level, name, &number, sizeof number);
 }
 
-/// Waits for the end of a connect() that is in progress, and returns its errno.
+/// Waits for a non-blocking connect() to finish, and returns its errno.
 int await_connection(int descriptor, std::chrono::milliseconds time) {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point deadline = Clock::now() + time;
-  pollfd watched{.fd = descriptor, .events = POLLOUT, .revents = 0};
-  while (poll(&watched, 1, static_cast<int>(time.count())) <= 0) {
+  pollfd poll_fd{.fd = descriptor, .events = POLLOUT, .revents = 0};
+  while (poll(&poll_fd, 1, static_cast<int>(time.count())) <= 0) {
     time = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
     if (time.count() <= 0) return ETIMEDOUT;
   }
@@ -93,8 +93,8 @@ Socket::~Socket() {
 
 Socket Socket::listen(const Address& address) {
   Socket socket(::socket(address.get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  set_option(socket.descriptor_, SOL_SOCKET, SO_REUSEADDR, 1);  // a fixed port serves job after job
-  // For so many seconds, the kernel keeps connections that have said nothing to itself.
+  set_option(socket.descriptor_, SOL_SOCKET, SO_REUSEADDR, 1);  // successive jobs reuse a fixed port
+  // For 10 s, accept() does not return a connection that has sent no data.
   set_option(socket.descriptor_, IPPROTO_TCP, TCP_DEFER_ACCEPT, 10);
   const std::string action = "listen on " + address.text();
   if (bind(socket.descriptor_, address.get(), address.size()) != 0 ||
@@ -110,11 +110,11 @@ std::optional<Socket> Socket::connect(const Address& address, std::chrono::milli
   if (error == EINPROGRESS) error = await_connection(socket.descriptor_, time);
   if (error == ECONNREFUSED || error == ECONNRESET) return std::nullopt;
   if (error != 0) {
-    const bool unreached = error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
-    fail(unreached ? ncclRemoteError : ncclSystemError, "cannot connect to {}: {}", address.text(),
+    const bool unreachable = error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
+    fail(unreachable ? ncclRemoteError : ncclSystemError, "cannot connect to {}: {}", address.text(),
          std::generic_category().message(error));
   }
-  // TCP lets a socket meet itself at a free port.
+  // A TCP socket that connects to an unused local port can end up connected to itself.
   if (socket.address().text() == address.text()) return std::nullopt;
   fcntl(socket.descriptor_, F_SETFL, 0);  // sends block
   return socket;
@@ -126,10 +126,10 @@ std::optional<Socket> Socket::spare() {
 }
 
 std::pair<Socket, Socket> Socket::pair() {
-  std::array<int, 2> fifo_ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fifo_ends.data()) != 0)
+  std::array<int, 2> descriptors{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, descriptors.data()) != 0)
     fail_system("open a pair of sockets");
-  return {Socket(fifo_ends[0]), Socket(fifo_ends[1])};
+  return {Socket(descriptors[0]), Socket(descriptors[1])};
 }
 
 Address Socket::address() const {
@@ -140,7 +140,7 @@ Address Socket::address() const {
   return Address(*address);
 }
 
-void Socket::break_after_silence(std::chrono::seconds time) const {
+void Socket::set_host_timeout(std::chrono::seconds time) const {
   const std::int64_t probe_seconds = std::clamp<std::int64_t>(time.count() / 10, 1, 60);
   set_option(descriptor_, IPPROTO_TCP, TCP_KEEPIDLE, probe_seconds);
   set_option(descriptor_, IPPROTO_TCP, TCP_KEEPINTVL, probe_seconds);
@@ -172,8 +172,8 @@ std::optional<std::size_t> Socket::receive_some(std::span<std::byte> into) const
 }
 
 bool Socket::readable_within(std::chrono::milliseconds time) const {
-  pollfd watched{.fd = descriptor_, .events = POLLIN, .revents = 0};
-  return poll(&watched, 1, static_cast<int>(time.count())) > 0;
+  pollfd poll_fd{.fd = descriptor_, .events = POLLIN, .revents = 0};
+  return poll(&poll_fd, 1, static_cast<int>(time.count())) > 0;
 }
 
 Wakeup::Wakeup() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
@@ -185,8 +185,8 @@ Wakeup::~Wakeup() { close(descriptor_); }
 void Wakeup::signal() const { eventfd_write(descriptor_, 1); }
 
 void Wakeup::clear() const {
-  eventfd_t rings = 0;
-  eventfd_read(descriptor_, &rings);
+  eventfd_t count = 0;
+  eventfd_read(descriptor_, &count);
 }
 
 }  // namespace tutti::bootstrap

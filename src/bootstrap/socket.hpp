@@ -1,4 +1,4 @@
-// A TCP socket, and a bell that wakes a thread which waits for sockets.
+// A TCP socket, and an eventfd that wakes a thread from poll().
 #pragma once
 
 #include <chrono>
@@ -12,17 +12,17 @@
 
 namespace tutti::bootstrap {
 
-/// A forked child does not inherit it, since peers take its closing for the end of this process.
+/// A forked child does not inherit a Socket, because peers detect this process's exit by the socket closing.
 class Socket {
  public:
   static constexpr std::chrono::seconds kConnectTime{9};
 
   static Socket listen(const Address& address);
-  /// Empty if nobody listens there. Throws ncclRemoteError if the host is not reached within `time`.
+  /// Empty if the connection is refused. Throws ncclRemoteError if the host is not reached within `time`.
   static std::optional<Socket> connect(const Address& address, std::chrono::milliseconds time = kConnectTime);
   /// Two ends of one local connection.
   static std::pair<Socket, Socket> pair();
-  /// One that only holds a descriptor. Empty if there is none to be had.
+  /// An unconnected socket that only reserves a descriptor. Empty if no descriptor is available.
   static std::optional<Socket> spare();
 
   Socket(Socket&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
@@ -35,18 +35,18 @@ class Socket {
   [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] Address address() const;
 
-  /// Breaks the connection once the other host has not answered for `time`. Its kernel answers, so a
-  /// process that is only slow, or stopped in a debugger, is safe.
-  void break_after_silence(std::chrono::seconds time) const;
+  /// Breaks the connection once the peer's host has not answered for `time`. The peer's kernel answers the
+  /// keep-alive probes, so a process that is slow or stopped in a debugger does not time out.
+  void set_host_timeout(std::chrono::seconds time) const;
 
   /// Does not block. Empty if no connection is waiting.
   [[nodiscard]] std::optional<Socket> accept() const;
 
-  /// Sends all of `bytes`. False, with errno set, if the other end has gone.
+  /// Sends all of `bytes`. False, with errno set, if the peer has disconnected.
   [[nodiscard]] bool send(std::span<const std::byte> bytes) const;
 
-  /// Does not block. Returns how many bytes it read, or nothing if the other end has gone. errno is then
-  /// the reason, or 0 if that end was closed.
+  /// Does not block. Returns the number of bytes read, or nothing if the peer has disconnected. errno is then
+  /// the reason, or 0 after an orderly close.
   [[nodiscard]] std::optional<std::size_t> receive_some(std::span<std::byte> into) const;
 
   [[nodiscard]] bool readable_within(std::chrono::milliseconds time) const;
@@ -57,7 +57,7 @@ class Socket {
   int descriptor_;
 };
 
-/// Its descriptor is readable from ring() until clear(). Any thread may ring.
+/// An eventfd that is readable from signal() until clear(). Any thread may call signal().
 class Wakeup {
  public:
   Wakeup();

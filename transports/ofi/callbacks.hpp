@@ -1,4 +1,4 @@
-// What the fabric tells and asks its communicator.
+// Callbacks from the fabric transport to its communicator.
 #pragma once
 
 #include <cstddef>
@@ -8,11 +8,11 @@
 
 namespace tutti::ofi {
 
-/// They may be called on any thread.
+/// The callbacks may run on any thread.
 struct Callbacks {
   std::function<void(const Error&)> fail;
-  std::function<bool()> is_aborted;            ///< so that nothing more need be delivered
-  std::function<void(std::size_t)> connected;  ///< with so many ranks by now
+  std::function<bool()> is_aborted;            ///< if true, pending sends may be dropped
+  std::function<void(std::size_t)> connected;  ///< reports the number of peers so far
 };
 
 }  // namespace tutti::ofi

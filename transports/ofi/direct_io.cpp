@@ -6,8 +6,8 @@ namespace tutti::ofi {
 
 bool DirectIo::send_direct(const std::byte* outbox, const std::byte* data, bool is_result) {
   if (!lies_in(staging_, outbox)) return false;
-  loans_[outbox] = {data, is_result};
-  ++lent_;
+  direct_sends_[outbox] = {data, is_result};
+  ++unfinished_sends_;
   return true;
 }
 
@@ -17,25 +17,26 @@ void DirectIo::expose_output(std::span<std::byte> output) {
 }
 
 bool DirectIo::arrived_in_output(const std::byte* inbox) const {
-  return lies_in(staging_, inbox) && WireHeader::before(inbox).landed;
+  return lies_in(staging_, inbox) && WireHeader::before(inbox).in_output;
 }
 
 void DirectIo::redirect(int peer, const std::byte* outbox, WireHeader& header, Transfer& transfer) {
-  const auto found = loans_.extract(outbox);
+  const auto found = direct_sends_.extract(outbox);
   if (!found) return;
-  const Loan& loan = found.mapped();
-  transfer.tail = {loan.data, transfer.bytes - kCacheLineBytes};
+  const DirectSend& direct_send = found.mapped();
+  transfer.tail = {direct_send.data, transfer.bytes - kCacheLineBytes};
   transfer.bytes = kCacheLineBytes;
   if (output_.empty()) return;
 
   if (!registration_) registration_ = endpoints_.register_output(output_);
   header.output_key = {header.piece_header.call, registration_->remote};
 
-  const OutputKey& theirs = output_keys_[peer];
-  header.landed = loan.is_result && theirs.call == header.piece_header.call && lies_in(output_, loan.data);
-  if (header.landed) {
-    transfer.tail_target = theirs.output;
-    transfer.tail_target->base += loan.data - output_.data();
+  const OutputKey& peer_key = output_keys_[peer];
+  header.in_output = direct_send.is_result && peer_key.call == header.piece_header.call &&
+                     lies_in(output_, direct_send.data);
+  if (header.in_output) {
+    transfer.tail_target = peer_key.output;
+    transfer.tail_target->base += direct_send.data - output_.data();
   }
 }
 

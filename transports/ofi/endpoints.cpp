@@ -21,50 +21,49 @@ Handle<Object> open(std::string_view action, Open call) {
 
 }  // namespace
 
-// TCP delivers in order, so one confirmed write covers all before it, and the others need no answer.
-Endpoints::Endpoints(const Provider& provider, std::size_t backlog)
+// TCP delivers in order, so one kDeliveredWrite confirms all earlier writes, which need no acknowledgement.
+Endpoints::Endpoints(const Provider& provider, std::size_t cq_size)
     : provider_(provider), write_flags_(provider.is_tcp() ? FI_INJECT_COMPLETE : FI_TRANSMIT_COMPLETE) {
-  const SignalHandlerGuard keeper;
+  const SignalHandlerGuard signal_guard;
   fi_info* info = provider.info.get();
   const std::string action = fmt::format("open {} on {}", provider.name(), provider.domain());
-  fi_av_attr table{.type = info->domain_attr->av_type};
-  fi_cq_attr queue{.size = backlog, .format = FI_CQ_FORMAT_DATA, .wait_obj = FI_WAIT_NONE};
+  fi_av_attr av_attr{.type = info->domain_attr->av_type};
+  fi_cq_attr cq_attr{.size = cq_size, .format = FI_CQ_FORMAT_DATA, .wait_obj = FI_WAIT_NONE};
 
   fabric_ =
-      open<fid_fabric>(action, [&](auto made) { return library().fabric(info->fabric_attr, made, nullptr); });
-  domain_ =
-      open<fid_domain>(action, [&](auto made) { return fi_domain(fabric_.get(), info, made, nullptr); });
-  peers_ = open<fid_av>(action, [&](auto made) { return fi_av_open(domain_.get(), &table, made, nullptr); });
-  queue_ = open<fid_cq>(action, [&](auto made) { return fi_cq_open(domain_.get(), &queue, made, nullptr); });
+      open<fid_fabric>(action, [&](auto out) { return library().fabric(info->fabric_attr, out, nullptr); });
+  domain_ = open<fid_domain>(action, [&](auto out) { return fi_domain(fabric_.get(), info, out, nullptr); });
+  av_ = open<fid_av>(action, [&](auto out) { return fi_av_open(domain_.get(), &av_attr, out, nullptr); });
+  cq_ = open<fid_cq>(action, [&](auto out) { return fi_cq_open(domain_.get(), &cq_attr, out, nullptr); });
   const bool two_endpoints = provider.is_plain_tcp() && (info->domain_attr->mr_mode & FI_MR_ENDPOINT) == 0;
   for (int endpoint_id = 0; endpoint_id < (two_endpoints ? 2 : 1); ++endpoint_id) {
     const Handle<fid_ep>& opened = handles_.emplace_back(
-        open<fid_ep>(action, [&](auto made) { return fi_endpoint(domain_.get(), info, made, nullptr); }));
-    check(fi_ep_bind(opened.get(), &peers_->fid, 0), action);
-    check(fi_ep_bind(opened.get(), &queue_->fid, FI_TRANSMIT | FI_RECV), action);
+        open<fid_ep>(action, [&](auto out) { return fi_endpoint(domain_.get(), info, out, nullptr); }));
+    check(fi_ep_bind(opened.get(), &av_->fid, 0), action);
+    check(fi_ep_bind(opened.get(), &cq_->fid, FI_TRANSMIT | FI_RECV), action);
     check(fi_enable(opened.get()), action);
   }
 }
 
-Name Endpoints::name(EndpointId endpoint_id) const {
-  Name name{};
+EndpointName Endpoints::name(EndpointId endpoint_id) const {
+  EndpointName name{};
   std::size_t size = name.size();
   check(fi_getname(&endpoint(endpoint_id)->fid, name.data(), &size), "read the endpoint's address");
   return name;
 }
 
-Registration Endpoints::register_memory(std::span<std::byte> memory, fi_mr_attr wanted,
+Registration Endpoints::register_memory(std::span<std::byte> memory, fi_mr_attr mr_attr,
                                         std::string_view action) {
   const fi_domain_attr& domain = *provider_.info->domain_attr;
   const iovec span{memory.data(), memory.size()};
-  wanted.mr_iov = &span;
-  wanted.iov_count = 1;
-  // Where the key is ours to choose, it keeps out those who are not of the job.
+  mr_attr.mr_iov = &span;
+  mr_attr.iov_count = 1;
+  // If the provider lets us choose the key, a random one keeps out processes outside the job.
   const std::size_t key_bits = 8 * std::clamp<std::size_t>(domain.mr_key_size, 1, 8) - 1;
-  wanted.requested_key = random_word() >> (64 - key_bits);
+  mr_attr.requested_key = random_word() >> (64 - key_bits);
 
   Handle<fid_mr> region =
-      open<fid_mr>(action, [&](auto made) { return fi_mr_regattr(domain_.get(), &wanted, 0, made); });
+      open<fid_mr>(action, [&](auto out) { return fi_mr_regattr(domain_.get(), &mr_attr, 0, out); });
   if ((domain.mr_mode & FI_MR_ENDPOINT) != 0) {
     check(fi_mr_bind(region.get(), &endpoint(EndpointId::kMain)->fid, 0), action);
     check(fi_mr_enable(region.get()), action);
@@ -75,13 +74,13 @@ Registration Endpoints::register_memory(std::span<std::byte> memory, fi_mr_attr 
   return {std::move(region), remote};
 }
 
-Region Endpoints::register_staging(std::span<std::byte> memory, backend::HmemInterface driver, int device) {
-  fi_mr_attr wanted{.access = FI_WRITE | FI_REMOTE_WRITE | FI_READ | FI_REMOTE_READ};
-  if (driver != backend::HmemInterface::kNone)
-    wanted.iface = driver == backend::HmemInterface::kCuda ? FI_HMEM_CUDA : FI_HMEM_ROCR;
-  if (driver == backend::HmemInterface::kCuda) wanted.device.cuda = device;
+Region Endpoints::register_staging(std::span<std::byte> memory, backend::HmemInterface hmem, int device) {
+  fi_mr_attr mr_attr{.access = FI_WRITE | FI_REMOTE_WRITE | FI_READ | FI_REMOTE_READ};
+  if (hmem != backend::HmemInterface::kNone)
+    mr_attr.iface = hmem == backend::HmemInterface::kCuda ? FI_HMEM_CUDA : FI_HMEM_ROCR;
+  if (hmem == backend::HmemInterface::kCuda) mr_attr.device.cuda = device;
   const Registration& registration = regions_.emplace_back(register_memory(
-      memory, wanted,
+      memory, mr_attr,
       fmt::format("register {} bytes with {} (see ulimit -l)", memory.size(), provider_.name())));
   return {memory.data(), fi_mr_desc(registration.region.get()), registration.remote};
 }
@@ -90,9 +89,9 @@ Registration Endpoints::register_output(std::span<std::byte> memory) {
   return register_memory(memory, {.access = FI_REMOTE_WRITE}, "register a call's output with the fabric");
 }
 
-fi_addr_t Endpoints::look_up(const Name& name) {
+fi_addr_t Endpoints::insert_address(const EndpointName& name) {
   fi_addr_t address = FI_ADDR_NOTAVAIL;
-  const int inserted = fi_av_insert(peers_.get(), name.data(), 1, &address, 0, nullptr);
+  const int inserted = fi_av_insert(av_.get(), name.data(), 1, &address, 0, nullptr);
   check(inserted == 0 ? -FI_EADDRNOTAVAIL : inserted, "look up a peer on the fabric");
   return address;
 }
@@ -116,15 +115,15 @@ int Endpoints::post(Transfer& transfer) {
                            .rma_iov = remote.data(),
                            .rma_iov_count = transfer.tail_target ? 2U : 1U,
                            .context = &transfer.context,
-                           .data = transfer.word};
+                           .data = transfer.cq_data};
   if (transfer.mode == Transfer::Mode::kRead)
     return static_cast<int>(-fi_readmsg(from, &message, FI_COMPLETION));
 
-  const std::uint64_t when =
-      transfer.mode == Transfer::Mode::kConfirmed ? FI_DELIVERY_COMPLETE : write_flags_;
-  ssize_t result = fi_writemsg(from, &message, FI_COMPLETION | FI_REMOTE_CQ_DATA | when);
-  if (result == -FI_EBADFLAGS) {  // cxi takes completion data in this call only
-    result = fi_writedata(from, local[0].iov_base, transfer.bytes, descriptors[0], transfer.word,
+  const std::uint64_t completion_flag =
+      transfer.mode == Transfer::Mode::kDeliveredWrite ? FI_DELIVERY_COMPLETE : write_flags_;
+  ssize_t result = fi_writemsg(from, &message, FI_COMPLETION | FI_REMOTE_CQ_DATA | completion_flag);
+  if (result == -FI_EBADFLAGS) {  // cxi accepts completion data only in fi_writedata()
+    result = fi_writedata(from, local[0].iov_base, transfer.bytes, descriptors[0], transfer.cq_data,
                           transfer.peer, remote[0].addr, remote[0].key, &transfer.context);
   }
   return static_cast<int>(-result);
@@ -133,14 +132,14 @@ int Endpoints::post(Transfer& transfer) {
 std::span<const Completion> Endpoints::poll() {
   completions_.clear();
   std::array<fi_cq_data_entry, 16> entries;
-  const ssize_t count = fi_cq_read(queue_.get(), entries.data(), entries.size());
+  const ssize_t count = fi_cq_read(cq_.get(), entries.data(), entries.size());
   if (count == -FI_EAVAIL) {
     fi_cq_err_entry failure{};
-    if (fi_cq_readerr(queue_.get(), &failure, 0) != 1) return {};
+    if (fi_cq_readerr(cq_.get(), &failure, 0) != 1) return {};
     const int error = std::abs(failure.err);
     if ((failure.flags & FI_REMOTE_WRITE) != 0) {
       if (error != FI_ECANCELED && !provider_.is_tcp())
-        check(-error, "take a peer's write");  // on TCP the peer has left
+        check(-error, "take a peer's write");  // on TCP the error only means that the peer has left
     } else if (failure.op_context != nullptr) {
       completions_.push_back({static_cast<Transfer*>(failure.op_context), 0, error});
     }

@@ -1,5 +1,4 @@
-// A rank's endpoint on the fabric: one-sided transfers, and their completions. One thread at a time may use
-// it.
+// A rank's libfabric endpoints: one-sided transfers and their completions. Not thread-safe.
 #pragma once
 
 #include <rdma/fabric.h>
@@ -19,11 +18,11 @@
 
 namespace tutti::ofi {
 
-/// A port's endpoints. Only the like of two ports talk, so each is a connection of its own.
-enum class EndpointId : std::uint8_t { kMain, kSide };
+/// An endpoint talks only to the peer's endpoint with the same id, so each id is a separate connection.
+enum class EndpointId : std::uint8_t { kMain, kSecondary };
 
-// Plain data: ranks exchange these two.
-using Name = std::array<char, 128>;
+// Ranks exchange these two types, so they are trivially copyable.
+using EndpointName = std::array<char, 128>;
 struct RemoteRegion {
   std::uint64_t base = 0;
   std::uint64_t key = 0;
@@ -35,15 +34,15 @@ struct Region {
   RemoteRegion remote;
 };
 
-/// It must stay where it is until it has completed.
+/// One RMA operation. It must not move in memory until it has completed.
 struct Transfer {
   enum class Mode : std::uint8_t {
-    kWrite,      ///< complete when the source may be reused
-    kConfirmed,  ///< a write that is complete when it has arrived
+    kWrite,           ///< complete when the source may be reused
+    kDeliveredWrite,  ///< complete when the data has reached the target
     kRead,
   };
 
-  fi_context2 context{};  ///< the provider's; it comes first, so that its address is the transfer's
+  fi_context2 context{};  ///< for the provider; first, so that its address is the Transfer's
   Mode mode = Mode::kWrite;
   EndpointId endpoint_id = EndpointId::kMain;
   fi_addr_t peer = 0;
@@ -52,14 +51,14 @@ struct Transfer {
   RemoteRegion remote;
   std::size_t remote_offset = 0;
   std::size_t bytes = 0;
-  std::span<const std::byte> tail;          ///< written after those, if the provider reaches any memory
-  std::optional<RemoteRegion> tail_target;  ///< where it goes, if not after them there too
-  std::uint32_t word = 0;                   ///< what the target of a write is told, once the data is there
+  std::span<const std::byte> tail;          ///< direct I/O: written after the first `bytes`
+  std::optional<RemoteRegion> tail_target;  ///< destination of `tail`, if not contiguous
+  std::uint32_t cq_data = 0;                ///< given to the target once the data has arrived
 };
 
 struct Completion {
-  Transfer* transfer = nullptr;  ///< none if a peer's write has arrived
-  std::uint32_t word = 0;
+  Transfer* transfer = nullptr;  ///< null for an incoming write from a peer
+  std::uint32_t cq_data = 0;
   int error = 0;
 };
 
@@ -72,7 +71,7 @@ struct Close {
 template <class Object>
 using Handle = std::unique_ptr<Object, Close>;
 
-/// Memory that peers may write to while this lasts. A write that has begun goes on at the next poll.
+/// Lets peers write to a memory range until destroyed. A write that has begun continues at the next poll().
 struct Registration {
   Handle<fid_mr> region;
   RemoteRegion remote;
@@ -80,37 +79,37 @@ struct Registration {
 
 class Endpoints {
  public:
-  /// `backlog` is the most completions that can be waiting.
-  Endpoints(const Provider& provider, std::size_t backlog);
+  /// `cq_size` is the maximum number of completions that can be pending.
+  Endpoints(const Provider& provider, std::size_t cq_size);
 
-  [[nodiscard]] bool has_side_endpoint() const { return handles_.size() > 1; }
-  [[nodiscard]] Name name(EndpointId endpoint_id) const;
-  /// The region lasts as long as the port, and the memory must outlast that.
+  [[nodiscard]] bool has_secondary_endpoint() const { return handles_.size() > 1; }
+  [[nodiscard]] EndpointName name(EndpointId endpoint_id) const;
+  /// The region stays registered until this object is destroyed, and `memory` must outlive this object.
   Region register_staging(std::span<std::byte> memory,
-                          backend::HmemInterface driver = backend::HmemInterface::kNone, int device = 0);
-  /// If the provider reaches any memory. The port must outlast it.
+                          backend::HmemInterface hmem = backend::HmemInterface::kNone, int device = 0);
+  /// Requires Provider::supports_direct_io(). This object must outlive the Registration.
   Registration register_output(std::span<std::byte> memory);
-  /// No connection is made before the first transfer.
-  fi_addr_t look_up(const Name& name);
+  /// Adds a peer to the address vector. No connection is made before the first transfer.
+  fi_addr_t insert_address(const EndpointName& name);
 
-  /// Returns 0, FI_EAGAIN if it must be tried again after a poll(), or another error.
+  /// Returns 0, FI_EAGAIN if the transfer must be retried after a poll(), or another error.
   [[nodiscard]] int post(Transfer& transfer);
-  /// Also drives the provider. The result lasts until the next call.
+  /// Also drives the provider's progress. The result is valid until the next call.
   std::span<const Completion> poll();
 
  private:
-  Registration register_memory(std::span<std::byte> memory, fi_mr_attr wanted, std::string_view action);
+  Registration register_memory(std::span<std::byte> memory, fi_mr_attr mr_attr, std::string_view action);
   [[nodiscard]] fid_ep* endpoint(EndpointId endpoint_id) const {
     return handles_.at(static_cast<std::size_t>(endpoint_id)).get();
   }
 
   Provider provider_;
   std::uint64_t write_flags_;
-  // They close from the last. A region that is bound to an endpoint can close only after it.
+  // Closed in reverse order. A region that is bound to an endpoint can be closed only after the endpoint.
   Handle<fid_fabric> fabric_;
   Handle<fid_domain> domain_;
-  Handle<fid_av> peers_;
-  Handle<fid_cq> queue_;
+  Handle<fid_av> av_;
+  Handle<fid_cq> cq_;
   std::vector<Registration> regions_;
   std::vector<Handle<fid_ep>> handles_;
   std::vector<Completion> completions_;

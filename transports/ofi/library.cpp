@@ -14,7 +14,7 @@ void find(void* handle, const char* name, Function& function) {
 }
 
 Library load() {
-  const SignalHandlerGuard keeper;
+  const SignalHandlerGuard signal_guard;
   void* handle = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) fail(ncclSystemError, "jobs across hosts need libfabric: {}", dlerror());
   Library loaded{};
@@ -27,7 +27,7 @@ Library load() {
   return loaded;
 }
 
-std::recursive_mutex& keepers_mutex() {
+std::recursive_mutex& signal_guard_mutex() {
   static auto& mutex = *new std::recursive_mutex;  // an init may still run at exit
   return mutex;
 }
@@ -53,7 +53,7 @@ void check(long result, std::string_view action) {
     fail(ncclSystemError, "cannot {}: {}", action, library().strerror(static_cast<int>(-result)));
 }
 
-SignalHandlerGuard::SignalHandlerGuard() : lock_(keepers_mutex()) {
+SignalHandlerGuard::SignalHandlerGuard() : lock_(signal_guard_mutex()) {
   for (std::size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals.at(i), nullptr, &actions_.at(i));
 }
 

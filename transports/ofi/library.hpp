@@ -1,4 +1,4 @@
-// libfabric, which is loaded only when a job spans hosts. All but these of its calls are inline.
+// Loads libfabric at run time, only when a job spans hosts. Its calls that are not listed here are inline.
 #pragma once
 
 #include <rdma/fabric.h>
@@ -21,16 +21,16 @@ struct Library {
   decltype(&fi_strerror) strerror;
 };
 
-/// Throws if it cannot be loaded. It is never unloaded.
+/// Throws if libfabric cannot be loaded. It is never unloaded.
 const Library& library();
 
-/// Why it cannot be loaded; empty if it can.
+/// Why libfabric cannot be loaded; empty if it can.
 std::string library_problem();
 
 /// Throws "cannot <action>: ..." if `result` is an error.
 void check(long result, std::string_view action);
 
-/// Providers install handlers for fatal signals as they load and open. This puts the application's back.
+/// Restores the application's handlers for fatal signals, which providers replace when they load and open.
 class SignalHandlerGuard {
  public:
   SignalHandlerGuard();
@@ -41,7 +41,8 @@ class SignalHandlerGuard {
  private:
   static constexpr std::array kSignals{SIGINT, SIGILL, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGTERM};
 
-  std::unique_lock<std::recursive_mutex> lock_;  ///< or another thread might save a provider's
+  /// Keeps another thread's guard from saving a provider's handlers as the application's.
+  std::unique_lock<std::recursive_mutex> lock_;
   std::array<struct sigaction, kSignals.size()> actions_{};
 };
 

@@ -10,21 +10,21 @@ namespace tutti::ofi {
 
 NetLayout::NetLayout(const MachineModel& machine, int rank)
     : placement_(machine.placement),
-      home_(placement_.host_of(rank)),
+      host_index_(placement_.host_of(rank)),
       neighbours_(placement_.neighbours(rank)) {
-  const auto shaped_as = [](const StagingLayout& layout) {
+  const auto fifo_for = [](const StagingLayout& layout) {
     return Fifo{0, layout.channels(), kCacheLineBytes + layout.slots().fifo};
   };
-  narrow_ = shaped_as(machine.layout);
-  wide_ = shaped_as(machine.local_layout());
+  narrow_ = fifo_for(machine.layout);
+  wide_ = fifo_for(machine.local_layout());
 
-  // Each slot has at most one mark in the mailbox, and one credit.
-  const std::size_t narrow_fifos = 2 * (placement_.ranks() - placement_.ranks_on(home_).size());
+  // Each slot has at most two entries in the proxy FIFO: one piece and one credit.
+  const std::size_t narrow_fifos = 2 * (placement_.ranks() - placement_.ranks_on(host_index_).size());
   std::size_t next = kDummyWord + kCacheLineBytes;
   for (std::uint32_t channel = 0; channel < wide_.channels; ++channel) {
-    const std::size_t fifo_states = (channel < narrow_.channels ? narrow_fifos : 0) + neighbours_.size();
+    const std::size_t num_fifos = (channel < narrow_.channels ? narrow_fifos : 0) + neighbours_.size();
     const ProxyFifoLayout fifo_layout{next,
-                                      std::bit_ceil(fifo_states * 2 * kNetFifoDepth + ProxyFifo::kSignals)};
+                                      std::bit_ceil(num_fifos * 2 * kNetFifoDepth + ProxyFifo::kSignals)};
     proxy_fifos_.push_back(fifo_layout);
     next = fifo_layout.entry(fifo_layout.capacity);
   }
@@ -35,11 +35,12 @@ NetLayout::NetLayout(const MachineModel& machine, int rank)
 NetLayout::Fifo NetLayout::fifo(Traffic traffic, int peer) const {
   const auto neighbour = std::ranges::find(neighbours_, peer);
   const bool wide = traffic == Traffic::kCollectives && neighbour != neighbours_.end();
-  const std::size_t fellows = placement_.host_of(peer) > home_ ? placement_.ranks_on(home_).size() : 0;
-  const std::size_t stranger = placement_.ring_index(peer) - fellows;
+  const std::size_t skipped_ranks =
+      placement_.host_of(peer) > host_index_ ? placement_.ranks_on(host_index_).size() : 0;
+  const std::size_t remote_index = placement_.ring_index(peer) - skipped_ranks;
   Fifo found = wide ? wide_ : narrow_;
-  found.start += found.bytes() *
-                 (wide ? neighbour - neighbours_.begin() : 2 * stranger + static_cast<std::size_t>(traffic));
+  found.start += found.bytes() * (wide ? neighbour - neighbours_.begin()
+                                       : 2 * remote_index + static_cast<std::size_t>(traffic));
   return found;
 }
 

@@ -1,8 +1,8 @@
-// The memory that holds a rank's end of each pipe to another host, and the mailboxes of its proxy.
+// Net staging: the memory for a rank's end of each FIFO to another host, and for its proxy FIFOs.
 //
-// On each channel a pipe has its FifoControl, the slots that the peer writes, and the slots from which it is
-// written to. A slot opens with a line for the piece's WireHeader, so that both cross in one write. Where the
-// NIC reaches the device's memory, the data lies at the same offsets in a second arena there.
+// On each channel a FIFO has a FifoControl, the inbox slots that the peer writes, and the outbox slots that
+// this rank sends from. A slot starts with a cache line for the WireHeader, so that header and data cross in
+// one write. If the NIC can access device memory, the data is at the same offsets in a second buffer there.
 #pragma once
 
 #include <cstddef>
@@ -16,10 +16,10 @@
 
 namespace tutti::ofi {
 
-/// Offsets into one rank's arena. Any rank can work out any other's.
+/// Offsets into one rank's net staging. Every rank can compute the layout of every other rank.
 class NetLayout {
  public:
-  /// A word that writes without data can come from and go to.
+  /// Scratch space: the source and target of transfers that carry no data.
   static constexpr std::size_t kDummyWord = 0;
   static constexpr std::size_t kArrived = kCacheLineBytes / 2;  ///< ProxyFifo::arrived
 
@@ -43,7 +43,7 @@ class NetLayout {
     }
   };
 
-  /// A ProxyFifo.
+  /// The offsets of one ProxyFifo: the `taken` counter, then the entries.
   struct ProxyFifoLayout {
     std::size_t taken = 0;
     std::size_t capacity = 0;
@@ -62,10 +62,11 @@ class NetLayout {
 
  private:
   const Placement& placement_;
-  int home_;
+  int host_index_;
   std::vector<int> neighbours_;
   std::vector<ProxyFifoLayout> proxy_fifos_;
-  Fifo narrow_;  ///< the first of each sort
+  /// The first narrow FIFO and the first wide FIFO. Collectives use wide FIFOs with `neighbours_`.
+  Fifo narrow_;
   Fifo wide_;
 };
 
@@ -81,10 +82,10 @@ class NetStaging {
 
   [[nodiscard]] const NetLayout& layout() const { return layout_; }
   [[nodiscard]] std::span<std::byte> host() const { return {host_.get(), layout_.bytes()}; }
-  /// Empty if data lies in host memory.
+  /// Empty if the data is in host memory.
   [[nodiscard]] std::span<std::byte> device() const { return {device_.get(), device_ ? layout_.bytes() : 0}; }
 
-  // As kernels see them.
+  // These return device addresses, for kernels.
   [[nodiscard]] FifoEnd end(Traffic traffic, int peer) const;
   [[nodiscard]] std::vector<ProxyFifo> proxy_fifos() const;
 

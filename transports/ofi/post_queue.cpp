@@ -15,7 +15,7 @@ bool PostQueue::step() {
   const std::span<const Completion> completions = endpoints_.poll();
   for (const Completion& completion : completions) {
     if (completion.transfer == nullptr) {
-      handlers_.arrived(ProxyRequest::unpack(completion.word));
+      handlers_.arrived(ProxyRequest::unpack(completion.cq_data));
     } else {
       complete(reinterpret_cast<PendingTransfer*>(completion.transfer), completion.error);
     }
@@ -23,12 +23,13 @@ bool PostQueue::step() {
   return posted || !completions.empty();
 }
 
-/// A peer that is still being connected holds up no other. Nothing depends on the order of two parcels.
+/// A transfer that gets FI_EAGAIN, such as to a peer that is still connecting, does not block later
+/// transfers. Nothing depends on the order of transfers.
 bool PostQueue::post_waiting() {
   bool posted = false;
-  trying_.clear();
-  trying_.swap(waiting_);
-  for (PendingTransfer* pending : trying_) {
+  posting_.clear();
+  posting_.swap(waiting_);
+  for (PendingTransfer* pending : posting_) {
     const int error = endpoints_.post(pending->transfer);
     posted = posted || error == 0;
     if (error == FI_EAGAIN && Clock::now() < pending->deadline) {

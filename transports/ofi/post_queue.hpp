@@ -1,4 +1,4 @@
-// Transfers on their way: those that the fabric has no room for yet, and those that it has not completed.
+// Owns pending transfers: those that wait to be posted, and those that are posted but not complete.
 #pragma once
 
 #include <chrono>
@@ -15,9 +15,9 @@ namespace tutti::ofi {
 using Clock = std::chrono::steady_clock;
 
 struct PendingTransfer {
-  Transfer transfer;                                      ///< first, so that a completion leads back here
-  ProxyRequest request;                                   ///< with the rank at the other end for its peer
-  Clock::time_point deadline = Clock::time_point::max();  ///< for the fabric to take it
+  Transfer transfer;     ///< first, so that a Transfer* converts to a PendingTransfer*
+  ProxyRequest request;  ///< `peer` is the remote rank
+  Clock::time_point deadline = Clock::time_point::max();  ///< for posting; fails afterwards
 };
 
 class PostQueue {
@@ -31,7 +31,8 @@ class PostQueue {
       : endpoints_(endpoints), handlers_(std::move(handlers)) {}
 
   void add(const PendingTransfer& pending);
-  /// Posts what it can and calls the handlers, which may add more. True if anything happened.
+  /// Posts waiting transfers, polls, and calls the handlers, which may call add(). True
+  /// if there was progress.
   bool step();
 
  private:
@@ -43,7 +44,7 @@ class PostQueue {
   std::deque<PendingTransfer> pool_;
   std::vector<PendingTransfer*> free_;
   std::vector<PendingTransfer*> waiting_;
-  std::vector<PendingTransfer*> trying_;
+  std::vector<PendingTransfer*> posting_;
 };
 
 }  // namespace tutti::ofi

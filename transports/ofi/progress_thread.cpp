@@ -10,20 +10,21 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr milliseconds kLongestNap{4};
-constexpr milliseconds kAwake{1};  ///< after the last sign of life
+constexpr milliseconds kMaxSleep{4};
+constexpr milliseconds kSpinTime{1};  ///< how long to keep polling after the last progress
 constexpr milliseconds kQuietTime{10};
-constexpr milliseconds kFarewellTime{2000};
+constexpr milliseconds kCloseTimeout{2000};
 
 }  // namespace
 
-void ProgressThread::start(std::vector<ConnectInfo> connect_infos, const std::set<int>& cpus, bool assisted) {
+void ProgressThread::start(std::vector<ConnectInfo> connect_infos, const std::set<int>& cpus,
+                           bool kernels_step) {
   relay_.set_peers(std::move(connect_infos));
-  thread_ =
-      std::jthread([this, cpus, assisted, device = backend::current_device()](const std::stop_token& stop) {
+  thread_ = std::jthread(
+      [this, cpus, kernels_step, device = backend::current_device()](const std::stop_token& stop) {
         backend::set_thread_device(device);  // a provider may copy device memory
         bind_thread(cpus);
-        serve(stop, assisted);
+        run(stop, kernels_step);
       });
 }
 
@@ -39,13 +40,13 @@ bool ProgressThread::step_locked() {
   }
 }
 
-/// False if nothing has happened for as long as `patience`.
+/// Steps until `done()` or `stopped_`. False if there was no progress for `idle_timeout`.
 template <class Done>
-bool ProgressThread::step_until(Clock::duration patience, Done done) {
-  for (Clock::time_point last = Clock::now(); !stopped_ && !done();) {
+bool ProgressThread::step_until(Clock::duration idle_timeout, Done done) {
+  for (Clock::time_point last_progress = Clock::now(); !stopped_ && !done();) {
     if (step_locked()) {
-      last = Clock::now();
-    } else if (Clock::now() - last > patience) {
+      last_progress = Clock::now();
+    } else if (Clock::now() - last_progress > idle_timeout) {
       return false;
     } else {
       std::this_thread::yield();
@@ -82,9 +83,10 @@ bool ProgressThread::arrived_in_output(const std::byte* inbox) {
 
 void ProgressThread::finish() {
   const std::scoped_lock lock(mutex_);
-  // If so the kernel has failed, and its caller may reuse the buffers. The fabric must not touch them again.
+  // A user buffer that is still held means that the kernel has failed. The caller may reuse the buffer, so
+  // the fabric must not touch it again.
   stopped_ = stopped_ || relay_.direct_io().holds_user_buffers();
-  step_until(kAwake, [this] { return !relay_.has_pending_sends(); });
+  step_until(kSpinTime, [this] { return !relay_.has_pending_sends(); });
 }
 
 void ProgressThread::flush_sends() {
@@ -94,43 +96,44 @@ void ProgressThread::flush_sends() {
     step_until(kQuietTime, [&] { return Clock::now() - start > 10 * kQuietTime; });
     return;
   }
-  if (!step_until(kConnectionTime, [&] { return callbacks_.is_aborted() || !relay_.has_pending_sends(); })) {
+  if (!step_until(kFirstContactTimeout,
+                  [&] { return callbacks_.is_aborted() || !relay_.has_pending_sends(); })) {
     return callbacks_.fail({ncclRemoteError, "the fabric has not taken the last that this rank sent"});
   }
   if (stopped_) return;
   relay_.start_close();
   step_locked();
-  step_until(kFarewellTime, [&] { return relay_.is_closed(); });
+  step_until(kCloseTimeout, [&] { return relay_.is_closed(); });
 }
 
 void ProgressThread::wake_up() {
-  const std::scoped_lock lock(bed_);
-  roused_ = true;
-  alarm_.notify_one();
+  const std::scoped_lock lock(sleep_mutex_);
+  wake_requested_ = true;
+  wake_condition_.notify_one();
 }
 
-void ProgressThread::nap(const std::stop_token& stop, Clock::duration time) {
-  std::unique_lock asleep(bed_);
-  alarm_.wait_for(asleep, stop, time, [this] { return roused_.load(); });
+void ProgressThread::sleep_for(const std::stop_token& stop, Clock::duration time) {
+  std::unique_lock lock(sleep_mutex_);
+  wake_condition_.wait_for(lock, stop, time, [this] { return wake_requested_.load(); });
 }
 
-/// A GPU cannot wake a thread, a kernel may start long after its launch, and a replayed graph tells the host
-/// nothing. So the thread naps, for an eighth of the time that it has been idle: a call after a pause is late
-/// by at most that share of the pause.
-void ProgressThread::serve(const std::stop_token& stop, bool assisted) {
-  Clock::time_point last = Clock::now();
+/// A GPU cannot wake a thread, a kernel may start long after its launch, and a graph replay does not notify
+/// the host. So the thread polls, and sleeps for an eighth of the time that it has been idle (at most
+/// kMaxSleep). A call after a pause is therefore delayed by at most an eighth of the pause.
+void ProgressThread::run(const std::stop_token& stop, bool kernels_step) {
+  Clock::time_point last_progress = Clock::now();
   while (!stop.stop_requested()) {
-    if (roused_.exchange(false)) last = Clock::now();
+    if (wake_requested_.exchange(false)) last_progress = Clock::now();
     const bool needed = !kernel_stepped_.exchange(false, std::memory_order_relaxed);
     if (const std::unique_lock lock(mutex_, std::try_to_lock); needed && lock && step_locked()) {
-      last = Clock::now();
+      last_progress = Clock::now();
       continue;
     }
-    const Clock::duration idle = Clock::now() - last;
-    if (!assisted && idle < kAwake) {
+    const Clock::duration idle = Clock::now() - last_progress;
+    if (!kernels_step && idle < kSpinTime) {
       std::this_thread::yield();
     } else {
-      nap(stop, needed ? std::min<Clock::duration>(idle / 8, kLongestNap) : kLongestNap);
+      sleep_for(stop, needed ? std::min<Clock::duration>(idle / 8, kMaxSleep) : kMaxSleep);
     }
   }
 }

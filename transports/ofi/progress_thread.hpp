@@ -1,4 +1,4 @@
-// A relay (ofi/relay.hpp), and the thread that drives it when no kernel does.
+// A Relay (ofi/relay.hpp), and the thread that steps it while no CPU kernel does.
 #pragma once
 
 #include <atomic>
@@ -13,18 +13,18 @@
 
 namespace tutti::ofi {
 
-/// Any thread may use it, once it has started.
+/// Thread-safe after start().
 class ProgressThread : public HostProgress {
  public:
   ProgressThread(const MachineModel& machine, int rank, const Provider& provider, NetStaging& staging,
-                 Relay::ChannelSlice share, Callbacks callbacks)
-      : relay_(machine, rank, provider, staging, share), callbacks_(std::move(callbacks)) {}
+                 Relay::ChannelSlice slice, Callbacks callbacks)
+      : relay_(machine, rank, provider, staging, slice), callbacks_(std::move(callbacks)) {}
 
   [[nodiscard]] ConnectInfo connect_info() const { return relay_.connect_info(); }
-  /// `assisted` says that kernels will drive it while they run.
-  void start(std::vector<ConnectInfo> connect_infos, const std::set<int>& cpus, bool assisted);
+  /// `kernels_step` says that kernels call step() themselves while they run.
+  void start(std::vector<ConnectInfo> connect_infos, const std::set<int>& cpus, bool kernels_step);
 
-  /// Ends its nap: a kernel is on its way.
+  /// Wakes the thread, because a kernel is about to run.
   void wake_up();
 
   void step() override;
@@ -34,26 +34,26 @@ class ProgressThread : public HostProgress {
   bool arrived_in_output(const std::byte* inbox) override;
   void finish() override;
 
-  /// Waits until the peers have all that was sent. Nothing may be sent afterwards.
+  /// Waits until the peers have received everything that was sent. Nothing may be sent afterwards.
   void flush_sends();
 
  private:
-  // These expect the lock to be held.
+  // These require `mutex_` to be held.
   bool step_locked();
   template <class Done>
-  bool step_until(Clock::duration patience, Done done);
+  bool step_until(Clock::duration idle_timeout, Done done);
 
-  void serve(const std::stop_token& stop, bool assisted);
-  void nap(const std::stop_token& stop, Clock::duration time);
+  void run(const std::stop_token& stop, bool kernels_step);
+  void sleep_for(const std::stop_token& stop, Clock::duration time);
 
   std::mutex mutex_;
   Relay relay_;
   Callbacks callbacks_;
-  bool stopped_ = false;  ///< for good
+  bool stopped_ = false;  ///< once set, the relay is never stepped again
   std::atomic<bool> kernel_stepped_{false};
-  std::atomic<bool> roused_{false};
-  std::mutex bed_;
-  std::condition_variable_any alarm_;
+  std::atomic<bool> wake_requested_{false};
+  std::mutex sleep_mutex_;
+  std::condition_variable_any wake_condition_;
   std::jthread thread_;
 };
 

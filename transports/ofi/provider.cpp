@@ -14,14 +14,14 @@
 namespace tutti::ofi {
 namespace {
 
-/// How a provider moves data, from the best way.
-enum class Carrier : std::uint8_t { kRdma, kTcp, kOtherIp, kMemory };
+/// How a provider moves data, in order of preference.
+enum class ProviderClass : std::uint8_t { kRdma, kTcp, kOtherIp, kMemory };
 
-std::shared_ptr<fi_info> own(fi_info* info) { return {info, library().freeinfo}; }
+std::shared_ptr<fi_info> take_ownership(fi_info* info) { return {info, library().freeinfo}; }
 
-/// All that a port needs: writes that carry a word to the target's completion queue.
-std::vector<Provider> ask(bool device_memory) {
-  const auto hints = own(library().dupinfo(nullptr));
+/// Lists the providers with what Endpoints needs: RMA writes that carry 32 bits of remote completion data.
+std::vector<Provider> query_providers(bool device_memory) {
+  const auto hints = take_ownership(library().dupinfo(nullptr));
   if (!hints) throw std::bad_alloc();
   hints->caps =
       FI_RMA | FI_WRITE | FI_REMOTE_WRITE | (device_memory ? FI_HMEM | FI_READ | FI_REMOTE_READ : 0);
@@ -34,30 +34,30 @@ std::vector<Provider> ask(bool device_memory) {
   hints->domain_attr->cq_data_size = sizeof(std::uint32_t);
 
   // Below 1.18, efa does not use RDMA on some cards.
-  constexpr std::uint32_t kWanted =
+  constexpr std::uint32_t kMaxApiVersion =
       std::min(FI_VERSION(1, 18), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
-  const std::uint32_t version = min_of(library().version(), kWanted);
+  const std::uint32_t version = min_of(library().version(), kMaxApiVersion);
   fi_info* first = nullptr;
   const int result = library().getinfo(version, nullptr, nullptr, 0, hints.get(), &first);
   if (result == -FI_ENODATA) return {};
   check(result, "list libfabric's providers");
-  const auto list = own(first);
+  const auto list = take_ownership(first);
   std::vector<Provider> found;
   for (fi_info* info = first; info != nullptr; info = info->next) found.push_back({{list, info}});
   return found;
 }
 
-Carrier carrier_of(const Provider& provider) {
+ProviderClass class_of(const Provider& provider) {
   const std::string name = provider.name();
   const std::string core = name.substr(0, name.find(';'));
-  if (core == "tcp" || core == "net") return Carrier::kTcp;
-  if (core == "sockets" || core == "udp") return Carrier::kOtherIp;
-  return core == "shm" || core == "sm2" ? Carrier::kMemory : Carrier::kRdma;
+  if (core == "tcp" || core == "net") return ProviderClass::kTcp;
+  if (core == "sockets" || core == "udp") return ProviderClass::kOtherIp;
+  return core == "shm" || core == "sm2" ? ProviderClass::kMemory : ProviderClass::kRdma;
 }
 
 bool is_layered(const Provider& provider) { return provider.name().find(';') != std::string::npos; }
 
-bool is_on(const Provider& provider, const bootstrap::Address& address) {
+bool is_on_interface(const Provider& provider, const bootstrap::Address& address) {
   const fi_info& info = *provider.info;
   const bool ip = info.addr_format == FI_SOCKADDR_IN || info.addr_format == FI_SOCKADDR_IN6 ||
                   info.addr_format == FI_SOCKADDR;
@@ -65,7 +65,7 @@ bool is_on(const Provider& provider, const bootstrap::Address& address) {
          bootstrap::Address(*static_cast<sockaddr*>(info.src_addr)).same_interface(address);
 }
 
-bool is_at(const Provider& provider, std::string_view nic) {
+bool is_at_pci_address(const Provider& provider, std::string_view nic) {
   const fid_nic* card = provider.info->nic;
   if (card == nullptr || card->bus_attr == nullptr || card->bus_attr->bus_type != FI_BUS_PCI) return false;
   const fi_pci_attr& pci = card->bus_attr->attr.pci;
@@ -73,18 +73,18 @@ bool is_at(const Provider& provider, std::string_view nic) {
          fmt::format("{:04x}:{:02x}:{:02x}.{:x}", pci.domain_id, pci.bus_id, pci.device_id, pci.function_id);
 }
 
-/// Empty if there is none.
-std::string_view objection(const Provider& provider, const ProviderRequest& request) {
-  switch (carrier_of(provider)) {
-    case Carrier::kRdma:
+/// Why `provider` cannot be used; empty if it can.
+std::string_view rejection_reason(const Provider& provider, const ProviderRequest& request) {
+  switch (class_of(provider)) {
+    case ProviderClass::kRdma:
       if (!request.rdma) return "NCCL_IB_DISABLE is set";
       if (provider.name() == "cxi" && std::getenv("FI_CXI_ENABLE_WRITEDATA") == nullptr)
         return "it needs FI_CXI_ENABLE_WRITEDATA=1";
       return request.address.is_loopback() ? "the job is confined to loopback" : "";
-    case Carrier::kTcp:
-    case Carrier::kOtherIp:
-      return is_on(provider, request.address) ? "" : "another address";
-    case Carrier::kMemory:
+    case ProviderClass::kTcp:
+    case ProviderClass::kOtherIp:
+      return is_on_interface(provider, request.address) ? "" : "another address";
+    case ProviderClass::kMemory:
       break;
   }
   return std::getenv("FI_PROVIDER") != nullptr
@@ -95,39 +95,40 @@ std::string_view objection(const Provider& provider, const ProviderRequest& requ
 }  // namespace
 
 std::string Provider::name() const {
-  const std::string_view fabric = info->fabric_attr->name;  // efa has two, which cannot talk to each other
+  // Provider efa has two fabrics, efa and efa-direct, which cannot talk to each other.
+  const std::string_view fabric = info->fabric_attr->name;
   return std::string(fabric == "efa-direct" ? fabric : info->fabric_attr->prov_name);
 }
 
-bool Provider::is_tcp() const { return carrier_of(*this) == Carrier::kTcp; }
+bool Provider::is_tcp() const { return class_of(*this) == ProviderClass::kTcp; }
 
 bool Provider::is_plain_tcp() const { return is_tcp() && !is_layered(*this); }
 
 bool Provider::reaches_any_memory() const {
-  // A rank that fails cuts such a write short, which the peer's rxm does not survive.
+  // A rank that fails truncates a direct write, which the peer's rxm layer does not survive.
   return is_plain_tcp() && (info->domain_attr->mr_mode & (FI_MR_LOCAL | FI_MR_ENDPOINT)) == 0 &&
          std::min(info->tx_attr->iov_limit, info->tx_attr->rma_iov_limit) >= 2;
 }
 
 std::vector<Provider> find_providers(const ProviderRequest& request) {
   library();
-  const SignalHandlerGuard keeper;
-  std::vector<Provider> found = request.device_memory ? ask(true) : std::vector<Provider>{};
-  std::erase_if(found, [](const Provider& provider) {
-    return carrier_of(provider) != Carrier::kRdma;
-  });  // they would copy
-  std::ranges::move(ask(false), std::back_inserter(found));
+  const SignalHandlerGuard signal_guard;
+  std::vector<Provider> found = request.device_memory ? query_providers(true) : std::vector<Provider>{};
+  // Only RDMA providers access device memory directly; the rest would copy it.
+  std::erase_if(found, [](const Provider& provider) { return class_of(provider) != ProviderClass::kRdma; });
+  std::ranges::move(query_providers(false), std::back_inserter(found));
 
-  // Of equals, a provider that needs no other on top of it is the faster.
-  std::multimap<std::tuple<Carrier, bool, bool>, Provider> ranked;
+  // Sort by class, then nearest NIC first, then unlayered providers first, because they are faster.
+  std::multimap<std::tuple<ProviderClass, bool, bool>, Provider> ranked;
   for (const Provider& provider : found) {
-    ranked.emplace(std::tuple{carrier_of(provider), !is_at(provider, request.nic), is_layered(provider)},
-                   provider);
+    ranked.emplace(
+        std::tuple{class_of(provider), !is_at_pci_address(provider, request.nic), is_layered(provider)},
+        provider);
   }
   std::vector<Provider> usable;
   std::set<std::string> refused;
-  for (const auto& [merit, provider] : ranked) {
-    if (const std::string_view reason = objection(provider, request); !reason.empty()) {
+  for (const auto& [sort_key, provider] : ranked) {
+    if (const std::string_view reason = rejection_reason(provider, request); !reason.empty()) {
       refused.insert(fmt::format("{} on {} ({})", provider.name(), provider.domain(), reason));
     } else if (std::ranges::find(usable, provider.name(), &Provider::name) == usable.end()) {
       usable.push_back(provider);

@@ -1,4 +1,4 @@
-// Which of libfabric's providers, and which NIC, a rank can use.
+// Chooses the libfabric providers, and the NIC, that a rank can use.
 #pragma once
 
 #include <rdma/fabric.h>
@@ -15,7 +15,7 @@ struct ProviderRequest {
   bootstrap::Address address;  ///< where the rank listens; providers over IP must use that interface
   std::string nic;             ///< the PCI address of the nearest NIC, if that is known
   bool rdma = true;
-  bool device_memory = false;  ///< the rank has some that a NIC might reach
+  bool device_memory = false;  ///< the rank has device memory that a NIC might access
 };
 
 struct Provider {
@@ -26,13 +26,13 @@ struct Provider {
   [[nodiscard]] bool is_tcp() const;
   /// TCP with no other provider on top.
   [[nodiscard]] bool is_plain_tcp() const;
-  /// Whether a write can take a second part from memory that is not registered, and put it into a second
-  /// region, which costs next to nothing to register.
+  /// Whether a write can take a second segment from unregistered memory and put it into a second remote
+  /// region, and registering that region is nearly free.
   [[nodiscard]] bool reaches_any_memory() const;
-  [[nodiscard]] bool reaches_devices() const { return (info->caps & FI_HMEM) != 0; }
+  [[nodiscard]] bool supports_hmem() const { return (info->caps & FI_HMEM) != 0; }
 };
 
-/// One for each name, from the best. If there is none, it throws and lists what it found.
+/// The usable providers, one per name, best first. If there is none, throws and lists the rejected ones.
 std::vector<Provider> find_providers(const ProviderRequest& request);
 
 }  // namespace tutti::ofi

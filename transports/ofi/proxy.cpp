@@ -17,16 +17,16 @@ Provider agree_on_provider(bootstrap::Session& session, const ProviderRequest& r
     own[i].name().copy(names.at(i).data(), names.at(i).size() - 1);
   }
   const std::vector<Names> all = session.all_gather(names);
-  std::vector<std::string> objections;
+  std::vector<std::string> reasons;
   for (const auto& name : all[0]) {
     if (name[0] == '\0') break;
     const auto lacking =
         std::ranges::find_if(all, [&](const Names& some) { return std::ranges::count(some, name) == 0; });
     if (lacking == all.end()) return own.at(std::ranges::find(names, name) - names.begin());
-    objections.push_back(fmt::format("rank {} lacks {}", lacking - all.begin(), name.data()));
+    reasons.push_back(fmt::format("rank {} lacks {}", lacking - all.begin(), name.data()));
   }
   fail(ncclSystemError, "the ranks have no libfabric provider in common: {}; give all the same FI_PROVIDER",
-       fmt::join(objections, ", "));
+       fmt::join(reasons, ", "));
 }
 
 Proxy::Proxy(const Request& request, const Callbacks& callbacks)
@@ -35,15 +35,16 @@ Proxy::Proxy(const Request& request, const Callbacks& callbacks)
       staging_(std::make_unique<NetStaging>(machine_, rank_, request.affinity.node)) {
   const DeviceAffinity& affinity = request.affinity;
   const Provider& provider = request.provider;
-  if (affinity.nic_has_access && provider.reaches_devices() && backend::coherent_memory_problem().empty())
+  if (affinity.nic_has_access && provider.supports_hmem() && backend::coherent_memory_problem().empty())
     staging_->add_device_memory(request.stream);
 
   const std::uint32_t count = machine_.proxy_threads;
   for (std::uint32_t index = 0; index < count; ++index) {
-    Callbacks reports = callbacks;
-    if (index != 0) reports.connected = [](std::size_t) {};  // the first talks to all that any does
+    Callbacks thread_callbacks = callbacks;
+    // Only thread 0 reports connections: its peers include those of every other thread.
+    if (index != 0) thread_callbacks.connected = [](std::size_t) {};
     ProgressThread& thread = *threads_.emplace_back(std::make_unique<ProgressThread>(
-        machine_, rank_, provider, *staging_, Relay::ChannelSlice{index, count}, reports));
+        machine_, rank_, provider, *staging_, Relay::ChannelSlice{index, count}, thread_callbacks));
     thread.start(request.session.all_gather(thread.connect_info()), affinity.cpus,
                  machine_.interconnect == Interconnect::kCpuMemory);
   }
@@ -68,7 +69,7 @@ std::vector<ProxyFifo> Proxy::proxy_fifos() const { return staging_->proxy_fifos
 std::size_t Proxy::staging_bytes() const { return staging_->host().size() + staging_->device().size(); }
 
 void Proxy::wake_up(std::uint32_t blocks) {
-  if (machine_.interconnect == Interconnect::kCpuMemory) return;  // its kernels do the work themselves
+  if (machine_.interconnect == Interconnect::kCpuMemory) return;  // CPU kernels step the relay themselves
   for (const auto& thread : std::span(threads_).first(std::min<std::size_t>(blocks, threads_.size())))
     thread->wake_up();
 }

@@ -1,4 +1,4 @@
-// The fabric transport: a rank's arena, and the relays that carry its pipes to other hosts.
+// The fabric transport: a rank's net staging, and the progress threads that carry its FIFOs to other hosts.
 #pragma once
 
 #include <memory>
@@ -20,9 +20,9 @@ class ProgressThread;
 struct Provider;
 struct ProviderRequest;
 
-/// What is near a rank's device.
+/// The NIC, NUMA node and CPUs nearest to a rank's device.
 struct DeviceAffinity {
-  std::string nic;              ///< its PCI address
+  std::string nic;              ///< the NIC's PCI address
   bool nic_has_access = false;  ///< to the device's memory
   std::optional<int> node;
   std::set<int> cpus;
@@ -33,7 +33,7 @@ Provider agree_on_provider(bootstrap::Session& session, const ProviderRequest& r
 
 struct Request {
   bootstrap::Session& session;
-  const MachineModel& machine;  ///< must outlast the proxy
+  const MachineModel& machine;  ///< must outlive the Proxy
   const Provider& provider;
   DeviceAffinity affinity;
   backend::Stream stream;
@@ -54,10 +54,10 @@ class Proxy {
   /// Such as "tcp on eth0".
   [[nodiscard]] const std::string& description() const { return description_; }
 
-  /// Wakes the threads that a launch of so many blocks will need.
+  /// Wakes the progress threads that a launch of `blocks` blocks needs.
   void wake_up(std::uint32_t blocks);
 
-  /// Waits until the peers have all that this rank has sent. Nothing may be sent afterwards.
+  /// Waits until the peers have received everything that this rank sent. Nothing may be sent afterwards.
   void flush_sends();
 
   /// For kernels on a CPU.
@@ -68,7 +68,7 @@ class Proxy {
   int rank_;
   std::string description_;
   std::unique_ptr<NetStaging> staging_;
-  std::vector<std::unique_ptr<ProgressThread>> threads_;  ///< a CPU has one
+  std::vector<std::unique_ptr<ProgressThread>> threads_;  ///< exactly one if kernels run on a CPU
 };
 
 }  // namespace tutti::ofi

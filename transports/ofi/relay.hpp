@@ -1,12 +1,14 @@
-// Carries a rank's pipes (device/fifo.hpp) across the fabric. One thread at a time may use it.
+// Carries a rank's FIFOs (device/fifo.hpp) across the fabric. Not thread-safe.
 //
-// A piece is one write into the peer's slot, whose completion word is a ProxyRequest. Only on that word does
-// the peer's relay mark the slot, so the bytes of a write may land in any order, and so may writes. Credits
-// ride on pieces that go the other way, and get a write of their own only when the sender might run short. A
-// kernel is given a credit when the peer has sent it and the fabric has let go of our own slot.
+// A piece is one write into the peer's slot, with a packed ProxyRequest as completion data. The peer's relay
+// sets the slot's ready flag only on that completion, so neither writes nor their bytes need to arrive in
+// order. Credits are piggybacked on pieces in the opposite direction, and are sent alone only when half of
+// the slots are owed or after kMaxCreditDelay. A kernel gets a credit once the peer has returned it and the
+// write from the local outbox slot has completed.
 //
-// A TCP socket that is busy both ways is slower than two. So of two ranks, the higher sends its large pieces
-// by the ports' side doors. All else shares one connection, where acknowledgements can ride on answers.
+// One TCP socket that is busy in both directions is slower than two sockets. So the higher rank of a pair
+// sends its large pieces on the secondary endpoint. All other traffic shares one connection, where TCP can
+// piggyback acknowledgements on replies.
 #pragma once
 
 #include <array>
@@ -21,130 +23,132 @@
 
 namespace tutti::ofi {
 
-/// A peer's relay answers whether or not its rank is in a call, so a first contact need not wait for long.
-inline constexpr std::chrono::seconds kConnectionTime{20};
+/// A peer's relay answers even when its rank is not in a call, so the first transfer can
+/// have a short timeout.
+inline constexpr std::chrono::seconds kFirstContactTimeout{20};
 
-/// How to reach a rank's arena. Plain data: ranks exchange it.
+/// How to reach a rank's net staging. Trivially copyable, so that ranks can exchange it.
 struct ConnectInfo {
-  Name name{};
-  Name side_name{};  ///< if its port has that door
+  EndpointName name{};
+  EndpointName secondary_name{};  ///< all zeros if the rank has no secondary endpoint
   RemoteRegion host;
-  RemoteRegion data;  ///< the same, unless data lies in the device's memory
+  RemoteRegion data;  ///< equals `host`, unless the data is in device memory
   bool data_apart = false;
 };
 
 class Relay {
  public:
-  /// Which of a rank's relays it is. It serves every so-manieth channel, and talks to its like on other
-  /// ranks.
+  /// Relay `index` of `count` serves the channels c with c % count == index, and talks only to the relays
+  /// with the same index on other ranks.
   struct ChannelSlice {
     std::uint32_t index = 0;
     std::uint32_t count = 1;
   };
 
-  /// Expects the device to be current. If the fabric refuses the arena's device memory, that is dropped.
+  /// Expects the device to be current. Drops the device memory of `staging` if it cannot be registered.
   Relay(const MachineModel& machine, int rank, const Provider& provider, NetStaging& staging,
-        ChannelSlice share);
+        ChannelSlice slice);
 
   [[nodiscard]] ConnectInfo connect_info() const;
   void set_peers(std::vector<ConnectInfo> connect_infos) { connect_infos_ = std::move(connect_infos); }
 
-  /// Does what can be done at once. True if there was anything. Throws if a piece or a signal is lost.
+  /// Does not block. True if there was progress. Throws if a piece or a signal cannot be delivered.
   bool step();
-  /// Whether there is mail, or the fabric has yet to take or finish a piece or a signal.
+  /// Whether a proxy FIFO has an unread request, or the write of a piece or a signal has not completed.
   [[nodiscard]] bool has_pending_sends() const;
   [[nodiscard]] std::size_t connections() const { return peers_.size(); }
 
   [[nodiscard]] DirectIo& direct_io() { return direct_io_; }
 
-  /// Closing the endpoint may lose what is under way. Once there is no cargo, call this and step until
-  /// is_closed().
+  /// Closing an endpoint may lose data in flight. So once has_pending_sends() is false, call this,
+  /// then step() until is_closed().
   void start_close();
   [[nodiscard]] bool is_closed() const;
 
  private:
   struct Route {
     fi_addr_t address;
-    bool reached = false;
+    bool connected = false;
   };
 
   struct Peer {
     NetLayout layout;
-    std::map<EndpointId, Route> routes;  ///< that have been used
-    int farewells = 0;                   ///< on their way
-    bool gone = false;                   ///< it has said farewell, or has heard ours
-    std::uint64_t unconfirmed = 0;       ///< pieces that it has not credited, and signals
-    std::uint64_t wanted = 0;            ///< the collective at which a kernel waits for it to arrive
-    bool queried = false;  ///< an answer is outstanding. With one at a time, none can overtake another.
+    std::map<EndpointId, Route> routes;  ///< one for each endpoint used so far
+    int closes_in_flight = 0;
+    bool closed = false;             ///< the peer has sent kClose, or ours has completed
+    std::uint64_t unconfirmed = 0;   ///< pieces not yet credited, plus all signals sent
+    std::uint64_t awaited_call = 0;  ///< the collective that a kernel waits for the peer to reach
+    /// A query is unanswered. Only one is outstanding at a time, so answers cannot be reordered.
+    bool queried = false;
   };
 
   struct Slot {
-    std::uint32_t marked = 0;  ///< laps
-    std::uint32_t credited = 0;
-    int halves = 0;  ///< that have arrived
-    int holds = 0;   ///< on the slot from which we write: the fabric's, and the peer's
+    std::uint32_t ready_laps = 0;  ///< how often the ready flag has been set
+    std::uint32_t credit_laps = 0;
+    int split_writes = 0;  ///< kSplitPiece writes received, two per piece
+    int references = 0;    ///< on the outbox slot: one per incomplete write, one for the peer's credit
   };
 
-  /// A mailbox that it serves.
-  struct Tray {
+  /// The read position in one proxy FIFO.
+  struct ProxyFifoReader {
     NetLayout::ProxyFifoLayout fifo_layout;
     std::uint64_t taken = 0;
   };
 
-  /// A pipe on one channel.
-  struct Queue {
-    ProxyRequest request;  ///< that names it
+  /// The state of one FIFO on one channel.
+  struct NetFifo {
+    ProxyRequest request;  ///< identifies the FIFO: peer, traffic and channel
     NetLayout::Fifo fifo;
     std::array<Slot, kNetFifoDepth> slots{};
-    std::uint32_t owed = 0;  ///< a bit for each slot that the kernel has emptied, unknown to the peer
-    Clock::time_point owed_since{};
+    std::uint32_t pending_credits = 0;  ///< a bit per emptied slot that the peer has not been told of
+    Clock::time_point pending_since{};
   };
 
   [[nodiscard]] bool data_apart() const { return !staging_.device().empty(); }
   Peer& peer(int rank);
   Route& route(int rank, EndpointId endpoint_id);
   [[nodiscard]] EndpointId endpoint_for(int rank, std::uint32_t bytes) const;
-  Queue& queue(ProxyRequest request);
-  [[nodiscard]] FifoControl& control(const Queue& queue) const;
+  NetFifo& net_fifo(ProxyRequest request);
+  [[nodiscard]] FifoControl& control(const NetFifo& state) const;
 
-  static std::vector<Tray> trays_of(const NetLayout& layout, ChannelSlice share);
-  [[nodiscard]] std::size_t backlog() const;
-  [[nodiscard]] ReadyFlag& next_mail(const Tray& tray, std::uint32_t& flag) const;
-  bool take_mail(Tray& tray);
-  void take_credit(ProxyRequest request);
+  static std::vector<ProxyFifoReader> make_readers(const NetLayout& layout, ChannelSlice slice);
+  [[nodiscard]] std::size_t cq_size() const;
+  [[nodiscard]] ReadyFlag& next_entry(const ProxyFifoReader& reader, std::uint32_t& flag) const;
+  bool consume_requests(ProxyFifoReader& reader);
+  void defer_credit(ProxyRequest request);
   void send_piece(ProxyRequest request, std::uint32_t bytes, const PieceHeader& piece_header);
   void send_credits();
   void send_query(int rank);
   void send_answers();
   void send_word(ProxyRequest request, std::size_t from, std::size_t to);
   void send(ProxyRequest request, Transfer transfer);
-  void tell(ProxyRequest request, Transfer::Mode mode = Transfer::Mode::kWrite,
-            EndpointId endpoint_id = EndpointId::kMain);
+  void send_control(ProxyRequest request, Transfer::Mode mode = Transfer::Mode::kWrite,
+                    EndpointId endpoint_id = EndpointId::kMain);
 
   void on_arrival(ProxyRequest request);
   void on_completion(const PendingTransfer& pending, int error);
   void on_answer(ProxyRequest request);
   void flush(ProxyRequest request);
-  void mark(ProxyRequest request);
-  void let_go(Queue& queue, std::uint32_t slot) const;
+  void set_ready_flag(ProxyRequest request);
+  void release_slot(NetFifo& state, std::uint32_t slot) const;
 
   const MachineModel& machine_;
   int rank_;
   const NetStaging& staging_;
-  std::vector<Tray> trays_;
+  std::vector<ProxyFifoReader> readers_;
   std::map<int, Peer> peers_;
-  std::map<std::uint32_t, Queue> queues_;
-  PostQueue post_queue_;  ///< its transfers outlast the port
+  std::map<std::uint32_t, NetFifo> net_fifos_;
+  PostQueue post_queue_;  ///< declared before `endpoints_`, so that its transfers outlive the endpoints
   Endpoints endpoints_;
   DirectIo direct_io_;
   Region host_;
   Region data_;
   std::optional<fi_addr_t> own_address_;
   std::vector<ConnectInfo> connect_infos_;
-  std::vector<Queue*> owing_;
-  std::vector<int> querying_;  ///< the ranks that wait for an answer
-  std::size_t sending_ = 0;
-  std::size_t signalling_ = 0;
+  std::vector<NetFifo*> fifos_with_credits_;
+  std::vector<int> querying_ranks_;  ///< the ranks that wait for a kAnswer
+  std::size_t payloads_in_flight_ = 0;
+  std::size_t signals_in_flight_ = 0;
 };
 
 }  // namespace tutti::ofi

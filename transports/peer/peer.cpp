@@ -1,4 +1,4 @@
-// Peer memory: each rank's window lies in its own device's memory, and peers store straight into it.
+// The peer transport: each rank's staging is in its own device's memory, and peers store directly into it.
 
 #include <algorithm>
 
@@ -10,7 +10,7 @@ namespace {
 
 struct ConnectInfo {
   backend::IpcHandle handle{};
-  std::byte* address = nullptr;  ///< of use within the process only, like `device`
+  std::byte* address = nullptr;  ///< valid only within the process, as is `device`
   std::int32_t device = 0;
   std::int32_t exported = 0;
 };
@@ -40,7 +40,7 @@ Mappings connect_peer(const Request& request, backend::Memory own) {
       if (is_local(rank)) {
         backend::enable_peer_access(connect_infos[rank].device);
         mappings.addresses[rank] = connect_infos[rank].address;
-      } else if (connect_infos[rank].exported != 0) {  // otherwise that rank has the problem
+      } else if (connect_infos[rank].exported != 0) {  // otherwise `rank` reports the problem
         mappings.addresses[rank] =
             mappings.memory.emplace_back(backend::import_memory(connect_infos[rank].handle)).get();
       }

@@ -1,4 +1,4 @@
-// Shared memory: each rank's window lies in host memory, which every rank maps into its device.
+// The shared-memory transport: each rank's staging is in host memory, which every rank maps into its device.
 
 #include "support/affinity.hpp"
 #include "support/error.hpp"
