@@ -1,5 +1,5 @@
-// Typed accumulation. with_math() is the only place where types and operators are instantiated, and
-// callers wrap it round nothing but the reduce loop.
+// Typed accumulation. with_math() instantiates its body for every type and operator, so callers wrap only the
+// reduce loop in it.
 #pragma once
 
 #include <array>
@@ -85,7 +85,7 @@ class Math {
     return reduce(total, codec_.widen(code), weight);
   }
 
-  /// With a partial result, which is weighted already.
+  /// Adds a partial result, whose weights are already applied.
   [[nodiscard]] TUTTI_DEVICE Wide merge_one(Wide total, Wide partial) const {
     return reduce(total, partial, 1);
   }
@@ -112,7 +112,7 @@ class Math {
     for (std::size_t i = 0; i < total.size(); ++i) total[i] = add_one(total[i], codes[i], weight);
   }
 
-  /// Rounds, once.
+  /// Applies the divisor and rounds to the stored type. This is the only rounding to that type.
   template <class Unit>
   [[nodiscard]] TUTTI_DEVICE Unit finish(Total<Unit> total) const {
     if constexpr (kWeighted) {
@@ -137,7 +137,7 @@ class Math {
     return static_cast<Wide>(Wide{arithmetic_.is_signed} << (8 * sizeof(Wide) - 1));
   }
 
-  /// XOR with this turns the wanted extreme, signed or not, into the unsigned minimum.
+  /// XOR with this mask turns a signed or unsigned minimum or maximum into an unsigned minimum.
   [[nodiscard]] TUTTI_DEVICE Wide order_mask() const {
     return static_cast<Wide>(arithmetic_.maximum ? ~sign_bit() : sign_bit());
   }
@@ -211,10 +211,11 @@ TUTTI_DEVICE void with_any_math(Arithmetic arithmetic, Body& body) {
   }
 }
 
-/// Anything else is a broadcast, whose one source passes through unchanged.
+/// Has only the sums that specialized kernels support. Any other `arithmetic` belongs to a broadcast, whose
+/// single source passes through unchanged.
 template <Context Ctx, class Body>
 TUTTI_DEVICE void with_specialized_math(Arithmetic arithmetic, Body& body) {
-  arithmetic.divisor = 1;  // as it is wherever the number of ranks is a power of two
+  arithmetic.divisor = 1;  // no change: it is 1 whenever the number of ranks is a power of two
   const auto with_codec = [&]<class Codec>(Codec codec) TUTTI_INLINE {
     if (arithmetic.op == Operator::kSum) return body(Math<Codec, Operator::kSum>(codec, arithmetic));
     body(Math<Codec, Operator::kWeightedSum>(codec, arithmetic));

@@ -1,8 +1,9 @@
-// Tells whether a peer has arrived at a collective, and so needs no message of ours before it.
+// Detects that a peer has arrived at a collective, and so needs no more messages from this rank before it.
 //
-// A rank whose group has messages that may move before a collective says so in the FifoControl of the others
-// on its host. On one host, a rank that has none is known by its first greeting. Across hosts every
-// collective says so, and a proxy passes that on to those that ask.
+// A rank whose group has messages that may move before a collective announces its arrival in
+// FifoControl::arrived of the other ranks on its host. On one host, a rank without such messages is detected
+// by its first round header. Across hosts every collective announces itself, and the proxy answers the
+// queries of ranks on other hosts.
 #pragma once
 
 #include <cstddef>
@@ -14,7 +15,7 @@
 
 namespace tutti {
 
-/// For the lanes of one block. `call` is the collective's number.
+/// Called by all threads of one block. `call` is the collective's number.
 template <Context Ctx>
 TUTTI_DEVICE void announce_arrival(Ctx& ctx, const DeviceComm& comm, std::uint64_t call) {
   const RankMap& rank_map = comm.rank_map;
@@ -31,7 +32,7 @@ TUTTI_DEVICE void announce_arrival(Ctx& ctx, const DeviceComm& comm, std::uint64
   }
 }
 
-/// For one lane. has_arrived() needs this if the peer is on another host.
+/// Called by one thread. If `peer` is on another host, has_arrived() works only after this query.
 template <Context Ctx>
 TUTTI_DEVICE void ask_for_arrival(Ctx& ctx, const DeviceComm& comm, Waiter<Ctx>& waiter, int peer,
                                   std::uint64_t call) {
@@ -40,7 +41,7 @@ TUTTI_DEVICE void ask_for_arrival(Ctx& ctx, const DeviceComm& comm, Waiter<Ctx>&
   if (!waiter.failed()) post_to_proxy(ctx, comm, {ProxyRequest::Type::kQuery, peer}, 0, {.call = call});
 }
 
-/// At the collective that follows `state`, which is that of channel 0.
+/// Whether `peer` has arrived at the next collective. `state` is the state of channel 0.
 template <Context Ctx>
 TUTTI_DEVICE bool has_arrived(Ctx& ctx, const DeviceComm& comm, int peer, ChannelState state) {
   if (ctx.load_word(&comm.p2p_fifo(peer).local_control().arrived) > state.calls) return true;

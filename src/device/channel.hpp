@@ -1,10 +1,15 @@
-// A block's conversation with the same block of every peer, during one collective.
+// Synchronises one block with the same block of every peer, during one collective.
 //
-// Time on a channel is a sequence of rounds, the same on all ranks. In each round every rank greets
-// every other with the call's signature, and hears all their greetings. Slots alternate with the round.
+// A channel runs a sequence of rounds, numbered alike on all ranks and across launches. In each round a rank
+// sends every peer a RoundHeader with the call's signature, waits for the headers of all peers, and calls
+// advance(). Staging slots are double-buffered: round r uses set r % 2 (layout/staging.hpp).
 //
-// Why slots are safe to reuse: a rank greets in round r + 1 only when it has read all it wants of
-// round r, and nobody writes for round r + 2, into the same slots, before hearing that greeting.
+// Why staging is safe to reuse without credits. Round r + 2 overwrites the slots of round r, and:
+//   1. a rank sends its header of round r + 1 only after its whole block has finished reading round r;
+//   2. a rank writes for round r + 2 only after it has received every peer's header of round r + 1.
+//
+// A wait that times out only marks its thread as failed. advance() then reports the timeout to the host and
+// returns false in all threads of the block (device/waiter.hpp).
 #pragma once
 
 #include <cstddef>
@@ -18,18 +23,19 @@
 
 namespace tutti {
 
-/// What earlier launches left for a block.
+/// The state that a block loads at the start of a launch.
 struct SavedState {
   ChannelState state;
   std::uint64_t faulted;
   std::byte* staging;
 };
 
-/// `kOnce` says that the kernel has not read it before, and so no cache has it from before a fault.
-template <bool kOnce = false, Context Ctx>
+/// With `kFirstRead`, the kernel has not read DeviceComm::faulted yet. No cache can then hold a value from
+/// before a fault, so a GPU uses a plain load.
+template <bool kFirstRead = false, Context Ctx>
 TUTTI_DEVICE SavedState load_saved_state(Ctx& ctx, const DeviceComm& comm) {
   return {comm.channels[ctx.block()],
-          kOnce && !Ctx::kSingleThread ? *comm.faulted : ctx.load_word(comm.faulted),
+          kFirstRead && !Ctx::kSingleThread ? *comm.faulted : ctx.load_word(comm.faulted),
           comm.staging[comm.rank]};
 }
 
@@ -46,32 +52,32 @@ class Channel {
         weight_(call.weight_address != nullptr ? load_bytes(call.weight_address, call.element_bytes)
                                                : call.weight) {}
 
-  /// The round in progress, which is also the flag that its packets carry.
+  /// The number of the round in progress, which is also the flag of its LL lines.
   [[nodiscard]] TUTTI_DEVICE std::uint32_t round() const { return state_.rounds + 1; }
 
   /// The number of the collective in progress among those on this channel, from 1.
   [[nodiscard]] TUTTI_DEVICE std::uint64_t call() const { return state_.calls + 1; }
 
-  /// CPUs, and ranks in the common case, have one window.
+  /// CPU ranks and specialized kernels always have a single staging buffer.
   [[nodiscard]] TUTTI_DEVICE Inboxes inboxes() const {
     return kSpecialized<Ctx> || Ctx::kSingleThread ? Inboxes{} : comm.inboxes;
   }
-  /// Where the stores arrive that `peer` makes at `offset` in its mapping of this rank's window.
+  /// The local address of what `peer` stores at `offset` in this rank's staging buffer.
   [[nodiscard]] TUTTI_DEVICE std::byte* inbox(int peer, std::uint32_t offset) const {
     return inboxes().from(peer, staging + offset);
   }
 
-  /// The factors of a weighted sum, given a round whose greetings the whole block has heard.
-  [[nodiscard]] TUTTI_DEVICE Weights weights(std::uint32_t heard) const {
+  /// The factors of a weighted sum. The headers of `header_round` must have arrived, followed by a barrier.
+  [[nodiscard]] TUTTI_DEVICE Weights weights(std::uint32_t header_round) const {
     if (!work.arithmetic.weights_differ) return {.own = weight_};
     return {.own = weight_,
-            .headers = staging + comm.layout.header(ctx.block(), heard, 0),
+            .headers = staging + comm.layout.header(ctx.block(), header_round, 0),
             .pitch = comm.layout.ll_pitch(),
             .inboxes = inboxes()};
   }
 
-  /// Calls `body(peer)` for the peers that fall to this lane. The last lanes get them, since small messages
-  /// leave those idle.
+  /// Divides the peers among the threads, and calls `body(peer)` for this thread's peers. The block's last
+  /// threads get them, since small collectives leave those threads idle.
   template <class Body>
   TUTTI_DEVICE void for_thread_peers(Body body) const {
     TUTTI_NO_UNROLL
@@ -82,7 +88,8 @@ class Channel {
     }
   }
 
-  /// `kRelease` makes the greeting a signal for the stores before the last flush().
+  /// Sends this round's header to every peer, unless the thread has failed. With `kRelease`, the header also
+  /// publishes the stores that the block made before its last flush().
   template <bool kRelease>
   TUTTI_DEVICE void send_header(std::uint64_t offering = 0) {
     for_thread_peers([&](int peer) TUTTI_INLINE {
@@ -96,8 +103,9 @@ class Channel {
     });
   }
 
-  /// Each peer's greeting is heard by one lane; the others learn of it at the next barrier. With
-  /// `compares_hash`, a peer whose terms differ counts as dissenting.
+  /// Waits for every peer's header of this round, and checks its signature. One thread polls each header; the
+  /// rest of the block may rely on it only after the next barrier. A peer whose kOffering bit differs from
+  /// `offering` or, with `compares_hash`, whose fusion hash differs makes must_restart() true.
   template <bool kAcquire>
   TUTTI_DEVICE void wait_for_headers(std::uint64_t offering = 0, bool compares_hash = false) {
     tracing::start_waiting(ctx, comm);
@@ -106,15 +114,16 @@ class Channel {
       std::uint64_t theirs = work.signature;
       waiter.wait([&] {
         const LlLine signature = ctx.load_line(header + offsetof(RoundHeader, signature));
-        // In the common case it is no weight.
+        // In a specialized kernel weights never differ, so the line is needed only for the fusion hash.
         const LlLine weight = kSpecialized<Ctx> && !compares_hash
                                   ? signature
                                   : ctx.load_line(header + offsetof(RoundHeader, weight));
         if (!signature.has_flag(round()) || !weight.has_flag(round())) return peer;
         theirs = signature.payload() & ~kOffering;
-        dissent_ = dissent_ || (signature.payload() & kOffering) != offering ||
-                   (compares_hash && weight.payload() != work.fusion_hash);
-        // Channel 0 sees every mismatch and knows the call's number. The others wait for its verdict.
+        peer_disagrees_ = peer_disagrees_ || (signature.payload() & kOffering) != offering ||
+                          (compares_hash && weight.payload() != work.fusion_hash);
+        // Only block 0 reports a mismatch: it takes part in every call, so it knows the call's number. Other
+        // blocks keep waiting until they see its fault.
         return theirs == work.signature || ctx.block() == 0 ? kNoRank : peer;
       });
       if (theirs != work.signature && !waiter.failed()) {
@@ -133,37 +142,40 @@ class Channel {
     return true;
   }
 
-  /// Whether the greetings just heard were the first, and the ranks did not all offer the same.
+  /// Whether the headers just received were the call's first, and the ranks disagreed on zero copy or on the
+  /// fusion hash. The first call of this function is a block barrier; later calls return false.
   [[nodiscard]] TUTTI_DEVICE bool must_restart() {
-    if (!opening_) return false;
-    opening_ = false;
-    return ctx.any(dissent_);
+    if (!first_exchange_) return false;
+    first_exchange_ = false;
+    return ctx.any(peer_disagrees_);
   }
 
-  /// Saves the state for the next launch. Every lane has read it by now: a round has ended in a barrier.
+  /// Counts `calls` collectives as completed and saves the state for the next launch. Thread 0 can overwrite
+  /// the saved state safely: all threads loaded it before the barrier that ended a round.
   TUTTI_DEVICE void close(int calls = 1) {
     state_.calls += static_cast<std::uint64_t>(calls);
     if (ctx.thread() == 0 && !waiter.failed())
       comm.channels[ctx.block()] = {state_.rounds, false, state_.calls};
   }
-  /// Ends the round at a block barrier, and the call with it, if all lanes are `done` and there is nothing
-  /// else to see to. It saves the state either way, which spares a jump.
+  /// A fast advance() plus close(), at a block barrier. Returns false, and leaves the round open, unless all
+  /// threads are `done`, none has failed and no scrub is due. The state is saved whatever the result, which
+  /// avoids a branch.
   [[nodiscard]] TUTTI_DEVICE bool try_close(bool done) {
     const int ended = ctx.any(!done || waiter.failed() || needs_scrub()) ? 0 : 1;
     state_.rounds += ended;
     close(ended);
     return ended != 0;
   }
-  /// As close(), for a kernel that has no register in which to keep the count of calls.
+  /// Like close(), but increments the call count in memory, for a kernel with no register to spare.
   TUTTI_DEVICE void close_and_count_in_memory() { save(false, 1); }
-  /// The same, for a kernel that leaves the call to the next.
+  /// Saves the state but leaves the call to the next kernel, which reads `done` as done_by_zero_copy().
   TUTTI_DEVICE void leave_to_next_kernel(bool done) { save(done, 0); }
   [[nodiscard]] TUTTI_DEVICE bool done_by_zero_copy() const { return state_.done_by_zero_copy; }
 
   Ctx& ctx;
   const DeviceComm& comm;
   const Work& work;
-  std::byte* const staging;  ///< this rank's own
+  std::byte* const staging;  ///< this rank's staging buffer
   Waiter<Ctx> waiter;
 
  private:
@@ -177,8 +189,9 @@ class Channel {
     saved = {state_.rounds, done_by_zero_copy, saved.calls + static_cast<std::uint64_t>(calls)};
   }
 
-  /// A packet that nothing has overwritten for 2^32 rounds would look new again. So, twice in a row and
-  /// well before that, a rank stamps the slots that it has just read with a flag that is past.
+  /// Flags are 32 bits, so an LL line that is not overwritten for 2^32 rounds would look new again. Every
+  /// kScrubPeriod rounds, in two consecutive rounds (one for each set of slots), a rank therefore overwrites
+  /// the slots that it has just read with the flag of the round that is ending.
   TUTTI_DEVICE void scrub() {
     const std::uint32_t bytes = 2 * comm.layout.slots().ll;
     TUTTI_NO_UNROLL
@@ -190,14 +203,14 @@ class Channel {
         ctx.store_line(lines + at, LlLine::of(0, round()));
       }
     }
-    ctx.release();  // before our next greeting, after which peers may write here
+    ctx.release();  // orders the scrub before our next header, after which peers may write these slots
     ctx.barrier();
   }
 
   ChannelState state_;
   std::uint64_t weight_;
-  bool opening_ = true;
-  bool dissent_ = false;  ///< this lane has heard an offer, or terms, unlike ours
+  bool first_exchange_ = true;
+  bool peer_disagrees_ = false;  ///< this thread saw an offer bit or a fusion hash that differs from ours
 };
 
 }  // namespace tutti

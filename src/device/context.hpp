@@ -1,7 +1,7 @@
-// The execution context: all that the algorithms need of the machine, bound at compile time.
+// The execution context: everything that the algorithms need from the hardware, bound at compile time.
 //
-// Each lane has a context object. A launch is a grid of blocks, each of a power of two of lanes.
-// Nothing assumes a wave size, or, but for start_together() in packets.hpp, that lanes advance together.
+// Each thread has a context object. A launch is a grid of blocks, whose size is a power of two. No code
+// assumes a wave size, and only start_together() in device/ll_lines.hpp assumes that threads run in lockstep.
 #pragma once
 
 #include <concepts>
@@ -12,7 +12,7 @@
 
 namespace tutti {
 
-/// Where bulk data lies. The caller's buffers pass by once and should not push the windows out of cache.
+/// A cache hint for data accesses. User buffers are touched once and should not evict staging from the cache.
 enum class BufferKind : std::uint8_t { kUser, kStaging };
 
 template <class Ctx>
@@ -22,12 +22,12 @@ concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, typen
   { ctx.block() } -> std::same_as<std::uint32_t>;
   { ctx.blocks() } -> std::same_as<std::uint32_t>;
 
-  // A team is so many neighbouring lanes, whose accesses merge. A block that moves bulk data has whole teams.
+  // A warp is kWarpSize adjacent threads, whose accesses coalesce. Blocks that call copy() have whole warps.
   { Ctx::kWarpSize } -> std::same_as<const std::uint32_t&>;
   { Ctx::log2(1U) } -> std::same_as<int>;  // rounded down
 
-  // Block barriers. any() also votes. flush() also waits for each lane's stores, so that a release()
-  // by any one lane afterwards covers the whole block's.
+  // Block barriers. any() also returns the OR of its arguments. flush() also waits for each thread's stores,
+  // so that a later release() by any one thread covers the stores of the whole block.
   ctx.barrier();
   { ctx.any(true) } -> std::same_as<bool>;
   ctx.flush();
@@ -40,14 +40,14 @@ concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, typen
   { ctx.load_word(word) } -> std::same_as<std::uint64_t>;
   ctx.store_word(word, 0);
 
-  // Atomic, on a word in the device's own memory. increment() gives the old value; raise() keeps the larger.
+  // Atomics on a word in the device's own memory. increment() returns the old value.
   { ctx.increment(word) } -> std::same_as<std::uint64_t>;
   ctx.add(word, 0);
   ctx.atomic_max(word, 0);
 
-  // Bulk data: a Pack is the widest access, and needs kPackAlignment. kSingleThread says that a block is one
-  // lane. It then has copy(); streams(), which says that copy() is the best way to write to an address; and
-  // vectorised(), to run a loop on its best vector unit.
+  // Data access. A Pack is the widest access, and needs kPackAlignment. kSingleThread means that a block is
+  // one CPU thread. Such a context also has copy(); streams(), which tells whether copy() is the best way to
+  // write to an address; and vectorised(), which runs a loop on the CPU's best vector unit.
   { Ctx::kPackAlignment } -> std::same_as<const std::size_t&>;
   { Ctx::kSingleThread } -> std::same_as<const bool&>;
   { ctx.template load<BufferKind::kUser, typename Ctx::Pack>(bytes) } -> std::same_as<typename Ctx::Pack>;
@@ -56,18 +56,19 @@ concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, typen
   { Ctx::narrow_half(0.0F) } -> std::same_as<std::uint16_t>;
   { Ctx::narrow_bfloat16(0.0F) } -> std::same_as<std::uint16_t>;
 
-  // Follows entries in the proxy's mailbox. A CPU then does the proxy's work itself, and can send_direct() it
-  // data.
+  // Called after posting to the proxy FIFO. A CPU context then does the proxy's work itself, and can also
+  // send straight from user buffers (kernels/host/host_progress.hpp).
   ctx.progress_proxy();
 
-  // pause() follows the n-th fruitless poll; true when it is time to look at the clock and the abort word.
+  // Call pause(n) after the n-th failed poll. It returns true when the timeout and abort checks are due.
   { ctx.pause(1U) } -> std::same_as<bool>;
   { ctx.clock() } -> std::same_as<std::uint64_t>;
   { Ctx::kCanTrace } -> std::same_as<const bool&>;
-  { Ctx::kRanks } -> std::same_as<const int&>;  // 0, but in the common case (kernels/specialized.hpp)
+  // The number of ranks in a specialized kernel (kernels/specialized.hpp), else 0.
+  { Ctx::kRanks } -> std::same_as<const int&>;
 };
 
-/// Such a context also has load_line_if() and store_line_if(), which skip an access without a jump.
+/// A specialized context also has load_line_if() and store_line_if(): predicated accesses without a branch.
 template <Context Ctx>
 inline constexpr bool kSpecialized = Ctx::kRanks != 0;
 

@@ -1,5 +1,5 @@
-// Untyped data movement. Every awkward address and length is dealt with here, so that the typed
-// loops, which are instantiated many times, see only whole aligned packs.
+// Untyped data movement. Unaligned addresses and odd lengths are handled here, so that the typed loops, which
+// are instantiated many times, see only whole aligned packs.
 #pragma once
 
 #include <array>
@@ -15,9 +15,9 @@
 
 namespace tutti {
 
-inline constexpr int kCopyDepth = 16;  ///< loads that a lane has in flight
+inline constexpr int kCopyDepth = 16;  ///< loads that a thread has in flight
 
-/// Lanes that work on one span together: whole teams.
+/// The threads that work on one span together: a whole number of warps.
 struct ThreadGroup {
   std::uint32_t thread;
   std::uint32_t threads;
@@ -28,47 +28,47 @@ TUTTI_DEVICE ThreadGroup whole_block(Ctx& ctx) {
   return {ctx.thread(), ctx.threads()};
 }
 
-/// The same teams, from the last. A short span then falls to those that the step before has left idle.
+/// `group` with its warps reversed, so that a short span goes to warps that the previous step left idle.
 template <Context Ctx>
 TUTTI_DEVICE ThreadGroup reversed(ThreadGroup group) {
   return {group.thread ^ (group.threads - Ctx::kWarpSize), group.threads};
 }
 
-/// The same teams, from the first that a copy() of so many bytes leaves idle.
+/// `group` rotated to start at the first warp that a copy() of `bytes` bytes leaves idle.
 template <Context Ctx>
 TUTTI_DEVICE ThreadGroup past(ThreadGroup group, std::uint32_t bytes) {
-  const std::uint32_t busy = ceil_div(bytes, Ctx::kWarpSize * kCopyDepth * sizeof(typename Ctx::Pack));
-  return {(group.thread - busy * Ctx::kWarpSize) & (group.threads - 1), group.threads};
+  const std::uint32_t busy_warps = ceil_div(bytes, Ctx::kWarpSize * kCopyDepth * sizeof(typename Ctx::Pack));
+  return {(group.thread - busy_warps * Ctx::kWarpSize) & (group.threads - 1), group.threads};
 }
 
-/// Calls `body(rank, crew)` for each of `ranks`, which may wrap, with the block split so that all links are
-/// busy at once.
+/// Calls `body(rank, group)` for each of `ranks`, which may wrap. The block is split into thread groups so
+/// that all links are busy at once.
 template <Context Ctx, class Body>
 TUTTI_DEVICE void for_each_rank(Ctx& ctx, const DeviceComm& comm, Ranks ranks, Body body) {
   if (ranks.count == 0) return;
-  const int wanted = Ctx::log2(2 * static_cast<std::uint32_t>(ranks.count) - 1);
-  const int groups = min_of(wanted, Ctx::log2(ctx.threads() / Ctx::kWarpSize));  // both are exponents
-  const std::uint32_t size = ctx.threads() >> groups;
+  const int wanted_log2 = Ctx::log2(2 * static_cast<std::uint32_t>(ranks.count) - 1);
+  const int groups_log2 = min_of(wanted_log2, Ctx::log2(ctx.threads() / Ctx::kWarpSize));
+  const std::uint32_t size = ctx.threads() >> groups_log2;
   TUTTI_NO_UNROLL
-  for (auto i = static_cast<int>(ctx.thread() >> Ctx::log2(size)); i < ranks.count; i += 1 << groups) {
+  for (auto i = static_cast<int>(ctx.thread() >> Ctx::log2(size)); i < ranks.count; i += 1 << groups_log2) {
     body(ranks.wrapped(i, comm.ranks()), ThreadGroup{ctx.thread() & (size - 1), size});
   }
 }
 
-/// How a crew goes over a span. Each team takes a tile of kDepth units for each of its lanes. A lane's units
-/// lie a constant distance apart, so that it computes one address for all of them.
+/// How a thread group covers a span. Each warp takes a tile of kDepth units per thread. A thread's units are
+/// a constant distance apart, so it computes one address for all of them.
 template <Context Ctx, class Unit, int kDepth>
 struct Tiling {
   static constexpr std::uint32_t kSize = sizeof(Unit);
   static constexpr std::uint32_t kPitch = Ctx::kWarpSize * kSize;
 
-  /// The offset of the lane's first unit, and from there to that in its next tile.
+  /// first() is the offset of the thread's first unit, and stride() the distance to its next tile.
   static TUTTI_DEVICE std::uint32_t first(ThreadGroup group) {
     return group.thread / Ctx::kWarpSize * kDepth * kPitch + group.thread % Ctx::kWarpSize * kSize;
   }
   static TUTTI_DEVICE std::uint32_t stride(ThreadGroup group) { return group.threads * kDepth * kSize; }
 
-  // `left` is the bytes from the lane's first unit to the end of the span, and not 0.
+  // `left` is the number of bytes from the thread's first unit to the end of the span. It must not be 0.
   template <BufferKind kFrom>
   static TUTTI_DEVICE std::array<Unit, kDepth> load(Ctx& ctx, const std::byte* from, std::uint32_t left) {
     std::array<Unit, kDepth> units{};
@@ -91,7 +91,7 @@ struct Tiling {
   }
 
  private:
-  /// A short span jumps over the rest of a deep tile.
+  /// Lets a short span branch past the rest of a deep tile.
   static constexpr bool is_done(std::uint32_t i, std::uint32_t left) { return i == 4 && left <= i * kPitch; }
 };
 
@@ -99,7 +99,7 @@ TUTTI_DEVICE bool is_aligned(const std::byte* address, std::size_t alignment) {
   return reinterpret_cast<std::uintptr_t>(address) % alignment == 0;
 }
 
-/// Up to eight bytes at any address, as the low end of a word.
+/// Loads up to eight bytes from any address into the low end of a word.
 TUTTI_DEVICE std::uint64_t load_bytes(const std::byte* from, std::uint32_t count) {
   std::uint64_t word = 0;
   TUTTI_NO_UNROLL
@@ -112,7 +112,7 @@ TUTTI_DEVICE void store_bytes(std::byte* to, std::uint32_t count, std::uint64_t 
   for (std::uint32_t i = 0; i < count; ++i) to[i] = static_cast<std::byte>(word >> (8 * i));
 }
 
-/// The payload of the packets at offset `at` of a span, which may be unaligned or end early.
+/// Loads one LL payload word from offset `at` of `span`, which may be unaligned or end within the word.
 template <Context Ctx>
 TUTTI_DEVICE std::uint64_t load_payload(Ctx& ctx, Source span, std::uint32_t at) {
   const std::uint32_t left = span.bytes - at;
@@ -161,7 +161,7 @@ TUTTI_DEVICE void copy_anywhere(Ctx& ctx, ThreadGroup group, std::byte* to, Sour
   }
 }
 
-/// Between windows and this rank's own buffers, which in the common case are whole aligned packs.
+/// Copies between staging and this rank's user buffers. A specialized kernel assumes whole aligned packs.
 template <BufferKind kTo, BufferKind kFrom, int kDepth = kCopyDepth, Context Ctx>
 TUTTI_DEVICE void copy(Ctx& ctx, ThreadGroup group, std::byte* to, Source from) {
   if constexpr (kSpecialized<Ctx>) {

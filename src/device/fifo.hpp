@@ -1,11 +1,17 @@
-// A pipe: a queue of pieces from one rank to another on one channel, which involves no third rank.
+// A FIFO of pieces from one rank to another on one channel. Unlike a round, it involves no third rank.
 //
-// Piece n uses slot n % depth on lap n / depth. The sender fills the slot and marks it with the lap; the
-// receiver empties it and returns the lap as a credit. Marks and credits are per slot and rewritten on every
-// lap, so pieces need not move in order and the 32-bit flags may wrap.
+// Piece n uses slot n % depth on lap n / depth. Each slot has a ready flag and a credit, both initially 0:
+//   sender:    waits for credit == lap (has_room), fills the slot, sets ready flag = lap + 1 (post);
+//   receiver:  waits for ready flag == lap + 1 (has_arrived), reads the slot, sets credit = lap + 1 (credit).
 //
-// Between hosts the sender's slots are its own, and its marks and credits go to its proxy. The peer's proxy
-// fills the peer's slot and marks it. So a kernel reads the same things whatever lies between.
+// So a slot is safe to reuse: the sender cannot refill it until the receiver has read the previous lap's
+// piece. Flags and credits are rewritten on every lap, so pieces may move out of order and the 32-bit values
+// may wrap. Nothing here blocks or fences. Callers add the fences, and poll through a Waiter, which raises
+// the timeout (device/waiter.hpp).
+//
+// Between hosts the sender fills a slot in its own memory, and ready flags and credits become requests to the
+// local proxy. The peer's proxy fills the peer's slot and sets its ready flag. So a kernel polls the same
+// flags on every transport.
 #pragma once
 
 #include <cstddef>
@@ -24,9 +30,9 @@ TUTTI_DEVICE void store_line(Ctx& ctx, LlLine& to, std::uint64_t payload, std::u
 
 template <Context Ctx>
 TUTTI_DEVICE bool load_line(Ctx& ctx, const LlLine& from, std::uint64_t& payload, std::uint32_t flag) {
-  const LlLine lines = ctx.load_line(reinterpret_cast<const std::byte*>(&from));
-  payload = lines.payload();
-  return lines.has_flag(flag);
+  const LlLine line = ctx.load_line(reinterpret_cast<const std::byte*>(&from));
+  payload = line.payload();
+  return line.has_flag(flag);
 }
 
 template <Context Ctx>
@@ -42,7 +48,7 @@ TUTTI_DEVICE void post_to_proxy(Ctx& ctx, const DeviceComm& comm, ProxyRequest r
   store_line(ctx, entry.request, bytes << 32 | request.packed(), flag);
 }
 
-/// Whether the mailbox of channel 0 has room for a signal or a query.
+/// Whether the proxy FIFO of channel 0 has room for a signal or a query.
 template <Context Ctx>
 TUTTI_DEVICE bool has_room_for_signal(Ctx& ctx, const DeviceComm& comm) {
   const ProxyFifo& proxy_fifo = comm.proxy_fifos[0];
@@ -50,14 +56,14 @@ TUTTI_DEVICE bool has_room_for_signal(Ctx& ctx, const DeviceComm& comm) {
   return ctx.load_word(&proxy_fifo.posted) - taken < ProxyFifo::kSignals;
 }
 
-/// One piece's passage through a pipe, seen from either end.
+/// The slot and flags of one piece in a FIFO, for the sender or the receiver.
 template <Context Ctx, Traffic kTraffic>
 class FifoStep {
  public:
   TUTTI_DEVICE FifoStep(Ctx& ctx, const DeviceComm& comm, int peer, std::uint64_t piece)
       : FifoStep(ctx, comm, comm.fifo_ends[comm.fifo_index(kTraffic, peer)], peer, piece) {}
 
-  /// For a caller that has a copy of the peer's `end` at hand.
+  /// For a caller that already has the peer's FifoEnd.
   TUTTI_DEVICE FifoStep(Ctx& ctx, const DeviceComm& comm, const FifoEnd& end, int peer, std::uint64_t piece)
       : ctx_(ctx),
         comm_(comm),
@@ -66,7 +72,7 @@ class FifoStep {
         slot_(static_cast<std::uint32_t>(goes_through_proxy() ? piece % kNetFifoDepth : piece % kFifoDepth)),
         lap_(static_cast<std::uint32_t>(goes_through_proxy() ? piece / kNetFifoDepth : piece / kFifoDepth)) {}
 
-  /// has_room() or has_arrived(), by one load: the lanes of a wave need not take turns.
+  /// has_room() or has_arrived() as a single load, so that sending and receiving threads do not diverge.
   [[nodiscard]] TUTTI_DEVICE bool can_move(bool sending, std::uint64_t& tag) const {
     static_assert(kTraffic == Traffic::kMessages);
     const FifoControl& own = end_.local_control(ctx_.block());
@@ -96,10 +102,10 @@ class FifoStep {
 
   [[nodiscard]] TUTTI_DEVICE bool has_arrived(PieceHeader& piece_header) const {
     const ReadyFlag& ready_flag = end_.local_control(ctx_.block()).ready_flags[slot_];
-    const bool labelled = load_line(ctx_, ready_flag.tag, piece_header.tag, lap_ + 1);
-    const bool numbered = load_line(ctx_, ready_flag.call, piece_header.call, lap_ + 1);
-    const bool weighted = load_line(ctx_, ready_flag.weight, piece_header.weight, lap_ + 1);
-    return labelled && numbered && weighted;
+    const bool has_tag = load_line(ctx_, ready_flag.tag, piece_header.tag, lap_ + 1);
+    const bool has_call = load_line(ctx_, ready_flag.call, piece_header.call, lap_ + 1);
+    const bool has_weight = load_line(ctx_, ready_flag.weight, piece_header.weight, lap_ + 1);
+    return has_tag && has_call && has_weight;
   }
   [[nodiscard]] TUTTI_DEVICE std::byte* inbox() const { return slot_in(end_.inbox); }
   TUTTI_DEVICE void credit() const {
@@ -109,8 +115,8 @@ class FifoStep {
 
  private:
   [[nodiscard]] TUTTI_DEVICE bool goes_through_proxy() const { return end_.remote == nullptr; }
-  [[nodiscard]] TUTTI_DEVICE std::byte* slot_in(std::byte* box) const {
-    return box + std::size_t{ctx_.block()} * end_.channel_pitch + std::size_t{slot_} * end_.slot_pitch;
+  [[nodiscard]] TUTTI_DEVICE std::byte* slot_in(std::byte* slots) const {
+    return slots + std::size_t{ctx_.block()} * end_.channel_pitch + std::size_t{slot_} * end_.slot_pitch;
   }
   [[nodiscard]] TUTTI_DEVICE ProxyRequest request(ProxyRequest::Type type) const {
     return {type, peer_, kTraffic, ctx_.block(), slot_};

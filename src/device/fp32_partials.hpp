@@ -1,5 +1,6 @@
-// The reduce loop of a routed variant in fp16 or fp8. Those have so small a range that a partial result can
-// overflow where the whole does not. So partial results travel in fp32, and only the last hop rounds.
+// The reduce loop of routed variants for fp16 and fp8. These types have so small a range that a partial
+// result can overflow when the final one does not. So partial results travel in fp32, and only the last hop
+// rounds to the element type.
 #pragma once
 
 #include <array>
@@ -13,10 +14,10 @@
 
 namespace tutti {
 
-/// In a source's weight, this says that the source is a partial result.
+/// Set in a source's weight if the source is a partial result in fp32.
 inline constexpr std::uint64_t kPartial = std::uint64_t{1} << 63;
 
-/// The size in fp32 of so many bytes of elements, as whole payload words.
+/// The size in fp32 of `bytes` bytes of elements, after rounding `bytes` up to whole payload words.
 constexpr std::uint32_t widened_bytes(std::uint32_t bytes, std::uint32_t element_bytes) {
   return round_up(bytes, kPayloadBytes) * (element_bytes == 1 ? 4 : 2);
 }

@@ -1,5 +1,5 @@
-// A hop: what a rank does with one piece of a routed collective. It takes pieces from some pipes, combines
-// them with its own, stores the result and passes it on. A routed variant is only a schedule of hops.
+// A hop is what a rank does with one piece of a routed collective: receive pieces from some FIFOs, reduce
+// them with its own data, store the result and send it on. A routed variant is just a schedule of hops.
 #pragma once
 
 #include <concepts>
@@ -8,11 +8,11 @@
 
 namespace tutti {
 
-/// Some ranks: `also`, and then those of a list but the one at `gap`.
+/// A sequence of ranks: `also`, if set, followed by the `listed` entries of `list` except the one at `gap`.
 struct Peers {
   static constexpr int kNone = -1;
 
-  const int* list = nullptr;  ///< if there is none, it counts from 0
+  const int* list = nullptr;  ///< null stands for 0, 1, 2, ...
   int listed = 0;
   int gap = kNone;
   int also = kNone;
@@ -32,15 +32,15 @@ struct Peers {
 struct Hop {
   Peers from;
   const std::byte* own = nullptr;
-  int own_place = INT32_MAX;  ///< among the sources, which are combined in order
-  bool own_weighted = false;  ///< it is a partial sum
+  int own_place = INT32_MAX;  ///< the position of `own` among the sources, which are reduced in order
+  bool own_weighted = false;  ///< `own` is a partial sum, so its weight is already applied
   bool completes = false;     ///< the result has every rank's contribution
   std::byte* out = nullptr;
   Peers to;
   std::uint32_t bytes = 0;  ///< 0 if there is nothing to do
 };
 
-/// Blocks take chunks in turn, and make all the hops of one before the next.
+/// Chunks go round-robin over the blocks. A block runs all hops of one chunk before it starts the next.
 template <class S>
 concept HopSchedule = requires(const S schedule, std::uint64_t chunk) {
   { schedule.chunk_bytes() } -> std::same_as<std::uint64_t>;

@@ -1,4 +1,4 @@
-// Putting packets into peers' slots, and waiting for them in our own.
+// Writes LL lines into peers' slots, and polls for them in this rank's slots.
 #pragma once
 
 #include <array>
@@ -11,25 +11,25 @@
 
 namespace tutti {
 
-/// The ranks that a lane deals with at once, and a word for each.
+/// The number of ranks that a thread handles at once. Words holds one payload word for each.
 template <Context Ctx>
 inline constexpr int kLlBatch = kSpecialized<Ctx> ? Ctx::kRanks : 8;
 template <Context Ctx>
 using Words = std::array<std::uint64_t, kLlBatch<Ctx>>;
 
-/// Where the packets for the payload at offset `at` lie in a window, in the round in progress.
+/// The staging offset of the LL line that carries payload offset `at` in the round in progress.
 template <Context Ctx>
 TUTTI_DEVICE std::uint32_t ll_offset(const Channel<Ctx>& channel, Phase phase, int source, std::uint32_t at) {
   return channel.comm.layout.ll_slot(channel.ctx.block(), channel.round(), phase, source) + 2 * at;
 }
 
-/// A lane that has failed may hold garbage, which a healthy peer must never take for data.
+/// Sends one word. A failed thread sends nothing: it may hold garbage, which a peer would take for data.
 template <Context Ctx>
 TUTTI_DEVICE void put_word(Channel<Ctx>& channel, std::byte* to, std::uint64_t word) {
   if (!channel.waiter.failed()) channel.ctx.store_line(to, LlLine::of(word, channel.round()));
 }
 
-/// As put_word(), at `offset` in the windows of all `targets`, which may wrap.
+/// Like put_word(), to `offset` in the staging buffers of all `targets`, which may wrap past the last rank.
 template <Context Ctx>
 TUTTI_DEVICE void put_to_all(Channel<Ctx>& channel, Ranks targets, std::uint32_t offset, LlLine lines) {
   if (channel.waiter.failed()) return;
@@ -40,36 +40,36 @@ TUTTI_DEVICE void put_to_all(Channel<Ctx>& channel, Ranks targets, std::uint32_t
   });
 }
 
-/// The words at one offset from a batch of sources, which a lane polls all at once. With `kPredicated` it
-/// keeps their addresses in registers, which pays only if it waits for nothing else.
+/// Polls the LL lines at one offset from a batch of sources, all at once. With `kPredicated` their addresses
+/// stay in registers, which pays only if the thread waits for nothing else.
 template <Context Ctx, bool kPredicated = false>
 class LinePoller {
  public:
-  /// `own` stands for this rank's.
+  /// `own` is this rank's word, which is not read from staging.
   TUTTI_DEVICE LinePoller(Channel<Ctx>& channel, Phase phase, Ranks sources, std::uint32_t at,
                           std::uint64_t own)
       : channel_(channel),
         sources_(sources),
         first_(channel.staging + ll_offset(channel, phase, sources.first, at)),
         pitch_(channel.comm.layout.ll_pitch()),
-        own_place_(channel.comm.rank - sources.first) {
+        own_index_(channel.comm.rank - sources.first) {
     TUTTI_UNROLL
     for (int i = 0; i < kLlBatch<Ctx>; ++i) lines_[i] = LlLine::of(own, channel.round());
   }
 
-  /// Whether all have arrived.
+  /// Whether the lines of all sources have arrived.
   [[nodiscard]] TUTTI_DEVICE bool poll() {
     for_each_in_batch<kLlBatch<Ctx>>(sources_, [&](int i) {
       if constexpr (kPredicated) {
-        channel_.ctx.load_line_if(i != own_place_, slot(i), lines_[i]);
-      } else if (i != own_place_) {
+        channel_.ctx.load_line_if(i != own_index_, slot(i), lines_[i]);
+      } else if (i != own_index_) {
         lines_[i] = channel_.ctx.load_line(slot(i));
       }
     });
-    std::uint32_t wrong = 0;
-    for_each_in_batch<kLlBatch<Ctx>>(sources_,
-                                     [&](int i) { wrong |= lines_[i].flag_difference(channel_.round()); });
-    return wrong == 0;
+    std::uint32_t flag_differences = 0;
+    for_each_in_batch<kLlBatch<Ctx>>(
+        sources_, [&](int i) { flag_differences |= lines_[i].flag_difference(channel_.round()); });
+    return flag_differences == 0;
   }
 
   [[nodiscard]] TUTTI_DEVICE int missing() const {
@@ -96,21 +96,21 @@ class LinePoller {
   Ranks sources_;
   const std::byte* first_;
   std::uint32_t pitch_;
-  int own_place_;
+  int own_index_;
   std::array<LlLine, kLlBatch<Ctx>> lines_;
 };
 
 template <Context Ctx>
 TUTTI_DEVICE Words<Ctx> wait_for_words(Channel<Ctx>& channel, Phase phase, Ranks sources, std::uint32_t at,
                                        std::uint64_t own) {
-  LinePoller<Ctx> awaited(channel, phase, sources, at, own);
-  channel.waiter.wait_for_data([&]() TUTTI_INLINE { return awaited.poll(); },
-                               [&]() TUTTI_INLINE { return awaited.missing(); });
-  return awaited.words();
+  LinePoller<Ctx> poller(channel, phase, sources, at, own);
+  channel.waiter.wait_for_data([&]() TUTTI_INLINE { return poller.poll(); },
+                               [&]() TUTTI_INLINE { return poller.missing(); });
+  return poller.words();
 }
 
-/// Combines the words at offset `at` that `sources` scattered, in rank order. All have arrived, and `words`
-/// are the first batch. Any others are read again.
+/// Reduces the words that `sources` scattered at offset `at`, in rank order. All must have arrived. `words`
+/// holds the first batch; later batches are loaded again from staging.
 template <Context Ctx>
 TUTTI_DEVICE std::uint64_t reduce_arrived(Channel<Ctx>& channel, Arithmetic arithmetic, Weights weights,
                                           Ranks sources, const Words<Ctx>& words, std::uint64_t own,
@@ -132,12 +132,12 @@ TUTTI_DEVICE std::uint64_t reduce_arrived(Channel<Ctx>& channel, Arithmetic arit
   return result;
 }
 
-/// Waits for those words, and combines them.
+/// Waits for the words that `sources` scattered at offset `at`, and reduces them.
 template <Context Ctx>
 TUTTI_DEVICE std::uint64_t reduce_word(Channel<Ctx>& channel, Arithmetic arithmetic, Weights weights,
                                        Ranks sources, std::uint64_t own, std::uint32_t at) {
   Words<Ctx> words;
-  int skipped = kSpecialized<Ctx> ? 0 : (sources.count - 1) & -kLlBatch<Ctx>;  // the first batch comes last
+  int skipped = kSpecialized<Ctx> ? 0 : (sources.count - 1) & -kLlBatch<Ctx>;  // ends with the first batch
   TUTTI_NO_UNROLL
   do {
     words = wait_for_words(channel, Phase::kScatter, sources.after(skipped), at, own);
@@ -146,20 +146,21 @@ TUTTI_DEVICE std::uint64_t reduce_word(Channel<Ctx>& channel, Arithmetic arithme
   return reduce_arrived(channel, arithmetic, weights, sources, words, own, at);
 }
 
-/// Comes between load_saved_state() and the first greeting, or one lane's report of a mismatch could silence
-/// another that has yet to start. In the common case those that greet are in one wave, and start together.
+/// Call between load_saved_state() and the first send_header(). Otherwise one thread could report a mismatch
+/// before another has loaded DeviceComm::faulted; that thread would start as failed and never send its
+/// header. A specialized kernel needs no barrier: the threads that send headers are in one wave.
 template <Context Ctx>
 TUTTI_DEVICE void start_together(Ctx& ctx) {
   if (!kSpecialized<Ctx>) ctx.barrier();
 }
 
-/// Opens a round of packets. Greetings are heard before any wait for data, which a peer that is in
-/// another call would never send. False on failure.
+/// Exchanges the headers of an LL round. This must precede any wait for data, which a peer in a different
+/// call would never send. False on failure.
 template <Context Ctx>
 [[nodiscard]] TUTTI_DEVICE bool exchange_headers(Channel<Ctx>& channel) {
   channel.template send_header<false>();
   channel.template wait_for_headers<false>();
-  return !channel.work.arithmetic.weights_differ || channel.waiter.sync_ok();  // all lanes read the weights
+  return !channel.work.arithmetic.weights_differ || channel.waiter.sync_ok();  // all threads read weights
 }
 
 }  // namespace tutti

@@ -1,10 +1,10 @@
-// The packet protocol: every four bytes travel with their own flag, so no fence is needed and a lane
-// goes on the moment its own data is there. Half of the bytes on the link are flags.
+// The LL protocol: every four bytes travel with their own flag, so no fence is needed and a thread continues
+// as soon as its own data has arrived. Half of the bytes on the link are flags.
 //
-// It has the interface of the bulk wire, but waits in combine() and receive(), and ends the round in
-// finish(). So both phases of a two-shot fit into one round.
+// LlProtocol has the interface of SimpleProtocol, but waits for data in reduce() and receive(), and ends the
+// round in finish(). So both phases of a two-shot fit into one round.
 //
-// A lane takes the same offsets in every rank's part. So it has read a word before it overwrites it in place.
+// In place is safe: a thread has the same offsets in every part, so it reads a word before it overwrites it.
 #pragma once
 
 #include <cstddef>
@@ -28,13 +28,13 @@ class LlProtocol {
       if (parts.pitch == 0) {
         const std::uint64_t word = load_payload(ctx_, {parts.data, parts.bytes}, at);
         put_to_all(channel_, peers_among(parts.ranks, comm_), offset, LlLine::of(word, channel_.round()));
-        return keep(at, word);
+        return cache_own_word(at, word);
       }
       for_each_batch<Ctx, kLlBatch<Ctx>>(parts.longer_than(at), [&](Ranks batch) TUTTI_INLINE {
         const Words<Ctx> words = load_words(parts, batch, at);
         const auto staging = addresses_of<kLlBatch<Ctx>>(comm_.staging, comm_, batch);
         for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) {
-          if (batch.first + i == comm_.rank) keep(at, words[i]);
+          if (batch.first + i == comm_.rank) cache_own_word(at, words[i]);
           if (batch.first + i != comm_.rank) put_word(channel_, staging[i] + offset, words[i]);
         });
       });
@@ -77,15 +77,17 @@ class LlProtocol {
     for (std::uint32_t at = first_word(); at < bytes; at += ctx_.threads() * kPayloadBytes) body(at);
   }
 
-  // The lane's first word of its rank's own part stays in a register from send() on.
-  TUTTI_DEVICE void keep(std::uint32_t at, std::uint64_t word) { kept_ = at == first_word() ? word : kept_; }
+  // send() caches the thread's first word of this rank's own part in a register, for reduce() and receive().
+  TUTTI_DEVICE void cache_own_word(std::uint32_t at, std::uint64_t word) {
+    cached_word_ = at == first_word() ? word : cached_word_;
+  }
   [[nodiscard]] TUTTI_DEVICE std::uint64_t own_word(Source own, std::uint32_t at) const {
-    return at == first_word() || own.data == nullptr ? kept_ : load_payload(ctx_, own, at);
+    return at == first_word() || own.data == nullptr ? cached_word_ : load_payload(ctx_, own, at);
   }
 
   /// Whether all the words at offset `at` are whole and aligned.
   template <class Byte>
-  static TUTTI_DEVICE bool are_plain(const Parts<Byte>& parts, std::uint32_t at) {
+  static TUTTI_DEVICE bool are_whole_words(const Parts<Byte>& parts, std::uint32_t at) {
     if (kSpecialized<Ctx>) return true;
     return is_aligned(parts.data, kPayloadBytes) && parts.pitch % kPayloadBytes == 0 &&
            (parts.last_bytes % kPayloadBytes == 0 || parts.last_bytes - at >= kPayloadBytes);
@@ -94,7 +96,7 @@ class LlProtocol {
   [[nodiscard]] TUTTI_DEVICE Words<Ctx> load_words(const SourceParts& parts, Ranks batch,
                                                    std::uint32_t at) const {
     Words<Ctx> words{};
-    if (are_plain(parts, at)) {
+    if (are_whole_words(parts, at)) {
       const std::byte* from = parts.start_of(batch.first) + at;
       for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) {
         words[i] = ctx_.template load<BufferKind::kUser, std::uint64_t>(from + i * parts.pitch);
@@ -107,16 +109,16 @@ class LlProtocol {
   }
 
   TUTTI_DEVICE void store_words(const SinkParts& parts, Ranks batch, std::uint32_t at,
-                                const Words<Ctx>& words, int left_out) const {
-    if (are_plain(parts, at)) {
+                                const Words<Ctx>& words, int skipped_rank) const {
+    if (are_whole_words(parts, at)) {
       std::byte* to = parts.start_of(batch.first) + at;
       for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) {
-        if (batch.first + i != left_out)
+        if (batch.first + i != skipped_rank)
           ctx_.template store<BufferKind::kUser>(to + i * parts.pitch, words[i]);
       });
     } else {
       for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) TUTTI_INLINE {
-        if (batch.first + i != left_out) store_payload(ctx_, parts.of(batch.first + i), at, words[i]);
+        if (batch.first + i != skipped_rank) store_payload(ctx_, parts.of(batch.first + i), at, words[i]);
       });
     }
   }
@@ -124,7 +126,7 @@ class LlProtocol {
   Channel<Ctx>& channel_;
   Ctx& ctx_;
   const DeviceComm& comm_;
-  std::uint64_t kept_ = 0;
+  std::uint64_t cached_word_ = 0;
 };
 
 }  // namespace tutti

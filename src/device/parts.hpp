@@ -1,4 +1,4 @@
-// Spans of a caller's buffer, and the ranks that they are for.
+// Spans of a user buffer, ranges of ranks, and loops over batches of ranks.
 #pragma once
 
 #include <array>
@@ -26,41 +26,41 @@ struct Ranks {
   int count = 0;
 
   [[nodiscard]] constexpr int end() const { return first + count; }
-  [[nodiscard]] constexpr bool contain(int rank) const { return first <= rank && rank < end(); }
-  /// The i-th, where they may wrap past the last of `ranks`.
+  [[nodiscard]] constexpr bool contains(int rank) const { return first <= rank && rank < end(); }
+  /// The i-th rank of a range that may wrap around in a communicator of size `ranks`.
   [[nodiscard]] constexpr int wrapped(int i, int ranks) const {
     return first + i < ranks ? first + i : first + i - ranks;
   }
   [[nodiscard]] constexpr Ranks after(int skipped) const { return {first + skipped, count - skipped}; }
 };
 
-/// Calls `body(i)` for the first kMost of `ranks`, or all if there are fewer, and at least one. The calls are
-/// unrolled, so that i can index registers. Few ranks jump over most of them.
-template <int kMost, class Body>
+/// Calls `body(i)` for each i below min(ranks.count, kBatchSize), and always for i = 0. The loop is unrolled,
+/// so that i can index registers. Short batches branch past the remaining iterations.
+template <int kBatchSize, class Body>
 TUTTI_DEVICE void for_each_in_batch(Ranks ranks, Body body) {
   TUTTI_UNROLL
-  for (int i = 0; i < kMost; ++i) {
+  for (int i = 0; i < kBatchSize; ++i) {
     if ((i == 2 || i == 4) && ranks.count <= i) break;
     if (i == 0 || i < ranks.count) body(i);
   }
 }
 
-/// Calls `body(batch)` for every kMost of `ranks`. A batch is given as all the ranks that are left.
-template <Context Ctx, int kMost, class Body>
+/// Calls `body(batch)` once per kBatchSize ranks. `batch` holds all the remaining ranks, so it may be longer.
+template <Context Ctx, int kBatchSize, class Body>
 TUTTI_DEVICE void for_each_batch(Ranks ranks, Body body) {
   TUTTI_NO_UNROLL
-  for (; ranks.count > 0; ranks = ranks.after(kMost)) {
+  for (; ranks.count > 0; ranks = ranks.after(kBatchSize)) {
     body(ranks);
-    if (kSpecialized<Ctx> && Ctx::kRanks <= kMost) break;
+    if (kSpecialized<Ctx> && Ctx::kRanks <= kBatchSize) break;
   }
 }
 
 /// The entries of `table` for a batch of ranks, which may wrap.
-template <int kMost>
-TUTTI_DEVICE std::array<std::byte*, kMost> addresses_of(std::byte* const* table, const DeviceComm& comm,
-                                                        Ranks batch) {
-  std::array<std::byte*, kMost> addresses{};
-  for_each_in_batch<kMost>(batch, [&](int i) { addresses[i] = table[batch.wrapped(i, comm.ranks())]; });
+template <int kBatchSize>
+TUTTI_DEVICE std::array<std::byte*, kBatchSize> addresses_of(std::byte* const* table, const DeviceComm& comm,
+                                                             Ranks batch) {
+  std::array<std::byte*, kBatchSize> addresses{};
+  for_each_in_batch<kBatchSize>(batch, [&](int i) { addresses[i] = table[batch.wrapped(i, comm.ranks())]; });
   return addresses;
 }
 
@@ -72,29 +72,29 @@ constexpr Ranks output_ranks(const Work& work, const DeviceComm& comm) {
   return only_root_has_output(work.kind) ? Ranks{work.root, 1} : Ranks{0, comm.ranks()};
 }
 
-/// Leaves this rank out. Several ranks count as all, and then start with the next, and wrap.
+/// `ranks` without this rank. `ranks` must be one rank or all; all peers start at the next rank and wrap.
 constexpr Ranks peers_among(Ranks ranks, const DeviceComm& comm) {
   if (ranks.count > 1) return {comm.rank + 1, comm.ranks() - 1};
   return {ranks.first, ranks.first == comm.rank ? 0 : ranks.count};
 }
 
-/// A span for each of some ranks.
+/// One span of a user buffer for each rank in `ranks`.
 template <class Byte>
 struct Parts {
   Ranks ranks;
-  Byte* data = nullptr;     ///< where rank 0's is, or would be
-  std::uint64_t pitch = 0;  ///< 0 if all have the same
+  Byte* data = nullptr;     ///< where rank 0's span starts, even if rank 0 is not in `ranks`
+  std::uint64_t pitch = 0;  ///< 0 if all ranks share one span
   std::uint32_t bytes = 0;
-  std::uint32_t last_bytes = bytes;  ///< the last rank's may be shorter
+  std::uint32_t last_bytes = bytes;  ///< the last rank's span may be shorter
 
   [[nodiscard]] constexpr Byte* start_of(int rank) const {
     return data + static_cast<std::uint32_t>(rank) * pitch;
   }
   [[nodiscard]] constexpr BasicSpan<Byte> of(int rank) const {
-    if (!ranks.contain(rank)) return {};
+    if (!ranks.contains(rank)) return {};
     return {start_of(rank), rank == ranks.end() - 1 ? last_bytes : bytes};
   }
-  /// The ranks whose spans go on past offset `at`, which is less than `bytes`.
+  /// The ranks whose spans extend past offset `at`, which must be less than `bytes`.
   [[nodiscard]] constexpr Ranks longer_than(std::uint32_t at) const {
     return {ranks.first, at < last_bytes ? ranks.count : ranks.count - 1};
   }

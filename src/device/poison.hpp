@@ -1,8 +1,8 @@
-// The end of a launch. If it has failed, its outputs are filled with NaN, so that a program that has not
-// looked for the error cannot take them for results.
+// Ends a launch. The outputs of a failed launch are filled with NaN, so that a program that has not checked
+// for the error cannot mistake them for results.
 //
-// One block fills them all, and only when the others have ended. In place, they would otherwise send the NaNs
-// to a healthy peer as data.
+// One block fills all outputs, after the other blocks have ended. Otherwise, in an in-place call, a running
+// block could send the NaNs to a healthy peer as data.
 #pragma once
 
 #include <cstddef>
@@ -15,14 +15,15 @@
 
 namespace tutti {
 
-/// Block 0 subtracts what all the others add.
+/// Block 0 adds 1 - blocks and every other block adds 1, so the balance returns to 0 when all have ended.
 template <Context Ctx>
 TUTTI_DEVICE void count_exit(Ctx& ctx, const DeviceComm& comm) {
   if (ctx.blocks() == 1) return;
   ctx.add(&comm.counts->exit_balance, ctx.block() == 0 ? std::uint64_t{1} - ctx.blocks() : 1);
 }
 
-/// For one lane of a failed block. True in the first such block, once all the others have ended.
+/// Called by one thread of each failed block. The first block to fail waits until all blocks have ended and
+/// returns true; later ones return false at once.
 template <Context Ctx>
 TUTTI_DEVICE bool wait_for_other_blocks(Ctx& ctx, const DeviceComm& comm) {
   const bool first = ctx.increment(&comm.counts->failed) == 0;
@@ -39,7 +40,7 @@ TUTTI_DEVICE bool wait_for_other_blocks(Ctx& ctx, const DeviceComm& comm) {
   return true;
 }
 
-/// All lanes of all blocks call this, after a barrier. The lanes of a block agree on `succeeded`.
+/// All threads of all blocks call this, after a barrier. The threads of a block must agree on `succeeded`.
 template <Context Ctx, class PoisonOutputs>
 TUTTI_DEVICE void end_launch(Ctx& ctx, const DeviceComm& comm, bool succeeded, PoisonOutputs poison_outputs) {
   if (succeeded) {
@@ -66,8 +67,8 @@ TUTTI_DEVICE void poison(Ctx& ctx, std::byte* out, std::uint64_t bytes, std::byt
   }
 }
 
-/// For a Work, or a call of a Fusion. It spares a part that is in place and that the call would not have
-/// changed, such as the root's buffer in a broadcast.
+/// `call` is a Work or a Fusion::Call. An in-place part that the call would not have changed, such as the
+/// root's buffer in a broadcast, is left intact.
 template <Context Ctx, class Call>
 TUTTI_DEVICE void poison_output(Ctx& ctx, const DeviceComm& comm, const Call& call) {
   if (!has_output(call.kind, call.root, comm.rank)) return;

@@ -1,5 +1,5 @@
-// The step at the heart of every variant: combine some sources in rank order, store the result, and
-// pass it on. This file describes such a step and carries it out on bulk data.
+// The basic step of every variant: reduce some sources in rank order, store the result, and send it on. This
+// file describes such a step, and runs it on plain data (not LL lines).
 #pragma once
 
 #include <algorithm>
@@ -14,12 +14,12 @@
 
 namespace tutti {
 
-/// Where each rank combines one slice: the other ranks that want the result.
+/// For algorithms in which each rank reduces one slice: the peers that need this rank's result.
 constexpr Ranks targets_of(const Work& work, const DeviceComm& comm) {
   return work.kind == Kind::kReduceScatter ? Ranks{} : peers_among(output_ranks(work, comm), comm);
 }
 
-/// What an algorithm asks of a wire.
+/// The reduction that an algorithm asks a protocol to run.
 struct ReduceStep {
   Ranks sources;
   const std::byte* own = nullptr;  ///< this rank's contribution, if it is among the sources
@@ -31,7 +31,7 @@ struct ReduceStep {
 /// The factors of a weighted sum.
 struct Weights {
   std::uint64_t own = 0;
-  const std::byte* headers = nullptr;  ///< rank 0's, if the other sources' weights differ from ours
+  const std::byte* headers = nullptr;  ///< rank 0's round header; null if all sources have weight `own`
   std::uint32_t pitch = 0;
   Inboxes inboxes;
 
@@ -54,15 +54,15 @@ struct ReduceCopyArgs {
   ReduceStep step;
   Arithmetic arithmetic;
   Weights weights;
-  int own_index = 0;                 ///< the source that is read from combine.own
-  const std::byte* slots = nullptr;  ///< source i is at slots + i * pitch, in its inbox
+  int own_index = 0;                 ///< the source that is read from step.own
+  const std::byte* slots = nullptr;  ///< source i is at slots + i * pitch, translated by `inboxes`
   std::uint32_t pitch = 0;
   Inboxes inboxes;
-  std::byte* const* inputs = nullptr;  ///< if set, it is at inputs[i] + input_offset instead
+  std::byte* const* inputs = nullptr;  ///< if set, source i is at inputs[i] + input_offset instead
   std::uint64_t input_offset = 0;
   std::byte* const* outputs = nullptr;  ///< rank i gets its result at outputs[i] + target_offset
   std::uint64_t target_offset = 0;
-  std::byte* outboxes = nullptr;  ///< if set, which a CPU alone may do, at outboxes + i * pitch instead
+  std::byte* outboxes = nullptr;  ///< CPU only: if set, the result goes to outboxes + i * pitch instead
 
   [[nodiscard]] TUTTI_DEVICE const std::byte* source(int i) const {
     if (i == own_index) return step.own;
@@ -71,7 +71,7 @@ struct ReduceCopyArgs {
   }
 };
 
-/// The results for a lane's kWidth packs from offset `at` on. It has those of kBatch sources in flight.
+/// Reduces a thread's kWidth packs, starting at offset `at`. Loads from kBatch sources are in flight at once.
 template <int kWidth, int kBatch, Context Ctx, class M, class Pack = typename Ctx::Pack>
 TUTTI_DEVICE std::array<Pack, kWidth> reduce_at(Ctx& ctx, const M& math, const ReduceCopyArgs& args,
                                                 std::uint32_t at) {
@@ -99,8 +99,8 @@ TUTTI_DEVICE std::array<Pack, kWidth> reduce_at(Ctx& ctx, const M& math, const R
   return results;
 }
 
-/// The reduce loop, over whole aligned packs. The arguments are copies: stores of bytes may alias anything,
-/// and would make the compiler read a reference's fields again and again.
+/// The reduce loop, over whole aligned packs. `math` and `args` are passed by value: byte stores may alias
+/// anything, and would force the compiler to reload the fields of a reference.
 template <int kWidth, int kBatch, Context Ctx, class M, class Pack = typename Ctx::Pack>
 TUTTI_DEVICE void reduce_copy_packs(Ctx& ctx, const DeviceComm& comm, const M math,
                                     const ReduceCopyArgs args) {
@@ -124,8 +124,8 @@ TUTTI_DEVICE void reduce_copy_packs(Ctx& ctx, const DeviceComm& comm, const M ma
   }
 }
 
-/// The reduce loop of a block that is one lane. It makes a pass over a tile of totals for each source: a
-/// plain loop over elements, which compilers vectorise at any width.
+/// The reduce loop of a CPU. For each source it makes one pass over a tile of totals: a plain loop over
+/// elements, which compilers vectorise at any width.
 template <Context Ctx, class M>
 TUTTI_DEVICE void reduce_copy_tiles(Ctx& ctx, const M math, const ReduceCopyArgs args) {
   using Stored = typename M::Stored;
@@ -136,52 +136,53 @@ TUTTI_DEVICE void reduce_copy_tiles(Ctx& ctx, const M math, const ReduceCopyArgs
 
   alignas(kCacheLineBytes) std::array<Wide, kTile> tile;
   Wide* const totals = tile.data();
-  const auto fresh = [start = math.identity()](std::size_t) { return start; };
-  const auto kept = [totals](std::size_t i) { return totals[i]; };
-  const auto keep = [totals](std::size_t i, Wide total) { totals[i] = total; };
+  const auto initial = [start = math.identity()](std::size_t) { return start; };
+  const auto load_total = [totals](std::size_t i) { return totals[i]; };
+  const auto store_total = [totals](std::size_t i, Wide total) { totals[i] = total; };
 
   for (std::size_t first = 0; first < elements; first += kTile) {
     const std::size_t count = min_of(kTile, elements - first);
-    const auto plus = [&](auto take, int source) {
-      return [take, math, from = args.source(source) + first * sizeof(Stored),
+    const auto add_source = [&](auto input, int source) {
+      return [input, math, from = args.source(source) + first * sizeof(Stored),
               weight = args.weights.of(ctx, math, source, source == args.own_index)](std::size_t i) {
-        return math.add_one(take(i), Ctx::template load<BufferKind::kUser, Stored>(from + i * sizeof(Stored)),
-                            weight);
+        return math.add_one(input(i),
+                            Ctx::template load<BufferKind::kUser, Stored>(from + i * sizeof(Stored)), weight);
       };
     };
-    const auto pass = [count](auto take, auto give) {
+    const auto pass = [count](auto input, auto output) {
       TUTTI_INDEPENDENT
-      for (std::size_t i = 0; i < count; ++i) give(i, take(i));
+      for (std::size_t i = 0; i < count; ++i) output(i, input(i));
     };
     const auto write = [math, to = args.step.out + first * sizeof(Stored)](std::size_t i, Wide total) {
       Ctx::template store<BufferKind::kUser>(to + i * sizeof(Stored), math.finish_one(total));
     };
 
-    // Reading two at once overlaps their cache misses. Types that must be widened are bound by that instead.
+    // Reading both sources in one pass overlaps their cache misses. Widened types are bound by conversion.
     if constexpr (sizeof(Stored) == sizeof(Wide)) {
       if (sources.count == 2) {
-        pass(plus(plus(fresh, sources.first), sources.first + 1), write);
+        pass(add_source(add_source(initial, sources.first), sources.first + 1), write);
         continue;
       }
     }
     if (sources.count == 1) {
       std::fill_n(totals, count, math.identity());
     } else {
-      pass(plus(fresh, sources.first), keep);
+      pass(add_source(initial, sources.first), store_total);
     }
-    for (int source = sources.first + 1; source < sources.end() - 1; ++source) pass(plus(kept, source), keep);
-    pass(plus(kept, sources.end() - 1), write);
+    for (int source = sources.first + 1; source < sources.end() - 1; ++source)
+      pass(add_source(load_total, source), store_total);
+    pass(add_source(load_total, sources.end() - 1), write);
   }
 }
 
-/// Picks the loop's shape. With many ranks each piece is short, so depth must come from the sources.
+/// Picks kWidth and kBatch. With many ranks pieces are short, so the loads in flight must span more sources.
 template <Context Ctx, class M>
 TUTTI_DEVICE void reduce_copy_typed(Ctx& ctx, const DeviceComm& comm, const M& math,
                                     const ReduceCopyArgs& args) {
   if constexpr (Ctx::kSingleThread) {
     ctx.vectorised([&] { reduce_copy_tiles(ctx, math, args); });
-  } else if constexpr (sizeof(typename M::Wide) ==
-                       4 * sizeof(typename M::Stored)) {  // widening fp8 takes more
+  } else if constexpr (sizeof(typename M::Wide) == 4 * sizeof(typename M::Stored)) {
+    // Widening fp8 takes the most registers, so the unit is a word.
     reduce_copy_packs<1, 4, Ctx, M, std::uint64_t>(ctx, comm, math, args);
   } else if constexpr (sizeof(typename M::Stored) == 1) {  // a pack's totals take 16 registers
     reduce_copy_packs<1, 4>(ctx, comm, math, args);
@@ -199,34 +200,34 @@ TUTTI_DEVICE void reduce_copy_any_type(Ctx& ctx, const DeviceComm& comm, const R
   with_math<Ctx>(args.arithmetic, [&](auto math) TUTTI_INLINE { reduce_copy_typed(ctx, comm, math, args); });
 }
 
-/// Carries out a fold on bulk data. A caller's span that is not whole aligned packs goes by way of
-/// `bounce_buffer`, a slot that nobody else is using. All lanes of the block must call this together.
+/// Runs the step in `args`. A user span that is not whole aligned packs goes through `bounce_buffer`, a slot
+/// that nothing else is using. All threads of the block must call this together.
 template <Context Ctx>
 TUTTI_DEVICE void reduce_copy(Ctx& ctx, const DeviceComm& comm, ReduceCopyArgs args,
                               std::byte* bounce_buffer) {
-  constexpr int kDetourDepth = 4;
+  constexpr int kBounceDepth = 4;
   ReduceStep& step = args.step;
   if (step.bytes == 0) return;
-  const auto awkward = [&](const std::byte* span) {
+  const auto needs_bounce = [&](const std::byte* span) {
     return !kSpecialized<Ctx> &&
            (step.bytes % sizeof(typename Ctx::Pack) != 0 || !is_aligned(span, Ctx::kPackAlignment));
   };
 
-  if (step.sources.contain(args.own_index) && awkward(step.own)) {
-    copy<BufferKind::kStaging, BufferKind::kUser, kDetourDepth>(ctx, whole_block(ctx), bounce_buffer,
+  if (step.sources.contains(args.own_index) && needs_bounce(step.own)) {
+    copy<BufferKind::kStaging, BufferKind::kUser, kBounceDepth>(ctx, whole_block(ctx), bounce_buffer,
                                                                 {step.own, step.bytes});
     step.own = bounce_buffer;
     ctx.barrier();
   }
   std::byte* const out = step.out;
-  if (out != nullptr && awkward(out)) step.out = bounce_buffer;
+  if (out != nullptr && needs_bounce(out)) step.out = bounce_buffer;
   if constexpr (Ctx::kSingleThread) {
     if (ctx.streams(out)) step.out = bounce_buffer;
   }
-  // A CPU passes the result on with memcpy, which can write whole lines without fetching them from the
-  // peer's cache first. Between core complexes that is twice as fast.
-  const Ranks copied = Ctx::kSingleThread ? step.targets : Ranks{};
-  if (copied.count != 0) {
+  // A CPU sends the result with memcpy, which can write whole cache lines without first fetching them from
+  // the peer's cache. Between core complexes that is twice as fast.
+  const Ranks copy_targets = Ctx::kSingleThread ? step.targets : Ranks{};
+  if (copy_targets.count != 0) {
     step.targets = {};
     if (out == nullptr) step.out = bounce_buffer;
   }
@@ -234,19 +235,19 @@ TUTTI_DEVICE void reduce_copy(Ctx& ctx, const DeviceComm& comm, ReduceCopyArgs a
   reduce_copy_any_type(ctx, comm, args);
 
   const Source result{step.out, step.bytes};
-  for (int target = 0; target < copied.count; ++target) {
-    const auto rank = static_cast<std::size_t>(copied.wrapped(target, comm.ranks()));
+  for (int target = 0; target < copy_targets.count; ++target) {
+    const auto rank = static_cast<std::size_t>(copy_targets.wrapped(target, comm.ranks()));
     std::byte* to = args.outboxes != nullptr ? args.outboxes + rank * args.pitch
                                              : args.outputs[rank] + args.target_offset;
     copy<BufferKind::kStaging, BufferKind::kUser>(ctx, whole_block(ctx), to, result);
   }
   if (out != nullptr && step.out != out) {
     ctx.barrier();
-    copy<BufferKind::kUser, BufferKind::kStaging, kDetourDepth>(ctx, whole_block(ctx), out, result);
+    copy<BufferKind::kUser, BufferKind::kStaging, kBounceDepth>(ctx, whole_block(ctx), out, result);
   }
 }
 
-/// A fold whose spans are all whole aligned packs. On a GPU it needs no `bounce_buffer`.
+/// reduce_copy() for spans that are all whole aligned packs. A GPU does not use `bounce_buffer`.
 template <Context Ctx>
 TUTTI_DEVICE void reduce_copy_aligned(Ctx& ctx, const DeviceComm& comm, const ReduceCopyArgs& args,
                                       std::byte* bounce_buffer) {

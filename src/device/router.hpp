@@ -1,4 +1,4 @@
-// Carries out a schedule of hops (device/hop.hpp) over pipes (device/fifo.hpp).
+// Runs a schedule of hops (device/hop.hpp) over FIFOs (device/fifo.hpp).
 #pragma once
 
 #include <cstddef>
@@ -23,7 +23,7 @@ class Router {
   /// With `exposes_output`, peers on other hosts may write results straight into a CPU's output.
   template <HopSchedule S>
   TUTTI_DEVICE void follow(const S& schedule, bool exposes_output) {
-    if (!announce() || !compare_calls(kUp, kAcross)) return;
+    if (!announce_call() || !compare_calls(kUp, kAcross)) return;
     if (exposes_output) expose_output(work_.bytes);
     const std::uint64_t stride = ctx_.blocks() * schedule.chunk_bytes();
     TUTTI_NO_UNROLL
@@ -31,7 +31,7 @@ class Router {
       TUTTI_NO_UNROLL
       for (int index = 0; index < schedule.hops(); ++index) {
         const Hop hop = schedule.hop(chunk, index);
-        if (hop.bytes != 0 && !make(hop)) return;
+        if (hop.bytes != 0 && !run_hop(hop)) return;
       }
     }
     if (exposes_output) expose_output(0);
@@ -46,40 +46,40 @@ class Router {
   static constexpr int kAcross = 1;
   static constexpr int kDown = 2;
 
-  /// Ranks in different calls may never send each other a piece. On one host they greet each other first.
-  /// Across hosts that would connect all pairs, so the call goes into a journal that their hosts compare.
-  [[nodiscard]] TUTTI_DEVICE bool announce() {
+  /// Ranks in mismatched calls might never send each other a piece, so on one host they first exchange round
+  /// headers. Across hosts that would connect all pairs, so the call is recorded in the CallHistory instead.
+  [[nodiscard]] TUTTI_DEVICE bool announce_call() {
     if (comm_.rank_map.hosts == 1) return SimpleProtocol<Ctx>(channel_).exchange();
     if (ctx_.block() != 0) return true;
     announce_arrival(ctx_, comm_, channel_.call());
     if (ctx_.thread() != 0) return true;
     CallRecord& entry = comm_.status->call_history[channel_.call() % comm_.status->call_history.size()];
     ctx_.store_word(&entry.call, 0);
-    ctx_.release();  // this and the next pair with the host's acquire loads of `call`
+    ctx_.release();  // both releases pair with the host's acquire loads of `call`
     ctx_.store_word(&entry.signature, work_.signature);
     ctx_.release();
     ctx_.store_word(&entry.call, channel_.call());
     return true;
   }
 
-  /// A rank completes most collectives only with pieces from all others, whose stamps it has checked. Not so
-  /// with a root, or without data. There empty pieces go up the tree, and across its tops, before the data,
-  /// and down it afterwards. False on failure.
+  /// Most collectives complete only with data from all ranks, and every piece header is checked on the way. A
+  /// rooted or empty collective has no such check. So empty pieces go up the trees and between their roots
+  /// before the data, and down the trees afterwards. False on failure.
   [[nodiscard]] TUTTI_DEVICE bool compare_calls(int first_step, int last_step) {
     const RankMap& rank_map = comm_.rank_map;
     if (rank_map.hosts == 1 || ctx_.block() != 0 || (!has_root(work_.kind) && work_.bytes != 0)) return true;
     const int host = rank_map.host_of[comm_.rank];
-    const bool top = host < 2 && rank_map.ring_index[comm_.rank] == rank_map.host_start[host];
-    const Peers above = Peers::only(rank_map.tree[0]);
-    const Peers below{rank_map.tree, rank_map.degree, 0};
+    const bool is_tree_root = host < 2 && rank_map.ring_index[comm_.rank] == rank_map.host_start[host];
+    const Peers parent = Peers::only(rank_map.tree[0]);
+    const Peers children{rank_map.tree, rank_map.degree, 0};
     TUTTI_NO_UNROLL
     for (int step = first_step; step <= last_step; ++step) {
       Hop hop;
-      if (step == kUp) hop = {.from = below, .to = above};
-      if (step == (top ? kAcross : kDown)) hop.from = above;
-      if (step == kDown) hop.to = below;
-      if (!await(hop)) return false;
-      signal(hop);
+      if (step == kUp) hop = {.from = children, .to = parent};
+      if (step == (is_tree_root ? kAcross : kDown)) hop.from = parent;
+      if (step == kDown) hop.to = children;
+      if (!wait_peers(hop)) return false;
+      post_peers(hop);
     }
     return true;
   }
@@ -104,13 +104,13 @@ class Router {
     return work_.wide_partials && sources(hop) > 1 && !hop.completes;
   }
 
-  // The block's tables, by source and by target.
+  // This block's tables for the current hop: inputs() and weights() by source, outputs() by target.
   [[nodiscard]] TUTTI_DEVICE std::size_t row() const { return std::size_t{ctx_.block()} * comm_.ranks(); }
   [[nodiscard]] TUTTI_DEVICE std::byte** inputs() const { return comm_.peer_buffers + 2 * row(); }
   [[nodiscard]] TUTTI_DEVICE std::byte** outputs() const { return inputs() + comm_.ranks(); }
   [[nodiscard]] TUTTI_DEVICE RoundHeader* weights() const { return comm_.weights + row(); }
 
-  /// Shares out the hop's pipes among the lanes: `body(peer, inbound, place, pieces)`.
+  /// Divides the hop's FIFOs among the threads, which call `body(peer, inbound, table_index, pieces)`.
   template <class Body>
   TUTTI_DEVICE void for_each_fifo(const Hop& hop, Body body) {
     const int senders = hop.from.count();
@@ -119,7 +119,7 @@ class Router {
          i += static_cast<int>(ctx_.threads())) {
       const bool inbound = i < senders;
       const int peer = inbound ? hop.from[i] : hop.to[i - senders];
-      // NOLINTNEXTLINE(misc-const-correctness): signal() counts the piece
+      // NOLINTNEXTLINE(misc-const-correctness): post_peers() counts the piece
       FifoState& counts = comm_.fifo_state(ctx_.block(), Traffic::kCollectives, peer);
       const int source = i >= own_place(hop) ? i + 1 : i;
       body(peer, inbound, inbound ? source : i - senders, inbound ? counts.received : counts.sent);
@@ -127,45 +127,45 @@ class Router {
   }
 
   /// False on failure.
-  [[nodiscard]] TUTTI_DEVICE bool make(const Hop& hop) {
-    if (!await(hop)) return false;
+  [[nodiscard]] TUTTI_DEVICE bool run_hop(const Hop& hop) {
+    if (!wait_peers(hop)) return false;
     if constexpr (Ctx::kSingleThread) {
-      if (!makes_wide_partial(hop)) return make_alone(hop);
+      if (!makes_wide_partial(hop)) return run_hop_on_cpu(hop);
     }
     reduce(hop, hop.out, hop.to.count());
-    signal(hop);
+    post_peers(hop);
     return true;
   }
 
-  /// Waits for the pieces and for room, and fills the tables. False on failure.
-  [[nodiscard]] TUTTI_DEVICE bool await(const Hop& hop) {
+  /// Waits for incoming pieces and free outgoing slots, and fills the tables. False on failure.
+  [[nodiscard]] TUTTI_DEVICE bool wait_peers(const Hop& hop) {
     Waiter<Ctx>& waiter = channel_.waiter;
     tracing::start_waiting(ctx_, comm_);
-    for_each_fifo(hop, [&](int peer, bool inbound, int place, std::uint64_t pieces) {
+    for_each_fifo(hop, [&](int peer, bool inbound, int table_index, std::uint64_t pieces) {
       const Step step(ctx_, comm_, peer, pieces);
       PieceHeader piece_header;
       waiter.wait([&] {
         const bool ready = inbound ? step.has_arrived(piece_header) : step.has_room();
         return ready ? kNoRank : peer;
       });
-      ctx_.acquire();  // pairs with the release in the peer's signal(), or in our proxy
+      ctx_.acquire();  // pairs with the release in the peer's post_peers(), or in our proxy
       if (!inbound) {
-        outputs()[place] = step.outbox();
+        outputs()[table_index] = step.outbox();
         return;
       }
       if (!waiter.failed() && (piece_header.tag != work_.signature || piece_header.call != channel_.call())) {
         waiter.report(Fault::kCallMismatch, peer, work_.signature, piece_header.tag);
       }
-      inputs()[place] = step.inbox();
-      weights()[place].weight = LlLine::of(piece_header.weight, 0);
+      inputs()[table_index] = step.inbox();
+      weights()[table_index].weight = LlLine::of(piece_header.weight, 0);
     });
     tracing::stop_waiting(ctx_, comm_);
     if (work_.arithmetic.op == Operator::kWeightedSum || work_.wide_partials)
-      ctx_.flush();  // weights are read past the cache
+      ctx_.flush();  // weights are loaded with load_line(), which bypasses the cache
     return waiter.sync_ok();
   }
 
-  /// Into `out`, and the outboxes of the first `targets`.
+  /// Reduces the hop's sources into `out`, and into the outboxes of the first `targets` targets.
   TUTTI_DEVICE void reduce(const Hop& hop, std::byte* out, int targets) {
     Arithmetic arithmetic = sources(hop) > 1 ? work_.arithmetic : Arithmetic{};
     if (!hop.completes) arithmetic.divisor = 1;
@@ -181,16 +181,16 @@ class Router {
     std::byte* const bounce_buffer = comm_.bounce_buffer + std::size_t{ctx_.block()} * pitch;
     if (!work_.wide_partials || sources(hop) == 1) return reduce_copy(ctx_, comm_, args, bounce_buffer);
 
-    // A partial result that the rank keeps does not fit its output.
+    // An fp32 partial result that stays on this rank does not fit the output, so it uses the bounce buffer.
     if (hop.own_weighted) args.step.own = bounce_buffer;
     if (!hop.completes && out != nullptr) args.step.out = bounce_buffer;
     reduce_partials(ctx_, args, !hop.completes);
   }
 
-  /// A CPU makes the result once and then copies it, unless a socket can take it from the caller's buffer, or
-  /// has put it there.
-  [[nodiscard]] bool make_alone(const Hop& hop) {
-    constexpr std::uint32_t kMinLent = 8 * kKiB;
+  /// A CPU computes the result once and then copies it to each destination. Direct I/O avoids a copy where
+  /// the transport can send from the user buffer, or has already received into the output.
+  [[nodiscard]] bool run_hop_on_cpu(const Hop& hop) {
+    constexpr std::uint32_t kMinDirectBytes = 8 * kKiB;
     auto* const host_progress = ctx_.host_progress();
     const std::byte* result = hop.own != nullptr ? hop.own : inputs()[0];
     if (sources(hop) > 1) {
@@ -204,33 +204,33 @@ class Router {
       if (to != nullptr && to != result)
         copy<BufferKind::kStaging, BufferKind::kUser>(ctx_, whole_block(ctx_), to, {result, hop.bytes});
     };
-    const bool may_lend =
-        host_progress != nullptr && hop.bytes >= kMinLent && (result == hop.own || result == hop.out);
-    int borrower = kNoRank;
+    const bool may_send_direct =
+        host_progress != nullptr && hop.bytes >= kMinDirectBytes && (result == hop.own || result == hop.out);
+    int direct_peer = kNoRank;
     for (int target = 0; target < hop.to.count(); ++target) {
-      if (may_lend &&
+      if (may_send_direct &&
           host_progress->send_direct(outputs()[target], result, hop.completes && sources(hop) > 1)) {
-        borrower = hop.to[target];
+        direct_peer = hop.to[target];
       } else {
         copy_to(outputs()[target]);
       }
     }
     copy_to(hop.out);
-    signal(hop);
-    if (borrower != kNoRank)
-      channel_.waiter.wait([&] { return host_progress->is_sending_direct() ? borrower : kNoRank; });
+    post_peers(hop);
+    if (direct_peer != kNoRank)
+      channel_.waiter.wait([&] { return host_progress->is_sending_direct() ? direct_peer : kNoRank; });
     return channel_.waiter.sync_ok();
   }
 
-  TUTTI_DEVICE void signal(const Hop& hop) {
+  TUTTI_DEVICE void post_peers(const Hop& hop) {
     const PieceHeader piece_header{work_.signature, channel_.call(),
                                    sources(hop) > 1 ? partial_weight() : own_weight(hop)};
     const std::uint32_t bytes =
         makes_wide_partial(hop) ? widened_bytes(hop.bytes, work_.element_bytes) : hop.bytes;
     ctx_.flush();
-    for_each_fifo(hop, [&](int peer, bool inbound, int /*place*/, std::uint64_t& pieces) {
+    for_each_fifo(hop, [&](int peer, bool inbound, int /*table_index*/, std::uint64_t& pieces) {
       const Step step(ctx_, comm_, peer, pieces++);
-      ctx_.release();  // pairs with the acquire in the peer's await(), or in our proxy
+      ctx_.release();  // pairs with the acquire in the peer's wait_peers(), or in our proxy
       if (inbound) {
         step.credit();
       } else {
@@ -238,7 +238,7 @@ class Router {
       }
     });
     if (hop.to.count() != 0) ctx_.progress_proxy();
-    ctx_.barrier();  // in the next hop a pipe may fall to another lane
+    ctx_.barrier();  // in the next hop another thread may handle the same FIFO
   }
 
   Channel<Ctx>& channel_;

@@ -1,12 +1,12 @@
-// The bulk protocol: plain wide stores into peers' slots, then a fence and a greeting as the signal.
+// The Simple protocol: plain wide stores into peers' slots, then a fence, then the round header as the flag.
 // Every byte on the link is payload; each round costs a fence and two barriers.
 //
-// A wire offers send(), exchange(), combine(), receive() and finish(). Here exchange() ends the round,
-// so what combine() and receive() read was sent before the last exchange().
+// A protocol has send(), exchange(), reduce(), receive() and finish(). Here exchange() ends the round, so
+// reduce() and receive() read what was sent before the last exchange().
 //
-// A CPU pays dearly to write a line that another core has read, and little for one that it has just read
-// itself. So there two ranks swap their slots in every round: each answers in the slot that the other filled.
-// That is safe as long as a round reads what arrived in a phase before it writes for that phase.
+// On a CPU, writing a cache line that another core has read is slow, and writing one that this core has just
+// read is fast. So two CPU ranks swap their slots in every round: each writes to the slot that the other just
+// filled. This is safe as long as a round reads a phase's incoming data before it writes for that phase.
 #pragma once
 
 #include <cstddef>
@@ -21,11 +21,11 @@ namespace tutti {
 template <Context Ctx, int kDepth = kCopyDepth>
 class SimpleProtocol {
  public:
-  /// On a CPU, its data may lie at an `offset` in each slot.
+  /// On a CPU, the data may start at `offset` within each slot.
   TUTTI_DEVICE explicit SimpleProtocol(Channel<Ctx>& channel, std::uint32_t offset = 0)
       : channel_(channel), ctx_(channel.ctx), comm_(channel.comm), offset_(offset) {}
 
-  /// Pushes each peer its part.
+  /// Writes each peer's part into that peer's scatter slot.
   TUTTI_DEVICE void send(const SourceParts& parts) {
     for_each_rank(ctx_, comm_, peers_among(parts.ranks, comm_),
                   [&](int peer, ThreadGroup group) TUTTI_INLINE {
@@ -49,10 +49,10 @@ class SimpleProtocol {
     return channel_.advance();
   }
 
-  /// After an exchange(): some ranks offered zero copy and sent no data, so the round must be made again.
+  /// After exchange(): true if some ranks offered zero copy and sent no data, so the round must be redone.
   [[nodiscard]] TUTTI_DEVICE bool must_restart() { return channel_.must_restart(); }
 
-  /// `combine` over what the peers have scattered.
+  /// Resolves `step` to addresses. Its sources are the data that peers scattered in the previous round.
   [[nodiscard]] TUTTI_DEVICE ReduceCopyArgs resolve(const ReduceStep& step) const {
     const std::uint32_t round = channel_.round();
     const std::uint32_t arrived = round - 1;
@@ -78,7 +78,7 @@ class SimpleProtocol {
   /// Copies what each peer sent in `phase` to its part. This rank's part comes from `own`, if that is set.
   TUTTI_DEVICE void receive(Phase phase, const SinkParts& parts, const std::byte* own = nullptr) {
     Ranks sources = peers_among(parts.ranks, comm_);
-    if (own != nullptr && own != parts.start_of(comm_.rank)) ++sources.count;  // it is the next
+    if (own != nullptr && own != parts.start_of(comm_.rank)) ++sources.count;  // this rank comes next
     for_each_rank(ctx_, comm_, sources, [&](int source, ThreadGroup group) TUTTI_INLINE {
       const Sink to = parts.of(source);
       copy<BufferKind::kUser, BufferKind::kUser, kDepth>(
@@ -90,10 +90,10 @@ class SimpleProtocol {
   [[nodiscard]] static TUTTI_DEVICE bool finish() { return true; }
 
  private:
-  /// Whether data waits in its sender's window.
+  /// Whether the data of `round` is in the sender's staging buffer rather than the receiver's.
   static constexpr bool swapped(std::uint32_t round) { return Ctx::kSingleThread && round % 2 == 1; }
 
-  /// Where the data lies that `peer` sent before the last exchange().
+  /// The address of the data that `peer` sent before the last exchange().
   [[nodiscard]] TUTTI_DEVICE const std::byte* inbox(Phase phase, int peer) const {
     const std::uint32_t arrived = channel_.round() - 1;
     return swapped(arrived) ? comm_.staging[peer] + slot(arrived, phase, comm_.rank)

@@ -1,5 +1,5 @@
-// How a kernel times itself. With tracing off, each step is a test of one argument. Nothing is kept in a
-// register between them, so they cost the heavy kernels none. All lanes of a block take each step together.
+// Lets a kernel time itself. With tracing off, each function only tests one kernel argument. No state is kept
+// in registers between the calls, so tracing adds no register pressure. All threads of a block call together.
 #pragma once
 
 #include <cstdint>
@@ -56,7 +56,7 @@ TUTTI_DEVICE void finish(Ctx& ctx, const DeviceComm& comm) {
 
   const std::uint32_t completed = ctx.load_word(comm.faulted) == 0 ? comm.trace.tag.calls : 0;
   const std::uint64_t written = ctx.load_word(&totals->written);
-  // Field by field: clang would copy a whole struct by way of scratch memory.
+  // Field by field: clang would copy a whole struct through scratch memory.
   const TraceTag& tag = comm.trace.tag;
   TraceRecord& record = comm.trace.log->records[written % TraceLog::kCapacity];
   record.tag.signature = tag.signature;

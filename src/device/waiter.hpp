@@ -1,8 +1,12 @@
-// Waiting that can end: on data, on an abort, on another lane's fault, or at the deadline.
+// Spin waits that end when the data arrives, the host aborts, another thread faults, or the timeout expires.
 //
-// A lane whose wait failed runs on to the block's next vote without waiting or signalling again, so
-// barriers stay matched and the block leaves together. In later kernels all lanes start as failed:
-// their input may be the output that never came, and a healthy peer must not take that for data.
+// A timeout is raised in two steps. check_timeout_and_abort() detects it inside the wait and only marks the
+// thread as failed. The thread's next sync_ok() reports Fault::kTimeout to the host through KernelStatus, and
+// fails the rest of the block. Other blocks see DeviceComm::faulted in their own waits.
+//
+// A failed thread runs on to that sync_ok() without waiting or signalling again, so barriers stay matched and
+// the block exits together. In later kernels all threads start as failed: their input may be the output of
+// the failed call, and a healthy peer must not receive that as data.
 #pragma once
 
 #include <cstdint>
@@ -18,14 +22,13 @@ inline constexpr int kNoRank = -1;
 template <Context Ctx>
 class Waiter {
  public:
-  /// `faulted` is the word of that name, as the kernel found it. `signature` is the collective's, if it is
-  /// one.
+  /// `faulted` is the value loaded from DeviceComm::faulted. `signature` is 0 outside collectives.
   TUTTI_DEVICE Waiter(Ctx& ctx, const DeviceComm& comm, std::uint64_t faulted, std::uint64_t signature = 0)
       : ctx_(ctx), comm_(comm), signature_(signature), failed_(faulted != 0) {}
 
   [[nodiscard]] TUTTI_DEVICE bool failed() const { return failed_; }
 
-  /// Polls `missing`, which returns a rank that is still awaited or kNoRank.
+  /// Polls until `missing()` returns kNoRank instead of an awaited rank, or until this thread fails.
   template <class Missing>
   TUTTI_DEVICE void wait(Missing missing) {
     std::uint64_t since = 0;
@@ -37,23 +40,23 @@ class Waiter {
     }
   }
 
-  /// The wait in a reduce loop, which must stay small. It polls `arrived`, seldom asks which rank is
-  /// `missing`, and does not tell the host which call is stalled.
+  /// A wait() with less code, for reduce loops. It polls `arrived()`, calls `missing()` only for the periodic
+  /// timeout check, and does not tell the host which call is stalled.
   template <class Arrived, class Missing>
   TUTTI_DEVICE void wait_for_data(Arrived arrived, Missing missing) {
     std::uint64_t since = 0;
     TUTTI_NO_UNROLL
     for (std::uint32_t polls = 1; !failed_ && !arrived(); ++polls) {
-      if (ctx_.pause(polls)) look_up<true>(missing(), since);
+      if (ctx_.pause(polls)) check_timeout_and_abort<true>(missing(), since);
     }
   }
 
-  /// What follows a fruitless poll. `since` belongs to the wait and starts as zero.
+  /// Call after each failed poll. `since` holds the wait's start time; the caller initialises it to 0.
   TUTTI_DEVICE void idle(int peer, std::uint32_t polls, std::uint64_t& since) {
-    if (ctx_.pause(polls)) look_up<false>(peer, since);
+    if (ctx_.pause(polls)) check_timeout_and_abort<false>(peer, since);
   }
 
-  /// Fails this lane and, if it is the first to fail, tells the host why.
+  /// Fails this thread. Only the first thread of the rank to fail writes the reason to KernelStatus.
   TUTTI_DEVICE void report(Fault fault, int peer, std::uint64_t ours, std::uint64_t theirs) {
     failed_ = true;
     if (ctx_.increment(comm_.faulted) != 0) return;
@@ -66,29 +69,33 @@ class Waiter {
     ctx_.store_word(&status->fault, static_cast<std::uint64_t>(fault));
   }
 
-  /// A block barrier, after which either no lane has failed or all have. Failed waits are reported
-  /// here and not in look_up(), which is inlined into every reduce loop. The host knows of an abort already.
+  /// A block barrier, after which either all threads have failed or none has; returns true if none has.
+  /// Timeouts are reported here because check_timeout_and_abort() is inlined into every reduce loop and must
+  /// stay small. An abort is reported as Fault::kNone, since the host knows of it already.
   [[nodiscard]] TUTTI_DEVICE bool sync_ok() {
-    if (failed_) report(late_ != kNoRank ? Fault::kTimeout : Fault::kNone, late_, signature_, 0);
+    if (failed_)
+      report(timed_out_peer_ != kNoRank ? Fault::kTimeout : Fault::kNone, timed_out_peer_, signature_, 0);
     failed_ = ctx_.any(failed_);
     return !failed_;
   }
 
  private:
-  /// Sees whether a wait for `peer` should go on.
-  template <bool kGreeted>
-  TUTTI_DEVICE void look_up(int peer, std::uint64_t& since) {
+  /// Fails this thread if its wait for `peer` has timed out, the host has aborted, or another thread has
+  /// faulted. The timeout applies to each wait separately, and counts from the wait's first check.
+  template <bool kInReduceLoop>
+  TUTTI_DEVICE void check_timeout_and_abort(int peer, std::uint64_t& since) {
     const std::uint64_t now = ctx_.clock();
     if (since == 0) since = now;
-    if (now - since > comm_.stall_ticks) tell_of_stall<kGreeted>(peer);
-    if (comm_.timeout_ticks != 0 && now - since > comm_.timeout_ticks) late_ = peer;
-    failed_ = late_ != kNoRank || (ctx_.load_word(&comm_.status->abort) | ctx_.load_word(comm_.faulted)) != 0;
+    if (now - since > comm_.stall_ticks) report_stall<kInReduceLoop>(peer);
+    if (comm_.timeout_ticks != 0 && now - since > comm_.timeout_ticks) timed_out_peer_ = peer;
+    failed_ = timed_out_peer_ != kNoRank ||
+              (ctx_.load_word(&comm_.status->abort) | ctx_.load_word(comm_.faulted)) != 0;
   }
 
-  template <bool kGreeted>
-  TUTTI_DEVICE void tell_of_stall(int peer) {
+  template <bool kInReduceLoop>
+  TUTTI_DEVICE void report_stall(int peer) {
     KernelStatus* status = comm_.status;
-    if constexpr (!kGreeted) {
+    if constexpr (!kInReduceLoop) {
       ctx_.store_word(&status->stalled_in, signature_);
       ctx_.store_word(&status->stalled_call, ctx_.load_word(&comm_.channels[0].calls) + 1);
     }
@@ -99,7 +106,7 @@ class Waiter {
   const DeviceComm& comm_;
   std::uint64_t signature_;
   bool failed_;
-  int late_ = kNoRank;
+  int timed_out_peer_ = kNoRank;
 };
 
 }  // namespace tutti

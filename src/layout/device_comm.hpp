@@ -1,5 +1,6 @@
-// What a kernel knows of its communicator. Sequence numbers live in device memory and only kernels
-// advance them, so eager calls and graph replays share one path. Everything starts as zero.
+// DeviceComm, a kernel's view of its communicator, and the state that it points to. Sequence numbers live in
+// device memory and only kernels advance them, so eager calls and graph replays share one path. All state
+// starts as zero.
 #pragma once
 
 #include <array>
@@ -16,21 +17,21 @@
 namespace tutti {
 
 struct alignas(16) ChannelState {
-  std::uint32_t rounds;    ///< completed; wraps
-  bool done_by_zero_copy;  ///< zero copy has done the work of the bulk kernel that comes next
+  std::uint32_t rounds;    ///< rounds completed; wraps
+  bool done_by_zero_copy;  ///< the Simple kernel that runs next has nothing left to do
   std::uint64_t calls;     ///< collectives completed; channel 0 takes part in every one
 };
 
-/// Pieces that have gone through the pipes between this rank and one peer on one channel.
+/// Counts the pieces that have passed through the FIFOs between this rank and one peer on one channel.
 struct FifoState {
   std::uint64_t sent;
   std::uint64_t received;
 };
 
-/// Where this rank's end of a pipe lies, on channel 0. To a rank on another host it leads through the proxy.
+/// The addresses, for channel 0, of this rank's end of the FIFOs to and from one peer.
 struct FifoEnd {
   std::byte* local = nullptr;   ///< the FifoControl that this rank polls
-  std::byte* remote = nullptr;  ///< the peer's; none if the proxy stands for it
+  std::byte* remote = nullptr;  ///< the peer's FifoControl; null if the peer is reached through the proxy
   std::byte* inbox = nullptr;
   std::byte* outbox = nullptr;
   std::uint32_t channel_pitch = 0;
@@ -46,15 +47,15 @@ struct FifoEnd {
 
 enum class Fault : std::uint8_t { kNone, kTimeout, kCallMismatch, kSizeMismatch };
 
-/// Written as a collective begins: `call` is set to 0, then the signature is stored, then `call` with
-/// release.
+/// Written when a collective begins, like a seqlock: `call` is set to 0, then `signature` is stored, then
+/// `call` is stored with release.
 struct CallRecord {
-  std::uint64_t call;  ///< from 1
+  std::uint64_t call;  ///< the collective's number, from 1
   std::uint64_t signature;
 };
 
-/// The latest collectives, each at its number modulo the size. Ranks that span hosts do not all greet each
-/// other, so their hosts compare these. It stays zero on one host.
+/// The latest collectives, indexed by call number modulo the size. Across hosts, not all pairs of ranks
+/// exchange round headers, so the watchdogs compare histories to find mismatched calls. Unused on one host.
 using CallHistory = std::array<CallRecord, 64>;
 
 /// Host-visible memory, through which the host stops kernels and kernels report.
@@ -63,24 +64,23 @@ struct KernelStatus {
   std::uint64_t fault;  ///< a Fault, written after the fields below
   std::uint64_t peer;
   std::uint64_t calls;   ///< collectives completed before the fault
-  std::uint64_t ours;    ///< a signature or a size
-  std::uint64_t theirs;  ///< the peer's
+  std::uint64_t ours;    ///< this rank's signature or size
+  std::uint64_t theirs;  ///< the peer's signature or size
 
-  // A wait that has outlasted DeviceComm::stall_ticks writes these again and again, and the host clears the
-  // first two.
-  std::uint64_t awaited;  ///< the rank + 1
-  std::uint64_t
-      stalled_call;  ///< the collectives completed + 1. Waits in reduce loops leave this and the next.
-  std::uint64_t stalled_in;  ///< the signature, or 0 outside collectives
+  // A wait that has lasted longer than DeviceComm::stall_ticks keeps rewriting these three fields, and the
+  // host clears `awaited` and `stalled_call`. Waiter::wait_for_data() writes only `awaited`.
+  std::uint64_t awaited;       ///< the awaited rank + 1
+  std::uint64_t stalled_call;  ///< the number of collectives completed + 1
+  std::uint64_t stalled_in;    ///< the signature, or 0 outside collectives
 
-  // A launch that has failed sets the first, and the second too if it was a replay. The host clears the
-  // second.
+  // A failed launch sets `failed_launch`, and `failed_replay` too if it ran from a graph. Of the two, the
+  // host clears only `failed_replay`.
   std::uint64_t failed_launch;
   std::uint64_t failed_replay;
 
   // Each is a rank + 1 (algorithms/direct/zero_copy.hpp).
   std::uint64_t peer_in_buffers;  ///< a peer that may still be using the buffers of a failed call
-  std::uint64_t dead_peer;        ///< the host's answer, if that peer has no kernels any more
+  std::uint64_t dead_peer;        ///< the host's reply, once that peer has no running kernels
 
   /// By channel: the latest Work::offer_number whose buffers no peer uses any more.
   std::array<std::uint64_t, kMaxChannels> completed_offers;
@@ -89,32 +89,34 @@ struct KernelStatus {
   CallHistory call_history;
 };
 
-/// How the blocks of a launch count each other. All are zero between launches.
+/// Counters that synchronise the blocks of a launch. All are zero between launches.
 struct BlockCounts {
-  std::uint64_t exit_balance;  ///< zero again once all have ended (device/poison.hpp)
+  std::uint64_t exit_balance;  ///< zero again once all blocks have ended (device/poison.hpp)
   std::uint64_t failed;
-  std::uint64_t due_complete;  ///< in a stage of a group, until all are (algorithms/p2p/send_receive.hpp)
+  /// Blocks that have completed the transfers due in this stage of a group. The last block to do so resets
+  /// the count (algorithms/p2p/send_receive.hpp).
+  std::uint64_t due_complete;
 };
 
-/// Where each peer's stores arrive. A rank that has peer memory with only some of its peers has a second
-/// window, of the same layout, in host memory.
+/// Finds the staging buffer in which a peer's stores arrive. A rank that has peer access with only some of
+/// its peers has a second staging buffer, of the same layout, in host memory.
 struct Inboxes {
-  /// By peer: the distance from the rank's first window to the one that the peer writes. Null if all are 0.
+  /// By peer: the distance from the first staging buffer to the one that the peer writes. Null if all are 0.
   const std::ptrdiff_t* offsets = nullptr;
 
-  /// `address` is in the first window.
+  /// Translates `address`, which is in the first staging buffer, to the buffer that `peer` writes.
   template <class Byte>
   [[nodiscard]] constexpr Byte* from(int peer, Byte* address) const {
     return offsets != nullptr ? address + offsets[peer] : address;
   }
 };
 
-/// Graphs hold copies of this, so whatever can change, such as a window's address, lies behind a pointer.
-/// What the smallest call reads lies together at the start.
+/// Passed to kernels by value. Graphs hold copies, so whatever can change, such as a staging address, is
+/// behind a pointer. The fields that the smallest call reads come first, next to each other.
 struct DeviceComm {
-  std::byte* const* staging = nullptr;  ///< every rank's window, as this device sees it
+  std::byte* const* staging = nullptr;  ///< every rank's staging buffer, as this device maps it
   ChannelState* channels = nullptr;
-  std::uint64_t* faulted = nullptr;  ///< in device memory; counts the lanes that have failed
+  std::uint64_t* faulted = nullptr;  ///< in device memory; counts the threads that have failed
   BlockCounts* counts = nullptr;
   int rank = 0;
   StagingLayout layout;
@@ -122,7 +124,7 @@ struct DeviceComm {
   KernelStatus* status = nullptr;
   std::uint64_t timeout_ticks = 0;  ///< clock ticks that one wait may last; 0 is no limit
   std::uint64_t stall_ticks = 0;    ///< ticks after which a wait is reported to the host
-  bool replayed = false;            ///< the launch is in a graph of the application's
+  bool replayed = false;            ///< the launch is part of an application's graph
 
   FifoState* signals = nullptr;  ///< [peer]: one-sided signals sent and awaited
   /// A row for each registered buffer: its address as each rank sees it, then its serial number.
@@ -134,7 +136,7 @@ struct DeviceComm {
   ProxyFifo* proxy_fifos = nullptr;
   RankMap rank_map;
   RoundHeader* weights = nullptr;      ///< [channel][source], during a hop
-  std::byte* bounce_buffer = nullptr;  ///< a piece for each channel
+  std::byte* bounce_buffer = nullptr;  ///< room for one piece per channel
   Inboxes inboxes;
 
   [[nodiscard]] constexpr int ranks() const { return layout.ranks(); }

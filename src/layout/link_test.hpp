@@ -10,26 +10,26 @@ namespace tutti {
 
 enum class LinkVerdict : std::uint8_t {
   kGood,
-  kLost,     ///< the first flag, sent by an earlier launch, has not come
-  kTimeout,  ///< a later one has not come in time
-  kStale,    ///< a flag has come before its data
+  kLost,     ///< the flag of round 1, sent by an earlier launch, has not arrived
+  kTimeout,  ///< the flag of a later round has not arrived in time
+  kStale,    ///< a flag arrived before its data
 };
 
 struct LinkTest {
   static constexpr int kCapacity = 64;
   static constexpr std::uint32_t kSampleWords = 256;
 
-  /// For the even rounds and the odd.
+  /// One sample for even rounds and one for odd rounds.
   using Samples = std::array<std::array<std::uint64_t, kSampleWords>, 2>;
 
-  /// What a window holds for one peer.
+  /// The part of a staging buffer that belongs to one peer.
   struct Slot {
     alignas(kCacheLineBytes) std::uint64_t flag;     ///< the peer's latest round
-    alignas(kCacheLineBytes) std::uint64_t verdict;  ///< the owner's LinkVerdict
+    alignas(kCacheLineBytes) std::uint64_t verdict;  ///< the LinkVerdict of the buffer's owner
     alignas(kCacheLineBytes) Samples pushed;
   };
 
-  /// What a buffer like the application's holds for one peer, in a test of zero copy.
+  /// For testing zero copy: one peer's part of a buffer that is allocated like a user buffer.
   struct Buffer {
     Samples pushed;  ///< the peer writes, and the owner reads
     Samples pulled;  ///< the owner writes, and the peer reads
@@ -45,7 +45,7 @@ struct LinkTest {
   };
 
   int rank = 0;
-  bool sends_only = false;    ///< it only sends the first round
+  bool sends_only = false;    ///< the launch sends round 1 and checks nothing
   std::uint64_t timeout = 0;  ///< in clock ticks, for each wait
   int count = 0;
   std::array<Link, kCapacity> links{};

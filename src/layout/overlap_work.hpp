@@ -24,17 +24,18 @@ struct LayerNorm {
   float epsilon = 0;
   Element element = Element::kFloat;
 
-  /// The lanes that take a row together: one for every 16 bytes. The grid has no say, so bits never vary.
+  /// The threads that share a row: one per 16 bytes, up to the block size. The number of blocks plays no
+  /// part, so results are bitwise reproducible.
   [[nodiscard]] constexpr std::uint32_t threads_per_row(std::uint32_t threads) const {
     std::uint32_t size = kMinRowThreads;
     while (size < threads && size * 16 < row_bytes) size *= 2;
     return min_of(size, threads);
   }
 
-  /// Whether no lane has more than 16 bytes of a row.
+  /// Whether each thread gets at most 16 bytes of a row.
   [[nodiscard]] constexpr bool is_narrow(std::uint32_t threads) const { return row_bytes <= threads * 16; }
 
-  /// For the `length` bytes from offset `at` on, which are whole rows.
+  /// The same operation on the `length` bytes at offset `at`, which must be whole rows.
   [[nodiscard]] constexpr LayerNorm part(std::uint64_t at, std::uint64_t length) const {
     return {sum + at, out + at,  residual != nullptr ? residual + at : nullptr,
             bias,     scale,     shift,
@@ -49,7 +50,7 @@ struct FusedNorm {
   LayerNorm norm;
 };
 
-/// A wait until the application's kernel has counted so many elements as stored (include/tutti/tiles.h).
+/// Waits until the application's kernel has reported `elements` elements as stored (include/tutti/tiles.h).
 struct TileWait {
   std::uint64_t* stored = nullptr;
   std::uint64_t elements = 0;

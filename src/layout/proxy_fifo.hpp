@@ -1,4 +1,4 @@
-// What a kernel asks of the proxy, and what one proxy tells another.
+// Requests from kernels to the proxy, and between proxies.
 #pragma once
 
 #include <cstdint>
@@ -7,21 +7,21 @@
 
 namespace tutti {
 
-/// Two ranks have a pipe for each, so that a collective never meets a message that is waiting.
+/// Each pair of ranks has a FIFO for each type of traffic, so a pending message never blocks a collective.
 enum class Traffic : std::uint8_t { kMessages, kCollectives };
 
 inline constexpr std::uint32_t kMaxNetChannels = 16;
 
-/// It fits the 32 bits that every fabric can deliver with a write.
+/// Packs into 32 bits: the immediate data that every fabric can deliver with a write.
 struct ProxyRequest {
   enum class Type : std::uint8_t {
     kPiece,
-    kSplitPiece,  ///< of a piece whose mark and data travel apart
+    kSplitPiece,  ///< for a piece whose ready flag and data are sent separately
     kCredit,
     kSignal,
     kClose,
-    kQuery,   ///< asks to be told when the peer has arrived at a collective
-    kAnswer,  ///< to that
+    kQuery,   ///< asks for a kAnswer once the peer has arrived at a collective
+    kAnswer,  ///< the reply to a kQuery
   };
 
   Type type = Type::kPiece;
@@ -46,16 +46,16 @@ struct ProxyRequest {
 };
 
 /// A queue in host memory from one channel's kernels to the proxy. An entry is a ReadyFlag whose `request`
-/// has a packed ProxyRequest in its low half and the piece's bytes in its high half. Its flag is the lap of
-/// the queue, from 1. Credits bound how many entries pipes can have in it, and it has room for kSignals
-/// signals or queries.
+/// has a packed ProxyRequest in its low half and the piece's size in its high half. The entry's flag is the
+/// lap of the queue, from 1. The queue cannot overflow: credits bound the entries for pieces, and there is
+/// room for kSignals signals or queries besides.
 struct ProxyFifo {
   static constexpr std::uint64_t kSignals = 64;
 
   ReadyFlag* entries = nullptr;
-  const std::uint64_t* taken = nullptr;  ///< by the proxy
+  const std::uint64_t* taken = nullptr;  ///< counts the entries that the proxy has consumed
   std::uint64_t capacity = 0;
-  std::uint64_t* arrived = nullptr;  ///< for the proxy: the latest collective for which this rank is ready
+  std::uint64_t* arrived = nullptr;  ///< for the proxy: the latest collective that this rank has arrived at
   std::uint64_t posted = 0;
 };
 

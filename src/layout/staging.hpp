@@ -1,8 +1,8 @@
-// The layout of a rank's window: the memory that its peers write and it alone reads.
+// The layout of a rank's staging buffer: the memory into which its peers write the data that it reads.
 //
-// A window is cut into channels. Block b of a kernel uses channel b and speaks only to block b of its
-// peers. For each peer a channel has packet slots and bulk slots (two phases, twice over, so that
-// consecutive rounds alternate) and a pipe (a queue with credits, for sends and for routed collectives).
+// The buffer is divided into channels. Block b of a kernel uses channel b and communicates only with block b
+// of its peers. For each peer, a channel has four LL slots and four Simple slots (two phases, double-buffered
+// so that consecutive rounds alternate) and a FIFO with credits, for sends and routed collectives.
 #pragma once
 
 #include <array>
@@ -10,8 +10,9 @@
 
 namespace tutti {
 
-/// Eight bytes of payload as two packets. A packet is four bytes and a flag in one aligned 8-byte
-/// store, the widest that every link delivers whole, so a reader that sees the flag has the data.
+/// Eight bytes of payload in the LL protocol. Each half holds four bytes of data and a flag, and is one
+/// aligned 8-byte store: the widest that every link delivers atomically. So a reader that sees a flag also
+/// has the data, without a fence.
 struct alignas(16) LlLine {
   std::uint64_t low;
   std::uint64_t high;
@@ -23,7 +24,7 @@ struct alignas(16) LlLine {
   [[nodiscard]] constexpr bool has_flag(std::uint32_t flag) const {
     return static_cast<std::uint32_t>(low >> 32) == flag && static_cast<std::uint32_t>(high >> 32) == flag;
   }
-  /// Zero if they carry `flag`.
+  /// Zero if both halves carry `flag`.
   [[nodiscard]] constexpr std::uint32_t flag_difference(std::uint32_t flag) const {
     return (static_cast<std::uint32_t>(low >> 32) ^ flag) | (static_cast<std::uint32_t>(high >> 32) ^ flag);
   }
@@ -32,10 +33,11 @@ struct alignas(16) LlLine {
 
 inline constexpr std::uint32_t kPayloadBytes = 8;
 
-/// Opens every round. It heads a packet slot, so the smallest messages share its cache line.
+/// Sent to every peer in every round (device/channel.hpp). It is at the start of an LL slot, so the smallest
+/// payloads share its cache line.
 struct RoundHeader {
   LlLine signature;
-  LlLine weight;  ///< or terms
+  LlLine weight;  ///< the sender's weight if weights differ, else Work::fusion_hash
 };
 
 /// The two halves of a two-shot round. One-shot uses the first.
@@ -44,41 +46,41 @@ enum class Phase : std::uint8_t { kScatter, kGather };
 inline constexpr std::uint32_t kCacheLineBytes = 128;  ///< keeps different writers off one cache line
 inline constexpr std::uint32_t kMaxChannels = 64;
 
-/// The slots of a pipe in a window, and of one that crosses the fabric.
+/// The number of slots in a FIFO within a host, and in a FIFO between hosts.
 inline constexpr std::uint32_t kFifoDepth = 2;
 inline constexpr std::uint32_t kNetFifoDepth = 4;
 
-/// Says that a slot of a pipe is full.
+/// Tells the receiver that a FIFO slot is full, and carries the piece's PieceHeader.
 struct ReadyFlag {
   LlLine tag;      ///< a collective's signature, or the size of a whole message
   LlLine call;     ///< the collective's number
-  LlLine weight;   ///< by which the piece is yet to be multiplied
-  LlLine request;  ///< for the proxy alone (layout/proxy_fifo.hpp)
+  LlLine weight;   ///< the factor that has yet to be applied to the piece
+  LlLine request;  ///< used only in a ProxyFifo (layout/proxy_fifo.hpp)
 };
 
-/// The payloads of a ReadyFlag. A message has only a label.
+/// The payloads of a ReadyFlag. A point-to-point message uses only `tag`.
 struct PieceHeader {
   std::uint64_t tag = 0;
   std::uint64_t call = 0;
   std::uint64_t weight = 0;
 };
 
-/// What a rank polls at its end of a pipe. The slots come after it.
+/// The flags that a rank polls at its end of a FIFO. The data slots follow in memory.
 struct FifoControl {
-  std::array<ReadyFlag, kNetFifoDepth> ready_flags;                    ///< of what comes in
-  alignas(kCacheLineBytes) std::array<LlLine, kNetFifoDepth> credits;  ///< for what went out
-  alignas(kCacheLineBytes) std::uint64_t signals;  ///< one-sided ones that the peer has sent
-  std::uint64_t
-      arrived;  ///< the latest collective for which the peer is known to be ready (device/arrival.hpp)
+  std::array<ReadyFlag, kNetFifoDepth> ready_flags;                    ///< for incoming pieces
+  alignas(kCacheLineBytes) std::array<LlLine, kNetFifoDepth> credits;  ///< for outgoing pieces
+  alignas(kCacheLineBytes) std::uint64_t signals;  ///< counts the peer's one-sided signals
+  /// The latest collective at which the peer is known to have arrived (device/arrival.hpp).
+  std::uint64_t arrived;
   std::uint64_t failed;  ///< set once the peer's block has failed in zero copy
-  /// Between hosts, the proxies ask each other for `arrived` through these.
+  /// Between hosts, the proxies update `arrived` by sending each other queries and answers in these words.
   std::uint64_t query_out, query_in, answer_out, answer_in;
 };
 
-/// Offsets into a window. All ranks of a communicator have the same geometry.
+/// Computes offsets into a staging buffer. All ranks of a communicator have the same layout.
 class StagingLayout {
  public:
-  /// Payload bytes in one slot of each sort: multiples of kCacheLineBytes.
+  /// Payload bytes in one slot of each type: multiples of kCacheLineBytes.
   struct Slots {
     std::uint32_t ll = 0;
     std::uint32_t simple = 0;
@@ -101,7 +103,7 @@ class StagingLayout {
     return fifo(0) + channels_ * channel_pitch();
   }
 
-  /// From one source's packet slot to the next one's.
+  /// The distance between the LL slots of consecutive sources.
   [[nodiscard]] constexpr std::uint32_t ll_pitch() const { return kCacheLineBytes + 2 * slots_.ll; }
 
   [[nodiscard]] constexpr std::uint32_t header(std::uint32_t channel, std::uint32_t round, int source) const {
@@ -116,7 +118,7 @@ class StagingLayout {
     return simple_area_ + slot(channel, round, phase, source) * slots_.simple;
   }
 
-  /// On channel 0, and from there to the next channel's.
+  /// The offset of FIFO `index` on channel 0. Each further channel adds channel_pitch().
   [[nodiscard]] constexpr std::uint32_t fifo(int index) const {
     return fifo_area_ + static_cast<std::uint32_t>(index) * fifo_pitch();
   }

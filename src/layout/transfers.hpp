@@ -9,7 +9,7 @@
 
 namespace tutti {
 
-/// The stages of its group (plan/stages.hpp) in which a transfer may move. It is complete after the last.
+/// The stages of a group (plan/stages.hpp) in which a transfer may move data. It is complete after `last`.
 struct StageRange {
   std::uint32_t first = 0;
   std::uint32_t last = 0;
@@ -17,8 +17,8 @@ struct StageRange {
   [[nodiscard]] constexpr bool contains(std::uint32_t stage) const { return first <= stage && stage <= last; }
 };
 
-/// A send (no `out`), a receive (no `in`) or a copy within the rank, cut into pieces that are dealt
-/// round `stripes` channels. Both ends derive the same cut from the size and the pair of ranks.
+/// A send (no `out`), a receive (no `in`) or a copy within the rank, cut into pieces that go round-robin over
+/// `stripes` channels. Both ends derive the same pieces from the size and the pair of ranks.
 struct Transfer {
   enum class Role : std::uint8_t { kSend, kReceive, kCopy };
   static constexpr std::int32_t kNone = -1;
@@ -27,46 +27,46 @@ struct Transfer {
   std::byte* out = nullptr;
   std::uint64_t bytes = 0;
   std::uint32_t piece = 0;
-  std::uint32_t pieces_per_stripe = 0;  ///< times that every stripe gets a piece
+  std::uint32_t pieces_per_stripe = 0;  ///< rounded down
   std::uint16_t peer = 0;
   std::uint8_t first_channel = 0;
   std::uint8_t stripes = 1;
-  std::uint8_t extra_pieces = 0;  ///< stripes that get one more
+  std::uint8_t extra_pieces = 0;  ///< the number of stripes that get one more piece
   Role role = Role::kSend;
   std::byte poison{};               ///< fills `out` after a failure
   bool first_in_fifo = false;       ///< no transfer names this one as its `next`
-  std::int32_t next = kNone;        ///< the transfer after this one in the same direction with the same peer
+  std::int32_t next = kNone;        ///< the next transfer with the same peer and direction
   std::int32_t after_send = kNone;  ///< the send that must read each piece before this receive overwrites it
   StageRange stages;
 };
 
-/// How far a block has come with one transfer.
+/// One block's progress on one transfer.
 struct Progress {
-  std::uint64_t base;    ///< the number in the pipe of this block's first piece
-  std::uint32_t pieces;  ///< that fall to this block
+  std::uint64_t base;    ///< the FIFO sequence number of this block's first piece
+  std::uint32_t pieces;  ///< the number of pieces that this block moves
   std::uint32_t moved;
-  std::byte* slot;  ///< of the piece that is ready
+  std::byte* slot;  ///< the FIFO slot of the piece that is ready
   bool ready;
 };
 
-/// The part that one launch plays among a group's.
+/// Describes the stage of a group that one launch runs.
 struct TransferStage {
   std::uint32_t number = 0;
   bool resumes = false;  ///< an earlier launch has begun the transfers
   bool precedes_collective = false;
-  int signaller = 0;          ///< if a wait for signals follows: from which rank,
-  std::uint32_t signals = 0;  ///< and for how many
+  int signaller = 0;          ///< if a wait for signals follows: the rank that sends them
+  std::uint32_t signals = 0;  ///< the number of signals in that wait
   bool pauses = false;        ///< some transfers may be left for a later launch
 };
 
-/// The sends and receives of one launch. If they are too many for that, or take several stages, some launches
-/// file them in a backlog in device memory, and others run them from there.
+/// The sends and receives of one launch. If there are more than kCapacity, or several stages, then some
+/// launches append them to a backlog in device memory, and later launches run the backlog.
 struct Transfers {
   static constexpr int kCapacity = 48;
   enum class Action : std::uint8_t { kRunItems, kFileItems, kRunBacklog };
 
   Action action = Action::kRunItems;
-  int filed = 0;  ///< by the launches before
+  int filed = 0;  ///< transfers that earlier launches have put in the backlog
   int count = 0;
   TransferStage stage;
   Transfer* backlog = nullptr;
@@ -74,8 +74,7 @@ struct Transfers {
   std::array<Transfer, kCapacity> items{};
 };
 
-/// Transfers that are no more than one of each (algorithms/p2p/send_receive_pair.hpp). One that is absent has
-/// no stripes.
+/// At most one send and one receive (algorithms/p2p/send_receive_pair.hpp). An absent one has no stripes.
 struct SendRecvPair {
   Transfer send{.stripes = 0};
   Transfer receive{.stripes = 0};

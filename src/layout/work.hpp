@@ -22,7 +22,7 @@ enum class Kind : std::uint8_t {
   kAllToAll,
 };
 
-/// Its enumerators are in algorithms/variants.hpp.
+/// The enumerators are in algorithms/variants.hpp.
 enum class Variant : std::uint8_t;
 inline constexpr std::size_t kMaxVariants = 32;
 
@@ -36,18 +36,18 @@ enum class Operator : std::uint8_t {
   kExtreme,  ///< minimum or maximum
 };
 
-/// How elements combine. The default passes a single source through unchanged.
+/// How elements are reduced. The default passes a single source through unchanged.
 struct Arithmetic {
   Element element = Element::kU64;
   Operator op = Operator::kSum;
   bool is_signed = false;
   bool maximum = false;
-  bool weights_differ = false;  ///< each rank has its own weight, which travels in its greeting
+  bool weights_differ = false;  ///< each rank has its own weight, sent in its round header
   Fp8 fp8 = Fp8::kE4M3;
-  /// Divides a weighted sum, unless it is 1. For floats wider than fp8 it counts in units of 2^-16.
+  /// Divides a weighted sum, unless it is 1. For floats wider than fp8 its unit is 2^-16.
   std::uint16_t divisor = 1;
 
-  /// The byte that makes any float a NaN.
+  /// The fill byte that turns any floating-point element into a NaN.
   [[nodiscard]] constexpr std::byte poison() const { return std::byte(fp8 >= Fp8::kE4M3Fnuz ? 0x80 : 0xff); }
 };
 
@@ -59,7 +59,7 @@ constexpr bool only_root_has_input(Kind kind) { return kind == Kind::kBroadcast 
 constexpr bool only_root_has_output(Kind kind) { return kind == Kind::kReduce || kind == Kind::kGather; }
 constexpr bool has_root(Kind kind) { return only_root_has_input(kind) || only_root_has_output(kind); }
 
-/// Whether `rank` has an input, and an output.
+/// Whether `rank` has an input buffer (has_input) or an output buffer (has_output).
 constexpr bool has_input(Kind kind, int root, int rank) { return rank == root || !only_root_has_input(kind); }
 constexpr bool has_output(Kind kind, int root, int rank) {
   return rank == root || !only_root_has_output(kind);
@@ -79,21 +79,21 @@ constexpr bool is_split(Kind kind) { return input_is_split(kind) || output_is_sp
 constexpr bool reads_peer_input(Kind kind) { return reduces(kind) || kind == Kind::kBroadcast; }
 constexpr bool writes_peer_output(Kind kind) { return kind != Kind::kReduceScatter; }
 
-/// A place in a registered buffer.
+/// The location of a user buffer within a registered buffer, which a rank offers to its peers for zero copy.
 struct Offer {
   std::uint64_t offset = 0;
   std::uint32_t row = 0;     ///< in DeviceComm::registrations
-  std::uint32_t serial = 0;  ///< which that row must still hold; 0 if peers do not need the buffer
+  std::uint32_t serial = 0;  ///< the registration that `row` must still hold; 0 if no peer needs the buffer
 };
 
-/// The bit of a greeting, unused by signatures, that says that it comes with an offer.
+/// Set in RoundHeader::signature if the sender offers zero copy. No signature uses this bit.
 inline constexpr std::uint64_t kOffering = std::uint64_t{1} << 63;
 
 /// One collective.
 struct Work {
   const std::byte* in = nullptr;
   std::byte* out = nullptr;
-  std::uint64_t bytes = 0;      ///< of one rank's part; of the whole buffer where that is not split
+  std::uint64_t bytes = 0;      ///< of one rank's part, or of the whole buffer if it is not split
   std::uint64_t signature = 0;  ///< what all ranks must agree on (plan/signature.hpp)
   std::uint64_t weight = 0;     ///< this rank's factor in a weighted sum, in the bits of an element
   const std::byte* weight_address = nullptr;  ///< if set, the factor is read from here when the work runs
@@ -103,29 +103,28 @@ struct Work {
   Kind kind = Kind::kAllReduce;
   Variant variant{};
   std::uint8_t element_bytes = 1;
-  bool offers = false;         ///< this rank could do without staging (algorithms/direct/zero_copy.hpp)
-  bool wide_partials = false;  ///< partial results go from rank to rank in fp32 (device/fp32_partials.hpp)
+  bool offers = false;         ///< this rank offers zero copy (algorithms/direct/zero_copy.hpp)
+  bool wide_partials = false;  ///< partial results are sent in fp32 (device/fp32_partials.hpp)
   Offer in_offer;
   Offer out_offer;
-  std::uint64_t offer_number = 0;  ///< among the eager launches with offers, from 1
-  std::uint64_t fusion_hash =
-      0;  ///< the hash of the fusion that it opens; greetings carry it in place of a weight
-  std::uint64_t unit_weight = 0;  ///< 1 in the bits of an element, for sums that are weighted already
+  std::uint64_t offer_number = 0;  ///< counts the eager launches with offers, from 1
+  /// Fusion::hash, if this is the first call of a fusion. Round headers carry it in place of a weight.
+  std::uint64_t fusion_hash = 0;
+  std::uint64_t unit_weight = 0;  ///< 1 in the bits of an element: the weight of a partial sum
 
   [[nodiscard]] constexpr bool has_input(int rank) const { return tutti::has_input(kind, root, rank); }
   [[nodiscard]] constexpr bool has_output(int rank) const { return tutti::has_output(kind, root, rank); }
 };
 
-/// Small collectives that share a launch. It must fit a kernel's 4 KiB of arguments.
+/// Small collectives that share a launch. The struct must fit a kernel's 4 KiB of arguments.
 ///
-/// A rank does not know how its peers have grouped their calls. So the first call is made just as it would be
-/// alone, but that its greeting has the hash of all the calls for its terms. If all ranks have the same
-/// terms, the other calls share rounds. If not, they go one by one, which to a peer looks like so many
-/// launches.
+/// A rank does not know how its peers have grouped their calls. So the first call runs as it would alone,
+/// except that its round header carries `hash`. If all ranks sent the same hash, the remaining calls share
+/// rounds. Otherwise they run one by one, which a peer cannot tell from separate launches.
 struct Fusion {
   static constexpr int kCapacity = 64;
 
-  /// The fields of a Work that a small one needs.
+  /// The fields of Work that a small collective needs.
   struct Call {
     const std::byte* in;
     std::byte* out;
@@ -139,23 +138,23 @@ struct Fusion {
     Variant variant;
   };
 
-  std::uint64_t hash = 0;  ///< of the signatures, and not 0
+  std::uint64_t hash = 0;  ///< of all the calls' signatures; never 0
   int count = 0;
-  /// With packets, the calls' words lie in one row, of which a block takes `piece` bytes in a round. `starts`
-  /// has where each call begins, and then where the last ends.
+  /// With LL, the calls' data is treated as one concatenated row, of which a block takes `piece` bytes per
+  /// round. `starts` has each call's offset in the row, followed by the row's length.
   std::uint32_t piece = 0;
   std::array<std::uint32_t, kCapacity + 1> starts{};
   std::array<Call, kCapacity> calls{};
 };
 
-/// A one-sided signal to a peer, or a wait for some from it.
+/// Sends a one-sided signal to `peer` or, if `awaited` is not 0, waits for that many signals from `peer`.
 struct Signal {
   int peer = 0;
   std::uint32_t awaited = 0;
-  std::uint64_t put_number = 0;  ///< among the eager puts, from 1, if it follows one
+  std::uint64_t put_number = 0;  ///< if the signal follows an eager put: that put's number, from 1
 };
 
-/// Combines `in` into `out`.
+/// Reduces `in` into `out`, element by element.
 struct Bias {
   const std::byte* in = nullptr;
   std::byte* out = nullptr;
@@ -164,7 +163,7 @@ struct Bias {
 };
 
 struct Grid {
-  static constexpr std::uint32_t kTwoWaves = 128;  ///< lanes, or more waves where those are narrow
+  static constexpr std::uint32_t kTwoWaves = 128;  ///< threads: two waves of 64, or four warps of 32
 
   std::uint32_t blocks = 1;
   std::uint32_t threads = 1;  ///< a power of two
