@@ -1,4 +1,4 @@
-// Graphs, and the timing of work on a stream. backend/hip and backend/host implement them. They act on the
+// Graphs, and timing of work on a stream. backend/hip and backend/host implement them. All calls act on the
 // current device and throw Error.
 #pragma once
 
@@ -17,12 +17,12 @@ class Graph {
   Graph& operator=(const Graph&) = delete;
   ~Graph();
 
-  // From now on the graph does what `enqueue` puts on `stream`, none of which runs now. Launches that are
-  // queued stay as they were.
+  // build() and update() capture what `enqueue` puts on `stream`, without running it, as the graph's new
+  // contents. Launches that are already queued are not affected.
 
   /// May wait for the device.
   void build(Stream stream, const std::function<void()>& enqueue);
-  /// Changes only the arguments, which is far faster. False if the graph must be built instead.
+  /// Changes only kernel arguments, which is far faster. Returns false if build() is needed instead.
   [[nodiscard]] bool update(Stream stream, const std::function<void()>& enqueue);
 
   void launch(Stream stream) const;
@@ -32,7 +32,7 @@ class Graph {
   std::unique_ptr<State> state_;
 };
 
-/// Times a stretch of a stream, by the clock of whatever runs it.
+/// Times the work between two points in a stream, on the clock of the device that runs it.
 class Stopwatch {
  public:
   Stopwatch();
@@ -42,7 +42,7 @@ class Stopwatch {
 
   void start(Stream stream);
   void stop(Stream stream);
-  /// In microseconds; nothing until the stream has passed the stop. It never waits.
+  /// Microseconds, or nullopt until the stream has passed stop(). Never blocks.
   [[nodiscard]] std::optional<double> read() const;
 
  private:

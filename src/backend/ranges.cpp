@@ -15,7 +15,7 @@ Profiler find_profiler() {
 #if TUTTI_BACKEND_NVIDIA
   if (std::getenv("NVTX_INJECTION64_PATH") != nullptr) return {nvtxRangePushA, nvtxRangePop};
 #endif
-  // rocprofv3 preloads the library when it traces markers.
+  // rocprofv3 preloads the ROCTX library when it traces markers.
   void* push = dlsym(RTLD_DEFAULT, "roctxRangePushA");
   void* pop = dlsym(RTLD_DEFAULT, "roctxRangePop");
   if (push == nullptr || pop == nullptr) return {};

@@ -1,9 +1,9 @@
-// Named ranges for the vendors' profilers.
+// Named ranges for ROCTX and NVTX profilers.
 #pragma once
 
 namespace tutti::backend {
 
-/// Null unless the process has ROCTX loaded, or an NVTX profiler attached. Decided at first use.
+/// Both are null unless ROCTX is loaded or an NVTX profiler is attached. Range looks them up at first use.
 struct Profiler {
   int (*push)(const char*) = nullptr;
   int (*pop)() = nullptr;

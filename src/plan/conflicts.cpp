@@ -29,11 +29,11 @@ std::vector<Access> list_accesses(std::span<const GroupedCall> calls) {
       for (const std::span<std::byte> window : call.windows) add(window.data(), window.size(), true);
     } else if (const auto* collective = std::get_if<Collective>(call.operation)) {
       const Kind kind = collective->kind;
-      const auto whole = [&](bool split) { return collective->bytes() * (split ? call.ranks : 1); };
+      const auto total_bytes = [&](bool split) { return collective->bytes() * (split ? call.ranks : 1); };
       if (has_input(kind, collective->root, call.rank))
-        add(collective->in, whole(input_is_split(kind)), false);
+        add(collective->in, total_bytes(input_is_split(kind)), false);
       if (has_output(kind, collective->root, call.rank))
-        add(collective->out, whole(output_is_split(kind)), true);
+        add(collective->out, total_bytes(output_is_split(kind)), true);
       add(collective->bias, collective->bytes(), false);
       add(collective->reduction.scalar_address, kDataTypes.at(collective->type).bytes, false);
     }
@@ -41,28 +41,28 @@ std::vector<Access> list_accesses(std::span<const GroupedCall> calls) {
   return accesses;
 }
 
-/// A wait holds up only later collectives and messages, so that ranks may all list it before their puts.
+/// A wait for signals blocks only later collectives and messages, so all ranks may call it before their puts.
 bool order_matters(const GroupedCall& earlier, const GroupedCall& later) {
   if (is_wait(*later.operation) ||
       (is_wait(*earlier.operation) && std::holds_alternative<OneSided>(*later.operation)))
     return false;
   if (earlier.communicator == later.communicator)
     return !is_collective(*earlier.operation) || !is_collective(*later.operation);
-  return earlier.stream == later.stream && earlier.job != later.job;
+  return earlier.stream == later.stream && earlier.comm_hash != later.comm_hash;
 }
 
 }  // namespace
 
 std::vector<Conflict> find_conflicts(std::span<const GroupedCall> calls) {
-  const auto is_plain = [&](const GroupedCall& call) {
-    return is_collective(*call.operation) && call.job == calls[0].job;
+  const auto is_same_comm_collective = [&](const GroupedCall& call) {
+    return is_collective(*call.operation) && call.comm_hash == calls[0].comm_hash;
   };
-  if (calls.size() < 2 || std::ranges::all_of(calls, is_plain)) return {};
+  if (calls.size() < 2 || std::ranges::all_of(calls, is_same_comm_collective)) return {};
 
   std::vector<Access> accesses = list_accesses(calls);
   std::ranges::sort(accesses, {}, &Access::begin);
   std::vector<Conflict> conflicts;
-  std::vector<Access> reads;  // of those so far, the ones that may reach the next
+  std::vector<Access> reads;  // earlier accesses that may still overlap the next one
   std::vector<Access> writes;
   for (const Access& access : accesses) {
     const auto compare_with = [&](std::vector<Access>& others) {

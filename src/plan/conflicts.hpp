@@ -1,4 +1,4 @@
-// Finds the calls of a group that use the same memory.
+// Finds the calls of a group whose buffers overlap.
 #pragma once
 
 #include <compare>
@@ -13,16 +13,16 @@ namespace tutti {
 
 struct GroupedCall {
   const Operation* operation = nullptr;
-  std::size_t communicator = 0;  ///< its index among the group's
-  std::uint64_t job = 0;
+  std::size_t communicator = 0;  ///< index among the group's communicators
+  std::uint64_t comm_hash = 0;   ///< the same for all ranks of a communicator
   int rank = 0;
   int ranks = 1;
   const void* stream = nullptr;
-  std::vector<std::span<std::byte>>
-      windows{};  ///< for a wait for signals: what the puts before them may write
+  /// For a wait for signals: the registered windows, which peers' puts may write before signalling.
+  std::vector<std::span<std::byte>> windows{};
 };
 
-/// Two calls, by index, of which one writes what the other reads or writes.
+/// Two calls, by index. One of them writes memory that the other reads or writes.
 struct Conflict {
   std::size_t later;
   std::size_t earlier;
@@ -31,9 +31,9 @@ struct Conflict {
   auto operator<=>(const Conflict&) const = default;
 };
 
-/// In order. It leaves out calls whose order nothing promises, which have neither communicator nor stream in
-/// common, or are of different ranks of one job. And it leaves out collectives of one communicator, which run
-/// in order anyway.
+/// Returns the conflicts, sorted. Omits pairs with no guaranteed order: calls that share neither a
+/// communicator nor a stream, and calls by different ranks of one communicator. Also omits pairs of
+/// collectives on one communicator, which always run in order.
 std::vector<Conflict> find_conflicts(std::span<const GroupedCall> calls);
 
 }  // namespace tutti

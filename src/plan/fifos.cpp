@@ -6,8 +6,8 @@ std::vector<FifoEnd> fill_fifo_ends(const MachineModel& machine, int rank,
                                     std::span<std::byte* const> staging, Inboxes inboxes) {
   const Placement& placement = machine.placement;
   const StagingLayout& layout = machine.local_layout();
-  // On one host the only routed variant is the ring, in which a rank receives from just one other. No rank
-  // sends itself messages through a pipe, so the ring borrows that entry.
+  // On one host the only routed variant is the ring, where a rank receives from a single peer. A rank never
+  // sends itself messages through a FIFO, so the ring uses the FIFO at the owner's own index.
   const auto entry = [&](Traffic traffic, int owner, int peer) {
     if (!machine.fabric) return traffic == Traffic::kMessages ? peer : owner;
     return static_cast<int>(traffic) * placement.max_local_ranks() + placement.local_rank(peer);

@@ -1,4 +1,4 @@
-// Where the pipes between the ranks of one host lie in their windows.
+// Computes where the FIFOs between the ranks of one host lie in their staging buffers.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,8 @@
 
 namespace tutti {
 
-/// DeviceComm::fifo_ends for `rank`, with empty entries for ranks on other hosts. `staging` is by rank.
+/// Builds DeviceComm::fifo_ends for `rank`. Entries for ranks on other hosts stay empty. `staging`
+/// is indexed by rank.
 std::vector<FifoEnd> fill_fifo_ends(const MachineModel& machine, int rank,
                                     std::span<std::byte* const> staging, Inboxes inboxes = {});
 

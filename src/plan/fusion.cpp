@@ -11,64 +11,66 @@
 namespace tutti {
 namespace {
 
-/// Addresses.
-struct Extent {
+/// The addresses [begin, end). Empty by default.
+struct AddressRange {
   std::uintptr_t begin = UINTPTR_MAX;
   std::uintptr_t end = 0;
 
-  [[nodiscard]] bool meets(Extent other) const { return begin < other.end && other.begin < end; }
+  [[nodiscard]] bool overlaps(AddressRange other) const { return begin < other.end && other.begin < end; }
 };
 
-class Extents {
+class AddressRangeSet {
  public:
-  [[nodiscard]] bool meet(Extent extent) const {
-    return hull_.meets(extent) &&
-           std::any_of(all_.begin(), all_.begin() + count_, [&](Extent one) { return one.meets(extent); });
+  [[nodiscard]] bool overlaps(AddressRange range) const {
+    return bounds_.overlaps(range) && std::any_of(ranges_.begin(), ranges_.begin() + count_,
+                                                  [&](AddressRange one) { return one.overlaps(range); });
   }
 
-  void add(Extent extent) {
-    all_.at(count_++) = extent;
-    hull_ = {std::min(hull_.begin, extent.begin), std::max(hull_.end, extent.end)};
+  void add(AddressRange range) {
+    ranges_.at(count_++) = range;
+    bounds_ = {std::min(bounds_.begin, range.begin), std::max(bounds_.end, range.end)};
   }
 
  private:
-  std::array<Extent, Fusion::kCapacity> all_;
+  std::array<AddressRange, Fusion::kCapacity> ranges_;
   std::size_t count_ = 0;
-  Extent hull_;  ///< spares the search where buffers come in order
+  AddressRange bounds_;  ///< covers all ranges; avoids the search when buffers come in address order
 };
 
-Extent extent_of(bool exists, const std::byte* buffer, std::uint64_t bytes) {
+AddressRange address_range_of(bool exists, const std::byte* buffer, std::uint64_t bytes) {
   const auto begin = reinterpret_cast<std::uintptr_t>(buffer);
-  return exists ? Extent{begin, begin + bytes} : Extent{};
+  return exists ? AddressRange{begin, begin + bytes} : AddressRange{};
 }
 
-/// Whether the machine fuses in bulk, as CPUs do.
-bool is_serial(const MachineModel& machine) { return machine.threads == 1; }
+/// True on CPUs, where a block is one thread and fusion uses the Simple protocol.
+bool fuses_with_simple(const MachineModel& machine) { return machine.threads == 1; }
 
-bool is_small(const MachineModel& machine, std::uint64_t bytes, const Plan& plan) {
-  const bool lines = plan.variant == Variant::kOneShotWord || plan.variant == Variant::kOneShotPacket;
-  if (!is_serial(machine)) return lines && bytes <= std::uint64_t{plan.grid.blocks} * plan.piece;
-  return (lines || plan.variant == Variant::kOneShotBulk) &&
+bool is_small_one_shot(const MachineModel& machine, std::uint64_t bytes, const Plan& plan) {
+  const bool uses_ll = plan.variant == Variant::kOneShotWord || plan.variant == Variant::kOneShotPacket;
+  if (!fuses_with_simple(machine)) return uses_ll && bytes <= std::uint64_t{plan.grid.blocks} * plan.piece;
+  return (uses_ll || plan.variant == Variant::kOneShotBulk) &&
          bytes <= std::min(machine.layout.slots().simple, 4 * kKiB);
 }
 
-/// Cuts the row. `grid` and `widest`, a piece, are what the calls need when they go one by one.
-void share_out(const MachineModel& machine, FusionLaunch& launch, std::uint32_t widest) {
+/// Sets Fusion::piece and the grid for the concatenated payloads of all calls but the first. On entry,
+/// `launch.grid.blocks` and `max_piece` are what the calls need if they have to run one by one.
+void partition_fusion(const MachineModel& machine, FusionLaunch& launch, std::uint32_t max_piece) {
   Fusion& fusion = launch.fusion;
-  const std::uint32_t row = fusion.starts.at(fusion.count) - fusion.starts[1];
+  const std::uint32_t total_bytes = fusion.starts.at(fusion.count) - fusion.starts[1];
   const std::uint32_t channels = machine.layout.channels();
-  const std::uint32_t most = machine.layout.slots().ll;
-  // Block 0 starts on the row late, so it gets none while the others have room.
-  const std::uint32_t helpers =
-      std::min(ceil_div(row, std::max(2 * machine.threads, kCacheLineBytes)), channels - 1);
-  const std::uint32_t sharers = row <= helpers * most ? helpers : channels;
-  const std::uint32_t rounds = ceil_div(row, sharers * most);
-  fusion.piece = round_up(ceil_div(row, sharers * rounds), kPayloadBytes);
+  const std::uint32_t slot_size = machine.layout.slots().ll;
+  // Block 0 runs the first call and so starts late. It gets no piece while the other blocks have room.
+  const std::uint32_t extra_blocks =
+      std::min(ceil_div(total_bytes, std::max(2 * machine.threads, kCacheLineBytes)), channels - 1);
+  const std::uint32_t data_blocks = total_bytes <= extra_blocks * slot_size ? extra_blocks : channels;
+  const std::uint32_t rounds = ceil_div(total_bytes, data_blocks * slot_size);
+  fusion.piece = round_up(ceil_div(total_bytes, data_blocks * rounds), kPayloadBytes);
 
-  // The last lanes greet. In a wave with others, they would take turns with those.
-  const std::uint32_t greeters = round_up(static_cast<std::uint32_t>(machine.layout.ranks()), 32);
-  const std::uint32_t threads = std::bit_ceil(std::max(widest, fusion.piece) / kPayloadBytes + greeters);
-  launch.grid = {std::max(launch.grid.blocks, std::min(sharers + 1, channels)),
+  // The last threads exchange the round headers. In a warp shared with data threads, the two would serialize.
+  const std::uint32_t header_threads = round_up(static_cast<std::uint32_t>(machine.layout.ranks()), 32);
+  const std::uint32_t threads =
+      std::bit_ceil(std::max(max_piece, fusion.piece) / kPayloadBytes + header_threads);
+  launch.grid = {std::max(launch.grid.blocks, std::min(data_blocks + 1, channels)),
                  std::min(std::max(threads, Grid::kTwoWaves), machine.threads)};
 }
 
@@ -81,10 +83,10 @@ std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
 
   FusionLaunch launch;
   Fusion& fusion = launch.fusion;
-  Extents inputs;
-  Extents outputs;
+  AddressRangeSet inputs;
+  AddressRangeSet outputs;
   Plan plan;
-  std::uint32_t widest = 0;
+  std::uint32_t max_piece = 0;
   for (const Collective* call : calls.first(std::min<std::size_t>(calls.size(), Fusion::kCapacity))) {
     const std::uint64_t bytes = call->bytes();
     if (bytes > UINT16_MAX || call->bias != nullptr || call->reduction.op == kPreMulSum) break;
@@ -92,11 +94,13 @@ std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
       plan = plan_collective(machine, call->kind, bytes);
     }
     const Work work = lower(machine, *call, plan);
-    const Extent in =
-        extent_of(work.has_input(rank), work.in, bytes * (input_is_split(work.kind) ? ranks : 1));
-    const Extent out =
-        extent_of(work.has_output(rank), work.out, bytes * (output_is_split(work.kind) ? ranks : 1));
-    if (!is_small(machine, bytes, plan) || outputs.meet(in) || outputs.meet(out) || inputs.meet(out)) break;
+    const AddressRange in =
+        address_range_of(work.has_input(rank), work.in, bytes * (input_is_split(work.kind) ? ranks : 1));
+    const AddressRange out =
+        address_range_of(work.has_output(rank), work.out, bytes * (output_is_split(work.kind) ? ranks : 1));
+    if (!is_small_one_shot(machine, bytes, plan) || outputs.overlaps(in) || outputs.overlaps(out) ||
+        inputs.overlaps(out))
+      break;
 
     inputs.add(in);
     outputs.add(out);
@@ -115,11 +119,11 @@ std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
         fusion.starts.at(index) + round_up(static_cast<std::uint32_t>(bytes), kPayloadBytes);
     fusion.hash = hash_combine(fusion.hash, work.signature);
     launch.grid.blocks = std::max(launch.grid.blocks, plan.grid.blocks);
-    widest = std::max(widest, plan.piece);
+    max_piece = std::max(max_piece, plan.piece);
   }
   if (fusion.count < 2) return std::nullopt;
   fusion.hash |= 1;
-  if (!is_serial(machine)) share_out(machine, launch, widest);
+  if (!fuses_with_simple(machine)) partition_fusion(machine, launch, max_piece);
   return launch;
 }
 

@@ -1,4 +1,4 @@
-// Planning the small collectives that one rank has grouped.
+// Plans the fusion of a group's small collectives into one launch.
 #pragma once
 
 #include <optional>
@@ -15,9 +15,9 @@ struct FusionLaunch {
   Grid grid;
 };
 
-/// Fuses as many of the first calls as it can, if that is two or more. Each must be a small one-shot
-/// when it is alone, and touch no buffer that an earlier one writes, nor write one that an earlier one reads.
-/// Ranks need not come to the same answer.
+/// Fuses the longest possible prefix of `calls`; returns nullopt if that is shorter than two. A fused call
+/// must be one that would run as a small one-shot on its own. It must not touch a buffer that an earlier call
+/// writes, nor write a buffer that an earlier call reads. Ranks may reach different results.
 std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
                                         std::span<const Collective* const> calls);
 

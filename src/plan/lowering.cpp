@@ -13,7 +13,7 @@ bool is_integer(Element element) {
   return element == Element::kU8 || element == Element::kU32 || element == Element::kU64;
 }
 
-/// 1 / `divisor`, a power of two, in the bits of an element. For integers it is 1.
+/// 1 / `divisor` in the element type's bits; `divisor` is a power of two. Returns 1 for integer types.
 std::uint64_t reciprocal(Arithmetic arithmetic, int divisor) {
   const float share = 1.0F / static_cast<float>(divisor);
   switch (arithmetic.element) {
@@ -32,8 +32,8 @@ std::uint64_t reciprocal(Arithmetic arithmetic, int divisor) {
   }
 }
 
-/// An average divides the sum. So that this cannot overflow, floats wider than fp8 are first scaled by a
-/// power of two, which is exact. If the ranks are a power of two, that is all.
+/// An average is a sum followed by a division. To keep the sum from overflowing, floats wider than fp8 are
+/// first scaled by a power of two, which is exact. If `ranks` is a power of two, no division remains.
 void make_average(Work& work, int ranks) {
   const Element element = work.arithmetic.element;
   const bool scaled = !is_integer(element) && element != Element::kFp8;
@@ -105,7 +105,7 @@ Bias lower_bias(const MachineModel& machine, const Collective& call) {
 void add_offers(Work& work, int rank, int ranks, const FindOffer& find) {
   if (ranks == 1 || family_of(work.variant) != KernelFamily::kSimple) return;
   if (work.kind == Kind::kAllToAll && work.in == work.out) return;
-  if (reads_peer_input(work.kind)) {  // the reduce loop takes whole aligned packs only
+  if (reads_peer_input(work.kind)) {  // the reduce loop handles only whole, aligned packs
     const auto in = reinterpret_cast<std::uintptr_t>(work.has_input(rank) ? work.in : nullptr);
     const auto out = reinterpret_cast<std::uintptr_t>(work.has_output(rank) ? work.out : nullptr);
     if (work.bytes % 64 != 0 || (in | out) % 16 != 0) return;
@@ -114,7 +114,8 @@ void add_offers(Work& work, int rank, int ranks, const FindOffer& find) {
   const auto offer = [&](bool needed, const std::byte* buffer, bool split) {
     return needed ? find(buffer, work.bytes * static_cast<std::uint64_t>(split ? ranks : 1)) : Offer{};
   };
-  // Nobody reads the input of a gather. Its being registered is the sign that the root's output may be.
+  // No peer reads the input of a gather. But a non-root rank has no output, so it takes a registered input as
+  // the hint that the root's output may be registered too.
   const bool in_counts = work.has_input(rank) && (reads_peer_input(work.kind) || !work.has_output(rank));
   const auto in = offer(in_counts, work.in, input_is_split(work.kind));
   const auto out =

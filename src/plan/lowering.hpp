@@ -1,4 +1,4 @@
-// From a call and its plan to the descriptor that a kernel takes.
+// Turns a call and its plan into the work descriptor that a kernel takes.
 #pragma once
 
 #include <functional>
@@ -11,17 +11,17 @@
 
 namespace tutti {
 
-/// For types other than fp8, the default.
+/// Returns Fp8::kE4M3, the default, for types other than fp8.
 Fp8 fp8_encoding(ncclDataType_t type, bool fnuz);
 
 Work lower(const MachineModel& machine, const Collective& call, const Plan& plan);
 
 Bias lower_bias(const MachineModel& machine, const Collective& call);
 
-/// Finds the registered buffer that holds a span.
+/// Finds the registered buffer that contains [begin, begin + bytes).
 using FindOffer = std::function<std::optional<Offer>(const std::byte* begin, std::uint64_t bytes)>;
 
-/// Makes `work` offer the buffers of `rank` for zero copy, if they and the call suit that.
+/// Adds zero-copy offers for the buffers of `rank` to `work`, if the call and the buffers allow zero copy.
 void add_offers(Work& work, int rank, int ranks, const FindOffer& find);
 
 }  // namespace tutti

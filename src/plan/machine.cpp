@@ -9,8 +9,8 @@
 namespace tutti {
 namespace {
 
-// The first two rows are fitted to sweeps with each variant forced. The others are estimates from
-// published link speeds; they decide only where one variant gives way to the next.
+// The first two rows are fitted to sweeps with each variant forced. The other two are estimates from
+// published link speeds; they only set the sizes at which the planner switches variants.
 LinkModel link_model_of(Interconnect interconnect) {
   switch (interconnect) {
     case Interconnect::kCpuMemory:
@@ -25,7 +25,7 @@ LinkModel link_model_of(Interconnect interconnect) {
   return {3.0, 6.0, 10'000, 30'000, 20'000, true};
 }
 
-/// With the speeds of the machine's own links, where they are known. Protocols take a fifth of those.
+/// Uses the machine's actual link rates where they are known, less 20% for protocol overhead.
 LinkModel link_model_of(const MachineFacts& facts) {
   constexpr double kUsable = 0.8 * 1000;
   LinkModel link_model = link_model_of(facts.interconnect);
@@ -36,19 +36,20 @@ LinkModel link_model_of(const MachineFacts& facts) {
   return link_model;
 }
 
-/// For windows that hold `ranks` ranks' slots.
-std::uint32_t channel_count(const MachineFacts& facts, int ranks, std::uint32_t usual) {
-  // Ranks that share a GPU must all be resident at once, or they would wait for each other for ever.
+/// The number of channels for a staging buffer that has slots for `ranks` ranks.
+std::uint32_t channel_count(const MachineFacts& facts, int ranks, std::uint32_t default_channels) {
+  // Ranks that share a GPU must all be resident at once, or they would deadlock.
   const CommLimits limits = facts.limits;
-  const std::uint32_t wanted =
-      limits.max_blocks != CommLimits::kNone ? limits.max_blocks : std::max(usual, limits.min_blocks);
-  const std::uint32_t affordable = 512 / static_cast<std::uint32_t>(ranks);  // keeps slots large
-  return std::max(std::min({wanted, kMaxChannels, facts.compute_units, affordable}), 1U);
+  const std::uint32_t wanted = limits.max_blocks != CommLimits::kNone
+                                   ? limits.max_blocks
+                                   : std::max(default_channels, limits.min_blocks);
+  const std::uint32_t memory_limit = 512 / static_cast<std::uint32_t>(ranks);  // keeps slots large
+  return std::max(std::min({wanted, kMaxChannels, facts.compute_units, memory_limit}), 1U);
 }
 
-/// The largest power of two that lets `parts` slots fit into `budget`, within bounds.
-std::uint32_t slot_bytes(std::uint32_t budget, std::uint32_t parts, std::uint32_t most) {
-  return std::clamp(std::bit_floor(budget / parts), kKiB, most);
+/// The largest power of two at which `parts` slots fit in `budget`, clamped to [1 KiB, `max_slot`].
+std::uint32_t slot_bytes(std::uint32_t budget, std::uint32_t parts, std::uint32_t max_slot) {
+  return std::clamp(std::bit_floor(budget / parts), kKiB, max_slot);
 }
 
 StagingLayout::Slots size_slots(const MachineFacts& facts, std::uint32_t channels) {
@@ -56,7 +57,7 @@ StagingLayout::Slots size_slots(const MachineFacts& facts, std::uint32_t channel
   if (ranks == 1)
     return {.ll = kCacheLineBytes, .simple = 4 * kKiB, .fifo = kCacheLineBytes};  // nothing is sent
 
-  // A block's chunk is large enough to pay for a fence, and small enough for the arena to stay in cache.
+  // A block's chunk is large enough to amortize a fence, and small enough for staging to stay in cache.
   const bool cpu = facts.interconnect == Interconnect::kCpuMemory;
   const std::uint32_t simple =
       slot_bytes(std::min(128 * kKiB, facts.limits.buff_size / 4), ranks, 512 * kKiB);
@@ -66,34 +67,36 @@ StagingLayout::Slots size_slots(const MachineFacts& facts, std::uint32_t channel
       .ll = slot_bytes(cpu ? 0 : 16 * kKiB, ranks, 8 * kKiB), .simple = simple, .fifo = std::bit_floor(fifo)};
 }
 
-/// The crossing and the rate are those of 100 Gb/s with RDMA.
+/// Adds the FabricModel. Its latency and rate are those of a 100 Gb/s RDMA network.
 void add_fabric(MachineModel& machine, const MachineFacts& facts) {
-  constexpr std::uint32_t kBudget = 32 * kMiB;  // for each sort of pipe
+  constexpr std::uint32_t kBudget = 32 * kMiB;  // for each kind of FIFO, wide and narrow
   const int entries = 2 * facts.placement.max_local_ranks();
-  // A thread needs two blocks to keep it busy, and the one that has the most sets the pace.
+  // A proxy thread needs two blocks to stay busy, and the thread with the most blocks limits the rate.
   const std::uint32_t threads = std::clamp(facts.socket_threads, 1U, kMaxNetChannels / 2);
-  const std::uint32_t usual = threads * std::max(ceil_div(8U, threads), 2U);
-  const std::uint32_t channels = std::min(channel_count(facts, entries, usual), kMaxNetChannels);
-  // A lone block has no other to hide the cost of a message behind, and a CPU makes the system calls itself.
-  const std::uint32_t alone = facts.interconnect == Interconnect::kCpuMemory ? 512 * kKiB : 256 * kKiB;
-  const std::uint32_t together = facts.socket_threads != 0 ? 256 * kKiB : 128 * kKiB;
-  const std::uint32_t most =
-      std::min(channels == 1 ? alone : together, std::max(facts.limits.buff_size / 4, kKiB));
-  const std::uint32_t wide = slot_bytes(kBudget, channels * entries * kFifoDepth, std::bit_floor(most));
+  const std::uint32_t default_channels = threads * std::max(ceil_div(8U, threads), 2U);
+  const std::uint32_t channels = std::min(channel_count(facts, entries, default_channels), kMaxNetChannels);
+  // A single block needs larger slots, because no other block hides its per-message cost. A CPU rank needs
+  // still larger ones, because it makes the system calls itself.
+  const std::uint32_t single_block_slot =
+      facts.interconnect == Interconnect::kCpuMemory ? 512 * kKiB : 256 * kKiB;
+  const std::uint32_t multi_block_slot = facts.socket_threads != 0 ? 256 * kKiB : 128 * kKiB;
+  const std::uint32_t max_slot = std::min(channels == 1 ? single_block_slot : multi_block_slot,
+                                          std::max(facts.limits.buff_size / 4, kKiB));
+  const std::uint32_t wide = slot_bytes(kBudget, channels * entries * kFifoDepth, std::bit_floor(max_slot));
   machine.fabric = {StagingLayout(entries, channels, {.fifo = wide}), 10.0, 11'000};
   machine.proxy_threads = ceil_div(channels, ceil_div(channels, threads));
 
-  const std::uint32_t shared = std::min(channel_count(facts, facts.ranks, channels), channels);
-  const std::uint32_t narrow = slot_bytes(kBudget, shared * facts.ranks * 2 * kNetFifoDepth, wide);
-  machine.layout = StagingLayout(facts.ranks, shared, {.fifo = narrow});
+  const std::uint32_t narrow_channels = std::min(channel_count(facts, facts.ranks, channels), channels);
+  const std::uint32_t narrow = slot_bytes(kBudget, narrow_channels * facts.ranks * 2 * kNetFifoDepth, wide);
+  machine.layout = StagingLayout(facts.ranks, narrow_channels, {.fifo = narrow});
 }
 
 }  // namespace
 
 MachineModel model_machine(const MachineFacts& facts) {
-  // A GPU of one's own is bound by its links, and 32 blocks leave room for the application's kernels.
-  // Ranks that share one take half of it. With more, the blocks of those that wait can keep a late rank's
-  // GEMM, or a second communicator's blocks, from ever running.
+  // A rank with its own GPU is bound by the links, and 32 blocks leave room for the application's kernels.
+  // Ranks that share a GPU use half of it in total. With more, the blocks of waiting ranks could keep a late
+  // rank's GEMM, or a second communicator's blocks, from ever running.
   const std::uint32_t channels =
       channel_count(facts, facts.ranks, facts.shares_devices ? facts.compute_units / 2 : 32);
   MachineModel machine{.layout = StagingLayout(facts.ranks, channels, size_slots(facts, channels)),

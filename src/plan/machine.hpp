@@ -1,4 +1,4 @@
-// What the planner knows of a communicator. All ranks derive it from the same shared facts.
+// The planner's model of a communicator. All ranks derive it from the same MachineFacts.
 #pragma once
 
 #include <array>
@@ -17,16 +17,16 @@ namespace tutti {
 
 using VariantSet = std::bitset<kMaxVariants>;
 
-/// The variants that the planner may take.
+/// The variants that the planner may choose.
 struct VariantChoice {
   VariantSet preferred = VariantSet{}.set();
-  VariantSet fallback = VariantSet{}.set();  ///< where none of those applies
-  bool reproducible = false;                 ///< reductions must have the bits of a sum in rank order
+  VariantSet fallback = VariantSet{}.set();  ///< used when no preferred variant applies
+  bool reproducible = false;                 ///< reductions must match a sum in rank order bit for bit
 
   bool operator==(const VariantChoice&) const = default;
 };
 
-/// What lies between two ranks of a host.
+/// What connects two ranks of one host.
 enum class Interconnect : std::uint8_t {
   kCpuMemory,
   kOneGpu,      ///< all ranks share one GPU's memory
@@ -41,32 +41,32 @@ constexpr std::string_view name_of(Interconnect interconnect) {
   return kInterconnectNames.at(static_cast<std::size_t>(interconnect));
 }
 
-/// What has been measured to beat the planner's own choice, for some sizes of one collective.
+/// A measured choice that overrides the planner's, for a range of sizes of one collective.
 struct TuningRule {
   Kind kind = Kind::kAllReduce;
-  std::uint64_t min_bytes = 0;  ///< of Work::bytes, inclusive
+  std::uint64_t min_bytes = 0;  ///< compared with Work::bytes; both bounds are inclusive
   std::uint64_t max_bytes = 0;
   Variant variant{};
-  Grid grid;  ///< fewer blocks are taken if the call or the machine has no use for so many
+  Grid grid;  ///< the planner uses fewer blocks if the call or the machine cannot use this many
 };
 
 /// Times are in microseconds and rates in bytes per microsecond.
 struct LinkModel {
-  double ll_hop;        ///< from a store to its being seen
-  double simple_round;  ///< from the end of a block's stores to its peers' going on
-  double ll_rate;       ///< payload that one block reads and writes, with packets
-  double simple_rate;   ///< and in bulk
+  double ll_hop;        ///< latency from an LL store until the peer sees it
+  double simple_round;  ///< latency from the end of a block's stores until its peers proceed
+  double ll_rate;       ///< payload that one block reads and writes with the LL protocol
+  double simple_rate;   ///< the same with the Simple protocol
   double link_rate;
-  bool one_port;         ///< all of a rank's traffic shares link_rate; otherwise each pair has it
-  double ring_rate = 0;  ///< from a rank to the next, if that is not link_rate
+  bool one_port;         ///< all of a rank's traffic shares link_rate; if false, each pair gets link_rate
+  double ring_rate = 0;  ///< from a rank to the next in the ring; 0 means link_rate
 };
 
-/// What a communicator that spans hosts has beyond its StagingLayout, which then holds only the pipes that
-/// every two ranks have. Neighbours, and ranks of one host, have wider ones for collectives.
+/// The extra model of a communicator that spans hosts. MachineModel::layout then describes only the narrow
+/// FIFOs between all pairs of ranks. Neighbours, and ranks of one host, have wider FIFOs for collectives.
 struct FabricModel {
-  StagingLayout local_layout;  ///< of the wide pipes, with two entries for each rank of a host
-  double latency;              ///< from a mark on one host to its being seen on another
-  double rate;                 ///< out of one rank
+  StagingLayout local_layout;  ///< of the wide FIFOs, with two entries for each rank of a host
+  double latency;              ///< from setting a ready flag on one host until another host sees it
+  double rate;                 ///< outgoing, for one rank
 };
 
 struct MachineModel {
@@ -79,36 +79,36 @@ struct MachineModel {
   std::vector<TuningRule> rules{};
   Placement placement{layout.ranks()};
   std::optional<FabricModel> fabric{};
-  std::uint32_t proxy_threads = 1;  ///< with a fabric
+  std::uint32_t proxy_threads = 1;  ///< used only with a fabric
 
-  /// The layout of the windows that the ranks of a host share.
+  /// The layout of the staging buffers that the ranks of one host share.
   [[nodiscard]] const StagingLayout& local_layout() const { return fabric ? fabric->local_layout : layout; }
 };
 
-/// What a user can ask of a communicator's size.
+/// The user's limits on a communicator's resources.
 struct CommLimits {
   static constexpr std::uint32_t kNone = UINT32_MAX;
 
   std::uint32_t min_blocks = 1;
   std::uint32_t max_blocks = kNone;
-  std::uint32_t buff_size = kNone;  ///< in the bulk slots of a channel
+  std::uint32_t buff_size = kNone;  ///< total bytes in a channel's Simple slots
 };
 
 struct MachineFacts {
   int ranks = 1;
   Interconnect interconnect = Interconnect::kCpuMemory;
   std::uint32_t threads = 1;
-  std::uint32_t compute_units = 1;  ///< that a rank can count on while all ranks on its device run
+  std::uint32_t compute_units = 1;  ///< available to one rank while all ranks on its device run
   bool shares_devices = false;
   CommLimits limits;
   bool fnuz = false;
   VariantChoice choice;
   Placement placement{ranks};
   topology::Links links{};
-  std::uint32_t socket_threads = 0;  ///< that each rank's proxy may have, if hosts talk over TCP
+  std::uint32_t socket_threads = 0;  ///< maximum proxy threads for each rank; 0 unless hosts use TCP
 };
 
-/// Sizes the windows and prices the links.
+/// Sizes the staging buffers and builds the link model.
 MachineModel model_machine(const MachineFacts& facts);
 
 }  // namespace tutti

@@ -1,4 +1,5 @@
-// Communication calls as the caller made them, checked but not yet planned, and the names of their parts.
+// Communication calls after argument checks and before planning, with the names of
+// types, kinds and operators.
 #pragma once
 
 #include <rccl/rccl.h>
@@ -17,7 +18,7 @@ struct DataType {
   std::string_view name;
   std::uint8_t bytes;
   Element element;
-  bool is_signed;  ///< an integer with a sign
+  bool is_signed;  ///< true only for signed integers
 };
 
 inline constexpr std::array<DataType, ncclNumTypes> kDataTypes{{
@@ -48,8 +49,8 @@ constexpr std::string_view name_of(Kind kind) { return kKindNames.at(static_cast
 
 struct Reduction {
   ncclRedOp_t op = ncclSum;
-  std::uint64_t scalar = 0;                   ///< PreMulSum's, in the bits of an element
-  const std::byte* scalar_address = nullptr;  ///< or where to read it on the device
+  std::uint64_t scalar = 0;                   ///< the PreMulSum factor, in the element type's bits
+  const std::byte* scalar_address = nullptr;  ///< if set, the factor is read from this device address
 };
 
 struct Collective {
@@ -61,7 +62,8 @@ struct Collective {
   Reduction reduction;
   int root = 0;
   const std::byte* bias = nullptr;
-  std::uint32_t max_blocks = 0;  ///< so as to leave room for other work; 0 is no limit. Not with a root.
+  /// Limits the grid to leave room for other work; 0 is no limit. Not allowed for collectives with a root.
+  std::uint32_t max_blocks = 0;
 
   [[nodiscard]] constexpr std::uint64_t bytes() const { return count * kDataTypes.at(type).bytes; }
 };
@@ -78,7 +80,7 @@ struct Message {
   bool in_all_to_all = false;
 };
 
-/// A signal, after a put if it has bytes, or a wait for signals.
+/// A signal (preceded by a put if `bytes` is not 0), or a wait for signals.
 struct OneSided {
   Signal signal;
   const std::byte* from = nullptr;
@@ -92,7 +94,7 @@ inline bool is_collective(const Operation& operation) {
   return std::holds_alternative<Collective>(operation);
 }
 
-/// For signals.
+/// Whether `operation` is a wait for signals.
 inline bool is_wait(const Operation& operation) {
   const auto* one_sided = std::get_if<OneSided>(&operation);
   return one_sided != nullptr && one_sided->signal.awaited != 0;

@@ -1,4 +1,4 @@
-// Plans for collectives that leave room for other work, and for those that end in a LayerNorm.
+// Plans collectives that have a block limit, and all-reduces that are followed by a LayerNorm.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@
 
 namespace tutti {
 
-/// Keeps to the call's `most_blocks`.
+/// Like plan_collective(), but respects Collective::max_blocks.
 Plan plan_call(const MachineModel& machine, const Collective& call);
 
 struct FusedNormLaunch {
@@ -17,11 +17,12 @@ struct FusedNormLaunch {
   Grid grid;
 };
 
-/// For `call`, which sums `norm.sum` in place, and `norm` as one kernel. Nothing if they should be two.
+/// Plans one kernel for both `call`, an in-place all-reduce of `norm.sum`, and `norm`. Returns nullopt if
+/// they should run as two kernels.
 std::optional<FusedNormLaunch> plan_fused_norm(const MachineModel& machine, const Collective& call,
                                                const LayerNorm& norm);
 
-/// That kernel waits for nobody, so it may be larger than the channels allow.
+/// The LayerNorm kernel waits for no peer, so its grid may have more blocks than there are channels.
 Grid plan_layer_norm(const MachineModel& machine, const LayerNorm& norm);
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// Which ranks share a host, the order of the ring, and who is whose neighbour.
+// Which ranks share a host, the ring order, and each rank's neighbours in the rings and the tree.
 #pragma once
 
 #include <cstdint>
@@ -11,13 +11,12 @@ namespace tutti {
 
 class Placement {
  public:
-  /// Where a rank is.
   struct Location {
-    std::uint64_t host = 0;  ///< any number that names it
-    int ring_order = 0;      ///< ranks of one host sit in this order, and then in their own
+    std::uint64_t host = 0;  ///< any number that is unique to the host
+    int ring_order = 0;      ///< orders the ranks of one host in the ring; ties go by rank
   };
 
-  /// All on one host, in rank order.
+  /// All ranks on one host, in rank order.
   explicit Placement(int ranks = 1) : Placement(std::vector<Location>(static_cast<std::size_t>(ranks))) {}
   /// Hosts are numbered in the order of their lowest ranks.
   explicit Placement(std::span<const Location> locations);
@@ -29,22 +28,23 @@ class Placement {
   [[nodiscard]] int ring_index(int rank) const { return ring_index_[rank]; }
   [[nodiscard]] int host_of(int rank) const { return host_of_[rank]; }
   [[nodiscard]] std::span<const int> ranks_on(int host) const;
-  /// A rank's place among those of its host.
+  /// The index of `rank` among the ranks of its host, in ring order.
   [[nodiscard]] int local_rank(int rank) const { return ring_index_[rank] - host_start_[host_of(rank)]; }
-  /// The rank that is `steps` seats further round the ring, which may be -1.
+  /// The rank `steps` positions after `rank` in the ring. `steps` may be -1.
   [[nodiscard]] int after(int rank, int steps) const {
     return ring_[(ring_index_[rank] + ranks() + steps) % ranks()];
   }
 
-  /// The ranks on other hosts with which `rank` may exchange pieces in the rings or the tree, in order.
+  /// The ranks on other hosts with which `rank` may exchange pieces in the rings or the tree, sorted.
   [[nodiscard]] std::vector<int> neighbours(int rank) const;
 
-  /// What `rank`'s kernels need to know, as one table.
+  /// The arrays of `rank`'s RankMap, concatenated for upload to the device.
   [[nodiscard]] std::vector<int> table(int rank) const;
-  /// The same, once that table is at `address`.
+  /// The RankMap that points into a copy of table(rank) at `address`.
   [[nodiscard]] RankMap rank_map(int rank, const int* address) const;
 
  private:
+  /// RankMap::tree for `rank`.
   [[nodiscard]] std::vector<int> tree(int rank) const;
 
   std::vector<int> ring_;

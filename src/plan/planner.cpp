@@ -11,16 +11,16 @@
 namespace tutti {
 namespace {
 
-/// Whose slots and channels a variant uses.
+/// The layout whose slots and channels `variant` uses.
 const StagingLayout& layout_for(const MachineModel& machine, Variant variant) {
   return info_of(variant).connects_all_pairs ? machine.layout : machine.local_layout();
 }
 
-/// The most that a block can send to one peer in one step.
+/// The maximum bytes that a block can send to one peer in one step.
 std::uint32_t largest_piece(const MachineModel& machine, Variant variant, std::uint32_t threads) {
   const StagingLayout::Slots slots = layout_for(machine, variant).slots();
   switch (family_of(variant)) {
-    case KernelFamily::kWord:  // half of the lanes; the others greet
+    case KernelFamily::kWord:  // half of the threads move data; the other half exchange round headers
       return std::min(slots.ll, std::max(threads / 2, 1U) * kPayloadBytes);
     case KernelFamily::kLl:
       return slots.ll;
@@ -34,70 +34,73 @@ std::uint32_t largest_piece(const MachineModel& machine, Variant variant, std::u
 
 constexpr std::uint32_t kWarpSize = 32;  ///< on a GPU (device/context.hpp)
 
-/// By family: below this, another block is not worth having.
+/// Indexed by KernelFamily: with fewer bytes for each thread, another block does not pay off.
 constexpr std::array<std::uint32_t, 4> kMinBytesPerThread{2, 4, 16, 16};
-/// Nor is another message between hosts.
-constexpr std::uint32_t kMinBytesAcross = 64 * kKiB;
+/// Between hosts, a smaller piece does not pay for its network message.
+constexpr std::uint32_t kMinNetPieceBytes = 64 * kKiB;
 
-struct Cut {
+struct Partition {
   Grid grid;
   std::uint32_t piece;
   std::uint64_t rounds;
 };
 
-/// Adds blocks while each still has a piece worth having, or as `tuned` says. Then it shares out `slice`, the
-/// bytes for one peer, evenly among blocks and rounds.
-Cut cut(const MachineModel& machine, Variant variant, std::uint64_t slice, std::optional<Grid> tuned) {
+/// Divides `slice`, the bytes for one peer, evenly among blocks and rounds. The block count comes from
+/// `tuned` if that is set; otherwise blocks are added while each still gets about `min_piece` bytes.
+Partition partition_slice(const MachineModel& machine, Variant variant, std::uint64_t slice,
+                          std::optional<Grid> tuned) {
   const KernelFamily family = family_of(variant);
   const bool simple = uses_simple_protocol(family);
   const auto peers = static_cast<std::uint32_t>(std::max(machine.layout.ranks() - 1, 1));
   const std::uint32_t groups = family == KernelFamily::kWord ? 1 : std::bit_ceil(peers);
   const std::uint32_t threads =
       std::min(tuned ? std::max(tuned->threads, simple ? kWarpSize : 1) : machine.threads, machine.threads);
-  const std::uint32_t most = largest_piece(machine, variant, threads);
+  const std::uint32_t max_piece = largest_piece(machine, variant, threads);
   const std::uint32_t per_thread = kMinBytesPerThread.at(static_cast<std::size_t>(family));
-  const std::uint32_t grain = std::min(
-      machine.fabric ? kMinBytesAcross : std::max(threads * per_thread / groups, kCacheLineBytes), most);
+  const std::uint32_t min_piece =
+      std::min(machine.fabric ? kMinNetPieceBytes : std::max(threads * per_thread / groups, kCacheLineBytes),
+               max_piece);
 
-  const std::uint64_t wanted = tuned ? tuned->blocks : ceil_div(slice, grain);
+  const std::uint64_t wanted = tuned ? tuned->blocks : ceil_div(slice, min_piece);
   const std::uint64_t blocks = std::min<std::uint64_t>(wanted, layout_for(machine, variant).channels());
-  const std::uint64_t rounds = ceil_div(slice, blocks * most);
+  const std::uint64_t rounds = ceil_div(slice, blocks * max_piece);
   const std::uint64_t piece =
       round_up(ceil_div(slice, blocks * rounds), simple ? kCacheLineBytes : kPayloadBytes);
-  // With packets, a lane for each word to be sent and as many again to greet: idle lanes cost time.
-  const std::uint64_t useful =
+  // LL needs one thread for each word and as many again for round headers. Further, idle threads cost time.
+  const std::uint64_t useful_threads =
       std::bit_ceil(std::max<std::uint64_t>(2 * piece / kPayloadBytes, Grid::kTwoWaves));
   return {.grid = {static_cast<std::uint32_t>(std::min(blocks, ceil_div(slice, piece))),
-                   simple || tuned ? threads
-                                   : static_cast<std::uint32_t>(std::min<std::uint64_t>(useful, threads))},
+                   simple || tuned
+                       ? threads
+                       : static_cast<std::uint32_t>(std::min<std::uint64_t>(useful_threads, threads))},
           .piece = static_cast<std::uint32_t>(piece),
           .rounds = rounds};
 }
 
 /// In microseconds.
-double predict_time(const MachineModel& machine, const VariantCost& cost, bool simple, const Cut& cut,
-                    double bytes) {
+double predict_time(const MachineModel& machine, const VariantCost& cost, bool simple,
+                    const Partition& partition, double bytes) {
   const LinkModel& links = machine.link_model;
-  const auto rounds = static_cast<double>(cut.rounds);
-  const double waiting =
+  const auto rounds = static_cast<double>(partition.rounds);
+  const double latency_time =
       (cost.steps * rounds + cost.startup_steps) * (simple ? links.simple_round : links.ll_hop);
 
   double link_bytes = (simple ? bytes : 2 * bytes) * (links.one_port ? cost.rank_bytes : cost.link_bytes);
-  // Through host memory a rank both writes and reads over its link. While a pipeline fills and drains, one
-  // direction idles for a further piece of every block.
-  if (machine.interconnect == Interconnect::kHostStaged && cost.is_pipelined && cut.rounds > 1)
-    link_bytes += static_cast<double>(cut.grid.blocks) * cut.piece;
+  // With host staging, a rank both writes and reads over its link. While the pipeline fills and drains, one
+  // direction is idle, which costs one extra piece for each block.
+  if (machine.interconnect == Interconnect::kHostStaged && cost.is_pipelined && partition.rounds > 1)
+    link_bytes += static_cast<double>(partition.grid.blocks) * partition.piece;
   const double link_rate = cost.uses_ring_links && links.ring_rate > 0 ? links.ring_rate : links.link_rate;
-  const double memory_rate = cut.grid.blocks * (simple ? links.simple_rate : links.ll_rate);
-  const double moving = std::max(link_bytes / link_rate, bytes * cost.memory_bytes / memory_rate);
-  if (!machine.fabric) return waiting + moving;
+  const double memory_rate = partition.grid.blocks * (simple ? links.simple_rate : links.ll_rate);
+  const double transfer_time = std::max(link_bytes / link_rate, bytes * cost.memory_bytes / memory_rate);
+  if (!machine.fabric) return latency_time + transfer_time;
 
-  // A piece is stored before it is passed on. While one block waits for its own, the others fill the links.
+  // Pieces are stored and then forwarded. While one block waits for its piece, other blocks use the links.
   const FabricModel& fabric = *machine.fabric;
   const VariantCost::Network& network = cost.network;
-  const double step = fabric.latency + network.fan_out * cut.piece / fabric.rate;
-  return network.startup_steps * step +
-         std::max(waiting + moving + network.steps * rounds * step, bytes * network.bytes / fabric.rate);
+  const double step = fabric.latency + network.fan_out * partition.piece / fabric.rate;
+  return network.startup_steps * step + std::max(latency_time + transfer_time + network.steps * rounds * step,
+                                                 bytes * network.bytes / fabric.rate);
 }
 
 std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, Kind kind, std::uint64_t bytes,
@@ -107,7 +110,7 @@ std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, K
   const VariantInfo& info = info_of(variant);
   const VariantCost cost = info.cost(
       kind, {placement.ranks(), placement.hosts(), placement.min_local_ranks(), placement.max_local_ranks()});
-  const Cut chosen = cut(machine, variant, ceil_div(bytes, cost.slices), tuned);
+  const Partition chosen = partition_slice(machine, variant, ceil_div(bytes, cost.slices), tuned);
   if (info.family == KernelFamily::kWord && chosen.rounds > 1) return std::nullopt;
 
   const bool simple = uses_simple_protocol(info.family);
@@ -123,25 +126,26 @@ std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, K
               .tuned = tuned.has_value()};
 }
 
-/// Whether the planner may take `variant` from `among`. Some it takes only if they are all that is asked for.
-bool may_take(const MachineModel& machine, VariantSet among, Variant variant, Kind kind) {
+/// Whether the planner may choose `variant` from `among`. Some variants qualify only as the sole candidate.
+bool may_choose(const MachineModel& machine, VariantSet among, Variant variant, Kind kind) {
   const bool forced = among.count() == 1;
   return among[index_of(variant)] && why_excluded(machine, variant, kind, forced).empty();
 }
 
-std::optional<Plan> follow_rules(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
+std::optional<Plan> plan_from_rules(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
   const auto rule = std::ranges::find_if(machine.rules, [&](const TuningRule& one) {
     return one.kind == kind && one.min_bytes <= bytes && bytes <= one.max_bytes;
   });
   if (rule == machine.rules.end()) return std::nullopt;
-  if (!may_take(machine, machine.choice.preferred, rule->variant, kind)) return std::nullopt;
+  if (!may_choose(machine, machine.choice.preferred, rule->variant, kind)) return std::nullopt;
   return plan_variant(machine, rule->variant, kind, bytes, rule->grid);
 }
 
-std::optional<Plan> cheapest(const MachineModel& machine, VariantSet among, Kind kind, std::uint64_t bytes) {
+std::optional<Plan> fastest_plan(const MachineModel& machine, VariantSet among, Kind kind,
+                                 std::uint64_t bytes) {
   std::optional<Plan> best;
   for (const Variant variant : kVariants) {
-    if (!may_take(machine, among, variant, kind)) continue;
+    if (!may_choose(machine, among, variant, kind)) continue;
     const std::optional<Plan> plan = plan_variant(machine, variant, kind, bytes);
     if (plan && (!best || plan->microseconds < best->microseconds)) best = plan;
   }
@@ -166,14 +170,14 @@ Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes
             .microseconds = machine.link_model.simple_round};
   }
   const VariantChoice& choice = machine.choice;
-  if (const auto plan = follow_rules(machine, kind, bytes)) return *plan;
-  if (const auto plan = cheapest(machine, choice.preferred, kind, bytes)) return *plan;
-  // Across hosts, all-pairs stands for the one-shots and two-shots, and does what nothing else can.
+  if (const auto plan = plan_from_rules(machine, kind, bytes)) return *plan;
+  if (const auto plan = fastest_plan(machine, choice.preferred, kind, bytes)) return *plan;
+  // Across hosts, all-pairs replaces the one-shot and two-shot variants, and is the last resort.
   const auto is_wanted_across_hosts = [&](Variant variant) {
     return choice.preferred[index_of(variant)] && info_of(variant).hosts != HostCount::kOne;
   };
   if (!machine.fabric || std::ranges::any_of(kVariants, is_wanted_across_hosts)) {
-    if (const auto plan = cheapest(machine, choice.fallback, kind, bytes)) return *plan;
+    if (const auto plan = fastest_plan(machine, choice.fallback, kind, bytes)) return *plan;
   }
   return plan_variant(machine, Variant::kAllPairs, kind, bytes).value_or(Plan{});
 }

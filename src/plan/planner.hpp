@@ -1,5 +1,5 @@
-// The planner: a pure function from what all ranks know to a variant, a grid and a piece size. It is
-// told nothing local, such as an address or a stream, so all ranks reach the same plan.
+// The planner: a pure function from a collective and the MachineModel to a variant, a grid and a piece size.
+// It sees nothing rank-local, such as an address or a stream, so all ranks compute the same plan.
 #pragma once
 
 #include <cstdint>
@@ -16,22 +16,22 @@ struct Plan {
   Grid grid;
   std::uint32_t piece = 0;
   double rank_bytes = 0;     ///< bytes that leave or enter the busiest rank within its host, flags included
-  double link_bytes = 0;     ///< of those, to or from one peer
-  double network_bytes = 0;  ///< and between hosts
-  double microseconds = 0;   ///< predicted, without the launch
-  bool tuned = false;        ///< it follows one of the machine's rules
+  double link_bytes = 0;     ///< the part of rank_bytes that goes to or from one peer
+  double network_bytes = 0;  ///< bytes that the busiest rank sends or receives between hosts
+  double microseconds = 0;   ///< predicted time, excluding the launch
+  bool tuned = false;        ///< the plan comes from one of MachineModel::rules
 };
 
-/// `bytes` is Work::bytes. Without any, the ranks only compare their calls.
+/// `bytes` is Work::bytes. If it is 0, the kernel only checks that the ranks' signatures match.
 Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes);
 
-/// A plan for each variant that can do the job, from the fastest.
+/// A plan for each variant that can run the collective, fastest first.
 std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64_t bytes);
 
-/// Why the planner passes over a variant, however fast; empty if it does not.
+/// Why the planner skips `variant` regardless of its speed; empty if the variant is eligible.
 std::string_view why_excluded(const MachineModel& machine, Variant variant, Kind kind, bool forced = false);
 
-/// That kernel waits for nobody, so it may be larger than the channels allow.
+/// The bias kernel waits for no peer, so its grid may have more blocks than there are channels.
 Grid plan_bias(const MachineModel& machine, std::uint64_t bytes);
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// A collective's signature: what all ranks must agree on, in the one word that a greeting carries.
+// A collective's signature: all that the ranks must agree on, packed into one word of the round header.
 #pragma once
 
 #include <cstdint>
@@ -8,25 +8,26 @@
 
 namespace tutti {
 
-/// The most ranks that a signature can tell apart as roots, and so the most in a communicator.
+/// The limit on a communicator's size: the signature's root field has 13 bits.
 inline constexpr int kMaxRanks = 1 << 13;
 
 inline constexpr int kCountShift = 23;
-inline constexpr int kNormCountBits = 35;  ///< that a fused LayerNorm leaves for the count
+inline constexpr int kNormCountBits = 35;  ///< width of the count field when a LayerNorm is fused
 
-/// Counts are compared modulo 2^40, and stored plus 1, so that no signature is 0. Without a root, its low 7
-/// bits hold the limit on blocks.
+/// Bits 0-2 hold the kind, 3-6 the type, 7-9 the operator, 10-22 the root and 23-62 the count. The count is
+/// stored plus 1, modulo 2^40, so that no signature is 0. In a collective without a root, the low 7 bits of
+/// the root field hold Collective::max_blocks.
 constexpr std::uint64_t signature_of(const Collective& call) {
   return static_cast<std::uint64_t>(call.kind) | static_cast<std::uint64_t>(call.type) << 3 |
          static_cast<std::uint64_t>(call.reduction.op) << 7 | static_cast<std::uint64_t>(call.root) << 10 |
          std::uint64_t{call.max_blocks} << 10 | ((std::uint64_t{call.count} + 1) << kCountShift & ~kOffering);
 }
 
-/// The rows of a fused LayerNorm are up to 1024 times this long.
+/// A row of a fused LayerNorm has 1 to 1024 units of this many bytes.
 inline constexpr std::uint32_t kNormRowUnit = 64;
 
-/// The root's other 6 bits tell of a fused LayerNorm. With the count's top 5, they hold the length of its
-/// rows.
+/// Adds a fused LayerNorm to `signature`. The upper 6 bits of the root field become nonzero; together with
+/// the top 5 bits of the count field they encode the row length.
 constexpr std::uint64_t with_norm(std::uint64_t signature, std::uint32_t row_bytes) {
   const std::uint64_t units = row_bytes / kNormRowUnit - 1;
   return signature | (1 + units % 32) << 17 | units / 32 << (kCountShift + kNormCountBits);

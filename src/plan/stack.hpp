@@ -1,6 +1,6 @@
-// What to do about a device's stack limit. It holds for the whole process, and for kernels with a dynamic
-// stack only. Tutti has none of those, but the application may: too low a limit breaks them, and one past
-// the cliff (topology/architecture.hpp) slows every launch of them.
+// Decides the device's stack limit. The limit is process-wide, and affects only kernels with a dynamic stack.
+// Tutti has no such kernels, but the application may: too low a limit breaks them, and a limit past the stack
+// cliff (topology/architecture.hpp) slows each of their launches.
 #pragma once
 
 #include <cstdint>
@@ -16,16 +16,16 @@ struct StackPolicy {
   std::uint64_t bytes = 0;
 };
 
-/// Bytes for each lane.
+/// All values are bytes per lane.
 struct StackFacts {
-  std::uint64_t need = 0;  ///< of Tutti's kernels
+  std::uint64_t need = 0;  ///< what Tutti's kernels need
   std::uint64_t limit = 0;
   std::optional<std::uint64_t> cliff;
 };
 
 struct StackPlan {
   std::uint64_t limit = 0;
-  std::string warning;  ///< empty if all is well
+  std::string warning;  ///< empty if there is no problem
 };
 
 StackPlan plan_stack(StackPolicy policy, const StackFacts& facts);

@@ -1,10 +1,10 @@
-// Orders the calls of a group. The results must be those of call order, and yet a peer may need a message at
-// any point, since it may have grouped its own calls in another way.
+// Orders the calls of a group. The results must equal those of running the calls in order. Yet a peer may
+// need any message at any point, because the peer may have grouped its calls differently.
 //
-// So each communicator's calls are cut into stages, and a message may move in every stage from the first that
-// its buffer allows to the last before a call needs it. A stage ends with a collective, or where a call has
-// to wait for a receive or for another communicator. A send whose buffer a later call overwrites is copied
-// aside, and so holds up nothing.
+// So each communicator's calls are divided into stages. A message may progress in every stage from the first
+// in which its buffer is ready to the last before another call depends on it. A stage ends with a collective,
+// or where a call must wait for a receive or for another communicator. If a later call overwrites a send's
+// buffer, the send uses a snapshot (a temporary copy), and so blocks nothing.
 #pragma once
 
 #include <cstddef>
@@ -17,28 +17,28 @@
 
 namespace tutti {
 
-/// Its parts run in this order.
+/// The members run in the order in which they are declared.
 struct GroupStage {
   struct Name {
     std::size_t communicator;
     std::uint32_t stage;
   };
 
-  std::vector<Name> after{};             ///< stages of other communicators that must have ended
-  std::vector<std::size_t> snapshots{};  ///< the sends that are copied aside, by index
-  std::vector<const OneSided*> puts{};   ///< and signals
+  std::vector<Name> after{};             ///< stages of other communicators that must end first
+  std::vector<std::size_t> snapshots{};  ///< sends to snapshot, as indices into GroupPlan::messages
+  std::vector<const OneSided*> puts{};   ///< puts and signals
   bool moves_messages = false;
-  std::vector<const OneSided*> waits{};  ///< for signals
+  std::vector<const OneSided*> waits{};  ///< waits for signals
   const Collective* collective = nullptr;
 };
 
 /// One communicator's part of a group.
 struct GroupPlan {
   std::vector<GroupStage> stages = std::vector<GroupStage>(1);
-  std::vector<Message> messages;  ///< with their stages filled in
+  std::vector<Message> messages;  ///< with Message::stages filled in
 };
 
-/// By GroupedCall::communicator.
+/// The result is indexed by GroupedCall::communicator.
 std::vector<GroupPlan> plan_group(std::span<const GroupedCall> calls, std::size_t communicators);
 
 }  // namespace tutti

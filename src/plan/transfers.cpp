@@ -14,37 +14,37 @@ namespace {
 
 using Role = Transfer::Role;
 
-/// The n-th send to one peer and the n-th receive from it.
-struct Meeting {
+/// The n-th send to one peer and the n-th receive from that peer.
+struct MessagePair {
   const Message* send = nullptr;
   const Message* receive = nullptr;
 };
 
-/// Keyed by n and (rank + peer) mod P. Both ends of a message compute the same key, and for one key each
-/// rank meets just one peer. So ranks that begin in key order do not all turn to the same one.
-using Meetings = std::map<std::pair<int, int>, Meeting>;
+/// Keyed by n and (rank + peer) mod ranks. Both ends of a message compute the same key, and each key pairs a
+/// rank with exactly one peer. So ranks that start in key order do not all target the same peer.
+using MessagePairs = std::map<std::pair<int, int>, MessagePair>;
 
-Meetings arrange(int rank, int ranks, std::span<const Message> messages) {
-  Meetings meetings;
+MessagePairs pair_messages(int rank, int ranks, std::span<const Message> messages) {
+  MessagePairs pairs;
   std::map<std::pair<Role, int>, int> seen;
   for (const Message& message : messages) {
-    Meeting& meeting = meetings[{seen[{message.role, message.peer}]++, (rank + message.peer) % ranks}];
-    (message.role == Role::kSend ? meeting.send : meeting.receive) = &message;
+    MessagePair& matched = pairs[{seen[{message.role, message.peer}]++, (rank + message.peer) % ranks}];
+    (message.role == Role::kSend ? matched.send : matched.receive) = &message;
   }
-  return meetings;
+  return pairs;
 }
 
-Message copy_within(const Meeting& meeting, int rank) {
-  if (meeting.send == nullptr || meeting.receive == nullptr) {
+Message make_self_copy(const MessagePair& matched, int rank) {
+  if (matched.send == nullptr || matched.receive == nullptr) {
     fail(ncclInvalidUsage,
          "rank {} {} itself without the matching call; put the send and the receive in one group", rank,
-         meeting.send != nullptr ? "sends to" : "receives from");
+         matched.send != nullptr ? "sends to" : "receives from");
   }
-  if (meeting.send->bytes != meeting.receive->bytes) {
-    fail(ncclInvalidUsage, "rank {} sends itself {} bytes but receives {}", rank, meeting.send->bytes,
-         meeting.receive->bytes);
+  if (matched.send->bytes != matched.receive->bytes) {
+    fail(ncclInvalidUsage, "rank {} sends itself {} bytes but receives {}", rank, matched.send->bytes,
+         matched.receive->bytes);
   }
-  const auto [send, receive] = meeting;
+  const auto [send, receive] = matched;
   const StageRange stages{std::max(send->stages.first, receive->stages.first), receive->stages.last};
   if (stages.first > stages.last) {
     fail(ncclInvalidUsage,
@@ -53,19 +53,19 @@ Message copy_within(const Meeting& meeting, int rank) {
   return {Role::kCopy, send->in, receive->out, send->bytes, rank, receive->type, stages};
 }
 
-/// The first piece goes by a channel that depends on the pair alone, so that ends which disagree on
-/// the size still meet there and notice.
-Transfer cut(const MachineModel& machine, int rank, const Message& message) {
+/// The first piece's channel depends only on the pair of ranks, so that two ends that disagree on the size
+/// still use the same channel and detect the mismatch.
+Transfer make_transfer(const MachineModel& machine, int rank, const Message& message) {
   const std::uint32_t channels = machine.layout.channels();
-  const std::uint32_t most = message.role == Role::kCopy ? 128 * kKiB : machine.layout.slots().fifo;
+  const std::uint32_t max_piece = message.role == Role::kCopy ? 128 * kKiB : machine.layout.slots().fifo;
   // An empty message is still one piece, so that it pairs with its receive.
   const std::uint64_t bytes = std::max<std::uint64_t>(message.bytes, 1);
-  const bool crosses = machine.placement.host_of(rank) != machine.placement.host_of(message.peer);
-  const std::uint32_t grain =
-      crosses ? std::min(most, 64 * kKiB) : std::max(machine.threads * 16, kCacheLineBytes);
-  const std::uint64_t stripes = std::min<std::uint64_t>(ceil_div(bytes, grain), channels);
+  const bool crosses_hosts = machine.placement.host_of(rank) != machine.placement.host_of(message.peer);
+  const std::uint32_t min_piece =
+      crosses_hosts ? std::min(max_piece, 64 * kKiB) : std::max(machine.threads * 16, kCacheLineBytes);
+  const std::uint64_t stripes = std::min<std::uint64_t>(ceil_div(bytes, min_piece), channels);
   const std::uint64_t piece =
-      round_up(ceil_div(bytes, stripes * ceil_div(bytes, stripes * most)), kCacheLineBytes);
+      round_up(ceil_div(bytes, stripes * ceil_div(bytes, stripes * max_piece)), kCacheLineBytes);
   const std::uint64_t pieces = ceil_div(bytes, piece);
   const std::uint64_t used = std::min(stripes, pieces);
   const auto ranks = static_cast<std::uint32_t>(machine.layout.ranks());
@@ -87,16 +87,16 @@ Transfer cut(const MachineModel& machine, int rank, const Message& message) {
 }
 
 Grid grid_for(const MachineModel& machine, std::span<const Transfer> transfers) {
-  std::uint32_t reach = 1;
+  std::uint32_t channels_used = 1;
   std::uint64_t bytes = 0;
   for (const Transfer& transfer : transfers) {
-    reach = std::max<std::uint32_t>(reach, transfer.first_channel + transfer.stripes);
+    channels_used = std::max<std::uint32_t>(channels_used, transfer.first_channel + transfer.stripes);
     bytes += std::max(transfer.piece, 2 * kKiB);
   }
-  // Idle lanes cost time.
+  // Idle threads cost time.
   const std::uint64_t threads =
       std::min<std::uint64_t>(std::bit_ceil(std::max<std::uint64_t>(bytes / 64, 64)), machine.threads);
-  return {std::min(reach, machine.layout.channels()), static_cast<std::uint32_t>(threads)};
+  return {std::min(channels_used, machine.layout.channels()), static_cast<std::uint32_t>(threads)};
 }
 
 }  // namespace
@@ -108,16 +108,16 @@ std::vector<Transfer> cut_transfers(const MachineModel& machine, int rank,
   const auto append = [&](const Message& message) {
     const auto index = static_cast<std::int32_t>(transfers.size());
     const auto [latest, first] = latest_in_fifo.try_emplace({message.role, message.peer}, index);
-    transfers.emplace_back(cut(machine, rank, message)).first_in_fifo = first;
+    transfers.emplace_back(make_transfer(machine, rank, message)).first_in_fifo = first;
     if (!first) transfers[std::exchange(latest->second, index)].next = index;
     return index;
   };
 
-  for (const auto& [key, meeting] : arrange(rank, machine.layout.ranks(), messages)) {
-    const auto [send, receive] = meeting;
+  for (const auto& [key, matched] : pair_messages(rank, machine.layout.ranks(), messages)) {
+    const auto [send, receive] = matched;
     if ((send != nullptr ? send : receive)->peer == rank) {
-      const Message copy = copy_within(meeting, rank);
-      if (copy.bytes != 0 && copy.in != copy.out) transfers.push_back(cut(machine, rank, copy));
+      const Message copy = make_self_copy(matched, rank);
+      if (copy.bytes != 0 && copy.in != copy.out) transfers.push_back(make_transfer(machine, rank, copy));
       continue;
     }
     const std::int32_t sent = send != nullptr ? append(*send) : Transfer::kNone;
@@ -139,18 +139,18 @@ std::size_t backlog_bytes(const MachineModel& machine, std::size_t transfers) {
 std::vector<TransferLaunch> plan_transfers(const MachineModel& machine, std::span<const Transfer> transfers,
                                            TransferStage stage, std::byte* backlog) {
   using enum Transfers::Action;
-  const auto is_over = [&](const Transfer& transfer) { return transfer.stages.last < stage.number; };
-  if (std::ranges::all_of(transfers, is_over)) return {};
+  const auto is_finished = [&](const Transfer& transfer) { return transfer.stages.last < stage.number; };
+  if (std::ranges::all_of(transfers, is_finished)) return {};
   const auto count = static_cast<int>(transfers.size());
-  const auto takes_stages = [](const Transfer& transfer) { return transfer.stages.last != 0; };
+  const auto spans_stages = [](const Transfer& transfer) { return transfer.stages.last != 0; };
   stage.pauses =
-      stage.precedes_collective || stage.signals != 0 || std::ranges::any_of(transfers, takes_stages);
+      stage.precedes_collective || stage.signals != 0 || std::ranges::any_of(transfers, spans_stages);
   auto* const table = reinterpret_cast<Transfer*>(backlog);
 
   std::vector<TransferLaunch> launches;
-  for (int filed = 0; filed < count && !stage.resumes; filed += Transfers::kCapacity) {
-    Transfers items{kFileItems, filed, std::min(count - filed, Transfers::kCapacity), {}, table};
-    std::copy_n(transfers.begin() + filed, items.count, items.items.begin());
+  for (int uploaded = 0; uploaded < count && !stage.resumes; uploaded += Transfers::kCapacity) {
+    Transfers items{kFileItems, uploaded, std::min(count - uploaded, Transfers::kCapacity), {}, table};
+    std::copy_n(transfers.begin() + uploaded, items.count, items.items.begin());
     launches.push_back({items, {1, machine.threads}});
   }
   if (stage.pauses || count > Transfers::kCapacity) {
@@ -172,8 +172,8 @@ double predict_transfers_time(const MachineModel& machine, std::span<const Messa
     (message.role == Role::kSend ? sent : received) += static_cast<double>(message.bytes);
   }
   const LinkModel& link_model = machine.link_model;
-  const double in_blocks = 2 * (sent + received) / (machine.layout.channels() * link_model.simple_rate);
-  return 2 * link_model.simple_round + std::max(std::max(sent, received) / link_model.link_rate, in_blocks);
+  const double copy_time = 2 * (sent + received) / (machine.layout.channels() * link_model.simple_rate);
+  return 2 * link_model.simple_round + std::max(std::max(sent, received) / link_model.link_rate, copy_time);
 }
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// Planning the sends and receives that one rank has grouped.
+// Plans the launches for the sends and receives of one rank's group.
 #pragma once
 
 #include <span>
@@ -13,16 +13,16 @@ namespace tutti {
 struct TransferLaunch {
   Transfers transfers;
   Grid grid;
-  std::uint64_t bytes = 0;  ///< that it sends, receives and copies
+  std::uint64_t bytes = 0;  ///< total sent, received and copied
 };
 
-/// Cuts the messages into pieces. Throws if the rank's sends to itself do not pair with its receives.
+/// Splits the messages into pieces. Throws if the rank's sends to itself do not match its receives.
 std::vector<Transfer> cut_transfers(const MachineModel& machine, int rank, std::span<const Message> messages);
 
-/// The device memory that so many transfers need as their backlog.
+/// The device memory needed for a backlog of `transfers` entries.
 std::size_t backlog_bytes(const MachineModel& machine, std::size_t transfers);
 
-/// The launches for one stage. That is one, but for those that file the backlog.
+/// The launches for one stage: any that upload the backlog, then one that runs the transfers.
 std::vector<TransferLaunch> plan_transfers(const MachineModel& machine, std::span<const Transfer> transfers,
                                            TransferStage stage, std::byte* backlog);
 

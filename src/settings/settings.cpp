@@ -24,7 +24,7 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-/// Names are compared without their prefixes, so that TUTTI_DEBUG leads to NCCL_DEBUG.
+/// Names are compared without their prefixes, so that the suggestion for TUTTI_DEBUG is NCCL_DEBUG.
 std::string suggestion_for(std::string_view name) {
   const auto stem = [](std::string_view whole) { return whole.substr(whole.find('_') + 1); };
   const auto distance = [&](const Setting& setting) {
@@ -35,7 +35,8 @@ std::string suggestion_for(std::string_view name) {
                                       : "`tutti env` lists them";
 }
 
-/// A job is not stopped for the sake of its log, nor for hints about paths that it may not use.
+/// A bad value for one of these settings is only a warning: they concern logging, or are hints about paths
+/// that the job may never use.
 bool is_optional(std::string_view name) {
   return name.starts_with("NCCL_DEBUG") || name == "NCCL_IB_DISABLE" || name == "NCCL_SOCKET_NTHREADS" ||
          name == "NCCL_P2P_LEVEL" || name == "NCCL_LOCAL_REGISTER" || name == "NCCL_GRAPH_MIXING_SUPPORT";
@@ -68,7 +69,7 @@ Settings read_settings(const Sources& sources) {
 
 void log_settings(const Settings& settings) {
   configure_log(settings.log);
-  for (const std::string& complaint : settings.warnings) warn_once(complaint);
+  for (const std::string& warning : settings.warnings) warn_once(warning);
   for (const std::string& note : settings.notes) write_log(LogLevel::kInfo, LogSubsystem::kSettings, note);
 }
 

@@ -1,4 +1,4 @@
-// Settings. Each communicator reads them when it is made.
+// The settings. Each communicator reads them when it is created.
 #pragma once
 
 #include <chrono>
@@ -17,13 +17,13 @@
 
 namespace tutti {
 
-/// Where to listen for other ranks.
+/// How ranks listen for and connect to each other.
 struct Network {
   std::string interfaces;  ///< in the syntax of NCCL_SOCKET_IFNAME
   std::optional<bool> ipv6;
-  std::string root_host;  ///< of NCCL_COMM_ID
+  std::string root_host;  ///< from NCCL_COMM_ID
   std::uint16_t root_port = 0;
-  bool spans_machines = false;  ///< so loopback will not do
+  bool spans_machines = false;  ///< if set, loopback cannot be used
   std::chrono::seconds host_timeout{30};
 };
 
@@ -51,31 +51,31 @@ struct Settings {
   std::optional<bool> graph_mixing;
   StackPolicy stack;
   bool fuses = true;
-  std::optional<BatchPath> batch_path;  ///< nothing for the faster
+  std::optional<BatchPath> batch_path;  ///< unset: time both paths and use the faster
   std::uint32_t batch_cache = 8;
   std::string tuning_file;
   std::string trace_folder;
   std::string topology_file;
 
-  std::vector<std::string> errors;    ///< bad values, with which no communicator is made
-  std::vector<std::string> warnings;  ///< mistakes that do no harm
-  std::vector<std::string> notes;     ///< what means nothing here
+  std::vector<std::string> errors;    ///< invalid values; any of these fails communicator creation
+  std::vector<std::string> warnings;  ///< harmless mistakes
+  std::vector<std::string> notes;     ///< settings that have no effect in Tutti
 };
 
 struct Setting {
   std::string_view name;
   std::string_view accepts;
   std::string_view meaning;
-  /// Takes a value that is trimmed and not empty. False if it is not one that the setting accepts.
+  /// `value` is trimmed and not empty. Returns false if the setting does not accept it.
   bool (*parse)(std::string_view value, Settings& settings);
 };
 
-/// The one table of settings. docs/settings.md shows it. Later rows override earlier ones.
+/// The table of all settings, which docs/settings.md lists. Later rows override earlier ones.
 std::span<const Setting> all_settings();
 
 Settings read_settings(const Sources& sources = gather_sources());
 
-/// Sets up the log, and writes the complaints and notes.
+/// Configures the log, then writes Settings::warnings and Settings::notes.
 void log_settings(const Settings& settings);
 
 }  // namespace tutti

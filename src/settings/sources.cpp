@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::size_t kMaxFileBytes = 1 << 20;
 
-/// A value without its quotes and without the comment after it. Nothing if the quotes do not pair.
+/// Strips the quotes and any trailing comment from a value. Returns nullopt if the quoting is malformed.
 std::optional<std::string_view> bare_value(std::string_view text) {
   if (text.starts_with('"') || text.starts_with('\'')) {
     const std::size_t end = text.find(text[0], 1);
@@ -41,13 +41,13 @@ void read_environment(Sources& sources) {
     const bool ours = line.starts_with("NCCL_") || line.starts_with("RCCL_") || line.starts_with("TUTTI_");
     if (!ours || equals == std::string_view::npos) continue;
     std::string_view text = trim(line.substr(equals + 1));
-    // Launchers that read an env file pass its quotes on.
+    // Launchers that read an env file leave its quotes in the values.
     if (text.starts_with('"') || text.starts_with('\'')) text = bare_value(text).value_or(text);
     add_value(sources, line.substr(0, equals), text, "environment");
   }
 }
 
-/// False if there is no such file to read.
+/// Returns false if the file cannot be read.
 bool read_file(const std::string& path, Sources& sources) {
   std::optional<std::string> contents = read_start_of(path, kMaxFileBytes + 1);
   if (!contents) return false;

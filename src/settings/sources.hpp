@@ -20,7 +20,7 @@ struct Sources {
   std::vector<std::string> warnings;
 };
 
-/// All NCCL_, RCCL_ and TUTTI_ variables, and then the files.
+/// Reads all NCCL_, RCCL_ and TUTTI_ environment variables, and then the configuration files.
 Sources gather_sources();
 
 /// Adds the NAME=VALUE lines of a file's contents.

@@ -1,4 +1,4 @@
-// The table of settings, and how each value is read.
+// The table of settings, and the parser of each value.
 
 #include <fmt/core.h>
 
@@ -22,35 +22,37 @@ std::optional<Number> parse_number(std::string_view text) {
   return number;
 }
 
-/// The place of `word` among `names`, whatever its letter case.
-std::optional<std::size_t> place_of(std::string_view word, std::initializer_list<std::string_view> names) {
+/// The index of `word` in `names`, ignoring case.
+std::optional<std::size_t> index_in_names(std::string_view word,
+                                          std::initializer_list<std::string_view> names) {
   const auto* found = std::ranges::find(names, lower_case(word));
   if (found == names.end()) return std::nullopt;
   return found - names.begin();
 }
 
 std::optional<bool> parse_switch(std::string_view text) {
-  const auto place = place_of(text, {"0", "1", "false", "true", "no", "yes", "off", "on"});
-  if (!place) return std::nullopt;
-  return *place % 2 == 1;
+  const auto position = index_in_names(text, {"0", "1", "false", "true", "no", "yes", "off", "on"});
+  if (!position) return std::nullopt;
+  return *position % 2 == 1;
 }
 
-/// A list such as "a,b", or "^a,b" for all but those. Gives a bit for each of `names`.
+/// Parses a list such as "a,b", or "^a,b" for all except a and b. Returns a bit for each of `names`.
 std::optional<std::bitset<32>> parse_list(std::string_view text,
                                           std::initializer_list<std::string_view> names) {
   const bool inverted = consume(text, "^");
   std::bitset<32> chosen;
   for (const std::string_view word : split(text, ",")) {
-    const auto place = place_of(word, names);
-    if (!place && !word.empty()) return std::nullopt;
-    if (place) chosen.set(*place);
+    const auto position = index_in_names(word, names);
+    if (!position && !word.empty()) return std::nullopt;
+    if (position) chosen.set(*position);
   }
   if (chosen.none()) return std::nullopt;
   for (std::size_t i = 0; inverted && i < names.size(); ++i) chosen.flip(i);
   return chosen;
 }
 
-/// Lists between semicolons. Gives the one that is not for one function, as in "allreduce:tree", or else all.
+/// Parses lists separated by semicolons. Returns the last list that has no function prefix (as in
+/// "allreduce:tree"), or all of `names` if there is no such list.
 std::optional<std::bitset<32>> parse_lists(std::string_view setting, std::string_view text,
                                            std::initializer_list<std::string_view> names,
                                            Settings& settings) {
@@ -72,13 +74,14 @@ std::optional<std::bitset<32>> parse_lists(std::string_view setting, std::string
 bool parse_debug(std::string_view value, Settings& settings) {
   using enum LogLevel;
   constexpr std::array kLevels{kNone, kNone, kVersion, kWarn, kWarn, kInfo, kInfo, kTrace};
-  const auto place = place_of(value, {"none", "off", "version", "error", "warn", "info", "abort", "trace"});
-  if (place) settings.log.level = kLevels.at(*place);
-  return place.has_value();
+  const auto position =
+      index_in_names(value, {"none", "off", "version", "error", "warn", "info", "abort", "trace"});
+  if (position) settings.log.level = kLevels.at(*position);
+  return position.has_value();
 }
 
 bool parse_subsystems(std::string_view value, Settings& settings) {
-  // The first five are the topics, in their order. NCCL logs its choice of algorithm under TUNING.
+  // The first five names are in the order of LogSubsystem. NCCL logs its algorithm choice under TUNING.
   constexpr std::size_t kTuning = 5;
   constexpr std::size_t kAll = 6;
   const bool inverted = consume(value, "^");
@@ -94,9 +97,9 @@ bool parse_subsystems(std::string_view value, Settings& settings) {
 }
 
 bool parse_family(std::string_view value, Settings& settings) {
-  const auto place = place_of(value, {"af_inet", "af_inet6", "ipv4", "ipv6"});
-  if (place) settings.network.ipv6 = *place % 2 == 1;
-  return place.has_value();
+  const auto position = index_in_names(value, {"af_inet", "af_inet6", "ipv4", "ipv6"});
+  if (position) settings.network.ipv6 = *position % 2 == 1;
+  return position.has_value();
 }
 
 bool parse_comm_id(std::string_view value, Settings& settings) {
@@ -176,9 +179,9 @@ bool parse_p2p_level(std::string_view value, Settings& settings) {
   using enum topology::Level;
   constexpr std::array kNamed{kLoc, kNvl, kNvl, kNvb, kNvb, kPix, kPxb, kPxb, kPxb, kPhb, kSys};
   constexpr std::array kNumbered{kLoc, kPix, kPxb, kPhb, kSys};
-  const auto place =
-      place_of(value, {"loc", "nvl", "xgmi", "nvb", "c2c", "pix", "pxb", "p2c", "pxn", "phb", "sys"});
-  if (place) settings.p2p_level = kNamed.at(*place);
+  const auto position =
+      index_in_names(value, {"loc", "nvl", "xgmi", "nvb", "c2c", "pix", "pxb", "p2c", "pxn", "phb", "sys"});
+  if (position) settings.p2p_level = kNamed.at(*position);
   if (const auto number = parse_number<std::size_t>(value))
     settings.p2p_level = kNumbered.at(std::min(*number, kNumbered.size() - 1));
   return settings.p2p_level.has_value();
@@ -205,7 +208,7 @@ bool parse_proxy_threads(std::string_view value, Settings& settings) {
   return threads.has_value();
 }
 
-bool parse_staging(std::string_view value, Settings& settings) {
+bool parse_buff_size(std::string_view value, Settings& settings) {
   const std::uint64_t bytes = parse_number<std::uint64_t>(value).value_or(0);
   settings.buff_size = static_cast<std::uint32_t>(std::min<std::uint64_t>(bytes, CommLimits::kNone));
   return bytes > 0;
@@ -250,9 +253,9 @@ bool parse_set_stack(std::string_view value, Settings& settings) {
 }
 
 bool parse_stack_limit(std::string_view value, Settings& settings) {
-  const auto place = place_of(value, {"auto", "fit", "off"});
-  if (place) settings.stack.mode = static_cast<StackPolicy::Mode>(*place);
-  return place.has_value() || parse_stack_bytes(value, settings);
+  const auto position = index_in_names(value, {"auto", "fit", "off"});
+  if (position) settings.stack.mode = static_cast<StackPolicy::Mode>(*position);
+  return position.has_value() || parse_stack_bytes(value, settings);
 }
 
 bool parse_reproducible(std::string_view value, Settings& settings) {
@@ -262,9 +265,9 @@ bool parse_reproducible(std::string_view value, Settings& settings) {
 }
 
 bool parse_batch_path(std::string_view value, Settings& settings) {
-  const auto place = place_of(value, {"plain", "graph"});
-  if (place) settings.batch_path = static_cast<BatchPath>(*place);
-  return place.has_value() || lower_case(value) == "auto";
+  const auto position = index_in_names(value, {"plain", "graph"});
+  if (position) settings.batch_path = static_cast<BatchPath>(*position);
+  return position.has_value() || lower_case(value) == "auto";
 }
 
 bool parse_batch_cache(std::string_view value, Settings& settings) {
@@ -272,7 +275,7 @@ bool parse_batch_cache(std::string_view value, Settings& settings) {
   return settings.batch_cache >= 1 && settings.batch_cache <= 1024;
 }
 
-bool keep_text(std::string_view value, std::string& field) {
+bool store_text(std::string_view value, std::string& field) {
   field = value;
   return true;
 }
@@ -293,12 +296,12 @@ constexpr std::array kSettings{
     Setting{"NCCL_DEBUG_FILE", "a path",
             "Messages are appended there. `%h` stands for the host and `%p` for the process. Default: "
             "standard output.",
-            [](std::string_view value, Settings& settings) { return keep_text(value, settings.log.file); }},
+            [](std::string_view value, Settings& settings) { return store_text(value, settings.log.file); }},
     Setting{"NCCL_SOCKET_IFNAME", "a list of name prefixes; with = whole names; with ^ those to avoid",
             "The interface on which ranks listen for each other, and that a fabric over IP uses. Default: "
             "loopback, or the first that leads off the machine if the job spans machines.",
             [](std::string_view value, Settings& settings) {
-              return keep_text(value, settings.network.interfaces);
+              return store_text(value, settings.network.interfaces);
             }},
     Setting{"NCCL_SOCKET_FAMILY", "AF_INET or AF_INET6",
             "The sort of address to listen on. Default: AF_INET where there is one.", parse_family},
@@ -314,7 +317,7 @@ constexpr std::array kSettings{
             parse_comm_id},
     Setting{"NCCL_HOSTID", "any text",
             "Ranks whose values differ count as on different hosts, and talk through the fabric.",
-            [](std::string_view value, Settings& settings) { return keep_text(value, settings.host_id); }},
+            [](std::string_view value, Settings& settings) { return store_text(value, settings.host_id); }},
     Setting{"NCCL_IB_DISABLE", "0 or 1", "1 keeps the fabric off RDMA NICs. Default: 0.",
             parse_disable<&Settings::rdma>},
     Setting{"NCCL_P2P_DISABLE", "0 or 1",
@@ -344,7 +347,7 @@ constexpr std::array kSettings{
         parse_max_blocks},
     Setting{"NCCL_BUFFSIZE", "bytes, such as 262144",
             "The staging memory of each block. Default, and the most: 524288. The least: 4096 for each rank.",
-            parse_staging},
+            parse_buff_size},
     Setting{"NCCL_COMM_BLOCKING", "0 or 1", "Overrides `blocking` in the config.", parse_blocking},
     Setting{"NCCL_GRAPH_MIXING_SUPPORT", "0 or 1",
             "0 leaves it to the program to order graph launches against a communicator's other work; "
@@ -405,16 +408,16 @@ constexpr std::array kSettings{
         "TUTTI_TUNING_FILE", "a path",
         "A file from `tutti tune`, whose rules go before the planner's choice. Must have the same rules on "
         "all ranks.",
-        [](std::string_view value, Settings& settings) { return keep_text(value, settings.tuning_file); }},
+        [](std::string_view value, Settings& settings) { return store_text(value, settings.tuning_file); }},
     Setting{
         "TUTTI_TRACE", "a path",
         "A folder, made if need be, in which each rank of each communicator writes a timeline.",
-        [](std::string_view value, Settings& settings) { return keep_text(value, settings.trace_folder); }},
+        [](std::string_view value, Settings& settings) { return store_text(value, settings.trace_folder); }},
     Setting{
         "TUTTI_TOPOLOGY_FILE", "a path",
         "An hwloc XML export that `tutti topo` and `tutti plan` take in place of this machine. Communicators "
         "do not read it.",
-        [](std::string_view value, Settings& settings) { return keep_text(value, settings.topology_file); }},
+        [](std::string_view value, Settings& settings) { return store_text(value, settings.topology_file); }},
 };
 
 }  // namespace

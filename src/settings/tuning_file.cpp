@@ -25,7 +25,7 @@ constexpr std::uint64_t kTuningVersion = 1;
 constexpr std::size_t kMaxTuningBytes = kMiB;
 constexpr int kMaxNesting = 16;
 
-/// A value of the file, and the way to it, for messages.
+/// A JSON value together with its path in the file, for error messages.
 class Field {
  public:
   Field(const Json& value, std::string path) : value_(value), path_(std::move(path)) {}
@@ -49,10 +49,10 @@ class Field {
   }
 
   template <class Number>
-  [[nodiscard]] Number whole(Number least, Number most) const {
-    require(value_.is_number_unsigned() && std::cmp_less_equal(least, value_.get<std::uint64_t>()) &&
-                std::cmp_less_equal(value_.get<std::uint64_t>(), most),
-            fmt::format("a whole number from {} to {}", least, most));
+  [[nodiscard]] Number integer(Number min_value, Number max_value) const {
+    require(value_.is_number_unsigned() && std::cmp_less_equal(min_value, value_.get<std::uint64_t>()) &&
+                std::cmp_less_equal(value_.get<std::uint64_t>(), max_value),
+            fmt::format("a whole number from {} to {}", min_value, max_value));
     return value_;
   }
 
@@ -63,8 +63,8 @@ class Field {
     return static_cast<Enum>(found - names.begin());
   }
 
-  /// For a field that only informs.
-  [[nodiscard]] double remark(const char* name) const {
+  /// For an informational field: 0 if it is missing or not a number.
+  [[nodiscard]] double optional_number(const char* name) const {
     return value_.contains(name) && value_[name].is_number() ? value_[name].get<double>() : 0;
   }
 
@@ -92,12 +92,13 @@ Json parse_json(std::string_view text) {
 
 TunedRule parse_rule(const Field& field) {
   TuningRule rule{.kind = field["collective"].one_of<Kind>(kKindNames),
-                  .min_bytes = field["min_bytes"].whole<std::uint64_t>(0, UINT64_MAX),
+                  .min_bytes = field["min_bytes"].integer<std::uint64_t>(0, UINT64_MAX),
                   .variant = field["variant"].one_of<Variant>(kVariantNames),
-                  .grid = {field["blocks"].whole(1U, kMaxChannels), field["lanes"].whole(1U, 1024U)}};
-  rule.max_bytes = field["max_bytes"].whole<std::uint64_t>(rule.min_bytes, UINT64_MAX);
+                  .grid = {field["blocks"].integer(1U, kMaxChannels), field["lanes"].integer(1U, 1024U)}};
+  rule.max_bytes = field["max_bytes"].integer<std::uint64_t>(rule.min_bytes, UINT64_MAX);
   field["lanes"].require(std::has_single_bit(rule.grid.threads), "a power of two");
-  return {rule, field.remark("default_us"), field.remark("tuned_us"), field.remark("noise")};
+  return {rule, field.optional_number("default_us"), field.optional_number("tuned_us"),
+          field.optional_number("noise")};
 }
 
 Json format_rule(const TunedRule& tuned) {
@@ -144,16 +145,16 @@ Tuning parse_tuning(std::string_view text) {
   const Json json = parse_json(text);
   const Field root(json, "");
   root["format"].require(root["format"].text() == kTuningFormat, kTuningFormat);
-  if (const auto version = root["version"].whole<std::uint64_t>(1, UINT64_MAX); version > kTuningVersion) {
+  if (const auto version = root["version"].integer<std::uint64_t>(1, UINT64_MAX); version > kTuningVersion) {
     fail(ncclInvalidArgument, "its version is {}, and this Tutti reads up to {}", version, kTuningVersion);
   }
 
   Tuning tuning{root["device"].text()};
   for (const Field& field : root["sections"].items()) {
     Tuning::Section& section = tuning.sections.emplace_back();
-    section.key = {field["ranks"].whole(1, kMaxRanks),
+    section.key = {field["ranks"].integer(1, kMaxRanks),
                    field["medium"].one_of<Interconnect>(kInterconnectNames),
-                   field["channels"].whole(1U, kMaxChannels)};
+                   field["channels"].integer(1U, kMaxChannels)};
     for (const Field& rule : field["rules"].items()) section.rules.push_back(parse_rule(rule));
   }
   return tuning;

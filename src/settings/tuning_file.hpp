@@ -1,4 +1,4 @@
-// The file that `tutti tune` writes and TUTTI_TUNING_FILE names. docs/tuning.md has its format.
+// The file that `tutti tune` writes and TUTTI_TUNING_FILE names. docs/tuning.md describes its format.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ struct TunedRule {
   double noise = 0;  ///< as a fraction of the time
 };
 
-/// The communicators that some rules were measured for.
+/// Identifies the communicators to which a section's rules apply.
 struct TuningKey {
   int ranks = 0;
   Interconnect interconnect = Interconnect::kCpuMemory;
@@ -36,11 +36,11 @@ struct Tuning {
   std::vector<Section> sections;
 
   [[nodiscard]] std::vector<TuningRule> rules_for(const TuningKey& key) const;
-  /// Of all that has an effect. 0 if there are no rules.
+  /// A hash of all fields that affect planning. 0 if there are no rules.
   [[nodiscard]] std::uint64_t hash() const;
 };
 
-// These throw ncclInvalidArgument with the cause.
+// Both throw ncclInvalidArgument, with the cause in the message.
 Tuning parse_tuning(std::string_view text);
 Tuning read_tuning(const std::string& path);
 

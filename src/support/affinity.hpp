@@ -1,4 +1,4 @@
-// Keeping memory and threads near a device. Where the system refuses, they stay where they are.
+// NUMA and CPU affinity, to keep memory and threads near a device. Failures are ignored.
 #pragma once
 
 #include <cstddef>
@@ -8,10 +8,10 @@
 
 namespace tutti {
 
-/// Pages that have yet to be touched will come from that NUMA node while it has room.
+/// Pages of `memory` that are not yet touched will be allocated on `node` while it has room.
 void prefer_node(std::span<std::byte> memory, std::optional<int> node);
 
-/// Those on which the process's main thread may run.
+/// The CPUs on which the process's main thread may run.
 std::set<int> allowed_cpus();
 
 /// Binds the calling thread, unless `cpus` is empty.

@@ -1,4 +1,4 @@
-// The library's one exception. It is thrown inside and turned into a code at the C boundary.
+// The library's only exception type. It becomes an ncclResult_t at the C API boundary.
 #pragma once
 
 #include <fmt/core.h>
@@ -14,14 +14,14 @@
 
 namespace tutti {
 
-/// The message says what failed and, where there is something, what to try.
+/// The message says what failed and, where possible, what to try.
 class Error : public std::runtime_error {
  public:
   Error(ncclResult_t code, const std::string& message) : std::runtime_error(message), code_(code) {}
 
   [[nodiscard]] ncclResult_t code() const { return code_; }
 
-  /// Any exception as an Error. Call it in a catch block.
+  /// Converts the exception being handled to an Error. Call only in a catch block.
   static Error current() {
     try {
       throw;
@@ -37,8 +37,8 @@ class Error : public std::runtime_error {
   }
 
  private:
-  /// Made beforehand, since a copy needs no memory. Never destroyed: threads may fail while the process
-  /// exits.
+  /// Preallocated, because copying an Error allocates nothing. Never destroyed, because threads may fail
+  /// while the process exits.
   static const Error* const kOutOfMemory;
 
   ncclResult_t code_;

@@ -1,4 +1,4 @@
-// Takes failures from a thread that may outlive the one who is to hear of them.
+// Passes errors to a handler from a thread that may outlive the handler's owner.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,7 @@ class ErrorSink {
  public:
   using Handler = std::function<void(const Error&)>;
 
-  /// When this returns, the listener before is no longer called.
+  /// Replaces the handler. Once this returns, the previous handler is never called again.
   void connect(Handler handler) {
     const std::scoped_lock lock(mutex_);
     handler_ = std::move(handler);

@@ -1,4 +1,4 @@
-// Reading the small files that people write.
+// Helpers for reading small, user-edited text files.
 #pragma once
 
 #include <fstream>
@@ -7,7 +7,7 @@
 
 namespace tutti {
 
-/// At most `bytes` of a file. Nothing, with errno set, if it cannot be read.
+/// Reads at most `bytes` of a file. Returns nullopt, with errno set, if the file cannot be read.
 inline std::optional<std::string> read_start_of(const std::string& path, std::size_t bytes) {
   std::ifstream file(path, std::ios::binary);
   if (!file) return std::nullopt;
@@ -17,7 +17,7 @@ inline std::optional<std::string> read_start_of(const std::string& path, std::si
   return contents;
 }
 
-/// ASCII as an editor saved it, without the byte order mark. In UTF-16 it has zeros between.
+/// Strips a byte order mark, and the zero bytes of ASCII text that an editor saved as UTF-16.
 inline std::string as_ascii(std::string contents) {
   if (contents.starts_with("\xff\xfe") || contents.starts_with("\xfe\xff"))
     std::erase(contents.erase(0, 2), '\0');

@@ -1,4 +1,4 @@
-// The HIP runtime API. On the nvidia back end, the part that Tutti uses, mapped to CUDA.
+// The HIP runtime API. On the nvidia back end, maps the subset that Tutti uses to CUDA.
 #pragma once
 
 #include <tutti/config.h>
@@ -51,7 +51,7 @@
 #define hipHostFree cudaFreeHost
 #define hipHostGetDevicePointer cudaHostGetDevicePointer
 #define hipHostMalloc cudaHostAlloc
-#define hipHostMallocCoherent cudaHostAllocDefault  // pinned host memory always is
+#define hipHostMallocCoherent cudaHostAllocDefault  // pinned host memory is always coherent
 #define hipHostMallocMapped cudaHostAllocMapped
 #define hipHostMallocPortable cudaHostAllocPortable
 #define hipHostRegister cudaHostRegister

@@ -15,8 +15,8 @@
 namespace tutti {
 namespace {
 
-std::atomic<LogLevel> wanted_level{LogLevel::kNone};
-std::atomic<unsigned long> wanted_topics{0};
+std::atomic<LogLevel> enabled_level{LogLevel::kNone};
+std::atomic<unsigned long> enabled_subsystems{0};
 
 struct Destination {
   /// Never destroyed: threads may log while the process exits.
@@ -47,7 +47,7 @@ std::string expand(std::string_view pattern) {
 void put_line(std::FILE* file, LogLevel level, std::string_view message) {
   const std::string line = fmt::format("{}:{} Tutti {} {}\n", host_name(), getpid(),
                                        level == LogLevel::kWarn ? "WARN" : "INFO", message);
-  // A closed output is the application's business, not a reason to fail a collective.
+  // Write errors are ignored: a closed output must not fail a collective.
   static_cast<void>(std::fwrite(line.data(), 1, line.size(), file));
   static_cast<void>(std::fflush(file));
 }
@@ -59,15 +59,16 @@ int redirect(const std::string& path) {
   if (path == destination.path) return 0;
   if (destination.file != nullptr) static_cast<void>(std::fclose(destination.file));
   destination.path = path;
-  destination.file = path.empty() ? nullptr : std::fopen(path.c_str(), "ae");  // ranks may share one
+  // Append, because ranks may share the file.
+  destination.file = path.empty() ? nullptr : std::fopen(path.c_str(), "ae");
   return path.empty() || destination.file != nullptr ? 0 : errno;
 }
 
 }  // namespace
 
 void configure_log(const LogOptions& options) {
-  wanted_level = options.level;
-  wanted_topics = options.subsystems.to_ulong();
+  enabled_level = options.level;
+  enabled_subsystems = options.subsystems.to_ulong();
   const std::string path = options.level == LogLevel::kNone ? "" : expand(options.file);
   if (const int error = redirect(path); error != 0) {
     warn_once(
@@ -76,8 +77,8 @@ void configure_log(const LogOptions& options) {
 }
 
 bool logs(LogLevel level, LogSubsystem subsystem) {
-  if (level > wanted_level.load(std::memory_order_relaxed)) return false;
-  return level < LogLevel::kInfo || LogSubsystemSet(wanted_topics)[static_cast<std::size_t>(subsystem)];
+  if (level > enabled_level.load(std::memory_order_relaxed)) return false;
+  return level < LogLevel::kInfo || LogSubsystemSet(enabled_subsystems)[static_cast<std::size_t>(subsystem)];
 }
 
 void write_log(LogLevel level, LogSubsystem subsystem, std::string_view message) {

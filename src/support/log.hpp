@@ -1,4 +1,4 @@
-// Messages for NCCL_DEBUG. They go to standard output, where NCCL's do, or to NCCL_DEBUG_FILE.
+// Logging for NCCL_DEBUG. Messages go to standard output, as in NCCL, or to NCCL_DEBUG_FILE.
 #pragma once
 
 #include <bitset>
@@ -20,18 +20,18 @@ struct LogOptions {
   std::string file;                                      ///< with %h for the host and %p for the process
 };
 
-/// For the whole process.
+/// Applies to the whole process.
 void configure_log(const LogOptions& options);
 
 [[nodiscard]] bool logs(LogLevel level, LogSubsystem subsystem = LogSubsystem::kInit);
 
-/// Writes one line, whole, if it is wanted.
+/// Writes one line atomically, if `level` and `subsystem` are enabled.
 void write_log(LogLevel level, LogSubsystem subsystem, std::string_view message);
 
-/// A warning that no setting can hide or send elsewhere.
+/// Writes a warning that no setting can suppress or redirect.
 void write_to_stderr(std::string_view message);
 
-/// For a mistake in the user's settings: once in a process, to standard error if warnings are not logged.
+/// Reports a mistake in the user's settings once per process: to the log if WARN is enabled, else to stderr.
 void warn_once(const std::string& message);
 
 }  // namespace tutti

@@ -16,14 +16,14 @@ inline constexpr std::uint32_t kFloatNan = 0x7fc00000;
 constexpr std::uint32_t bits_of(float value) { return std::bit_cast<std::uint32_t>(value); }
 constexpr float float_of(std::uint32_t bits) { return std::bit_cast<float>(bits); }
 
-/// A format with a smaller exponent range than float's. The last four fields are codes.
+/// A float format with a smaller exponent range than fp32. The last four fields are bit patterns in it.
 struct Minifloat {
   std::uint32_t sign_shift;
   std::uint32_t mantissa_bits;
   std::uint32_t bias;
   std::uint32_t largest;   ///< the largest finite magnitude
-  std::uint32_t overflow;  ///< what a finite value beyond it becomes
-  std::uint32_t infinity;  ///< `largest` where there is none
+  std::uint32_t overflow;  ///< the result for a finite value beyond `largest`
+  std::uint32_t infinity;  ///< equals `largest` if the format has no infinity
   std::uint32_t nan;
 
   [[nodiscard]] constexpr float widen(std::uint32_t code) const {
@@ -43,7 +43,7 @@ struct Minifloat {
     const std::uint32_t dropped = 23 - mantissa_bits;
     const std::uint32_t half = (1U << (dropped - 1)) - 1 + ((magnitude >> dropped) & 1);
     const std::uint32_t normal = (magnitude - rebias() + half) >> dropped;
-    // Adding a float whose last place is the subnormal step makes the adder do the rounding.
+    // Adding a float whose ULP equals the subnormal step makes the FPU do the rounding.
     const std::uint32_t anchor = smallest_normal() + (dropped << 23);
     const std::uint32_t subnormal = bits_of(float_of(magnitude) + float_of(anchor)) - anchor;
 

@@ -1,4 +1,4 @@
-// Host memory straight from the system: zeroed, and of no cost until it is touched.
+// Anonymous mmap pages: zeroed, and not backed by memory until first touched.
 #pragma once
 
 #include <sys/mman.h>

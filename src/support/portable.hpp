@@ -1,4 +1,4 @@
-// The few words that let one source compile as GPU code and as ordinary C++.
+// Macros that let one source compile both as GPU code and as ordinary C++.
 #pragma once
 
 #if defined(__CUDACC__) || defined(__HIP__)

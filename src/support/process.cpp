@@ -36,11 +36,11 @@ void lift_descriptor_limit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);  // if it is refused, running out has its own message
+  setrlimit(RLIMIT_NOFILE, &limit);  // on failure, running out of descriptors is reported later
 }
 
 bool launched_across_machines() {
-  // The number of ranks in all, and here: from Open MPI, MPICH and torchrun.
+  // The variables for the global and the local rank count in Open MPI, MPICH and torchrun.
   constexpr std::array<std::array<const char*, 2>, 3> kCounts{
       {{"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
        {"PMI_SIZE", "MPI_LOCALNRANKS"},

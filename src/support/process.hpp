@@ -1,4 +1,4 @@
-// Who and where this process is.
+// The identity of this process and its host, and other queries of the operating system.
 #pragma once
 
 #include <cstdint>
@@ -8,19 +8,19 @@ namespace tutti {
 
 std::string host_name();
 
-/// Equal for processes under one running kernel, whatever their containers call the host.
+/// Equal for all processes under one running kernel, even if their containers have different host names.
 std::uint64_t host_identity();
 
-/// Equal for the threads of one process. Process ids alone repeat across containers.
+/// Equal for the threads of one process. The pid alone would not do: pids repeat across containers.
 std::uint64_t process_identity();
 
-/// Whether the launcher that started this process says that its job is on several machines.
+/// Whether the launcher's environment variables say that the job spans several machines.
 bool launched_across_machines();
 
-/// From the kernel's generator: fit for secrets.
+/// From the kernel's random generator, so suitable for secrets.
 std::uint64_t random_word();
 
-/// From the soft limit to the hard one.
+/// Raises the soft limit on open file descriptors to the hard limit.
 void lift_descriptor_limit();
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// Repeats a task in the background until it succeeds. It has a thread only meanwhile.
+// Repeats a task in the background until it succeeds. A thread runs only while the task is pending.
 #pragma once
 
 #include <chrono>
@@ -13,13 +13,13 @@ class Retrier {
  public:
   explicit Retrier(std::function<bool()> task) : task_(std::move(task)) {}
 
-  /// The task will run at least once more, unless this is destroyed. For any thread.
+  /// Ensures that the task runs at least once more, unless the Retrier is destroyed first. Thread-safe.
   void start() {
     const std::scoped_lock lock(mutex_);
     requested_ = true;
     if (std::exchange(running_, true)) return;
     thread_ = std::jthread([this](const std::stop_token& stop) {
-      for (bool done = false; goes_on(done) && !stop.stop_requested(); done = task_())
+      for (bool done = false; keep_running(done) && !stop.stop_requested(); done = task_())
         std::this_thread::sleep_for(kPause);
     });
   }
@@ -27,7 +27,7 @@ class Retrier {
  private:
   static constexpr std::chrono::milliseconds kPause{5};
 
-  bool goes_on(bool done) {
+  bool keep_running(bool done) {
     const std::scoped_lock lock(mutex_);
     running_ = std::exchange(requested_, false) || !done;
     return running_;

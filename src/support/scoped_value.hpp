@@ -1,10 +1,10 @@
+// Sets a variable, and restores its previous value at the end of the scope.
 #pragma once
 
 #include <utility>
 
 namespace tutti {
 
-/// Gives a variable another value, until the end of the scope.
 template <class T>
 class ScopedValue {
  public:

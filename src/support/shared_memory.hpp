@@ -1,7 +1,7 @@
 // Host memory that other processes can map.
 //
-// The segments are System V ones, marked for removal as soon as they are made; Linux lets peers attach
-// all the same. So nothing outlives a job however it ends, and the size of /dev/shm does not matter.
+// Segments are System V shared memory, marked for removal as soon as they are created; Linux still lets peers
+// attach. So no segment outlives the job, however the job ends, and the size of /dev/shm is irrelevant.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +13,7 @@ namespace tutti {
 /// Plain data: ranks exchange it.
 struct SegmentName {
   std::int64_t id = 0;
-  std::uint64_t ipc_namespace = 0;  ///< in another one, the same number is another segment
+  std::uint64_t ipc_namespace = 0;  ///< `id` is valid only within this IPC namespace
 };
 
 struct Detach {
@@ -26,10 +26,10 @@ struct Segment {
   Attachment memory;
 };
 
-/// Zeroed, and closed to other users. It lasts while it is attached anywhere.
+/// The segment is zeroed and inaccessible to other users. It exists while any process has it attached.
 Segment create_segment(std::size_t bytes);
 
-/// Throws ncclRemoteError if its maker has let go of it.
+/// Throws ncclRemoteError if the segment no longer exists because its creator has detached.
 Attachment attach_segment(const SegmentName& name);
 
 }  // namespace tutti

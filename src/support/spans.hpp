@@ -1,3 +1,4 @@
+// Tests whether an address lies inside a span.
 #pragma once
 
 #include <cstddef>

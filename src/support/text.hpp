@@ -1,4 +1,4 @@
-// Small helpers for text.
+// String helpers.
 #pragma once
 
 #include <fmt/core.h>
@@ -28,7 +28,7 @@ inline std::vector<std::string_view> split(std::string_view text, std::string_vi
   }
 }
 
-/// Removes `prefix`, and says whether it was there.
+/// Removes `prefix` from `text`, and returns whether it was there.
 inline bool consume(std::string_view& text, std::string_view prefix) {
   if (!text.starts_with(prefix)) return false;
   text.remove_prefix(prefix.size());
@@ -47,7 +47,7 @@ inline std::string upper_case(std::string_view text) {
   return result;
 }
 
-/// In quotes, and escaped.
+/// `text` as a quoted and escaped JSON string.
 inline std::string json_string(std::string_view text) {
   std::string quoted = "\"";
   for (const char c : text) {
@@ -57,7 +57,7 @@ inline std::string json_string(std::string_view text) {
   return quoted + '"';
 }
 
-/// A name as users may type it: in any case, with or without hyphens and underscores.
+/// Normalizes a name that a user typed: lower case, without hyphens and underscores.
 inline std::string letters_of(std::string_view name) {
   std::string letters = lower_case(name);
   std::erase_if(letters, [](char c) { return c == '-' || c == '_'; });

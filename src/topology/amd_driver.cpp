@@ -9,23 +9,23 @@
 namespace tutti::topology {
 namespace {
 
-// The `type` of a link.
+// Values of a KFD link's `type` property.
 constexpr std::uint64_t kKfdPcie = 2;
 constexpr std::uint64_t kKfdXgmi = 11;
 
 double kfd_rate(const KfdProperties& link) { return static_cast<double>(link["max_bandwidth"]) / 1000; }
 
-/// Between whole GPUs, a link weighs 15 for each hop. Between partitions of two GPUs it weighs 41 whatever
-/// the route, and the GPUs that have partitions are linked all to all.
+/// Between whole GPUs, a link's `weight` is 15 per hop. Between partitions of two GPUs it is 41 for any
+/// route, but GPUs that have partitions are fully connected, so that counts as one hop.
 int kfd_hops(const KfdProperties& link) {
   constexpr std::uint64_t kHop = 15;
   return link["weight"] % kHop == 0 ? std::max(static_cast<int>(link["weight"] / kHop), 1) : 1;
 }
 
-/// An address without its function.
+/// A PCI address without its function number.
 std::string_view slot_of(std::string_view address) { return address.substr(0, address.rfind('.')); }
 
-/// For a GPU that is not in the PCI tree. KFD's first nodes are the NUMA nodes, under the same numbers.
+/// Describes a GPU that is not in the PCI tree. KFD's first nodes are the NUMA nodes, with the same ids.
 Device describe_from_kfd(const Topology& topology, const KfdGpu& gpu) {
   Device device{.vendor = Vendor::kAmd};
   for (const KfdProperties& link : read_kfd_links(gpu)) {
@@ -40,35 +40,35 @@ Device describe_from_kfd(const Topology& topology, const KfdGpu& gpu) {
   return device;
 }
 
-/// Puts a GPU in its place by address. A longer address has a higher domain.
+/// Inserts `gpu` in address order and updates device indices. A longer address has a higher PCI domain.
 void insert_gpu(Topology& topology, Device gpu) {
   const auto order = [](const Device& device) {
     return std::tuple{device.role, device.address.size(), device.address};
   };
-  const auto place = std::ranges::lower_bound(topology.devices, order(gpu), {}, order);
-  const int index = static_cast<int>(place - topology.devices.begin());
-  topology.devices.insert(place, std::move(gpu));
+  const auto position = std::ranges::lower_bound(topology.devices, order(gpu), {}, order);
+  const int index = static_cast<int>(position - topology.devices.begin());
+  topology.devices.insert(position, std::move(gpu));
   for (Device& device : topology.devices) {
     if (device.first_partition >= index) ++device.first_partition;
     for (Link& link : device.links) link.device += link.device >= index ? 1 : 0;
   }
 }
 
-/// A bus id that no PCI device has, in the slot of a GPU, is that of a partition of that GPU.
+/// If the bus id belongs to no PCI device but shares its slot with a GPU, it names a partition of that GPU.
 void add_missing_gpu(Topology& topology, const KfdGpu& gpu) {
-  const auto sibling = std::ranges::find_if(topology.devices, [&](const Device& device) {
+  const auto parent_gpu = std::ranges::find_if(topology.devices, [&](const Device& device) {
     return device.role == Role::kGpu && slot_of(device.address) == slot_of(gpu.bus_id) &&
            device.address < gpu.bus_id;
   });
-  const bool is_partition = sibling != topology.devices.end();
-  if (is_partition) sibling->first_partition = static_cast<int>(sibling - topology.devices.begin());
-  Device device = is_partition ? *sibling : describe_from_kfd(topology, gpu);
+  const bool is_partition = parent_gpu != topology.devices.end();
+  if (is_partition) parent_gpu->first_partition = static_cast<int>(parent_gpu - topology.devices.begin());
+  Device device = is_partition ? *parent_gpu : describe_from_kfd(topology, gpu);
   device.address = gpu.bus_id;
   device.links.clear();
   insert_gpu(topology, std::move(device));
 }
 
-/// KFD lists a link once for each two partitions at its ends.
+/// Merges duplicates: KFD lists a link once for each pair of partitions at its ends.
 void connect_gpus(Topology& topology, int from, const Link& link) {
   std::vector<Link>& links = topology.devices[from].links;
   const auto known = std::ranges::find(links, link.device, &Link::device);
@@ -79,7 +79,7 @@ void connect_gpus(Topology& topology, int from, const Link& link) {
   }
 }
 
-/// They replace the links that hwloc has from ROCm SMI, which all have one made-up rate.
+/// Replaces the links that hwloc gets from ROCm SMI, which all have the same placeholder rate.
 void add_kfd_links(Topology& topology, std::span<const KfdGpu> gpus) {
   std::map<std::uint64_t, int> gpu_of_node;
   for (const KfdGpu& gpu : gpus)
@@ -89,16 +89,16 @@ void add_kfd_links(Topology& topology, std::span<const KfdGpu> gpus) {
   }
   for (const KfdGpu& gpu : gpus) {
     const int from = gpu_of_node[gpu.node];
-    const double usual = xgmi_rate_of(gpu.properties["gfx_target_version"]);
+    const double default_rate = xgmi_rate_of(gpu.properties["gfx_target_version"]);
     for (const KfdProperties& link : read_kfd_links(gpu)) {
       const auto to = gpu_of_node.find(link["node_to"]);
       if (link["type"] != kKfdXgmi || to == gpu_of_node.end() || to->second == from) continue;
-      const double rate = kfd_rate(link) > 0 ? kfd_rate(link) : usual;
+      const double rate = kfd_rate(link) > 0 ? kfd_rate(link) : default_rate;
       connect_gpus(topology, from, {to->second, rate, kfd_hops(link)});
       connect_gpus(topology, to->second, {from, rate, kfd_hops(link)});
     }
   }
-  // Folders are read in no fixed order.
+  // Directory entries are read in no fixed order.
   for (Device& device : topology.devices) std::ranges::sort(device.links, {}, &Link::device);
 }
 

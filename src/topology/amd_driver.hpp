@@ -1,4 +1,4 @@
-// What AMD's driver knows of a machine and hwloc does not.
+// Adds to a Topology what AMD's driver (KFD) reports and hwloc does not.
 #pragma once
 
 #include <span>
@@ -8,7 +8,7 @@
 
 namespace tutti::topology {
 
-/// Adds the partitions, the GPUs that are not in the PCI tree, and the xGMI links. Devices are numbered anew.
+/// Adds GPU partitions, GPUs that are missing from the PCI tree, and xGMI links. Renumbers the devices.
 void add_kfd_gpus(Topology& topology, std::span<const KfdGpu> gpus);
 
 }  // namespace tutti::topology

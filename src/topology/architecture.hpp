@@ -1,7 +1,8 @@
-// The one table of GPU architectures, and where their stack cliff lies.
+// The table of GPU architectures, including each one's stack cliff.
 //
-// AMD's runtime sizes a kernel's scratch memory for every wave that the device can hold. Up to a limit it
-// keeps that memory. Past it, it acquires and frees it on each launch, which takes 20 times as long.
+// AMD's runtime sizes a kernel's scratch memory for every wave that the device can hold. Up to a limit, the
+// runtime keeps that memory between launches. Beyond the limit, it allocates and frees the memory on each
+// launch, which takes 20 times as long. The stack cliff is the scratch per lane at which that starts.
 #pragma once
 
 #include <algorithm>
@@ -16,14 +17,14 @@ namespace tutti {
 
 enum class Scratch : std::uint8_t {
   kCliff,
-  kKept,  ///< whatever its size, or at least far beyond any stack
+  kKept,  ///< the runtime keeps scratch of any size, or at least of far more than any stack
 };
 
-/// Where ordinary device memory stays coherent while kernels of two GPUs use it. Elsewhere a GPU's L2 cache
-/// keeps lines that another has since written, whatever the fences.
+/// The links over which ordinary device memory stays coherent while kernels on two GPUs use it. Over other
+/// links, a GPU's L2 cache keeps lines that another GPU has since written, regardless of fences.
 enum class Coherence : std::uint8_t { kNowhere, kOverXgmi, kEverywhere };
 
-/// What the scratch memory of one device is sized for.
+/// The wave capacity of a device, for which the runtime sizes scratch memory.
 struct WaveSlots {
   std::uint32_t compute_units = 0;
   std::uint32_t shader_engines = 1;
@@ -34,16 +35,16 @@ struct WaveSlots {
 inline constexpr std::uint64_t kScratchLimit = std::uint64_t{140} * kMiB;
 
 struct Architecture {
-  std::string_view prefix;  ///< of its targets' names
-  std::uint32_t wave;       ///< lanes
-  std::uint32_t threads;    ///< the most in one of our blocks
-  bool fnuz;                ///< its fp8 encodings are the FNUZ pair
+  std::string_view prefix;  ///< of the target names that the row matches
+  std::uint32_t wave;       ///< lanes per wave
+  std::uint32_t threads;    ///< maximum threads in a block of Tutti's kernels
+  bool fnuz;                ///< fp8 uses the FNUZ encodings
   Coherence coherence;
   Scratch scratch;
   std::uint32_t wave_granule;  ///< a wave's scratch is a multiple of this many bytes
-  WaveSlots largest;           ///< of its devices, and so the one with the lowest cliff
+  WaveSlots largest;           ///< of the largest device, which has the lowest cliff
 
-  /// The most bytes of scratch for each lane that launch at full speed. Nothing if there is no cliff.
+  /// The maximum scratch bytes per lane that still launch at full speed; nullopt if there is no cliff.
   [[nodiscard]] constexpr std::optional<std::uint32_t> cliff(WaveSlots device,
                                                              std::uint64_t limit = kScratchLimit) const {
     if (scratch != Scratch::kCliff) return std::nullopt;
@@ -52,12 +53,12 @@ struct Architecture {
     return static_cast<std::uint32_t>(min_of(limit / waves / wave_granule * wave_granule / wave, UINT32_MAX));
   }
 
-  /// The cliff that holds on all its devices.
+  /// The lowest cliff among the architecture's devices.
   [[nodiscard]] constexpr std::optional<std::uint32_t> scratch_budget() const { return cliff(largest); }
 };
 
-/// AMD's blocks have 256 lanes: each wave may then use all of a SIMD's registers, and nothing spills. The
-/// last row is for the unknown. It has the smallest blocks and the lowest cliff.
+/// Blocks on AMD have 256 threads: each wave may then use all of a SIMD's registers, so nothing spills. The
+/// last row matches unknown targets, and has the smallest blocks and the lowest cliff.
 inline constexpr std::array kArchitectures{
     Architecture{"gfx906", 64, 256, true, Coherence::kNowhere, Scratch::kCliff, 1024, {64, 4}},
     Architecture{"gfx908", 64, 256, true, Coherence::kNowhere, Scratch::kCliff, 1024, {120, 8}},

@@ -1,4 +1,4 @@
-// From hwloc's objects to a Topology. No other file sees hwloc.
+// Converts hwloc's objects to a Topology. No other file includes hwloc.
 
 #include "topology/discovery.hpp"
 
@@ -21,7 +21,7 @@ using Hwloc = std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)>
 using Objects = std::vector<hwloc_obj_t>;
 
 void load_this_machine(hwloc_topology_t hwloc) {
-  // These plugins would open X displays and start OpenCL, to tell nothing that is needed.
+  // These plugins would open X displays and start OpenCL, and report nothing that Tutti needs.
   for (const char* plugin : {"gl", "opencl"})
     hwloc_topology_set_components(hwloc, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, plugin);
   if (hwloc_topology_load(hwloc) != 0) fail_system("examine this machine with hwloc");
@@ -65,12 +65,12 @@ std::string_view info(hwloc_obj_t object, const char* name) {
   return or_empty(hwloc_obj_get_info_by_name(object, name));
 }
 
-/// 0 if there is none. A unit after it is ignored.
+/// An info attribute as a number, or 0 if it is missing. A trailing unit is ignored.
 std::uint64_t number(hwloc_obj_t object, const char* name) {
   return std::strtoull(std::string(info(object, name)).c_str(), nullptr, 10);
 }
 
-/// One of hwloc's distance matrices. Where it has no such matrix, no value is known.
+/// One of hwloc's distance matrices. If hwloc has no matrix of that name, all values are 0.
 class Matrix {
  public:
   Matrix(hwloc_topology_t hwloc, const char* name) {
@@ -86,7 +86,7 @@ class Matrix {
     hwloc_distances_release(hwloc, matrix);
   }
 
-  /// The greater of the two directions, or 0. A GPU goes by its PCI device.
+  /// The greater of the two directions, or 0 if unknown. A GPU is identified by its PCI device.
   [[nodiscard]] std::uint64_t between(hwloc_obj_t a, hwloc_obj_t b) const {
     return std::max(at(a, b), at(b, a));
   }
@@ -104,8 +104,8 @@ PciId id_of(hwloc_obj_t device) {
   return {device->attr->pcidev.class_id, device->attr->pcidev.vendor_id, device->attr->pcidev.device_id};
 }
 
-/// hwloc knows an NVSwitch by the links that lead to it, even where its ids cannot be read.
-std::optional<Role> role_played_by(hwloc_obj_t device) {
+/// hwloc recognizes an NVSwitch by the links that lead to it, even if its PCI ids cannot be read.
+std::optional<Role> role_of_object(hwloc_obj_t device) {
   return or_empty(device->subtype) == "NVSwitch" ? Role::kNvswitch : role_of(id_of(device));
 }
 
@@ -113,7 +113,7 @@ bool is_host_bridge(hwloc_obj_t object) {
   return object->type == HWLOC_OBJ_BRIDGE && object->attr->bridge.upstream_type == HWLOC_OBJ_BRIDGE_HOST;
 }
 
-/// Of a PCI device, or of a bridge that is not a host bridge.
+/// The PCI attributes of a device, or of a bridge other than a host bridge.
 const auto& pci_of(hwloc_obj_t object) {
   return object->type == HWLOC_OBJ_BRIDGE ? object->attr->bridge.upstream.pci : object->attr->pcidev;
 }
@@ -129,24 +129,26 @@ std::string address_of(hwloc_obj_t object) {
 
 Objects devices_with_roles(hwloc_topology_t hwloc) {
   Objects devices = objects_of(hwloc, HWLOC_OBJ_PCI_DEVICE);
-  std::erase_if(devices, [](hwloc_obj_t device) { return !role_played_by(device); });
+  std::erase_if(devices, [](hwloc_obj_t device) { return !role_of_object(device); });
   std::ranges::sort(devices, {}, [](hwloc_obj_t device) {
     const auto& pci = pci_of(device);
-    return std::tuple{role_played_by(device), pci.domain, pci.bus, pci.dev, pci.func};
+    return std::tuple{role_of_object(device), pci.domain, pci.bus, pci.dev, pci.func};
   });
   return devices;
 }
 
-/// The host bridges above `devices`, and the switches at which the ways to them part. To hwloc each port is a
-/// bridge, so a switch is a bridge with bridges below it, and a port one with the functions of a card.
+/// The host bridges above `devices`, and the switches at which the paths to the devices branch. hwloc
+/// shows each port as a bridge: a switch is a bridge with bridges below it, and a port is a bridge with a
+/// card's functions below it.
 Objects forks_above(const Objects& devices) {
   Objects forks;
-  std::map<hwloc_obj_t, hwloc_obj_t> first_way;
+  std::map<hwloc_obj_t, hwloc_obj_t> first_child;
   for (hwloc_obj_t device : devices) {
-    for (hwloc_obj_t way = device; way->parent->type == HWLOC_OBJ_BRIDGE; way = way->parent) {
-      const bool parts = first_way.try_emplace(way->parent, way).first->second != way && way != device;
-      if ((parts || is_host_bridge(way->parent)) && index_of(forks, way->parent) == kNone)
-        forks.push_back(way->parent);
+    for (hwloc_obj_t branch = device; branch->parent->type == HWLOC_OBJ_BRIDGE; branch = branch->parent) {
+      const bool diverges =
+          first_child.try_emplace(branch->parent, branch).first->second != branch && branch != device;
+      if ((diverges || is_host_bridge(branch->parent)) && index_of(forks, branch->parent) == kNone)
+        forks.push_back(branch->parent);
     }
   }
   return forks;
@@ -185,8 +187,8 @@ int package_with(const Topology& topology, const CpuSet& cpus) {
   return kNone;
 }
 
-/// The first near the device, since HBM and CXL memory come after the DRAM of the same CPUs. None if the
-/// firmware does not even say which package the device is on.
+/// The first NUMA node near `device`, because HBM and CXL nodes come after the DRAM node of the same CPUs.
+/// kNone if the firmware does not even report the device's package.
 int node_near(const Topology& topology, const Device& device) {
   for (int i = 0; i < std::ssize(topology.nodes); ++i) {
     const CpuSet& cpus = topology.nodes[i].cpus;
@@ -219,7 +221,7 @@ void add_nodes(hwloc_topology_t hwloc, Topology& topology) {
   }
 }
 
-/// What the vendors' plugins add, where hwloc has them.
+/// Adds the details from hwloc's vendor plugins, if those are present.
 void describe_gpu(hwloc_obj_t object, Device& gpu) {
   gpu.name = info(object, "PCIDevice");
   for (hwloc_obj_t child = object->io_first_child; child != nullptr; child = child->next_sibling) {
@@ -230,7 +232,7 @@ void describe_gpu(hwloc_obj_t object, Device& gpu) {
   if (refuses_peers(gpu.name)) gpu.mappable = false;
 }
 
-/// A NIC goes by the name of its RDMA device if it has one, and else of its first interface.
+/// A NIC takes the name of its RDMA device if it has one, and otherwise that of its first interface.
 void describe_nic(hwloc_obj_t object, Device& nic) {
   constexpr std::uint64_t kActive = 4;
   nic.rdma = implies_rdma(id_of(object));
@@ -249,7 +251,7 @@ void add_devices(hwloc_topology_t hwloc, const Objects& objects, Topology& topol
   for (hwloc_obj_t fork : forks) topology.bridges.push_back({address_of(fork), uplink_of(fork, forks)});
   for (hwloc_obj_t object : objects) {
     Device& device = topology.devices.emplace_back();
-    device.role = role_played_by(object).value_or(device.role);
+    device.role = role_of_object(object).value_or(device.role);
     device.vendor = vendor_of(id_of(object));
     device.address = address_of(object);
     device.uplink = uplink_of(object, forks);
@@ -261,7 +263,7 @@ void add_devices(hwloc_topology_t hwloc, const Objects& objects, Topology& topol
   }
 }
 
-/// hwloc gives megabytes a second, and gives them also for AMD GPUs that reach each other through a third.
+/// hwloc reports MB/s. It also lists AMD GPUs that are connected only through a third, which are skipped.
 void add_links(hwloc_topology_t hwloc, const Objects& objects, Topology& topology) {
   const Matrix nvlink(hwloc, "NVLinkBandwidth");
   const Matrix xgmi(hwloc, "XGMIBandwidth");

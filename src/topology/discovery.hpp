@@ -1,4 +1,4 @@
-// Where a Topology comes from.
+// Builds a Topology from this machine or from an hwloc XML export.
 #pragma once
 
 #include <string>
@@ -7,8 +7,8 @@
 
 namespace tutti::topology {
 
-/// The machine in the hwloc XML export at `path`, or this machine, as hwloc and KFD show it, if `path` is
-/// empty. It includes the parts that this process may not use.
+/// Reads the hwloc XML export at `path`. If `path` is empty, probes this machine through hwloc and KFD. The
+/// result includes CPUs, memory and devices that this process may not use.
 Topology discover(const std::string& path);
 
 }  // namespace tutti::topology

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t kMaxExportBytes = 16 * kMiB;
 
-/// In pieces, since a pipe has no size and a device no end.
+/// Reads incrementally up to a limit, because a pipe has no size and a device file may never end.
 std::string contents_of(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string contents;
@@ -27,7 +27,8 @@ std::string contents_of(const std::string& path) {
   return contents;
 }
 
-/// hwloc writes ASCII. Byte order marks, UTF-16's zeros and other line ends come from editors and shells.
+/// hwloc writes ASCII. Removes the byte order marks, UTF-16 zeros and CR line ends that
+/// editors and shells add.
 void restore_ascii(std::string& text) {
   const bool wide = text.find(std::string_view("<\0t\0o\0p\0", 8)) != std::string::npos;
   std::erase_if(text, [&](unsigned char c) { return c > 0x7f || (wide && c == 0); });
@@ -35,7 +36,7 @@ void restore_ascii(std::string& text) {
   std::erase(text, '\r');
 }
 
-/// hwloc crashes on an object that has a set without its complete twin.
+/// hwloc crashes on an object that has a cpuset or nodeset without the matching complete_ attribute.
 void check_sets(const std::string& path, std::string_view text) {
   for (std::size_t at = 0; (at = text.find("<object", at)) != std::string_view::npos; ++at) {
     const std::string_view tag = text.substr(at, text.find_first_of("<>", at + 1) - at);

@@ -1,4 +1,4 @@
-// The file that holds an hwloc XML export.
+// Reads and validates an hwloc XML export file.
 #pragma once
 
 #include <string>
@@ -6,11 +6,11 @@
 
 namespace tutti::topology {
 
-/// The <topology> element alone, in the plain ASCII that both of hwloc's parsers take. Throws if there is
-/// none.
+/// Returns only the <topology> element, as the plain ASCII that both of hwloc's parsers accept. Throws if the
+/// file has no such element.
 std::string read_export(const std::string& path);
 
-/// Throws ncclInvalidArgument. `flaw` continues a sentence about the file.
+/// Throws ncclInvalidArgument with the message "the topology file <path> <flaw>".
 [[noreturn]] void reject_export(std::string_view path, std::string_view flaw);
 
 }  // namespace tutti::topology

@@ -1,4 +1,4 @@
-// The GPUs in the topology that KFD, the compute part of AMD's driver, publishes in sysfs.
+// Reads the GPU topology that KFD, the compute part of AMD's driver, publishes in sysfs.
 #pragma once
 
 #include <fmt/core.h>
@@ -14,7 +14,7 @@
 
 namespace tutti {
 
-/// The `properties` file in a folder.
+/// The `properties` file of a KFD node or link.
 class KfdProperties {
  public:
   explicit KfdProperties(const std::filesystem::path& folder) {
@@ -34,36 +34,36 @@ class KfdProperties {
 
 /// A GPU, or a partition of one.
 struct KfdGpu {
-  std::uint64_t node = 0;  ///< what a link's `node_to` calls it
-  std::string bus_id;      ///< as HIP gives it: a partition's number takes the place of the PCI function
+  std::uint64_t node = 0;  ///< the KFD node id, as in a link's `node_to`
+  std::string bus_id;      ///< as HIP reports it: a partition's number replaces the PCI function
   KfdProperties properties;
   std::filesystem::path folder;
 };
 
-/// The folder of KFD's nodes. As for hwloc, HWLOC_FSROOT names another root than /.
+/// The directory of KFD's nodes. As in hwloc, HWLOC_FSROOT replaces the root directory.
 inline std::filesystem::path kfd_nodes() {
   const char* root = std::getenv("HWLOC_FSROOT");
   return std::string(root != nullptr ? root : "") + "/sys/class/kfd/kfd/topology/nodes";
 }
 
-/// By bus id, and none without the driver. KFD hides the GPUs that the control group denies to this process.
+/// Sorted by bus id; empty without the driver. KFD hides GPUs that the cgroup denies to this process.
 inline std::vector<KfdGpu> read_kfd_gpus(const std::filesystem::path& nodes) {
   std::vector<KfdGpu> gpus;
   std::error_code absent;
   for (const std::filesystem::path& folder : std::filesystem::directory_iterator(nodes, absent)) {
     const KfdProperties properties(folder);
     if (properties["simd_count"] == 0) continue;
-    const std::uint64_t place = properties["location_id"];
-    gpus.push_back(
-        {std::strtoull(folder.filename().c_str(), nullptr, 10),
-         fmt::format("{:04x}:{:02x}:{:02x}.{}", properties["domain"], place >> 8, place >> 3 & 31, place & 7),
-         properties, folder});
+    const std::uint64_t location = properties["location_id"];
+    gpus.push_back({std::strtoull(folder.filename().c_str(), nullptr, 10),
+                    fmt::format("{:04x}:{:02x}:{:02x}.{}", properties["domain"], location >> 8,
+                                location >> 3 & 31, location & 7),
+                    properties, folder});
   }
   std::ranges::sort(gpus, {}, &KfdGpu::bus_id);
   return gpus;
 }
 
-/// Its `io_links`: one to its CPU, and one to each other GPU or partition of its xGMI hive.
+/// The GPU's `io_links`: one to its CPU, and one to each other GPU or partition in its xGMI hive.
 inline std::vector<KfdProperties> read_kfd_links(const KfdGpu& gpu) {
   std::vector<KfdProperties> links;
   std::error_code absent;

@@ -9,7 +9,7 @@
 
 namespace tutti::topology {
 
-/// From near to far. A level allows peer access over the paths of that level and of the nearer ones.
+/// From near to far. A level allows peer access over paths of that level and of all nearer levels.
 enum class Level : std::uint8_t {
   kLoc,  ///< one device
   kNvl,  ///< NVLink or xGMI; RCCL calls it XGMI
@@ -24,7 +24,7 @@ inline constexpr std::array<std::string_view, 7> kLevelNames{"LOC", "NVL", "NVB"
 
 constexpr std::string_view name_of(Level level) { return kLevelNames.at(static_cast<std::size_t>(level)); }
 
-/// As in RCCL, the partitions of a GPU and an xGMI route through one other GPU count as a link.
+/// As in RCCL, two partitions of one GPU, and an xGMI route through one other GPU, count as directly linked.
 constexpr Level level_of(const Path& path) {
   switch (path.kind) {
     case PathKind::kSelf:

@@ -9,10 +9,11 @@
 namespace tutti::topology {
 namespace {
 
-/// What is left of a path when all talk at once. `near` and `far` partitions are in use at its two ends.
+/// One pair's share of `path` when all pairs communicate at once. `near` and `far` are the numbers of
+/// partitions in use at the two ends.
 Links share_of(const Path& path, int near, int far) {
   if (path.kind == PathKind::kPartition) return {.rate = path.rate / (near - 1), .one_port = false};
-  // A route through other GPUs shares their links with their own traffic.
+  // A route through other GPUs competes with the traffic of those GPUs.
   if (path.kind == PathKind::kXgmi || path.kind == PathKind::kNvlink)
     return {.rate = path.rate / (path.hops * path.hops * near * far), .one_port = false};
   return {.rate = path.rate / std::max(near, far), .peer_access = path.peer_access};

@@ -1,4 +1,4 @@
-// What the links among some GPUs of a machine carry.
+// Summarizes the link rates among a set of GPUs in one machine.
 #pragma once
 
 #include <span>
@@ -9,16 +9,16 @@ struct Topology;
 
 /// Plain data: ranks exchange it. Rates are in GB/s each way, and 0 where they are not known.
 struct Links {
-  double rate = 0;          ///< between the worst two, when all talk at once
+  double rate = 0;          ///< of the slowest pair, when all pairs communicate at once
   double ring_rate = 0;     ///< of the ring's slowest step
-  bool one_port = true;     ///< all of a GPU's traffic shares `rate`; otherwise each pair has it
-  bool peer_access = true;  ///< to be expected between every two
+  bool one_port = true;     ///< all of a GPU's traffic shares `rate`; if false, each pair gets `rate`
+  bool peer_access = true;  ///< expected to work between every pair
 };
 
-/// `gpus` has each rank's GPU.
+/// `gpus` holds each rank's device index.
 Links survey_links(const Topology& topology, std::span<const int> gpus);
 
-/// What holds for both.
+/// The worse value of each field.
 Links worst_of(const Links& a, const Links& b);
 
 }  // namespace tutti::topology

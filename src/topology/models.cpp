@@ -14,8 +14,8 @@ constexpr int kFabricType = 0x0208;
 constexpr int kOtherBridgeType = 0x0680;
 constexpr int kInfinibandBusType = 0x0c06;
 
-/// ATI's chips that drive the consoles of servers: Rage XL, Radeon 7000 and two ES1000s. The other makers of
-/// such chips make no GPUs.
+/// ATI's server console chips: Rage XL, Radeon 7000 and two ES1000s. Other vendors of console chips make no
+/// GPUs, so they need no list.
 constexpr std::array kConsoleChips{0x4752, 0x5159, 0x515e, 0x5969};
 
 /// In family 6: Skylake-SP to Cooper Lake, Ice Lake, Sapphire, Granite and Emerald Rapids, Sierra Forest.
@@ -50,8 +50,8 @@ bool refuses_peers(std::string_view model) { return model.find("GeForce") != std
 // The driver counts 16 lanes, at 32 GT/s for gfx94x and gfx95x and at 25 GT/s before.
 double xgmi_rate_of(std::uint64_t target) { return target / 100 == 904 || target / 100 == 905 ? 64 : 50; }
 
-// These are the CPUs on which Linux permits peer-to-peer DMA between host bridges. It does so between the
-// sockets of a Xeon too, which is not counted on.
+// These are the CPUs on which Linux permits peer-to-peer DMA between host bridges. Linux also permits it
+// between the sockets of a Xeon, but Tutti does not rely on that.
 PeerReach peer_reach_of(std::string_view vendor, std::uint64_t family, std::uint64_t model) {
   if (vendor == "AuthenticAMD" && family >= kZenFamily) return PeerReach::kMachine;
   if (vendor == "GenuineIntel" && family == 6 && is_among(kScalableXeons, model)) return PeerReach::kPackage;

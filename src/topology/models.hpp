@@ -1,4 +1,4 @@
-// What the numbers and names of chips say about them.
+// Hardware properties inferred from PCI ids, model names and CPUID.
 #pragma once
 
 #include <cstdint>
@@ -17,22 +17,22 @@ struct PciId {
 
 Vendor vendor_of(PciId id);
 
-/// Nothing for what takes no part in a collective.
+/// Returns nullopt for a device that takes no part in collectives.
 std::optional<Role> role_of(PciId id);
 
-/// Whether a NIC has RDMA, whatever drivers are loaded.
+/// Whether the PCI class alone shows that a NIC has RDMA, whichever drivers are loaded.
 bool implies_rdma(PciId id);
 
-/// Whether the driver of a GPU of this name refuses peer access over PCIe.
+/// Whether the driver refuses peer access over PCIe for this GPU model.
 bool refuses_peers(std::string_view model);
 
-/// Of one xGMI link, from KFD's `gfx_target_version`.
+/// The rate of one xGMI link in GB/s. `target` is KFD's `gfx_target_version`.
 double xgmi_rate_of(std::uint64_t target);
 
-/// Between the partitions of a GPU. KFD gives this rate for all GPUs that have partitions.
+/// GB/s between the partitions of one GPU. KFD reports this rate for all GPUs that have partitions.
 inline constexpr double kPartitionRate = 819.2;
 
-/// From what CPUID says.
+/// The arguments come from CPUID.
 PeerReach peer_reach_of(std::string_view vendor, std::uint64_t family, std::uint64_t model);
 
 }  // namespace tutti::topology

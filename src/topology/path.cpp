@@ -8,8 +8,8 @@
 namespace tutti::topology {
 namespace {
 
-/// An AMD GPU passes on the traffic of others. Takes the widest of the shortest routes, which has no
-/// hops if there is none.
+/// AMD GPUs forward the traffic of other GPUs. Returns the fastest of the shortest routes, or a Path with 0
+/// hops if there is no route.
 Path through_gpus(const Topology& topology, int from, int to) {
   std::vector<Path> routes(topology.devices.size());
   std::vector<int> reached{from};
@@ -26,7 +26,7 @@ Path through_gpus(const Topology& topology, int from, int to) {
   return routes[to];
 }
 
-/// The driver's route counts where it is the shorter one: it may lead through GPUs that are hidden.
+/// Prefers the route that the driver lists if that is shorter: it may lead through hidden GPUs.
 std::optional<Path> over_xgmi(const Topology& topology, int from, int to) {
   const Path found = through_gpus(topology, from, to);
   const std::vector<Link>& links = topology.devices[from].links;
@@ -36,7 +36,7 @@ std::optional<Path> over_xgmi(const Topology& topology, int from, int to) {
   return found.hops > 0 ? std::optional(found) : std::nullopt;
 }
 
-/// An NVIDIA GPU passes on nothing. NVSwitches form one fabric, though hwloc shows no links among them.
+/// NVIDIA GPUs forward no traffic. NVSwitches form one fabric, though hwloc shows no links among them.
 std::optional<Path> over_nvlink(const Topology& topology, int from, int to) {
   const std::vector<Link>& links = topology.devices[from].links;
   if (const auto direct = std::ranges::find(links, to, &Link::device); direct != links.end())
@@ -49,7 +49,7 @@ std::optional<Path> over_nvlink(const Topology& topology, int from, int to) {
   return Path{PathKind::kNvswitch, share_a_switch ? 2 : 3, rate};
 }
 
-/// `fork` is the lowest bridge above both, if there is one.
+/// `fork` is the lowest bridge above both devices, or kNone.
 PathKind pcie_kind(const Topology& topology, const Device& a, const Device& b, int fork) {
   if (fork != kNone)
     return topology.bridges[fork].uplink.bridge == kNone ? PathKind::kHostBridge : PathKind::kPcieSwitch;

@@ -1,4 +1,4 @@
-// The way from one device to another.
+// Finds the path between two devices.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 
 namespace tutti::topology {
 
-/// From near to far. Those over PCIe are named after the smallest part that holds both ends.
+/// From near to far. PCIe kinds are named after the smallest component that contains both ends.
 enum class PathKind : std::uint8_t {
   kSelf,
   kPartition,
@@ -35,17 +35,17 @@ constexpr bool is_pcie(PathKind kind) { return kind >= PathKind::kPcieSwitch; }
 
 struct Path {
   PathKind kind = PathKind::kSelf;
-  int hops = 0;             ///< links crossed; all that lies between two host bridges is one
+  int hops = 0;             ///< links crossed; everything between two host bridges counts as one
   double rate = 0;          ///< of the slowest link whose rate is known
-  bool peer_access = true;  ///< to be expected; the driver has the last word
+  bool peer_access = true;  ///< expected to work; the driver may still refuse
 
   auto operator<=>(const Path&) const = default;
 };
 
-/// The same both ways.
+/// Symmetric in `from` and `to`.
 Path find_path(const Topology& topology, int from, int to);
 
-/// What all of a GPU's links to NVSwitches carry together.
+/// The total rate of a GPU's links to NVSwitches.
 double nvswitch_rate(const Topology& topology, int gpu);
 
 }  // namespace tutti::topology

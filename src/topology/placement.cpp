@@ -12,15 +12,16 @@
 namespace tutti::topology {
 namespace {
 
-/// Those of `items` for which `key` is lowest.
+/// All elements of `items` that have the lowest `key`.
 std::vector<int> lowest(std::vector<int> items, const auto& key) {
   if (items.empty()) return items;
-  const auto least = key(std::ranges::min(items, {}, key));
-  std::erase_if(items, [&](int item) { return least < key(item); });
+  const auto minimum = key(std::ranges::min(items, {}, key));
+  std::erase_if(items, [&](int item) { return minimum < key(item); });
   return items;
 }
 
-/// A management port must not win by being near. hwloc knows no speeds of ports, so those of slots stand in.
+/// Filters out management ports, which must not win just by being near. hwloc does not report port speeds, so
+/// PCIe link rates are used instead.
 std::vector<int> best_class_of_nics(const Topology& topology) {
   std::vector<int> nics = lowest(devices_in_role(topology, Role::kNic), [&](int nic) {
     const Device& device = topology.devices[nic];
@@ -33,23 +34,23 @@ std::vector<int> best_class_of_nics(const Topology& topology) {
   return nics;
 }
 
-/// Once a path goes through the CPU, a switch more or less is no reason to crowd a NIC.
-std::pair<PathKind, int> remoteness(const Path& path) {
+/// Once a path crosses the CPU, hop counts are ignored: one switch less does not justify sharing a NIC.
+std::pair<PathKind, int> nic_distance(const Path& path) {
   return {path.kind, path.kind == PathKind::kPcieSwitch ? path.hops : 0};
 }
 
-/// The functions of a card share its bus, and its link.
+/// The functions of one card share a bus number and a PCIe link.
 std::string card_of(const Device& nic) { return nic.address.substr(0, nic.address.rfind(':')); }
 
-/// Those of the nodes that suit which are nearest to node `home`.
-std::vector<int> nearest_nodes(const Topology& topology, int home, const auto& suits) {
+/// Among the NUMA nodes that satisfy `is_usable`, those nearest to node `origin`.
+std::vector<int> nearest_nodes(const Topology& topology, int origin, const auto& is_usable) {
   std::vector<int> nodes;
   for (int node = 0; node < std::ssize(topology.nodes); ++node) {
-    if (suits(topology.nodes[node])) nodes.push_back(node);
+    if (is_usable(topology.nodes[node])) nodes.push_back(node);
   }
-  const NumaNode& from = topology.nodes[home];
+  const NumaNode& from = topology.nodes[origin];
   return lowest(nodes, [&](int node) {
-    return std::tuple{node != home, from.distances.at(node), topology.nodes[node].package != from.package};
+    return std::tuple{node != origin, from.distances.at(node), topology.nodes[node].package != from.package};
   });
 }
 
@@ -68,16 +69,16 @@ std::vector<int> assign_nics(const Topology& topology, std::span<const int> gpus
 
   std::vector<std::vector<int>> choices;
   for (const int gpu : gpus)
-    choices.push_back(lowest(nics, [&](int nic) { return remoteness(find_path(topology, gpu, nic)); }));
+    choices.push_back(lowest(nics, [&](int nic) { return nic_distance(find_path(topology, gpu, nic)); }));
 
-  // Those with the least choice go first, and the others fill the gaps.
-  std::vector<int> turns(gpus.size());
-  std::iota(turns.begin(), turns.end(), 0);
-  std::ranges::sort(turns, {}, [&](int rank) { return std::tuple{choices[rank].size(), gpus[rank], rank}; });
+  // GPUs with the fewest candidates choose first, and the rest take the least loaded NICs.
+  std::vector<int> order(gpus.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int rank) { return std::tuple{choices[rank].size(), gpus[rank], rank}; });
 
   std::map<std::string, int> card_load;
   std::map<int, int> nic_load;
-  for (const int rank : turns) {
+  for (const int rank : order) {
     const int chosen = std::ranges::min(choices[rank], {}, [&](int nic) {
       return std::pair{card_load[card_of(topology.devices[nic])], nic_load[nic]};
     });
@@ -89,10 +90,10 @@ std::vector<int> assign_nics(const Topology& topology, std::span<const int> gpus
 }
 
 std::optional<int> staging_node(const Topology& topology, int gpu) {
-  const int home = topology.devices.at(gpu).node;
-  if (home == kNone) return std::nullopt;
+  const int origin = topology.devices.at(gpu).node;
+  if (origin == kNone) return std::nullopt;
   const std::vector<int> nodes =
-      nearest_nodes(topology, home, [](const NumaNode& node) { return node.allowed && node.bytes > 0; });
+      nearest_nodes(topology, origin, [](const NumaNode& node) { return node.allowed && node.bytes > 0; });
   return nodes.empty() ? std::nullopt : std::optional(topology.nodes[nodes.front()].id);
 }
 
@@ -100,8 +101,10 @@ CpuSet proxy_cpus(const Topology& topology, int gpu, const CpuSet& allowed) {
   const Device& device = topology.devices.at(gpu);
   CpuSet cpus = common_cpus(device.cpus, allowed);
   if (cpus.empty() && device.node != kNone) {
-    const auto has_some = [&](const NumaNode& node) { return !common_cpus(node.cpus, allowed).empty(); };
-    for (const int node : nearest_nodes(topology, device.node, has_some))
+    const auto has_allowed_cpu = [&](const NumaNode& node) {
+      return !common_cpus(node.cpus, allowed).empty();
+    };
+    for (const int node : nearest_nodes(topology, device.node, has_allowed_cpu))
       cpus.merge(common_cpus(topology.nodes[node].cpus, allowed));
   }
   return cpus.empty() ? allowed : cpus;

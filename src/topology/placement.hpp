@@ -1,4 +1,4 @@
-// What a GPU should use of the rest of its machine.
+// Chooses the NIC, NUMA node and CPUs for a GPU.
 #pragma once
 
 #include <optional>
@@ -9,14 +9,14 @@
 
 namespace tutti::topology {
 
-/// A device for each of `gpus`, or kNone if the machine has no NIC. Only the best class of NIC is used. Each
-/// GPU gets one of those nearest to it, on the card that has the fewest so far.
+/// Returns a NIC's device index for each of `gpus`, or kNone if the machine has no NIC. Only the best class
+/// of NIC is used. Among its nearest NICs, each GPU gets one on the card with the fewest GPUs so far.
 std::vector<int> assign_nics(const Topology& topology, std::span<const int> gpus);
 
-/// The id of the nearest NUMA node whose memory may be used. Nothing if it is not known where the GPU is.
+/// The id of the nearest NUMA node whose memory may be used; nullopt if the GPU's location is unknown.
 std::optional<int> staging_node(const Topology& topology, int gpu);
 
-/// Those of `allowed` that are nearest to the GPU, and so to its staging memory. Never none of them.
+/// The CPUs in `allowed` nearest to the GPU, and so to its staging memory. Falls back to all of `allowed`.
 CpuSet proxy_cpus(const Topology& topology, int gpu, const CpuSet& allowed);
 
 }  // namespace tutti::topology

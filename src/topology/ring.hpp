@@ -1,4 +1,4 @@
-// The order in which ranks pass data round a ring.
+// Chooses the ring order of the ranks of one machine.
 #pragma once
 
 #include <span>
@@ -8,9 +8,10 @@
 
 namespace tutti::topology {
 
-/// The ranks, from rank 0. `gpus` has each rank's GPU, and ranks that share one, or have partitions of one,
-/// come together. The ring's worst step is as good as can be found, and then its others. PCIe rates play no
-/// part: an idle GPU slows its link down, so two ranks may see different ones.
+/// Returns the ranks in ring order, starting at rank 0. `gpus` holds each rank's device index. Ranks on
+/// one GPU, or on partitions of one GPU, are adjacent. The search optimizes the ring's worst step
+/// first, then the sum of all steps. PCIe rates are ignored: an idle GPU slows its link, so two ranks
+/// may see different rates.
 std::vector<int> ring_order(const Topology& topology, std::span<const int> gpus);
 
 }  // namespace tutti::topology

@@ -1,4 +1,4 @@
-// Where the stack cliff lies on a GPU of this machine.
+// Predicts the stack cliff (topology/architecture.hpp) of a GPU in this machine.
 #pragma once
 
 #include <cstdint>
@@ -10,15 +10,15 @@
 
 namespace tutti {
 
-/// What the GPU runtime says of a device.
+/// What the GPU runtime reports about a device.
 struct GpuFacts {
   std::string_view target;
   std::string_view bus_id;  ///< such as "0000:c1:00.0"
   std::uint32_t multiprocessors = 0;
 };
 
-/// In bytes for each lane; nothing if there is none. It asks AMD's driver, whose nodes are folders in
-/// `nodes`, for what the runtime does not tell, and heeds the runtime's settings.
+/// Returns scratch bytes per lane, or nullopt if there is no cliff. Reads what the runtime does not report
+/// from the KFD nodes in directory `nodes`, and respects the runtime's HSA_ environment variables.
 std::optional<std::uint32_t> predict_cliff(const GpuFacts& gpu,
                                            const std::filesystem::path& nodes = kfd_nodes());
 

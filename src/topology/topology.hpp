@@ -1,5 +1,5 @@
-// One machine, as plain data. Its parts refer to each other by their places in its lists. Rates are in GB/s
-// each way, and 0 where they are not known.
+// One machine's topology as plain data. Components refer to each other by index into the lists in Topology.
+// Rates are in GB/s each way, and 0 if unknown.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,7 @@ namespace tutti::topology {
 
 inline constexpr int kNone = -1;
 
-/// By the operating system's numbers.
+/// The operating system's CPU numbers.
 using CpuSet = std::set<int>;
 
 struct Package {
@@ -25,31 +25,31 @@ struct Package {
 };
 
 struct NumaNode {
-  int id = 0;  ///< the operating system's
+  int id = 0;  ///< the operating system's node number
   int package = kNone;
   CpuSet cpus;
   std::uint64_t bytes = 0;
-  bool allowed = true;                   ///< by the control group
+  bool allowed = true;                   ///< the cgroup permits allocation here
   std::vector<std::uint64_t> distances;  ///< to each node, in relative units; all 0 if unknown
 };
 
-/// The way up the PCIe tree to the next Bridge.
+/// The link up the PCIe tree to the next Bridge.
 struct Uplink {
   int bridge = kNone;
   double rate = 0;
 };
 
-/// A host bridge, which has no uplink, or a switch. One that leads only one way counts as part of a link.
+/// A host bridge, which has no uplink, or a switch. A switch with only one branch counts as part of a link.
 struct Bridge {
   std::string address;
   Uplink uplink;
 };
 
-/// An xGMI or NVLink connection. Both of its ends list it.
+/// An xGMI or NVLink connection. The devices at both ends list it.
 struct Link {
   int device = kNone;
   double rate = 0;
-  int hops = 1;  ///< more for a route through other GPUs that AMD's driver lists
+  int hops = 1;  ///< more than 1 for a route through other GPUs that AMD's driver lists
 };
 
 enum class Role : std::uint8_t { kGpu, kNic, kNvswitch };
@@ -63,29 +63,29 @@ struct Device {
   std::string name;     ///< a GPU's model, or the name that a NIC's driver gave it
   Uplink uplink;
   std::vector<Link> links;
-  int first_partition = kNone;  ///< of a partitioned GPU; that device has the links that they all share
+  int first_partition = kNone;  ///< if partitioned: the device that holds the links shared by all partitions
 
   int package = kNone;
   int node = kNone;
-  CpuSet cpus;  ///< those near it
+  CpuSet cpus;  ///< the CPUs near the device
 
-  bool mappable = true;  ///< for all that is known, peers can reach all of its memory over PCIe
+  bool mappable = true;  ///< as far as is known, peers can reach all of its memory over PCIe
   bool hidden = false;   ///< an AMD GPU that the driver does not show to this process
   bool rdma = false;
-  bool down = false;  ///< it is known to have no active port
+  bool down = false;  ///< a NIC known to have no active port
 };
 
-/// How far the CPUs carry one PCIe device's accesses to another.
+/// How far the CPUs forward peer-to-peer accesses between PCIe devices.
 enum class PeerReach : std::uint8_t { kNowhere, kPackage, kMachine };
 
 struct Topology {
   std::string name;
   PeerReach peer_reach = PeerReach::kNowhere;
-  CpuSet allowed_cpus;  ///< to this process, or in an export to the control group that made it
+  CpuSet allowed_cpus;  ///< for this process; in an export, for the cgroup that wrote it
   std::vector<Package> packages;
-  std::vector<NumaNode> nodes;  ///< by id
+  std::vector<NumaNode> nodes;  ///< sorted by id
   std::vector<Bridge> bridges;
-  std::vector<Device> devices;  ///< by role and then address, so GPU n is device n
+  std::vector<Device> devices;  ///< sorted by role and then address, so GPU n is device n
 };
 
 inline std::vector<int> devices_in_role(const Topology& topology, Role role) {
@@ -96,7 +96,7 @@ inline std::vector<int> devices_in_role(const Topology& topology, Role role) {
   return found;
 }
 
-/// By the bus id that HIP or CUDA gives, in either case of letters.
+/// Finds a GPU by the bus id that HIP or CUDA reports, ignoring case.
 inline std::optional<int> find_gpu(const Topology& topology, std::string_view bus_id) {
   const std::string address = lower_case(bus_id);
   for (const int gpu : devices_in_role(topology, Role::kGpu)) {
@@ -105,7 +105,7 @@ inline std::optional<int> find_gpu(const Topology& topology, std::string_view bu
   return std::nullopt;
 }
 
-/// The device that stands for all the partitions of a GPU. Any other device stands for itself.
+/// The device that represents all partitions of a GPU. For an unpartitioned device, `device` itself.
 inline int whole_gpu(const Topology& topology, int device) {
   const int first = topology.devices.at(device).first_partition;
   return first == kNone ? device : first;
@@ -118,7 +118,7 @@ inline std::vector<int> bridges_above(const Topology& topology, const Device& de
   return found;
 }
 
-/// The lower of two rates, or the one that is known.
+/// The lower of two rates, ignoring one that is unknown (0).
 inline double slower(double a, double b) { return a > 0 && b > 0 ? std::min(a, b) : std::max(a, b); }
 
 }  // namespace tutti::topology

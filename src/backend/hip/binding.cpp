@@ -17,7 +17,7 @@
 namespace tutti::backend {
 namespace {
 
-/// In these major versions, the functions of forwarders.cpp and their types have one ABI.
+/// Across these major versions, the functions in forwarders.cpp and their types have the same ABI.
 constexpr int kOldestHip = 6;
 constexpr int kNewestHip = std::max(7, HIP_VERSION_MAJOR);
 
@@ -29,20 +29,21 @@ Function* find_in(void* runtime, const char* name) {
   return reinterpret_cast<Function*>(address);
 }
 
-/// A runtime that is loaded, though perhaps with RTLD_LOCAL. Wheels change the end of its file name.
+/// Opens a runtime that is already loaded, perhaps with RTLD_LOCAL. Wheels add a suffix to its file name.
 void* open_loaded_runtime() {
   const char* path = nullptr;
-  const auto look = [](dl_phdr_info* library, std::size_t /*bytes*/, void* found) {
+  const auto match_runtime = [](dl_phdr_info* library, std::size_t /*bytes*/, void* found) {
     const char* slash = std::strrchr(library->dlpi_name, '/');
     if (slash == nullptr || !std::string_view(slash).starts_with("/libamdhip64")) return 0;
     *static_cast<const char**>(found) = library->dlpi_name;
     return 1;
   };
-  dl_iterate_phdr(look, static_cast<void*>(&path));
+  dl_iterate_phdr(match_runtime, static_cast<void*>(&path));
   return path == nullptr ? nullptr : dlopen(path, RTLD_NOW | RTLD_NOLOAD);
 }
 
-/// The major version that Tutti was built with is tried first, also in the folder where it was then.
+/// First tries the major version that Tutti was built with, on the search path and
+/// in its build-time directory.
 void* open_system_runtime() {
   const auto file = [](int major) { return fmt::format("libamdhip64.so.{}", major); };
   std::vector candidates{file(HIP_VERSION_MAJOR), TUTTI_HIP_FOLDER "/" + file(HIP_VERSION_MAJOR)};
@@ -100,8 +101,8 @@ void register_modules(void* runtime) {
   for (const Module& module : modules()) {
     auto* const register_binary = find_in<void**(const void*)>(runtime, "__hipRegisterFatBinary");
     void** handle = register_binary(module.binary);
-    // A runtime that has started returns NULL if any visible GPU, such as an integrated one, has no code in
-    // the binary. It keeps the code for the others, and returns the handle when asked again.
+    // An initialized runtime returns NULL if the binary has no code for some visible GPU, such as an
+    // integrated one. It still keeps the code for the other GPUs, and returns the handle on a second call.
     if (handle == nullptr) handle = register_binary(module.binary);
     if (handle == nullptr) continue;  // load_kernels() reports that the kernels are missing
     for (const auto& registration : module.registrations) registration(runtime, handle);
@@ -127,10 +128,9 @@ extern "C" {
 Module* __hipRegisterFatBinary(const void* binary) { return &modules().emplace_back(Module{binary, {}}); }
 
 void __hipRegisterFunction(Module* module, const void* stub, char* function, const char* name,
-                           unsigned most_threads, void* thread, void* block, void* block_size,
-                           void* grid_size, int* wave_size) {
-  defer(__func__, module, stub, function, name, most_threads, thread, block, block_size, grid_size,
-        wave_size);
+                           unsigned max_threads, void* thread, void* block, void* block_size, void* grid_size,
+                           int* wave_size) {
+  defer(__func__, module, stub, function, name, max_threads, thread, block, block_size, grid_size, wave_size);
 }
 
 void __hipRegisterVar(Module* module, void* shadow, char* host_name, char* device_name, int is_extern,
@@ -138,7 +138,7 @@ void __hipRegisterVar(Module* module, void* shadow, char* host_name, char* devic
   defer(__func__, module, shadow, host_name, device_name, is_extern, bytes, is_constant, is_global);
 }
 
-/// Not passed on. Tutti is never unloaded, and at exit a runtime that was loaded later has already ended.
+/// Not forwarded. Tutti is never unloaded, and at exit a runtime loaded after Tutti has already shut down.
 void __hipUnregisterFatBinary(Module* /*module*/) {}
 }
 // NOLINTEND(bugprone-reserved-identifier)

@@ -1,4 +1,4 @@
-// How the library calls the GPU runtime.
+// Error checks and RAII helpers for calls to the GPU runtime.
 #pragma once
 
 #include <memory>
@@ -10,8 +10,8 @@
 
 namespace tutti::backend {
 
-/// For results that nobody can act on. The runtime's own record of the error is cleared, or the
-/// application would find it there.
+/// Ignores a result that the caller cannot act on. Clears the runtime's last error, so that the application
+/// does not see it in hipGetLastError().
 inline void discard(hipError_t result) {
   if (result != hipSuccess) static_cast<void>(hipGetLastError());
 }
@@ -30,7 +30,7 @@ struct Destroy {
 template <class Handle, auto kDestroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<kDestroy>>;
 
-/// While it lives, this thread may wait and allocate without spoiling a graph capture that is under way.
+/// Within its scope, this thread may synchronize and allocate without invalidating an active graph capture.
 class RelaxedCaptureMode {
  public:
   RelaxedCaptureMode() { discard(hipThreadExchangeStreamCaptureMode(&mode_)); }

@@ -1,4 +1,4 @@
-// Editing a graph while it is being captured, on each GPU runtime.
+// Wrappers for editing a graph during its capture, on HIP and CUDA.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +8,7 @@
 
 namespace tutti::backend::vendor {
 
-/// `latest` are the nodes on which the stream's next would depend.
+/// `latest` receives the nodes on which the stream's next node would depend.
 inline hipError_t get_capture(hipStream_t stream, hipGraph_t* graph,
                               std::span<const hipGraphNode_t>* latest) {
   hipStreamCaptureStatus status{};
@@ -28,7 +28,7 @@ inline hipError_t get_capture(hipStream_t stream, hipGraph_t* graph,
 
 #if TUTTI_BACKEND_AMD
 
-/// HIP 6 ignores hipEventWaitExternal.
+/// Adds the wait node explicitly, because HIP 6 ignores hipEventWaitExternal.
 inline hipError_t capture_wait_node(hipStream_t stream, hipEvent_t event) {
   hipGraph_t graph = nullptr;
   std::span<const hipGraphNode_t> latest;

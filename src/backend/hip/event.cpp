@@ -38,8 +38,8 @@ ReplayOrder::ReplayOrder(Event& event, Stream stream) : event_(event) {
   check(vendor::capture_wait_node(stream, event.state().event.get()), "order a graph after other work");
 }
 
-/// There is one record for the whole graph. On NVIDIA it is a leaf, and so holds up nothing. HIP launches a
-/// graph that has a branch node by node, so there the record stays in the stream's chain.
+/// The whole graph has one event record node. On NVIDIA that node is a leaf, so it delays nothing. HIP
+/// launches a graph with a branch one node at a time, so on AMD the record node stays in the stream's chain.
 void ReplayOrder::extend(Stream stream) {
   constexpr std::string_view kAction = "order other work after a graph";
   hipGraph_t graph = nullptr;

@@ -1,4 +1,4 @@
-// An Event on each GPU runtime.
+// Event::State for HIP and for CUDA.
 #pragma once
 
 #include <chrono>
@@ -21,13 +21,14 @@ inline OwnedEvent create_event(unsigned flags = hipEventDisableTiming) {
 
 #if TUTTI_BACKEND_AMD
 
-/// hipEventRecord leaves a pointer to the stream in the event, and later calls follow it. They read freed
-/// memory if the stream has been destroyed, and fail or spoil the capture if it has begun one. An event that
-/// is a kernel's stop event has no such pointer, so outside captures only those are used.
+/// hipEventRecord stores a pointer to the stream in the event, and later calls dereference it. They read
+/// freed memory if the stream has been destroyed, and fail or invalidate the capture if the stream is now
+/// capturing. A kernel's stop event holds no such pointer, so outside captures `event` is recorded only
+/// as a stop event.
 ///
-/// In a capture, HIP 6 keeps an event's nodes from an earlier capture, keeps a pointer to a destroyed event,
-/// and never ends a capture in which two forked streams have waited for each other. So there the point is a
-/// list of nodes, and an event serves only to fork a stream.
+/// During capture, HIP 6 keeps an event's nodes from an earlier capture, keeps a pointer to a destroyed
+/// event, and never ends a capture in which two forked streams have waited for each other. So in a capture
+/// the recorded point is the list `nodes`, and an event is used only to fork a stream.
 struct Event::State {
   hipError_t launch_and_record(const void* kernel, dim3 blocks, dim3 threads, void** arguments,
                                Stream stream) {
@@ -56,7 +57,8 @@ struct Event::State {
     return result == hipSuccess ? hipStreamWaitEvent(stream, fork.get(), 0) : result;
   }
 
-  /// hipEventSynchronize would hold the event's lock while it waits, and so block another thread's query.
+  /// Polls, because hipEventSynchronize holds the event's lock while waiting and so
+  /// blocks other threads' queries.
   [[nodiscard]] hipError_t synchronize() const {
     const auto start = std::chrono::steady_clock::now();
     while (true) {
@@ -80,7 +82,7 @@ struct Event::State {
   }
 
   OwnedEvent event = create_event();
-  Stream captured_on = nullptr;  ///< if the latest point is in a capture
+  Stream captured_on = nullptr;  ///< set if the last record was in a capture
   std::vector<hipGraphNode_t> nodes;
 };
 

@@ -1,5 +1,5 @@
-// The HIP functions that Tutti calls, each passed on to the runtime that binding.hpp finds. A call to a
-// function that is not listed here is a link error.
+// Defines the HIP functions that Tutti calls. Each forwards to the runtime that binding.hpp finds. A call to
+// a function that is not listed here is a link error.
 
 // Leaves out HIP's templates, so that each name below has one type.
 #define __HIP_DISABLE_CPP_FUNCTIONS__  // NOLINT(bugprone-reserved-identifier)
@@ -36,10 +36,10 @@ struct Signature<Returned(Parameters...)> {
 #define TUTTI_LIST_9(item, type) TUTTI_LIST_8(item, type), item(type, 8)
 #define TUTTI_PARAMETER(type, index) Signature<type>::Parameter<index> argument##index
 #define TUTTI_ARGUMENT(type, index) argument##index
-#define TUTTI_SYMBOL(name) #name  // after HIP's macros, which give some functions a suffix
+#define TUTTI_SYMBOL(name) #name  // stringizes after HIP's macros add their version suffixes
 
-/// `count` is the number of parameters. A wrong one does not compile.
-/// HIP's header exports its functions, but dlsym must not find these.
+/// `count` is the number of parameters; a wrong count does not compile. The symbol is hidden because HIP's
+/// header would export it, and dlsym must find the runtime's function rather than this forwarder.
 #define TUTTI_FORWARD(name, count)                                                                         \
   asm(".hidden " TUTTI_SYMBOL(name));                                                                      \
   extern "C" Signature<decltype(name)>::Result name(TUTTI_LIST_##count(TUTTI_PARAMETER, decltype(name))) { \

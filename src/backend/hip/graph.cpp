@@ -1,3 +1,5 @@
+// Graph and Stopwatch on HIP and CUDA.
+
 #include "backend/graph.hpp"
 
 #include "backend/hip/calls.hpp"
@@ -7,20 +9,20 @@
 namespace tutti::backend {
 namespace {
 
-using Recording = Owned<hipGraph_t, hipGraphDestroy>;
+using OwnedGraph = Owned<hipGraph_t, hipGraphDestroy>;
 
-Recording capture(Stream stream, const std::function<void()>& enqueue) {
+OwnedGraph capture(Stream stream, const std::function<void()>& enqueue) {
   check(hipStreamBeginCapture(stream, hipStreamCaptureModeRelaxed), "begin a capture");
   hipGraph_t graph = nullptr;
   try {
     enqueue();
   } catch (...) {
     discard(hipStreamEndCapture(stream, &graph));
-    const Recording unwanted(graph);
+    const OwnedGraph unwanted(graph);
     throw;
   }
   check(hipStreamEndCapture(stream, &graph), "capture a graph");
-  return Recording(graph);
+  return OwnedGraph(graph);
 }
 
 }  // namespace
@@ -39,9 +41,9 @@ Graph::~Graph() {
 
 void Graph::build(Stream stream, const std::function<void()>& enqueue) {
   const RelaxedCaptureMode relaxed;
-  const Recording recording = capture(stream, enqueue);
+  const OwnedGraph captured = capture(stream, enqueue);
   hipGraphExec_t executable = nullptr;
-  check(hipGraphInstantiateWithFlags(&executable, recording.get(), 0), "instantiate a graph");
+  check(hipGraphInstantiateWithFlags(&executable, captured.get(), 0), "instantiate a graph");
   state_->executable.reset(executable);
   state_->updates = 0;
 }
@@ -67,7 +69,7 @@ Stopwatch::Stopwatch() : state_(std::make_shared<State>()) {}
 Stopwatch::~Stopwatch() = default;
 
 void Stopwatch::start(Stream stream) {
-  const auto turn = lock_submission();  // this may be the stream's first use
+  const auto lock = lock_submission();  // this may be the stream's first use
   check(hipEventRecord(state_->start.get(), stream), "record an event");
 }
 

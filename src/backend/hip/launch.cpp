@@ -29,16 +29,16 @@ const void* specialized_kernel_of(const Work& work, int ranks) {
   return specialized_kernel(family, ranks);
 }
 
-void launch_kernel(const void* kernel, const DeviceComm& self, const void* descriptor, const Launch& how) {
-  std::array<const void*, 2> pointers{&self, descriptor};
+void launch_kernel(const void* kernel, const DeviceComm& comm, const void* descriptor, const Launch& config) {
+  std::array<const void*, 2> pointers{&comm, descriptor};
   auto** arguments = const_cast<void**>(pointers.data());
-  const dim3 blocks(how.grid.blocks);
-  const dim3 threads(how.grid.threads);
-  hipError_t result = vendor::check_stream(how.stream);
+  const dim3 blocks(config.grid.blocks);
+  const dim3 threads(config.grid.threads);
+  hipError_t result = vendor::check_stream(config.stream);
   if (result == hipSuccess) {
-    result = how.done != nullptr
-                 ? how.done->state().launch_and_record(kernel, blocks, threads, arguments, how.stream)
-                 : hipLaunchKernel(kernel, blocks, threads, arguments, 0, how.stream);
+    result = config.done != nullptr
+                 ? config.done->state().launch_and_record(kernel, blocks, threads, arguments, config.stream)
+                 : hipLaunchKernel(kernel, blocks, threads, arguments, 0, config.stream);
   }
   check(result, "launch a kernel", "; check that the stream belongs to the communicator's device");
 }
@@ -70,56 +70,58 @@ std::size_t load_kernels() {
   return stack;
 }
 
-void launch(const DeviceComm& self, const Work& work, const Launch& how) {
-  if (can_specialize(self, work, how.grid))
-    return launch_kernel(specialized_kernel_of(work, self.ranks()), self, &work, how);
-  if (work.offers) launch_kernel(zero_copy_kernel(), self, &work, {how.grid, how.stream});
+void launch(const DeviceComm& comm, const Work& work, const Launch& config) {
+  if (can_specialize(comm, work, config.grid))
+    return launch_kernel(specialized_kernel_of(work, comm.ranks()), comm, &work, config);
+  if (work.offers) launch_kernel(zero_copy_kernel(), comm, &work, {config.grid, config.stream});
   Work general = work;
-  // The word kernel has no code for tracing. To peers, one-shot-packet looks the same.
-  if (work.variant == Variant::kOneShotWord && self.trace.totals != nullptr)
+  // The word kernel has no tracing code. Peers cannot tell one-shot-packet from one-shot-word.
+  if (work.variant == Variant::kOneShotWord && comm.trace.totals != nullptr)
     general.variant = Variant::kOneShotPacket;
-  launch_kernel(kernel_of(family_of(general.variant)), self, &general, how);
+  launch_kernel(kernel_of(family_of(general.variant)), comm, &general, config);
 }
 
-void launch(const DeviceComm& self, const Fusion& fusion, const Launch& how) {
-  const bool specialized = can_specialize(self, fusion, how.grid);
-  launch_kernel(specialized ? specialized_fusion_kernel(self.ranks()) : fusion_kernel(), self, &fusion, how);
+void launch(const DeviceComm& comm, const Fusion& fusion, const Launch& config) {
+  const bool specialized = can_specialize(comm, fusion, config.grid);
+  launch_kernel(specialized ? specialized_fusion_kernel(comm.ranks()) : fusion_kernel(), comm, &fusion,
+                config);
 }
 
-void launch(const DeviceComm& self, const Transfers& transfers, const Launch& how) {
+void launch(const DeviceComm& comm, const Transfers& transfers, const Launch& config) {
   if (const auto pair = as_send_recv_pair(transfers))
-    return launch_kernel(send_recv_pair_kernel(), self, &*pair, how);
-  launch_kernel(transfer_kernel(), self, &transfers, how);
+    return launch_kernel(send_recv_pair_kernel(), comm, &*pair, config);
+  launch_kernel(transfer_kernel(), comm, &transfers, config);
 }
 
-void launch(const DeviceComm& self, const Signal& signal, const Launch& how) {
-  launch_kernel(signal_kernel(), self, &signal, how);
+void launch(const DeviceComm& comm, const Signal& signal, const Launch& config) {
+  launch_kernel(signal_kernel(), comm, &signal, config);
 }
 
-void launch(const DeviceComm& self, const Bias& bias, const Launch& how) {
-  launch_kernel(bias_kernel(), self, &bias, how);
+void launch(const DeviceComm& comm, const Bias& bias, const Launch& config) {
+  launch_kernel(bias_kernel(), comm, &bias, config);
 }
 
-void launch(const DeviceComm& self, const FusedNorm& fused, const Launch& how) {
+void launch(const DeviceComm& comm, const FusedNorm& fused, const Launch& config) {
   const bool specialized =
-      can_specialize(self, fused.work, how.grid) && fused.norm.is_narrow(how.grid.threads);
-  launch_kernel(specialized ? specialized_norm_kernel(self.ranks()) : fused_norm_kernel(), self, &fused, how);
+      can_specialize(comm, fused.work, config.grid) && fused.norm.is_narrow(config.grid.threads);
+  launch_kernel(specialized ? specialized_norm_kernel(comm.ranks()) : fused_norm_kernel(), comm, &fused,
+                config);
 }
 
-void launch(const DeviceComm& self, const LayerNorm& norm, const Launch& how) {
-  launch_kernel(layer_norm_kernel(), self, &norm, how);
+void launch(const DeviceComm& comm, const LayerNorm& norm, const Launch& config) {
+  launch_kernel(layer_norm_kernel(), comm, &norm, config);
 }
 
-void launch(const DeviceComm& self, const TileWait& wait, const Launch& how) {
-  launch_kernel(tile_wait_kernel(), self, &wait, how);
+void launch(const DeviceComm& comm, const TileWait& wait, const Launch& config) {
+  launch_kernel(tile_wait_kernel(), comm, &wait, config);
 }
 
-void launch(const DeviceComm& self, const LinkTest& test, const Launch& how) {
-  launch_kernel(link_test_kernel(), self, &test, how);
+void launch(const DeviceComm& comm, const LinkTest& test, const Launch& config) {
+  launch_kernel(link_test_kernel(), comm, &test, config);
 }
 
 void stamp_time(std::uint64_t* ticks, Stream stream) {
-  const auto turn = lock_submission();
+  const auto lock = lock_submission();
   void* argument = static_cast<void*>(&ticks);
   check(hipLaunchKernel(clock_kernel(), dim3(1), dim3(1), &argument, 0, stream), "read the device's clock");
 }

@@ -1,3 +1,5 @@
+// Memory allocation, IPC and host mappings on HIP and CUDA.
+
 #include <fmt/format.h>
 
 #include <bit>
@@ -13,22 +15,22 @@
 namespace tutti::backend {
 namespace {
 
-/// `release` will run with the device that is current now.
+/// Takes ownership of `memory`. `release` will run on the device that is current now.
 template <class Release>
-Memory own(void* memory, Release release) {
+Memory wrap_memory(void* memory, Release release) {
   return {static_cast<std::byte*>(memory), [release, device = current_device()](std::byte* address) {
             try {
               const DeviceScope scope(device);
               const RelaxedCaptureMode relaxed;
               discard(release(address));
             } catch (const Error&) {
-              return;  // the runtime is gone, and the memory with it
+              return;  // the runtime has shut down, which freed the memory
             }
           }};
 }
 
-/// A peer may write to memory after its owner has freed it. The driver keeps pages that are mapped
-/// elsewhere, but the runtime would reuse a part of a page at once. So what peers map is whole pages.
+/// A peer may write to memory after its owner has freed it. The driver keeps pages that are mapped elsewhere,
+/// but the runtime would reuse a partial page at once. So memory that peers map is allocated in whole pages.
 constexpr std::size_t kPageBytes = std::size_t{2} * kMiB;
 
 using Allocator = hipError_t (*)(void**, std::size_t);
@@ -37,27 +39,27 @@ Memory allocate_with(Allocator allocate, std::size_t bytes) {
   const RelaxedCaptureMode relaxed;
   void* address = nullptr;
   check(allocate(&address, bytes), fmt::format("allocate {} bytes of device memory", bytes));
-  return own(address, hipFree);
+  return wrap_memory(address, hipFree);
 }
 
 Memory allocate_zeroed(Allocator allocate, std::size_t bytes, Stream stream) {
   const RelaxedCaptureMode relaxed;
   Memory memory = allocate_with(allocate, bytes);
   {
-    const auto turn = lock_submission();
+    const auto submission = lock_submission();
     check(hipMemsetAsync(memory.get(), 0, bytes, stream), "clear device memory");
   }
   check(hipStreamSynchronize(stream), "clear device memory");
   return memory;
 }
 
-/// Of the sort that stays coherent when other GPUs write it, or else ordinary memory.
+/// Allocates memory that stays coherent when other GPUs write it if the device has any, else ordinary memory.
 Allocator staging_allocator() {
   return vendor::coherent_memory_problem(current_device()) == nullptr ? vendor::allocate_coherent
                                                                       : Allocator{hipMalloc};
 }
 
-/// Towards all GPUs that this process sees.
+/// Whether ordinary memory is coherent with every GPU that this process sees.
 bool is_ordinary_memory_coherent() {
   const Coherence coherence = architecture_of(describe_device().target.data()).coherence;
   if (coherence != Coherence::kOverXgmi) return coherence == Coherence::kEverywhere;
@@ -107,13 +109,13 @@ Memory allocate_host_visible(std::size_t bytes) {
   check(hipHostMalloc(&address, bytes, hipHostMallocMapped | hipHostMallocPortable | hipHostMallocCoherent),
         "allocate pinned host memory");
   std::memset(address, 0, bytes);
-  return own(address, hipHostFree);
+  return wrap_memory(address, hipHostFree);
 }
 
 void upload(std::byte* to, std::span<const std::byte> from, Stream stream) {
   const RelaxedCaptureMode relaxed;
   {
-    const auto turn = lock_submission();
+    const auto submission = lock_submission();
     copy_async(to, from.data(), from.size(), stream);
   }
   check(hipStreamSynchronize(stream), "copy to the device");
@@ -142,14 +144,14 @@ IpcHandle export_memory(std::byte* base) {
 }
 
 Memory import_memory(const IpcHandle& handle) {
-  static std::mutex mutex;  // of two threads that map the same memory at once, one may be refused
+  static std::mutex mutex;  // if two threads map the same memory at once, one may fail
   const std::scoped_lock lock(mutex);
   const RelaxedCaptureMode relaxed;
   void* address = nullptr;
   check(
       hipIpcOpenMemHandle(&address, std::bit_cast<hipIpcMemHandle_t>(handle), hipIpcMemLazyEnablePeerAccess),
       "map a peer's device memory", vendor::kIpcAdvice);
-  return own(address, hipIpcCloseMemHandle);
+  return wrap_memory(address, hipIpcCloseMemHandle);
 }
 
 Memory map_host_memory(std::span<std::byte> memory) {
@@ -158,7 +160,8 @@ Memory map_host_memory(std::span<std::byte> memory) {
   const hipError_t result = hipHostGetDevicePointer(&address, memory.data(), 0);
   if (result != hipSuccess) discard(hipHostUnregister(memory.data()));
   check(result, "map shared memory into the device");
-  return own(address, [host = memory.data()](std::byte* /*address*/) { return hipHostUnregister(host); });
+  return wrap_memory(address,
+                     [host = memory.data()](std::byte* /*address*/) { return hipHostUnregister(host); });
 }
 
 }  // namespace tutti::backend

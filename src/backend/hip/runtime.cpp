@@ -1,4 +1,4 @@
-// Devices and streams.
+// Devices and streams on HIP and CUDA.
 
 #include "backend/runtime.hpp"
 
@@ -59,9 +59,8 @@ PeerLink link_to(const DeviceInfo& peer) {
   return direct ? PeerLink::kDirect : PeerLink::kPcie;
 }
 
-void set_thread_device(int device) noexcept {
-  discard(hipSetDevice(device));
-}  // a later call reports the error
+/// Ignores errors: a later call reports them.
+void set_thread_device(int device) noexcept { discard(hipSetDevice(device)); }
 
 std::optional<std::size_t> stack_limit() {
   const RelaxedCaptureMode relaxed;
@@ -92,7 +91,8 @@ DeviceScope::~DeviceScope() {
   if (previous_) discard(hipSetDevice(*previous_));
 }
 
-// Streams of one priority share a few hardware queues. The highest keeps ours out of the application's.
+// Streams of equal priority share a few hardware queues. The highest priority keeps Tutti's streams out
+// of the application's queues.
 OwnedStream create_stream() {
   int lowest = 0;
   int highest = 0;

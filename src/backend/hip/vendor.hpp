@@ -1,4 +1,4 @@
-// Where the two GPU runtimes differ in more than spelling.
+// The calls in which HIP and CUDA differ by more than the name.
 #pragma once
 
 #include <array>
@@ -23,8 +23,8 @@ inline std::string architecture(const hipDeviceProp_t& properties) {
   return name.substr(0, name.find(':'));
 }
 
-/// Whether hipExtMallocWithFlags heeds `flag` on `device`. Where it does not, it returns ordinary memory and
-/// no error.
+/// Whether hipExtMallocWithFlags honours `flag` on `device`. If not, that call returns ordinary memory
+/// and reports no error.
 inline bool supports_malloc_flag(unsigned flag, int device) {
   constexpr int kFirstUncachedOnRdna4 = 70'200'000;  // HIP 7.2
   int answer = 0;
@@ -38,7 +38,7 @@ inline bool supports_malloc_flag(unsigned flag, int device) {
          (hipRuntimeGetVersion(&answer) == hipSuccess && answer >= kFirstUncachedOnRdna4);
 }
 
-/// Null if there is none.
+/// Why `device` cannot allocate coherent memory, or null if it can.
 inline const char* coherent_memory_problem(int device) {
   if (supports_malloc_flag(hipDeviceMallocUncached, device) ||
       supports_malloc_flag(hipDeviceMallocFinegrained, device))
@@ -74,7 +74,7 @@ inline hipError_t is_direct_link(bool* direct, int from, int to) {
   return result;
 }
 
-/// HIP runs a kernel on its stream's device, where CUDA refuses one that is not current.
+/// Rejects a stream of another device, as CUDA does. HIP would run the kernel on the stream's device.
 inline hipError_t check_stream(hipStream_t stream) {
   if (stream == nullptr || stream == hipStreamLegacy) return hipSuccess;
   int device = 0;
@@ -82,7 +82,7 @@ inline hipError_t check_stream(hipStream_t stream) {
   return hipGetStreamDeviceId(stream) == device ? hipSuccess : hipErrorInvalidHandle;
 }
 
-// hipSetDevice makes no context, so it can always put the caller's device back.
+// hipSetDevice creates no context, so it can always restore the caller's device.
 inline bool push_context(int /*device*/) { return false; }
 inline void pop_context(int /*device*/) {}
 
@@ -90,13 +90,13 @@ inline hipError_t clock_rate(int* kilohertz, int device) {
   return hipDeviceGetAttribute(kilohertz, hipDeviceAttributeWallClockRate, device);
 }
 
-/// Each takes memory for the new arguments, which is freed only with the graph.
+/// Each update allocates memory for the new arguments, which is freed only with the graph.
 inline constexpr std::uint64_t kMaxGraphUpdates = 256;
 
 inline hipError_t update_graph(hipGraphExec_t executable, hipGraph_t graph) {
-  hipGraphNode_t culprit = nullptr;
+  hipGraphNode_t error_node = nullptr;
   hipGraphExecUpdateResult why{};
-  return hipGraphExecUpdate(executable, graph, &culprit, &why);
+  return hipGraphExecUpdate(executable, graph, &error_node, &why);
 }
 
 inline bool describe_allocation(const void* address, std::byte** base, std::size_t* bytes,
@@ -116,7 +116,7 @@ inline constexpr const char* kQueueSetting = "CUDA_DEVICE_MAX_CONNECTIONS";
 inline constexpr bool kIsAmd = false;
 inline constexpr const char* kIpcAdvice = "";
 
-/// A function of the driver's API. It is looked up, so that the library loads where there is no driver.
+/// Looks up a driver API function at run time, so that the library loads on machines without a driver.
 template <class Function>
 Function* find_in_driver(const char* name) {
   void* function = nullptr;
@@ -130,7 +130,7 @@ Function* find_in_driver(const char* name) {
 
 inline const char* coherent_memory_problem(int /*device*/) { return nullptr; }
 inline hipError_t allocate_coherent(void** memory, std::size_t bytes) { return hipMalloc(memory, bytes); }
-/// There is one sort of memory, so none is more coherent than what the link test has tried.
+/// CUDA has one kind of device memory, so no buffer is more coherent than those that the link test used.
 inline bool is_coherent(const void* /*address*/) { return false; }
 
 /// Only NVLink carries atomics between GPUs.
@@ -144,14 +144,15 @@ inline hipError_t is_direct_link(bool* direct, int from, int to) {
 
 inline hipError_t check_stream(hipStream_t /*stream*/) { return hipSuccess; }
 
-/// cudaSetDevice makes a context. A thread that has none reports device 0, and must not be put back by it. So
-/// for such a thread this pushes the primary context of `device`, and returns true.
+/// cudaSetDevice creates a context. A thread without a context reports device 0, and restoring that
+/// with cudaSetDevice would create one there. For such a thread, pushes the primary context of
+/// `device` and returns true.
 inline bool push_context(int device) {
   static auto* const get_current = find_in_driver<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
   static auto* const retain = find_in_driver<decltype(cuDevicePrimaryCtxRetain)>("cuDevicePrimaryCtxRetain");
   static auto* const push = find_in_driver<decltype(cuCtxPushCurrent)>("cuCtxPushCurrent");
   CUcontext context = nullptr;
-  // cudaInitDevice has the runtime hold the context too, so that it outlasts pop_context().
+  // cudaInitDevice makes the runtime retain the context too, so that it outlives pop_context().
   return get_current(&context) == CUDA_SUCCESS && context == nullptr &&
          cudaInitDevice(device, 0, 0) == cudaSuccess && retain(&context, device) == CUDA_SUCCESS &&
          push(context) == CUDA_SUCCESS;

@@ -1,4 +1,4 @@
-// On a CPU, a graph is the tasks of a stream, which it then takes as one.
+// Graph and Stopwatch on the host back end. A graph is a list of captured tasks, queued as a single task.
 
 #include "backend/graph.hpp"
 
@@ -41,7 +41,7 @@ void Graph::launch(Stream stream) const {
   });
 }
 
-/// Tasks that are queued share it.
+/// Shared with the queued tasks, which may outlive the Stopwatch.
 struct Stopwatch::State {
   std::uint64_t start = 0;
   std::atomic<std::uint64_t> stop{0};

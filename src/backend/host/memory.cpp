@@ -1,4 +1,5 @@
-// The memory calls of the host back end. Only what allocate_shareable() gives can go to other processes.
+// Memory calls of the host back end. Only memory from allocate_shareable() can be
+// exported to other processes.
 
 #include <cstring>
 #include <map>
@@ -12,7 +13,7 @@
 namespace tutti::backend {
 namespace {
 
-class Shareables {
+class ShareableAllocations {
  public:
   struct Entry {
     Allocation allocation;
@@ -20,15 +21,15 @@ class Shareables {
   };
 
   /// Never destroyed: the application may free memory while it exits.
-  static Shareables& instance() {
-    static auto* shareables = new Shareables;
-    return *shareables;
+  static ShareableAllocations& instance() {
+    static auto* allocations = new ShareableAllocations;
+    return *allocations;
   }
 
   Memory allocate(std::size_t bytes) {
     Segment segment = create_segment(bytes);
     const std::scoped_lock lock(mutex_);
-    entries_[segment.memory.get()] = {{segment.memory.get(), bytes, ++made_}, segment.name};
+    entries_[segment.memory.get()] = {{segment.memory.get(), bytes, ++last_id_}, segment.name};
     return {segment.memory.release(), [this](std::byte* base) {
               const std::scoped_lock held(mutex_);
               entries_.erase(base);
@@ -48,7 +49,7 @@ class Shareables {
  private:
   std::mutex mutex_;
   std::map<const std::byte*, Entry> entries_;
-  std::uint64_t made_ = 0;
+  std::uint64_t last_id_ = 0;
 };
 
 }  // namespace
@@ -60,14 +61,14 @@ Memory allocate_ordinary(std::size_t bytes) { return allocate_shareable(bytes); 
 
 Memory allocate_shareable(std::size_t bytes) {
   try {
-    return Shareables::instance().allocate(bytes);
+    return ShareableAllocations::instance().allocate(bytes);
   } catch (const Error&) {
-    return allocate_pages(bytes);  // past the system's limits for shared memory, collectives are staged
+    return allocate_pages(bytes);  // shared memory limit reached; collectives fall back to staging
   }
 }
 
 std::optional<Allocation> find_allocation(const std::byte* address) {
-  const auto entry = Shareables::instance().find(address);
+  const auto entry = ShareableAllocations::instance().find(address);
   if (!entry) return std::nullopt;
   return entry->allocation;
 }
@@ -84,7 +85,7 @@ void enable_peer_access(int /*device*/) {}
 HmemInterface memory_driver() { return HmemInterface::kNone; }
 
 IpcHandle export_memory(std::byte* base) {
-  const auto entry = Shareables::instance().find(base);
+  const auto entry = ShareableAllocations::instance().find(base);
   if (!entry) fail(ncclSystemError, "processes cannot map each other's private memory");
   IpcHandle handle{};
   std::memcpy(handle.data(), &entry->name, sizeof entry->name);

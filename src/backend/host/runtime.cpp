@@ -1,3 +1,5 @@
+// Devices, streams, events and launches on the host back end.
+
 #include "backend/runtime.hpp"
 
 #include <fmt/format.h>
@@ -15,10 +17,11 @@ namespace tutti::backend {
 namespace {
 
 template <class Descriptor>
-void launch_kernel(const DeviceComm& self, const Descriptor& descriptor, const Launch& how) {
+void launch_kernel(const DeviceComm& comm, const Descriptor& descriptor, const Launch& config) {
   static const VectorUnit unit = best_vector_unit();
-  run_in(how.stream, [=, environment = how.environment] { run_kernel(self, descriptor, environment, unit); });
-  if (how.done != nullptr) how.done->record(how.stream);
+  run_in(config.stream,
+         [=, environment = config.environment] { run_kernel(comm, descriptor, environment, unit); });
+  if (config.done != nullptr) config.done->record(config.stream);
 }
 
 const char* name_of(VectorUnit unit) {
@@ -36,7 +39,7 @@ std::string processor_model() {
 
 }  // namespace
 
-// Any ordinal will do, so that ncclCommInitAll can be given 0, 1, 2, ... as on a GPU machine.
+// Accepts any ordinal, so that ncclCommInitAll can be given 0, 1, 2, ... as on a GPU machine.
 void check_device(int device) {
   if (device < 0) fail(ncclInvalidArgument, "device {} does not exist", device);
 }
@@ -79,20 +82,20 @@ struct Event::State {
   }
 
   std::mutex mutex;
-  Milestone milestone;  ///< the thread that records it may read it without the lock
+  Milestone milestone;  ///< the recording thread may read this without the lock
   bool captured = false;
 };
 
 Event::Event() : state_(std::make_unique<State>()) {}
 Event::~Event() = default;
 
-// There are no graphs but those of batches, which are ordered as they are launched.
+// The host back end has graphs only for batches, and those are ordered when they are launched.
 ReplayOrder::ReplayOrder(Event& event, Stream /*stream*/) : event_(event) {}
 void ReplayOrder::extend(Stream /*stream*/) {}
 
 void Event::record(Stream stream) {
   state_->captured = capture_id(stream) != 0;
-  if (stream == nullptr && !state_->milestone.of) return;
+  if (stream == nullptr && !state_->milestone.counter) return;
   const Milestone end = end_of(stream);
   const std::scoped_lock lock(state_->mutex);
   state_->milestone = end;
@@ -111,34 +114,38 @@ void Event::make_wait(Stream stream) const {
 
 void Event::synchronize() const { state_->read().await(); }
 
-void launch(const DeviceComm& self, const Work& work, const Launch& how) { launch_kernel(self, work, how); }
-
-void launch(const DeviceComm& self, const Fusion& fusion, const Launch& how) {
-  launch_kernel(self, fusion, how);
+void launch(const DeviceComm& comm, const Work& work, const Launch& config) {
+  launch_kernel(comm, work, config);
 }
 
-void launch(const DeviceComm& self, const Transfers& transfers, const Launch& how) {
-  launch_kernel(self, transfers, how);
+void launch(const DeviceComm& comm, const Fusion& fusion, const Launch& config) {
+  launch_kernel(comm, fusion, config);
 }
 
-void launch(const DeviceComm& self, const Signal& signal, const Launch& how) {
-  launch_kernel(self, signal, how);
-}
-void launch(const DeviceComm& self, const Bias& bias, const Launch& how) { launch_kernel(self, bias, how); }
-
-void launch(const DeviceComm& self, const FusedNorm& fused, const Launch& how) {
-  launch_kernel(self, fused, how);
+void launch(const DeviceComm& comm, const Transfers& transfers, const Launch& config) {
+  launch_kernel(comm, transfers, config);
 }
 
-void launch(const DeviceComm& self, const LayerNorm& norm, const Launch& how) {
-  launch_kernel(self, norm, how);
+void launch(const DeviceComm& comm, const Signal& signal, const Launch& config) {
+  launch_kernel(comm, signal, config);
+}
+void launch(const DeviceComm& comm, const Bias& bias, const Launch& config) {
+  launch_kernel(comm, bias, config);
 }
 
-void launch(const DeviceComm& self, const TileWait& wait, const Launch& how) {
-  launch_kernel(self, wait, how);
+void launch(const DeviceComm& comm, const FusedNorm& fused, const Launch& config) {
+  launch_kernel(comm, fused, config);
 }
-void launch(const DeviceComm& self, const LinkTest& test, const Launch& how) {
-  launch_kernel(self, test, how);
+
+void launch(const DeviceComm& comm, const LayerNorm& norm, const Launch& config) {
+  launch_kernel(comm, norm, config);
+}
+
+void launch(const DeviceComm& comm, const TileWait& wait, const Launch& config) {
+  launch_kernel(comm, wait, config);
+}
+void launch(const DeviceComm& comm, const LinkTest& test, const Launch& config) {
+  launch_kernel(comm, test, config);
 }
 
 void stamp_time(std::uint64_t* ticks, Stream /*stream*/) {

@@ -5,20 +5,20 @@
 
 namespace tutti::backend {
 
-void Milestones::pass_one() {
+void CompletionCounter::increment() {
   const std::scoped_lock lock(mutex_);
-  ++passed_;
+  ++completed_;
   changed_.notify_all();
 }
 
-bool Milestones::passed(std::uint64_t count) {
+bool CompletionCounter::has_reached(std::uint64_t count) {
   const std::scoped_lock lock(mutex_);
-  return passed_ >= count;
+  return completed_ >= count;
 }
 
-void Milestones::await(std::uint64_t count) {
+void CompletionCounter::await(std::uint64_t count) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return passed_ >= count; });
+  changed_.wait(lock, [&] { return completed_ >= count; });
 }
 
 HostStream::~HostStream() {
@@ -33,7 +33,7 @@ HostStream::~HostStream() {
 void HostStream::push(std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
   if (capture_ != 0) return captured_.push_back(std::move(task));
-  if (!worker_.joinable()) worker_ = std::thread(&HostStream::serve, this);
+  if (!worker_.joinable()) worker_ = std::thread(&HostStream::run_worker, this);
   tasks_.push_back(std::move(task));
   ++count_;
   pushed_.notify_one();
@@ -61,7 +61,7 @@ std::uint64_t HostStream::capture_id() {
   return capture_;
 }
 
-void HostStream::serve() {
+void HostStream::run_worker() {
   std::unique_lock lock(mutex_);
   while (true) {
     pushed_.wait(lock, [&] { return closing_ || !tasks_.empty(); });
@@ -70,7 +70,7 @@ void HostStream::serve() {
     tasks_.pop_front();
     lock.unlock();
     task();
-    done_->pass_one();
+    done_->increment();
     lock.lock();
   }
 }

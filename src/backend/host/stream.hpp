@@ -15,27 +15,27 @@
 
 namespace tutti::backend {
 
-/// How many of a stream's tasks are done. Events share it, since they may outlive the stream.
-class Milestones {
+/// Counts a stream's completed tasks. Events share ownership, because they may outlive the stream.
+class CompletionCounter {
  public:
-  void pass_one();
-  [[nodiscard]] bool passed(std::uint64_t count);
+  void increment();
+  [[nodiscard]] bool has_reached(std::uint64_t count);
   void await(std::uint64_t count);
 
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::uint64_t passed_ = 0;
+  std::uint64_t completed_ = 0;
 };
 
-/// A point in a stream. The default one has been reached.
+/// A point in a stream. A default-constructed point counts as reached.
 struct Milestone {
-  std::shared_ptr<Milestones> of;
+  std::shared_ptr<CompletionCounter> counter;
   std::uint64_t count = 0;
 
-  [[nodiscard]] bool reached() const { return !of || of->passed(count); }
+  [[nodiscard]] bool reached() const { return !counter || counter->has_reached(count); }
   void await() const {
-    if (of) of->await(count);
+    if (counter) counter->await(count);
   }
 };
 
@@ -44,26 +44,26 @@ class HostStream {
   HostStream() = default;
   HostStream(const HostStream&) = delete;
   HostStream& operator=(const HostStream&) = delete;
-  /// Runs what is queued first.
+  /// Runs all queued tasks before returning.
   ~HostStream();
 
   static HostStream* from(tuttiStream_t handle) { return reinterpret_cast<HostStream*>(handle); }
   tuttiStream_t handle() { return reinterpret_cast<tuttiStream_t>(this); }
 
   void push(std::function<void()> task);
-  /// The point after all that has been pushed.
+  /// The point after all tasks pushed so far.
   Milestone end();
 
-  /// In between, what is pushed does not run, but is kept for a graph.
+  /// Between these two calls, pushed tasks are collected for a graph instead of being run.
   void begin_capture();
   std::vector<std::function<void()>> end_capture();
   /// 0 outside a capture.
   std::uint64_t capture_id();
 
  private:
-  void serve();
+  void run_worker();
 
-  std::shared_ptr<Milestones> done_ = std::make_shared<Milestones>();
+  std::shared_ptr<CompletionCounter> done_ = std::make_shared<CompletionCounter>();
   std::mutex mutex_;
   std::condition_variable pushed_;
   std::deque<std::function<void()>> tasks_;
@@ -74,12 +74,12 @@ class HostStream {
   std::thread worker_;  ///< started by the first push
 };
 
-/// The end of a stream, which may be the NULL one.
+/// The point after all tasks queued on `stream`, which may be the NULL stream.
 inline Milestone end_of(tuttiStream_t stream) {
   return stream == nullptr ? Milestone{} : HostStream::from(stream)->end();
 }
 
-/// Queues `task`, or runs it now if the stream is the NULL one.
+/// Queues `task`, or runs it at once on the NULL stream.
 template <class Task>
 void run_in(tuttiStream_t stream, Task task) {
   if (stream == nullptr) {
