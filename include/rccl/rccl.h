@@ -26,8 +26,8 @@
 
 /* NOLINTBEGIN(modernize-*, performance-enum-size): this is C */
 
-/** The NCCL version that programs are told of; functions of later ones are declared too. From 2.28 on,
- * programs expect NCCL's device API as well. Tutti's own version is TUTTI_VERSION. */
+/** The NCCL version that Tutti reports; functions of later versions are declared too. From 2.28 on, programs
+ * expect NCCL's device API as well. Tutti's own version is TUTTI_VERSION. */
 #define NCCL_MAJOR 2
 #define NCCL_MINOR 27
 #define NCCL_PATCH 7
@@ -64,7 +64,7 @@ typedef struct {
 typedef enum {
   ncclSuccess = 0,
   ncclUnhandledCudaError = 1, /**< the GPU runtime refused a call */
-  ncclSystemError = 2,        /**< the operating system did */
+  ncclSystemError = 2,        /**< the operating system refused a call */
   ncclInternalError = 3,
   ncclInvalidArgument = 4,
   ncclInvalidUsage = 5, /**< calls that are each valid do not fit together */
@@ -129,8 +129,8 @@ typedef struct ncclConfig_v23000 {
   unsigned int version; /**< set by the initializer */
   int blocking;         /**< with 0, calls that wait for other ranks return ncclInProgress */
   int cgaClusterSize;
-  int minCTAs; /**< lets kernels use at least so many blocks, where the device has room */
-  int maxCTAs; /**< the most blocks that a kernel of this communicator may use */
+  int minCTAs; /**< lets kernels use at least this many blocks, where the device has room */
+  int maxCTAs; /**< the maximum number of blocks for a kernel of this communicator */
   const char* netName;
   int splitShare;
   int trafficClass;
@@ -163,11 +163,11 @@ ncclResult_t ncclGetVersion(int* version);
 /** A fixed phrase for a result code. */
 const char* ncclGetErrorString(ncclResult_t result);
 
-/** A sentence about this thread's latest error or, if it has had none, the process's. `comm` is unused. */
+/** Describes this thread's latest error or, if it has had none, the process's. `comm` is unused. */
 const char* ncclGetLastError(ncclComm_t comm);
 
-/** Gives the failure of work that was already queued, ncclInProgress while a non-blocking call is under
- * way, or ncclSuccess. Any thread may ask. */
+/** Gives the failure of work that was already queued, ncclInProgress while a non-blocking call is under way,
+ * or ncclSuccess. Any thread may call this. */
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError);
 
 /** Makes communicators that exist read NCCL_DEBUG, NCCL_DEBUG_SUBSYS and NCCL_DEBUG_FILE again. */
@@ -175,7 +175,7 @@ void ncclResetDebugInit(void);
 
 /* ---- Communicators ---- */
 
-/** One rank calls this and hands the id to the others. Its process must live until all have joined. */
+/** One rank calls this and sends the id to the other ranks. Its process must live until all have joined. */
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId);
 
 /** Joins as `rank` of `nranks`, on the current device, and returns once all have joined. A thread that
@@ -190,47 +190,48 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
  * device may appear more than once. */
 ncclResult_t ncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist);
 
-/** ncclCommInitRankConfig with several ids, the same on all ranks. The ranks meet at the first. */
+/** ncclCommInitRankConfig with several ids, the same on all ranks. The ranks connect through the first id. */
 ncclResult_t ncclCommInitRankScalable(ncclComm_t* newcomm, int nranks, int myrank, int nId,
                                       ncclUniqueId* commIds, ncclConfig_t* config);
 
 #define NCCL_SPLIT_NOCOLOR (-1)
 
 /** Collective. Ranks of one `color` form a communicator, in the order of `key` and then of their ranks.
- * NCCL_SPLIT_NOCOLOR gets NULL. Here and below, a NULL `config` means that of `comm`. */
+ * NCCL_SPLIT_NOCOLOR gets NULL. Here and below, a NULL `config` means the config of `comm`. */
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newcomm, ncclConfig_t* config);
 
 #define NCCL_SHRINK_DEFAULT 0
 #define NCCL_SHRINK_ABORT 1 /**< revoke `comm` first */
 
-/** The ranks that are not excluded form a communicator, in their old order. Only they call; the excluded
- * may be dead. */
+/** The ranks that are not excluded form a communicator, in their old order. Only those ranks call this; the
+ * excluded ranks may be dead. */
 ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeRanksCount,
                             ncclComm_t* newcomm, ncclConfig_t* config, int shrinkFlags);
 
-/** One rank of `comm` makes the id for one ncclCommGrow, and hands it to the newcomers. */
+/** One rank of `comm` makes the id for one ncclCommGrow, and sends the id to the new ranks. */
 ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* uniqueId);
 
-/** Makes a communicator of `nRanks`. Members of `comm` pass -1 for `rank`, keep theirs, and need no id.
- * Newcomers pass a NULL `comm`, the id, and one of the ranks that follow. */
+/** Makes a communicator of `nRanks`. The ranks of `comm` pass -1 for `rank`, keep their ranks, and need no
+ * id. New ranks pass a NULL `comm`, the id, and a `rank` above those of `comm`. */
 ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId* uniqueId, int rank,
                           ncclComm_t* newcomm, ncclConfig_t* config);
 
 #define NCCL_REVOKE_DEFAULT 0
 
-/** Stops this rank's queued work. It communicates no more, but can be split, shrunk and destroyed. */
+/** Stops this rank's queued work. `comm` communicates no more, but can be split, shrunk and destroyed. */
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
 
-/** Waits for this rank's queued work and takes no more. It returns a failure of that work, if no other call
- * has. ncclCommDestroy does not need it. */
+/** Waits for this rank's queued work and accepts no more. Returns a failure of that work, if no other call
+ * has returned it. Calling this before ncclCommDestroy is optional. */
 ncclResult_t ncclCommFinalize(ncclComm_t comm);
 
-/** Waits for this rank's queued work and frees it, even if it then returns a failure as ncclCommFinalize
- * does. NULL is accepted. */
+/** Waits for this rank's queued work and frees `comm`. Returns a failure as ncclCommFinalize does, and frees
+ * `comm` even then. NULL is accepted. */
 ncclResult_t ncclCommDestroy(ncclComm_t comm);
 
-/** Stops this rank's queued work and frees it. Any thread may call this, also during init. NULL is accepted.
- * It returns within a second: what waits behind other work on the device is freed later. */
+/** Stops this rank's queued work and frees `comm`. Any thread may call this, also during init.
+ * NULL is accepted. Returns within a second: resources that are blocked behind other work on the
+ * device are freed later. */
 ncclResult_t ncclCommAbort(ncclComm_t comm);
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int* count);
@@ -243,11 +244,12 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device);
 ncclResult_t ncclMemAlloc(void** ptr, size_t size);
 ncclResult_t ncclMemFree(void* ptr);
 
-/** Lets peers use a buffer in place. A large collective whose buffers are registered on all ranks skips
- * staging. It is a hint, and not collective: memory that cannot be shared is accepted and staged. */
+/** Lets peers use a buffer in place. A large collective whose buffers are registered on all
+ * ranks skips staging. Registration is a hint, and not collective: memory that cannot be shared
+ * is accepted and staged. */
 ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle);
 
-/** No graph that uses the buffer may be running. Peers let go of the memory once the queued calls that use it
+/** No graph that uses the buffer may be running. Peers unmap the memory once the queued calls that use it
  * have ended. NULL is accepted. */
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle);
 
@@ -264,7 +266,7 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, nc
 /** Not collective. Peers must have finished their puts into this rank's buffer. */
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win);
 
-/** Gives this rank's buffer. */
+/** Gives this rank's buffer in the window. */
 ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void** outUserPtr);
 
 #define NCCL_SUSPEND_MEM 1
@@ -279,15 +281,15 @@ typedef enum {
   ncclStatGpuMemSuspend = 0,   /**< bytes that ncclCommSuspend frees */
   ncclStatGpuMemSuspended = 1, /**< 1 while they are freed, else 0 */
   ncclStatGpuMemPersist = 2,   /**< bytes that stay */
-  ncclStatGpuMemTotal = 3      /**< both sorts */
+  ncclStatGpuMemTotal = 3      /**< the sum of both byte counts */
 } ncclCommMemStat_t;
 
 ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value);
 
 /* ---- Operators ---- */
 
-/** Makes an operator that sums the inputs, each times the scalar of the rank that gave it. It serves
- * this communicator and this type only. */
+/** Makes an operator that sums the inputs, each multiplied by its own rank's scalar. The operator is valid
+ * only for this communicator and this type. */
 ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataType_t datatype,
                                       ncclScalarResidence_t residence, ncclComm_t comm);
 
@@ -300,8 +302,8 @@ ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm);
 ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
                            ncclRedOp_t op, ncclComm_t comm, tuttiStream_t stream);
 
-/** ncclAllReduce, after which each rank combines the result with its own `acc` by `op`; an average or a
- * PreMulSum adds it. `acc` may be NULL, and must not overlap `recvbuff`. */
+/** ncclAllReduce, after which each rank reduces the result with its own `acc` by `op`; an average or a
+ * PreMulSum adds `acc`. `acc` may be NULL, and must not overlap `recvbuff`. */
 ncclResult_t ncclAllReduceWithBias(const void* sendbuff, void* recvbuff, size_t count,
                                    ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
                                    tuttiStream_t stream, const void* acc);
@@ -353,9 +355,9 @@ ncclResult_t ncclAlltoAllv(const void* sendbuff, const size_t sendcounts[], cons
 
 /* ---- Point to point ---- */
 
-/** Sends from one rank to another pair with its receives in order, and must have the same size, even if
- * that is zero. A send may wait for its receive, so put calls that depend on each other in one group. A
- * send to oneself needs its receive in the same group. */
+/** The sends from one rank to another match that rank's receives in order. Each pair must have the same size,
+ * even if it is zero. A send may wait for its receive, so put calls that depend on each other in one group.
+ * A send to the caller's own rank needs its receive in the same group. */
 ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
                       tuttiStream_t stream);
 ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
@@ -379,17 +381,17 @@ typedef struct {
   int ctx;
 } ncclWaitSignalDesc_t;
 
-/** Holds up the stream until the signals have come, and with them their puts. */
+/** Blocks the stream until the signals, and the data of their puts, have arrived. */
 ncclResult_t ncclWaitSignal(int nDesc, ncclWaitSignalDesc_t* signalDescs, ncclComm_t comm,
                             tuttiStream_t stream);
 
 /* ---- Groups ---- */
 
-/** Holds back this thread's calls until the matching ncclGroupEnd. Groups nest. */
+/** Defers this thread's calls until the matching ncclGroupEnd. Groups nest. */
 ncclResult_t ncclGroupStart(void);
 
-/** The outermost one starts all the group's calls, with the results of call order. If one of them failed, it
- * returns that error and starts none. */
+/** The outermost ncclGroupEnd starts all the group's calls, with the same results as in call order. If one of
+ * the calls has failed, it returns that error and starts none. */
 ncclResult_t ncclGroupEnd(void);
 
 /** Start from NCCL_SIM_INFO_INITIALIZER. */

@@ -1,6 +1,6 @@
 /** @file
- * Part of rccl.h. Each function has a second name with a leading p, through which a profiler that replaces
- * the first can reach it. The build reads this list.
+ * Part of rccl.h. Each function has an alias with a leading p, through which a profiler that intercepts the
+ * function can call the original. The build reads this list.
  */
 #ifndef TUTTI_TWINS_H_
 #define TUTTI_TWINS_H_

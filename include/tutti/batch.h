@@ -14,11 +14,11 @@ extern "C" {
 /* NOLINTBEGIN(modernize-use-using, performance-enum-size): this is C */
 typedef struct tuttiBatch* tuttiBatch_t;
 
-/** Puts the sequence on `stream`, working on `buffers`, and returns ncclSuccess.
+/** Enqueues the sequence on `stream`, working on `buffers`, and returns ncclSuccess.
  *
- * Tutti calls it to launch the sequence or to record it, which runs nothing. So it must only enqueue: it must
- * not wait for the stream or touch the data itself, and must enqueue the same whenever it is given the same
- * buffers. It communicates on the batch's communicator alone, and may use groups. */
+ * Tutti calls the body to launch the sequence, or to record it without running it. So the body must only
+ * enqueue: it must not wait for the stream or touch the data itself, and must enqueue the same work whenever
+ * it gets the same buffers. It may communicate only on the batch's communicator, and may use groups. */
 typedef ncclResult_t (*tuttiBatchBody_t)(void* const* buffers, void* user, tuttiStream_t stream);
 
 typedef enum {
@@ -26,7 +26,7 @@ typedef enum {
   tuttiBatchGraphMicroseconds = 1, /**< a launch's median time in the latest trial; 0 if none */
   tuttiBatchPlainMicroseconds = 2, /**< the same without a graph */
   tuttiBatchGraphsBuilt = 3,       /**< so far */
-  tuttiBatchGraphsRebound = 4,     /**< times that a graph has been given other buffers in place */
+  tuttiBatchGraphsRebound = 4,     /**< times that a graph was rebound to other buffers in place */
   tuttiBatchGraphsKept = 5         /**< now; at most TUTTI_BATCH_CACHE */
 } tuttiBatchStat_t;
 /* NOLINTEND(modernize-use-using, performance-enum-size) */
@@ -40,8 +40,8 @@ ncclResult_t tuttiBatchCreate(tuttiBatch_t* batch, ncclComm_t comm, tuttiBatchBo
  * Other ranks may launch a batch of their own or make the same calls one by one. Not for use in a group. */
 ncclResult_t tuttiBatchLaunch(tuttiBatch_t batch, tuttiStream_t stream);
 
-/** Later launches use these buffers, of which there are as many as before. Earlier ones are not affected.
- * The next launch may capture the body again; no other thread may wait for the whole device meanwhile. */
+/** Later launches use `buffers`, whose count stays the same. Earlier launches are not affected. The next
+ * launch may capture the body again; no other thread may wait for the whole device meanwhile. */
 ncclResult_t tuttiBatchRebind(tuttiBatch_t batch, void* const* buffers);
 
 ncclResult_t tuttiBatchGetStat(tuttiBatch_t batch, tuttiBatchStat_t stat, double* value);

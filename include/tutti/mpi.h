@@ -1,5 +1,5 @@
 /** @file
- * A communicator from an MPI communicator. This is all header: the library itself does not link MPI.
+ * Creates a communicator from an MPI communicator. Header-only: the library itself does not link MPI.
  */
 #ifndef TUTTI_MPI_H_
 #define TUTTI_MPI_H_

@@ -18,7 +18,7 @@ ncclResult_t tuttiStreamCreate(tuttiStream_t* stream);
 /** Waits for the stream's work, then frees it. NULL is accepted. */
 ncclResult_t tuttiStreamDestroy(tuttiStream_t stream);
 
-/** Waits for all that has been queued. Whether a collective succeeded, ncclCommGetAsyncError tells. */
+/** Waits for all queued work. Use ncclCommGetAsyncError to learn whether a collective succeeded. */
 ncclResult_t tuttiStreamSynchronize(tuttiStream_t stream);
 
 /** ncclSuccess if all that has been queued is done, else ncclInProgress. */

@@ -1,6 +1,6 @@
 /** @file
- * For a GEMM kernel of your own: it says which tiles it has stored, and Tutti sends each chunk of rows as
- * soon as that is whole, while the kernel goes on. docs/overlap.md has an example.
+ * For your own GEMM kernel: the kernel reports the tiles that it has stored, and Tutti sends each chunk of
+ * rows as soon as the chunk is complete, while the kernel continues. docs/overlap.md has an example.
  */
 #ifndef TUTTI_TILES_H_
 #define TUTTI_TILES_H_

@@ -11,8 +11,8 @@
 
 namespace tutti::api {
 
-/// Has `work(communicator, stop)` run: now, at the end of the open group, or, unless it must
-/// block, in the background.
+/// Runs `work(communicator, stop)` now, or at the end of the open group. On a non-blocking communicator the
+/// work runs in the background, unless `must_block` is set.
 template <class Work>
 ncclResult_t submit_job(ncclComm_t comm, Work work, bool must_block = false) {
   const std::shared_ptr<Communicator> communicator = handles::find(comm);
@@ -20,7 +20,7 @@ ncclResult_t submit_job(ncclComm_t comm, Work work, bool must_block = false) {
     work(*communicator, stop);
     return nullptr;
   };
-  return group::submit({{.subject = comm,
+  return group::submit({{.comm = comm,
                          .blocking = must_block || communicator->init_args().blocking(),
                          .run = run,
                          .device = communicator->device()}});

@@ -18,7 +18,7 @@ constexpr std::size_t kMaxBuffers = 1 << 20;
 struct BatchEntry {
   static constexpr std::string_view kName = "batch";
 
-  ncclComm_t comm = nullptr;  ///< not owned: a batch must not keep a communicator from ending
+  ncclComm_t comm = nullptr;  ///< not owned: a batch must not keep its communicator alive
   int device = 0;
   std::size_t buffers = 0;
   std::shared_ptr<Batch> batch;

@@ -9,7 +9,8 @@
 
 namespace tutti::api {
 
-/// Throws the code that `call()` returns, with the message of a call of ours that failed in it, if one did.
+/// Runs `call()`, and throws its result unless that is ncclSuccess. If a Tutti call failed inside the
+/// callback, the error carries that call's message.
 template <class Callback>
 void call_back(std::string_view name, Callback call) {
   const std::string earlier = last_error();

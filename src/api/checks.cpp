@@ -55,9 +55,9 @@ void check_buffers(const Collective& call, int rank, int ranks) {
   if (bias != 0 && bias < out + out_bytes && out < bias + out_bytes)
     fail(ncclInvalidArgument, "acc and recvbuff overlap");
   const std::uint64_t own_part = static_cast<std::uint64_t>(rank) * call.bytes();
-  const bool apart = in + in_bytes <= out || out + out_bytes <= in;
+  const bool disjoint = in + in_bytes <= out || out + out_bytes <= in;
   const bool in_place = in + (split_in ? own_part : 0) == out + (split_out ? own_part : 0);
-  if (!apart && !in_place) {
+  if (!disjoint && !in_place) {
     fail(ncclInvalidArgument, "sendbuff and recvbuff overlap, but not in the way that is in place for {}",
          name_of(call.kind));
   }

@@ -23,10 +23,10 @@ std::uint64_t checked_bytes(std::size_t count, const DataType& type, int parts =
 
 void check_buffer(std::string_view name, const void* buffer, std::uint64_t bytes);
 
-/// The buffers that `rank` uses in the call must exist, and be apart or exactly in place.
+/// The buffers that `rank` uses in the call must not be NULL, and must be disjoint or exactly in place.
 void check_buffers(const Collective& call, int rank, int ranks);
 
-/// A registration's handle is its serial number. What cannot be one becomes 0, which none has.
+/// A registration's handle is its serial number. A pointer too large for a serial maps to 0, which is unused.
 template <class Opaque>
 Opaque* handle_of(std::uint32_t serial) {
   return reinterpret_cast<Opaque*>(std::uintptr_t{serial});

@@ -1,4 +1,4 @@
-// The entry points that move data, and those that shape how: groups and operators.
+// The entry points for collectives, sends and receives, groups and reduction operators.
 
 #include <rccl/rccl.h>
 

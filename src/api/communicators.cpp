@@ -1,4 +1,4 @@
-// The entry points that query, pause and end communicators.
+// The entry points that query, suspend and destroy communicators.
 
 #include <rccl/rccl.h>
 
@@ -57,8 +57,8 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   if (comm == nullptr) return ncclSuccess;
   return guard(__func__, [&] {
     if (handles::inspect(comm).is_inherited()) return;
-    // It waits while it is still in the table, where a watchdog can abort it.
-    if (const auto task = handles::inspect(comm).task) static_cast<void>(task->failure());
+    // Wait while the handle is still in the table, so that another thread can still abort the communicator.
+    if (const auto status = handles::inspect(comm).status) static_cast<void>(status->failure());
     const auto communicator = handles::inspect(comm).communicator;
     if (communicator) communicator->launcher().drain();
     handles::remove(comm);
@@ -102,7 +102,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
         const handles::Slot slot = handles::inspect(comm);
         std::optional<Error> failure = slot.communicator ? slot.communicator->failure() : std::nullopt;
         const bool in_progress = slot.in_progress();
-        if (!failure && !in_progress && !slot.task->blocking()) failure = slot.task->failure();
+        if (!failure && !in_progress && !slot.status->blocking()) failure = slot.status->failure();
         answer = in_progress ? ncclInProgress : ncclSuccess;
         if (failure) answer = report(function, *failure, InGroup::kHarmless);
       },

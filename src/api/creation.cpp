@@ -19,12 +19,12 @@ namespace {
 using namespace tutti;
 using namespace tutti::api;
 
-void check_size(std::string_view name, int ranks, int least = 1) {
-  if (ranks < least || ranks > kMaxRanks)
-    fail(ncclInvalidArgument, "{} is {}, not from {} to {}", name, ranks, least, kMaxRanks);
+void check_size(std::string_view name, int ranks, int minimum = 1) {
+  if (ranks < minimum || ranks > kMaxRanks)
+    fail(ncclInvalidArgument, "{} is {}, not from {} to {}", name, ranks, minimum, kMaxRanks);
 }
 
-/// The caller's struct may be of an older or a newer header. Fields that it lacks stay undefined.
+/// `given` may come from an older or a newer header. Fields that it lacks keep their UNDEF values.
 Config read_config(const ncclConfig_t& given) {
   if (given.magic != NCCL_API_MAGIC) {
     fail(ncclInvalidArgument, "the config was not initialised with NCCL_CONFIG_INITIALIZER");
@@ -32,11 +32,11 @@ Config read_config(const ncclConfig_t& given) {
   ncclConfig_t known = NCCL_CONFIG_INITIALIZER;
   std::memcpy(&known, &given, std::min(given.size, sizeof known));
 
-  const auto field = [](std::string_view name, int value, int least,
-                        int most) -> std::optional<std::uint32_t> {
+  const auto field = [](std::string_view name, int value, int minimum,
+                        int maximum) -> std::optional<std::uint32_t> {
     if (value == NCCL_CONFIG_UNDEF_INT) return std::nullopt;
-    if (value < least || value > most)
-      fail(ncclInvalidArgument, "config.{} is {}, not from {} to {}", name, value, least, most);
+    if (value < minimum || value > maximum)
+      fail(ncclInvalidArgument, "config.{} is {}, not from {} to {}", name, value, minimum, maximum);
     return value;
   };
   Config config;
@@ -48,7 +48,7 @@ Config read_config(const ncclConfig_t& given) {
   return config;
 }
 
-InitArgs apply(int device, const ncclConfig_t* config, const Config& inherited = {}) {
+InitArgs make_init_args(int device, const ncclConfig_t* config, const Config& inherited = {}) {
   InitArgs init_args{.device = device,
                      .config = config != nullptr ? read_config(*config) : inherited,
                      .settings = read_settings()};
@@ -56,18 +56,18 @@ InitArgs apply(int device, const ncclConfig_t* config, const Config& inherited =
   return init_args;
 }
 
-/// For a rank on the current device that has an id.
-InitArgs apply(int ranks, const ncclUniqueId& id, int rank, const ncclConfig_t* config) {
+/// For a rank that joins through `id`, on the current device.
+InitArgs make_init_args(int ranks, const ncclUniqueId& id, int rank, const ncclConfig_t* config) {
   check_size("nranks", ranks);
   check_rank("rank", rank, ranks);
-  InitArgs init_args = apply(backend::current_device(), config);
+  InitArgs init_args = make_init_args(backend::current_device(), config);
   init_args.handle = bootstrap::handle_from_id(id);
   init_args.rank = rank;
   init_args.ranks = ranks;
   return init_args;
 }
 
-AsyncJob joining(const InitArgs& init_args, ncclComm_t* comm) {
+AsyncJob init_job(const InitArgs& init_args, ncclComm_t* comm) {
   return {.result = comm,
           .blocking = init_args.blocking(),
           .run = [init_args](const std::stop_token& stop) { return Communicator::join(init_args, stop); },
@@ -77,27 +77,29 @@ AsyncJob joining(const InitArgs& init_args, ncclComm_t* comm) {
 ncclResult_t init_rank(ncclComm_t* comm, int ranks, const ncclUniqueId& id, int rank,
                        const ncclConfig_t* config) {
   required(comm, "comm") = nullptr;
-  return group::submit({joining(apply(ranks, id, rank, config), comm)});
+  return group::submit({init_job(make_init_args(ranks, id, rank, config), comm)});
 }
 
-/// `place(parent, child, stop)` completes the child's application, or returns false if there is no child.
+/// `place(parent, child, stop)` completes the child's InitArgs, or returns false if this rank gets no child.
 template <class Place>
-ncclResult_t derive(ncclComm_t comm, ncclComm_t* newcomm, const ncclConfig_t* config, const Place& place) {
+ncclResult_t create_child(ncclComm_t comm, ncclComm_t* newcomm, const ncclConfig_t* config,
+                          const Place& place) {
   const std::shared_ptr<Communicator> parent = handles::find(comm);
-  const auto run = [parent, place, blank = apply(parent->device(), config, parent->init_args().config)](
+  const auto run = [parent, place,
+                    base_args = make_init_args(parent->device(), config, parent->init_args().config)](
                        const std::stop_token& stop) {
-    InitArgs child = blank;
+    InitArgs child = base_args;
     return place(*parent, child, stop) ? Communicator::join(child, stop) : nullptr;
   };
   return group::submit({{comm, newcomm, parent->init_args().blocking(), run, parent->device()}});
 }
 
-/// Uses up an id that is not needed, so that its listener can close.
-void dismiss(const ncclUniqueId& id) {
+/// Joins an id that is not needed as a one-rank exchange, so that the id's listener can close.
+void release_id(const ncclUniqueId& id) {
   try {
-    const bootstrap::Session visit(bootstrap::handle_from_id(id), 0, 1);
+    const bootstrap::Session session(bootstrap::handle_from_id(id), 0, 1);
   } catch (const Error&) {
-    return;  // it is gone already
+    return;  // the listener has closed already
   }
 }
 
@@ -125,10 +127,10 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t* newcomm, int nranks, int myran
     required(newcomm, "newcomm") = nullptr;
     if (nId < 1 || nId > nranks)
       fail(ncclInvalidArgument, "nId is {}, not from 1 to nranks, {}", nId, nranks);
-    const InitArgs init_args = apply(nranks, required(commIds, "commIds"), myrank, config);
+    const InitArgs init_args = make_init_args(nranks, required(commIds, "commIds"), myrank, config);
     if (myrank < nId && std::memcmp(&commIds[myrank], commIds, sizeof *commIds) != 0)
-      dismiss(commIds[myrank]);
-    return group::submit({joining(init_args, newcomm)});
+      release_id(commIds[myrank]);
+    return group::submit({init_job(init_args, newcomm)});
   });
 }
 
@@ -141,13 +143,13 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
       comms[rank] = nullptr;
       backend::check_device(device_of(rank));
     }
-    InitArgs init_args = apply(0, nullptr);
+    InitArgs init_args = make_init_args(0, nullptr);
     init_args.handle = bootstrap::open_rendezvous(init_args.settings.network);
     init_args.ranks = ndev;
     std::vector<AsyncJob> jobs;
     for (init_args.rank = 0; init_args.rank < ndev; ++init_args.rank) {
       init_args.device = device_of(init_args.rank);
-      jobs.push_back(joining(init_args, &comms[init_args.rank]));
+      jobs.push_back(init_job(init_args, &comms[init_args.rank]));
     }
     return group::submit(std::move(jobs));
   });
@@ -157,10 +159,10 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newc
   return guard(__func__, [&] {
     required(newcomm, "newcomm") = nullptr;
     const std::optional<int> colour = color != NCCL_SPLIT_NOCOLOR ? std::optional(color) : std::nullopt;
-    return derive(comm, colour ? newcomm : nullptr, config,
-                  [=](Communicator& parent, InitArgs& child, const std::stop_token& stop) {
-                    return child_comm::split(parent.peer_table(), colour, key, child, stop);
-                  });
+    return create_child(comm, colour ? newcomm : nullptr, config,
+                        [=](Communicator& parent, InitArgs& child, const std::stop_token& stop) {
+                          return child_comm::split(parent.peer_table(), colour, key, child, stop);
+                        });
   });
 }
 
@@ -178,14 +180,15 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeR
       if (rank == communicator->rank())
         fail(ncclInvalidArgument, "rank {} excludes itself; only those that stay call this", rank);
     }
-    return derive(comm, newcomm, config, [=](Communicator& parent, InitArgs& child, const std::stop_token&) {
-      if (shrinkFlags == NCCL_SHRINK_ABORT) {
-        parent.revoke();
-        parent.launcher().drain();
-      }
-      child_comm::shrink(parent.peer_table(), excluded, child);
-      return true;
-    });
+    return create_child(comm, newcomm, config,
+                        [=](Communicator& parent, InitArgs& child, const std::stop_token&) {
+                          if (shrinkFlags == NCCL_SHRINK_ABORT) {
+                            parent.revoke();
+                            parent.launcher().drain();
+                          }
+                          child_comm::shrink(parent.peer_table(), excluded, child);
+                          return true;
+                        });
   });
 }
 
@@ -205,11 +208,11 @@ ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId* uniqu
     if (rank != -1) fail(ncclInvalidArgument, "rank is {}; members keep their ranks, and pass -1", rank);
     std::optional<bootstrap::BootstrapHandle> handle;
     if (uniqueId != nullptr) handle = bootstrap::handle_from_id(*uniqueId);
-    return derive(comm, newcomm, config,
-                  [=](Communicator& parent, InitArgs& child, const std::stop_token& stop) {
-                    child.ranks = nRanks;
-                    child_comm::grow(parent.peer_table(), handle, child, stop);
-                    return true;
-                  });
+    return create_child(comm, newcomm, config,
+                        [=](Communicator& parent, InitArgs& child, const std::stop_token& stop) {
+                          child.ranks = nRanks;
+                          child_comm::grow(parent.peer_table(), handle, child, stop);
+                          return true;
+                        });
   });
 }

@@ -1,4 +1,4 @@
-// The C boundary: no exception passes it.
+// The C boundary: turns exceptions into result codes, and keeps the message for ncclGetLastError.
 #pragma once
 
 #include <rccl/rccl.h>
@@ -13,7 +13,7 @@
 
 namespace tutti::api {
 
-/// Whether a failure of the call also fails the group that it is made in. A query's does not.
+/// Whether a failure of the call also fails the enclosing group. Queries are kHarmless.
 enum class InGroup : std::uint8_t { kPoisons, kHarmless };
 
 /// Keeps the message for ncclGetLastError, logs it, and returns the code.
@@ -22,7 +22,7 @@ ncclResult_t report(std::string_view function, const Error& error, InGroup effec
 /// The latest message. It stays valid until the calling thread's next call.
 const char* last_error() noexcept;
 
-/// `body` returns nothing, or a code that is no failure. Calls that are not queries show in a profiler.
+/// `body` returns void, ncclSuccess or ncclInProgress. Calls other than queries open a profiler range.
 template <class Body>
 ncclResult_t guard(const char* function, Body body, InGroup effect = InGroup::kPoisons) noexcept {
   std::optional<backend::Range> range;

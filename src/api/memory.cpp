@@ -31,7 +31,7 @@ std::span<std::byte> checked_span(void* buffer, std::size_t size) {
 }
 
 void deregister(ncclComm_t comm, const void* handle) {
-  auto communicator = handles::inspect(comm).communicator;  // even if it is busy: an abort may follow
+  auto communicator = handles::inspect(comm).communicator;  // even if a job is running: an abort may follow
   if (!communicator) communicator = handles::find(comm);
   if (handle != nullptr) communicator->registry().remove(serial_of(handle));
   communicator->launcher().finish_deregistrations();
@@ -47,8 +47,9 @@ ncclResult_t ncclMemAlloc(void** ptr, size_t size) {
     Allocations& allocations = Allocations::instance();
     const std::scoped_lock lock(allocations.mutex);
     backend::Memory& slot = allocations.owned[memory.get()];
-    static_cast<void>(
-        slot.release());  // NOLINT(bugprone-unused-return-value): if there is one, hipFree has had it
+    // A stale entry at this address means that the application has freed the memory with hipFree.
+    // NOLINTNEXTLINE(bugprone-unused-return-value)
+    static_cast<void>(slot.release());
     slot = std::move(memory);
     *ptr = slot.get();
   });
@@ -90,7 +91,7 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, nc
       const backend::DeviceScope scope(communicator.device());
       *win = handle_of<ncclWindow_vidmem>(communicator.registry().add_window(buffer, session));
     };
-    return submit_job(comm, work, true);  // PyTorch takes ncclInProgress for a failure here
+    return submit_job(comm, work, true);  // PyTorch treats ncclInProgress as a failure here
   });
 }
 

@@ -16,7 +16,7 @@ using namespace tutti::api;
 struct OverlapEntry {
   static constexpr std::string_view kName = "overlap";
 
-  ncclComm_t comm = nullptr;  ///< not owned: an overlap must not keep a communicator from ending
+  ncclComm_t comm = nullptr;  ///< not owned: an overlap must not keep its communicator alive
   int device = 0;
   std::shared_ptr<Overlap> overlap;
 };
@@ -35,12 +35,14 @@ void check_matrix(std::size_t rows, std::size_t columns, ncclDataType_t type) {
   checked_bytes(rows * columns, checked_type(type));
 }
 
-std::uint32_t checked_limit(std::string_view name, int value, int most) {
-  if (value < 0 || value > most) fail(ncclInvalidArgument, "{} is {}, not from 0 to {}", name, value, most);
+std::uint32_t checked_limit(std::string_view name, int value, int maximum) {
+  if (value < 0 || value > maximum)
+    fail(ncclInvalidArgument, "{} is {}, not from 0 to {}", name, value, maximum);
   return static_cast<std::uint32_t>(value);
 }
 
-OverlapOptions checked_terms(const tuttiOverlapConfig_t& config, const tuttiOverlapArgs_t& args, int ranks) {
+OverlapOptions checked_options(const tuttiOverlapConfig_t& config, const tuttiOverlapArgs_t& args,
+                               int ranks) {
   constexpr std::array kKinds{Kind::kAllReduce, Kind::kReduceScatter, Kind::kAllGather};
   const Kind kind = kKinds.at(checked_limit("kind", config.kind, tuttiAllGatherGemm));
   check_matrix(config.rows, config.columns, config.datatype);
@@ -79,10 +81,10 @@ LayerNorm checked_norm(const tuttiLayerNorm_t& norm, void* matrix, const MatrixS
       fail(ncclInvalidArgument, "{} is not aligned to 16 bytes", name);
     return static_cast<std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>*>(buffer);
   };
-  const auto astride = [&](const void* other) {
+  const auto partly_overlaps_out = [&](const void* other) {
     return other != nullptr && other != norm.out && intersect(other, bytes, norm.out, bytes);
   };
-  if (astride(matrix) || astride(norm.residual))
+  if (partly_overlaps_out(matrix) || partly_overlaps_out(norm.residual))
     fail(ncclInvalidArgument, "out overlaps matrix or residual, but is not the same");
   if (norm.residual != nullptr && intersect(matrix, bytes, norm.residual, bytes))
     fail(ncclInvalidArgument, "matrix and residual overlap");
@@ -153,7 +155,7 @@ ncclResult_t tuttiOverlapCreate(tuttiOverlap_t* overlap, ncclComm_t comm, const 
     const auto create = [&](Communicator& communicator, const std::stop_token& stop) {
       const backend::DeviceScope scope(communicator.device());
       const OverlapOptions options =
-          checked_terms(required(config, "config"), required(args, "args"), communicator.ranks());
+          checked_options(required(config, "config"), required(args, "args"), communicator.ranks());
       const Operands operands = checked_operands(args, options.shape);
       communicator.check_encoding({.kind = options.shape.kind, .type = options.shape.type});
       if (backend::capture_id(stream) != 0) fail(ncclInvalidUsage, "nothing can be timed in a capture");

@@ -1,4 +1,4 @@
-// The entry points that exist only so that programs which name them can load.
+// Unsupported entry points, which exist only so that programs that link against them can load.
 
 #include <rccl/rccl.h>
 

@@ -1,4 +1,4 @@
-// The table behind an opaque handle. A handle that is stale or made up is an error and not a crash.
+// The table behind an opaque handle. A stale or invalid handle gives an error and not a crash.
 #pragma once
 
 #include <map>
@@ -10,7 +10,7 @@
 
 namespace tutti::api {
 
-/// Entry::kName is for messages.
+/// Entry::kName names the kind of handle in error messages.
 template <class Opaque, class Entry>
 class Table {
  public:

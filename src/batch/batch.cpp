@@ -4,8 +4,8 @@
 
 namespace tutti {
 
-// To build a graph may wait for the device, where a sibling's kernel may be waiting for ours. So ranks that
-// share a GPU and a process keep to the graph that is built here.
+// Building a graph may wait for the device, where another rank's kernel may be waiting for this rank. So
+// ranks that share a GPU and a process only ever use the graph that this constructor builds.
 Batch::Batch(Communicator& communicator, Body body, Buffers buffers)
     : body_(std::move(body)),
       buffers_(std::move(buffers)),
@@ -36,18 +36,18 @@ void Batch::launch_by(BatchPath path, Communicator& communicator, backend::Strea
 }
 
 void Batch::launch(Communicator& communicator, backend::Stream stream) {
-  // On a queue that siblings share, each call waits for its own work, which a graph cannot.
+  // On a queue that ranks share, each call waits on the host for its own work, which a graph cannot do.
   if (backend::capture_id(stream) != 0 || communicator.contends_for(stream)) return body_(buffers_, stream);
 
-  const std::optional<BatchTrial::Turn> turn = forced_ ? std::nullopt : BatchTrial::turn(launches_++);
-  if (!turn) return launch_by(path().value_or(BatchPath::kGraph), communicator, stream);
-  if (!turn->timed) return launch_by(turn->path, communicator, stream);
+  const std::optional<BatchTrial::Step> step = forced_ ? std::nullopt : BatchTrial::step(launches_++);
+  if (!step) return launch_by(path().value_or(BatchPath::kGraph), communicator, stream);
+  if (!step->timed) return launch_by(step->path, communicator, stream);
 
   unread_ = false;
-  Timing& timing = timings_.at(*turn->timed);
+  Timing& timing = timings_.at(*step->timed);
   timing.on_stream.start(stream);
   const auto start = std::chrono::steady_clock::now();
-  launch_by(turn->path, communicator, stream);
+  launch_by(step->path, communicator, stream);
   timing.on_host =
       std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
   timing.on_stream.stop(stream);

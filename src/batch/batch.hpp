@@ -1,4 +1,4 @@
-// A sequence that is launched as a graph or part by part, whichever is faster (include/tutti/batch.h).
+// A sequence of calls, launched as a graph or one by one, whichever is faster (include/tutti/batch.h).
 #pragma once
 
 #include <array>
@@ -22,20 +22,20 @@ class Batch {
   void launch(Communicator& communicator, backend::Stream stream);
   void rebind(void* const* buffers) { std::copy_n(buffers, buffers_.size(), buffers_.begin()); }
 
-  /// The latest that has been read. It reads one that has ended since.
+  /// The result of the latest finished trial. Reads the timings if a trial has finished since the last call.
   const std::optional<BatchTrial>& trial();
-  /// Outside trials; nothing until one has been read.
+  /// The path for launches outside trials. Empty until a trial has been read, unless the path is forced.
   std::optional<BatchPath> path();
   [[nodiscard]] const GraphCache& graphs() const { return graphs_; }
 
  private:
-  /// A launch holds up the host while it is being made, and the stream while it runs. The longer counts.
+  /// A launch costs host time to enqueue and stream time to run. The longer of the two counts.
   struct Timing {
     double on_host = 0;
     backend::Stopwatch on_stream;
   };
 
-  /// Null if the runtime cannot make one of the body just now.
+  /// The graph for the current buffers. Null if the body cannot be captured into one at present.
   const backend::Graph* graph(Communicator& communicator);
   void launch_by(BatchPath path, Communicator& communicator, backend::Stream stream);
 
@@ -45,7 +45,7 @@ class Batch {
   GraphCache graphs_;
   std::uint64_t launches_ = 0;
   std::array<Timing, BatchTrial::kTimed> timings_;
-  bool unread_ = false;  ///< all of timings_ have been launched, and not all read
+  bool unread_ = false;  ///< all of timings_ have been launched, but not yet read
   std::optional<BatchTrial> trial_;
 };
 

@@ -8,11 +8,11 @@ const backend::Graph* GraphCache::find(const Buffers& buffers,
                                        const std::function<void(backend::Stream)>& enqueue) {
   auto entry = std::ranges::find_if(entries_, [&](const Entry& one) { return one.buffers == buffers; });
   if (entry == entries_.end()) {
-    const bool came_back = std::erase(displaced_, buffers) != 0;
-    if (entries_.empty() || (came_back && entries_.size() < capacity_)) entries_.emplace_back();
+    const bool was_evicted = std::erase(evicted_, buffers) != 0;
+    if (entries_.empty() || (was_evicted && entries_.size() < capacity_)) entries_.emplace_back();
     entry = std::prev(entries_.end());
-    if (auto old = std::exchange(entry->buffers, std::nullopt)) displaced_.push_front(std::move(*old));
-    if (displaced_.size() > capacity_) displaced_.pop_back();
+    if (auto old = std::exchange(entry->buffers, std::nullopt)) evicted_.push_front(std::move(*old));
+    if (evicted_.size() > capacity_) evicted_.pop_back();
 
     const auto record = [&] { enqueue(stream_.get()); };
     if (entry->graph.update(stream_.get(), record)) {

@@ -1,7 +1,7 @@
 // A batch's graphs, one for each set of buffers.
 //
-// New buffers are bound to the graph that has been idle longest, in place. Another graph is built only for
-// buffers that come back after that, so addresses that never repeat build nothing.
+// New buffers are bound in place to the least recently used graph. Another graph is built only when evicted
+// buffers come back, so addresses that never repeat cause no builds.
 #pragma once
 
 #include <cstddef>
@@ -21,11 +21,11 @@ using Buffers = std::vector<void*>;
 /// Expects the device to be current.
 class GraphCache {
  public:
-  /// With `builds_once`, it has one graph, and never builds that again.
+  /// With `builds_once`, the cache holds one graph, which may be rebound but is never rebuilt.
   GraphCache(std::size_t capacity, bool builds_once)
       : capacity_(builds_once ? 1 : capacity), builds_once_(builds_once) {}
 
-  /// Records `enqueue` if no graph has these buffers. Null if that takes a build that is not allowed.
+  /// The graph for `buffers`. Captures `enqueue` on a miss. Null if `builds_once` forbids the needed build.
   const backend::Graph* find(const Buffers& buffers, const std::function<void(backend::Stream)>& enqueue);
 
   [[nodiscard]] std::size_t size() const { return entries_.size(); }
@@ -40,9 +40,10 @@ class GraphCache {
 
   std::size_t capacity_;
   bool builds_once_;
-  std::list<Entry> entries_;                                ///< the latest first
-  std::deque<Buffers> displaced_;                           ///< the latest first, and no more than capacity_
-  backend::OwnedStream stream_ = backend::create_stream();  ///< the caller's may be one that cannot capture
+  std::list<Entry> entries_;     ///< the most recently used first
+  std::deque<Buffers> evicted_;  ///< evicted buffers, the latest first; at most capacity_
+  /// For capturing, which the caller's stream may not allow.
+  backend::OwnedStream stream_ = backend::create_stream();
   std::uint64_t built_ = 0;
   std::uint64_t rebound_ = 0;
 };

@@ -1,7 +1,8 @@
-// The trial that decides how a batch is launched.
+// The trial that decides whether a batch is launched as a graph.
 //
-// It times launches that the caller makes anyway, so nothing runs twice. Which of them take which path
-// depends on their number alone. The ranks, whose times depend on each other's paths, so try each together.
+// A trial times launches that the caller makes anyway, so nothing runs twice. A launch's path depends
+// only on its number, so all ranks try the same path together. They must, because each rank's time
+// depends on its peers.
 #pragma once
 
 #include <algorithm>
@@ -17,19 +18,19 @@ namespace tutti {
 struct BatchTrial {
   static constexpr std::size_t kWarmUps = 2;
   static constexpr std::size_t kTimed = 10;
-  /// Launches from one trial to the next. What is faster changes, as when buffers begin to change each time.
+  /// Launches from one trial to the next. The faster path can change, for example if buffers start to vary.
   static constexpr std::uint64_t kPeriod = 4096;
 
-  struct Turn {
+  struct Step {
     BatchPath path;
-    std::optional<std::size_t> timed;  ///< its place among the timed launches
+    std::optional<std::size_t> timed;  ///< the index among the timed launches
   };
 
-  /// Nothing if that launch is no part of a trial.
-  static constexpr std::optional<Turn> turn(std::uint64_t launch) {
+  /// Empty if launch number `launch` is not part of a trial.
+  static constexpr std::optional<Step> step(std::uint64_t launch) {
     const std::size_t place = launch % kPeriod;
     if (place >= kWarmUps + kTimed) return std::nullopt;
-    return Turn{place % 2 == 0 ? BatchPath::kGraph : BatchPath::kPlain,
+    return Step{place % 2 == 0 ? BatchPath::kGraph : BatchPath::kPlain,
                 place >= kWarmUps ? std::optional(place - kWarmUps) : std::nullopt};
   }
 

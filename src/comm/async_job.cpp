@@ -10,28 +10,28 @@
 namespace tutti {
 namespace {
 
-struct Assignment {
+struct QueuedJob {
   AsyncJob job;
-  std::shared_ptr<Communicator> made;
+  std::shared_ptr<Communicator> created;
 };
 
-using Queue = std::vector<Assignment>;
+using Queue = std::vector<QueuedJob>;
 
-std::vector<Queue> assign(std::vector<AsyncJob> jobs, const std::shared_ptr<JobStatus>& task) {
+std::vector<Queue> make_job_queues(std::vector<AsyncJob> jobs, const std::shared_ptr<JobStatus>& status) {
   std::vector<Queue> queues;
   for (AsyncJob& job : jobs) {
-    if (job.subject != nullptr) handles::occupy(job.subject, task);
-    if (job.reserved != nullptr) handles::occupy(job.reserved, task);
+    if (job.comm != nullptr) handles::attach_job(job.comm, status);
+    if (job.reserved != nullptr) handles::attach_job(job.reserved, status);
     const auto shared = std::ranges::find_if(queues, [&](const Queue& queue) {
-      return job.subject != nullptr && queue.front().job.subject == job.subject;
+      return job.comm != nullptr && queue.front().job.comm == job.comm;
     });
     (shared != queues.end() ? *shared : queues.emplace_back()).push_back({std::move(job)});
   }
   return queues;
 }
 
-/// Returns the first failure, but prefers a fault to its echoes.
-std::optional<Error> run_queues(std::vector<Queue>& queues, JobStatus& task) {
+/// Returns the first failure, but prefers a root cause to the ncclRemoteErrors that follow from it.
+std::optional<Error> run_queues(std::vector<Queue>& queues, JobStatus& status) {
   std::mutex mutex;
   std::optional<Error> cause;
   const auto attempt = [&](const auto& step) {
@@ -40,39 +40,40 @@ std::optional<Error> run_queues(std::vector<Queue>& queues, JobStatus& task) {
     } catch (...) {
       const std::scoped_lock lock(mutex);
       if (!cause || cause->code() == ncclRemoteError) cause = Error::current();
-      if (cause->code() != ncclRemoteError) task.request_stop();  // the others may be waiting for this one
+      if (cause->code() != ncclRemoteError) status.request_stop();  // other jobs may wait for this one
     }
   };
   const auto run = [&](Queue& queue) {
     attempt([&] {
-      for (Assignment& assignment : queue) assignment.made = assignment.job.run(task.stop_token());
+      for (QueuedJob& queued : queue) queued.created = queued.job.run(status.stop_token());
     });
   };
 
-  std::vector<std::jthread> others;
+  std::vector<std::jthread> threads;
   attempt([&] {
     for (Queue& queue : std::span(queues).subspan(1)) {
-      others.emplace_back([&] {
+      threads.emplace_back([&] {
         backend::set_thread_device(queue.front().job.device);
         run(queue);
       });
     }
   });
   run(queues.front());
-  others.clear();
+  threads.clear();
   return cause;
 }
 
-void carry_out(std::vector<Queue> queues, JobStatus& task) {
-  const std::optional<Error> failure = run_queues(queues, task);
+void run_and_publish(std::vector<Queue> queues, JobStatus& status) {
+  const std::optional<Error> failure = run_queues(queues, status);
   for (Queue& queue : queues) {
-    for (auto& [job, made] : queue) {
-      if (!failure) handles::fill(job.reserved, std::move(made));
-      if (failure && task.blocking()) handles::withdraw(job.reserved);
+    for (auto& [job, created] : queue) {
+      if (!failure) handles::fill(job.reserved, std::move(created));
+      if (failure && status.blocking()) handles::withdraw(job.reserved);
     }
   }
-  queues.clear();  // whoever waits for the task may expect to hold the last reference to its subject
-  task.finish(failure);
+  queues
+      .clear();  // first: a thread that waits on `status` may expect to hold the last communicator reference
+  status.finish(failure);
 }
 
 }  // namespace
@@ -89,20 +90,20 @@ void withdraw_handles(std::span<const AsyncJob> jobs) {
 
 ncclResult_t run_jobs(std::vector<AsyncJob> jobs) {
   if (jobs.empty()) return ncclSuccess;
-  const auto task = std::make_shared<JobStatus>(std::ranges::any_of(jobs, &AsyncJob::blocking));
-  std::vector<Queue> queues = assign(std::move(jobs), task);
-  if (task->blocking()) {
-    carry_out(std::move(queues), *task);
-    if (const std::optional<Error>& failure = task->failure()) throw Error(*failure);
+  const auto status = std::make_shared<JobStatus>(std::ranges::any_of(jobs, &AsyncJob::blocking));
+  std::vector<Queue> queues = make_job_queues(std::move(jobs), status);
+  if (status->blocking()) {
+    run_and_publish(std::move(queues), *status);
+    if (const std::optional<Error>& failure = status->failure()) throw Error(*failure);
     return ncclSuccess;
   }
   try {
-    std::thread([task, queues = std::move(queues)]() mutable {
+    std::thread([status, queues = std::move(queues)]() mutable {
       backend::set_thread_device(queues.front().front().job.device);
-      carry_out(std::move(queues), *task);
+      run_and_publish(std::move(queues), *status);
     }).detach();
   } catch (...) {
-    task->finish(Error::current());
+    status->finish(Error::current());
     throw;
   }
   return ncclInProgress;

@@ -32,7 +32,7 @@ bootstrap::WaitLimits wait_limits_of(const InitArgs& init_args, const std::stop_
           label_of(init_args)};
 }
 
-/// Any thread may drop the last reference, and its own device may be one that the rank must not touch.
+/// Any thread may drop the last reference, and this rank must not touch that thread's current device.
 void delete_on_its_device(Communicator* communicator) {
   std::optional<backend::DeviceScope> scope;
   try {
@@ -83,7 +83,7 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
                           listener_.get());
 
   const std::span<const PeerInfo> infos = peer_table_.infos();
-  has_sibling_on_device_ = shares_device_in_process(infos, self);
+  has_local_peer_on_device_ = shares_device_in_process(infos, self);
   fp8_encodings_differ_ =
       std::ranges::any_of(infos, [&](const PeerInfo& info) { return info.device.fnuz != self.device.fnuz; });
   resources_ = connect_ranks(session, infos, settings);
@@ -98,8 +98,9 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
                         .fuses = settings.fuses,
                         .mixes_graphs = settings.graph_mixing.value_or(init_args.config.graph_mixing)},
       *resources_, *registry_, flight_recorder_, start_trace(init_args, peer_table_, *resources_));
-  // Nobody goes on before all have mapped every window. Twice: a rank that times out in the first
-  // exchange may free its window although the others pass. By the second, its siblings hold it too.
+  // No rank continues until all have mapped every staging buffer. That takes two barriers: a rank that times
+  // out in the first may free its staging buffer although other ranks pass. By the second barrier, the other
+  // ranks in its process keep that buffer alive too.
   session.barrier();
   watchdog_ = std::make_unique<Watchdog>(peer_table_, *gossip_, flight_recorder_, *device_comm().status,
                                          init_args_.settings, label_);
@@ -128,12 +129,12 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
 }
 
 Communicator::~Communicator() {
-  launcher_.reset();  // until its kernels have ended, they must hear of a failure on the fabric
+  launcher_.reset();  // first: running kernels must still be stopped by a fabric failure
   flush_sends();
   resources_->fabric_errors.connect({});
 }
 
-/// Before the peers hear that this rank has left: a proxy may still hold what its kernels have sent.
+/// Call before telling the peers that this rank has left: the proxy may still hold data that kernels sent.
 void Communicator::flush_sends() {
   if (resources_->proxy) resources_->proxy->flush_sends();
 }
@@ -150,7 +151,7 @@ void Communicator::revoke() {
   watchdog_->revoke();
 }
 
-/// It stays revoked if another thread has got there first.
+/// The state stays kRevoked if another thread has revoked the communicator meanwhile.
 void Communicator::change_state(State from, State to) { state_.compare_exchange_strong(from, to); }
 
 void Communicator::finalize() {
@@ -165,7 +166,7 @@ void Communicator::finalize() {
   throw_uncollected_failure();
 }
 
-/// If `change` fails here, it fails on all ranks.
+/// If `change` fails on one rank, the call fails on all ranks.
 void Communicator::run_on_all_ranks(std::string_view function, const std::stop_token& stop,
                                     const std::function<void(bootstrap::Session&)>& change) {
   bootstrap::Session session = peer_table_.join_exchange(function, stop);
@@ -185,7 +186,7 @@ void Communicator::suspend(const std::stop_token& stop) {
     launcher_->drain();
   });
   change_state(State::kActive, State::kSuspended);
-  disconnect_ranks(*resources_);  // all ranks have drained, so none writes to it any more
+  disconnect_ranks(*resources_);  // all ranks have drained, so none writes to this rank's staging
   watchdog_->reset_call_numbers();
   flight_recorder_.reset_call_numbers();
 }

@@ -1,4 +1,4 @@
-// One rank's communicator: its parts, and the stages of its life.
+// One rank's communicator: its components, and its life cycle from init to destruction.
 #pragma once
 
 #include <atomic>
@@ -24,8 +24,8 @@
 
 namespace tutti {
 
-/// One thread at a time may launch or change the stage. abort(), revoke(), fail_with() and the const members
-/// are for any.
+/// One thread at a time may launch or change the state. abort(), revoke(), fail_with() and the
+/// const members are thread-safe.
 class Communicator {
  public:
   enum class State : std::uint8_t { kActive, kSuspended, kFinalized, kRevoked };
@@ -43,7 +43,7 @@ class Communicator {
   [[nodiscard]] int rank() const { return device_comm().rank; }
   [[nodiscard]] int ranks() const { return device_comm().ranks(); }
   [[nodiscard]] int device() const { return init_args_.device; }
-  /// The same on all ranks, and on no other communicator.
+  /// The same on all ranks, and unique to this communicator.
   [[nodiscard]] std::uint64_t comm_hash() const { return peer_table_.infos()[0].listener.exchange_id; }
   [[nodiscard]] const InitArgs& init_args() const { return init_args_; }
   [[nodiscard]] const MachineModel& machine() const { return resources_->machine; }
@@ -55,38 +55,39 @@ class Communicator {
   [[nodiscard]] Launcher& launcher() { return *launcher_; }
   [[nodiscard]] FlightRecorder& flight_recorder() { return flight_recorder_; }
 
-  [[nodiscard]] bool has_sibling_on_device() const { return has_sibling_on_device_; }
+  /// Whether another rank of this communicator is in this process and on this device.
+  [[nodiscard]] bool has_local_peer_on_device() const { return has_local_peer_on_device_; }
   [[nodiscard]] bool shares_gpu_in_process() const {
-    return has_sibling_on_device_ && peer_table_.info(0).device.processor == backend::Processor::kGpu;
+    return has_local_peer_on_device_ && peer_table_.info(0).device.processor == backend::Processor::kGpu;
   }
-  /// Whether another rank of the job may be using the very same queue when this one is given `stream`.
+  /// Whether `stream` may be a queue that another rank of this communicator also uses.
   [[nodiscard]] bool contends_for(backend::Stream stream) const {
-    return has_sibling_on_device_ && backend::is_shared_default(stream);
+    return has_local_peer_on_device_ && backend::is_shared_default(stream);
   }
   [[nodiscard]] backend::Stream own_stream() const { return resources_->stream.get(); }
 
   /// Throws if the ranks' devices would read the call's type differently.
   void check_encoding(const Collective& call) const;
 
-  /// Makes running and queued kernels give up as soon as they have to wait, and tells the other ranks. The
-  /// first failure is the one that stays.
+  /// Makes running and queued kernels give up at their next wait, and tells the other ranks. Only the
+  /// first failure is kept.
   void fail_with(const Error& error) { watchdog_->fail_with(error); }
-  /// The same, for a fault that is this rank's alone: to the others it is a remote error.
+  /// Like fail_with(), for a fault of this rank alone: the other ranks get ncclRemoteError.
   void fail_locally(const Error& error) { watchdog_->fail_locally(error); }
-  /// Like fail_with(), but to the others this rank is lost.
+  /// Like fail_with(), but the other ranks treat this rank as lost.
   void abort() { watchdog_->abort(); }
-  /// Like abort(), but it is a failure only for ranks that wait for this one.
+  /// Like abort(), but only the ranks that wait for this rank fail.
   void revoke();
   void finalize();
   // Collective.
   void suspend(const std::stop_token& stop);
   void resume(const std::stop_token& stop);
 
-  /// What stopped the communicator, if anything has. It stays stopped. The caller must tell the program.
+  /// The error that has stopped the communicator for good, if any. The caller must report it to the program.
   [[nodiscard]] std::optional<Error> failure() const;
-  /// Throws that failure, or says that it is not active.
+  /// Throws failure(), or ncclInvalidUsage if the state is not kActive.
   void throw_if_stopped() const;
-  /// Throws it if one of this rank's calls has gone wrong, and the program has yet to be told.
+  /// Throws failure() if one of this rank's calls has failed and the program has not been told.
   void throw_uncollected_failure() const;
 
   /// For ncclCommDump: JSON values by name.
@@ -103,7 +104,7 @@ class Communicator {
   InitArgs init_args_;
   std::string label_;  ///< for messages
   PeerTable peer_table_;
-  bool has_sibling_on_device_ = false;
+  bool has_local_peer_on_device_ = false;
   bool fp8_encodings_differ_ = false;
   std::shared_ptr<Resources> resources_;
   FlightRecorder flight_recorder_;

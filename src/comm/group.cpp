@@ -17,13 +17,13 @@ struct Pending {
 thread_local int depth = 0;
 thread_local Pending pending;
 
-/// Leaves one level. Only the outermost gives anything to do.
+/// Leaves one nesting level. Only the outermost level returns the pending work.
 Pending leave() {
   if (depth == 0) fail(ncclInvalidUsage, "this thread has no open group");
   if (--depth > 0) return {};
   Pending group = std::exchange(pending, {});
-  const auto makes_one = [](const AsyncJob& job) { return job.result != nullptr; };
-  if (!group.error && !group.calls.empty() && std::ranges::any_of(group.jobs, makes_one)) {
+  const auto creates_communicator = [](const AsyncJob& job) { return job.result != nullptr; };
+  if (!group.error && !group.calls.empty() && std::ranges::any_of(group.jobs, creates_communicator)) {
     group.error =
         Error(ncclInvalidUsage, "a group cannot both make communicators and communicate; use two groups");
   }
@@ -41,7 +41,7 @@ ncclResult_t end() {
   Pending group = leave();
   launch_calls(group.calls);
   group.calls.clear();
-  if (depth == 0) pending.calls.swap(group.calls);  // the next group has its memory
+  if (depth == 0) pending.calls.swap(group.calls);  // the next group reuses the vector's capacity
   return run_jobs(std::move(group.jobs));
 }
 
@@ -70,7 +70,7 @@ ncclResult_t submit(std::vector<AsyncJob> jobs) {
   start();
   try {
     return end();
-  } catch (const Error&) {  // so this was in no group, and the caller's variables still exist
+  } catch (const Error&) {  // end() throws only outside a group, so the caller's variables still exist
     for (const AsyncJob& job : jobs) {
       if (job.result != nullptr) *job.result = nullptr;
     }

@@ -1,4 +1,4 @@
-// The calling thread's group. Inside one, calls are held back; outside, they start at once.
+// The calling thread's group. Inside a group, calls are deferred; outside one, they start at once.
 #pragma once
 
 #include <rccl/rccl.h>
@@ -14,7 +14,7 @@ namespace tutti::group {
 
 void start();
 bool is_open();
-/// ncclSuccess or ncclInProgress, as for chores that are submitted outside a group.
+/// Starts the calls and jobs. Returns ncclInProgress if jobs continue in the background, else ncclSuccess.
 ncclResult_t end();
 
 /// Ends the group without starting anything, and predicts its time in microseconds.
@@ -26,11 +26,11 @@ void discard();
 /// Makes the open group, if there is one, end with `error` and start nothing.
 void poison(const Error& error);
 
-/// Frees a communicator, now or at the end of the open group, when others that hold it up may have been
-/// aborted too.
+/// Frees a communicator now or, inside a group, at the group's end. By then the group may also have aborted
+/// other communicators whose kernels would block the free.
 void retire(std::shared_ptr<Communicator> communicator);
 
-// What is submitted in one call starts together.
+// Everything that one call of submit() passes starts together.
 ncclResult_t submit(std::vector<AsyncJob> jobs);
 void submit(std::shared_ptr<Communicator> communicator, const Collective& call, backend::Stream stream);
 void submit(const std::shared_ptr<Communicator>& communicator, std::span<const Operation> operations,

@@ -15,36 +15,38 @@ GroupPart& part_of(std::vector<GroupPart>& parts, Communicator* communicator) {
   return found != parts.end() ? *found : parts.emplace_back(communicator);
 }
 
-bool names(const GroupPart& part, backend::Stream stream) {
+bool uses_stream(const GroupPart& part, backend::Stream stream) {
   return std::ranges::find(part.streams, stream) != part.streams.end();
 }
 
-/// Whether `part` must run beside `other`, and so cannot take turns with it on one stream. Collectives of
-/// different jobs do take turns: they are ordered alike on all ranks, and might not fit the device at once.
-bool interlock(const GroupPart& part, const GroupPart& other) {
+/// Whether `part` must run concurrently with `other`, and so cannot share a stream with it.
+/// Collectives of different communicators may share one: all ranks order them alike, and they might
+/// not fit the device at once.
+bool must_run_concurrently(const GroupPart& part, const GroupPart& other) {
   return part.communicator->comm_hash() == other.communicator->comm_hash() || part.has_messages() ||
          part.has_waits;
 }
 
 backend::Stream choose_launch_stream(const GroupPart& part, std::span<const GroupPart> parts) {
   const backend::Stream first = part.streams.front();
-  const auto obstructs = [&](const GroupPart& other) {
+  const auto blocks_stream = [&](const GroupPart& other) {
     if (&other == &part) return false;
     if (backend::blocks_caller(first)) return true;
-    return interlock(part, other) && names(other, first);
+    return must_run_concurrently(part, other) && uses_stream(other, first);
   };
-  const bool divert = part.communicator->contends_for(first) || std::ranges::any_of(parts, obstructs);
-  return divert ? part.communicator->own_stream() : first;
+  const bool use_own_stream =
+      part.communicator->contends_for(first) || std::ranges::any_of(parts, blocks_stream);
+  return use_own_stream ? part.communicator->own_stream() : first;
 }
 
-std::vector<GroupPart> divide(std::span<const Call> calls) {
+std::vector<GroupPart> make_group_parts(std::span<const Call> calls) {
   std::vector<GroupPart> parts;
   std::vector<GroupedCall> grouped;
   grouped.reserve(calls.size());
   for (const Call& call : calls) {
     const Communicator& communicator = *call.communicator;
     GroupPart& part = part_of(parts, call.communicator.get());
-    if (!names(part, call.stream)) part.streams.push_back(call.stream);
+    if (!uses_stream(part, call.stream)) part.streams.push_back(call.stream);
     if (const auto* collective = std::get_if<Collective>(&call.operation))
       part.collectives.push_back(collective);
     grouped.push_back({&call.operation, static_cast<std::size_t>(&part - parts.data()),
@@ -72,50 +74,53 @@ void for_each_other_stream(std::span<const GroupPart> parts, Body body) {
   }
 }
 
-/// Collectives of one job that no other job's come between: those that its ranks number from `begin` to
-/// `end`.
-struct Passage {
+/// Consecutive collectives of one communicator, with no other communicator's in between. Each rank numbers
+/// its collectives in the group from 0, and the segment holds those in [begin, end).
+struct CollectiveSegment {
   std::uint64_t comm_hash;
   std::size_t begin;
   std::size_t end;
 };
 
-std::vector<Passage> find_passages(std::span<const Call> calls, std::vector<GroupPart>& parts) {
-  std::vector<Passage> passages;
+std::vector<CollectiveSegment> find_collective_segments(std::span<const Call> calls,
+                                                        std::vector<GroupPart>& parts) {
+  std::vector<CollectiveSegment> segments;
   std::vector<std::size_t> made(parts.size());
   for (const Call& call : calls) {
     if (!is_collective(call.operation)) continue;
     const std::size_t number = made[&part_of(parts, call.communicator.get()) - parts.data()]++;
     const std::uint64_t comm_hash = call.communicator->comm_hash();
-    const auto latest = std::ranges::find(passages.rbegin(), passages.rend(), comm_hash, &Passage::comm_hash);
-    if (latest != passages.rend() && number < latest->end) continue;  // a sibling's call has placed it
-    if (passages.empty() || passages.back().comm_hash != comm_hash)
-      passages.push_back({comm_hash, number, number});
-    ++passages.back().end;
+    const auto latest =
+        std::ranges::find(segments.rbegin(), segments.rend(), comm_hash, &CollectiveSegment::comm_hash);
+    if (latest != segments.rend() && number < latest->end) continue;  // placed by another rank's call
+    if (segments.empty() || segments.back().comm_hash != comm_hash)
+      segments.push_back({comm_hash, number, number});
+    ++segments.back().end;
   }
-  return passages;
+  return segments;
 }
 
-std::vector<GroupPart*> ranks_in(const Passage& passage, std::vector<GroupPart>& parts) {
+std::vector<GroupPart*> ranks_in(const CollectiveSegment& segment, std::vector<GroupPart>& parts) {
   std::vector<GroupPart*> ranks;
   for (GroupPart& part : parts) {
-    if (part.communicator->comm_hash() == passage.comm_hash && part.collectives.size() > passage.begin)
+    if (part.communicator->comm_hash() == segment.comm_hash && part.collectives.size() > segment.begin)
       ranks.push_back(&part);
   }
   return ranks;
 }
 
-/// Whether these are all the ranks of their job, and some share a device. They may then fill that device:
-/// two such jobs side by side could each get a part, and wait for the rest for ever.
-bool fill_device(std::span<GroupPart* const> ranks) {
+/// Whether `ranks` are all the ranks of their communicator, and some share a device. They may then fill that
+/// device: two such communicators running concurrently could each get a part of it and deadlock.
+bool may_fill_device(std::span<GroupPart* const> ranks) {
   const auto shares_device = [](const GroupPart* part) {
-    return part->communicator->has_sibling_on_device();
+    return part->communicator->has_local_peer_on_device();
   };
   return std::ssize(ranks) == ranks.front()->communicator->ranks() &&
          std::ranges::any_of(ranks, shares_device);
 }
 
-void put_behind(std::span<GroupPart* const> earlier, std::span<GroupPart* const> later) {
+/// Makes the launch streams of `later` wait for those of `earlier` on the same device.
+void order_ranks_after(std::span<GroupPart* const> earlier, std::span<GroupPart* const> later) {
   if (earlier.empty() ||
       earlier.front()->communicator->comm_hash() == later.front()->communicator->comm_hash())
     return;
@@ -128,14 +133,14 @@ void put_behind(std::span<GroupPart* const> earlier, std::span<GroupPart* const>
 }
 
 void launch_collectives(std::span<const Call> calls, std::vector<GroupPart>& parts) {
-  std::vector<GroupPart*> filling;
-  for (const Passage& passage : find_passages(calls, parts)) {
-    const std::vector<GroupPart*> ranks = ranks_in(passage, parts);
-    if (fill_device(ranks)) put_behind(std::exchange(filling, ranks), ranks);
-    // The ranks keep abreast: one that ran ahead could fill a queue with kernels that wait for the others.
-    for (std::size_t number = passage.begin; number < passage.end; ++number) {
+  std::vector<GroupPart*> previous;
+  for (const CollectiveSegment& segment : find_collective_segments(calls, parts)) {
+    const std::vector<GroupPart*> ranks = ranks_in(segment, parts);
+    if (may_fill_device(ranks)) order_ranks_after(std::exchange(previous, ranks), ranks);
+    // Keep the ranks in lockstep: one that ran ahead could fill a queue with kernels that wait for peers.
+    for (std::size_t number = segment.begin; number < segment.end; ++number) {
       for (GroupPart* part : ranks) {
-        const std::size_t end = std::min(passage.end, part->collectives.size());
+        const std::size_t end = std::min(segment.end, part->collectives.size());
         if (part->launched_collectives() == number && number != end) part->launch_collectives(end, parts);
       }
     }
@@ -167,7 +172,7 @@ double predict_group_time(std::span<const Call> calls) {
 }
 
 void launch_calls(std::span<const Call> calls) {
-  std::vector<GroupPart> parts = divide(calls);
+  std::vector<GroupPart> parts = make_group_parts(calls);
   for (const Call& call : calls) {
     std::visit([&](const auto& operation) { call.communicator->flight_recorder().record(operation); },
                call.operation);
@@ -177,13 +182,13 @@ void launch_calls(std::span<const Call> calls) {
       parts, [](Communicator& communicator, backend::Stream launch_stream, backend::Stream stream) {
         communicator.launcher().add_dependency(stream, launch_stream);
       });
-  for (GroupPart& part : parts) part.open_stage(parts);  // puts wait for nobody, so they go first
+  for (GroupPart& part : parts) part.open_stage(parts);  // puts never wait, so they go first
   launch_collectives(calls, parts);
   for (GroupPart& part : parts) part.launch_rest(parts);
   for_each_other_stream(
       parts, [](Communicator& communicator, backend::Stream launch_stream, backend::Stream stream) {
-        // A wait in a queue that a sibling has yet to pass would hold up the very kernel
-        // that it waits for. So there the calling thread waits instead.
+        // A wait in a queue that ranks share could block the other rank's kernel, which this rank's kernel
+        // needs. So for such a stream the calling thread waits instead.
         if (communicator.contends_for(stream)) {
           communicator.launcher().drain();
         } else {

@@ -1,4 +1,4 @@
-// Starting several calls, on any communicators and streams, so that none can block another for ever.
+// Launches several calls, on any communicators and streams, in an order that cannot deadlock.
 #pragma once
 
 #include <memory>
@@ -16,11 +16,11 @@ struct Call {
   Operation operation;
 };
 
-/// Launches them with the results of call order (plan/stages.hpp), and the small collectives fused. If the
-/// calls do not fit together, it throws before launching any.
+/// Launches `calls` with the same results as in call order (plan/stages.hpp), and fuses small collectives. If
+/// the calls do not fit together, throws before launching any.
 void launch_calls(std::span<const Call> calls);
 
-/// Predicts the time of the slowest communicator's share, in microseconds.
+/// Predicts the time of the slowest communicator's calls, in microseconds.
 double predict_group_time(std::span<const Call> calls);
 
 }  // namespace tutti

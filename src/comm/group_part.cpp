@@ -11,18 +11,18 @@ void GroupPart::prepare(GroupPlan plan) {
   plan_ = std::move(plan);
   if (!has_messages()) return;
   const MachineModel& machine = communicator->machine();
-  const auto room_for = [this](std::size_t message) {
+  const auto padded_bytes = [this](std::size_t message) {
     return round_up(plan_.messages[message].bytes, kCacheLineBytes);
   };
   std::size_t bytes = backlog_bytes(machine, plan_.messages.size());
   for (const GroupStage& stage : plan_.stages) {
-    for (const std::size_t message : stage.snapshots) bytes += room_for(message);
+    for (const std::size_t message : stage.snapshots) bytes += padded_bytes(message);
   }
 
   backlog_ = communicator->launcher().reserve_workspace(bytes);
   for (const GroupStage& stage : plan_.stages) {
     for (const std::size_t message : stage.snapshots) {
-      std::byte* const snapshot = backlog_ + (bytes -= room_for(message));
+      std::byte* const snapshot = backlog_ + (bytes -= padded_bytes(message));
       snapshots_[message] = {snapshot, std::exchange(plan_.messages[message].in, snapshot)};
     }
   }
@@ -47,7 +47,7 @@ void GroupPart::open_stage(std::span<GroupPart> all) {
   for (const OneSided* put : stage.puts) launcher.launch(*put, launch_stream);
 }
 
-void GroupPart::launch_stage(std::size_t most_collectives, std::span<GroupPart> all) {
+void GroupPart::launch_stage(std::size_t max_collectives, std::span<GroupPart> all) {
   open_stage(all);
   const GroupStage& stage = plan_.stages[next_stage_];
   Launcher& launcher = communicator->launcher();
@@ -58,7 +58,7 @@ void GroupPart::launch_stage(std::size_t most_collectives, std::span<GroupPart> 
     for (const TransferLaunch& launch : plan_transfers(communicator->machine(), transfers_, part, backlog_))
       launcher.launch(launch, launch_stream);
   };
-  const bool last = next_stage_ + 1 == plan_.stages.size();  // in which all messages are due
+  const bool last = next_stage_ + 1 == plan_.stages.size();  // all messages are due in the last stage
   if (last || stage.waits.empty()) move_messages({});
   for (const OneSided* wait : stage.waits) {
     if (!last) move_messages(wait->signal);
@@ -66,8 +66,8 @@ void GroupPart::launch_stage(std::size_t most_collectives, std::span<GroupPart> 
   }
   std::size_t stages = 1;
   if (stage.collective != nullptr) {
-    stages = launcher.launch_first(
-        std::span(collectives).subspan(launched_, fusable_collectives(most_collectives)), launch_stream);
+    stages = launcher.launch_fusable(
+        std::span(collectives).subspan(launched_, fusable_collectives(max_collectives)), launch_stream);
     launched_ += stages;
   }
   next_stage_ += static_cast<std::uint32_t>(stages);
@@ -75,10 +75,10 @@ void GroupPart::launch_stage(std::size_t most_collectives, std::span<GroupPart> 
 }
 // NOLINTEND(misc-no-recursion)
 
-/// That of the next stage, and those that follow it with nothing in between.
-std::size_t GroupPart::fusable_collectives(std::size_t most) const {
+/// Counts the next stage's collective and those that follow with no other work between, up to `limit`.
+std::size_t GroupPart::fusable_collectives(std::size_t limit) const {
   std::size_t count = 1;
-  for (; count < std::min<std::size_t>(most, Fusion::kCapacity); ++count) {
+  for (; count < std::min<std::size_t>(limit, Fusion::kCapacity); ++count) {
     const GroupStage& stage = plan_.stages[next_stage_ + count];
     if (stage.collective == nullptr || stage.moves_messages || !stage.after.empty() ||
         !stage.snapshots.empty() || !stage.puts.empty() || !stage.waits.empty()) {

@@ -1,4 +1,4 @@
-// One communicator's share of a group, and the launching of its stages (plan/stages.hpp).
+// One communicator's calls in a group, and the launching of their stages (plan/stages.hpp).
 #pragma once
 
 #include <cstddef>
@@ -12,8 +12,8 @@
 
 namespace tutti {
 
-/// All of it runs on one stream, the carrier, which first waits for the streams that the caller named, and
-/// for which they wait afterwards.
+/// All the work runs on launch_stream. That stream first waits for the caller's `streams`, and those
+/// wait for launch_stream afterwards.
 class GroupPart {
  public:
   explicit GroupPart(Communicator* owner) : communicator(owner) {}
@@ -21,11 +21,11 @@ class GroupPart {
   /// Launches nothing. Throws if the calls do not fit together.
   void prepare(GroupPlan plan);
 
-  // In these, `all` are the group's shares. The stages of the others are launched as they are needed.
+  // `all` is every part of the group. Stages of other parts are launched when this part depends on them.
 
   /// Launches the snapshots and puts of the next stage.
   void open_stage(std::span<GroupPart> all);
-  /// Launches up to the next collective, and with it those before number `end` that can share its launch.
+  /// Launches the stages up to the next collective, fused with any later ones numbered below `end`.
   void launch_collectives(std::size_t end, std::span<GroupPart> all);
   void launch_rest(std::span<GroupPart> all);
 
@@ -44,8 +44,8 @@ class GroupPart {
     const std::byte* from;
   };
 
-  void launch_stage(std::size_t most_collectives, std::span<GroupPart> all);
-  [[nodiscard]] std::size_t fusable_collectives(std::size_t most) const;
+  void launch_stage(std::size_t max_collectives, std::span<GroupPart> all);
+  [[nodiscard]] std::size_t fusable_collectives(std::size_t limit) const;
 
   GroupPlan plan_;
   std::map<std::size_t, Snapshot> snapshots_;  ///< by message

@@ -14,8 +14,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Less than the second that is promised.
-constexpr std::chrono::milliseconds kAbortTime{700};
+/// Below the one second that ncclCommAbort promises.
+constexpr std::chrono::milliseconds kAbortTimeout{700};
 
 struct Table {
   /// Never destroyed: at exit the GPU runtime may be gone, and other threads may still be in a call.
@@ -24,7 +24,7 @@ struct Table {
     return *table;
   }
 
-  /// Calls `change(slot)`, or returns false if there is none. Nothing slow may run in it.
+  /// Calls `change(slot)` under the lock, so `change` must be quick. False if `handle` has no slot.
   template <class Change>
   bool update(ncclComm_t handle, Change change) {
     const std::scoped_lock lock(mutex);
@@ -59,14 +59,14 @@ std::shared_ptr<Communicator> find_ready(ncclComm_t handle) {
          "the communicator is still in progress; end the group, or poll ncclCommGetAsyncError until it is "
          "done");
   }
-  const Slot slot = inspect(handle);  // again: it may have been filled just before its task finished
+  const Slot slot = inspect(handle);  // read again: the job may have filled the slot just before it ended
   if (slot.communicator) return slot.communicator;
-  throw Error(slot.task->failure().value_or(Error(ncclInternalError, "the communicator was not made")));
+  throw Error(slot.status->failure().value_or(Error(ncclInternalError, "the communicator was not made")));
 }
 
-/// The last reference waits for queued work, and frees memory, which waits for the whole device. Another
-/// communicator may hold up both.
-void drop_by(Clock::time_point deadline, std::shared_ptr<Communicator> communicator) noexcept {
+/// Drops the reference on another thread, and waits until `deadline` at most. Destroying a communicator waits
+/// for queued work, and frees memory, which waits for the whole device. Another communicator may block both.
+void release_by_deadline(Clock::time_point deadline, std::shared_ptr<Communicator> communicator) noexcept {
   try {
     std::promise<void> dropped;
     const std::future<void> done = dropped.get_future();
@@ -77,7 +77,7 @@ void drop_by(Clock::time_point deadline, std::shared_ptr<Communicator> communica
     }).detach();
     done.wait_until(deadline);
   } catch (const std::exception&) {
-    return;  // no thread was to be had, and this one has dropped it
+    return;  // no thread could be started, so this thread has dropped the reference
   }
 }
 
@@ -95,13 +95,13 @@ void fill(ncclComm_t handle, std::shared_ptr<Communicator> communicator) {
   Table::instance().update(handle, [&](Slot& slot) { slot.communicator = std::move(communicator); });
 }
 
-void occupy(ncclComm_t handle, const std::shared_ptr<JobStatus>& task) {
+void attach_job(ncclComm_t handle, const std::shared_ptr<JobStatus>& status) {
   const bool present = Table::instance().update(handle, [&](Slot& slot) {
-    if (slot.task && slot.task != task) slot.overtaken.push_back(slot.task);
-    std::erase_if(slot.overtaken, [](const auto& earlier) { return earlier->done_within(); });
-    slot.task = task;
+    if (slot.status && slot.status != status) slot.earlier_statuses.push_back(slot.status);
+    std::erase_if(slot.earlier_statuses, [](const auto& earlier) { return earlier->done_within(); });
+    slot.status = status;
   });
-  if (!present) task->request_stop();
+  if (!present) status->request_stop();
 }
 
 void withdraw(ncclComm_t handle) { Table::instance().take(handle); }
@@ -121,24 +121,24 @@ Slot remove(ncclComm_t handle) {
 }
 
 std::shared_ptr<Communicator> abort(ncclComm_t handle) {
-  const Clock::time_point deadline = Clock::now() + kAbortTime;
+  const Clock::time_point deadline = Clock::now() + kAbortTimeout;
   Slot slot = remove(handle);
   if (slot.communicator) slot.communicator->abort();
-  if (slot.task) slot.overtaken.push_back(slot.task);
-  for (const auto& task : slot.overtaken) task->request_stop();
-  for (const auto& task : slot.overtaken) {  // one that takes longer cleans up after itself
+  if (slot.status) slot.earlier_statuses.push_back(slot.status);
+  for (const auto& status : slot.earlier_statuses) status->request_stop();
+  for (const auto& status : slot.earlier_statuses) {  // a job that takes longer cleans up after itself
     static_cast<void>(
-        task->done_within(std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now())));
+        status->done_within(std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now())));
   }
   Communicator* address = slot.communicator.get();
   if (address == nullptr) return nullptr;
   return {address, [deadline, owner = std::move(slot.communicator)](Communicator*) mutable {
-            drop_by(deadline, std::move(owner));
+            release_by_deadline(deadline, std::move(owner));
           }};
 }
 
 std::shared_ptr<Communicator> find(ncclComm_t handle) {
-  // A thread's last look-up holds until the table changes. Ranks that are threads would otherwise queue
+  // Cache each thread's last lookup until the table changes. Ranks that are threads would otherwise contend
   // for the table's lock on every call.
   struct Recent {
     ncclComm_t handle = nullptr;

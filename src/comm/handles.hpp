@@ -1,6 +1,6 @@
-// The table behind ncclComm_t. A handle is a number that is never given out twice, so one that is stale
-// or made up is an error and not a crash. A call shares ownership while it runs, so another thread may
-// abort the communicator meanwhile.
+// The table behind ncclComm_t. A handle is a number that is never reused, so a stale or invalid handle gives
+// an error and not a crash. A call shares ownership of the communicator while it runs, so another thread may
+// safely abort the communicator meanwhile.
 #pragma once
 
 #include <rccl/rccl.h>
@@ -15,32 +15,33 @@
 namespace tutti::handles {
 
 struct Slot {
-  std::shared_ptr<Communicator> communicator;  ///< null until it has been made
-  std::shared_ptr<JobStatus> task;  ///< the latest to make it or work on it; null while a group is open
-  std::vector<std::shared_ptr<JobStatus>> overtaken;  ///< earlier ones that had not finished by then
+  std::shared_ptr<Communicator> communicator;  ///< null until the communicator has been created
+  /// Of the latest job that creates or works on the communicator. Null while the creating group is open.
+  std::shared_ptr<JobStatus> status;
+  std::vector<std::shared_ptr<JobStatus>> earlier_statuses;  ///< of earlier jobs that were still running
   std::uint64_t process = process_identity();
 
   /// Whether the caller must poll before using the handle.
   [[nodiscard]] bool in_progress() const {
-    return !task || ((!task->blocking() || !communicator) && !task->done_within());
+    return !status || ((!status->blocking() || !communicator) && !status->done_within());
   }
-  /// In a forked child, its threads are gone and its sockets are the parent's.
+  /// True in a forked child, where the communicator's threads are gone and its sockets are the parent's.
   [[nodiscard]] bool is_inherited() const { return process != process_identity(); }
 };
 
 /// A handle for a communicator that has yet to be made.
 ncclComm_t reserve();
 
-// These do nothing if the handle has been removed meanwhile. occupy() then stops the task.
+// These do nothing if the handle has been removed meanwhile, except that attach_job() then stops the job.
 void fill(ncclComm_t handle, std::shared_ptr<Communicator> communicator);
-void occupy(ncclComm_t handle, const std::shared_ptr<JobStatus>& task);
+void attach_job(ncclComm_t handle, const std::shared_ptr<JobStatus>& status);
 void withdraw(ncclComm_t handle);
 
 // These throw ncclInvalidArgument for a handle that is not in the table.
 Slot inspect(ncclComm_t handle);
 Slot remove(ncclComm_t handle);
-/// Removes the handle, and stops its communicator and its tasks. Dropping the result frees the communicator.
-/// Together they take less than a second: what is not done by then goes on in the background.
+/// Removes the handle, and stops its communicator and jobs. Dropping the result frees the communicator. The
+/// call and the drop together take less than a second; unfinished cleanup continues in the background.
 std::shared_ptr<Communicator> abort(ncclComm_t handle);
 /// Also throws if the communicator is not ready.
 std::shared_ptr<Communicator> find(ncclComm_t handle);

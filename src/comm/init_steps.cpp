@@ -60,7 +60,7 @@ std::unique_ptr<trace::Recorder> start_trace(const InitArgs& init_args, const Pe
     return std::make_unique<trace::Recorder>(std::move(timeline), memory, init_args.device,
                                              device.ticks_per_second);
   } catch (const Error& error) {
-    warn_once(fmt::format("TUTTI_TRACE is ignored: {}", error.what()));  // a job is not stopped for its log
+    warn_once(fmt::format("TUTTI_TRACE is ignored: {}", error.what()));  // tracing must not fail the init
     return nullptr;
   }
 }

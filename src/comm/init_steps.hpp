@@ -16,11 +16,11 @@ namespace tutti {
 /// Loads the kernels and sizes the stack limit.
 backend::DeviceInfo prepare_device(StackPolicy policy, std::string_view label);
 
-/// Gives the machine the rules that were measured for its like, if there are any. All ranks get the same.
+/// Sets machine.rules to the tuning file's rules for this configuration, if any. The same on all ranks.
 void apply_tuning(const Tuning& tuning, std::span<const PeerInfo> infos, MachineModel& machine,
                   std::string_view label);
 
-/// Null if no trace is wanted, or none can be written.
+/// Null if tracing is off, or the trace cannot be written.
 std::unique_ptr<trace::Recorder> start_trace(const InitArgs& init_args, const PeerTable& peer_table,
                                              Resources& resources);
 

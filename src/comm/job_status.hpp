@@ -1,4 +1,4 @@
-// A call that waits for other ranks on the host, as seen from other threads.
+// The state of the AsyncJobs that one call or group has started, as other threads see it.
 #pragma once
 
 #include <chrono>
@@ -15,7 +15,7 @@ class JobStatus {
  public:
   explicit JobStatus(bool blocking) : blocking_(blocking) {}
 
-  /// Whether its caller waits for it, and so learns the outcome first hand.
+  /// Whether the caller waits for the jobs, and so gets their result directly.
   [[nodiscard]] bool blocking() const { return blocking_; }
 
   [[nodiscard]] std::stop_token stop_token() const { return stop_.get_token(); }
@@ -25,7 +25,7 @@ class JobStatus {
   [[nodiscard]] bool done_within(std::chrono::milliseconds time = {}) const {
     return outcome_.wait_for(time) == std::future_status::ready;
   }
-  /// Waits.
+  /// Blocks until finish() has been called.
   [[nodiscard]] const std::optional<Error>& failure() const { return outcome_.get(); }
 
  private:

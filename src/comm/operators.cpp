@@ -8,8 +8,8 @@
 namespace tutti {
 
 ncclRedOp_t Operators::create(ncclDataType_t type, const Reduction& reduction) {
-  // Numbered across the process, so that another communicator's operator is not taken for one of ours,
-  // and from well above the built-in ones, so that a bad constant is not either.
+  // Numbers are unique in the process, so that another communicator's operator is rejected. They start well
+  // above the built-in operators, so that a bad constant is rejected too.
   constexpr std::uint32_t kFirst = 1U << 30;
   static std::atomic<std::uint32_t> made{0};
   while (true) {

@@ -7,7 +7,7 @@ namespace tutti::child_comm {
 namespace {
 
 /// `ranks` are the parent's, in the child's order.
-void gather(PeerTable& parent, const std::vector<int>& ranks, InitArgs& child) {
+void set_child_ranks(PeerTable& parent, const std::vector<int>& ranks, InitArgs& child) {
   child.handle = parent.next_exchange(ranks);
   child.check = parent.make_loss_check(ranks);
   child.rank = static_cast<int>(std::ranges::find(ranks, parent.rank()) - ranks.begin());
@@ -18,20 +18,21 @@ void gather(PeerTable& parent, const std::vector<int>& ranks, InitArgs& child) {
 
 bool split(PeerTable& parent, std::optional<int> colour, int key, InitArgs& child,
            const std::stop_token& stop) {
-  struct Wish {
+  struct SplitArgs {
     std::optional<int> colour;
     int key;
   };
-  const std::vector<Wish> wishes = parent.join_exchange("ncclCommSplit", stop).all_gather(Wish{colour, key});
+  const std::vector<SplitArgs> args =
+      parent.join_exchange("ncclCommSplit", stop).all_gather(SplitArgs{colour, key});
   if (!colour) return false;
   std::vector<int> ranks;
   for (int rank = 0; rank < parent.size(); ++rank) {
-    if (wishes[rank].colour == colour) ranks.push_back(rank);
+    if (args[rank].colour == colour) ranks.push_back(rank);
   }
-  std::ranges::sort(ranks, {}, [&](int rank) { return std::pair{wishes[rank].key, rank}; });
-  gather(parent, ranks, child);
-  child.block_quota = compute_unit_quota(
-      parent.infos(), parent.info(parent.rank()));  // its siblings may run at the same time
+  std::ranges::sort(ranks, {}, [&](int rank) { return std::pair{args[rank].key, rank}; });
+  set_child_ranks(parent, ranks, child);
+  // The other children of the split may run on the same device at the same time.
+  child.block_quota = compute_unit_quota(parent.infos(), parent.info(parent.rank()));
   return true;
 }
 
@@ -40,7 +41,7 @@ void shrink(PeerTable& parent, std::span<const int> excluded, InitArgs& child) {
   for (int rank = 0; rank < parent.size(); ++rank) {
     if (std::ranges::find(excluded, rank) == excluded.end()) ranks.push_back(rank);
   }
-  gather(parent, ranks, child);
+  set_child_ranks(parent, ranks, child);
 }
 
 void grow(PeerTable& parent, const std::optional<bootstrap::BootstrapHandle>& handle, InitArgs& child,

@@ -1,5 +1,5 @@
-// Communicators that are made from others. Each function fills in who meets where. It is collective over
-// the ranks of the parent that take part, and uses neither the parent's device state nor its other ranks.
+// Split, shrink and grow. Each function fills in the child's bootstrap handle and rank. It is collective over
+// the parent's ranks that take part, and uses neither the parent's device state nor its remaining ranks.
 #pragma once
 
 #include <optional>
@@ -17,7 +17,7 @@ bool split(PeerTable& parent, std::optional<int> colour, int key, InitArgs& chil
 
 void shrink(PeerTable& parent, std::span<const int> excluded, InitArgs& child);
 
-/// For the parent's members. At least one of them has the invitation that the newcomers were given.
+/// For the parent's ranks. At least one of them must have the handle that the new ranks were given.
 void grow(PeerTable& parent, const std::optional<bootstrap::BootstrapHandle>& handle, InitArgs& child,
           const std::stop_token& stop);
 

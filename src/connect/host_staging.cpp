@@ -21,14 +21,14 @@ void try_peer_memory(const StagingSetup& setup, PeerAccess& access, transport::M
                                             : backend::allocate_staging(setup.bytes, setup.stream));
   access.exclude(setup.session, staging.problems);
   access.exclude(setup.session, test_links(setup, access.peer_ranks(rank), staging));
-  // The kernels of a CPU have one window.
+  // CPU kernels support only one staging buffer per rank, so they cannot mix the two transports.
   if (!access.allows_all() && setup.infos[rank].device.processor == backend::Processor::kCpu)
     access.exclude_all();
   if (access.peer_ranks(rank).empty()) staging = {};
 }
 
 void use_shared_memory(StagingSetup setup, const PeerAccess& access, transport::Mappings& staging) {
-  setup.timeouts_count = false;
+  setup.timeout_is_failure = false;
   const transport::Request request = request_for(setup, access.shared_ranks(setup.session.rank()));
   staging = transport::connect_shm(request, setup.bytes, setup.node);
   PeerAccess working(setup.placement);
@@ -56,14 +56,14 @@ void connect_staging(const StagingSetup& setup, PeerAccess& access, HostStaging&
   }
 }
 
-void test_zero_copy(const StagingSetup& setup, const HostStaging& staging, const transport::Problems& known,
-                    ZeroCopyTest& test) {
+void test_zero_copy(const StagingSetup& setup, const HostStaging& staging,
+                    const transport::Problems& known_problems, ZeroCopyTest& test) {
   if (std::ranges::all_of(setup.infos,
                           [&](const PeerInfo& one) { return one.shares_device_with(setup.infos[0]); }))
     return;
   PeerAccess coherent(setup.placement);
   const transport::Request request = request_for(setup, coherent.peer_ranks(setup.session.rank()));
-  coherent.exclude(setup.session, known);
+  coherent.exclude(setup.session, known_problems);
   if (coherent.allows_all()) {
     test.buffers = setup.connect_peer(
         request, backend::allocate_ordinary(request.ranks.size() * sizeof(LinkTest::Buffer)));

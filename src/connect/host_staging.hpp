@@ -12,7 +12,7 @@
 
 namespace tutti {
 
-/// Tests give one that is faulty.
+/// A parameter, so that tests can inject a faulty transport.
 using PeerConnector = decltype(&transport::connect_peer);
 
 struct StagingSetup : LinkSetup {
@@ -21,28 +21,30 @@ struct StagingSetup : LinkSetup {
   PeerConnector connect_peer;
 };
 
-/// A rank's window in each of the two transports that it needs, and its mappings of the others.
+/// A rank's staging buffer in each transport that the rank needs, and its mappings of its peers' buffers.
 struct HostStaging {
   transport::Mappings peer;
   transport::Mappings shared;
-  /// By rank: the window that this rank writes. Its own is the one in peer memory, if it has both.
+  /// By rank: the staging buffer that this rank writes to. If this rank uses both transports, its own entry
+  /// is the buffer in peer memory.
   std::vector<std::byte*> addresses;
-  std::vector<std::ptrdiff_t> inbox_offsets;  ///< for Inboxes; empty unless it has both
+  std::vector<std::ptrdiff_t> inbox_offsets;  ///< for Inboxes; empty unless both transports are in use
 };
 
-/// Collective. Excludes from `access` the pairs for which peer memory fails. Throws if shared memory does.
-/// The caller owns `staging` even then, since the kernel of a rank in this process may still write to them.
+/// Collective. Excludes from `access` the pairs for which peer memory fails. Throws if shared memory fails.
+/// The caller owns `staging` even then, because a kernel of a rank in this process may still write to it.
 void connect_staging(const StagingSetup& setup, PeerAccess& access, HostStaging& staging);
 
 /// Whether zero copy works on ordinary device memory, which is what applications register.
 struct ZeroCopyTest {
-  std::string problem;  ///< empty if it does
-  /// Kept, since to free it would wait for the device.
+  std::string problem;  ///< empty if zero copy works
+  /// Kept after the test, because freeing device memory would wait for the device.
   transport::Mappings buffers;
 };
 
-/// Collective, where all pairs use peer memory. `known` is what this rank has against it without a test.
-void test_zero_copy(const StagingSetup& setup, const HostStaging& staging, const transport::Problems& known,
-                    ZeroCopyTest& test);
+/// Collective; call it only if all pairs use peer memory. `known_problems` are the ones that this rank has
+/// found without a test.
+void test_zero_copy(const StagingSetup& setup, const HostStaging& staging,
+                    const transport::Problems& known_problems, ZeroCopyTest& test);
 
 }  // namespace tutti

@@ -17,8 +17,8 @@ namespace tutti {
 
 class Imports {
  public:
-  /// An errand to a rank's venue. The answer to kMap is the address at which that rank sees the memory,
-  /// and that to kUnmap whether it is done already.
+  /// An RPC to a rank's listener. kMap returns the address at which that rank sees the memory. kUnmap returns
+  /// whether the unmapping has finished.
   struct Request {
     enum class Action : std::uint8_t { kMap, kUnmap };
 
@@ -30,10 +30,10 @@ class Imports {
 
   explicit Imports(int device) : device_(device) {}
 
-  /// For the venue's thread.
+  /// Handles one Request. Runs on the listener's thread.
   std::vector<std::byte> serve(std::span<const std::byte> request);
 
-  /// The mapping lasts while it is held. Null if there is none.
+  /// The memory stays mapped while the result is held. Null if the buffer is not mapped.
   std::shared_ptr<std::byte> find(int owner, std::uint32_t serial);
 
  private:

@@ -8,32 +8,33 @@
 namespace tutti {
 namespace {
 
-/// The start of each window is borrowed, for a LinkTest::Slot for each rank of the host.
+/// Uses the start of each staging buffer, for one LinkTest::Slot per rank of the host.
 class LinkTestRun {
  public:
   LinkTestRun(const LinkSetup& setup, std::span<const int> peers, const transport::Mappings& staging,
               const transport::Mappings* buffers)
       : setup_(setup),
         rank_(setup.session.rank()),
-        stream_(backend::blocks_caller(nullptr) ? nullptr : setup.stream) {  // a CPU needs no thread for it
+        // On a CPU, the null stream runs the test on this thread and so saves starting another.
+        stream_(backend::blocks_caller(nullptr) ? nullptr : setup.stream) {
     for (const int peer : peers) {
       if (peer == rank_) continue;
       // Ranks that share a GPU have no link between them, and their kernels may run one after the other.
-      const bool apart = !setup.infos[peer].shares_device_with(setup.infos[rank_]);
+      const bool separate_devices = !setup.infos[peer].shares_device_with(setup.infos[rank_]);
       links_.push_back({.local = entry<LinkTest::Slot>(&staging, rank_, peer),
                         .remote = entry<LinkTest::Slot>(&staging, peer, rank_),
                         .own_buffer = entry<LinkTest::Buffer>(buffers, rank_, peer),
                         .peer_buffer = entry<LinkTest::Buffer>(buffers, peer, rank_),
                         .peer = peer,
-                        .rounds = apart ? kRounds : 1});
+                        .rounds = separate_devices ? kRounds : 1});
     }
   }
 
-  /// Collective. Returns each peer's verdict, but none for a peer that has given up.
+  /// Collective. Returns the result for each peer, except peers that gave up before the last round.
   [[nodiscard]] std::map<int, LinkVerdict> attempt(double seconds) const {
-    setup_.session.barrier();  // all windows are mapped, and zero
+    setup_.session.barrier();  // all staging buffers are mapped and zeroed
     {
-      const auto turn = backend::lock_submission();
+      const auto submission_lock = backend::lock_submission();
       launch({.sends_only = true});
     }
     finish();
@@ -52,7 +53,7 @@ class LinkTestRun {
     return verdicts;
   }
 
-  /// No peer may be writing any more.
+  /// Zeroes this rank's slots. No peer may still be writing to them.
   void clear() const {
     if (links_.empty()) return;
     const std::vector<LinkTest::Slot> zeros(slot_count());
@@ -63,7 +64,7 @@ class LinkTestRun {
   static constexpr std::uint32_t kRounds = 8;
   static constexpr std::uint32_t kThreads = 128;  // several waves, whose stores a release must cover
 
-  /// What the memory of `owner` holds for `peer`.
+  /// The entry for `peer` in the memory of `owner`. Null if `memory` is null.
   template <class Entry>
   [[nodiscard]] Entry* entry(const transport::Mappings* memory, int owner, int peer) const {
     return memory != nullptr
@@ -119,25 +120,25 @@ std::string describe(LinkVerdict verdict, int peer) {
 
 transport::Problems test_links(const LinkSetup& setup, std::span<const int> peers,
                                const transport::Mappings& staging, const transport::Mappings* buffers) {
-  // A wait also times out if the peer's kernel starts late, so that is tried again with more time.
+  // A wait also times out if the peer's kernel starts late, so timeouts are retried with a longer limit.
   constexpr std::array kSeconds{0.05, 0.15, 0.45, 1.35};
   if (setup.placement.max_local_ranks() == 1) return {};
   const LinkTestRun run(setup, peers, staging, buffers);
   transport::Problems problems;
   std::set<int> passed;
   for (const double seconds : kSeconds) {
-    bool again = false;
+    bool retry = false;
     for (const auto& [peer, verdict] : run.attempt(seconds)) {
       if (verdict == LinkVerdict::kGood) {
         passed.insert(peer);
       } else if (verdict != LinkVerdict::kTimeout) {
         problems.try_emplace(peer, describe(verdict, peer));
-      } else if (setup.timeouts_count && !passed.contains(peer)) {
-        again = true;
+      } else if (setup.timeout_is_failure && !passed.contains(peer)) {
+        retry = true;
         if (seconds == kSeconds.back()) problems.try_emplace(peer, describe(verdict, peer));
       }
     }
-    const std::vector<char> retries = setup.session.all_gather<char>(again ? 1 : 0);
+    const std::vector<char> retries = setup.session.all_gather<char>(retry ? 1 : 0);
     run.clear();
     if (std::ranges::count(retries, 1) == 0) break;
   }

@@ -13,7 +13,7 @@ namespace {
 using backend::PeerLink;
 using topology::Level;
 
-/// The way from a rank's GPU to another, as far as the runtime and the topology know it.
+/// The path from this rank's GPU to a peer's, as far as the runtime and the topology know it.
 struct PeerPath {
   PeerPath(std::span<const PeerInfo> infos, int peer, const Locality& locality)
       : link(backend::link_to(infos[peer].device)) {
@@ -21,20 +21,20 @@ struct PeerPath {
     const auto found = locality.paths.find(peer);
     if (found != locality.paths.end() && (TUTTI_BACKEND_AMD || link == PeerLink::kPcie)) {
       level = level_of(found->second);
-      expected =
-          found->second.peer_access || !TUTTI_BACKEND_AMD;  // NVIDIA's driver knows the chipsets itself
+      // NVIDIA's driver does its own check of the chipset.
+      should_work = found->second.peer_access || !TUTTI_BACKEND_AMD;
     } else if (link == PeerLink::kPcie) {
       level = Level::kSys;
     }
     if (link == PeerLink::kDirect && level != Level::kNvb) {
       level = Level::kNvl;
-      expected = true;
+      should_work = true;
     }
   }
 
   PeerLink link;
   std::optional<Level> level;
-  bool expected = true;  ///< peer access should work
+  bool should_work = true;
 };
 
 }  // namespace
@@ -58,14 +58,14 @@ void PeerAccess::exclude(bootstrap::Session& session, const transport::Problems&
 }
 
 bool PeerAccess::allows_all() const {
-  return !none_ && std::ranges::count(excluded_, 0) == std::ssize(excluded_);
+  return !all_excluded_ && std::ranges::count(excluded_, 0) == std::ssize(excluded_);
 }
 
 bool PeerAccess::allows(int a, int b) const {
-  return !none_ && (excluded_[a] & bit_of(b)) == 0 && (excluded_[b] & bit_of(a)) == 0;
+  return !all_excluded_ && (excluded_[a] & bit_of(b)) == 0 && (excluded_[b] & bit_of(a)) == 0;
 }
 
-std::vector<int> PeerAccess::others_where(int rank, bool allowed) const {
+std::vector<int> PeerAccess::peers_where(int rank, bool allowed) const {
   std::vector<int> others;
   for (const int other : placement_.ranks_on(placement_.host_of(rank))) {
     if (other != rank && allows(rank, other) == allowed) others.push_back(other);
@@ -74,15 +74,15 @@ std::vector<int> PeerAccess::others_where(int rank, bool allowed) const {
 }
 
 std::vector<int> PeerAccess::peer_ranks(int rank) const {
-  std::vector<int> ranks = others_where(rank, true);
+  std::vector<int> ranks = peers_where(rank, true);
   const bool alone = placement_.ranks_on(placement_.host_of(rank)).size() == 1;
-  if (!ranks.empty() || (alone && !none_)) ranks.push_back(rank);
+  if (!ranks.empty() || (alone && !all_excluded_)) ranks.push_back(rank);
   return ranks;
 }
 
 std::vector<int> PeerAccess::shared_ranks(int rank) const {
-  std::vector<int> ranks = others_where(rank, false);
-  if (!ranks.empty() || none_) ranks.push_back(rank);
+  std::vector<int> ranks = peers_where(rank, false);
+  if (!ranks.empty() || all_excluded_) ranks.push_back(rank);
   return ranks;
 }
 
@@ -90,9 +90,9 @@ std::string PeerAccess::describe() const {
   if (allows_all()) return "peer memory";
   std::size_t direct = 0;
   std::size_t staged = 0;
-  for (int rank = 0; rank < placement_.ranks() && !none_; ++rank) {
-    direct += others_where(rank, true).size();
-    staged += others_where(rank, false).size();
+  for (int rank = 0; rank < placement_.ranks() && !all_excluded_; ++rank) {
+    direct += peers_where(rank, true).size();
+    staged += peers_where(rank, false).size();
   }
   if (direct == 0) return "shared memory";
   return fmt::format("peer memory, but shared memory for {} of {} pairs", staged / 2, (direct + staged) / 2);
@@ -109,7 +109,7 @@ transport::Problems rule_out_peers(std::span<const PeerInfo> infos, int rank, st
       problems[peer] = "";
     } else if (path.link == PeerLink::kNone) {
       problems[peer] = fmt::format("its GPU has no peer access to that of rank {}", peer);
-    } else if (!limit && !path.expected) {
+    } else if (!limit && !path.should_work) {
       problems[peer] = fmt::format(
           "this machine is not known to carry peer access to the GPU of rank {}; NCCL_P2P_LEVEL=SYS tries it",
           peer);

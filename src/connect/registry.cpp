@@ -12,14 +12,14 @@ namespace {
 
 using Action = Imports::Request::Action;
 
-/// A peer that does not answer by then is staged to.
-constexpr std::chrono::seconds kMapTime{5};
-/// The caller may free a buffer and need its memory at once, so peers get a moment to let go of it.
-constexpr std::chrono::milliseconds kUnmapTime{100};
+/// If a peer has not mapped a buffer by then, calls on the buffer fall back to staging.
+constexpr std::chrono::seconds kMapTimeout{5};
+/// The caller may free a buffer and need the memory again at once, so wait briefly for peers to unmap it.
+constexpr std::chrono::milliseconds kUnmapTimeout{100};
 
 Registry::Serial next_serial() {
-  static std::atomic<Registry::Serial> made{0};
-  return made++ % UINT32_MAX + 1;
+  static std::atomic<Registry::Serial> counter{0};
+  return counter++ % UINT32_MAX + 1;
 }
 
 }  // namespace
@@ -53,12 +53,12 @@ void Registry::check_shareable(const Entry& entry) const {
 std::vector<std::uint64_t> Registry::map_in_peers(Serial serial, const Entry& entry) const {
   std::vector addresses(peer_table_.infos().size(), reinterpret_cast<std::uint64_t>(entry.buffer.data()));
   if (!entry.allocation || needs_no_mapping()) return addresses;
-  // Also for peers in this process: what a GPU cannot export, other devices may not reach either.
+  // Export even if all peers are in this process: other devices may not reach memory that cannot be exported.
   std::byte* const base = entry.allocation->base;
   const Imports::Request request{Action::kMap, peer_table_.rank(), serial, backend::export_memory(base)};
   for (int peer = 0; peer < peer_table_.size(); ++peer) {
     if (peer_table_.is_local(peer)) continue;
-    auto rpc = bootstrap::Session::rpc(peer_table_.info(peer).listener, {kMapTime});
+    auto rpc = bootstrap::Session::rpc(peer_table_.info(peer).listener, {kMapTimeout});
     addresses[peer] = rpc.call<std::uint64_t>(request) + (entry.buffer.data() - base);
   }
   return addresses;
@@ -69,14 +69,14 @@ void Registry::unmap_in_peers(Serial serial) {
   for (int peer = 0; peer < peer_table_.size(); ++peer) {
     if (peer_table_.is_local(peer)) continue;
     try {
-      auto rpc = bootstrap::Session::rpc(peer_table_.info(peer).listener, {kUnmapTime});
+      auto rpc = bootstrap::Session::rpc(peer_table_.info(peer).listener, {kUnmapTimeout});
       if (awaits_unmapping_) {
         awaits_unmapping_ = rpc.call<bool>(request);
       } else {
         rpc.send(request);
       }
     } catch (const Error&) {
-      awaits_unmapping_ = false;  // it is slow, or has left and its mapping with it
+      awaits_unmapping_ = false;  // the peer is slow, or has exited and so lost its mapping
     }
   }
 }
@@ -87,7 +87,7 @@ void Registry::log(const Entry& entry, std::string_view outcome) const {
             fmt::format("{}: registered {} bytes {}", label_, entry.buffer.size(), outcome));
 }
 
-/// If a peer cannot map the buffer, that becomes ineligible. The lock is not held while peers map it.
+/// Marks the buffer ineligible if a peer cannot map it. mutex_ is not held during the RPCs.
 void Registry::map_and_assign_row(Serial serial) {
   std::unique_lock lock(mutex_);
   const auto found = entries_.find(serial);
@@ -103,11 +103,11 @@ void Registry::map_and_assign_row(Serial serial) {
   }
 
   lock.lock();
-  if (const auto still = entries_.find(serial); still != entries_.end()) {
-    still->second.eligible = !addresses.empty();
-    if (still->second.eligible && !free_rows_.empty()) {
+  if (const auto current = entries_.find(serial); current != entries_.end()) {
+    current->second.eligible = !addresses.empty();
+    if (current->second.eligible && !free_rows_.empty()) {
       std::uint64_t* row = row_at(free_rows_.back());
-      still->second.row = free_rows_.back();
+      current->second.row = free_rows_.back();
       free_rows_.pop_back();
       std::atomic_ref(*std::ranges::copy(addresses, row).out).store(serial);
       return;
@@ -139,8 +139,8 @@ Registry::Serial Registry::add_window(std::span<std::byte> buffer, bootstrap::Se
   struct Record {
     std::byte* address;
     std::uint64_t bytes;
-    std::uint64_t offset;  ///< in its allocation
-    Serial serial;         ///< 0 if it could not be shared
+    std::uint64_t offset;  ///< in the buffer's allocation
+    Serial serial;         ///< 0 if the buffer could not be shared
   };
   const Serial serial = add(buffer, true);
   const auto is_eligible = [&] {
@@ -158,13 +158,13 @@ Registry::Serial Registry::add_window(std::span<std::byte> buffer, bootstrap::Se
 
   std::vector<Target> window;
   try {
-    for (const Record& share : session.all_gather(own)) {
+    for (const Record& record : session.all_gather(own)) {
       const auto rank = static_cast<int>(window.size());
       Target& target =
-          window.emplace_back(Target{nullptr, share.bytes, resources_.imports->find(rank, share.serial)});
-      if (target.mapping) target.address = target.mapping.get() + share.offset;
-      if (rank == peer_table_.rank() || (share.serial != 0 && peer_table_.is_local(rank)))
-        target.address = share.address;
+          window.emplace_back(Target{nullptr, record.bytes, resources_.imports->find(rank, record.serial)});
+      if (target.mapping) target.address = target.mapping.get() + record.offset;
+      if (rank == peer_table_.rank() || (record.serial != 0 && peer_table_.is_local(rank)))
+        target.address = record.address;
     }
   } catch (const Error&) {
     remove(serial);
@@ -185,7 +185,8 @@ void Registry::remove(Serial serial) {
   const auto [first, end] = by_address_.equal_range(entry.buffer.data());
   const auto indexed = std::find_if(first, end, [serial](const auto& one) { return one.second == serial; });
   if (indexed != end) by_address_.erase(indexed);
-  // For replays, which only a GPU has. Otherwise a queued copy may still be reading the row.
+  // Graph replays on a GPU read the host table, and must see the removal at once. On a CPU the row stays
+  // valid, because a queued copy may still be reading it.
   const bool gpu = peer_table_.info(0).device.processor == backend::Processor::kGpu;
   if (entry.row && gpu) invalidate_row(*entry.row);
   if (entry.row || !entry.window.empty())
@@ -271,7 +272,7 @@ std::optional<Registry::Serial> Registry::find(const std::byte* begin, std::uint
     if (offset >= largest_) break;
     const Entry& entry = entries_.at(serial);
     if (!entry.eligible || offset + bytes > entry.buffer.size()) continue;
-    // If the memory was freed without a word, peers may still map what was there before.
+    // Compare allocation ids: if the buffer was freed while registered, peers still map the old memory.
     if (!entry.allocation ||
         backend::find_allocation(begin).value_or(backend::Allocation{}).id == entry.allocation->id)
       return serial;
@@ -295,7 +296,7 @@ std::optional<Offer> Registry::offer(const std::byte* begin, std::uint64_t bytes
   return Offer{static_cast<std::uint64_t>(begin - entry.buffer.data()), *entry.row, *serial};
 }
 
-/// If another thread has removed and swept the buffer meanwhile, the copy of its row tells the kernel so.
+/// If another thread has fully deregistered the buffer meanwhile, the copied row tells the kernel so.
 bool Registry::use(const Offer& offer, Use launch) {
   const std::scoped_lock lock(mutex_);
   for (auto* entries : {&entries_, &removed_}) {

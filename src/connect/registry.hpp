@@ -1,8 +1,8 @@
 // The buffers that a rank has registered.
 //
-// To register is not collective, and only notes the buffer. When a call first offers it, the rank has each
-// peer's venue map it, and writes the addresses at which the peers see it into a row of a table. Kernels pass
-// these on (algorithms/direct/zero_copy.hpp).
+// Registration is not collective, and only records the buffer. When a call first offers the buffer for zero
+// copy, the rank asks each peer's listener to map it, and writes the peers' addresses for it into a row of
+// the registration table. Kernels pass these addresses to the peers (algorithms/direct/zero_copy.hpp).
 #pragma once
 
 #include <atomic>
@@ -21,7 +21,7 @@
 
 namespace tutti {
 
-/// For any thread, though only one at a time may offer. Calls that change it expect the device to be current.
+/// Thread-safe, but only one thread at a time may call offer(). Non-const calls need the device current.
 class Registry {
  public:
   /// Unique in the process, and never 0.
@@ -35,34 +35,35 @@ class Registry {
 
   Registry(PeerTable& peer_table, Resources& resources, std::string label);
 
-  /// A buffer that peers cannot reach is accepted too, and is never offered. Nor is any without `zero_copy`.
+  /// Accepts any buffer, but offers it only if `zero_copy` is set and peers can reach it.
   Serial add(std::span<std::byte> buffer, bool zero_copy);
   /// Collective.
   Serial add_window(std::span<std::byte> buffer, bootstrap::Session& session);
 
-  /// No later call or replay offers the buffer. Kernels that are queued may still use it, until
-  /// finish_deregistrations().
+  /// No later call or replay offers the buffer. Queued kernels may still use it, so the buffer
+  /// stays mapped until finish_deregistrations().
   void remove(Serial serial);
   /// Frees the rows and the mappings of removed buffers that no queued work uses. False if some are left.
   bool finish_deregistrations();
 
-  /// Throws ncclInvalidArgument for an unknown serial, as the others do.
+  /// Throws ncclInvalidArgument for an unknown serial, as remove() and target() do.
   [[nodiscard]] std::span<std::byte> buffer(Serial serial) const;
 
-  /// This rank's buffers in them.
+  /// This rank's buffer in each registered window.
   [[nodiscard]] std::vector<std::span<std::byte>> windows() const;
 
-  /// Where this rank's device sees a part of a peer's buffer in a window.
+  /// The address at which this rank's device sees `offset` in the buffer of `peer` in `window`.
   [[nodiscard]] std::byte* target(Serial window, int peer, std::uint64_t offset, std::uint64_t bytes) const;
 
+  /// The offer for a registered buffer that holds the range, if any. The first offer maps it in the peers.
   [[nodiscard]] std::optional<Offer> offer(const std::byte* begin, std::uint64_t bytes);
-  /// Keeps the buffer mapped for that launch. True if its row must first be copied to the device's table.
+  /// Keeps the buffer mapped for `launch`. True if the buffer's row must first be copied to the device table.
   [[nodiscard]] bool use(const Offer& offer, Use launch);
 
-  /// Numbers an eager put. Windows stay mapped for all puts before their removal.
+  /// Numbers an eager put. A window stays mapped until all puts made before its removal have completed.
   std::uint64_t count_put() { return ++puts_; }
 
-  /// As DeviceComm::registrations, but in host memory, where a removal shows at once.
+  /// Like DeviceComm::registrations, but in host memory, where a removal is visible at once.
   [[nodiscard]] std::uint64_t* host_table() const {
     return reinterpret_cast<std::uint64_t*>(resources_.registrations.get());
   }
@@ -70,7 +71,7 @@ class Registry {
 
  private:
   struct Target {
-    std::byte* address = nullptr;  ///< null if it is out of reach
+    std::byte* address = nullptr;  ///< null if this rank cannot reach the buffer
     std::uint64_t bytes = 0;
     std::shared_ptr<std::byte> mapping;
   };
@@ -81,14 +82,14 @@ class Registry {
     bool eligible = false;               ///< for zero copy, as far as is known
     std::optional<std::uint32_t> row{};  ///< set once all peers have mapped the buffer
     Use latest_use{};
-    std::uint64_t puts = 0;        ///< before the removal of a window
+    std::uint64_t puts = 0;        ///< of a removed window: puts_ at its removal
     std::vector<Target> window{};  ///< by rank
   };
 
-  /// Throws with the reason if peers cannot map it.
+  /// Throws, with the reason, if peers cannot map the buffer.
   void check_shareable(const Entry& entry) const;
   [[nodiscard]] bool needs_no_mapping() const;
-  /// Returns the buffer's address as each rank sees it. Throws if one cannot.
+  /// Returns the buffer's address as each rank sees it. Throws if a peer cannot map the buffer.
   [[nodiscard]] std::vector<std::uint64_t> map_in_peers(Serial serial, const Entry& entry) const;
   void unmap_in_peers(Serial serial);
   void map_and_assign_row(Serial serial);
@@ -107,11 +108,11 @@ class Registry {
   mutable std::mutex mutex_;
   std::map<Serial, Entry> entries_;
   std::multimap<const std::byte*, Serial> by_address_;
-  std::size_t largest_ = 0;  ///< of the buffers so far
+  std::size_t largest_ = 0;  ///< the largest buffer so far; bounds the search in find()
   std::map<Serial, Entry> removed_;
   std::vector<std::uint32_t> free_rows_;
   std::atomic<std::uint64_t> puts_{0};
-  std::atomic<bool> awaits_unmapping_{true};  ///< no peer has been slow at it since the latest mapping
+  std::atomic<bool> awaits_unmapping_{true};  ///< no peer has been slow to unmap since the latest mapping
 };
 
 }  // namespace tutti

@@ -23,7 +23,7 @@ StagingSetup setup_for(const Resources& resources, bootstrap::Session& session,
           resources.connect_peer};
 }
 
-/// Adds what the ranks know of their machines. Without libfabric, the hosts of one machine count as one.
+/// Completes MachineFacts with every rank's Locality. Without libfabric, a machine's hosts count as one.
 MachineFacts agree_on_machine(Resources& resources, bootstrap::Session& session,
                               std::span<const PeerInfo> infos) {
   MachineFacts facts = agree_on_facts(infos);
@@ -32,33 +32,34 @@ MachineFacts agree_on_machine(Resources& resources, bootstrap::Session& session,
   const std::vector<Locality::Report> reports = session.all_gather(resources.locality.report);
   resources.hosts_merged = !std::ranges::all_of(reports, &Locality::Report::has_libfabric);
 
-  std::vector<Placement::Location> places;
+  std::vector<Placement::Location> locations;
   facts.links = reports[0].links;
   for (std::size_t rank = 0; rank < infos.size(); ++rank) {
-    places.push_back(
+    locations.push_back(
         {resources.hosts_merged ? infos[rank].machine() : infos[rank].host(), reports[rank].ring_order});
     facts.links = worst_of(facts.links, reports[rank].links);
   }
-  facts.placement = Placement(places);
+  facts.placement = Placement(locations);
   return facts;
 }
 
-/// TCP is bound by the cores that copy, so it gets those that a rank has to spare.
+/// Chooses the libfabric provider. TCP is limited by the cores that copy, so it gets a rank's spare cores.
 void agree_on_fabric(Resources& resources, MachineFacts& facts, bootstrap::Session& session,
                      std::span<const PeerInfo> infos, const Settings& settings) {
-  constexpr int kThreadsOfAHost = 16;  // enough for 100 Gb/s
+  constexpr int kSocketThreadsPerHost = 16;  // enough for 100 Gb/s
   const PeerInfo& self = infos[session.rank()];
-  const ofi::DeviceAffinity& near = resources.locality.affinity;
-  resources.provider = std::make_shared<ofi::Provider>(
-      ofi::agree_on_provider(session, {self.listener.address, near.nic, settings.rdma, near.nic_has_access}));
+  const ofi::DeviceAffinity& nearest = resources.locality.affinity;
+  resources.provider = std::make_shared<ofi::Provider>(ofi::agree_on_provider(
+      session, {self.listener.address, nearest.nic, settings.rdma, nearest.nic_has_access}));
   if (!resources.provider->is_tcp()) return;
-  const int usual = std::clamp(spare_cores(infos, self), 1,
-                               std::max(kThreadsOfAHost / facts.placement.max_local_ranks(), 2));
-  facts.socket_threads = std::ranges::min(session.all_gather(settings.proxy_threads.value_or(usual)));
+  const int default_threads = std::clamp(
+      spare_cores(infos, self), 1, std::max(kSocketThreadsPerHost / facts.placement.max_local_ranks(), 2));
+  facts.socket_threads =
+      std::ranges::min(session.all_gather(settings.proxy_threads.value_or(default_threads)));
 }
 
-/// For CPUs in different processes, shared memory is the direct path and no fallback.
-bool are_cpus_apart(const Placement& placement, std::span<const PeerInfo> infos) {
+/// For CPU ranks in different processes, shared memory is the direct path and not a fallback.
+bool cpu_ranks_span_processes(const Placement& placement, std::span<const PeerInfo> infos) {
   for (int rank = 0; rank < placement.ranks() && infos[0].device.processor == backend::Processor::kCpu;
        ++rank) {
     if (infos[rank].process != infos[placement.ranks_on(placement.host_of(rank))[0]].process) return true;
@@ -70,24 +71,24 @@ void connect_within_hosts(Resources& resources, MachineFacts facts, bootstrap::S
                           std::span<const PeerInfo> infos, const Settings& settings) {
   const int rank = session.rank();
   const std::span<const int> peers = facts.placement.ranks_on(facts.placement.host_of(rank));
-  const bool cpus_apart = are_cpus_apart(facts.placement, infos);
+  const bool spans_processes = cpu_ranks_span_processes(facts.placement, infos);
   PeerAccess& access = resources.peer_access = PeerAccess(facts.placement);
   const bool may_map = std::ranges::all_of(infos, &PeerInfo::peer_memory) && !resources.hosts_merged;
   if (may_map)
     access.exclude(session, rule_out_peers(infos, rank, peers, resources.locality, settings.p2p_level));
-  const bool wanted = may_map && access.allows_all();
-  if (!may_map || cpus_apart) access.exclude_all();
+  const bool all_allowed = may_map && access.allows_all();
+  if (!may_map || spans_processes) access.exclude_all();
 
   resources.machine = model_machine(facts);
   resources.staging = std::make_unique<HostStaging>();
   connect_staging(setup_for(resources, session, infos), access, *resources.staging);
-  resources.direct = facts.placement.hosts() == 1 && (cpus_apart ? wanted : access.allows_all());
+  resources.direct = facts.placement.hosts() == 1 && (spans_processes ? all_allowed : access.allows_all());
   if (resources.direct) {
     test_zero_copy(setup_for(resources, session, infos), *resources.staging,
                    find_incoherent_peers(infos, rank, peers, resources.locality), resources.zero_copy);
   }
   if (access.allows_all() || facts.interconnect == Interconnect::kCpuMemory) return;
-  facts.interconnect = Interconnect::kHostStaged;  // the slowest pair sets the pace; the geometry stays
+  facts.interconnect = Interconnect::kHostStaged;  // the slowest pair sets the speed; the layout stays
   resources.machine = model_machine(facts);
 }
 
@@ -104,8 +105,8 @@ void connect_hosts(Resources& resources, bootstrap::Session& session) {
   resources.host_progress = &resources.proxy->host_progress();
 }
 
-/// Calls `place(table, entries)` for each of the endpoint's tables in the rank's private device memory.
-/// Those that publish_tables() writes come first.
+/// Calls `place(table, entries)` for each table that DeviceComm keeps in the rank's private device memory.
+/// The tables that publish_tables() writes come first.
 template <class Place>
 void for_each_table(Resources& resources, Place place) {
   auto& device_comm = resources.device_comm;
@@ -131,7 +132,7 @@ void for_each_table(Resources& resources, Place place) {
   const std::size_t workspace_bytes =
       backlog_bytes(resources.machine, ranks == 1 ? 2 * Transfers::kCapacity : 1024);
   place(workspace, workspace_bytes);
-  resources.workspace.start_with(workspace, workspace_bytes);
+  resources.workspace.set_memory(workspace, workspace_bytes);
 }
 
 void allocate_state(Resources& resources, int rank) {
@@ -144,24 +145,24 @@ void allocate_state(Resources& resources, int rank) {
   resources.registrations = backend::allocate_host_visible(
       sizeof(std::uint64_t) * resources.registration_rows * (resources.device_comm.ranks() + 1));
 
-  const auto room_for = []<class T>(T*, std::size_t entries) {
-    return round_up(entries * sizeof(T),
-                    kCacheLineBytes);  // NOLINT(bugprone-sizeof-expression): some hold pointers
+  const auto padded_bytes = []<class T>(T*, std::size_t entries) {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): some tables hold pointers
+    return round_up(entries * sizeof(T), kCacheLineBytes);
   };
   for_each_table(resources, [&](auto* table, std::size_t entries) {
-    resources.state_bytes += room_for(table, entries);
+    resources.state_bytes += padded_bytes(table, entries);
   });
   resources.state = backend::allocate_private(resources.state_bytes, resources.stream.get());
   std::byte* next = resources.state.get();
   for_each_table(resources, [&]<class T>(T*& table, std::size_t entries) {
     table = reinterpret_cast<T*>(next);
-    next += room_for(table, entries);
+    next += padded_bytes(table, entries);
   });
   resources.device_comm.rank_map =
       resources.machine.placement.rank_map(rank, resources.device_comm.rank_map.ring);
 }
 
-/// Zeroes the sequence numbers, which new windows expect, and writes where everything lies.
+/// Zeroes the sequence numbers, to match new staging buffers, and uploads the address tables.
 void publish_tables(const Resources& resources) {
   const DeviceComm& device_comm = resources.device_comm;
   const HostStaging& staging = *resources.staging;
@@ -183,9 +184,9 @@ void publish_tables(const Resources& resources) {
   backend::upload(resources.state.get(), image, resources.stream.get());
 }
 
-/// Returns a pointer to `resources` that also holds those of the job's other ranks in this process.
-std::shared_ptr<Resources> pool_with_siblings(std::uint64_t comm_hash,
-                                              const std::shared_ptr<Resources>& resources) {
+/// Returns a pointer to `resources` that also keeps alive those of the communicator's ranks in this process.
+std::shared_ptr<Resources> pool_with_local_ranks(std::uint64_t comm_hash,
+                                                 const std::shared_ptr<Resources>& resources) {
   using Pool = std::vector<std::shared_ptr<Resources>>;
   static std::mutex mutex;
   static auto& pools = *new std::map<std::uint64_t, std::weak_ptr<Pool>>;  // an init may still run at exit
@@ -209,7 +210,7 @@ void disconnect_ranks(Resources& resources) {
 void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::span<const PeerInfo> infos) {
   PeerAccess access = resources.peer_access;
   StagingSetup setup = setup_for(resources, session, infos);
-  setup.timeouts_count = false;
+  setup.timeout_is_failure = false;
   resources.staging = std::make_unique<HostStaging>();
   connect_staging(setup, access, *resources.staging);
   if (access != resources.peer_access) fail(ncclSystemError, "peer memory failed on {}", access.reason());
@@ -219,7 +220,7 @@ void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::spa
 
 std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<const PeerInfo> infos,
                                          const Settings& settings, PeerConnector connect_peer) {
-  auto resources = pool_with_siblings(infos[0].listener.exchange_id, std::make_shared<Resources>());
+  auto resources = pool_with_local_ranks(infos[0].listener.exchange_id, std::make_shared<Resources>());
   resources->connect_peer = connect_peer;
   MachineFacts facts = agree_on_machine(*resources, session, infos);
   if (facts.placement.hosts() > 1) agree_on_fabric(*resources, facts, session, infos, settings);

@@ -21,18 +21,18 @@
 namespace tutti {
 
 struct Resources {
-  // Freeing device memory waits for the device, so `state` comes last and is freed first.
-  backend::OwnedStream stream = backend::create_stream();  ///< the rank's own
+  // `state` ends this block and so is freed first: freeing device memory waits for the running kernels.
+  backend::OwnedStream stream = backend::create_stream();  ///< the rank's internal stream
   backend::Memory status;
-  backend::Memory registrations;  ///< the table in host memory, of which the endpoint has a copy
+  backend::Memory registrations;  ///< the registration table in host memory; DeviceComm has a copy
   backend::Memory trace_log;      ///< none unless tracing is on
   std::shared_ptr<Imports> imports;
   MachineModel machine;
   ErrorSink fabric_errors;
-  std::atomic<std::size_t> connections{0};  ///< the ranks on other hosts that this one has talked to
+  std::atomic<std::size_t> connections{0};  ///< ranks on other hosts that this rank has connected to
   ZeroCopyTest zero_copy;
-  std::unique_ptr<HostStaging> staging;  ///< none while suspended
-  std::unique_ptr<ofi::Proxy> proxy;     ///< nor this, nor on one host
+  std::unique_ptr<HostStaging> staging;  ///< null while suspended
+  std::unique_ptr<ofi::Proxy> proxy;     ///< null while suspended, and on a single host
   Workspace workspace;
   backend::Memory state;
 
@@ -41,31 +41,31 @@ struct Resources {
   DeviceComm device_comm;
   TraceTotals* trace_totals = nullptr;
   std::size_t state_bytes = 0;
-  std::size_t staging_bytes = 0;  ///< of its windows and its arena, which a suspension frees
+  std::size_t staging_bytes = 0;  ///< staging and net staging, which a suspension frees
   std::uint32_t registration_rows = 0;
   PeerAccess peer_access;
   bool direct = false;  ///< ranks may map each other's buffers
 
-  bool hosts_merged = false;  ///< for want of libfabric, the hosts of one machine count as one
+  bool hosts_merged = false;  ///< a rank lacks libfabric, so the hosts of one machine count as one
 
   Locality locality;
-  std::shared_ptr<const ofi::Provider> provider;  ///< none on one host
+  std::shared_ptr<const ofi::Provider> provider;  ///< null on a single host
 
   /// Such as "peer memory, and tcp on eth0".
   std::string transport;
 };
 
-/// Collective. The resources of a job's ranks in one process are freed with the last of them, for two
-/// reasons. Such ranks write to each other's windows directly. And a free waits for the whole device, where
-/// the kernel of another may be waiting for this one.
+/// Collective. A communicator's ranks in one process free their resources together, when the last rank ends,
+/// for two reasons. Such ranks write directly to each other's staging buffers. And a free waits for the whole
+/// device, where another rank's kernel may be waiting for this rank.
 std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<const PeerInfo> infos,
                                          const Settings& settings,
                                          PeerConnector connect_peer = transport::connect_peer);
 
-/// Nobody may be writing to this rank any more.
+/// Frees the staging buffers and the proxy. No peer may still be writing to this rank.
 void disconnect_ranks(Resources& resources);
 
-/// Collective. Makes new windows, and starts all sequences afresh. The endpoint stays as it is.
+/// Collective. Allocates new staging buffers and resets all sequence numbers. DeviceComm does not change.
 void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::span<const PeerInfo> infos);
 
 }  // namespace tutti

@@ -12,7 +12,7 @@
 namespace tutti {
 namespace {
 
-constexpr std::chrono::milliseconds kInquiryTime{200};
+constexpr std::chrono::milliseconds kFlightRecordTimeout{200};
 
 Error call_mismatch(std::uint64_t call, int rank, std::uint64_t ours, int peer, std::uint64_t theirs) {
   return {ncclInvalidUsage,
@@ -30,13 +30,14 @@ std::string Wait::text() const {
 }
 
 std::string describe_straggler(const PeerTable& peer_table, int peer) {
-  const auto deadline = std::chrono::steady_clock::now() + kInquiryTime / 2;
+  const auto deadline = std::chrono::steady_clock::now() + kFlightRecordTimeout / 2;
   std::set asked{peer};
   for (int late = peer;;) {
-    const std::string way = late != peer ? fmt::format("rank {} is held up by rank {}; ", peer, late) : "";
+    const std::string prefix = late != peer ? fmt::format("rank {} is held up by rank {}; ", peer, late) : "";
     const std::optional<FlightRecord> record =
-        query_flight_record(peer_table.info(late).listener, kInquiryTime);
-    if (!record) return fmt::format("{}rank {} does not answer: it has been stopped, or is gone", way, late);
+        query_flight_record(peer_table.info(late).listener, kFlightRecordTimeout);
+    if (!record)
+      return fmt::format("{}rank {} does not answer: it has been stopped, or is gone", prefix, late);
 
     const int next = record->awaited;
     const bool waits = next >= 0 && next < peer_table.size();
@@ -45,15 +46,16 @@ std::string describe_straggler(const PeerTable& peer_table, int peer) {
       late = next;
       continue;
     }
-    const std::string more = waits ? fmt::format(", and it waits for rank {}", next) : "";
-    if (record->calls().empty()) return fmt::format("{}rank {} has made no call{}", way, late, more);
-    return fmt::format("{}the last call of rank {} was {}{}", way, late, record->calls().back().text(), more);
+    const std::string suffix = waits ? fmt::format(", and it waits for rank {}", next) : "";
+    if (record->calls().empty()) return fmt::format("{}rank {} has made no call{}", prefix, late, suffix);
+    return fmt::format("{}the last call of rank {} was {}{}", prefix, late, record->calls().back().text(),
+                       suffix);
   }
 }
 
 std::optional<Error> diagnose(KernelStatus& status, const PeerTable& peer_table, const Settings& settings) {
-  const auto fault =
-      static_cast<Fault>(read_status(status.fault));  // pairs with the release in Watch::report()
+  // Pairs with the release in Waiter::report().
+  const auto fault = static_cast<Fault>(read_status(status.fault));
   if (fault == Fault::kNone) return std::nullopt;
   const auto peer = static_cast<int>(status.peer);
   if (fault == Fault::kCallMismatch)
@@ -95,14 +97,14 @@ std::optional<Error> compare_call_histories(const CallHistory& ours, int rank, c
 }
 
 std::string dump_recent_calls(const PeerTable& peer_table, const FlightRecorder& own) {
-  const auto deadline = std::chrono::steady_clock::now() + 8 * kInquiryTime;
+  const auto deadline = std::chrono::steady_clock::now() + 8 * kFlightRecordTimeout;
   std::vector<std::string> ranks;
   for (int rank = 0; rank < peer_table.size(); ++rank) {
     std::optional<FlightRecord> record;
     if (rank == peer_table.rank()) {
       record = own.read();
     } else if (std::chrono::steady_clock::now() < deadline) {
-      record = query_flight_record(peer_table.info(rank).listener, kInquiryTime);
+      record = query_flight_record(peer_table.info(rank).listener, kFlightRecordTimeout);
     }
     std::vector<std::string> calls;
     for (const LoggedCall& call : record ? record->calls() : std::span<const LoggedCall>{}) {

@@ -1,4 +1,4 @@
-// What kernels have reported, and what other ranks say of themselves, in words.
+// Turns the faults that kernels report, and the flight records of other ranks, into error messages.
 #pragma once
 
 #include <atomic>
@@ -14,7 +14,7 @@
 
 namespace tutti {
 
-/// A word of a KernelStatus, to which kernels may be writing. It pairs with their release.
+/// Reads a KernelStatus word that kernels may be writing. The acquire pairs with their release.
 inline std::uint64_t read_status(std::uint64_t& word) {
   return std::atomic_ref(word).load(std::memory_order_acquire);
 }
@@ -22,29 +22,28 @@ inline std::uint64_t read_status(std::uint64_t& word) {
 /// A wait in a kernel.
 struct Wait {
   int peer = 0;
-  std::optional<std::uint64_t> calls;  ///< collectives completed before it
+  std::optional<std::uint64_t> calls;  ///< collectives completed before the wait
   std::uint64_t signature = 0;         ///< 0 outside collectives
 
   /// For example "for rank 3, after 640 collectives, in AllReduce(count 8, float, sum)".
   [[nodiscard]] std::string text() const;
 };
 
-/// Asks `peer` whom it waits for, and so on, and tells of the last call of the rank that waits for nobody.
-/// It takes half a second at most.
+/// Follows the chain of waiting ranks from `peer`, and describes the last call of the rank at its end. Takes
+/// at most half a second.
 std::string describe_straggler(const PeerTable& peer_table, int peer);
 
-/// The fault that a kernel has reported, if one has.
+/// The fault that a kernel has reported, if any.
 std::optional<Error> diagnose(KernelStatus& status, const PeerTable& peer_table, const Settings& settings);
 
-/// A consistent copy of a journal to which kernels may be writing.
+/// A consistent copy of the call history, which kernels may be writing.
 CallHistory read_call_history(KernelStatus& status);
 
-/// The earliest call that both journals hold, with different signatures.
+/// An error for the earliest call that both histories hold with different signatures, if there is one.
 std::optional<Error> compare_call_histories(const CallHistory& ours, int rank, const CallHistory& theirs,
                                             int peer);
 
-/// JSON: for each rank an array of its latest calls, or null if it has not answered. It takes two seconds at
-/// most.
+/// JSON: each rank's latest calls as an array, or null if the rank did not answer. Takes at most 2 seconds.
 std::string dump_recent_calls(const PeerTable& peer_table, const FlightRecorder& own);
 
 }  // namespace tutti

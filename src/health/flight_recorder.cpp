@@ -3,8 +3,8 @@
 namespace tutti {
 namespace {
 
-struct Inquiry {
-  char mark = '?';
+struct FlightRecordQuery {
+  char tag = '?';
 };
 
 }  // namespace
@@ -42,12 +42,12 @@ FlightRecord FlightRecorder::read() const {
     FlightRecord record{.awaited = awaited_};
     for (std::uint64_t i = end - std::min<std::uint64_t>(end, FlightRecord::kCapacity); i < end; ++i) {
       const Slot& slot = slots_.at(i % slots_.size());
-      const std::uint64_t head = slot.head;
-      const auto type = static_cast<LoggedCall::Type>(head % 256);
+      const std::uint64_t number_and_type = slot.number_and_type;
+      const auto type = static_cast<LoggedCall::Type>(number_and_type % 256);
       const bool unknown = type == LoggedCall::Type::kCollective && !numbered_;
-      record.latest.at(record.count++) = {type, unknown ? 0 : head >> 8, slot.detail};
+      record.latest.at(record.count++) = {type, unknown ? 0 : number_and_type >> 8, slot.detail};
     }
-    if (count_ - end < FlightRecord::kCapacity) return record;  // so none of them was overwritten meanwhile
+    if (count_ - end < FlightRecord::kCapacity) return record;  // no slot that we read has been overwritten
   }
 }
 
@@ -58,13 +58,13 @@ std::vector<std::byte> FlightRecorder::answer() const {
 }
 
 bool is_flight_record_query(std::span<const std::byte> request) {
-  return std::ranges::equal(request, bootstrap::bytes_of(Inquiry{}));
+  return std::ranges::equal(request, bootstrap::bytes_of(FlightRecordQuery{}));
 }
 
 std::optional<FlightRecord> query_flight_record(const bootstrap::BootstrapHandle& listener,
                                                 std::chrono::milliseconds time) {
   try {
-    return bootstrap::Session::rpc(listener, {time}).call<FlightRecord>(Inquiry{});
+    return bootstrap::Session::rpc(listener, {time}).call<FlightRecord>(FlightRecordQuery{});
   } catch (const Error&) {
     return std::nullopt;
   }

@@ -1,4 +1,4 @@
-// A rank's latest calls, and whom it waits for. Other ranks ask for these at its venue.
+// Records a rank's latest calls and the peer that it waits for. Other ranks query them through its listener.
 #pragma once
 
 #include <algorithm>
@@ -18,12 +18,12 @@
 
 namespace tutti {
 
-/// A call as it was made. The replays of a graph are not seen.
+/// A call as the host saw it. Graph replays are not recorded.
 struct LoggedCall {
   enum class Type : std::uint8_t { kCollective, kSend, kReceive, kSignal, kWait };
 
   Type type = Type::kCollective;
-  std::uint64_t number = 0;  ///< a collective's, from 1, or 0 if it is unknown; otherwise the peer
+  std::uint64_t number = 0;  ///< a collective's number from 1 (0 if unknown); for other types, the peer
   std::uint64_t detail = 0;  ///< a signature, bytes or a count of signals
 
   /// For example "collective 640, AllReduce(count 8, float, sum)".
@@ -34,7 +34,7 @@ struct LoggedCall {
 struct FlightRecord {
   static constexpr std::size_t kCapacity = 16;
 
-  std::int32_t awaited = -1;  ///< the rank for which its kernel has been waiting long, if any
+  std::int32_t awaited = -1;  ///< the peer that this rank's kernel is stalled on; -1 if none
   std::uint32_t count = 0;
   std::array<LoggedCall, kCapacity> latest{};
 
@@ -44,7 +44,7 @@ struct FlightRecord {
   }
 };
 
-/// One thread at a time may note calls, and never waits for those that read.
+/// One thread at a time may record. Any thread may read, and readers never block the recording thread.
 class FlightRecorder {
  public:
   void record(const Collective& call) { record(signature_of(call)); }
@@ -54,25 +54,25 @@ class FlightRecorder {
   /// Numbers the collectives from 1 again, as kernels do after a suspension.
   void reset_call_numbers() { collectives_ = 0; }
 
-  /// Kernels count replays, and this does not. So once there are graphs, it leaves its numbers out.
+  /// Kernels count graph replays and the recorder cannot, so after a capture read() omits the call numbers.
   void record_capture() { numbered_.store(false, std::memory_order_relaxed); }
 
   void set_awaited(int rank) { awaited_ = rank; }
 
   [[nodiscard]] FlightRecord read() const;
-  /// To an inquiry.
+  /// The serialized reply to query_flight_record().
   [[nodiscard]] std::vector<std::byte> answer() const;
 
  private:
   struct Slot {
-    std::atomic<std::uint64_t> head;
+    std::atomic<std::uint64_t> number_and_type;
     std::atomic<std::uint64_t> detail;
   };
 
   void record(LoggedCall::Type type, std::uint64_t number, std::uint64_t detail) {
     const std::uint64_t count = count_.load(std::memory_order_relaxed);
     Slot& slot = slots_[count % slots_.size()];
-    slot.head.store(number << 8 | static_cast<std::uint8_t>(type), std::memory_order_release);
+    slot.number_and_type.store(number << 8 | static_cast<std::uint8_t>(type), std::memory_order_release);
     slot.detail.store(detail, std::memory_order_release);
     count_.store(count + 1, std::memory_order_release);
   }
@@ -84,7 +84,7 @@ class FlightRecorder {
   std::atomic<int> awaited_{-1};
 };
 
-/// Whether an errand asks for the logbook.
+/// Whether an RPC comes from query_flight_record().
 bool is_flight_record_query(std::span<const std::byte> request);
 
 /// Nothing if the rank does not answer within `time`.

@@ -11,9 +11,9 @@ namespace {
 using bootstrap::GossipMessage;
 
 constexpr std::chrono::milliseconds kTick{100};
-/// A kernel tells of a wait once it has lasted this long: DeviceComm::grace.
-constexpr std::chrono::milliseconds kStallTime{500};
-/// After so long without a word of it, the wait is over.
+/// A kernel reports a wait once it has lasted this long. Matches DeviceComm::stall_ticks.
+constexpr std::chrono::milliseconds kStallThreshold{500};
+/// A stall is over when the kernel has not reported it for this long.
 constexpr std::chrono::milliseconds kStallGap{350};
 
 constexpr std::string_view kAborted = "has aborted its communicator";
@@ -30,36 +30,36 @@ Watchdog::Watchdog(const PeerTable& peer_table, bootstrap::Gossip& gossip, Fligh
       label_(std::move(label)) {
   if (peer_table.size() == 1) return;
   gossip.connect_to_neighbours([&](int rank) -> const auto& { return peer_table.info(rank).listener; });
-  thread_ = std::jthread([this](const std::stop_token& stop_token) { keep(stop_token); });
+  thread_ = std::jthread([this](const std::stop_token& stop_token) { run(stop_token); });
 }
 
 Watchdog::~Watchdog() {
   try {
     leave("has destroyed its communicator");
   } catch (const std::exception&) {
-    return;  // to its peers, this rank has died
+    return;  // the peers will treat this rank as dead
   }
 }
 
-std::optional<Error> Watchdog::verdict() {
+std::optional<Error> Watchdog::diagnose_failure() {
   const auto known = [this] {
     const std::scoped_lock lock(mutex_);
-    return verdict_;
+    return failure_;
   };
   if (auto error = known()) return error;
-  const std::scoped_lock lock(diagnosing_);
+  const std::scoped_lock lock(diagnosis_mutex_);
   if (auto error = known()) return error;
   if (static_cast<Fault>(read_status(status_.fault)) == Fault::kTimeout)
-    flight_recorder_.set_awaited(static_cast<int>(status_.peer));  // others that time out will ask
+    flight_recorder_.set_awaited(static_cast<int>(status_.peer));  // other ranks that time out will ask
   if (const auto fault = diagnose(status_, peer_table_, settings_)) fail_with(*fault);
   return known();
 }
 
 void Watchdog::stop(const Error& error, const std::optional<GossipMessage>& message) {
   const std::scoped_lock lock(mutex_);
-  if (verdict_) return;
-  if (message) gossip_.send(*message);  // first: whoever sees the verdict may end the process
-  verdict_ = error;
+  if (failure_) return;
+  if (message) gossip_.send(*message);  // send first: a thread that sees failure_ may end the process
+  failure_ = error;
   std::atomic_ref(status_.abort).store(1);
 }
 
@@ -77,7 +77,8 @@ void Watchdog::fail_locally(const Error& error) {
 void Watchdog::abort() {
   if (read_status(status_.failed_launch) == 0) printed_ = true;  // the program knows why its launches fail
   collected_ = true;
-  if (static_cast<Fault>(read_status(status_.fault)) > Fault::kTimeout) verdict();  // a mismatch says more
+  // A mismatch that a kernel has reported is a more useful error than the abort.
+  if (static_cast<Fault>(read_status(status_.fault)) > Fault::kTimeout) diagnose_failure();
   stop(Error(ncclInvalidUsage, "aborted by ncclCommAbort"));
   gossip_.send({GossipMessage::Kind::kLoss, peer_table_.rank(), std::string(kAborted)});
 }
@@ -102,8 +103,8 @@ void Watchdog::print_failure(const Error& error) {
 }
 
 void Watchdog::leave(const std::string& how) {
-  if (const auto error = verdict()) print_failure(*error);
-  send_pulse();
+  if (const auto error = diagnose_failure()) print_failure(*error);
+  send_heartbeat();
   gossip_.send({GossipMessage::Kind::kNotice, peer_table_.rank(), how});
   gossip_.send({GossipMessage::Kind::kClose, peer_table_.rank()});
 }
@@ -111,57 +112,58 @@ void Watchdog::leave(const std::string& how) {
 void Watchdog::reset_call_numbers() {
   const std::scoped_lock lock(mutex_);
   status_.call_history = {};
-  pulse_ = {.epoch = pulse_.epoch + 1};
+  own_heartbeat_ = {.epoch = own_heartbeat_.epoch + 1};
 }
 
-Watchdog::Heartbeat Watchdog::send_pulse() {
+Watchdog::Heartbeat Watchdog::send_heartbeat() {
   const std::scoped_lock lock(mutex_);
   const CallHistory call_history = read_call_history(status_);
-  if (std::memcmp(&call_history, &pulse_.call_history, sizeof call_history) != 0) {
-    pulse_.call_history = call_history;
+  if (std::memcmp(&call_history, &own_heartbeat_.call_history, sizeof call_history) != 0) {
+    own_heartbeat_.call_history = call_history;
     gossip_.send({GossipMessage::Kind::kHeartbeat,
                   peer_table_.rank(),
-                  {reinterpret_cast<const char*>(&pulse_), sizeof pulse_}});
+                  {reinterpret_cast<const char*>(&own_heartbeat_), sizeof own_heartbeat_}});
   }
-  return pulse_;
+  return own_heartbeat_;
 }
 
-void Watchdog::keep(const std::stop_token& stop_token) {
+void Watchdog::run(const std::stop_token& stop_token) {
   const std::stop_callback waking(stop_token, [this] { gossip_.wake(); });
   Clock::time_point next = Clock::now() + kTick;
   while (!stop_token.stop_requested()) {
     try {
       const auto time = std::chrono::ceil<std::chrono::milliseconds>(next - Clock::now());
-      for (const GossipMessage& message : gossip_.listen(std::max(time, {}))) take(message);
+      for (const GossipMessage& message : gossip_.listen(std::max(time, {}))) handle_message(message);
       if (Clock::now() < next) continue;
       next = Clock::now() + kTick;
-      if (const auto error = failure()) {  // it still passes news on
+      if (const auto error = failure()) {  // after a failure, the thread still forwards gossip
         print_failure(*error);
         limit_failed_replays(*error);
-        look_for_peer_in_buffers();
+        check_peer_in_buffers();
         continue;
       }
       if (const auto losses = gossip_.losses(); !losses.empty()) stop(losses.front().as_error());
-      compare_pulses();
-      look_for_stall();
+      compare_heartbeats();
+      check_stall();
     } catch (...) {
-      stop(Error::current());  // without news, for which there may be no memory
+      stop(Error::current());  // sends no gossip, because memory may have run out
     }
   }
 }
 
-void Watchdog::take(const GossipMessage& message) {
+void Watchdog::handle_message(const GossipMessage& message) {
   if (message.kind == GossipMessage::Kind::kFailure) {
-    verdict();  // what this rank has seen itself goes first
+    diagnose_failure();  // a fault on this rank takes precedence
     stop(message.as_error());
   } else if (message.kind == GossipMessage::Kind::kNotice) {
     departed_.try_emplace(message.rank, message.body, Clock::now());
   } else if (message.body.size() == sizeof(Heartbeat)) {
-    std::memcpy(static_cast<void*>(&pulses_[message.rank]), message.body.data(), sizeof(Heartbeat));
+    std::memcpy(static_cast<void*>(&peer_heartbeats_[message.rank]), message.body.data(), sizeof(Heartbeat));
   }
 }
 
-/// A graph's launch cannot return the error, and a program may never look for it.
+/// Ends the process if replays keep failing: a graph launch cannot return the error, and the program
+/// may never call ncclCommGetAsyncError.
 void Watchdog::limit_failed_replays(const Error& error) {
   if (std::atomic_ref(status_.failed_replay).exchange(0) == 0 || collected_ || !settings_.failed_replay_time)
     return;
@@ -174,31 +176,32 @@ void Watchdog::limit_failed_replays(const Error& error) {
   std::abort();
 }
 
-/// A rank that has aborted may still have kernels running, until it closes its venue.
-void Watchdog::look_for_peer_in_buffers() {
+/// Tells a failed zero-copy kernel whether the peer that may still use its buffers is dead. A peer that has
+/// aborted may still have kernels running until it closes its listener.
+void Watchdog::check_peer_in_buffers() {
   const std::uint64_t peer_plus_one = std::atomic_ref(status_.peer_in_buffers).exchange(0);
   if (peer_plus_one == 0) return;
   const auto peer = static_cast<int>(peer_plus_one - 1);
   const bootstrap::BootstrapHandle& listener = peer_table_.info(peer).listener;
-  const auto tells_of_death = [peer](const GossipMessage& loss) {
+  const auto is_peer_death = [peer](const GossipMessage& loss) {
     return loss.rank == peer && loss.body != kAborted;
   };
-  if (std::ranges::any_of(gossip_.losses(), tells_of_death) ||
+  if (std::ranges::any_of(gossip_.losses(), is_peer_death) ||
       !bootstrap::Socket::connect(listener.address, kTick))
     std::atomic_ref(status_.dead_peer).store(peer_plus_one);
 }
 
-void Watchdog::compare_pulses() {
-  const Heartbeat own = send_pulse();
-  for (const auto& [peer, pulse] : pulses_) {
-    if (pulse.epoch != own.epoch) continue;
+void Watchdog::compare_heartbeats() {
+  const Heartbeat own = send_heartbeat();
+  for (const auto& [peer, heartbeat] : peer_heartbeats_) {
+    if (heartbeat.epoch != own.epoch) continue;
     if (const auto mismatch =
-            compare_call_histories(own.call_history, peer_table_.rank(), pulse.call_history, peer))
+            compare_call_histories(own.call_history, peer_table_.rank(), heartbeat.call_history, peer))
       fail_with(*mismatch);
   }
 }
 
-void Watchdog::look_for_stall() {
+void Watchdog::check_stall() {
   const Clock::time_point now = Clock::now();
   const std::uint64_t awaited = std::atomic_ref(status_.awaited).exchange(0);
   const std::uint64_t call = std::atomic_ref(status_.stalled_call).exchange(0);
@@ -210,23 +213,23 @@ void Watchdog::look_for_stall() {
   const Wait wait{.peer = static_cast<int>(awaited - 1),
                   .calls = call != 0 ? std::optional(call - 1) : std::nullopt,
                   .signature = read_status(status_.stalled_in)};
-  // Lanes that wait for different ranks take turns in the word, but it is one wait.
+  // Threads that wait for different ranks overwrite each other's `awaited`, so a new peer is not a new stall.
   if (!stall_ || (wait.calls && stall_->wait.calls && wait.calls != stall_->wait.calls))
-    stall_ = Stall{.since = now - kStallTime};
+    stall_ = Stall{.since = now - kStallThreshold};
   stall_->wait = wait;
   flight_recorder_.set_awaited(wait.peer);
-  attend_to(*stall_);
+  handle_stall(*stall_);
   stall_->seen = now;
 }
 
-void Watchdog::attend_to(Stall& stall) {
-  if (gossip_.knows_of_loss()) return;  // that will say more
+void Watchdog::handle_stall(Stall& stall) {
+  if (gossip_.knows_of_loss()) return;  // the loss will give a better error
   const int peer = stall.wait.peer;
   const auto departure = departed_.find(peer);
   if (departure == departed_.end()) {
     gossip_.follow(peer, peer_table_.info(peer).listener);
   } else if (const auto& [how, when] = departure->second; stall.seen > when + kTick) {
-    // What it sent before it left would have ended the wait by now.
+    // Anything that the peer sent before it left would have ended the wait by now.
     fail_with({ncclRemoteError, fmt::format("rank {} {}, but rank {} is waiting {}", peer, how,
                                             peer_table_.rank(), stall.wait.text())});
   }

@@ -1,6 +1,6 @@
-// Keeps watch over one rank's kernels and over its peers, and holds the verdict if the communicator fails.
+// Monitors one rank's kernels and its peers, and holds the communicator's first failure.
 //
-// Its thread never calls the GPU runtime, which may be waiting for the very kernel that has to be stopped.
+// Its thread never calls the GPU runtime, which may be waiting for the kernel that has to be stopped.
 #pragma once
 
 #include <atomic>
@@ -17,45 +17,46 @@
 
 namespace tutti {
 
-/// Any thread may use it.
+/// Thread-safe.
 class Watchdog {
  public:
-  /// The venues of all ranks must be open.
+  /// Every rank's listener must be open.
   Watchdog(const PeerTable& peer_table, bootstrap::Gossip& gossip, FlightRecorder& flight_recorder,
            KernelStatus& status, const Settings& settings, std::string label);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
-  /// Leaves.
+  /// Calls leave().
   ~Watchdog();
 
-  /// The first one.
+  /// The first failure, if there has been one.
   [[nodiscard]] std::optional<Error> failure() {
     if ((read_status(status_.fault) | read_status(status_.abort)) == 0) return std::nullopt;
-    return verdict();
+    return diagnose_failure();
   }
 
-  /// The program has been told of the failure.
+  /// Records that the program has been told of the failure.
   void mark_collected() { collected_ = true; }
-  /// Whether it has not, though a launch has failed or the ranks have disagreed.
+  /// Whether a launch has failed or the ranks' calls have mismatched, and the program has not been told.
   [[nodiscard]] bool has_uncollected_failure();
 
-  // These stop the kernels, and tell the other ranks.
+  // Each stops the kernels and tells the other ranks. comm/communicator.hpp says how they differ.
   void fail_with(const Error& error);
   void fail_locally(const Error& error);
   void abort();
   void revoke();
 
-  /// From now on, the end of this process is no failure. `how` follows "rank N" for a rank that waits for it.
+  /// Tells the peers that this rank has left, so that the end of its process is not a failure. A peer that
+  /// still waits for this rank fails with the message "rank N <how>".
   void leave(const std::string& how);
 
-  /// Collective, while no kernel runs: they will number their calls from 1 again.
+  /// Collective; no kernel may be running. Clears the call history, since kernels will count from 1 again.
   void reset_call_numbers();
 
  private:
   using Clock = std::chrono::steady_clock;
 
   struct Heartbeat {
-    std::uint64_t epoch = 0;  ///< counts the fresh starts
+    std::uint64_t epoch = 0;  ///< counts the calls of reset_call_numbers()
     CallHistory call_history{};
   };
 
@@ -66,20 +67,21 @@ class Watchdog {
     bool warned = false;
   };
 
-  std::optional<Error> verdict();
-  /// Unless there is a verdict already, it spreads `message` and stops the kernels.
+  /// Returns the first failure. If none is stored yet, checks whether a kernel has reported a fault.
+  std::optional<Error> diagnose_failure();
+  /// Unless there is a failure already, sends `message`, stores `error` and stops the kernels.
   void stop(const Error& error, const std::optional<bootstrap::GossipMessage>& message = {});
-  Heartbeat send_pulse();
+  Heartbeat send_heartbeat();
   void print_failure(const Error& error);
 
-  // On the thread.
-  void keep(const std::stop_token& stop_token);
-  void take(const bootstrap::GossipMessage& message);
+  // These run on the watchdog thread.
+  void run(const std::stop_token& stop_token);
+  void handle_message(const bootstrap::GossipMessage& message);
   void limit_failed_replays(const Error& error);
-  void look_for_peer_in_buffers();
-  void compare_pulses();
-  void look_for_stall();
-  void attend_to(Stall& stall);
+  void check_peer_in_buffers();
+  void compare_heartbeats();
+  void check_stall();
+  void handle_stall(Stall& stall);
 
   const PeerTable& peer_table_;
   bootstrap::Gossip& gossip_;
@@ -88,16 +90,16 @@ class Watchdog {
   const Settings& settings_;
   std::string label_;
 
-  std::mutex diagnosing_;  ///< may be held for half a second
+  std::mutex diagnosis_mutex_;  ///< may be held for half a second
   std::mutex mutex_;
-  std::optional<Error> verdict_;
-  Heartbeat pulse_;  ///< the latest that was sent
+  std::optional<Error> failure_;
+  Heartbeat own_heartbeat_;  ///< the latest that was sent
   std::atomic<bool> collected_{false};
   std::atomic<bool> printed_{false};
 
-  std::map<int, Heartbeat> pulses_;
-  std::map<int, std::pair<std::string, Clock::time_point>>
-      departed_;  ///< how, and when this rank heard of it
+  std::map<int, Heartbeat> peer_heartbeats_;
+  /// By rank: the `how` of its leave(), and when this rank received it.
+  std::map<int, std::pair<std::string, Clock::time_point>> departed_;
   std::optional<Stall> stall_;
   std::optional<Clock::time_point> first_failed_replay_;
   std::jthread thread_;

@@ -1,5 +1,5 @@
-// Keeps a communicator's launches in the order in which they were made, whatever their streams. They
-// share sequence numbers and windows, so two must never run at once.
+// Runs a communicator's launches in the order in which they were made, whatever their streams. Launches share
+// sequence numbers and staging buffers, so two must never run at once.
 #pragma once
 
 #include <algorithm>
@@ -13,23 +13,23 @@
 
 namespace tutti {
 
-/// One event stands for the latest launch. An eager launch waits for it and records it again, and so does
-/// each launch of a graph that the application has captured.
+/// One event marks the latest launch. An eager launch waits for the event and records it again, and so does
+/// each replay of a graph that the application has captured.
 class LaunchOrder {
  public:
-  /// `shares_device` is for a rank whose GPU another in this process uses too. They take turns to submit.
-  /// Without `mixes_graphs`, the application orders its graph launches against other work.
+  /// `shares_device`: another rank in this process uses the same GPU, so launches take the submission lock.
+  /// If `mixes_graphs` is false, the application itself orders its graph launches against other work.
   LaunchOrder(bool shares_device, bool mixes_graphs)
       : shares_device_(shares_device), mixes_graphs_(mixes_graphs) {}
 
-  /// Runs `launch(done, captured)` behind all earlier launches. It puts work on `stream` and then records
-  /// `done`: by the next call the caller may have destroyed the stream.
+  /// Runs `launch(done, captured)`, ordered after all earlier launches. `launch` must put its work on
+  /// `stream` and then record `done`, because the caller may destroy the stream before the next call.
   template <class Launch>
   void run_in_order(backend::Stream stream, Launch launch) {
     const std::uint64_t id = backend::capture_id(stream);
     const bool marks_stride = shares_device_ && id == 0 && ++launches_ % kStride == 0;
     if (marks_stride) stride_.synchronize();
-    const auto turn = lock_submission();
+    const auto submission_lock = lock_submission();
     Tail& tail = id == 0 ? eager_ : tail_of_capture(id, stream);
     const bool changes_queue = tail.stream && !backend::same_queue(*tail.stream, stream);
     if (changes_queue || (id == 0 && has_graphs_)) tail.event.make_wait(stream);
@@ -46,25 +46,26 @@ class LaunchOrder {
     enqueue();
   }
 
-  /// What is put on `later` from now on waits for what is on `earlier` now.
+  /// Makes work that is put on `later` from now on wait for the work that is on `earlier` now.
   void add_dependency(backend::Stream earlier, backend::Stream later) {
-    const auto turn = lock_submission();
-    link_.record(earlier);
-    link_.make_wait(later);
+    const auto submission_lock = lock_submission();
+    dependency_.record(earlier);
+    dependency_.make_wait(later);
   }
 
-  /// Waits for all launches that it orders.
+  /// Waits for all eager launches, and for the graph replays that are ordered with them.
   void drain() const { eager_.event.synchronize(); }
 
  private:
-  /// A launch into a full queue (1023 deep) blocks, and must not do so in its turn. So a rank runs at most
-  /// two strides ahead of the device. A launch here may be two there.
+  /// A launch blocks when the device queue (1023 entries) is full, and must not block while holding the
+  /// submission lock. So every kStride launches we wait for the previous kStride, and run at most 2 * kStride
+  /// ahead of the device. One launch here can take two queue entries.
   static constexpr std::uint32_t kStride = 128;
 
-  /// Nothing tells when a capture ends, so the latest few are kept.
+  /// The runtime does not report the end of a capture, so only this many recent captures are tracked.
   static constexpr std::size_t kCaptures = 16;
 
-  /// The latest launch outside captures, or in one.
+  /// The latest eager launch, or the latest launch in one capture.
   struct Tail {
     std::uint64_t capture = 0;
     backend::Event event{};
@@ -91,7 +92,7 @@ class LaunchOrder {
 
   Tail eager_;
   std::list<Tail> captures_;  ///< the most recently used first
-  backend::Event link_;
+  backend::Event dependency_;
   bool shares_device_;
   bool mixes_graphs_;
   bool has_graphs_ = false;

@@ -25,7 +25,7 @@ Launcher::Launcher(Options options, Resources& resources, Registry& registry, Fl
       flight_recorder_(flight_recorder),
       recorder_(std::move(recorder)),
       order_(options_.shares_device, options_.mixes_graphs),
-      sweeper_([this] {
+      deregistration_retrier_([this] {
         backend::set_thread_device(options_.device);
         return registry_.finish_deregistrations();
       }) {}
@@ -47,7 +47,7 @@ void Launcher::submit(const Descriptor& descriptor, Grid grid, backend::Stream s
     if (captured) {
       flight_recorder_.record_capture();
       device_comm.replayed = !recording_;
-      device_comm.registrations = registry_.host_table();  // the device's copy is not told of deregistrations
+      device_comm.registrations = registry_.host_table();  // the device table misses deregistrations
     }
     backend::launch(device_comm, descriptor, {grid, stream, options_.environment, &done});
   });
@@ -87,7 +87,7 @@ void Launcher::launch(const Collective& call, backend::Stream stream) {
 
   if (device_comm_.ranks() == 1 && call.count == 0) return;
   if (device_comm_.ranks() > 1 || call.reduction.op == kPreMulSum) {
-    const bool repeated = std::exchange(planned_, signature) == signature;
+    const bool repeated = std::exchange(planned_signature_, signature) == signature;
     if (!repeated) plan_ = plan_call(machine_, call);
     Work work = lower(machine_, call, plan_);
     if (!recording_) offer_buffers(work, stream);
@@ -101,7 +101,7 @@ void Launcher::launch(const Collective& call, backend::Stream stream) {
     submit(lower_bias(machine_, call), plan_bias(machine_, call.bytes()), stream, {});
 }
 
-std::size_t Launcher::launch_first(std::span<const Collective* const> calls, backend::Stream stream) {
+std::size_t Launcher::launch_fusable(std::span<const Collective* const> calls, backend::Stream stream) {
   const auto fused =
       options_.fuses && !machine_.fabric ? plan_fusion(machine_, device_comm_.rank, calls) : std::nullopt;
   if (!fused) {
@@ -119,7 +119,7 @@ std::size_t Launcher::launch_first(std::span<const Collective* const> calls, bac
   latest_.store(taken.back().signature, std::memory_order_relaxed);
 
   const LogLevel level =
-      std::exchange(fused_, fusion.hash) == fusion.hash ? LogLevel::kTrace : LogLevel::kInfo;
+      std::exchange(latest_fusion_hash_, fusion.hash) == fusion.hash ? LogLevel::kTrace : LogLevel::kInfo;
   if (logs(level, LogSubsystem::kCollectives)) {
     log(level, LogSubsystem::kCollectives,
         fmt::format("{} collectives from {} on are fused: {} blocks of {} lanes", taken.size(),
@@ -190,7 +190,7 @@ void Launcher::drain() {
 
 void Launcher::finish_deregistrations() {
   const backend::DeviceScope scope(options_.device);
-  if (!registry_.finish_deregistrations()) sweeper_.start();
+  if (!registry_.finish_deregistrations()) deregistration_retrier_.start();
 }
 
 void Launcher::log_call(const Work& work, bool repeated) const {

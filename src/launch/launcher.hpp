@@ -21,14 +21,14 @@
 
 namespace tutti {
 
-/// One thread at a time may launch. drain(), finish_deregistrations() and latest() are for any.
+/// One thread at a time may launch. drain(), finish_deregistrations() and latest() are thread-safe.
 class Launcher {
  public:
   struct Options {
     int device = 0;
     std::string label;  ///< for messages
     HostEnvironment environment;
-    bool shares_device = false;  ///< a GPU, with another rank in this process
+    bool shares_device = false;  ///< another rank in this process uses the same GPU
     bool fuses = true;
     bool mixes_graphs = true;
   };
@@ -42,27 +42,27 @@ class Launcher {
   ~Launcher();
 
   void launch(const Collective& call, backend::Stream stream);
-  /// Launches the first call, and those after it that can share its launch. Returns how many that is.
-  std::size_t launch_first(std::span<const Collective* const> calls, backend::Stream stream);
+  /// Launches the first call, fused with as many of the following calls as possible. Returns the total.
+  std::size_t launch_fusable(std::span<const Collective* const> calls, backend::Stream stream);
   void launch(const TransferLaunch& launch, backend::Stream stream);
   void launch(const OneSided& call, backend::Stream stream);
   void launch(const FusedNormLaunch& launch, backend::Stream stream);
   void launch(const TileWait& wait, backend::Stream stream);
   void copy(std::byte* to, const std::byte* from, std::size_t bytes, backend::Stream stream);
 
-  /// For the launches up to the next call of this.
+  /// The memory is for the launches that are made before the next reserve_workspace().
   std::byte* reserve_workspace(std::size_t bytes);
 
-  /// Runs `enqueue`, whose calls go into a batch's graph. They offer no zero copy: unknown to the caller, the
-  /// graph may outlive a buffer, and be replayed for another at the same address.
+  /// Runs `enqueue`, whose calls go into one of Tutti's own graphs. These calls never use zero copy: without
+  /// the caller knowing, the graph may outlive a buffer and be replayed for another at the same address.
   void record(const std::function<void()>& enqueue);
   void launch(const backend::Graph& graph, backend::Stream stream);
 
-  /// What is put on `later` from now on waits for what is on `earlier` now.
+  /// Makes work that is put on `later` from now on wait for the work that is on `earlier` now.
   void add_dependency(backend::Stream earlier, backend::Stream later);
   void drain();
-  /// Finishes deregistrations, in the background if queued work still uses the buffers. It never waits for
-  /// that work: a watchdog deregisters before it aborts.
+  /// Finishes deregistrations, in the background if queued work still uses the buffers. Never waits for that
+  /// work, because an application's watchdog deregisters before it aborts.
   void finish_deregistrations();
 
   /// The signature of the latest collective; 0 if there has been none.
@@ -85,12 +85,12 @@ class Launcher {
   std::unique_ptr<trace::Recorder> recorder_;
   LaunchOrder order_;
   std::atomic<std::uint64_t> latest_{0};
-  std::uint64_t planned_ = 0;  ///< the signature that plan_ is for; no call has 0
+  std::uint64_t planned_signature_ = 0;  ///< the signature that plan_ is for; no call has 0
   Plan plan_;
   bool recording_ = false;
-  std::uint64_t fused_ = 0;   ///< the hash of the latest fusion
-  std::uint64_t offers_ = 0;  ///< the latest Work::offer_number
-  Retrier sweeper_;
+  std::uint64_t latest_fusion_hash_ = 0;  ///< the hash of the latest fusion
+  std::uint64_t offers_ = 0;              ///< the latest Work::offer_number
+  Retrier deregistration_retrier_;
 };
 
 }  // namespace tutti

@@ -10,52 +10,52 @@
 namespace tutti {
 namespace {
 
-/// Overlap must save this share of the time: a trial is a little kinder than a model.
+/// Overlap must save this fraction of the time, because a trial slightly overstates the gain in a real model.
 constexpr double kMinGain = 0.05;
-/// What a collective must gain by taking twice the compute units from others.
-constexpr double kPriceOfDoubling = 0.005;
+/// The fraction of its time that a collective must save to justify using twice as many compute units.
+constexpr double kDoublingPenalty = 0.005;
 
-/// GEMMs work in tiles of up to 128 rows, so chunks are whole ones where they can be.
+/// GEMMs work in tiles of up to 128 rows, so chunks are rounded to whole tiles where possible.
 std::size_t rows_for_chunks(std::size_t rows, std::size_t chunks) {
   const std::size_t even = ceil_div(rows, chunks);
   return round_up(even, std::min<std::size_t>(std::bit_floor(ceil_div(even, 2)), 128));
 }
 
-std::vector<OverlapSchedule> ways_in_series(const OverlapOptions& options) {
-  std::vector<OverlapSchedule> ways{{options.shape.rows}};
-  if (options.has_norm) ways.push_back({.chunk_rows = options.shape.rows, .fuses = true});
-  return ways;
+std::vector<OverlapSchedule> serial_schedules(const OverlapOptions& options) {
+  std::vector<OverlapSchedule> candidates{{options.shape.rows}};
+  if (options.has_norm) candidates.push_back({.chunk_rows = options.shape.rows, .fuses = true});
+  return candidates;
 }
 
-/// Half of the channels at most, which leaves room even where ranks share a GPU. So few blocks only move
-/// data: a LayerNorm among them would keep the links waiting.
-std::vector<OverlapSchedule> ways_beside(const OverlapOptions& options, std::uint32_t channels) {
+/// Uses at most half of the channels, which leaves room even where ranks share a GPU. These few blocks only
+/// move data: fusing a LayerNorm into them would leave the links idle.
+std::vector<OverlapSchedule> concurrent_schedules(const OverlapOptions& options, std::uint32_t channels) {
   if (options.blocks != 0) return {{options.shape.rows, std::min(options.blocks, channels)}};
-  std::vector<OverlapSchedule> ways;
-  for (const std::uint32_t share : {16, 8, 4, 2})
-    ways.push_back({options.shape.rows, std::max(channels / share, 1U)});
-  ways.erase(std::ranges::unique(ways).begin(), ways.end());
-  return ways;
+  std::vector<OverlapSchedule> candidates;
+  for (const std::uint32_t divisor : {16, 8, 4, 2})
+    candidates.push_back({options.shape.rows, std::max(channels / divisor, 1U)});
+  candidates.erase(std::ranges::unique(candidates).begin(), candidates.end());
+  return candidates;
 }
 
-OverlapSchedule thriftiest(const std::vector<OverlapSchedule>& ways, const TimeSchedules& time) {
-  if (ways.size() == 1) return ways.front();
-  std::vector<double> costs = time(ways, false);
-  for (std::size_t i = 0; i < ways.size(); ++i)
-    costs.at(i) *= 1 + kPriceOfDoubling * static_cast<double>(std::bit_width(ways[i].blocks));
-  return ways.at(std::ranges::min_element(costs) - costs.begin());
+OverlapSchedule cheapest_schedule(const std::vector<OverlapSchedule>& candidates, const TimeSchedules& time) {
+  if (candidates.size() == 1) return candidates.front();
+  std::vector<double> costs = time(candidates, false);
+  for (std::size_t i = 0; i < candidates.size(); ++i)
+    costs.at(i) *= 1 + kDoublingPenalty * static_cast<double>(std::bit_width(candidates[i].blocks));
+  return candidates.at(std::ranges::min_element(costs) - costs.begin());
 }
 
 /// Times schedules on all ranks at once.
-class Timekeeper {
+class ScheduleTimer {
  public:
-  Timekeeper(Pipeline& pipeline, Communicator& communicator, bootstrap::Session& session, bool graphs)
+  ScheduleTimer(Pipeline& pipeline, Communicator& communicator, bootstrap::Session& session, bool graphs)
       : pipeline_(pipeline), communicator_(communicator), session_(session), graphs_(graphs) {}
 
-  /// The schedules take turns, and each gets its median.
+  /// Times the schedules round-robin, and returns the median of each.
   std::vector<double> time(std::span<const OverlapSchedule> schedules, const Operands& operands,
                            backend::Stream stream) {
-    // A kernel that is loaded at its first launch may wait for a device where another waits for us.
+    // Load the GEMM kernels first: a lazy load may wait for the device, where a peer's kernel waits for us.
     for (const OverlapSchedule& schedule : schedules)
       pipeline_.warm_up({communicator_, schedule, operands, stream});
     finish(stream);
@@ -104,8 +104,8 @@ class Timekeeper {
 
   /// In microseconds, on the slowest rank.
   double time(const Launches& launches, backend::Stream stream) {
-    session_.barrier();  // nobody is still building a graph, which may wait for the device
-    launches();          // brings the ranks abreast
+    session_.barrier();  // no rank is still building a graph, which may wait for the device
+    launches();          // untimed, to synchronize the ranks
     stopwatch_.start(stream);
     launches();
     stopwatch_.stop(stream);
@@ -127,7 +127,7 @@ class Timekeeper {
   backend::Event finished_;
 };
 
-void compare_terms(const OverlapOptions& options, bootstrap::Session& session) {
+void check_same_options(const OverlapOptions& options, bootstrap::Session& session) {
   const MatrixShape& shape = options.shape;
   const auto flag = [](bool set) { return set ? std::uint64_t{1} : 0; };
   const std::array<std::pair<std::string_view, std::uint64_t>, 9> fields{
@@ -153,42 +153,43 @@ void compare_terms(const OverlapOptions& options, bootstrap::Session& session) {
 
 TunedSchedules choose_schedules(const OverlapOptions& options, std::uint32_t channels,
                                 const TimeSchedules& time) {
-  TunedSchedules tuned{.alone = thriftiest(ways_in_series(options), time),
-                       .beside = thriftiest(ways_beside(options, channels), time)};
+  TunedSchedules tuned{.alone = cheapest_schedule(serial_schedules(options), time),
+                       .beside = cheapest_schedule(concurrent_schedules(options, channels), time)};
   if (!options.has_gemm) return tuned;
 
-  std::vector<OverlapSchedule> ways{tuned.alone};
+  std::vector<OverlapSchedule> candidates{tuned.alone};
   for (const std::uint32_t chunks :
        options.chunks != 0 ? std::vector{options.chunks} : std::vector{2U, 4U, 8U}) {
-    OverlapSchedule way = tuned.beside;
-    way.chunk_rows = rows_for_chunks(options.shape.rows, chunks);
-    if (way.chunk_rows < options.shape.rows && way != ways.back()) ways.push_back(way);
+    OverlapSchedule candidate = tuned.beside;
+    candidate.chunk_rows = rows_for_chunks(options.shape.rows, chunks);
+    if (candidate.chunk_rows < options.shape.rows && candidate != candidates.back())
+      candidates.push_back(candidate);
   }
-  if (ways.size() == 1) return tuned;
+  if (candidates.size() == 1) return tuned;
 
-  const std::vector<double> times = time(ways, true);
+  const std::vector<double> times = time(candidates, true);
   const auto best = std::min_element(times.begin() + 1, times.end());
   tuned.serial = times.front();
   tuned.overlapped = *best;
   if (options.chunks != 0 || tuned.overlapped < tuned.serial * (1 - kMinGain)) {
-    tuned.alone = tuned.beside = ways.at(best - times.begin());
+    tuned.alone = tuned.beside = candidates.at(best - times.begin());
   }
   return tuned;
 }
 
 TunedSchedules autotune(const OverlapOptions& options, Pipeline& pipeline, Communicator& communicator,
                         const Operands& operands, backend::Stream stream, bootstrap::Session& session) {
-  compare_terms(options, session);
+  check_same_options(options, session);
   pipeline.warm_up({communicator, {options.shape.rows}, operands, stream});
   session.barrier();
 
   const bool on_gpu = communicator.peer_table().info(0).device.processor == backend::Processor::kGpu;
-  Timekeeper timekeeper(pipeline, communicator, session, options.graphs && on_gpu);
-  Operands bare = operands;
-  bare.gemm = nullptr;
+  ScheduleTimer timer(pipeline, communicator, session, options.graphs && on_gpu);
+  Operands without_gemm = operands;
+  without_gemm.gemm = nullptr;
   return choose_schedules(options, communicator.machine().layout.channels(),
                           [&](std::span<const OverlapSchedule> schedules, bool with_gemm) {
-                            return timekeeper.time(schedules, with_gemm ? operands : bare, stream);
+                            return timer.time(schedules, with_gemm ? operands : without_gemm, stream);
                           });
 }
 

@@ -25,7 +25,7 @@ void all_reduce_layer_norm(Communicator& communicator, const LayerNorm& norm, nc
       .in = norm.sum, .out = norm.sum, .count = norm.bytes / kDataTypes.at(type).bytes, .type = type};
   const backend::DeviceScope scope(communicator.device());
   communicator.throw_if_stopped();
-  if (communicator.contends_for(stream)) {  // there it would hold up the very kernels that it waits for
+  if (communicator.contends_for(stream)) {  // on a shared queue, the kernel would block its peers' kernels
     communicator.launcher().add_dependency(stream, communicator.own_stream());
     sum_and_normalise(communicator, call, norm, true, communicator.own_stream());
     communicator.launcher().drain();

@@ -6,14 +6,14 @@
 
 namespace tutti {
 
-/// It touches nothing of the communicator's, and so waits for none of its collectives.
+/// The LayerNorm alone. It uses no communicator state, and so is not ordered with the collectives.
 void normalise(const Communicator& communicator, const LayerNorm& norm, backend::Stream stream);
 
-/// `call` sums `norm.sum` in place. One kernel or two, the bits are the same; all ranks agree on `may_fuse`.
+/// `call` sums `norm.sum` in place. Fused or not, the bits are the same. All ranks must agree on `may_fuse`.
 void sum_and_normalise(Communicator& communicator, const Collective& call, const LayerNorm& norm,
                        bool may_fuse, backend::Stream stream);
 
-/// As a call of its own, on any stream of the application's.
+/// Implements tuttiAllReduceLayerNorm, on any application stream.
 void all_reduce_layer_norm(Communicator& communicator, const LayerNorm& norm, ncclDataType_t type,
                            backend::Stream stream);
 

@@ -7,8 +7,8 @@
 namespace tutti {
 namespace {
 
-/// One for each communicator, whose collectives take turns anyway: hardware queues are few. It is not the
-/// rank's own stream, which other threads use and so must never join a capture.
+/// One side stream per communicator: hardware queues are few, and its collectives run in order anyway. The
+/// rank's internal stream will not do, because other threads use it, so it must never join a capture.
 std::shared_ptr<const backend::OwnedStream> side_stream_of(const Communicator& communicator) {
   static std::mutex mutex;
   static std::map<std::pair<std::uint64_t, int>, std::weak_ptr<const backend::OwnedStream>> streams;
@@ -29,7 +29,8 @@ std::shared_ptr<Overlap> Overlap::create(Communicator& communicator, const Overl
   communicator.throw_if_stopped();
   bootstrap::Session session = communicator.peer_table().join_exchange("tuttiOverlapCreate", stop);
   try {
-    session.barrier();  // all are here, so no kernel that an allocation must wait for is waiting for a launch
+    // An allocation may wait for running kernels. After this barrier, none of them waits for a peer's launch.
+    session.barrier();
     return std::make_shared<Overlap>(communicator, options, operands, stream, session);
   } catch (const Error& error) {
     session.report_failure(error);

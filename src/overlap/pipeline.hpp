@@ -1,7 +1,7 @@
 // A GEMM and its collective, chunk by chunk: the GEMMs on the caller's stream, the collectives on another.
 //
-// Where the matrix has a part for each rank, a chunk is the same rows of every part. They lie together in the
-// workspace, so that each chunk's collective is an ordinary one.
+// Where the matrix has a part for each rank, a chunk is the same rows of every part. A chunk's rows are
+// contiguous in the workspace, so that each chunk needs only an ordinary collective.
 #pragma once
 
 #include <tutti/overlap.h>
@@ -19,7 +19,7 @@ namespace tutti {
 
 struct MatrixShape {
   Kind kind = Kind::kAllReduce;
-  std::size_t parts = 1;  ///< the ranks, but for an all-reduce
+  std::size_t parts = 1;  ///< the number of ranks, or 1 for an all-reduce
   std::size_t rows = 0;   ///< in each part
   std::size_t columns = 0;
   ncclDataType_t type = ncclFloat;
@@ -37,16 +37,16 @@ struct Operands {
   std::optional<LayerNorm> norm;
 };
 
-/// One way to do the work. All ranks take the same.
+/// How the work is chunked and launched. All ranks use the same schedule.
 struct OverlapSchedule {
   std::size_t chunk_rows = 0;  ///< of each part
-  std::uint32_t blocks = 0;    ///< the most for a collective; 0 for the serial order, on the caller's stream
-  bool fuses = false;          ///< the LayerNorm, where it can. If not, that runs on the caller's stream.
+  std::uint32_t blocks = 0;    ///< the limit for a collective; 0 for the serial order, on the caller's stream
+  bool fuses = false;  ///< fuse the LayerNorm where possible; otherwise it runs on the caller's stream
 
   bool operator==(const OverlapSchedule&) const = default;
 };
 
-/// What a launch works with.
+/// The arguments of one launch of a Pipeline.
 struct Pass {
   Communicator& communicator;
   const OverlapSchedule& schedule;
@@ -62,7 +62,7 @@ class Pipeline {
 
   [[nodiscard]] const MatrixShape& shape() const { return shape_; }
 
-  /// Only the GEMMs. One that fails here does not stop the communicator.
+  /// Runs only the GEMMs. A GEMM that fails here does not stop the communicator.
   void warm_up(const Pass& pass) const;
 
   /// Enqueues the collectives, and any GEMMs before them.
@@ -71,7 +71,7 @@ class Pipeline {
   void end(const Pass& pass);
 
  private:
-  /// Rows of a part.
+  /// A range of rows within a part.
   struct Chunk {
     std::size_t index;
     std::size_t first;
@@ -79,22 +79,22 @@ class Pipeline {
   };
 
   [[nodiscard]] std::vector<Chunk> chunks(const OverlapSchedule& schedule) const;
-  [[nodiscard]] std::byte* place_of(const Pass& pass, Chunk chunk) const;
+  [[nodiscard]] std::byte* address_of(const Pass& pass, Chunk chunk) const;
   [[nodiscard]] LayerNorm norm_of(const Pass& pass, Chunk chunk) const;
   [[nodiscard]] tuttiRows_t whole(const Pass& pass) const;
   [[nodiscard]] tuttiRows_t own_shard(const Pass& pass) const;
   [[nodiscard]] std::vector<tuttiRows_t> rows_of(const Pass& pass, Chunk chunk) const;
-  [[nodiscard]] bool gathers_beside(const Pass& pass) const;
-  [[nodiscard]] backend::Stream carrier_for(const Pass& pass) const;
+  [[nodiscard]] bool overlaps_gather(const Pass& pass) const;
+  [[nodiscard]] backend::Stream collective_stream_for(const Pass& pass) const;
 
-  void exchange(const Pass& pass, Chunk chunk);
+  void launch_collective(const Pass& pass, Chunk chunk);
   void await(const Pass& pass, Chunk chunk) const;
 
   MatrixShape shape_;
   std::shared_ptr<const backend::OwnedStream> side_;
-  backend::Memory stored_;              ///< tuttiTiles_t::stored, if there are tiles
-  std::deque<backend::Event> arrived_;  ///< for each chunk
-  bool beside_ = false;                 ///< the latest collectives went on the side stream
+  backend::Memory stored_;                 ///< tuttiTiles_t::stored, if there are tiles
+  std::deque<backend::Event> chunk_done_;  ///< by chunk: recorded after its collective
+  bool on_side_stream_ = false;            ///< the latest collectives were launched on side_
 };
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// The caller's side of making a communicator.
+// The arguments with which a rank creates a communicator.
 #pragma once
 
 #include <cstdint>
@@ -27,9 +27,9 @@ struct InitArgs {
   int device = 0;
   Config config;
   Settings settings;
-  std::optional<std::uint32_t>
-      block_quota;                ///< the most blocks, since ranks of other communicators use the device too
-  std::function<void()> check{};  ///< throws if the parent knows that one of the ranks is gone
+  /// The maximum number of blocks, if ranks of other communicators use the device too.
+  std::optional<std::uint32_t> block_quota;
+  std::function<void()> check{};  ///< throws if the parent communicator knows that one of the ranks is gone
 
   [[nodiscard]] bool blocking() const { return settings.blocking.value_or(config.blocking); }
 };

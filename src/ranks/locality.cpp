@@ -13,8 +13,8 @@ namespace tutti {
 namespace {
 
 const topology::Topology& this_machine() {
-  static const auto& machine =
-      *new topology::Topology(topology::discover(""));  // an init may still run at exit
+  // Never destroyed: an init may still be running at exit.
+  static const auto& machine = *new topology::Topology(topology::discover(""));
   return machine;
 }
 
@@ -25,7 +25,7 @@ int gpu_of(const topology::Topology& machine, const PeerInfo& info) {
   return *gpu;
 }
 
-void consult_topology(Locality& locality, std::span<const PeerInfo> infos, int rank) {
+void fill_from_topology(Locality& locality, std::span<const PeerInfo> infos, int rank) {
   const topology::Topology& machine = this_machine();
   std::vector<int> gpus;
   int own = 0;
@@ -62,7 +62,7 @@ Locality find_locality(std::span<const PeerInfo> infos, int rank) {
   if (!on_one_host(infos)) locality.report.has_libfabric = ofi::library_problem().empty();
   if (infos[rank].device.processor == backend::Processor::kCpu) return locality;
   try {
-    consult_topology(locality, infos, rank);
+    fill_from_topology(locality, infos, rank);
   } catch (const Error& error) {
     write_log(LogLevel::kInfo, LogSubsystem::kInit,
               fmt::format("rank {} goes on without a topology: {}", rank, error.what()));

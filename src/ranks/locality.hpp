@@ -1,4 +1,4 @@
-// What a rank learns from the shape of its machine.
+// What a rank learns from its machine's topology: ring order, paths to peers, and the nearest CPUs and NIC.
 #pragma once
 
 #include <map>
@@ -12,9 +12,9 @@
 namespace tutti {
 
 struct Locality {
-  /// Plain data: ranks exchange it. They may see their machine differently, and must still agree.
+  /// Plain data: ranks exchange it, because they may see the machine differently and must still agree.
   struct Report {
-    int ring_order = 0;  ///< in the ring of its host
+    int ring_order = 0;  ///< the rank's position in the ring of its host
     topology::Links links;
     bool has_libfabric = true;
   };
@@ -24,10 +24,10 @@ struct Locality {
   std::map<int, topology::Path> paths;  ///< to the GPU of each rank of the host
 };
 
-/// Whether anything could depend on it. To look at a machine takes a while.
+/// Whether the ranks span several devices or hosts. If not, the slow topology discovery can be skipped.
 bool locality_matters(std::span<const PeerInfo> infos);
 
-/// What cannot be found out keeps its default.
+/// A field that cannot be determined keeps its default.
 Locality find_locality(std::span<const PeerInfo> infos, int rank);
 
 }  // namespace tutti

@@ -17,7 +17,7 @@ std::uint32_t ranks_on_device_of(std::span<const PeerInfo> infos, const PeerInfo
       std::ranges::count_if(infos, [&](const PeerInfo& other) { return other.shares_device_with(info); }));
 }
 
-std::uint32_t share_among(std::uint32_t ranks_on_device, const PeerInfo& info) {
+std::uint32_t compute_units_per_rank(std::uint32_t ranks_on_device, const PeerInfo& info) {
   return std::min(info.block_quota, info.device.compute_units / std::max(ranks_on_device, 1U));
 }
 
@@ -44,7 +44,7 @@ Interconnect interconnect_of(std::span<const PeerInfo> infos) {
                                                                  : Interconnect::kGpuLinks;
 }
 
-/// The ranks on the machine of `self`, and the cores that they may use between them.
+/// The number of ranks on the machine of `self`, and the number of cores in the union of their CPU masks.
 std::pair<int, int> count_on_machine(std::span<const PeerInfo> infos, const PeerInfo& self) {
   int ranks = 0;
   auto usable = self.cores;
@@ -77,7 +77,7 @@ PeerInfo describe_self(const InitArgs& init_args, const backend::DeviceInfo& dev
       .block_quota = init_args.block_quota.value_or(CommLimits::kNone),
       .peer_memory = settings.peer_memory};
   if (sched_getaffinity(0, sizeof self.cores, reinterpret_cast<cpu_set_t*>(self.cores.data())) != 0) {
-    self.cores.fill(~std::uint64_t{0});  // more cores than the set holds
+    self.cores.fill(~std::uint64_t{0});  // the machine has more cores than the mask holds
   }
   return self;
 }
@@ -90,14 +90,14 @@ MachineFacts agree_on_facts(std::span<const PeerInfo> infos) {
                      .compute_units = first.device.compute_units,
                      .fnuz = first.device.fnuz,
                      .choice = first.choice};
-  std::map<std::pair<std::uint64_t, decltype(first.device.bus_id)>, std::uint32_t> crowds;
-  for (const PeerInfo& info : infos) ++crowds[{info.machine(), info.device.bus_id}];
+  std::map<std::pair<std::uint64_t, decltype(first.device.bus_id)>, std::uint32_t> ranks_per_device;
+  for (const PeerInfo& info : infos) ++ranks_per_device[{info.machine(), info.device.bus_id}];
   for (const PeerInfo& info : infos) {
-    const std::uint32_t crowd = crowds[{info.machine(), info.device.bus_id}];
+    const std::uint32_t ranks_on_device = ranks_per_device[{info.machine(), info.device.bus_id}];
     check_compatible(first, info, &info - &first);
     facts.threads = std::min(facts.threads, info.device.threads);
-    facts.compute_units = std::min(facts.compute_units, share_among(crowd, info));
-    facts.shares_devices = facts.shares_devices || crowd > 1;
+    facts.compute_units = std::min(facts.compute_units, compute_units_per_rank(ranks_on_device, info));
+    facts.shares_devices = facts.shares_devices || ranks_on_device > 1;
     facts.limits = {.min_blocks = std::max(facts.limits.min_blocks, info.limits.min_blocks),
                     .max_blocks = std::min(facts.limits.max_blocks, info.limits.max_blocks),
                     .buff_size = std::min(facts.limits.buff_size, info.limits.buff_size)};
@@ -126,7 +126,7 @@ bool on_one_host(std::span<const PeerInfo> infos) {
 }
 
 std::uint32_t compute_unit_quota(std::span<const PeerInfo> infos, const PeerInfo& self) {
-  return share_among(ranks_on_device_of(infos, self), self);
+  return compute_units_per_rank(ranks_on_device_of(infos, self), self);
 }
 
 bool shares_device_in_process(std::span<const PeerInfo> infos, const PeerInfo& self) {

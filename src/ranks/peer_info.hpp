@@ -1,4 +1,4 @@
-// What each rank tells the others at init, and what all of them conclude from it.
+// What each rank publishes at init, and the facts that all ranks derive from it.
 #pragma once
 
 #include <array>
@@ -16,7 +16,7 @@ namespace tutti {
 struct PeerInfo {
   std::uint64_t process = 0;
   backend::DeviceInfo device;
-  std::array<std::uint64_t, 16> cores{};  ///< a bit for each that the rank's thread may run on
+  std::array<std::uint64_t, 16> cores{};  ///< the CPU affinity mask of the rank's thread
   bootstrap::BootstrapHandle listener;
   std::uint64_t host_id = 0;  ///< a hash of NCCL_HOSTID
   VariantChoice choice;
@@ -26,7 +26,7 @@ struct PeerInfo {
   bool peer_memory = true;
 
   [[nodiscard]] std::uint64_t machine() const { return listener.host; }
-  /// NCCL_HOSTID can make several hosts of one machine.
+  /// NCCL_HOSTID can split one machine into several hosts.
   [[nodiscard]] std::uint64_t host() const { return hash_combine(machine(), host_id); }
   [[nodiscard]] bool shares_device_with(const PeerInfo& other) const {
     return machine() == other.machine() && device.bus_id == other.device.bus_id;
@@ -39,9 +39,9 @@ PeerInfo describe_self(const InitArgs& init_args, const backend::DeviceInfo& dev
 /// Throws ncclInvalidUsage if the ranks cannot work together.
 MachineFacts agree_on_facts(std::span<const PeerInfo> infos);
 
-/// That `self`, one of `infos`, can count on beside the one for its own thread.
+/// The cores that `self`, one of `infos`, can count on in addition to the core for its own thread.
 int spare_cores(std::span<const PeerInfo> infos, const PeerInfo& self);
-/// On the machine of `self`, one of `infos`.
+/// Whether the machine of `self`, one of `infos`, has more ranks than usable cores.
 bool outnumber_cores(std::span<const PeerInfo> infos, const PeerInfo& self);
 bool in_one_process(std::span<const PeerInfo> infos);
 bool on_one_host(std::span<const PeerInfo> infos);

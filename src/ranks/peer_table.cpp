@@ -13,7 +13,7 @@ namespace tutti {
 bootstrap::BootstrapHandle PeerTable::next_exchange(const std::vector<int>& ranks) {
   const std::uint64_t hash = std::accumulate(ranks.begin(), ranks.end(), std::uint64_t{0}, hash_combine);
   bootstrap::BootstrapHandle handle = info(ranks.at(0)).listener;
-  handle.exchange_id = hash_combine(hash_combine(handle.exchange_id, hash), meetings_[hash]++);
+  handle.exchange_id = hash_combine(hash_combine(handle.exchange_id, hash), exchange_counts_[hash]++);
   return handle;
 }
 
@@ -51,7 +51,7 @@ bootstrap::Session PeerTable::join_exchange(std::string_view function, const std
 bootstrap::BootstrapHandle PeerTable::create_grow_handle() {
   bootstrap::BootstrapHandle handle = info(rank_).listener;
   handle.exchange_id = random_word();
-  for_newcomers_ = handle;
+  grow_handle_ = handle;
   return handle;
 }
 

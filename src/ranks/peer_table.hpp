@@ -1,4 +1,4 @@
-// The ranks of a communicator, as they reach each other without the device.
+// The PeerInfo of every rank of a communicator, and the host-side exchanges among those ranks.
 #pragma once
 
 #include <cstdint>
@@ -33,21 +33,20 @@ class PeerTable {
   [[nodiscard]] int size() const { return static_cast<int>(infos_.size()); }
   [[nodiscard]] bool is_local(int rank) const { return info(rank).process == info(rank_).process; }
 
-  /// Names the next meeting of `ranks`, at the venue of the first. They all get the same answer without
-  /// a word between them, so the other ranks may be dead.
+  /// The handle for the next exchange among `ranks`, at the listener of ranks[0]. Each of `ranks` computes
+  /// the same handle without communicating, so ranks that are not listed may be dead.
   bootstrap::BootstrapHandle next_exchange(const std::vector<int>& ranks);
 
   /// Returns a function that throws once one of `ranks` has died or aborted.
   [[nodiscard]] std::function<void()> make_loss_check(std::vector<int> ranks) const;
 
-  /// Joins the next meeting of all ranks. Throws ncclInvalidUsage unless all have come from the same
-  /// `function`.
+  /// Joins the next exchange among all ranks. Throws ncclInvalidUsage unless all pass the same `function`.
   bootstrap::Session join_exchange(std::string_view function, const std::stop_token& stop);
 
-  /// Names a meeting at this rank's venue, for a larger communicator. take_grow_handle() gives it once more.
+  /// Creates a handle at this rank's listener for ncclCommGrow. take_grow_handle() returns a copy, once.
   bootstrap::BootstrapHandle create_grow_handle();
   std::optional<bootstrap::BootstrapHandle> take_grow_handle() {
-    return std::exchange(for_newcomers_, std::nullopt);
+    return std::exchange(grow_handle_, std::nullopt);
   }
 
  private:
@@ -56,8 +55,8 @@ class PeerTable {
   bootstrap::WaitLimits limits_;
   std::weak_ptr<const bootstrap::Gossip> gossip_;
   bootstrap::Listener* listener_ = nullptr;  ///< this rank's
-  std::optional<bootstrap::BootstrapHandle> for_newcomers_;
-  std::map<std::uint64_t, std::uint64_t> meetings_;  ///< held so far, by the hash of the ranks
+  std::optional<bootstrap::BootstrapHandle> grow_handle_;
+  std::map<std::uint64_t, std::uint64_t> exchange_counts_;  ///< exchanges so far, by the hash of their ranks
 };
 
 }  // namespace tutti

@@ -25,7 +25,7 @@ std::uint64_t load_shared(std::uint64_t& word) {
   return std::atomic_ref(word).load(std::memory_order_acquire);
 }
 
-/// The recorders that are running, with their processes. Never destroyed: it is needed at exit.
+/// The running recorders, each with its process. Never destroyed: stop_all() needs the table at exit.
 struct Running {
   static Running& instance() {
     static auto* running = new Running;
@@ -42,15 +42,15 @@ Recorder::Recorder(Timeline timeline, Trace memory, int device, std::uint64_t ti
     : timeline_(std::move(timeline)),
       memory_(memory),
       device_(device),
-      tick_(1e9 / static_cast<double>(ticks_per_second)) {
-  match_clocks(10s);
-  if (match_.nanoseconds == 0) fail(ncclSystemError, "the device has been too busy to tell the time");
-  // Many programs never destroy their communicators. This runs before the GPU runtime, which came first,
-  // ends.
+      nanoseconds_per_tick_(1e9 / static_cast<double>(ticks_per_second)) {
+  sync_clocks(10s);
+  if (sync_.nanoseconds == 0) fail(ncclSystemError, "the device has been too busy to tell the time");
+  // Many programs never destroy their communicators. The GPU runtime registered its exit handlers earlier, so
+  // stop_all() runs before the runtime shuts down.
   [[maybe_unused]] static const int registered = std::atexit(stop_all);
   Running& running = Running::instance();
   const std::scoped_lock lock(running.mutex);
-  thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+  thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
   running.recorders.emplace(this, process_identity());
 }
 
@@ -76,15 +76,16 @@ Trace Recorder::trace(TraceTag tag, bool captured) const {
   return {memory_.totals, memory_.log, tag};
 }
 
-void Recorder::serve(const std::stop_token& stop) {
+void Recorder::run(const std::stop_token& stop) {
   try {
     backend::set_thread_device(device_);
     std::mutex mutex;
     std::unique_lock lock(mutex);
-    std::condition_variable_any never;
-    for (int turn = 1; !never.wait_for(lock, stop, 10ms, [&] { return stop.stop_requested(); }); ++turn) {
+    std::condition_variable_any timer;
+    for (int iteration = 1; !timer.wait_for(lock, stop, 10ms, [&] { return stop.stop_requested(); });
+         ++iteration) {
       read_log();
-      if (turn % 50 == 0) match_clocks(1ms);  // they drift by microseconds in a second
+      if (iteration % 50 == 0) sync_clocks(1ms);  // the clocks drift by microseconds per second
     }
     read_log();
     timeline_.close();
@@ -93,32 +94,32 @@ void Recorder::serve(const std::stop_token& stop) {
   }
 }
 
-/// A reading can only be seen late, so the one that is seen soonest is the best.
-void Recorder::match_clocks(std::chrono::microseconds patience) {
+/// The host always sees a device timestamp late, so of three attempts keep the one with the least delay.
+void Recorder::sync_clocks(std::chrono::microseconds timeout) {
   std::uint64_t& reading = memory_.log->clock;
-  if (asked_ && load_shared(reading) == 0) return;
+  if (timestamp_pending_ && load_shared(reading) == 0) return;
   for (int attempt = 0; attempt < 3; ++attempt) {
     std::atomic_ref(reading).store(0);
     backend::stamp_time(&reading, stream_.get());
-    const Clock::time_point deadline = Clock::now() + patience;
+    const Clock::time_point deadline = Clock::now() + timeout;
     while (load_shared(reading) == 0 && Clock::now() < deadline) {
     }
-    const Match seen{load_shared(reading), host_now()};
-    asked_ = seen.ticks == 0;
-    if (asked_) return;
-    if (attempt == 0 || seen.nanoseconds < host_time(seen.ticks)) match_ = seen;
+    const ClockSync seen{load_shared(reading), host_now()};
+    timestamp_pending_ = seen.ticks == 0;
+    if (timestamp_pending_) return;
+    if (attempt == 0 || seen.nanoseconds < host_time(seen.ticks)) sync_ = seen;
   }
 }
 
 std::uint64_t Recorder::host_time(std::uint64_t ticks) const {
-  const auto since = static_cast<double>(static_cast<std::int64_t>(ticks - match_.ticks));
-  return match_.nanoseconds + static_cast<std::uint64_t>(std::llround(since * tick_));
+  const auto since = static_cast<double>(static_cast<std::int64_t>(ticks - sync_.ticks));
+  return sync_.nanoseconds + static_cast<std::uint64_t>(std::llround(since * nanoseconds_per_tick_));
 }
 
 void Recorder::read_log() {
   TraceLog& log = *memory_.log;
   const std::uint64_t written = load_shared(log.written);  // pairs with the release in tracing::finish()
-  // A record is left alone if kernels have come within half a lap of overwriting it.
+  // Drop a record if kernels are within half the ring buffer of overwriting it.
   const auto is_safe = [&] { return load_shared(log.written) - read_ <= TraceLog::kCapacity / 2; };
   std::uint64_t lost = 0;
   for (; read_ < written; ++read_) {
@@ -131,7 +132,7 @@ void Recorder::read_log() {
     if (lost != 0) timeline_.add_gap(std::exchange(lost, 0));
     record.start = host_time(record.start);
     record.end = host_time(record.end);
-    record.waited = static_cast<std::uint64_t>(static_cast<double>(record.waited) * tick_);
+    record.waited = static_cast<std::uint64_t>(static_cast<double>(record.waited) * nanoseconds_per_tick_);
     timeline_.add(record);
   }
   if (lost != 0) timeline_.add_gap(lost);

@@ -1,4 +1,4 @@
-// Carries what a rank's kernels record to its timeline, on a thread of its own.
+// A thread that copies the trace records of a rank's kernels to the rank's Timeline.
 #pragma once
 
 #include <chrono>
@@ -19,30 +19,30 @@ class Recorder {
   Recorder& operator=(const Recorder&) = delete;
   ~Recorder();
 
-  /// For the endpoint of a launch that is being made now, or captured.
+  /// The DeviceComm::trace of a launch that is being made or captured now.
   [[nodiscard]] Trace trace(TraceTag tag, bool captured) const;
 
  private:
-  /// One moment by both clocks.
-  struct Match {
+  /// The same instant on the device clock and on the host clock.
+  struct ClockSync {
     std::uint64_t ticks = 0;
     std::uint64_t nanoseconds = 0;
   };
 
   static void stop_all();
   void stop();
-  void serve(const std::stop_token& stop);
-  void match_clocks(std::chrono::microseconds patience);
+  void run(const std::stop_token& stop);
+  void sync_clocks(std::chrono::microseconds timeout);
   [[nodiscard]] std::uint64_t host_time(std::uint64_t ticks) const;
   void read_log();
 
   Timeline timeline_;
   Trace memory_;
   int device_;
-  double tick_;  ///< in nanoseconds
+  double nanoseconds_per_tick_;
   backend::OwnedStream stream_ = backend::create_stream();
-  Match match_;
-  bool asked_ = false;  ///< for a reading of the device's clock, which has not come in time
+  ClockSync sync_;
+  bool timestamp_pending_ = false;  ///< a requested device timestamp did not arrive in time
   std::uint64_t read_ = 0;
   std::jthread thread_;
 };

@@ -20,7 +20,7 @@ namespace {
 
 using Type = TraceTag::Type;
 
-/// Exact, as a double would not be.
+/// Formats with integers, because a double would lose digits.
 std::string microseconds(std::uint64_t nanoseconds) {
   return fmt::format("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
 }
@@ -31,7 +31,7 @@ std::string_view title_of(const TraceTag& tag) {
                                        : kTitles.at(static_cast<std::size_t>(tag.type));
 }
 
-/// The arguments that only collectives have.
+/// The JSON arguments that only collectives have.
 std::string describe_collective(const TraceRecord& record) {
   const TraceTag& tag = record.tag;
   if (tag.type != Type::kCollective && tag.type != Type::kFusion) return "";
@@ -43,9 +43,9 @@ std::string describe_collective(const TraceRecord& record) {
 
 }  // namespace
 
-Timeline::Timeline(const std::string& folder, const Heading& heading)
-    : path_(fmt::format("{}/{:016x}-rank{}.json", folder, heading.communicator, heading.rank)),
-      rank_(heading.rank) {
+Timeline::Timeline(const std::string& folder, const TimelineHeader& header)
+    : path_(fmt::format("{}/{:016x}-rank{}.json", folder, header.communicator, header.rank)),
+      rank_(header.rank) {
   std::error_code reported_below;
   std::filesystem::create_directories(folder, reported_below);
   file_.open(path_);
@@ -56,8 +56,8 @@ Timeline::Timeline(const std::string& folder, const Heading& heading)
       R"("communicator":"{2:016x}","name":{3},"rank":{0},"ranks":{4},"host":{5},"device":{6}}}}},)"
       "\n"
       R"({{"ph":"M","name":"process_name","pid":{0},"args":{{"name":"rank {0}"}}}})",
-      rank_, TUTTI_VERSION, heading.communicator, json_string(heading.name), heading.ranks,
-      json_string(host_name()), json_string(heading.device));
+      rank_, TUTTI_VERSION, header.communicator, json_string(header.name), header.ranks,
+      json_string(host_name()), json_string(header.device));
   flush();
 }
 
@@ -70,7 +70,7 @@ void Timeline::add_slice(std::string_view name, std::uint64_t start, std::uint64
 }
 
 void Timeline::add(const TraceRecord& record) {
-  // The two clocks are matched to about a microsecond, and again now and then. Slices must still not overlap.
+  // The clocks agree only to about a microsecond and are resynchronized. Slices must still not overlap.
   const TraceTag& tag = record.tag;
   const std::uint64_t start = std::max({record.start, latest_end_, tag.queued});
   const std::uint64_t length = record.end - record.start;

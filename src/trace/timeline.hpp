@@ -9,7 +9,7 @@
 
 namespace tutti::trace {
 
-struct Heading {
+struct TimelineHeader {
   std::uint64_t communicator = 0;
   std::string name;
   int rank = 0;
@@ -20,11 +20,11 @@ struct Heading {
 class Timeline {
  public:
   /// Makes the folder if need be.
-  Timeline(const std::string& folder, const Heading& heading);
+  Timeline(const std::string& folder, const TimelineHeader& header);
 
   /// The record's times must have been turned into nanoseconds of the host's clock.
   void add(const TraceRecord& record);
-  /// Says that launches have been overwritten before they were read.
+  /// Marks a gap: the records of this many launches were overwritten before they were read.
   void add_gap(std::uint64_t launches);
 
   /// What has been flushed can be read even if the process is killed.
