@@ -1,4 +1,4 @@
-/* What the examples need of the device, on any back end. A program of your own would call HIP or CUDA. */
+/* Device helpers for the examples, on any back end. A real program would call HIP or CUDA directly. */
 #ifndef EXAMPLES_DEVICE_H_
 #define EXAMPLES_DEVICE_H_
 
@@ -13,8 +13,8 @@ static inline void check(ncclResult_t result) {
   exit(1);
 }
 
-/* use_device() shares the GPUs out among ranks and returns the rank's. copy() goes either way, behind what
- * is on the NULL stream. */
+/* use_device() assigns GPUs to ranks round-robin and returns the GPU of `rank`. copy() works in either
+ * direction, after the work on the NULL stream. */
 #if TUTTI_BACKEND_AMD
 static inline int use_device(int rank) {
   int count = 0;

@@ -1,4 +1,4 @@
-// A GEMM of one's own that reports its tiles, so that their all-reduce begins while it is still running:
+// A custom GEMM that reports each finished tile, so that the all-reduce starts while the GEMM still runs:
 //
 //   mpirun -np 2 gemm_tiles
 //
@@ -40,7 +40,7 @@ void multiply(Factors factors, float* c, tuttiTiles_t tiles, tuttiStream_t /*str
 
 #else
 
-// A block for each tile. They tend to start in order, so the first rows are done first.
+// One block per tile. Blocks tend to start in order, so the first rows finish first.
 __global__ void multiply_tile(Factors factors, float* c, tuttiTiles_t tiles) {
   const unsigned row = blockIdx.y * kTile + threadIdx.y;
   const unsigned column = blockIdx.x * kTile + threadIdx.x;
@@ -56,7 +56,7 @@ void multiply(Factors factors, float* c, tuttiTiles_t tiles, tuttiStream_t strea
 
 #endif
 
-// With TUTTI_OVERLAP_TILES, it is asked for all rows at once.
+// With TUTTI_OVERLAP_TILES, Tutti calls this once, for all rows.
 ncclResult_t gemm(const tuttiRows_t* rows, void* user, tuttiStream_t stream) {
   multiply(*static_cast<Factors*>(user), static_cast<float*>(rows->data), rows->tiles, stream);
   return ncclSuccess;
@@ -76,7 +76,7 @@ void fill(float* matrix, int rows, int columns, int factor) {
   copy(matrix, values.data(), values.size() * sizeof(float));
 }
 
-// Against the product of such matrices.
+// Counts the elements of `c` that differ from the product of two matrices made by fill().
 int count_wrong(const float* c, int factor) {
   std::vector<float> values(kRows * kColumns);
   copy(values.data(), c, values.size() * sizeof(float));
@@ -108,7 +108,7 @@ int main(int argc, char** argv) {
   fill(b, kDepth, kColumns, 1);
   Factors factors{a, b};
 
-  // With 0 for the 4 chunks, Tutti would choose them, or keep to the serial order.
+  // The 4 is the number of chunks. With 0, Tutti would choose the number itself, or not overlap at all.
   const tuttiOverlapConfig_t config{tuttiGemmAllReduce, kRows, kColumns, ncclFloat, 4, 0,
                                     TUTTI_OVERLAP_TILES};
   const tuttiOverlapArgs_t args{gemm, &factors, c, nullptr, nullptr};

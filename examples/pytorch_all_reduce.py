@@ -1,4 +1,4 @@
-"""An ordinary PyTorch program. To have Tutti serve it, and say so:
+"""An ordinary PyTorch program. To run it on Tutti and print Tutti's version:
 
 NCCL_DEBUG=VERSION tutti run -- torchrun --standalone --nproc-per-node 2 pytorch_all_reduce.py
 """

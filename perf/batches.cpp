@@ -32,16 +32,16 @@ class BatchBench {
 
   /// False if a result is wrong.
   bool run() {
-    const std::array<std::function<ncclResult_t()>, 2> ways{
+    const std::array<std::function<ncclResult_t()>, 2> modes{
         [&] { return enqueue(&buffer_, this, stream_.get()); },
         [&] { return tuttiBatchLaunch(batch_.get(), stream_.get()); }};
     std::array<std::vector<double>, 2> times;
-    for (const auto& way : ways) time(way, 20);  // which lets the batch end its trial
+    for (const auto& mode : modes) time(mode, 20);  // warm-up: the batch chooses graph or plain launches
     for (int trial = 0; trial < options_.trials; ++trial) {
-      for (std::size_t i = 0; i < ways.size(); ++i)
-        times.at(i).push_back(time(ways.at(i), options_.launches));
+      for (std::size_t i = 0; i < modes.size(); ++i)
+        times.at(i).push_back(time(modes.at(i), options_.launches));
     }
-    const std::array wrong{count_wrong(ways[0]), count_wrong(ways[1])};
+    const std::array wrong{count_wrong(modes[0]), count_wrong(modes[1])};
 
     double uses_graph = 0;
     harness::Api{}.check(tuttiBatchGetStat(batch_.get(), tuttiBatchUsesGraph, &uses_graph));
@@ -71,11 +71,11 @@ class BatchBench {
   }
 
   /// Microseconds for one launch, on the slowest rank.
-  double time(const std::function<ncclResult_t()>& way, int launches) {
+  double time(const std::function<ncclResult_t()>& mode, int launches) {
     const harness::Api api;
     worker_.barrier();
     const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < launches; ++i) api.check(way());
+    for (int i = 0; i < launches; ++i) api.check(mode());
     harness::synchronize(stream_.get());
     const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
     ncclResult_t state = ncclSuccess;
@@ -85,12 +85,12 @@ class BatchBench {
   }
 
   /// Word i of rank r starts as i + r.
-  std::size_t count_wrong(const std::function<ncclResult_t()>& way) {
+  std::size_t count_wrong(const std::function<ncclResult_t()>& mode) {
     std::vector<std::uint32_t> words(words_);
     const std::span bytes = std::as_writable_bytes(std::span(words));
     std::iota(words.begin(), words.end(), worker_.index());
     harness::copy(memory_.get(), bytes.data(), bytes.size(), stream_.get());
-    time(way, 1);
+    time(mode, 1);
     harness::copy(bytes.data(), memory_.get(), bytes.size(), stream_.get());
 
     const auto ranks = static_cast<std::uint32_t>(worker_.count());
@@ -124,7 +124,7 @@ int run_batches(int argc, char** argv) noexcept {
     app.add_option("--trials", options.trials, "Trials of each way; times are their medians")
         ->check(CLI::Range(1, 1'000'000));
     if (const std::optional<int> code = parse_flags(app, argc, argv, worker.index() == 0)) return *code;
-    take_device(worker.index());
+    select_device(worker.index());
     return BatchBench(options, worker).run() ? 0 : 1;
   });
 }

@@ -10,7 +10,7 @@
 namespace tutti::perf {
 namespace {
 
-double combine(Average average, const std::vector<double>& times) {
+double aggregate_times(Average average, const std::vector<double>& times) {
   switch (average) {
     case Average::kFirst:
       return times[0];
@@ -26,9 +26,9 @@ double combine(Average average, const std::vector<double>& times) {
 
 }  // namespace
 
-Bench::Bench(const Stage& stage, const Workload& workload, const harness::Case& call, bool in_place)
-    : stage_(stage), options_(stage.options), workload_(workload), call_(call), in_place_(in_place) {
-  for (const Rank& rank : stage.ranks) layouts_.push_back(harness::layout_of(call, rank.number));
+Bench::Bench(const SweepContext& context, const Workload& workload, const harness::Case& call, bool in_place)
+    : context_(context), options_(context.options), workload_(workload), call_(call), in_place_(in_place) {
+  for (const Rank& rank : context.ranks) layouts_.push_back(harness::layout_of(call, rank.number));
   bytes_ = std::max(layouts_[0].in_count, layouts_[0].out_count) * workload.numbers().size();
 }
 
@@ -43,45 +43,46 @@ std::byte* Bench::output(const Library& library, std::size_t local) const {
 }
 
 void Bench::issue(Library& library, int iterations, int grouped) {
-  const bool group = grouped > 1 || stage_.ranks.size() > 1;
+  const bool group = grouped > 1 || context_.ranks.size() > 1;
   std::size_t shift = 0;
   for (int iteration = 0; iteration < iterations; ++iteration) {
     if (group) library.begin_group();
     for (int i = 0; i < grouped; ++i) {
-      for (std::size_t local = 0; local < stage_.ranks.size(); ++local) {
+      for (std::size_t local = 0; local < context_.ranks.size(); ++local) {
         library.issue(call_, local, input(library, local) + shift, output(library, local) + shift);
       }
-      shift = shift + 2 * bytes_ <= stage_.capacity ? shift + bytes_ : 0;
+      shift = shift + 2 * bytes_ <= context_.capacity ? shift + bytes_ : 0;
     }
     if (group) library.end_group();
     if (options_.blocking) {
       wait(library);
-      stage_.worker.barrier();
+      context_.worker.barrier();
     }
   }
 }
 
 Bench::Graphs Bench::capture(Library& library, int iterations, int grouped) {
   Graphs graphs;
-  for (const Rank& rank : stage_.ranks) harness::begin_capture(rank.stream);
+  for (const Rank& rank : context_.ranks) harness::begin_capture(rank.stream);
   issue(library, iterations, grouped);
   std::vector<std::function<harness::Graph()>> recorded;
-  for (const Rank& rank : stage_.ranks) recorded.push_back(harness::end_capture(rank.stream));
-  for (const Rank& rank : stage_.ranks) {
+  for (const Rank& rank : context_.ranks) recorded.push_back(harness::end_capture(rank.stream));
+  for (const Rank& rank : context_.ranks) {
     harness::use_device(rank.device);
     graphs.push_back(recorded[graphs.size()]());
   }
-  stage_.worker.barrier();  // instantiating may wait for the device, so no kernel may be waiting for us
+  // Instantiation may synchronize the device, so launch only after all ranks are done.
+  context_.worker.barrier();
   return graphs;
 }
 
 void Bench::replay(const Graphs& graphs) {
-  for (std::size_t local = 0; local < graphs.size(); ++local) graphs[local](stage_.ranks[local].stream);
+  for (std::size_t local = 0; local < graphs.size(); ++local) graphs[local](context_.ranks[local].stream);
 }
 
 void Bench::wait(Library& library) {
-  for (const Rank& rank : stage_.ranks) {
-    if (stage_.ranks.size() > 1) harness::use_device(rank.device);
+  for (const Rank& rank : context_.ranks) {
+    if (context_.ranks.size() > 1) harness::use_device(rank.device);
     harness::synchronize(rank.stream);
   }
   library.check_health();
@@ -94,7 +95,7 @@ void Bench::run_once(Library& library) {
 
 double Bench::time(Library& library, const Graphs& graphs) {
   using Clock = std::chrono::steady_clock;
-  stage_.worker.barrier();
+  context_.worker.barrier();
   const Clock::time_point start = Clock::now();
   if (graphs.empty()) issue(library, options_.iterations, options_.grouped);
   for (int launch = 0; launch < options_.graph_launches; ++launch) replay(graphs);
@@ -104,18 +105,18 @@ double Bench::time(Library& library, const Graphs& graphs) {
       (options_.cpu_time ? issued : Clock::now()) - start;
   const double calls =
       static_cast<double>(options_.iterations) * options_.grouped * std::max(options_.graph_launches, 1);
-  return combine(options_.average, stage_.worker.all_gather(elapsed.count() / calls));
+  return aggregate_times(options_.average, context_.worker.all_gather(elapsed.count() / calls));
 }
 
 std::uint64_t Bench::count_wrong(Library& library) {
   constexpr std::byte kPoison{0xfb};
-  thread_local std::size_t salt = 0;  // fresh data each time, so that what an earlier call left cannot pass
+  thread_local std::size_t salt = 0;  // new data for each check, so that stale results cannot pass
   salt += 7919;
   const std::size_t calls =
-      std::clamp<std::size_t>(stage_.capacity / std::max<std::size_t>(bytes_, 1), 1, options_.grouped);
+      std::clamp<std::size_t>(context_.capacity / std::max<std::size_t>(bytes_, 1), 1, options_.grouped);
 
   std::vector<harness::Guard> guards;
-  for (std::size_t local = 0; local < stage_.ranks.size(); ++local) {
+  for (std::size_t local = 0; local < context_.ranks.size(); ++local) {
     const Rank& rank = library.ranks()[local];
     harness::use_device(rank.device);
     harness::fill(rank.out, kPoison, calls * bytes_, rank.stream);
@@ -127,7 +128,7 @@ std::uint64_t Bench::count_wrong(Library& library) {
                             salt + i, rank.stream);
     }
   }
-  stage_.worker.barrier();
+  context_.worker.barrier();
   if (options_.graph_launches > 0) {
     const Graphs graphs = capture(library, 1, static_cast<int>(calls));
     replay(graphs);
@@ -136,10 +137,10 @@ std::uint64_t Bench::count_wrong(Library& library) {
     issue(library, 1, static_cast<int>(calls));
     wait(library);
   }
-  stage_.worker.barrier();
+  context_.worker.barrier();
 
   std::uint64_t wrong = 0;
-  for (std::size_t local = 0; local < stage_.ranks.size(); ++local) {
+  for (std::size_t local = 0; local < context_.ranks.size(); ++local) {
     const Rank& rank = library.ranks()[local];
     harness::use_device(rank.device);
     for (std::size_t i = 0; i < calls; ++i) {
@@ -148,7 +149,7 @@ std::uint64_t Bench::count_wrong(Library& library) {
     }
     wrong += ceil_div(guards[local].changed_bytes(), workload_.numbers().size());
   }
-  const std::vector<std::uint64_t> all = stage_.worker.all_gather(wrong);
+  const std::vector<std::uint64_t> all = context_.worker.all_gather(wrong);
   return std::reduce(all.begin(), all.end());
 }
 
@@ -157,26 +158,26 @@ std::vector<Measurement> Bench::measure(std::span<Library* const> libraries) {
   for (std::size_t i = 0; i < libraries.size(); ++i) {
     issue(*libraries[i], options_.warmups, 1);
     wait(*libraries[i]);
-    stage_.worker.barrier();
+    context_.worker.barrier();
     if (options_.graph_launches == 0) continue;
     graphs[i] = capture(*libraries[i], options_.iterations, options_.grouped);
     replay(graphs[i]);  // the first launch uploads the graph
     wait(*libraries[i]);
-    stage_.worker.barrier();
+    context_.worker.barrier();
   }
 
   std::vector<std::vector<double>> times(libraries.size());
   for (int trial = 0; trial < options_.trials; ++trial) {
     for (std::size_t i = 0; i < libraries.size(); ++i) {
-      // A library that reads its peers' buffers leaves copies in their caches, and the next to write those
-      // buffers pays to evict them. That must be the library itself.
+      // A library that reads other ranks' buffers leaves copies in its CPU caches, and the next writer of
+      // those buffers pays to invalidate them. The untimed run keeps one library from paying for the other.
       if (!harness::kOnGpu && libraries.size() > 1) time(*libraries[i], graphs[i]);
       times[i].push_back(time(*libraries[i], graphs[i]));
     }
   }
 
-  // A send and a receive that share a buffer have no defined result. An all-to-all in place has one in
-  // Tutti, but not in the peers.
+  // A send and a receive that share a buffer have no defined result. An in-place all-to-all is defined in
+  // Tutti (library 0), but not in the libraries that it is compared with.
   using enum harness::Pattern;
   const bool exchanges = call_.pattern == kAllToAll || call_.pattern == kAllToAllv;
   std::vector<Measurement> measurements;

@@ -14,8 +14,8 @@
 
 namespace tutti::perf {
 
-/// What stays the same through a sweep.
-struct Stage {
+/// State that is constant throughout a sweep.
+struct SweepContext {
   const Options& options;
   Worker& worker;
   std::span<const Rank> ranks;
@@ -24,15 +24,15 @@ struct Stage {
 
 class Bench {
  public:
-  Bench(const Stage& stage, const Workload& workload, const harness::Case& call, bool in_place);
+  Bench(const SweepContext& context, const Workload& workload, const harness::Case& call, bool in_place);
 
-  /// The larger of the two buffers.
+  /// The size of the larger of the input and the output.
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
-  /// One call, waited for.
+  /// Issues one call and waits for it.
   void run_once(Library& library);
 
-  /// The libraries take turns, trial by trial, so that a drift in the machine's speed hits all alike.
+  /// Interleaves the libraries' trials, so that a drift in machine speed affects all libraries equally.
   std::vector<Measurement> measure(std::span<Library* const> libraries);
 
  private:
@@ -41,17 +41,18 @@ class Bench {
   [[nodiscard]] std::byte* input(const Library& library, std::size_t local) const;
   [[nodiscard]] std::byte* output(const Library& library, std::size_t local) const;
 
-  /// Issues `iterations` groups of `grouped` calls. Each call has another part of the buffers.
+  /// Issues `iterations` groups of `grouped` calls. Successive calls use successive regions of the buffers.
   void issue(Library& library, int iterations, int grouped);
   Graphs capture(Library& library, int iterations, int grouped);
   void replay(const Graphs& graphs);
   void wait(Library& library);
 
   double time(Library& library, const Graphs& graphs);
-  /// Of one group, as far as its calls have buffers of their own. What it wrote past the last one counts too.
+  /// Runs one group, limited to the calls whose buffers fit without overlap, and counts the wrong elements on
+  /// all ranks. Writes past the last output count as wrong.
   std::uint64_t count_wrong(Library& library);
 
-  const Stage& stage_;
+  const SweepContext& context_;
   const Options& options_;
   const Workload& workload_;
   harness::Case call_;

@@ -1,4 +1,4 @@
-// What the programs' command lines have in common.
+// Command-line parsing that the perf programs share.
 #pragma once
 
 #include <fmt/format.h>
@@ -45,13 +45,13 @@ std::vector<Enum> parse_choice(const std::string& flag, const std::string& text,
   return chosen;
 }
 
-/// The exit code after help or an error, which only a process with `speaks` prints.
-inline std::optional<int> parse_flags(CLI::App& app, int argc, char** argv, bool speaks) {
+/// Returns an exit code after --help or an error, and nothing otherwise. Prints only if `prints_messages`.
+inline std::optional<int> parse_flags(CLI::App& app, int argc, char** argv, bool prints_messages) {
   try {
     app.parse(argc, argv);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
-    if (speaks) app.exit(error);
+    if (prints_messages) app.exit(error);
     return error.get_exit_code() == 0 ? 0 : 2;
   }
 }

@@ -21,7 +21,7 @@ bool was_launched() {
 
 #if TUTTI_PERF_MPI
 
-// A lone process leaves MPI alone: initialising it there would start a daemon.
+// Without a launcher, MPI is not initialised, because that would start a daemon.
 Processes::Processes() : uses_mpi_(was_launched()) {
   if (!uses_mpi_) return;
   int provided = 0;
@@ -69,16 +69,16 @@ void Worker::exchange(std::span<const std::byte> own, std::span<std::byte> all) 
     job_.processes.all_gather(own, all);
     return;
   }
-  job_.turn.arrive_and_wait();  // all have read the last exchange
+  job_.thread_barrier.arrive_and_wait();  // all threads have read the previous result
   if (thread_ == 0) {
     job_.local.resize(own.size() * static_cast<std::size_t>(job_.threads));
     job_.global.resize(all.size());
   }
-  job_.turn.arrive_and_wait();
+  job_.thread_barrier.arrive_and_wait();
   std::ranges::copy(own, job_.local.begin() + thread_ * std::ssize(own));
-  job_.turn.arrive_and_wait();
+  job_.thread_barrier.arrive_and_wait();
   if (thread_ == 0) job_.processes.all_gather(job_.local, job_.global);
-  job_.turn.arrive_and_wait();
+  job_.thread_barrier.arrive_and_wait();
   std::ranges::copy(job_.global, all.begin());
 }
 

@@ -1,4 +1,4 @@
-// The processes and threads of a run, and how they agree on things without the library under test.
+// The processes and threads of a run, and collectives among them that do not use the library under test.
 #pragma once
 
 #include <barrier>
@@ -13,7 +13,7 @@
 
 namespace tutti::perf {
 
-/// The processes that a launcher started. Without one, or in a build without MPI, just this process.
+/// The processes that an MPI launcher started. Without a launcher, just this process.
 class Processes {
  public:
   Processes();
@@ -34,10 +34,10 @@ class Processes {
   int count_ = 1;
 };
 
-/// Runs `body`, and ends the process if it throws: other workers would wait for this one for ever. The
-/// launcher then ends the other processes.
+/// Runs `body`, and exits the process if it throws, since other workers would wait for this one for ever. The
+/// launcher then kills the other processes.
 template <class Body>
-auto or_exit(const std::string& program, Body body) noexcept {
+auto run_or_exit(const std::string& program, Body body) noexcept {
   try {
     return body();
   } catch (const std::exception& error) {
@@ -47,18 +47,19 @@ auto or_exit(const std::string& program, Body body) noexcept {
   }
 }
 
-/// What the threads of one process share.
+/// State that the threads of one process share.
 struct Job {
-  Job(const Processes& all, int threads_each) : processes(all), threads(threads_each), turn(threads_each) {}
+  Job(const Processes& all, int threads_each)
+      : processes(all), threads(threads_each), thread_barrier(threads_each) {}
 
   const Processes& processes;
   int threads;
-  std::barrier<> turn;
+  std::barrier<> thread_barrier;
   std::vector<std::byte> local;
   std::vector<std::byte> global;
 };
 
-/// One thread's place in the job. Thread 0 is the process's main thread.
+/// One thread of the job. Thread 0 is the process's main thread.
 class Worker {
  public:
   Worker(Job& job, int thread) : job_(job), thread_(thread) {}
@@ -66,7 +67,7 @@ class Worker {
   [[nodiscard]] int index() const { return job_.processes.index() * job_.threads + thread_; }
   [[nodiscard]] int count() const { return job_.processes.count() * job_.threads; }
 
-  /// Returns every worker's value, once all have given theirs.
+  /// Collective. Returns every worker's `own`, by worker index.
   template <class T>
   std::vector<T> all_gather(const T& own) {
     static_assert(std::is_trivially_copyable_v<T>);
@@ -97,12 +98,12 @@ class Worker {
 /// For a program with one thread in each process. Returns the exit code that `body(worker)` gives.
 template <class Body>
 int run_as_one_worker(const std::string& program, Body body) noexcept {
-  return or_exit(program, [&] {
+  return run_or_exit(program, [&] {
     const Processes processes;
     Job job(processes, 1);
     Worker worker(job, 0);
     // Exits before `processes` is destroyed, which would wait for the other processes.
-    return or_exit(program, [&] { return body(worker); });
+    return run_or_exit(program, [&] { return body(worker); });
   });
 }
 

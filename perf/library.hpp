@@ -22,23 +22,23 @@ struct Rank {
   tuttiStream_t stream = nullptr;
   std::byte* in = nullptr;
   std::byte* out = nullptr;
-  std::size_t capacity = 0;  ///< of each; `out` has harness::kWidestGuard more
+  std::size_t capacity = 0;  ///< of each buffer; `out` has harness::kMaxGuardBytes extra
 };
 
-/// Selects a rank's device, and returns it. Ranks go round the devices, and share them if there are too few.
-inline int take_device(int rank) {
+/// Makes a rank's device current, and returns it. Ranks are assigned round-robin, so they may share a device.
+inline int select_device(int rank) {
   const int devices = harness::device_count();
   if (devices == 0) throw std::runtime_error("no GPU found; without one, build with -DTUTTI_BACKEND=host");
   harness::use_device(rank % devices);
   return rank % devices;
 }
 
-/// Collective. The id that the first worker gets from `api`.
+/// Collective. Broadcasts a unique id that worker 0 gets from `api`.
 ncclUniqueId share_id(const harness::Api& api, Worker& worker);
 
 using OwnedComm = std::unique_ptr<ncclComm, decltype(&ncclCommAbort)>;
 
-/// Collective. A communicator of Tutti's, with a rank for each worker.
+/// Collective. Creates a Tutti communicator with one rank per worker.
 OwnedComm open_communicator(Worker& worker);
 
 class Library {
@@ -50,12 +50,12 @@ class Library {
 
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual bool supports(const harness::Case& call) const = 0;
-  /// If not, there is nothing to check.
+  /// False if the output is not the collective's result, and so must not be checked.
   [[nodiscard]] virtual bool computes() const { return true; }
   /// The worker's ranks, with the buffers that this library is to use.
   [[nodiscard]] std::span<const Rank> ranks() const { return ranks_; }
 
-  /// Comes before calls of a new type or operator.
+  /// Must be called before issue() whenever the data type or operator changes.
   virtual void prepare(const harness::Case& call, const Workload& workload) = 0;
 
   virtual void begin_group() = 0;
@@ -63,7 +63,7 @@ class Library {
   /// `local` indexes the worker's ranks.
   virtual void issue(const harness::Case& call, std::size_t local, const std::byte* in, std::byte* out) = 0;
 
-  /// Throws if work that has been waited for failed.
+  /// Throws on an asynchronous error. Call it after synchronizing the streams.
   virtual void check_health() = 0;
 
  private:
@@ -78,8 +78,8 @@ std::unique_ptr<Library> open_nccl(const harness::Api& api, std::string title, W
 /// For one rank in each process, on host buffers.
 std::unique_ptr<Library> open_mpi(const Rank& rank);
 
-/// No library, but the floor for any: each rank makes one copy within its device, which reads and writes as
-/// many bytes as the call's input and output have together.
+/// A lower bound for any library: each rank makes one device-to-device copy, which reads and writes as many
+/// bytes as the call's input and output together.
 std::unique_ptr<Library> open_copy(std::span<const Rank> ranks);
 
 }  // namespace tutti::perf

@@ -22,7 +22,7 @@ class CopyLibrary : public Library {
   void begin_group() override {}
   void end_group() override {}
 
-  /// From one buffer to the other also for a call in place, and as far into them as `out` is.
+  /// Copies from Rank::in to Rank::out even for an in-place call, at the offset of `out` in Rank::out.
   void issue(const harness::Case& call, std::size_t local, const std::byte* /*in*/, std::byte* out) override {
     const Rank& rank = ranks()[local];
     const harness::Layout layout = harness::layout_of(call, rank.number);

@@ -55,18 +55,20 @@ class MpiLibrary : public Library {
     const std::size_t bytes = call.count * static_cast<std::size_t>(element_bytes_);
     const std::size_t own = bytes * static_cast<std::size_t>(rank_);
     const bool is_root = rank_ == call.root;
-    const auto unless = [&](bool in_place) { return in_place ? MPI_IN_PLACE : static_cast<const void*>(in); };
+    const auto send_buffer = [&](bool in_place) {
+      return in_place ? MPI_IN_PLACE : static_cast<const void*>(in);
+    };
     switch (call.pattern) {
       case Pattern::kAllReduce:
-        MPI_Allreduce(unless(in == out), out, count, type_, op_, world);
+        MPI_Allreduce(send_buffer(in == out), out, count, type_, op_, world);
         break;
       case Pattern::kAllGather:
-        MPI_Allgather(unless(in == out + own), count, type_, out, count, type_, world);
+        MPI_Allgather(send_buffer(in == out + own), count, type_, out, count, type_, world);
         break;
       case Pattern::kReduceScatter:
         // In place, MPI leaves the result at the start of the buffer and not in the rank's part.
-        MPI_Reduce_scatter_block(unless(in + own == out), in + own == out ? out - own : out, count, type_,
-                                 op_, world);
+        MPI_Reduce_scatter_block(send_buffer(in + own == out), in + own == out ? out - own : out, count,
+                                 type_, op_, world);
         if (in + own == out && own != 0) harness::copy(out, in, bytes, nullptr);
         break;
       case Pattern::kBroadcast:
@@ -74,20 +76,21 @@ class MpiLibrary : public Library {
         MPI_Bcast(out, count, type_, call.root, world);
         break;
       case Pattern::kReduce:
-        MPI_Reduce(unless(is_root && in == out), out, count, type_, op_, call.root, world);
+        MPI_Reduce(send_buffer(is_root && in == out), out, count, type_, op_, call.root, world);
         break;
       case Pattern::kGather:
-        MPI_Gather(unless(is_root && in == out + own), count, type_, out, count, type_, call.root, world);
+        MPI_Gather(send_buffer(is_root && in == out + own), count, type_, out, count, type_, call.root,
+                   world);
         break;
       case Pattern::kScatter:
         MPI_Scatter(in, count, type_, is_root && in + own == out ? MPI_IN_PLACE : out, count, type_,
                     call.root, world);
         break;
       case Pattern::kAllToAll:
-        MPI_Alltoall(unless(in == out), count, type_, out, count, type_, world);
+        MPI_Alltoall(send_buffer(in == out), count, type_, out, count, type_, world);
         break;
       case Pattern::kAllToAllv:
-        all_to_all_v(harness::uneven_parts(call, rank_), unless(in == out), out);
+        all_to_all_v(harness::uneven_parts(call, rank_), send_buffer(in == out), out);
         break;
       case Pattern::kSendRecv:
         shift(call, in, out);

@@ -27,7 +27,7 @@ class NcclLibrary : public Library {
     api_.check(api_.group_end());
   }
 
-  /// Until the communicators end.
+  /// The buffers stay registered until the communicators are destroyed.
   void register_buffers(Registration registration) {
     const bool local = registration == Registration::kLocal;
     if (local ? api_.comm_register == nullptr : api_.window_register == nullptr)
@@ -46,7 +46,7 @@ class NcclLibrary : public Library {
     api_.check(api_.group_end());
   }
 
-  /// After an error, peers may never make the calls that our kernels wait for.
+  /// Aborts during stack unwinding, because peers may never make the calls that this rank's kernels wait for.
   ~NcclLibrary() override {
     const auto end = std::uncaught_exceptions() > 0 ? api_.comm_abort : api_.comm_destroy;
     for (const harness::Site& site : sites_) end(site.comm);

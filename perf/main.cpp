@@ -1,4 +1,4 @@
-// Compiled once for each collective.
+// The entry point of the *_perf programs, compiled once for each collective.
 
 #include "program.hpp"
 

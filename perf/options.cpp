@@ -13,7 +13,7 @@
 namespace tutti::perf {
 namespace {
 
-constexpr int kMost = 1'000'000'000;
+constexpr int kMaxFlagValue = 1'000'000'000;
 
 class Parser {
  public:
@@ -25,7 +25,7 @@ class Parser {
     app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
     add_sweep();
     add_method();
-    add_inert();
+    add_ignored_flags();
     app_.add_option("--vs", options_.versus,
                     R"(Also time LIB.so, "mpi" or "copy", and print its time over Tutti's)");
     app_.add_flag("--vs-registered", options_.registers_peer,
@@ -39,24 +39,24 @@ class Parser {
     app_.add_option("-J,--json,--output_file", options_.json, "Also write the results to this JSON file");
   }
 
-  std::variant<Options, int> parse(int argc, char** argv, bool speaks) {
-    app_.callback([this] { settle(); });
-    if (const std::optional<int> code = parse_flags(app_, argc, argv, speaks)) return *code;
+  std::variant<Options, int> parse(int argc, char** argv, bool prints_messages) {
+    app_.callback([this] { validate_and_adjust(); });
+    if (const std::optional<int> code = parse_flags(app_, argc, argv, prints_messages)) return *code;
     return options_;
   }
 
  private:
-  void add_number(const std::string& flag, int& value, int least, const std::string& help) {
+  void add_number(const std::string& flag, int& value, int minimum, const std::string& help) {
     app_.add_option(flag, value, help)
-        ->check(CLI::Range(least, kMost).description(""))
+        ->check(CLI::Range(minimum, kMaxFlagValue).description(""))
         ->capture_default_str();
   }
   void add_switch(const std::string& flag, bool& value, const std::string& help) {
     app_.add_option_function<int>(flag, [&value](int given) { value = given != 0; }, help)->type_name("0|1");
   }
-  void add_text(const std::string& flag, const std::function<void(const std::string&)>& take,
+  void add_text(const std::string& flag, const std::function<void(const std::string&)>& parse_text,
                 const std::string& help) {
-    app_.add_option_function<std::string>(flag, take, help);
+    app_.add_option_function<std::string>(flag, parse_text, help);
   }
   void add_size(const std::string& flag, std::size_t& value, const std::string& help) {
     add_text(flag, [flag, &value](const std::string& text) { value = parse_size(flag, text); }, help);
@@ -79,7 +79,7 @@ class Parser {
         "-o,--op",
         [this](const auto& text) { options_.ops = parse_choice<ncclRedOp_t>("-o", text, harness::kOpNames); },
         fmt::format("{} or all (sum)", fmt::join(harness::kOpNames, ", ")));
-    add_text("-r,--root", [this](const auto& text) { take_root(text); }, "A rank, or all (0)");
+    add_text("-r,--root", [this](const auto& text) { parse_root(text); }, "A rank, or all (0)");
     add_number("-s,-N,--stress_cycles,--run_cycles", options_.cycles, 1, "Times to run the whole sweep");
     add_switch("-O,--out_of_place", options_.out_of_place, "With 0, run in place only");
   }
@@ -118,8 +118,8 @@ class Parser {
         "coarse (default), fine, host or managed");
   }
 
-  /// Scripts pass these, so they are accepted.
-  void add_inert() {
+  /// rccl-tests flags that have no effect here. They are accepted because existing scripts pass them.
+  void add_ignored_flags() {
     const auto add = [this](const std::string& flag, const std::string& reason) {
       const auto note = [this, flag, reason](const std::string& value) {
         if (value != "0")
@@ -132,7 +132,7 @@ class Parser {
     add("-F,--cache_flush", "the instruction cache is not flushed");
   }
 
-  void take_root(const std::string& text) {
+  void parse_root(const std::string& text) {
     int root = -1;
     if (text != "all" && (!CLI::detail::lexical_cast(text, root) || root < -1)) {
       throw CLI::ValidationError("-r", fmt::format("\"{}\" is not a rank or all", text));
@@ -140,8 +140,8 @@ class Parser {
     options_.root = root < 0 ? std::nullopt : std::optional(root);
   }
 
-  /// What depends on several flags.
-  void settle() {
+  /// Checks and defaults that depend on several flags.
+  void validate_and_adjust() {
     if (options_.min_bytes > options_.max_bytes) {
       throw CLI::ValidationError(
           fmt::format("the first size, {}, is greater than the last, {}; give both -b and -e",
@@ -189,8 +189,9 @@ std::vector<std::size_t> Options::sizes() const {
   }
 }
 
-std::variant<Options, int> parse_options(harness::Pattern pattern, int argc, char** argv, bool speaks) {
-  return Parser(pattern).parse(argc, argv, speaks);
+std::variant<Options, int> parse_options(harness::Pattern pattern, int argc, char** argv,
+                                         bool prints_messages) {
+  return Parser(pattern).parse(argc, argv, prints_messages);
 }
 
 }  // namespace tutti::perf

@@ -15,7 +15,7 @@
 
 namespace tutti::perf {
 
-/// How the ranks' times become one. The values are those of the -a flag.
+/// How the ranks' times are aggregated. The values are those of the -a flag.
 enum class Average : std::uint8_t { kFirst, kMean, kMin, kMax };
 
 enum class Registration : std::uint8_t { kNone, kLocal, kWindow };
@@ -31,7 +31,7 @@ struct Options {
   std::size_t step_factor = 1;
   std::vector<ncclDataType_t> types{ncclFloat};
   std::vector<ncclRedOp_t> ops{ncclSum};
-  std::optional<int> root = 0;  ///< nothing means each in turn
+  std::optional<int> root = 0;  ///< empty to sweep over all roots
   int cycles = 1;
   bool out_of_place = true;
 
@@ -65,7 +65,8 @@ struct Options {
   [[nodiscard]] std::vector<std::size_t> sizes() const;
 };
 
-/// The options or, after help or an error, the exit code. Only a process with `speaks` prints.
-std::variant<Options, int> parse_options(harness::Pattern pattern, int argc, char** argv, bool speaks);
+/// Returns the options, or an exit code after --help or an error. Prints only if `prints_messages`.
+std::variant<Options, int> parse_options(harness::Pattern pattern, int argc, char** argv,
+                                         bool prints_messages);
 
 }  // namespace tutti::perf

@@ -38,7 +38,7 @@ int run(const Options& options, const Processes& processes) {
   Job job(processes, options.threads);
   const auto work = [&](int thread) {
     Worker worker(job, thread);
-    return or_exit(program_name(options.pattern), [&] { return run_sweep(options, worker); });
+    return run_or_exit(program_name(options.pattern), [&] { return run_sweep(options, worker); });
   };
   std::vector<std::jthread> threads;
   for (int thread = 1; thread < options.threads; ++thread) threads.emplace_back(work, thread);
@@ -52,12 +52,12 @@ int run(const Options& options, const Processes& processes) {
 }  // namespace
 
 int run_program(harness::Pattern pattern, int argc, char** argv) noexcept {
-  return or_exit(program_name(pattern), [&] {
+  return run_or_exit(program_name(pattern), [&] {
     const Processes processes;
     const std::variant<Options, int> parsed = parse_options(pattern, argc, argv, processes.index() == 0);
     if (const int* code = std::get_if<int>(&parsed)) return *code;
     // Exits before `processes` is destroyed, which would wait for the other processes.
-    return or_exit(program_name(pattern), [&] { return run(std::get<Options>(parsed), processes); });
+    return run_or_exit(program_name(pattern), [&] { return run(std::get<Options>(parsed), processes); });
   });
 }
 

@@ -1,4 +1,4 @@
-// What all the perf programs are, apart from their collective.
+// The main function that all *_perf programs share.
 #pragma once
 
 #include "harness/layout.hpp"

@@ -89,7 +89,7 @@ Summary summarise(const Results& results) {
       ++cells;
       const std::optional<double> ratio = cell.ratio();
       if (!ratio || row.bytes == 0) continue;
-      summary.least_ratio = std::min(summary.least_ratio.value_or(*ratio), *ratio);
+      summary.min_ratio = std::min(summary.min_ratio.value_or(*ratio), *ratio);
       logs += std::log(*ratio);
       ++ratios;
     }
@@ -149,9 +149,9 @@ std::string format_row(const Options& options, const Row& row) {
 std::string format_summary(const Summary& summary) {
   std::string text = fmt::format("# Out of bounds values : {} {}\n# Avg bus bandwidth    : {:g}\n",
                                  summary.wrong, summary.wrong == 0 ? "OK" : "FAILED", summary.bus_bandwidth);
-  if (summary.mean_ratio && summary.least_ratio) {
+  if (summary.mean_ratio && summary.min_ratio) {
     text += fmt::format("# Peer's time / Tutti's: geometric mean {:.2f}, least {:.2f}\n", *summary.mean_ratio,
-                        *summary.least_ratio);
+                        *summary.min_ratio);
   }
   return text + "#\n";
 }
@@ -178,7 +178,7 @@ std::string format_json(const Options& options, const Results& results) {
              {{"wrong", summary.wrong},
               {"mean_busbw_gbps", summary.bus_bandwidth},
               {"geometric_mean_ratio", or_null(summary.mean_ratio)},
-              {"least_ratio", or_null(summary.least_ratio)}}}};
+              {"least_ratio", or_null(summary.min_ratio)}}}};
   for (const RankInfo& rank : results.ranks) {
     json["ranks"].push_back(
         {{"host", rank.host.data()}, {"bus_id", rank.bus_id.data()}, {"device", rank.name.data()}});

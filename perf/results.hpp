@@ -1,4 +1,4 @@
-// What a run finds out.
+// The results of a perf run.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@
 
 namespace tutti::perf {
 
-/// Plain data: workers exchange it.
+/// Trivially copyable, for Worker::all_gather().
 struct RankInfo {
   int rank = 0;
   int pid = 0;
@@ -25,8 +25,8 @@ struct RankInfo {
 
 struct LibraryInfo {
   std::string name;
-  double init_seconds = 0;             ///< making the communicators and their first call
-  std::optional<double> mib_per_rank;  ///< the device memory that this took
+  double init_seconds = 0;             ///< communicator creation plus the first call
+  std::optional<double> mib_per_rank;  ///< device memory allocated during that time
 };
 
 inline double median(std::vector<double> values) {
@@ -37,7 +37,7 @@ inline double median(std::vector<double> values) {
 struct Measurement {
   double microseconds = 0;
   std::optional<std::uint64_t> wrong;  ///< elements, over all ranks; nothing if unchecked
-  std::vector<double> trials{};        ///< of which `microseconds` is the median
+  std::vector<double> trials{};        ///< each trial's time; `microseconds` is the median
 };
 
 /// One size, out of place or in place.
@@ -66,7 +66,7 @@ struct Row {
     return measurement.microseconds > 0 ? static_cast<double>(bytes) / measurement.microseconds / 1e3 : 0;
   }
 
-  /// Scaled to what one rank's link carries, so that it can be compared across numbers of ranks.
+  /// The algorithm bandwidth scaled to the traffic on one rank's link, so comparable across rank counts.
   [[nodiscard]] double bus_bandwidth(const Measurement& measurement) const {
     using enum harness::Pattern;
     const double others = static_cast<double>(call.ranks - 1) / call.ranks;
@@ -82,10 +82,10 @@ struct Results {
 };
 
 struct Summary {
-  std::uint64_t wrong = 0;  ///< the peer's included
+  std::uint64_t wrong = 0;  ///< wrong elements, including the peer library's
   double bus_bandwidth = 0;
   std::optional<double> mean_ratio;  ///< geometric
-  std::optional<double> least_ratio;
+  std::optional<double> min_ratio;
 };
 
 Summary summarise(const Results& results);

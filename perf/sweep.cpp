@@ -32,8 +32,8 @@ std::size_t count_for(Pattern pattern, std::size_t elements, int ranks) {
   return split ? part : elements;
 }
 
-/// Calls of one group that shared a buffer would depend on each other.
-std::size_t room_for_a_group(const Options& options) {
+/// Room for each call of a group to have its own region, since calls that share one depend on each other.
+std::size_t group_buffer_bytes(const Options& options) {
   const std::size_t wanted =
       std::min(options.max_bytes, kRotationBytes) * static_cast<std::size_t>(options.grouped);
   return std::max(options.max_bytes, std::min(wanted, kRotationBytes));
@@ -45,17 +45,17 @@ class Sweep {
       : options_(options),
         worker_(worker),
         total_(worker.count() * options.ranks_per_thread),
-        stage_{options, worker, {}, 0} {
+        context_{options, worker, {}, 0} {
     if (options.root >= total_) {
       throw std::runtime_error(fmt::format("-r names a rank past the last, which is {}", total_ - 1));
     }
     // The first call, which is part of init, has one float for each rank.
-    stage_.capacity =
-        std::max(room_for_a_group(options), sizeof(float) * 4 * static_cast<std::size_t>(total_)) +
+    context_.capacity =
+        std::max(group_buffer_bytes(options), sizeof(float) * 4 * static_cast<std::size_t>(total_)) +
         (options.rotate ? kRotationBytes : 0);
     for (int local = 0; local < options.ranks_per_thread; ++local) add_rank(local);
     std::ranges::sort(results_.ranks, {}, &RankInfo::rank);
-    stage_.ranks = ranks_;
+    context_.ranks = ranks_;
 
     add_library([&] {
       return open_nccl({}, "Tutti " TUTTI_VERSION ", " TUTTI_BACKEND " back end", worker, ranks_,
@@ -79,20 +79,21 @@ class Sweep {
   }
 
  private:
-  [[nodiscard]] std::size_t guarded() const { return stage_.capacity + harness::kWidestGuard; }
+  [[nodiscard]] std::size_t guarded_bytes() const { return context_.capacity + harness::kMaxGuardBytes; }
 
   [[nodiscard]] harness::Buffer allocate() const {
-    if (options_.registration == Registration::kNone) return harness::allocate(guarded(), options_.memory);
-    return harness::allocate_shareable(guarded());
+    if (options_.registration == Registration::kNone)
+      return harness::allocate(guarded_bytes(), options_.memory);
+    return harness::allocate_shareable(guarded_bytes());
   }
 
   void add_rank(int local) {
     const int number = worker_.index() * options_.ranks_per_thread + local;
-    Rank rank{.number = number, .device = take_device(number), .capacity = stage_.capacity};
+    Rank rank{.number = number, .device = select_device(number), .capacity = context_.capacity};
     if (!options_.null_stream) rank.stream = streams_.emplace_back(harness::create_stream()).get();
     rank.in = buffers_.emplace_back(allocate()).get();
     rank.out = buffers_.emplace_back(allocate()).get();
-    harness::fill(rank.in, std::byte{}, stage_.capacity, rank.stream);
+    harness::fill(rank.in, std::byte{}, context_.capacity, rank.stream);
     ranks_.push_back(rank);
 
     const harness::Device device = harness::describe_device();
@@ -107,7 +108,7 @@ class Sweep {
   void add_peer() {
     if (options_.versus == "mpi") return add_library([&] { return open_mpi(ranks_[0]); });
     if (options_.versus == "copy") return add_library([&] { return open_copy(ranks_); });
-    // Tutti has read its settings by now.
+    // Tutti has already read its settings, so only the peer library sees --vs-env.
     for (const std::string& setting : options_.peer_settings) worker_.export_setting(setting);
     const harness::Api api = harness::Api::load(options_.versus);
     if (!options_.registers_peer)
@@ -116,8 +117,8 @@ class Sweep {
     peer_ranks_ = ranks_;
     for (Rank& rank : peer_ranks_) {  // a library may register only what it has allocated
       harness::use_device(rank.device);
-      rank.in = buffers_.emplace_back(harness::allocate_shareable(guarded(), api)).get();
-      rank.out = buffers_.emplace_back(harness::allocate_shareable(guarded(), api)).get();
+      rank.in = buffers_.emplace_back(harness::allocate_shareable(guarded_bytes(), api)).get();
+      rank.out = buffers_.emplace_back(harness::allocate_shareable(guarded_bytes(), api)).get();
       harness::fill(rank.in, std::byte{}, rank.capacity, rank.stream);
     }
     add_library([&] { return open_nccl(api, options_.versus, worker_, peer_ranks_, options_.registration); });
@@ -140,19 +141,20 @@ class Sweep {
     const auto start = std::chrono::steady_clock::now();
     Library& library = *libraries_.emplace_back(open());
     library.prepare(call, workload);
-    Bench(stage_, workload, call, false).run_once(library);
+    Bench(context_, workload, call, false).run_once(library);
     worker_.barrier();
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     const std::optional<std::size_t> after = free_memory();
 
     LibraryInfo& info = results_.libraries.emplace_back(LibraryInfo{library.name(), elapsed.count()});
     if (!before || !after) return;
-    const auto sharers =
+    const auto ranks_on_device =
         static_cast<double>(std::ranges::count(results_.ranks, results_.ranks[0].bus_id, &RankInfo::bus_id));
-    info.mib_per_rank = (static_cast<double>(*before) - static_cast<double>(*after)) / sharers / (1 << 20);
+    info.mib_per_rank =
+        (static_cast<double>(*before) - static_cast<double>(*after)) / ranks_on_device / (1 << 20);
   }
 
-  /// All roots and sizes of one type and operator.
+  /// Runs all roots and sizes for one type and operator.
   void run_series(harness::Case call) {
     const Workload workload(call, fnuz_);
     const std::size_t element_bytes = workload.numbers().size();
@@ -160,7 +162,7 @@ class Sweep {
     const auto write_inputs = [&](const Rank& rank) {
       harness::use_device(rank.device);
       for (std::byte* buffer : {rank.in, rank.out}) {
-        workload.write_input(buffer, stage_.capacity / element_bytes, rank.number, 0, rank.stream);
+        workload.write_input(buffer, context_.capacity / element_bytes, rank.number, 0, rank.stream);
       }
     };
     std::ranges::for_each(ranks_, write_inputs);
@@ -177,15 +179,15 @@ class Sweep {
   }
 
   Row run_row(const harness::Case& call, const Workload& workload) {
-    std::vector<Library*> able;
+    std::vector<Library*> supporting;
     for (const auto& library : libraries_) {
-      if (library->supports(call)) able.push_back(library.get());
+      if (library->supports(call)) supporting.push_back(library.get());
     }
     Row row{call};
     const auto run_cell = [&](bool in_place) {
-      Bench bench(stage_, workload, call, in_place);
+      Bench bench(context_, workload, call, in_place);
       row.bytes = bench.bytes();
-      const std::vector<Measurement> measured = bench.measure(able);
+      const std::vector<Measurement> measured = bench.measure(supporting);
       return Cell{measured[0], measured.size() > 1 ? std::optional(measured[1]) : std::nullopt};
     };
     if (options_.out_of_place) {
@@ -203,8 +205,8 @@ class Sweep {
   std::vector<harness::Stream> streams_;
   std::vector<harness::Buffer> buffers_;
   std::vector<Rank> ranks_;
-  std::vector<Rank> peer_ranks_;  ///< if it has buffers of its own
-  Stage stage_;
+  std::vector<Rank> peer_ranks_;  ///< empty unless the peer library has its own buffers
+  SweepContext context_;
   std::vector<std::unique_ptr<Library>> libraries_;
   Results results_;
 };

@@ -7,7 +7,7 @@
 
 namespace tutti::perf {
 
-/// All workers get the same rows. The first prints them as they come.
+/// All workers return the same rows. Worker 0 prints each row as it is measured.
 Results run_sweep(const Options& options, Worker& worker);
 
 }  // namespace tutti::perf

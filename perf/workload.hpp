@@ -1,7 +1,7 @@
 // Inputs whose results are known, and the check against them.
 //
-// A rank's input repeats a table whose length is a prime, so data that lands in the wrong place shows,
-// yet the reference for any size is one table. The values are those of harness/exact.hpp.
+// A rank's input repeats a table of prime length, so misplaced data is detected, and one table is the
+// reference for every size. The values come from harness/exact.hpp.
 #pragma once
 
 #include <cstddef>
@@ -31,7 +31,7 @@ class Workload {
 
  private:
   static constexpr std::size_t kPeriod = 32749;
-  /// Two periods, so that a whole period starts at every element of the first.
+  /// Holds two periods, so that a whole period is contiguous from any offset in the first.
   using Table = std::vector<std::byte>;
 
   harness::Numbers numbers_;

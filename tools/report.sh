@@ -76,7 +76,7 @@ choose_steps() {
 
 backend() { backend_of "$directory" 2>/dev/null; }
 
-# Ends what a step has left running. mpirun and ninja start process groups of their own, so this goes by its session.
+# Kills what a step left running. mpirun and ninja start their own process groups, so this selects by session id.
 end_session() {
   local session=$1 _
   kill -TERM "$session"
@@ -89,11 +89,11 @@ end_session() {
 } 2>/dev/null
 
 run_step() {
-  local step=$1 most=${limit:-${limits[$1]}} started=$SECONDS launch=(setsid timeout) job code
+  local step=$1 timeout=${limit:-${limits[$1]}} started=$SECONDS launch=(setsid timeout) job code
   [[ $step != packages ]] || launch=(timeout --foreground) # sudo may ask for a password on the terminal
   # In the background, since bash handles a signal only between commands or during `wait`.
   BUILD_DIR=$directory QUICK=$quick PEER=$peer SCRATCH=$scratch \
-    "${launch[@]}" --kill-after=10 "$most" bash "$source_dir/tools/report/steps.sh" "$step" &>"$scratch/$step.log" &
+    "${launch[@]}" --kill-after=10 "$timeout" bash "$source_dir/tools/report/steps.sh" "$step" &>"$scratch/$step.log" &
   job=$!
   [[ -n $interrupted ]] || wait "$job" 2>/dev/null
   code=$?
@@ -105,14 +105,14 @@ run_step() {
   elif ((code == 0)); then
     verdicts[$step]=passed
     [[ $step != versions && $step != dmesg ]] || verdicts[$step]=recorded
-  elif (((code == 124 || code == 137) && seconds[$step] >= most)); then
-    verdicts[$step]="FAILED: did not end within $most s"
+  elif (((code == 124 || code == 137) && seconds[$step] >= timeout)); then
+    verdicts[$step]="FAILED: did not end within $timeout s"
   else
     verdicts[$step]="FAILED: exit code $code"
   fi
 }
 
-take_step() {
+run_or_skip_step() {
   local step=$1
   if [[ -n $interrupted ]]; then
     verdicts[$step]="FAILED: not run, after the interruption"
@@ -121,7 +121,7 @@ take_step() {
   elif [[ $step == audit && $(backend) =~ ^(host|nvidia)$ ]]; then
     verdicts[$step]="does not apply: it reads AMD kernels"
   else
-    # This is what the report says if the step takes the machine down.
+    # Written first, so that the report names the step if the machine crashes.
     verdicts[$step]="FAILED: was running when this was written"
     write_report unfinished
     say "$step: its output is in $scratch/$step.log"
@@ -137,7 +137,7 @@ scratch=$(mktemp -d) || refuse "there is no room for the steps' output"
 trap 'rm -rf "$scratch"' EXIT
 trap 'interrupted=1; trap "" INT TERM HUP PIPE' INT TERM HUP PIPE
 
-for step in "${steps[@]}"; do take_step "$step"; done
+for step in "${steps[@]}"; do run_or_skip_step "$step"; done
 
 trap '' INT TERM HUP PIPE
 result=passed code=0

@@ -13,7 +13,7 @@ from typing import Any
 
 Event = dict[str, Any]
 
-LEFT, WIDTH, LANE, PITCH, PANEL = 110, 760, 18, 21, 90
+LEFT, WIDTH, TRACK, PITCH, PANEL = 110, 760, 18, 21, 90
 COLOURS = {
     "attention": "#56b4e9",
     "projection": "#0072b2",
@@ -36,31 +36,31 @@ def box(x: float, y: float, width: float, height: float, name: str) -> str:
     return f'<rect x="{x:.1f}" y="{y:.0f}" width="{width:.1f}" height="{height}" fill="{COLOURS[name]}"/>'
 
 
-def draw_lane(title: str, slices: list[Event], start: float, span: float, y: float) -> Iterator[str]:
+def draw_track(title: str, slices: list[Event], start: float, span: float, y: float) -> Iterator[str]:
     shown = [event for event in slices if start <= event["ts"] < start + span]
     if shown:
         yield text(10, y + 14, title)
     for event in shown:
         begin = (event["ts"] - start) / span
         width = min(event["dur"] / span, 1 - begin) * WIDTH
-        yield box(LEFT + begin * WIDTH, y, max(width - 1, 0.5), LANE, event["name"])
+        yield box(LEFT + begin * WIDTH, y, max(width - 1, 0.5), TRACK, event["name"])
 
 
-def draw(computation: list[Event], traces: list[list[Event]], ways: list[str], milliseconds: int) -> Iterator[str]:
-    bottom = len(ways) * PANEL
+def draw(computation: list[Event], traces: list[list[Event]], modes: list[str], milliseconds: int) -> Iterator[str]:
+    bottom = len(modes) * PANEL
     size = f'width="{LEFT + WIDTH + 30}" height="{bottom + 55}"'
     yield f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
     yield f'<rect {size} fill="white"/>'
-    for index, way in enumerate(ways):
-        own = [event for event in computation if event["cat"] == way]
+    for index, mode in enumerate(modes):
+        own = [event for event in computation if event["cat"] == mode]
         top = index * PANEL + 24
-        yield text(10, top - 6, f"--overlap {way}", ' font-weight="bold"')
-        yield from draw_lane("computation", own, own[0]["ts"], milliseconds * 1e3, top)
-        for lane, trace in enumerate(traces, 1):
-            yield from draw_lane(f"communicator {lane}", trace, own[0]["ts"], milliseconds * 1e3, top + lane * PITCH)
+        yield text(10, top - 6, f"--overlap {mode}", ' font-weight="bold"')
+        yield from draw_track("computation", own, own[0]["ts"], milliseconds * 1e3, top)
+        for track, trace in enumerate(traces, 1):
+            yield from draw_track(f"communicator {track}", trace, own[0]["ts"], milliseconds * 1e3, top + track * PITCH)
     for tick in range(milliseconds + 1):
         yield text(LEFT + tick * WIDTH / milliseconds, bottom + 10, f"{tick} ms", ' text-anchor="middle"')
-    drawn = {"AllReduce"} | {event["name"] for event in computation if event["cat"] in ways}
+    drawn = {"AllReduce"} | {event["name"] for event in computation if event["cat"] in modes}
     for index, name in enumerate(name for name in COLOURS if name in drawn):
         yield box(LEFT + index * 120, bottom + 28, 14, 14, name)
         yield text(LEFT + index * 120 + 20, bottom + 40, name)

@@ -1,3 +1,4 @@
+// Throwing errors with formatted messages.
 #pragma once
 
 #include <fmt/core.h>
@@ -15,7 +16,7 @@ template <class... Arguments>
 
 /// Runs `body`, and puts `subject` before the message of anything that it throws.
 template <class Body>
-auto concerning(std::string_view subject, Body body) {
+auto with_error_prefix(std::string_view subject, Body body) {
   try {
     return body();
   } catch (const std::exception& error) {

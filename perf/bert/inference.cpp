@@ -14,14 +14,14 @@
 namespace tutti::bert {
 namespace {
 
-/// Ranks go round the devices, and share them if there are too few.
-struct Seat {
-  int turn;     ///< among the ranks on this device
-  int sharers;  ///< the most ranks on any device
+/// Ranks are assigned to devices round-robin, so several may share a device.
+struct DeviceSharing {
+  int index;             ///< among the ranks on this device
+  int ranks_per_device;  ///< the maximum over all devices
 };
 
-Seat take_seat(perf::Worker& worker) {
-  const int devices = together(worker, [&] {
+DeviceSharing assign_device(perf::Worker& worker) {
+  const int devices = run_on_all_ranks(worker, [&] {
     const int count = harness::device_count();
     if (count == 0) fail("there is no GPU, and this is the {} back end", TUTTI_BACKEND);
     harness::use_device(worker.index() % count);
@@ -36,8 +36,7 @@ double tolerance_of(Type type) {
   return type == Type::kHalf ? 2e-2 : 2e-1;
 }
 
-/// The greatest, over all tokens, of the length of the difference over that of `states`. NaN counts as
-/// infinite.
+/// The maximum over all tokens of norm(states - others) / norm(states). NaN counts as infinite.
 double worst_difference(std::span<const float> states, std::span<const float> others, std::size_t width) {
   double worst = 0;
   for (std::size_t first = 0; first < states.size(); first += width) {
@@ -53,7 +52,7 @@ double worst_difference(std::span<const float> states, std::span<const float> ot
   return worst;
 }
 
-/// What the GEMM check has found.
+/// The GEMM algorithms chosen for the whole batch and for each size of micro-batch.
 struct Plans {
   std::unique_ptr<GemmCheck> check;
   Plan whole;
@@ -62,7 +61,7 @@ struct Plans {
 
 class Inference {
  public:
-  /// Finds what is wrong with the user's files before anything slow begins.
+  /// Validates the user's files before any slow step.
   Inference(const Options& options, perf::Worker& worker)
       : options_(options),
         worker_(worker),
@@ -76,16 +75,17 @@ class Inference {
   }
 
   void run() const {
-    const Seat seat = take_seat(worker_);
+    const DeviceSharing sharing = assign_device(worker_);
     worker_.print(format_heading(options_, config_, batch_, worker_.count()));
     const harness::Stream stream =
         harness::kOnGpu ? harness::create_stream() : harness::Stream{nullptr, nullptr};
     const Queue queue{options_.type, stream.get()};
-    const std::unique_ptr<Blas> blas = together(worker_, [&] { return open_blas(queue, seat.sharers); });
-    const Plans plans = check_gemms(*blas, queue, seat);
+    const std::unique_ptr<Blas> blas =
+        run_on_all_ranks(worker_, [&] { return open_blas(queue, sharing.ranks_per_device); });
+    const Plans plans = check_gemms(*blas, queue, sharing);
     const Encoder encoder =
-        together(worker_, [&] { return Encoder(*checkpoint_, share_, batch_, plans.whole, queue); });
-    const std::vector<MicroBatches> splits = together(worker_, [&] { return split(encoder, plans); });
+        run_on_all_ranks(worker_, [&] { return Encoder(*checkpoint_, share_, batch_, plans.whole, queue); });
+    const std::vector<MicroBatches> splits = run_on_all_ranks(worker_, [&] { return split(encoder, plans); });
     warm_up(encoder);
     for (const MicroBatches& batches : splits) std::ranges::for_each(batches.parts, warm_up);
 
@@ -93,27 +93,27 @@ class Inference {
     std::vector<const Communicator*> communicators(count_communicators());
     for (const Communicator*& made : communicators) made = &owned.emplace_back(harness::Api{}, worker_);
     const Timer timer{queue.stream, worker_};
-    const std::vector<Way> ways =
-        make_ways(options_, {queue, *plans.check, encoder, splits}, communicators, timer);
-    const Way& chosen = *std::ranges::find(ways, options_.overlap, &Way::name);
+    const std::vector<OverlapMode> modes =
+        make_modes(options_, {queue, *plans.check, encoder, splits}, communicators, timer);
+    const OverlapMode& chosen = *std::ranges::find(modes, options_.overlap, &OverlapMode::name);
     write_states(chosen.pass.infer());
-    if (!options_.timeline.empty()) write_timeline(ways, queue);
+    if (!options_.timeline.empty()) write_timeline(modes, queue);
 
     std::optional<Communicator> peer;
     if (peer_api_) peer.emplace(*peer_api_, worker_);
-    if (peer || ways.size() > 1) cross_check(encoder, owned.front(), peer, ways);
+    if (peer || modes.size() > 1) cross_check(encoder, owned.front(), peer, modes);
     if (options_.iterations == 0) return;
     worker_.print(format_timing(
-        timer.time_passes(encoder, ways, chosen, peer ? &*peer : nullptr, options_.iterations), batch_));
+        timer.time_passes(encoder, modes, chosen, peer ? &*peer : nullptr, options_.iterations), batch_));
   }
 
  private:
-  /// Ranks that share a device take turns, or they would time each other.
-  [[nodiscard]] Plans check_gemms(Blas& blas, const Queue& queue, const Seat& seat) const {
+  /// Ranks that share a device time their GEMMs one at a time, so that they do not disturb each other.
+  [[nodiscard]] Plans check_gemms(Blas& blas, const Queue& queue, const DeviceSharing& sharing) const {
     Plans plans;
-    for (int turn = 0; turn < seat.sharers; ++turn) {
-      together(worker_, [&] {
-        if (turn == seat.turn) plans = make_plans(blas, queue);
+    for (int index = 0; index < sharing.ranks_per_device; ++index) {
+      run_on_all_ranks(worker_, [&] {
+        if (index == sharing.index) plans = make_plans(blas, queue);
       });
     }
     worker_.print(format_gemms(plans.whole, blas));
@@ -153,42 +153,43 @@ class Inference {
   }
 
   [[nodiscard]] std::size_t count_communicators() const {
-    return compares_ways(options_, worker_.count()) && !splits_.empty() ? splits_.back().parts : 1;
+    return compares_modes(options_, worker_.count()) && !splits_.empty() ? splits_.back().parts : 1;
   }
 
-  /// A kernel is loaded at its first launch, which may wait for a GPU where peers wait for us.
+  /// Loads the kernels before any collective runs. A kernel is loaded at its first launch, which may
+  /// synchronize a GPU on which other ranks' kernels wait for this rank.
   static void warm_up(const Encoder& encoder) { static_cast<void>(Pass(encoder, {}).infer()); }
 
   void write_states(std::span<const float> states) const {
-    together(worker_, [&] {
+    run_on_all_ranks(worker_, [&] {
       if (worker_.index() == 0 && !options_.output.empty()) {
         write_hidden_states(options_.output, batch_, config_, states);
       }
     });
   }
 
-  void write_timeline(std::span<const Way> ways, const Queue& queue) const {
+  void write_timeline(std::span<const OverlapMode> modes, const Queue& queue) const {
     Timeline timeline(queue.stream);
-    for (const Way& way : ways) {
-      timeline.begin_pass(way.name);
+    for (const OverlapMode& mode : modes) {
+      timeline.begin_pass(mode.name);
       harness::synchronize(queue.stream);
       worker_.barrier();
-      way.pass.enqueue(&timeline);
+      mode.pass.enqueue(&timeline);
     }
-    together(worker_, [&] {
+    run_on_all_ranks(worker_, [&] {
       if (worker_.index() == 0) timeline.write(options_.timeline);
     });
   }
 
-  /// Whatever is timed must give what plain all-reduces on Tutti give.
+  /// Checks every mode, and the peer library, against a pass with plain Tutti all-reduces.
   void cross_check(const Encoder& encoder, const Communicator& tutti, const std::optional<Communicator>& peer,
-                   std::span<const Way> ways) const {
+                   std::span<const OverlapMode> modes) const {
     const std::vector<float> expected = Pass(encoder, {.communicator = &tutti}).infer();
-    const auto difference_of = [&](const Pass& pass, const std::string& complaint) {
+    const auto difference_of = [&](const Pass& pass, const std::string& message) {
       const double difference =
           std::ranges::max(worker_.all_gather(worst_difference(expected, pass.infer(), config_.hidden)));
       if (difference <= tolerance_of(options_.type)) return difference;
-      throw SharedFailure(fmt::format("the hidden states {}: they are off by {:.1e}", complaint, difference));
+      throw SharedFailure(fmt::format("the hidden states {}: they are off by {:.1e}", message, difference));
     };
     const auto print = [&](std::string_view title, double difference) {
       worker_.print(fmt::format("{:<24}{:10.1e}\n", title, difference));
@@ -197,10 +198,10 @@ class Inference {
       print("peer difference", difference_of({encoder, {.communicator = &*peer}},
                                              fmt::format("on {} are not those on Tutti", options_.versus)));
     }
-    if (ways.size() == 1) return;
+    if (modes.size() == 1) return;
     double worst = 0;
-    for (const Way& way : ways)
-      worst = std::max(worst, difference_of(way.pass, fmt::format("change with --overlap {}", way.name)));
+    for (const OverlapMode& mode : modes)
+      worst = std::max(worst, difference_of(mode.pass, fmt::format("change with --overlap {}", mode.name)));
     print("overlap difference", worst);
   }
 
@@ -217,7 +218,7 @@ class Inference {
 }  // namespace
 
 void run_inference(const Options& options, perf::Worker& worker) {
-  together(worker, [&] { return Inference(options, worker); }).run();
+  run_on_all_ranks(worker, [&] { return Inference(options, worker); }).run();
 }
 
 }  // namespace tutti::bert

@@ -1,3 +1,4 @@
+// The main flow of tutti-bert.
 #pragma once
 
 #include "bert/options.hpp"

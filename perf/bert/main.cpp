@@ -1,3 +1,4 @@
+// The entry point of tutti-bert.
 #include <cstdio>
 #include <cstdlib>
 
@@ -8,12 +9,12 @@
 namespace tutti::bert {
 namespace {
 
-void complain(int rank, const std::exception& error) {
+void print_error(int rank, const std::exception& error) {
   static_cast<void>(std::fprintf(stderr, "tutti-bert: rank %d: %s\n", rank, error.what()));
 }
 
 void save_seeded(const std::string& folder, perf::Worker& worker) {
-  together(worker, [&] {
+  run_on_all_ranks(worker, [&] {
     if (worker.index() == 0) save_folder(*seeded_checkpoint({}), folder);
   });
 }
@@ -28,11 +29,11 @@ int run_rank(const perf::Processes& processes, int argc, char** argv) {
     options.save.empty() ? run_inference(options, worker) : save_seeded(options.save, worker);
     return 0;
   } catch (const SharedFailure& error) {
-    complain(processes.index(), error);
+    print_error(processes.index(), error);
     return 1;
   } catch (const std::exception& error) {
-    complain(processes.index(), error);
-    std::_Exit(1);  // without waiting for the other processes, which the launcher then ends
+    print_error(processes.index(), error);
+    std::_Exit(1);  // skips MPI_Finalize, which would wait; the launcher kills the other processes
   }
 }
 
@@ -42,6 +43,6 @@ int run_rank(const perf::Processes& processes, int argc, char** argv) {
 int main(int argc, char** argv) try {
   return tutti::bert::run_rank(tutti::perf::Processes(), argc, argv);
 } catch (const std::exception& error) {
-  tutti::bert::complain(0, error);
+  tutti::bert::print_error(0, error);
   return 1;
 }

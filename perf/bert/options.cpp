@@ -5,8 +5,8 @@
 
 namespace tutti::bert {
 
-std::variant<Options, int> parse_options(int argc, char** argv, bool speaks) {
-  const auto at_least = [](int least) { return CLI::Range(least, 1'000'000'000).description(""); };
+std::variant<Options, int> parse_options(int argc, char** argv, bool prints_messages) {
+  const auto at_least = [](int minimum) { return CLI::Range(minimum, 1'000'000'000).description(""); };
   std::map<std::string, Type> types;
   for (const Type type : {Type::kFloat, Type::kHalf, Type::kBfloat16}) types.emplace(name_of(type), type);
 
@@ -40,7 +40,7 @@ std::variant<Options, int> parse_options(int argc, char** argv, bool speaks) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    if (speaks) app.exit(error);
+    if (prints_messages) app.exit(error);
     return error.get_exit_code() == 0 ? 0 : 2;
   }
   options.type = types.at(type);

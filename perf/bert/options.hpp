@@ -25,7 +25,7 @@ struct Options {
   std::string save;
 };
 
-/// The options, or the exit code if there is nothing to run. Help and errors are printed only if `speaks`.
-std::variant<Options, int> parse_options(int argc, char** argv, bool speaks);
+/// Returns the options, or an exit code after --help or an error. Prints only if `prints_messages`.
+std::variant<Options, int> parse_options(int argc, char** argv, bool prints_messages);
 
 }  // namespace tutti::bert

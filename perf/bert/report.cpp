@@ -14,15 +14,15 @@ std::string format_latency(std::string_view title, const Latency& latency, const
                      latency.replayed ? ", as a graph" : "");
 }
 
-/// The ways begin with the two serial ones, of which the faster is the measure.
-std::string format_ways(const Timing& timing, const Batch& batch) {
-  const double serial = std::min(timing.ways.at(0).latency.seconds, timing.ways.at(1).latency.seconds);
+/// The first two modes are the serial ones, "unfused" and "off". The faster of the two is the baseline.
+std::string format_modes(const Timing& timing, const Batch& batch) {
+  const double serial = std::min(timing.modes.at(0).latency.seconds, timing.modes.at(1).latency.seconds);
   const double compute = timing.compute.seconds;
   const double hideable = std::min(compute, serial - compute);
   std::string text =
       fmt::format("\n# {:<8} {:>12} {:>12} {:>12} {:>11} {:>7}  {}\n", "overlap", "latency (ms)",
                   "sequences/s", "exposed (ms)", "over serial", "hidden", "how");
-  for (const auto& [name, description, latency] : timing.ways) {
+  for (const auto& [name, description, latency] : timing.modes) {
     const double seconds = latency.seconds;
     text += fmt::format("  {:<8} {:12.3f} {:12.2f} {:12.3f} {:11.3f} {:>7}  {}{}\n", name, seconds * 1e3,
                         static_cast<double>(batch.sequences) / seconds,
@@ -75,7 +75,7 @@ std::string format_warnings(const Plan& plan, const Blas& blas, int rank) {
 }
 
 std::string format_timing(const Timing& timing, const Batch& batch) {
-  // The three are timed apart, so noise can put them out of order.
+  // The three passes are timed separately, so noise can break gemms <= compute <= whole.
   const double whole = timing.whole.seconds;
   const double compute = std::min(timing.compute.seconds, whole);
   const double gemms = std::min(timing.gemms.seconds, compute);
@@ -88,7 +88,7 @@ std::string format_timing(const Timing& timing, const Batch& batch) {
     text += format_latency("peer latency", *timing.peer, batch);
     text += fmt::format("{:<24}{:10.3f}\n", "peer ratio", timing.peer->seconds / whole);
   }
-  return timing.ways.size() > 1 ? text + format_ways(timing, batch) : text;
+  return timing.modes.size() > 1 ? text + format_modes(timing, batch) : text;
 }
 
 }  // namespace tutti::bert

@@ -22,30 +22,30 @@ double microseconds_now() {
 
 #if TUTTI_BACKEND_HOST
 
-Timeline::Moment Timeline::mark() const {
+Timeline::Timestamp Timeline::record_timestamp() const {
   harness::synchronize(stream_);
   return [now = microseconds_now()] { return now; };
 }
 
 #else
 
-Timeline::Moment Timeline::mark() const {
+Timeline::Timestamp Timeline::record_timestamp() const {
   const auto check = [](hipError_t result) {
     if (result != hipSuccess) fail("cannot time the stream: {}", hipGetErrorString(result));
   };
-  const auto stamp = [check, stream = stream_] {
+  const auto record_event = [check, stream = stream_] {
     hipEvent_t event = nullptr;
     check(hipEventCreateWithFlags(&event, 0));
     const std::shared_ptr<std::remove_pointer_t<hipEvent_t>> owned(event, hipEventDestroy);
     check(hipEventRecord(event, stream));
     return owned;
   };
-  return [check, stamp, then = stamp()] {
-    const auto present = stamp();
+  return [check, record_event, recorded = record_event()] {
+    const auto present = record_event();
     check(hipEventSynchronize(present.get()));
     const double now = microseconds_now();
     float milliseconds = 0;
-    check(hipEventElapsedTime(&milliseconds, then.get(), present.get()));
+    check(hipEventElapsedTime(&milliseconds, recorded.get(), present.get()));
     return now - milliseconds * 1e3;
   };
 }
@@ -53,9 +53,9 @@ Timeline::Moment Timeline::mark() const {
 #endif
 
 void Timeline::add(std::string_view name, const Work& work) {
-  const Moment start = mark();
+  const Timestamp start = record_timestamp();
   work();
-  slices_.push_back({pass_, std::string(name), start, mark()});
+  slices_.push_back({pass_, std::string(name), start, record_timestamp()});
 }
 
 void Timeline::write(const std::string& path) const {

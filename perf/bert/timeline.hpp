@@ -1,5 +1,5 @@
-// When a rank's computation ran. It is written in the format and by the clock of TUTTI_TRACE, which has the
-// communication, so that the two can be laid side by side.
+// A timeline of a rank's computation. It uses the format and the clock of TUTTI_TRACE, which records the
+// communication, so the two can be viewed together.
 #pragma once
 
 #include <tutti/backend.h>
@@ -20,25 +20,25 @@ class Timeline {
   /// Later slices belong to the pass of this name.
   void begin_pass(std::string_view name) { pass_ = name; }
 
-  /// A slice for what `work` enqueues.
+  /// Runs `work`, and records a slice that spans what it enqueues.
   void add(std::string_view name, const Work& work);
 
   /// Waits for the stream.
   void write(const std::string& path) const;
 
  private:
-  /// Once the stream is idle, gives the microseconds of the host's monotonic clock at which it passed a
-  /// point.
-  using Moment = std::function<double()>;
+  /// Returns when the stream passed a point, in microseconds of the host's monotonic clock. The stream must
+  /// be idle at the time of the call.
+  using Timestamp = std::function<double()>;
 
   struct Slice {
     std::string pass;
     std::string name;
-    Moment start;
-    Moment end;
+    Timestamp start;
+    Timestamp end;
   };
 
-  [[nodiscard]] Moment mark() const;
+  [[nodiscard]] Timestamp record_timestamp() const;
 
   tuttiStream_t stream_;
   std::string pass_;

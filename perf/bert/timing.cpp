@@ -29,7 +29,7 @@ class Series {
   [[nodiscard]] double time(const Work& work) const {
     timer_.worker.barrier();
     const double own = seconds_of(work, timer_.stream);
-    together(timer_.worker, [&] { pass_.check_health(); });
+    run_on_all_ranks(timer_.worker, [&] { pass_.check_health(); });
     return std::ranges::max(timer_.worker.all_gather(own));
   }
 
@@ -51,8 +51,8 @@ class Series {
   std::vector<double> trials_;
 };
 
-/// A GPU's clock depends on what it has just run, so the order changes. It is the same on all ranks.
-void take_turns(std::span<Series> all, int iterations) {
+/// A GPU's clock rate depends on what it has just run, so the order is shuffled, identically on all ranks.
+void time_interleaved(std::span<Series> all, int iterations) {
   std::vector<std::size_t> order(all.size());
   std::iota(order.begin(), order.end(), 0);
   std::mt19937 random(order.size());
@@ -67,31 +67,31 @@ void take_turns(std::span<Series> all, int iterations) {
 Pass Timer::fastest(std::span<const Pass> passes) const {
   std::vector<Series> all;
   for (const Pass& pass : passes) all.emplace_back(pass, *this);
-  take_turns(all, harness::kOnGpu ? 9 : 3);
+  time_interleaved(all, harness::kOnGpu ? 9 : 3);
   std::vector<double> seconds;
   for (Series& series : all) seconds.push_back(series.latency().seconds);
   return passes[std::ranges::min_element(seconds) - seconds.begin()];
 }
 
-Timing Timer::time_passes(const Encoder& encoder, std::span<const Way> ways, const Way& chosen,
-                          const Communicator* peer, int iterations) const {
+Timing Timer::time_passes(const Encoder& encoder, std::span<const OverlapMode> modes,
+                          const OverlapMode& chosen, const Communicator* peer, int iterations) const {
   std::vector<Series> all;
   const auto add = [&](const Pass& pass) {
     all.emplace_back(pass, *this);
     return all.size() - 1;
   };
-  for (const Way& way : ways) add(way.pass);
-  const auto whole = static_cast<std::size_t>(&chosen - ways.data());
+  for (const OverlapMode& mode : modes) add(mode.pass);
+  const auto whole = static_cast<std::size_t>(&chosen - modes.data());
   const std::size_t versus = peer != nullptr ? add({encoder, {.communicator = peer}}) : 0;
   const std::size_t compute = worker.count() > 1 ? add({encoder, {}}) : whole;
   const std::size_t gemms = add({encoder, {.kernels = false}});
-  take_turns(all, iterations);
+  time_interleaved(all, iterations);
 
   Timing timing{
       .whole = all[whole].latency(), .compute = all[compute].latency(), .gemms = all[gemms].latency()};
   if (peer != nullptr) timing.peer = all[versus].latency();
-  for (std::size_t i = 0; i < ways.size(); ++i)
-    timing.ways.push_back({ways[i].name, ways[i].pass.describe(), all[i].latency()});
+  for (std::size_t i = 0; i < modes.size(); ++i)
+    timing.modes.push_back({modes[i].name, modes[i].pass.describe(), all[i].latency()});
   return timing;
 }
 

@@ -16,13 +16,13 @@ struct Latency {
   bool replayed = false;
 };
 
-/// One way to order computation and communication.
-struct Way {
+/// A value of --overlap, and the pass that implements it.
+struct OverlapMode {
   std::string name;
   Pass pass;
 };
 
-struct WayTiming {
+struct ModeTiming {
   std::string name;
   std::string description;
   Latency latency;
@@ -31,9 +31,9 @@ struct WayTiming {
 struct Timing {
   Latency whole;
   Latency compute;  ///< of a pass without all-reduces
-  Latency gemms;    ///< of a pass with nothing else
+  Latency gemms;    ///< of a pass with only the GEMMs
   std::optional<Latency> peer;
-  std::vector<WayTiming> ways;
+  std::vector<ModeTiming> modes;
 };
 
 struct Timer {
@@ -42,9 +42,9 @@ struct Timer {
 
   [[nodiscard]] Pass fastest(std::span<const Pass> passes) const;
 
-  /// The kinds of pass take turns. `chosen` is one of `ways`, and `peer` may be null.
-  [[nodiscard]] Timing time_passes(const Encoder& encoder, std::span<const Way> ways, const Way& chosen,
-                                   const Communicator* peer, int iterations) const;
+  /// Times all passes in interleaved trials. `chosen` is an element of `modes`, and `peer` may be null.
+  [[nodiscard]] Timing time_passes(const Encoder& encoder, std::span<const OverlapMode> modes,
+                                   const OverlapMode& chosen, const Communicator* peer, int iterations) const;
 };
 
 }  // namespace tutti::bert

@@ -12,7 +12,7 @@
 
 namespace tutti::bert {
 
-/// All ranks throw it at the same point, so none is left waiting.
+/// Thrown by all ranks at the same point, so no rank is left waiting.
 struct SharedFailure : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -20,7 +20,7 @@ struct SharedFailure : std::runtime_error {
 /// All ranks run `body`, which must not wait for other ranks. If it throws on any, all throw a SharedFailure
 /// with the first such rank's message.
 template <class Body>
-auto together(perf::Worker& worker, Body body) {
+auto run_on_all_ranks(perf::Worker& worker, Body body) {
   if constexpr (std::is_void_v<decltype(body())>) {
     struct {
       bool failed = false;
@@ -37,7 +37,7 @@ auto together(perf::Worker& worker, Body body) {
     }
   } else {
     std::optional<decltype(body())> result;
-    together(worker, [&] { result.emplace(body()); });
+    run_on_all_ranks(worker, [&] { result.emplace(body()); });
     return std::move(*result);  // NOLINT(bugprone-unchecked-optional-access): had `body` thrown, so would we
   }
 }

@@ -1,4 +1,4 @@
-// The ways in which a pass can order its computation and its communication.
+// The overlap modes of --overlap: how a pass orders its computation and its communication.
 #pragma once
 
 #include <span>
@@ -10,7 +10,7 @@
 
 namespace tutti::bert {
 
-/// A way that cuts the batch into micro-batches.
+/// A mode that splits the batch into micro-batches.
 struct Split {
   std::string_view name;
   std::size_t parts;
@@ -21,7 +21,7 @@ struct MicroBatches {
   std::vector<Encoder> parts;
 };
 
-/// What a rank computes with.
+/// The encoders and device resources from which a rank builds its passes.
 struct Model {
   const Queue& queue;
   const GemmCheck& check;
@@ -29,14 +29,15 @@ struct Model {
   std::span<const MicroBatches> splits;
 };
 
-/// Those that the run has a use for, with the finest last. Throws if it needs one and cannot have it.
+/// The splits that the run needs, finest last. Throws if the batch is too small for the one --overlap names.
 std::vector<Split> wanted_splits(const Options& options, std::size_t sequences, int ranks);
 
-/// Whether all ways are timed, and not only that which the options ask for.
-inline bool compares_ways(const Options& options, int ranks) { return ranks > 1 && options.iterations > 0; }
+/// Whether all modes are timed, and not only the one that --overlap names.
+inline bool compares_modes(const Options& options, int ranks) { return ranks > 1 && options.iterations > 0; }
 
-/// Collective. Micro-batches try one of `communicators` each, if there are enough. All else is on the first.
-std::vector<Way> make_ways(const Options& options, const Model& model,
-                           std::span<const Communicator* const> communicators, const Timer& timer);
+/// Collective. Micro-batches also try one communicator each, if `communicators` has enough. All other passes
+/// use the first communicator.
+std::vector<OverlapMode> make_modes(const Options& options, const Model& model,
+                                    std::span<const Communicator* const> communicators, const Timer& timer);
 
 }  // namespace tutti::bert

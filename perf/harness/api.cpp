@@ -43,37 +43,37 @@ void issue_as_messages(const Api& api, const Case& call, std::size_t element_byt
 }  // namespace
 
 Api Api::load(const std::string& path) {
-  // Without deep binding, the library's calls to its own functions would land in Tutti's.
+  // Without RTLD_DEEPBIND, the library's calls to its own nccl* functions would resolve to Tutti's.
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
   if (library == nullptr) throw std::runtime_error(fmt::format("cannot load {}", dlerror()));
   const auto find = [&](auto& function, const char* name) {
     function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(library, name));
     return function != nullptr;
   };
-  const auto need = [&](auto& function, const char* name) {
+  const auto require = [&](auto& function, const char* name) {
     if (!find(function, name)) throw std::runtime_error(fmt::format("{} has no {}", path, name));
   };
 
   Api api;
-  need(api.get_version, "ncclGetVersion");
-  need(api.get_error_string, "ncclGetErrorString");
-  need(api.get_last_error, "ncclGetLastError");
-  need(api.get_unique_id, "ncclGetUniqueId");
-  need(api.comm_init_rank, "ncclCommInitRank");
-  need(api.comm_destroy, "ncclCommDestroy");
-  need(api.comm_abort, "ncclCommAbort");
-  need(api.comm_get_async_error, "ncclCommGetAsyncError");
-  need(api.group_start, "ncclGroupStart");
-  need(api.group_end, "ncclGroupEnd");
-  need(api.op_create, "ncclRedOpCreatePreMulSum");
-  need(api.op_destroy, "ncclRedOpDestroy");
-  need(api.all_reduce, "ncclAllReduce");
-  need(api.all_gather, "ncclAllGather");
-  need(api.reduce_scatter, "ncclReduceScatter");
-  need(api.broadcast, "ncclBroadcast");
-  need(api.reduce, "ncclReduce");
-  need(api.send, "ncclSend");
-  need(api.receive, "ncclRecv");
+  require(api.get_version, "ncclGetVersion");
+  require(api.get_error_string, "ncclGetErrorString");
+  require(api.get_last_error, "ncclGetLastError");
+  require(api.get_unique_id, "ncclGetUniqueId");
+  require(api.comm_init_rank, "ncclCommInitRank");
+  require(api.comm_destroy, "ncclCommDestroy");
+  require(api.comm_abort, "ncclCommAbort");
+  require(api.comm_get_async_error, "ncclCommGetAsyncError");
+  require(api.group_start, "ncclGroupStart");
+  require(api.group_end, "ncclGroupEnd");
+  require(api.op_create, "ncclRedOpCreatePreMulSum");
+  require(api.op_destroy, "ncclRedOpDestroy");
+  require(api.all_reduce, "ncclAllReduce");
+  require(api.all_gather, "ncclAllGather");
+  require(api.reduce_scatter, "ncclReduceScatter");
+  require(api.broadcast, "ncclBroadcast");
+  require(api.reduce, "ncclReduce");
+  require(api.send, "ncclSend");
+  require(api.receive, "ncclRecv");
   find(api.gather, "ncclGather");
   find(api.scatter, "ncclScatter");
   if (!find(api.all_to_all, "ncclAlltoAll")) find(api.all_to_all, "ncclAllToAll");

@@ -11,7 +11,8 @@
 
 namespace tutti::harness {
 
-/// Where a call is made. `op` replaces the Case's, so that it can be one made for the communicator.
+/// One rank's arguments for a call. `op` overrides Case::op, so that it can be a
+/// PreMulSum operator of `comm`.
 struct Site {
   ncclComm_t comm = nullptr;
   int rank = 0;
@@ -21,7 +22,7 @@ struct Site {
   ncclRedOp_t op = ncclSum;
 };
 
-/// By default, the Tutti that the program is linked with.
+/// Defaults to the Tutti library that the program is linked with.
 struct Api {
   /// Throws if the file cannot be loaded or lacks a function that every NCCL has.
   static Api load(const std::string& path);
@@ -50,19 +51,19 @@ struct Api {
   decltype(&ncclReduce) reduce = ncclReduce;
   decltype(&ncclSend) send = ncclSend;
   decltype(&ncclRecv) receive = ncclRecv;
-  // Null in a library that lacks them. issue() then uses sends and receives, as its users would.
+  // Null if the library lacks the function. issue() then falls back to grouped sends and receives.
   decltype(&ncclGather) gather = ncclGather;
   decltype(&ncclScatter) scatter = ncclScatter;
   decltype(&ncclAllToAll) all_to_all = ncclAllToAll;
   decltype(&ncclAllToAllv) all_to_all_v = ncclAllToAllv;
-  // These too may be null.
+  // Also null if the library lacks the function.
   decltype(&ncclMemAlloc) mem_alloc = ncclMemAlloc;
   decltype(&ncclMemFree) mem_free = ncclMemFree;
   decltype(&ncclCommRegister) comm_register = ncclCommRegister;
   decltype(&ncclCommWindowRegister) window_register = ncclCommWindowRegister;
 };
 
-/// From the library's ncclMemAlloc.
+/// Allocates with the ncclMemAlloc of `api`.
 Buffer allocate_shareable(std::size_t bytes, const Api& api = {});
 
 }  // namespace tutti::harness

@@ -20,18 +20,18 @@ Bits exact_input(const Numbers& numbers, const Case& call, int rank, std::size_t
   const std::uint64_t random = mix(index * ranks + static_cast<std::uint64_t>(rank));
   if (!reduces(call.pattern)) return random >> (64 - 8 * numbers.size());
 
-  const std::uint64_t turn = (static_cast<std::uint64_t>(rank) + mix(~index)) % ranks;
-  const std::uint64_t exact = std::uint64_t{1} << std::min(numbers.digits(), 20);
+  const std::uint64_t position = (static_cast<std::uint64_t>(rank) + mix(~index)) % ranks;
+  const std::uint64_t max_exact = std::uint64_t{1} << std::min(numbers.digits(), 20);
   const double sign = (random >> 63) != 0 ? -1 : 1;
   if (call.op == ncclProd)
-    return numbers.encode(turn < 3 ? sign * static_cast<double>(1 + random % 2) : sign);
+    return numbers.encode(position < 3 ? sign * static_cast<double>(1 + random % 2) : sign);
   if (call.op == ncclMin || call.op == ncclMax)
-    return numbers.encode(sign * static_cast<double>(random % exact));
+    return numbers.encode(sign * static_cast<double>(random % max_exact));
 
-  // The ranks share out the largest exact sum. If there are too many, only some give anything.
-  const std::uint64_t budget = call.op == kMulSum ? exact / 2 : exact;
-  const std::uint64_t most = budget / ranks + (turn < budget % ranks ? 1 : 0);
-  const auto magnitude = static_cast<double>(random % (most + 1));
+  // The largest exact sum is divided among the ranks. With more ranks than that sum, some contribute zero.
+  const std::uint64_t budget = call.op == kMulSum ? max_exact / 2 : max_exact;
+  const std::uint64_t max_magnitude = budget / ranks + (position < budget % ranks ? 1 : 0);
+  const auto magnitude = static_cast<double>(random % (max_magnitude + 1));
   return numbers.encode(call.op == ncclAvg && numbers.is_float() ? magnitude : sign * magnitude);
 }
 

@@ -9,13 +9,13 @@
 
 namespace tutti::harness {
 
-/// Element `index` of a rank's input. Where nothing is reduced, any bits.
+/// Element `index` of a rank's input. Arbitrary bits if the collective does not reduce.
 Bits exact_input(const Numbers& numbers, const Case& call, int rank, std::size_t index);
 
 /// The rank's factor for kMulSum.
 Bits exact_scalar(const Numbers& numbers, int rank);
 
-/// Whether `found` will do where the reference makes `expected` of such inputs.
+/// Whether `found` is a correct result, given the reference result `expected` for exact_input() data.
 bool is_acceptable(const Numbers& numbers, const Case& call, Bits found, Bits expected);
 
 }  // namespace tutti::harness

@@ -1,3 +1,4 @@
+// The kernel that harness::increment() launches.
 #include "kernels/hip/intrinsics.hpp"
 
 namespace tutti::harness {

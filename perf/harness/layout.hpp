@@ -1,4 +1,4 @@
-// What each collective means: which part of whose input ends up where.
+// The semantics of each collective: which range of which rank's input ends up where in the output.
 #pragma once
 
 #include <rccl/rccl.h>
@@ -50,7 +50,7 @@ struct Case {
   int ranks = 1;
 };
 
-/// A run of a rank's output, and where it comes from. All figures here are in elements.
+/// A contiguous range of a rank's output, and its source. Offsets and counts are in elements.
 struct Segment {
   static constexpr int kReduction = -1;
 
@@ -63,14 +63,14 @@ struct Segment {
 struct Layout {
   std::size_t in_count = 0;  ///< the same on all ranks, whether they use the buffer or not
   std::size_t out_count = 0;
-  std::size_t in_place_in = 0;  ///< where the two start when they share a buffer
+  std::size_t in_place_in = 0;  ///< offsets of the input and the output in an in-place call
   std::size_t in_place_out = 0;
   std::vector<Segment> segments;
 };
 
 Layout layout_of(const Case& call, int rank);
 
-/// What a rank sends to each peer in kAllToAllv, and equally what it receives: P * count in all.
+/// The counts and offsets, by peer, of both the sends and the receives of kAllToAllv: ranks * count in total.
 struct Parts {
   std::vector<std::size_t> counts;
   std::vector<std::size_t> offsets;

@@ -58,7 +58,7 @@ Bits Numbers::encode(double value) const {
   const Bits count = magnitudes_.size();
   auto code = static_cast<Bits>(std::ranges::lower_bound(magnitudes_, magnitude) - magnitudes_.begin());
   if (code > 0) {
-    // Past the largest value, the next would lie one more step on.
+    // Above the largest finite value, round as if the next value were one more step away.
     const double below = magnitudes_[code - 1];
     const double above = code < count ? magnitudes_[code] : 2 * below - magnitudes_[code - 2];
     const double middle = (below + above) / 2;

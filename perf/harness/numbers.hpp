@@ -44,8 +44,8 @@ class Numbers {
   [[nodiscard]] Bits load(const std::byte* elements, std::size_t index) const;
   void store(std::byte* elements, std::size_t index, Bits bits) const;
 
-  /// What `op` must make of one input from each rank: accumulated in rank order, in at least fp32, and
-  /// rounded once. `scalars` are the ranks' own, for kMulSum.
+  /// The reference result of `op` on one input per rank: accumulated in rank order, in at least fp32, and
+  /// rounded once. `scalars` holds each rank's factor for kMulSum.
   [[nodiscard]] Bits reduce(ncclRedOp_t op, std::span<const Bits> inputs,
                             std::span<const Bits> scalars) const;
 
@@ -68,7 +68,7 @@ class Numbers {
   int digits_;
   bool fnuz_;
   bool has_infinity_ = false;
-  std::vector<double> magnitudes_;  ///< of a narrow float's finite codes, ascending
+  std::vector<double> magnitudes_;  ///< a narrow float's finite non-negative values, indexed by code
 };
 
 }  // namespace tutti::harness

@@ -1,5 +1,5 @@
-// Devices, buffers, streams and graphs, as an application of either kind of back end has them.
-// Functions act on the current device and throw std::runtime_error.
+// Devices, buffers, streams and graphs, with one interface for the GPU and host back ends. Functions act on
+// the current device and throw std::runtime_error.
 #pragma once
 
 #include <tutti/backend.h>
@@ -15,8 +15,8 @@ namespace tutti::harness {
 
 inline constexpr bool kOnGpu = !TUTTI_BACKEND_HOST;
 
-/// Asks the runtime for enough hardware queues, unless the user has. It must come before any other call.
-/// Ranks that share a GPU and a queue can deadlock.
+/// Asks the runtime for enough hardware queues, unless the user has set the number. Call it before any other
+/// function here. Ranks that share a GPU and a hardware queue can deadlock.
 void reserve_queues(int ranks_in_process);
 
 /// 1 on the host back end; 0 where there is no GPU.
@@ -42,24 +42,24 @@ using Stream = std::unique_ptr<std::remove_pointer_t<tuttiStream_t>, void (*)(tu
 Stream create_stream();
 void synchronize(tuttiStream_t stream);
 
-// In any direction, behind what is on `stream`. They return when done.
+// copy() works in any direction. Both are ordered after the work on `stream`, and block until done.
 void copy(std::byte* to, const std::byte* from, std::size_t bytes, tuttiStream_t stream);
 void fill(std::byte* to, std::byte value, std::size_t bytes, tuttiStream_t stream);
 
-/// Within the device. It is only queued, except on the host back end.
+/// A device-to-device copy. Asynchronous, except on the host back end.
 void queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, tuttiStream_t stream);
 
-/// The work of an application between its collectives: a small kernel that adds 1 to each of some words.
+/// increment() stands in for an application's kernel between collectives: it adds 1 to kIncremented words.
 inline constexpr std::size_t kIncremented = 256;
 void increment(std::uint32_t* words, tuttiStream_t stream);
 
-/// Queues a call on a thread of the runtime's.
+/// Enqueues a host function, which a thread of the runtime calls.
 void call_on_host(void (*function)(void*), void* argument, tuttiStream_t stream);
 
 /// Launches a captured graph on a stream. There are no graphs on the host back end.
 using Graph = std::function<void(tuttiStream_t)>;
 void begin_capture(tuttiStream_t stream);
-/// Returns the step that makes the graph ready, which must wait until all the thread's captures have ended.
+/// Returns a function that instantiates the graph. Call it only after all captures of this thread have ended.
 std::function<Graph()> end_capture(tuttiStream_t stream);
 
 }  // namespace tutti::harness

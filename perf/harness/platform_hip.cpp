@@ -1,3 +1,4 @@
+// platform.hpp for the AMD and NVIDIA back ends.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -75,7 +76,7 @@ Stream create_stream() {
 void synchronize(tuttiStream_t stream) { check(hipStreamSynchronize(stream), "finish a stream"); }
 
 void copy(std::byte* to, const std::byte* from, std::size_t bytes, tuttiStream_t stream) {
-  // A copy to or from pageable memory that has to wait may hold up other threads' launches meanwhile.
+  // Synchronize first: a pageable copy that waits for the stream may block other threads' launches.
   synchronize(stream);
   queue_copy(to, from, bytes, stream);
   synchronize(stream);
@@ -83,7 +84,8 @@ void copy(std::byte* to, const std::byte* from, std::size_t bytes, tuttiStream_t
 
 void fill(std::byte* to, std::byte value, std::size_t bytes, tuttiStream_t stream) {
   {
-    static std::mutex first_use;  // of a stream: two at once may be given the same hardware queue
+    // Two streams that are first used at the same time may get the same hardware queue.
+    static std::mutex first_use;
     const std::scoped_lock lock(first_use);
     check(hipMemsetAsync(to, static_cast<int>(value), bytes, stream), "fill a buffer");
   }

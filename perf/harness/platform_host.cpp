@@ -1,3 +1,4 @@
+// platform.hpp for the host back end.
 #include <tutti/stream.h>
 
 #include <cstring>

@@ -21,34 +21,35 @@ std::string make_scratch_file() {
 
 }  // namespace
 
-Arenas::Arenas(Worker& worker, std::uint64_t most_bytes, int trials)
+BenchmarkFactory::BenchmarkFactory(Worker& worker, std::uint64_t max_bytes, int trials)
     : worker_(worker),
       rank_{.number = worker.index(),
-            .device = take_device(worker.index()),
-            .capacity = most_bytes * static_cast<std::size_t>(worker.count())},
-      // Variants differ in the time of their kernels, which plain launches would hide.
+            .device = select_device(worker.index()),
+            .capacity = max_bytes * static_cast<std::size_t>(worker.count())},
+      // Time graphs: launch overhead would hide the differences between the kernels.
       options_{.warmups = 1,
                .graph_launches = harness::kOnGpu ? 1 : 0,
                .trials = trials,
                .average = Average::kMax},
-      scratch_(make_scratch_file()),
+      tuning_path_(make_scratch_file()),
       stream_(harness::create_stream()),
-      buffers_{harness::allocate(rank_.capacity), harness::allocate(rank_.capacity + harness::kWidestGuard)} {
+      buffers_{harness::allocate(rank_.capacity),
+               harness::allocate(rank_.capacity + harness::kMaxGuardBytes)} {
   if (harness::kOnGpu) rank_.stream = stream_.get();
   rank_.in = buffers_[0].get();
   rank_.out = buffers_[1].get();
   harness::fill(rank_.in, std::byte{}, rank_.capacity, rank_.stream);
 
-  setenv("TUTTI_TUNING_FILE", scratch_.c_str(), 1);
+  setenv("TUTTI_TUNING_FILE", tuning_path_.c_str(), 1);
   use_rules({});
-  describe();
-  standard_ = open_library();
-  twin_ = open_library();
+  read_comm_info();
+  baseline_ = open_library();
+  control_ = open_library();
 }
 
-Arenas::~Arenas() { unlink(scratch_.c_str()); }
+BenchmarkFactory::~BenchmarkFactory() { unlink(tuning_path_.c_str()); }
 
-void Arenas::describe() {
+void BenchmarkFactory::read_comm_info() {
   std::unordered_map<std::string, std::string> dump;
   harness::Api{}.check(ncclCommDump(open_communicator(worker_).get(), dump));
   const auto value = [&](const char* name) { return nlohmann::json::parse(dump.at(name)); };
@@ -64,17 +65,19 @@ void Arenas::describe() {
   }
 }
 
-void Arenas::use_rules(std::vector<TunedRule> rules) const {
+void BenchmarkFactory::use_rules(std::vector<TunedRule> rules) const {
   Tuning tuning{device_};
   if (!rules.empty()) tuning.sections.push_back({key_, std::move(rules)});
-  if (!(std::ofstream(scratch_) << format_tuning(tuning) << std::flush)) {
-    throw std::runtime_error("cannot write " + scratch_);
+  if (!(std::ofstream(tuning_path_) << format_tuning(tuning) << std::flush)) {
+    throw std::runtime_error("cannot write " + tuning_path_);
   }
 }
 
-std::shared_ptr<Library> Arenas::open_library() { return open_nccl({}, "Tutti", worker_, {&rank_, 1}); }
+std::shared_ptr<Library> BenchmarkFactory::open_library() {
+  return open_nccl({}, "Tutti", worker_, {&rank_, 1});
+}
 
-Arena Arenas::open(Kind kind, std::optional<Candidate> candidate) {
+Benchmark BenchmarkFactory::open(Kind kind, std::optional<Candidate> candidate) {
   std::vector<TunedRule> rules;
   if (candidate) rules.push_back({{kind, 0, UINT64_MAX, candidate->variant, candidate->grid}});
   use_rules(rules);
@@ -83,7 +86,7 @@ Arena Arenas::open(Kind kind, std::optional<Candidate> candidate) {
   const harness::Case series{.pattern = static_cast<harness::Pattern>(kind), .ranks = worker_.count()};
   std::optional<Workload>& made = workloads_.at(reduces(kind) ? 1 : 0);
   const Workload& workload = made ? *made : made.emplace(series, false);
-  const std::array libraries{standard_.get(), twin_.get(), own.get()};
+  const std::array libraries{baseline_.get(), control_.get(), own.get()};
   for (Library* library : libraries) library->prepare(series, workload);
 
   return [this, own, libraries, series, &workload](std::uint64_t bytes, bool checks) {
@@ -92,8 +95,8 @@ Arena Arenas::open(Kind kind, std::optional<Candidate> candidate) {
     options_.checks = checks ? 1 : 0;
     options_.iterations =
         static_cast<int>(std::clamp<std::uint64_t>((std::uint64_t{16} << 20) / bytes, 4, 40));
-    const Stage stage{options_, worker_, {&rank_, 1}, rank_.capacity};
-    const std::vector<Measurement> measured = Bench(stage, workload, call, false).measure(libraries);
+    const SweepContext context{options_, worker_, {&rank_, 1}, rank_.capacity};
+    const std::vector<Measurement> measured = Bench(context, workload, call, false).measure(libraries);
     for (const Measurement& measurement : measured) {
       if (measurement.wrong > 0U) throw std::runtime_error("a result is wrong; please report this");
     }

@@ -1,5 +1,5 @@
-// Real communicators for the search. A candidate reaches its communicator through a tuning file, so what is
-// timed is what a user of the file will get.
+// Benchmarks on real communicators, for search(). A candidate is applied through a tuning file, so the timed
+// path is the one that users of the file get.
 #pragma once
 
 #include <memory>
@@ -10,39 +10,39 @@
 
 namespace tutti::perf {
 
-/// All workers make each call together. It sets TUTTI_TUNING_FILE.
-class Arenas {
+/// Every member function that creates a communicator is collective. The constructor sets TUTTI_TUNING_FILE.
+class BenchmarkFactory {
  public:
-  /// `most_bytes` is the largest Work::bytes.
-  Arenas(Worker& worker, std::uint64_t most_bytes, int trials);
-  Arenas(const Arenas&) = delete;
-  Arenas& operator=(const Arenas&) = delete;
-  ~Arenas();
+  /// `max_bytes` is the largest Work::bytes to be timed.
+  BenchmarkFactory(Worker& worker, std::uint64_t max_bytes, int trials);
+  BenchmarkFactory(const BenchmarkFactory&) = delete;
+  BenchmarkFactory& operator=(const BenchmarkFactory&) = delete;
+  ~BenchmarkFactory();
 
   [[nodiscard]] const std::string& device() const { return device_; }
   [[nodiscard]] const TuningKey& key() const { return key_; }
   [[nodiscard]] std::uint32_t threads() const { return threads_; }
 
-  /// Without a candidate, the third communicator has the default too.
-  Arena open(Kind kind, std::optional<Candidate> candidate);
+  /// Without a candidate, all three communicators use the default plan.
+  Benchmark open(Kind kind, std::optional<Candidate> candidate);
 
  private:
-  void describe();
+  void read_comm_info();
   void use_rules(std::vector<TunedRule> rules) const;
   std::shared_ptr<Library> open_library();
 
   Worker& worker_;
   Rank rank_;
   Options options_;
-  std::string scratch_;  ///< a file
+  std::string tuning_path_;  ///< a temporary file
   std::string device_;
   TuningKey key_;
   std::uint32_t threads_ = 1;
   harness::Stream stream_;
   std::array<harness::Buffer, 2> buffers_;
-  std::shared_ptr<Library> standard_;
-  std::shared_ptr<Library> twin_;
-  std::array<std::optional<Workload>, 2> workloads_;  ///< by whether the collective reduces
+  std::shared_ptr<Library> baseline_;
+  std::shared_ptr<Library> control_;
+  std::array<std::optional<Workload>, 2> workloads_;  ///< indexed by whether the collective reduces
 };
 
 }  // namespace tutti::perf

@@ -12,37 +12,38 @@
 namespace tutti::perf {
 namespace {
 
-struct Leader {
+struct Winner {
   Candidate candidate;
   double gain;
 };
 
 /// The winner at each size, if there is one.
-std::vector<std::optional<Leader>> screen(std::span<const Candidate> candidates,
-                                          std::span<const std::uint64_t> sizes, const OpenArena& open) {
-  std::vector<std::optional<Leader>> leaders(sizes.size());
+std::vector<std::optional<Winner>> find_winners(std::span<const Candidate> candidates,
+                                                std::span<const std::uint64_t> sizes,
+                                                const OpenBenchmark& open) {
+  std::vector<std::optional<Winner>> winners(sizes.size());
   for (const Candidate& candidate : candidates) {
-    const Arena arena = open(candidate);
-    double earlier = HUGE_VAL;
+    const Benchmark benchmark = open(candidate);
+    double previous_slowdown = HUGE_VAL;
     for (std::size_t i = 0; i < sizes.size(); ++i) {
       const std::uint64_t words = std::uint64_t{candidate.grid.blocks} * candidate.grid.threads;
       if (family_of(candidate.variant) == KernelFamily::kWord && sizes[i] > words * kPayloadBytes) break;
-      const Contest contest = arena(sizes[i], false);
-      const Judgement judgement = judge(contest);
-      if (judgement.is_win() && judgement.gain > leaders[i].value_or(Leader{}).gain) {
-        leaders[i] = {candidate, judgement.gain};
+      const Contest times = benchmark(sizes[i], false);
+      const Comparison comparison = compare_times(times);
+      if (comparison.is_win() && comparison.gain > winners[i].value_or(Winner{}).gain) {
+        winners[i] = {candidate, comparison.gain};
       }
-      // One that is far behind, and falling further, would take ages at the larger sizes.
-      const double lag = median(contest.candidate) / median(contest.standard);
-      if (lag > 2 && lag > 1.1 * earlier) break;
-      earlier = lag;
+      // Drop a candidate that is far behind and getting worse: the larger sizes would take very long.
+      const double slowdown = median(times.candidate) / median(times.standard);
+      if (slowdown > 2 && slowdown > 1.1 * previous_slowdown) break;
+      previous_slowdown = slowdown;
     }
   }
-  return leaders;
+  return winners;
 }
 
-/// Between a size and the one before, or as far below the first as that would be.
-std::uint64_t border(std::span<const std::uint64_t> sizes, std::size_t index) {
+/// The geometric mean of sizes[index - 1] and sizes[index], extrapolated at both ends of `sizes`.
+std::uint64_t size_boundary(std::span<const std::uint64_t> sizes, std::size_t index) {
   const std::size_t inner = std::clamp<std::size_t>(index, 1, std::max<std::size_t>(sizes.size() - 1, 1));
   const double step =
       sizes.size() > 1 ? std::sqrt(static_cast<double>(sizes[inner]) / static_cast<double>(sizes[inner - 1]))
@@ -54,12 +55,12 @@ std::uint64_t border(std::span<const std::uint64_t> sizes, std::size_t index) {
 
 }  // namespace
 
-Judgement judge(const Contest& contest) {
+Comparison compare_times(const Contest& times) {
   std::vector<double> gains;
   std::vector<double> differences;
-  for (std::size_t i = 0; i < contest.candidate.size(); ++i) {
-    const auto [faster, slower] = std::minmax(contest.standard[i], contest.twin[i]);
-    gains.push_back(faster / contest.candidate[i] - 1);
+  for (std::size_t i = 0; i < times.candidate.size(); ++i) {
+    const auto [faster, slower] = std::minmax(times.standard[i], times.twin[i]);
+    gains.push_back(faster / times.candidate[i] - 1);
     differences.push_back(slower / faster - 1);
   }
   std::ranges::sort(gains);
@@ -83,20 +84,20 @@ std::vector<Candidate> list_candidates(Kind kind, const TuningKey& key, std::uin
 }
 
 std::vector<TunedRule> search(Kind kind, std::span<const Candidate> candidates,
-                              std::span<const std::uint64_t> sizes, const OpenArena& open) {
-  const std::vector<std::optional<Leader>> leaders = screen(candidates, sizes, open);
+                              std::span<const std::uint64_t> sizes, const OpenBenchmark& open) {
+  const std::vector<std::optional<Winner>> winners = find_winners(candidates, sizes, open);
   std::vector<TunedRule> rules;
   for (std::size_t i = 0; i < sizes.size(); ++i) {
-    const std::optional<Leader>& leader = leaders[i];
-    if (!leader) continue;
-    const Contest contest = open(leader->candidate)(sizes[i], true);
-    const Judgement judgement = judge(contest);
-    if (!judgement.is_win()) continue;
-    rules.push_back({{kind, border(sizes, i), border(sizes, i + 1) - 1, leader->candidate.variant,
-                      leader->candidate.grid},
-                     median(contest.standard),
-                     median(contest.candidate),
-                     judgement.noise});
+    const std::optional<Winner>& winner = winners[i];
+    if (!winner) continue;
+    const Contest times = open(winner->candidate)(sizes[i], true);
+    const Comparison comparison = compare_times(times);
+    if (!comparison.is_win()) continue;
+    rules.push_back({{kind, size_boundary(sizes, i), size_boundary(sizes, i + 1) - 1,
+                      winner->candidate.variant, winner->candidate.grid},
+                     median(times.standard),
+                     median(times.candidate),
+                     comparison.noise});
   }
   return rules;
 }

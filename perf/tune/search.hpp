@@ -1,4 +1,4 @@
-// The search for rules. It sees nothing but times, so it can be tried on planted ones.
+// The search for tuning rules. Its only input is measured times, so tests can supply synthetic ones.
 #pragma once
 
 #include <cstdint>
@@ -15,36 +15,38 @@ struct Candidate {
   Grid grid;
 };
 
-/// Trials in which three communicators have taken turns. Two have the default: what differs between them is
-/// noise.
+/// The times of interleaved trials on three communicators. `baseline` and `control` both use the default
+/// plan, so their difference measures noise.
 struct Contest {
   std::vector<double> standard;
   std::vector<double> twin;
   std::vector<double> candidate;
 };
 
-struct Judgement {
-  double gain;   ///< over the faster default, as a fraction; three trials in four showed as much
-  double noise;  ///< three trials in four showed no more
+struct Comparison {
+  double gain;   ///< relative speed-up over the faster default; lower quartile of the trials
+  double noise;  ///< relative difference between the two defaults; upper quartile of the trials
 
-  /// Less than this is not worth a rule, and is what the placing of a communicator's memory may do.
+  /// A smaller gain is not worth a rule, and can come from memory placement alone.
   static constexpr double kMinGain = 0.03;
 
   [[nodiscard]] bool is_win() const { return gain > noise && gain > kMinGain; }
 };
 
-Judgement judge(const Contest& contest);
+Comparison compare_times(const Contest& times);
 
-/// Holds a contest for some bytes. With `checks`, it throws if the candidate gives a wrong result.
-using Arena = std::function<Contest(std::uint64_t bytes, bool checks)>;
-/// Makes a new communicator that takes the candidate at every size.
-using OpenArena = std::function<Arena(const Candidate&)>;
+/// Times a candidate against the default at `bytes`. With `checks`, throws if a result is wrong.
+using Benchmark = std::function<Contest(std::uint64_t bytes, bool checks)>;
+/// Creates a new communicator that uses the candidate at every size.
+using OpenBenchmark = std::function<Benchmark(const Candidate&)>;
 
-/// Variants and block shapes that `kind` can take. The ring's sums have other bits, so it never reduces.
+/// The variants and grids to try for `kind`. Reductions exclude variants that round more than once, such as
+/// the ring, since they would change the result's bits.
 std::vector<Candidate> list_candidates(Kind kind, const TuningKey& key, std::uint32_t threads);
 
-/// `sizes` ascend. The best of many can be a fluke, so it gets a rule only if it wins again, in a new arena.
+/// `sizes` must ascend. The best of many candidates can be a fluke, so a winner gets a rule only if it wins
+/// again on a new communicator.
 std::vector<TunedRule> search(Kind kind, std::span<const Candidate> candidates,
-                              std::span<const std::uint64_t> sizes, const OpenArena& open);
+                              std::span<const std::uint64_t> sizes, const OpenBenchmark& open);
 
 }  // namespace tutti::perf

@@ -70,13 +70,13 @@ void add_flags(CLI::App& app, TuneOptions& options) {
   });
 }
 
-/// What the file holds now. One that cannot be added to is not overwritten.
-Tuning read_earlier(const std::string& path, const std::string& device) {
+/// Reads the existing tuning file, if any. Throws if it is invalid or for another device, to keep it intact.
+Tuning read_existing(const std::string& path, const std::string& device) {
   if (!std::filesystem::exists(path)) return {device};
-  Tuning earlier = read_tuning(path);
-  if (earlier.device == device) return earlier;
+  Tuning existing = read_tuning(path);
+  if (existing.device == device) return existing;
   throw std::runtime_error(
-      fmt::format("{} is for another machine, with {}; name another file", path, earlier.device));
+      fmt::format("{} is for another machine, with {}; name another file", path, existing.device));
 }
 
 void replace_rules(Tuning& tuning, const TuningKey& key, Kind kind, const std::vector<TunedRule>& rules) {
@@ -87,7 +87,7 @@ void replace_rules(Tuning& tuning, const TuningKey& key, Kind kind, const std::v
   section.rules.insert(section.rules.end(), rules.begin(), rules.end());
 }
 
-/// Whole or not at all: a job that is starting may be reading it.
+/// Replaces the file atomically, since a starting job may be reading it.
 void write_tuning(const std::string& path, const Tuning& tuning) {
   const std::string draft = path + ".new";
   if (!(std::ofstream(draft) << format_tuning(tuning) << std::flush))
@@ -115,21 +115,21 @@ int tune(const TuneOptions& options, Worker& worker) {
         "unset TUTTI_ALGO, NCCL_ALGO and NCCL_PROTO: a gain counts only against the default");
   }
   const std::vector<std::uint64_t> sizes = options.sizes();
-  Arenas arenas(worker, sizes.back(), options.trials);
-  const TuningKey& key = arenas.key();
+  BenchmarkFactory benchmarks(worker, sizes.back(), options.trials);
+  const TuningKey& key = benchmarks.key();
   const bool writes = worker.index() == 0 && !options.against_itself;
-  Tuning tuning = writes ? read_earlier(options.output, arenas.device()) : Tuning{};
-  if (writes) write_tuning(options.output, tuning);  // if that fails, it does so now
-  worker.print(fmt::format("# {}: {} ranks, {}, {} channels\n", arenas.device(), key.ranks,
+  Tuning tuning = writes ? read_existing(options.output, benchmarks.device()) : Tuning{};
+  if (writes) write_tuning(options.output, tuning);  // fail early if the file is not writable
+  worker.print(fmt::format("# {}: {} ranks, {}, {} channels\n", benchmarks.device(), key.ranks,
                            name_of(key.interconnect), key.channels));
 
   bool adopted = false;
   for (const Kind kind : options.kinds) {
-    const std::vector<Candidate> candidates = list_candidates(kind, key, arenas.threads());
+    const std::vector<Candidate> candidates = list_candidates(kind, key, benchmarks.threads());
     worker.print(fmt::format("# {}: {} candidates at {} sizes\n", tutti::name_of(kind), candidates.size(),
                              sizes.size()));
     const std::vector<TunedRule> rules = search(kind, candidates, sizes, [&](const Candidate& candidate) {
-      return arenas.open(kind, options.against_itself ? std::nullopt : std::optional(candidate));
+      return benchmarks.open(kind, options.against_itself ? std::nullopt : std::optional(candidate));
     });
     worker.print(format_rules(rules));
     adopted = adopted || !rules.empty();

@@ -11,16 +11,16 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from listing import Unfollowable, link, read_kernels
+from listing import UnsupportedCode, link, read_kernels
 from models import model_of
 from rules import RULES, is_release, is_sleep
 
 
 def check_code_object(listing: str, target: str) -> Counter[str]:
-    """Prints each fault, and counts what it has seen."""
+    """Prints each rule violation. Returns the counts of kernels, releases, polls and violations."""
     model = model_of(target)
     if model is None:
-        raise Unfollowable(f"the memory model of {target} is not known")
+        raise UnsupportedCode(f"the memory model of {target} is not known")
     seen: Counter[str] = Counter()
     for name, code in read_kernels(listing.splitlines()):
         link(code)
@@ -34,7 +34,7 @@ def check_code_object(listing: str, target: str) -> Counter[str]:
 
 
 def check_binary(binary: str, tutti: str, objdump: str) -> dict[str, Counter[str]]:
-    """What was seen for each target."""
+    """The counts of check_code_object(), summed for each target."""
     seen: dict[str, Counter[str]] = defaultdict(Counter)
     with TemporaryDirectory() as folder:
         audit = subprocess.run([tutti, "audit", "--extract", folder, binary], stdout=subprocess.DEVNULL)
@@ -59,8 +59,8 @@ def main() -> int:
                 f"{target}:", ", ".join(f"{counts[what]} {what}" for what in ("kernels", "releases", "polls", "faults"))
             )
             if counts["releases"] == 0 or counts["polls"] == 0:
-                raise Unfollowable(f"the code for {target} has no marked release or no poll, so nothing is proved")
-    except (Unfollowable, OSError, subprocess.CalledProcessError) as error:
+                raise UnsupportedCode(f"the code for {target} has no marked release or no poll, so nothing is proved")
+    except (UnsupportedCode, OSError, subprocess.CalledProcessError) as error:
         print(f"{arguments.binary}: {error}", file=sys.stderr)
         return 2
     broken = [name for name in RULES if any(counts[name] for counts in seen.values())]

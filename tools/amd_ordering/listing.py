@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 RELEASED = "tutti_released"  # the label of mark_release(), which here becomes an instruction
 
 SYMBOL = re.compile(r"(?P<address>[0-9a-f]+) <(?P<name>.+)>:")
-# Arithmetic is left out, but for the addition in a long branch.
+# Arithmetic instructions are skipped, except the addition in a long branch.
 MEMORY = r"global_|flat_|buffer_|s_wait|s_barrier|s_sleep|s_memrealtime|s_sendmsg_rtn"
 CONTROL = r"s_c?branch|s_endpgm|s_\w+pc_|s_call|s_add_(?:co_)?u32"
 INSTRUCTION = re.compile(
@@ -16,8 +16,8 @@ INSTRUCTION = re.compile(
 )
 
 
-class Unfollowable(Exception):
-    """The listing has control flow about which nothing can be proved."""
+class UnsupportedCode(Exception):
+    """The listing has code that the checker cannot analyse."""
 
 
 @dataclass(eq=False, slots=True)
@@ -25,7 +25,7 @@ class Instruction:
     address: int
     opcode: str
     operands: list[str] = field(default_factory=list)
-    encoding: int = 0  # its first word
+    encoding: int = 0  # the first 32 bits
     successors: list["Instruction"] = field(default_factory=list, repr=False)
 
     def __str__(self) -> str:
@@ -33,7 +33,7 @@ class Instruction:
 
 
 def reach(starts: Iterable[Instruction], ends_path: Callable[[Instruction], bool]) -> set[Instruction]:
-    """All that can run after any of `starts`, up to and including an instruction that ends the path."""
+    """The instructions reachable from `starts`, up to and including those for which `ends_path` is true."""
     reached: set[Instruction] = set()
     pending = list(starts)
     while pending:
@@ -54,7 +54,7 @@ def read_kernels(lines: Iterable[str]) -> Iterator[tuple[str, list[Instruction]]
             operands = found["operands"].replace(",", " ").split()
             code.append(Instruction(int(found["address"], 16), found["opcode"], operands, int(found["encoding"], 16)))
         elif line.startswith(("\t.long", "\t<unknown>")):
-            raise Unfollowable(f"{name} has an instruction that llvm-objdump does not know")
+            raise UnsupportedCode(f"{name} has an instruction that llvm-objdump does not know")
         elif found := SYMBOL.match(line):
             address = int(found["address"], 16)
             if found["name"].startswith(RELEASED):
@@ -72,13 +72,13 @@ def link(code: list[Instruction]) -> None:
     addresses = [instruction.address for instruction in code]
     for index, instruction in enumerate(code):
         if instruction.opcode.startswith(("s_swappc", "s_call")):
-            raise Unfollowable(f"{instruction} is a call")
+            raise UnsupportedCode(f"{instruction} is a call")
         if not instruction.opcode.startswith(("s_branch", "s_setpc", "s_endpgm")):
             instruction.successors += code[index + 1 : index + 2]
         if instruction.opcode.startswith(("s_branch", "s_cbranch", "s_setpc")):
             target = branch_target(code, index)
             if not addresses[0] <= target <= addresses[-1]:
-                raise Unfollowable(f"{instruction} leaves the kernel")
+                raise UnsupportedCode(f"{instruction} leaves the kernel")
             instruction.successors.append(code[bisect_left(addresses, target)])
 
 
@@ -90,7 +90,7 @@ def branch_target(code: list[Instruction], index: int) -> int:
     match [earlier for earlier in code[max(index - 8, 0) : index] if not earlier.opcode.startswith("s_wait")]:
         case [*_, read, add] if (read.opcode, read.operands) == ("s_getpc_b64", branch.operands):
             return read.address + 4 + signed(int(add.operands[-1], 0), bits=32)
-    raise Unfollowable(f"{branch} jumps to a computed address")
+    raise UnsupportedCode(f"{branch} jumps to a computed address")
 
 
 def signed(value: int, bits: int) -> int:

@@ -1,4 +1,4 @@
-"""How each family of AMD GPUs spells the parts of a release and of a poll."""
+"""The instructions and modifiers that make up a release and a poll on each family of AMD GPUs."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,12 @@ from listing import Instruction
 
 @dataclass(frozen=True)
 class Model:
-    targets: tuple[str, ...]  # prefixes of their names
-    wait: tuple[str, str]  # for all of a wave's stores: the opcode's prefix, and an operand
-    write_back: str | None = None  # of the L2 cache, if a release needs one
+    targets: tuple[str, ...]  # prefixes of the target names
+    wait: tuple[str, str]  # the wait for all of a wave's stores: opcode prefix and operand
+    write_back: str | None = None  # the L2 write-back opcode, if a release needs one
     system: frozenset[str] = frozenset()  # the modifiers that give a store or a write-back system scope
     system_load: frozenset[str] = frozenset()
-    device: frozenset[str] | None = None  # those that give device scope, if it differs from system scope
+    device: frozenset[str] | None = None  # the modifiers for device scope, if it differs from system scope
 
     def waits(self, instruction: Instruction) -> bool:
         return instruction.opcode.startswith(self.wait[0]) and self.wait[1] in instruction.operands

@@ -16,9 +16,9 @@ def is_sleep(instruction: Instruction) -> bool:
     return instruction.opcode == "s_sleep"
 
 
-def moves_on(instruction: Instruction) -> bool:
-    """A barrier, the clock or an atomic. The last two lead to the abort word and to the report of a fault,
-    whose system scope must not be taken for a flag's."""
+def ends_search(instruction: Instruction) -> bool:
+    """A barrier, a clock read or an atomic ends the search for a flag access. Clock reads and atomics lead to the
+    abort word and to fault reports, whose system-scope accesses must not be mistaken for flag accesses."""
     return instruction.opcode.startswith(("s_barrier", "s_memrealtime", "s_sendmsg_rtn")) or is_atomic(instruction)
 
 
@@ -43,7 +43,7 @@ def no_write_back(code: Code, model: Model) -> Iterator[Instruction]:
 def unscoped_flag(code: Code, model: Model) -> Iterator[Instruction]:
     """Stores follow a release before the kernel moves on, but none has system scope."""
     for release in filter(is_release, code):
-        near = reach([release], lambda each: moves_on(each) or model.polls(each) or is_release(each))
+        near = reach([release], lambda each: ends_search(each) or model.polls(each) or is_release(each))
         stores = [each for each in near if is_store(each) and not is_atomic(each)]
         if stores and not any(map(model.has_system_scope, stores)):
             yield release
@@ -52,8 +52,8 @@ def unscoped_flag(code: Code, model: Model) -> Iterator[Instruction]:
 def unscoped_poll(code: Code, model: Model) -> Iterator[Instruction]:
     """A loop sleeps but makes no load of system scope, so it may watch a cached flag for ever."""
     for sleep in filter(is_sleep, code):
-        near = reach([sleep], lambda each: moves_on(each) or model.polls(each))
-        if sleep in near and sleep not in reach(filter(model.polls, near), moves_on):
+        near = reach([sleep], lambda each: ends_search(each) or model.polls(each))
+        if sleep in near and sleep not in reach(filter(model.polls, near), ends_search):
             yield sleep
 
 

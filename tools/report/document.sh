@@ -11,7 +11,7 @@ summary() {
   done
 }
 
-# Of a long file, its first and last megabyte.
+# Prints a file, or only the first and last megabyte of a long one.
 excerpt() {
   local half=1000000 size
   size=$(wc -c <"$1")
@@ -24,7 +24,8 @@ excerpt() {
   fi
 }
 
-# A program may print a variable of its environment. Values too short to be secrets would match ordinary text.
+# Masks the values of secret environment variables, which a program may print. Values under 8 characters are kept, since
+# they would match ordinary text.
 hide_secrets() {
   local LC_ALL=C text name
   text=$(tr -d '\0')

@@ -3,9 +3,9 @@
 
 is_tutti() { [[ $(nm --dynamic --defined-only "$1" 2>/dev/null) == *' tutti'[A-Z]* ]]; }
 
-# places_of NAME BUILD_DIRECTORY
+# candidate_paths NAME BUILD_DIRECTORY
 # The runtime that Tutti was built with comes before the others, since both libraries are loaded into one process.
-places_of() {
+candidate_paths() {
   local name=$1 folder folders
   IFS=: read -ra folders <<<"${LD_LIBRARY_PATH:-}"
   {
@@ -20,7 +20,7 @@ places_of() {
 # Prints the full path of the first such library that is not Tutti.
 find_peer() {
   local file files=("$1")
-  [[ $1 == */* ]] || mapfile -t files < <(places_of "$@")
+  [[ $1 == */* ]] || mapfile -t files < <(candidate_paths "$@")
   for file in "${files[@]}"; do
     [[ -f $file ]] || continue
     if ! is_tutti "$file"; then

@@ -68,13 +68,13 @@ step_speed() {
     --output "$SCRATCH/speed" --no-plots --limit 300 --types float --ranks "${ranks[@]}" "${flags[@]}"
 }
 
-# They are built here, so that a test that does not compile costs no other step.
+# The tests are built here, so that a compile error in a test fails no other step.
 step_tests() {
   build "$BUILD_DIR" all -DTUTTI_BUILD_TESTS=ON ${BACKEND:+"-DTUTTI_BACKEND=$BACKEND"}
   ctest --test-dir "$BUILD_DIR" --output-on-failure --no-tests=error
 }
 
-# A GPU's page faults and resets are reported only there.
+# GPU page faults and resets are reported only in the kernel log.
 step_dmesg() {
   local log
   if log=$(dmesg 2>&1); then

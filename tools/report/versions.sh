@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2154 # source_dir is that of tools/common.sh
 # The software of this machine, and the variables that bear on Tutti.
 
-# fact NAME COMMAND...
-fact() {
+# print_field NAME COMMAND...
+print_field() {
   local name=$1 text
   shift
   text=$("$@" 2>/dev/null) || true
@@ -34,23 +34,23 @@ kfd_gpus() {
 print_versions() {
   local rocm=${ROCM_PATH:-/opt/rocm}
   local PATH=$PATH:$rocm/bin:/usr/local/cuda/bin
-  fact commit git -C "$source_dir" describe --always --dirty --abbrev=12
-  fact system sed -n 's/^PRETTY_NAME=//p' /etc/os-release
-  fact kernel uname -srvm
-  fact "boot options" grep -oE '\<((amd_|intel_)?iommu[.a-z]*|pci|pcie_[a-z_]+|amdgpu\.[a-z_]+)=[^ ]*' /proc/cmdline
-  fact CPU first_line sed -n 's/^model name\s*: //p' /proc/cpuinfo
-  fact cores nproc
-  fact C++ first_line "${CXX:-c++}" --version
-  fact CMake first_line cmake --version
-  fact MPI first_line mpirun --version
-  fact ROCm cat "$rocm/.info/version"
-  fact HIP hipconfig --version
-  fact nvcc grep release <(nvcc --version 2>/dev/null)
-  fact "GPU packages" installed_gpu_packages
-  fact "amdgpu driver" amdgpu_version
-  fact "NVIDIA driver" first_line cat /proc/driver/nvidia/version
-  fact KFD kfd_gpus
-  fact "NVIDIA GPUs" nvidia-smi --query-gpu=name,pci.bus_id,compute_cap --format=csv,noheader
+  print_field commit git -C "$source_dir" describe --always --dirty --abbrev=12
+  print_field system sed -n 's/^PRETTY_NAME=//p' /etc/os-release
+  print_field kernel uname -srvm
+  print_field "boot options" grep -oE '\<((amd_|intel_)?iommu[.a-z]*|pci|pcie_[a-z_]+|amdgpu\.[a-z_]+)=[^ ]*' /proc/cmdline
+  print_field CPU first_line sed -n 's/^model name\s*: //p' /proc/cpuinfo
+  print_field cores nproc
+  print_field C++ first_line "${CXX:-c++}" --version
+  print_field CMake first_line cmake --version
+  print_field MPI first_line mpirun --version
+  print_field ROCm cat "$rocm/.info/version"
+  print_field HIP hipconfig --version
+  print_field nvcc grep release <(nvcc --version 2>/dev/null)
+  print_field "GPU packages" installed_gpu_packages
+  print_field "amdgpu driver" amdgpu_version
+  print_field "NVIDIA driver" first_line cat /proc/driver/nvidia/version
+  print_field KFD kfd_gpus
+  print_field "NVIDIA GPUs" nvidia-smi --query-gpu=name,pci.bus_id,compute_cap --format=csv,noheader
 }
 
 is_secret() { [[ ${1^^} =~ KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH ]]; }

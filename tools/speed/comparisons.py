@@ -16,9 +16,9 @@ class Comparison:
     name: str
     program: str = "all_reduce"
     flags: tuple[str, ...] = REPLAY
-    least: int = KIB
-    most: int = 256 * MIB
-    peer: str | None = None  # in place of the user's
+    min_bytes: int = KIB
+    max_bytes: int = 256 * MIB
+    peer: str | None = None  # overrides --peer
     blocks: int | None = None
 
 
@@ -30,14 +30,14 @@ BESIDE_A_LIBRARY = (
     Comparison("reduce", "reduce"),
     Comparison("all-to-all", "alltoall"),
     Comparison("send-recv", "sendrecv"),
-    Comparison("all-reduce-in-long-graphs", flags=("-n", "200", "-G", "5"), most=32 * KIB),
-    Comparison("all-reduce-without-graphs", flags=("-n", "200", "-w", "20"), most=32 * KIB),
+    Comparison("all-reduce-in-long-graphs", flags=("-n", "200", "-G", "5"), max_bytes=32 * KIB),
+    Comparison("all-reduce-without-graphs", flags=("-n", "200", "-w", "20"), max_bytes=32 * KIB),
     Comparison("all-reduce-on-8-blocks", blocks=8),
     Comparison("all-reduce-registered", flags=(*WINDOWS, "--vs-registered")),
-    Comparison("all-reduce-registered-beside-a-copy", flags=WINDOWS, least=256 * MIB, peer="copy"),
+    Comparison("all-reduce-registered-beside-a-copy", flags=WINDOWS, min_bytes=256 * MIB, peer="copy"),
 )
 
-BESIDE_MPI = (Comparison("all-reduce", flags=(), least=8, most=64 * MIB),)
+BESIDE_MPI = (Comparison("all-reduce", flags=(), min_bytes=8, max_bytes=64 * MIB),)
 
 
 @dataclass(frozen=True)
@@ -45,17 +45,18 @@ class Method:
     programs: Path
     peer: str
     factor: int
-    most: int  # bytes, for every comparison
+    max_bytes: int  # caps every comparison's max_bytes
     trials: int
-    shared_blocks: int | None  # that the ranks divide among them, if they share one GPU
+    shared_blocks: int | None  # blocks to divide among the ranks, if they share one GPU
 
     def command(self, comparison: Comparison, ranks: int, datatype: str, report: Path) -> list[str]:
-        most = min(comparison.most, self.most)
+        max_bytes = min(comparison.max_bytes, self.max_bytes)
         return [
             *("mpirun", "--oversubscribe", "-np", str(ranks)),
             *(() if self.peer == "mpi" else ("--bind-to", "none")),
             str(self.programs / f"{comparison.program}_perf"),
-            *("-b", str(min(comparison.least, most)), "-e", str(most), "-f", str(self.factor), "-d", datatype),
+            *("-b", str(min(comparison.min_bytes, max_bytes)), "-e", str(max_bytes)),
+            *("-f", str(self.factor), "-d", datatype),
             *comparison.flags,
             *("--vs", comparison.peer or self.peer, "--trials", str(self.trials), "-J", str(report)),
         ]

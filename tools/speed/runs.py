@@ -10,7 +10,7 @@ class Cell:
     size: int
     in_place: bool
     times: tuple[float, float]  # Tutti's and the peer's, in microseconds
-    bandwidths: tuple[float, float]  # of the bus, in GB/s
+    bandwidths: tuple[float, float]  # bus bandwidth, in GB/s
 
     @property
     def ratio(self) -> float:
@@ -39,7 +39,7 @@ def report_path(folder: Path, comparison: str, ranks: int, datatype: str) -> Pat
 
 
 def read_run(path: Path) -> Run:
-    """Raises ValueError for a report that proves nothing."""
+    """Raises ValueError if the report is malformed, unchecked or has wrong results."""
     try:
         report = json.loads(path.read_text())
         if (report["format"], report["version"]) != ("tutti-perf", 1):
@@ -67,7 +67,7 @@ def read_run(path: Path) -> Run:
 
 
 def read_runs(folder: Path) -> list[Run]:
-    """Without those in which the peer could run nothing, as MPI cannot in bfloat16."""
+    """Omits runs in which the peer supported no call, such as MPI in bfloat16."""
     runs = (read_run(path) for path in folder.glob("*.*.*.json"))
     return sorted((run for run in runs if run.cells), key=lambda run: (run.comparison, run.ranks, run.datatype))
 

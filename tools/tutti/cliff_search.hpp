@@ -8,8 +8,9 @@
 
 namespace tutti::command {
 
-/// The highest limit at which launches are fast, to the byte. Nothing if they are at all of `limits`, which
-/// ascend. `time(limit)` measures. Past the cliff, launches take ten times as long or more.
+/// Bisects for the highest stack limit at which launches are fast. Returns nothing if they are fast at all of
+/// `limits`, which must ascend. `time(limit)` measures a launch. Past the cliff, launches take ten times
+/// as long or more.
 template <class Time>
 std::optional<std::uint32_t> find_cliff(std::span<const std::uint32_t> limits, Time time) {
   std::uint32_t fast = limits.front();

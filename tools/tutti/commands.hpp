@@ -12,16 +12,16 @@ int run(std::vector<std::string> words);
 /// Replaces this process with the tuner, which needs MPI and the library. Returns only if it cannot.
 int tune(std::vector<std::string> flags);
 
-/// The same with the doctor, which needs the library.
+/// Replaces this process with tutti-doctor, which needs the library. Returns only if it cannot.
 int doctor(std::vector<std::string> flags);
 
-/// Shows the stack cliff that a GPU has beside the one that is predicted.
+/// Prints a GPU's measured and predicted stack cliff.
 int probe_stack(int device);
 
 /// Names the straggler in the traces at `paths`. Merges them into `output`, unless that is empty.
 int trace(const std::vector<std::string>& paths, const std::string& output);
 
-/// Lists every setting. Fails if one has a value with which no communicator could be made.
+/// Lists every setting. Fails if a setting has a value that would make communicator creation fail.
 int env(bool explains);
 
 }  // namespace tutti::command

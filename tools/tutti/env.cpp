@@ -1,3 +1,4 @@
+// `tutti env`: lists every setting with its value and origin.
 #include <fmt/core.h>
 
 #include "commands.hpp"
@@ -27,7 +28,7 @@ int env(bool explains) {
   }
   for (const std::string& note : settings.notes) fmt::print("note: {}\n", note);
   static_cast<void>(std::fflush(stdout));
-  for (const std::string& complaint : settings.warnings) fmt::print(stderr, "warning: {}\n", complaint);
+  for (const std::string& warning : settings.warnings) fmt::print(stderr, "warning: {}\n", warning);
   for (const std::string& error : settings.errors) fmt::print(stderr, "error: {}\n", error);
   return settings.errors.empty() ? 0 : 1;
 }

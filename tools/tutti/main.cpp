@@ -14,7 +14,7 @@ namespace {
 
 namespace command = tutti::command;
 
-/// Each subcommand's callback runs it. What they parse into lives as long as they do.
+/// Each subcommand runs in its CLI11 callback. The members hold the parsed options for those callbacks.
 class Commands {
  public:
   Commands() {
@@ -122,7 +122,7 @@ class Commands {
 };
 
 int dispatch(int argc, char** argv) {
-  // What follows these three belongs to another program, flags and all.
+  // All arguments after tune, doctor and run, including flags, belong to another program.
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (!words.empty() && words[0] == "tune") return command::tune({words.begin() + 1, words.end()});
   if (!words.empty() && words[0] == "doctor") return command::doctor({words.begin() + 1, words.end()});

@@ -18,7 +18,7 @@
 namespace tutti::command {
 namespace {
 
-/// An export does not say what is inside a GPU. These are enough for every block that the planner may want.
+/// A topology file does not give a GPU's resources. These values allow every grid that the planner may want.
 constexpr std::uint32_t kThreads = 512;
 constexpr std::uint32_t kComputeUnits = 128;
 
@@ -44,19 +44,20 @@ std::vector<int> add_gpus(MachineFacts& facts, const PlanOptions& options, const
   if (gpus.empty())
     fail(ncclInvalidArgument,
          "the machine has no GPU; give --cpu-ranks, or another machine in TUTTI_TOPOLOGY_FILE");
-  std::size_t crowd = 1;
-  for (const int gpu : gpus) crowd = std::max<std::size_t>(crowd, std::ranges::count(gpus, gpu));
+  std::size_t ranks_per_gpu = 1;
+  for (const int gpu : gpus)
+    ranks_per_gpu = std::max<std::size_t>(ranks_per_gpu, std::ranges::count(gpus, gpu));
 
   facts.links = survey_links(machine, gpus);
-  facts.interconnect = crowd == gpus.size() ? Interconnect::kOneGpu : Interconnect::kGpuLinks;
+  facts.interconnect = ranks_per_gpu == gpus.size() ? Interconnect::kOneGpu : Interconnect::kGpuLinks;
   if (!facts.links.peer_access || !settings.peer_memory) facts.interconnect = Interconnect::kHostStaged;
   facts.threads = kThreads;
-  facts.compute_units = kComputeUnits / static_cast<std::uint32_t>(crowd);
-  facts.shares_devices = crowd > 1;
+  facts.compute_units = kComputeUnits / static_cast<std::uint32_t>(ranks_per_gpu);
+  facts.shares_devices = ranks_per_gpu > 1;
   return ring_order(machine, gpus);
 }
 
-MachineModel imagine(const PlanOptions& options, const Settings& settings) {
+MachineModel model_from_options(const PlanOptions& options, const Settings& settings) {
   MachineFacts facts{
       .limits = {settings.min_blocks.value_or(1), settings.max_blocks.value_or(CommLimits::kNone),
                  settings.buff_size.value_or(CommLimits::kNone)},
@@ -68,8 +69,8 @@ MachineModel imagine(const PlanOptions& options, const Settings& settings) {
 
   std::vector<Placement::Location> places;
   for (int rank = 0; rank < std::ssize(ring) * options.hosts; ++rank) {
-    const auto turn = std::ranges::find(ring, rank % std::ssize(ring)) - ring.begin();
-    places.push_back({rank / ring.size(), static_cast<int>(turn)});
+    const auto ring_index = std::ranges::find(ring, rank % std::ssize(ring)) - ring.begin();
+    places.push_back({rank / ring.size(), static_cast<int>(ring_index)});
   }
   facts.ranks = static_cast<int>(places.size());
   facts.placement = Placement(places);
@@ -122,7 +123,7 @@ int plan(const PlanOptions& options) {
   const Settings settings = read_settings();
   if (!settings.errors.empty()) throw Error(ncclInvalidArgument, settings.errors.front());
   const Kind kind = kind_named(options.operation);
-  const MachineModel machine = imagine(options, settings);
+  const MachineModel machine = model_from_options(options, settings);
   const auto ranks = static_cast<std::uint64_t>(machine.placement.ranks());
 
   fmt::print("{} of {} among {} rank{} on {} host{}\n", name_of(kind),

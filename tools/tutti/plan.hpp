@@ -11,7 +11,7 @@ struct PlanOptions {
   std::string operation = "AllReduce";
   std::uint64_t bytes = 0;  ///< as the perf programs count them
   int hosts = 1;
-  std::vector<int> gpus;  ///< of each rank of a host; empty for a rank on each
+  std::vector<int> gpus;  ///< the GPU of each rank on a host; empty for one rank per GPU
   int cpu_ranks = 0;      ///< on each host, in place of GPUs
 };
 

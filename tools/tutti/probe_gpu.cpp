@@ -1,3 +1,4 @@
+// `tutti probe stack` for GPUs: times launches at several stack limits to find the stack cliff.
 #include <fmt/core.h>
 
 #include <chrono>
@@ -42,7 +43,7 @@ class StackProbe {
   [[nodiscard]] const std::map<std::uint32_t, Times>& all() const { return times_; }
 
  private:
-  /// The best of some trials, each of which must have counted all its launches.
+  /// The best of five trials, in microseconds per launch. Each trial checks that all its launches ran.
   double time(const void* kernel) {
     constexpr int kLaunches = 100;
     int choice = 0;

@@ -1,3 +1,4 @@
+// `tutti probe stack` for the host back end, where it does not apply.
 #include <stdexcept>
 
 #include "commands.hpp"

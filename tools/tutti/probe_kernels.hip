@@ -1,4 +1,4 @@
-// Two kernels that do the same. The library has nothing like the first.
+// Two equivalent kernels, with an indirect call and with a switch. The library itself has no indirect calls.
 
 #include "kernels/hip/intrinsics.hpp"
 

@@ -1,4 +1,4 @@
-// The subcommands that become another program.
+// The subcommands that exec another program: run, doctor and tune.
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -21,7 +21,7 @@ void prepend(const char* name, const std::string& entry) {
 
 std::filesystem::path own_folder() { return std::filesystem::canonical("/proc/self/exe").parent_path(); }
 
-int become(std::vector<std::string> words) {
+int exec_program(std::vector<std::string> words) {
   std::vector<char*> arguments;
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
@@ -42,23 +42,23 @@ int run(std::vector<std::string> words) {
         fmt::format("the loader cannot be given {}, which has a colon or a semicolon", library));
   }
 
-  // Preloading wins even against a copy that a program brings along, as PyTorch does. LD_PRELOAD cannot
-  // hold a space; Tutti's own name then does, since only the search path can give a file for that.
+  // Preloading overrides even a copy that a program bundles, as PyTorch does. LD_PRELOAD cannot hold a space,
+  // so for such a path it gets Tutti's own soname, which can resolve only to Tutti, through LD_LIBRARY_PATH.
   prepend("LD_PRELOAD", library.find(' ') == std::string::npos ? library : TUTTI_OWN_FILE);
   prepend("LD_LIBRARY_PATH", folder);
   setenv("VLLM_NCCL_SO_PATH", library.c_str(), 1);
 
-  return become(std::move(words));
+  return exec_program(std::move(words));
 }
 
 int doctor(std::vector<std::string> flags) {
   flags.insert(flags.begin(), own_folder() / "tutti-doctor");
-  return become(std::move(flags));
+  return exec_program(std::move(flags));
 }
 
 int tune(std::vector<std::string> flags) {
   flags.insert(flags.begin(), own_folder() / "tutti-tune");
-  return become(std::move(flags));
+  return exec_program(std::move(flags));
 }
 
 }  // namespace tutti::command

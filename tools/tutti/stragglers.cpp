@@ -5,11 +5,11 @@
 
 namespace tutti::command {
 
-Inquiry find_straggler(const std::vector<RankTrace>& ranks) {
-  Inquiry inquiry{.blames = std::vector<Blame>(ranks.size())};
+StragglerReport find_straggler(const std::vector<RankTrace>& ranks) {
+  StragglerReport analysis{.lateness = std::vector<Lateness>(ranks.size())};
   for (const RankTrace& rank : ranks)
-    inquiry.span = std::max(inquiry.span, rank.last - rank.first.value_or(0));
-  if (ranks.size() < 2) return inquiry;
+    analysis.span = std::max(analysis.span, rank.last - rank.first.value_or(0));
+  if (ranks.size() < 2) return analysis;
 
   for (const auto& [collective, unused] : ranks[0].waits) {
     std::vector<double> waits;
@@ -18,20 +18,21 @@ Inquiry find_straggler(const std::vector<RankTrace>& ranks) {
         waits.push_back(found->second);
     }
     if (waits.size() != ranks.size()) continue;
-    const auto least = std::ranges::min_element(waits);
+    const auto shortest = std::ranges::min_element(waits);
     const double others =
-        (std::reduce(waits.begin(), waits.end()) - *least) / static_cast<double>(waits.size() - 1);
-    Blame& blame = inquiry.blames[static_cast<std::size_t>(least - waits.begin())];
-    ++inquiry.collectives;
-    ++blame.came_last;
-    blame.delay += others - *least;
+        (std::reduce(waits.begin(), waits.end()) - *shortest) / static_cast<double>(waits.size() - 1);
+    Lateness& late = analysis.lateness[static_cast<std::size_t>(shortest - waits.begin())];
+    ++analysis.collectives;
+    ++late.came_last;
+    late.delay += others - *shortest;
   }
 
-  const auto worst = std::ranges::max_element(inquiry.blames, {}, &Blame::delay);
-  const auto rivals = std::ranges::count_if(
-      inquiry.blames, [&](const Blame& blame) { return 2 * blame.delay > worst->delay; });
-  if (rivals == 1 && worst->delay > inquiry.span / 20) inquiry.straggler = worst - inquiry.blames.begin();
-  return inquiry;
+  const auto worst = std::ranges::max_element(analysis.lateness, {}, &Lateness::delay);
+  const auto contenders = std::ranges::count_if(
+      analysis.lateness, [&](const Lateness& late) { return 2 * late.delay > worst->delay; });
+  if (contenders == 1 && worst->delay > analysis.span / 20)
+    analysis.straggler = worst - analysis.lateness.begin();
+  return analysis;
 }
 
 }  // namespace tutti::command

@@ -1,4 +1,5 @@
-// Who keeps whom waiting. In a collective, the rank that comes last waits least; so no clocks need agree.
+// Finds the straggler. The rank that reaches a collective last waits least, so clocks
+// need not be synchronized.
 #pragma once
 
 #include <cstdint>
@@ -9,31 +10,32 @@
 
 namespace tutti::command {
 
-/// What one rank's timeline says. Times are in microseconds.
+/// A summary of one rank's timeline. Times are in microseconds.
 struct RankTrace {
   std::uint64_t launches = 0;
   std::uint64_t lost = 0;
   double waiting = 0;
   double moving = 0;
-  std::optional<double> first;  ///< start
-  double last = 0;              ///< end
-  /// The wait in each collective, by its number, and by how often numbers had started afresh before it.
+  std::optional<double> first;  ///< the start of the first launch
+  double last = 0;              ///< the end of the last launch
+  /// The wait in each collective, keyed by how often the numbering had restarted and
+  /// by the collective's number.
   std::map<std::pair<int, std::uint64_t>, double> waits;
 };
 
-struct Blame {
+struct Lateness {
   std::uint64_t came_last = 0;
-  double delay = 0;  ///< how much longer the others then waited, on average
+  double delay = 0;  ///< the other ranks' mean extra wait, summed over the collectives it came last in
 };
 
-struct Inquiry {
-  std::uint64_t collectives = 0;  ///< that all ranks have recorded
-  std::vector<Blame> blames;      ///< by rank
+struct StragglerReport {
+  std::uint64_t collectives = 0;   ///< only those that all ranks have recorded
+  std::vector<Lateness> lateness;  ///< by rank
   double span = 0;
-  /// Set if one rank has caused twice the delay of any other, and a twentieth of the span.
+  /// Set if one rank's delay is at least twice that of any other rank, and over a twentieth of `span`.
   std::optional<std::size_t> straggler;
 };
 
-Inquiry find_straggler(const std::vector<RankTrace>& ranks);
+StragglerReport find_straggler(const std::vector<RankTrace>& ranks);
 
 }  // namespace tutti::command

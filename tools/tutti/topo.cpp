@@ -22,7 +22,7 @@ std::vector<int> choose_gpus(const topology::Topology& machine, const std::vecto
 
 int topo(const std::vector<int>& gpus, TopoFormat format) {
   const Settings settings = read_settings();
-  for (const std::string& complaint : settings.warnings) fmt::print(stderr, "warning: {}\n", complaint);
+  for (const std::string& warning : settings.warnings) fmt::print(stderr, "warning: {}\n", warning);
 
   const topology::Topology machine = topology::discover(settings.topology_file);
   const Survey survey = make_survey(machine, settings.topology_file, choose_gpus(machine, gpus));

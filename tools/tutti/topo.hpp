@@ -1,4 +1,4 @@
-// The topo subcommand.
+// `tutti topo`: shows the machine's topology and the placement of ranks on it.
 #pragma once
 
 #include <cstdint>
@@ -8,12 +8,13 @@
 
 namespace tutti::command {
 
-/// `gpus`, once it has checked them, or all of the machine's if there are none.
+/// Validates and returns `gpus`. If `gpus` is empty, returns all visible GPUs of `machine`.
 std::vector<int> choose_gpus(const topology::Topology& machine, const std::vector<int>& gpus);
 
 enum class TopoFormat : std::uint8_t { kText, kDot };
 
-/// Shows the machine, and what ranks on `gpus` should use of it. With no `gpus`, each GPU has one rank.
+/// Shows the machine, and the NIC, NUMA node and CPUs of ranks on `gpus`. Empty `gpus` means
+/// one rank per GPU.
 int topo(const std::vector<int>& gpus, TopoFormat format);
 
 }  // namespace tutti::command

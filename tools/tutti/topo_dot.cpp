@@ -29,55 +29,55 @@ std::string dot_string(std::string_view text) {
   return quoted + '"';
 }
 
-bool has_role(const Survey& survey, const Part& part, Role role) {
-  return part.device != topology::kNone && survey.machine.devices[part.device].role == role;
+bool has_role(const Survey& survey, const OutlineEntry& entry, Role role) {
+  return entry.device != topology::kNone && survey.machine.devices[entry.device].role == role;
 }
 
-std::string box_name(const Survey& survey, const Part& part) {
-  return has_role(survey, part, Role::kGpu) ? fmt::format("gpu{}", part.device)
-                                            : fmt::format("part{}", part.trail.back());
+std::string box_name(const Survey& survey, const OutlineEntry& entry) {
+  return has_role(survey, entry, Role::kGpu) ? fmt::format("gpu{}", entry.device)
+                                             : fmt::format("part{}", entry.trail.back());
 }
 
-std::string caption(const Part& part) {
-  std::string text = part.title;
-  if (part.rate > 0) text += fmt::format(" at {}", describe_rate(part.rate));
-  return part.detail.empty() ? text : text + '\n' + part.detail;
+std::string caption(const OutlineEntry& entry) {
+  std::string text = entry.title;
+  if (entry.rate > 0) text += fmt::format(" at {}", describe_rate(entry.rate));
+  return entry.detail.empty() ? text : text + '\n' + entry.detail;
 }
 
-std::string draw_box(const Survey& survey, const Part& part) {
-  std::string label = caption(part);
-  for (std::size_t rank = 0; rank < survey.seats.size(); ++rank) {
-    const Seat& seat = survey.seats[rank];
-    if (seat.gpu != part.device) continue;
-    label += fmt::format("\nrank {}: NIC {}, node {}, CPUs {}", rank, seat.nic, seat.staging_node,
-                         seat.proxy_cpus);
+std::string draw_box(const Survey& survey, const OutlineEntry& entry) {
+  std::string label = caption(entry);
+  for (std::size_t rank = 0; rank < survey.placements.size(); ++rank) {
+    const RankPlacement& placement = survey.placements[rank];
+    if (placement.gpu != entry.device) continue;
+    label += fmt::format("\nrank {}: NIC {}, node {}, CPUs {}", rank, placement.nic, placement.staging_node,
+                         placement.proxy_cpus);
   }
   std::string_view fill;
-  if (has_role(survey, part, Role::kGpu)) fill = R"(, fillcolor="#c6f6d5")";
-  if (has_role(survey, part, Role::kNic)) fill = R"(, fillcolor="#fefcbf")";
-  return fmt::format("  {} [label={}{}]\n", box_name(survey, part), dot_string(label), fill);
+  if (has_role(survey, entry, Role::kGpu)) fill = R"(, fillcolor="#c6f6d5")";
+  if (has_role(survey, entry, Role::kNic)) fill = R"(, fillcolor="#fefcbf")";
+  return fmt::format("  {} [label={}{}]\n", box_name(survey, entry), dot_string(label), fill);
 }
 
-/// Without the NVSwitches, whose PCIe links carry no data, and the bridges that lead only to them.
+/// Draws the PCIe tree. Omits NVSwitches, whose PCIe links carry no data, and bridges that lead only to them.
 std::string draw_tree(const Survey& survey) {
   std::map<int, bool> carries_data;
-  for (const Part& part : survey.parts) {
-    if (part.device == topology::kNone) continue;
-    for (const int above : part.trail) carries_data[above] |= !has_role(survey, part, Role::kNvswitch);
+  for (const OutlineEntry& entry : survey.entries) {
+    if (entry.device == topology::kNone) continue;
+    for (const int above : entry.trail) carries_data[above] |= !has_role(survey, entry, Role::kNvswitch);
   }
   std::string dot;
-  for (const Part& part : survey.parts) {
-    const auto found = carries_data.find(part.trail.back());
-    if (part.trail.size() == 1 || (found != carries_data.end() && !found->second)) continue;
-    dot += draw_box(survey, part);
-    if (part.trail.size() == 2) continue;
-    dot += fmt::format("  {} -> {}\n", box_name(survey, survey.parts[part.trail.rbegin()[1]]),
-                       box_name(survey, part));
+  for (const OutlineEntry& entry : survey.entries) {
+    const auto found = carries_data.find(entry.trail.back());
+    if (entry.trail.size() == 1 || (found != carries_data.end() && !found->second)) continue;
+    dot += draw_box(survey, entry);
+    if (entry.trail.size() == 2) continue;
+    dot += fmt::format("  {} -> {}\n", box_name(survey, survey.entries[entry.trail.rbegin()[1]]),
+                       box_name(survey, entry));
   }
   return dot;
 }
 
-/// The rate of every link, if there are many GPUs and each two have one alike. Otherwise 0.
+/// The link rate if there are at least four GPUs and all pairs have identical direct links. Otherwise 0.
 double all_to_all_rate(const topology::Topology& machine, const std::vector<int>& gpus) {
   if (gpus.size() < 4) return 0;
   const topology::Path first = find_path(machine, gpus[0], gpus[1]);
@@ -89,8 +89,8 @@ double all_to_all_rate(const topology::Topology& machine, const std::vector<int>
   return first.rate;
 }
 
-/// NVSwitches are drawn as one hub, and so are links from all to all. A partitioned GPU has its links at its
-/// first partition.
+/// NVSwitches are drawn as one hub, and so is a full mesh. A partitioned GPU's links attach
+/// to its first partition.
 std::string draw_links(const topology::Topology& machine, std::vector<int> gpus) {
   std::erase_if(gpus, [&](int gpu) { return whole_gpu(machine, gpu) != gpu; });
   std::string dot;
@@ -131,8 +131,8 @@ std::string draw_links(const topology::Topology& machine, std::vector<int> gpus)
 std::string draw_ring(const Survey& survey) {
   std::string dot;
   for (std::size_t i = 0; i < survey.ring.size(); ++i) {
-    const int from = survey.seats[survey.ring[i]].gpu;
-    const int to = survey.seats[survey.ring[(i + 1) % survey.ring.size()]].gpu;
+    const int from = survey.placements[survey.ring[i]].gpu;
+    const int to = survey.placements[survey.ring[(i + 1) % survey.ring.size()]].gpu;
     if (from != to) dot += fmt::format("  gpu{} -> gpu{} [constraint=false, {}]\n", from, to, kRingStyle);
   }
   return dot;
@@ -144,7 +144,7 @@ std::string as_dot(const Survey& survey) {
   const std::vector<int> gpus = devices_in_role(survey.machine, Role::kGpu);
   const std::string ring = draw_ring(survey);
   const std::string title =
-      caption(survey.parts.front()) + (ring.empty() ? "" : "\nThe arrows are the ring.");
+      caption(survey.entries.front()) + (ring.empty() ? "" : "\nThe arrows are the ring.");
 
   std::string dot =
       fmt::format("{}  label={}\n{}  {{rank=same;", kPreamble, dot_string(title), draw_tree(survey));

@@ -14,14 +14,14 @@ namespace {
 
 using topology::kNone;
 
-/// Those that are not empty, with commas between.
+/// Joins the non-empty `phrases` with commas.
 std::string listed(const std::vector<std::string>& phrases) {
   std::string list;
   for (const std::string& phrase : phrases) list += (list.empty() || phrase.empty() ? "" : ", ") + phrase;
   return list;
 }
 
-/// As taskset takes them: 0-3,8.
+/// Formats `cpus` as a taskset list, such as 0-3,8.
 std::string describe_cpus(const topology::CpuSet& cpus) {
   std::string list;
   for (const int cpu : cpus) {
@@ -36,40 +36,40 @@ std::string describe_cpus(const topology::CpuSet& cpus) {
 
 std::string nic_name(const topology::Device& nic) { return nic.name.empty() ? nic.address : nic.name; }
 
-Part part_for(const topology::NumaNode& node) {
+OutlineEntry entry_for(const topology::NumaNode& node) {
   return {fmt::format("NUMA node {}", node.id),
           listed({fmt::format("{:.0f} GiB", static_cast<double>(node.bytes) / kMiB / kKiB),
                   "CPUs " + describe_cpus(node.cpus), node.allowed ? "" : "memory not allowed"})};
 }
 
-Part part_for(const topology::Bridge& bridge) {
+OutlineEntry entry_for(const topology::Bridge& bridge) {
   return {bridge.uplink.bridge == kNone ? "host bridge" : "PCIe switch", bridge.address, bridge.uplink.rate};
 }
 
-Part part_for(const topology::Device& device, int index) {
-  Part part{"NVSwitch", device.address, device.uplink.rate, index};
+OutlineEntry entry_for(const topology::Device& device, int index) {
+  OutlineEntry entry{"NVSwitch", device.address, device.uplink.rate, index};
   if (device.role == topology::Role::kGpu) {
     const char* vendor = device.vendor == topology::Vendor::kAmd ? "AMD" : "NVIDIA";
-    part.title = fmt::format("GPU {}", index);
-    part.detail = listed({device.address, device.name.empty() ? vendor : device.name,
-                          device.first_partition == kNone
-                              ? ""
-                              : "partition " + device.address.substr(device.address.size() - 1),
-                          device.hidden ? "not shown by KFD" : ""});
+    entry.title = fmt::format("GPU {}", index);
+    entry.detail = listed({device.address, device.name.empty() ? vendor : device.name,
+                           device.first_partition == kNone
+                               ? ""
+                               : "partition " + device.address.substr(device.address.size() - 1),
+                           device.hidden ? "not shown by KFD" : ""});
   } else if (device.role == topology::Role::kNic) {
-    part.title = device.name.empty() ? "NIC" : "NIC " + device.name;
-    part.detail = listed({device.address, device.rdma ? "RDMA" : "", device.down ? "down" : ""});
+    entry.title = device.name.empty() ? "NIC" : "NIC " + device.name;
+    entry.detail = listed({device.address, device.rdma ? "RDMA" : "", device.down ? "down" : ""});
   }
-  return part;
+  return entry;
 }
 
-std::vector<Part> outline(const topology::Topology& machine, const std::string& file) {
-  std::vector<Part> parts{
+std::vector<OutlineEntry> outline(const topology::Topology& machine, const std::string& file) {
+  std::vector<OutlineEntry> entries{
       {.title = file.empty() ? "this machine" : file, .detail = machine.name, .trail = {0}}};
-  const auto add = [&](Part part, int parent) {
-    part.trail = parts[parent].trail;
-    part.trail.push_back(static_cast<int>(parts.size()));
-    return parts.emplace_back(std::move(part)).trail.back();
+  const auto add = [&](OutlineEntry entry, int parent) {
+    entry.trail = entries[parent].trail;
+    entry.trail.push_back(static_cast<int>(entries.size()));
+    return entries.emplace_back(std::move(entry)).trail.back();
   };
 
   std::map<int, int> packages{{kNone, 0}};
@@ -77,7 +77,7 @@ std::vector<Part> outline(const topology::Topology& machine, const std::string& 
     packages[i] = add({fmt::format("package {}", i), machine.packages[i].model}, 0);
   std::vector<int> nodes;
   for (const topology::NumaNode& node : machine.nodes)
-    nodes.push_back(add(part_for(node), packages[node.package]));
+    nodes.push_back(add(entry_for(node), packages[node.package]));
 
   std::map<int, int> bridges;
   for (int i = 0; i < std::ssize(machine.devices); ++i) {
@@ -86,15 +86,15 @@ std::vector<Part> outline(const topology::Topology& machine, const std::string& 
     int parent = in_node ? nodes[device.node] : packages[device.package];
     const std::vector<int> above = bridges_above(machine, device);
     for (const int bridge : std::views::reverse(above)) {
-      if (!bridges.contains(bridge)) bridges[bridge] = add(part_for(machine.bridges[bridge]), parent);
+      if (!bridges.contains(bridge)) bridges[bridge] = add(entry_for(machine.bridges[bridge]), parent);
       parent = bridges[bridge];
     }
-    add(part_for(device, i), parent);
+    add(entry_for(device, i), parent);
   }
-  return parts;
+  return entries;
 }
 
-Seat seat_at(const topology::Topology& machine, int gpu, int nic) {
+RankPlacement place_rank(const topology::Topology& machine, int gpu, int nic) {
   const std::optional<int> node = staging_node(machine, gpu);
   return {.gpu = gpu,
           .nic = nic == kNone ? "none" : nic_name(machine.devices[nic]),
@@ -106,10 +106,10 @@ Seat seat_at(const topology::Topology& machine, int gpu, int nic) {
 }  // namespace
 
 Survey make_survey(const topology::Topology& machine, const std::string& file, const std::vector<int>& gpus) {
-  Survey survey{.machine = machine, .parts = outline(machine, file), .ring = ring_order(machine, gpus)};
+  Survey survey{.machine = machine, .entries = outline(machine, file), .ring = ring_order(machine, gpus)};
   const std::vector<int> nics = assign_nics(machine, gpus);
   for (std::size_t rank = 0; rank < gpus.size(); ++rank)
-    survey.seats.push_back(seat_at(machine, gpus[rank], nics[rank]));
+    survey.placements.push_back(place_rank(machine, gpus[rank], nics[rank]));
   return survey;
 }
 

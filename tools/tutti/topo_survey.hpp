@@ -10,16 +10,16 @@
 namespace tutti::command {
 
 /// A line of the machine's outline, or a box in its drawing.
-struct Part {
+struct OutlineEntry {
   std::string title;
   std::string detail;
   double rate = 0;  ///< of its PCIe link
   int device = topology::kNone;
-  std::vector<int> trail;  ///< the parts from the machine down to this one
+  std::vector<int> trail;  ///< indices in Survey::entries, from the root down to this entry
 };
 
-/// A rank's GPU, and what was chosen for it in words.
-struct Seat {
+/// A rank's GPU and, as text, the NIC, NUMA node and CPUs chosen for the rank.
+struct RankPlacement {
   int gpu = 0;
   std::string nic;
   std::string nic_path;
@@ -29,8 +29,8 @@ struct Seat {
 
 struct Survey {
   topology::Topology machine;
-  std::vector<Part> parts;  ///< the machine comes first
-  std::vector<Seat> seats;  ///< by rank
+  std::vector<OutlineEntry> entries;      ///< the machine comes first
+  std::vector<RankPlacement> placements;  ///< by rank
   std::vector<int> ring;
 };
 

@@ -25,23 +25,23 @@ std::string aligned(const Table& table) {
   return text;
 }
 
-std::string outline_text(std::vector<Part> parts) {
-  std::string text = aligned({{parts.front().title, parts.front().detail}});
-  parts.erase(parts.begin());
-  std::ranges::sort(parts, {}, &Part::trail);
+std::string outline_text(std::vector<OutlineEntry> entries) {
+  std::string text = aligned({{entries.front().title, entries.front().detail}});
+  entries.erase(entries.begin());
+  std::ranges::sort(entries, {}, &OutlineEntry::trail);
   Table table;
-  for (const Part& part : parts) {
-    const std::string indent(2 * (part.trail.size() - 1), ' ');
-    table.push_back({indent + part.title, describe_rate(part.rate), part.detail});
+  for (const OutlineEntry& entry : entries) {
+    const std::string indent(2 * (entry.trail.size() - 1), ' ');
+    table.push_back({indent + entry.title, describe_rate(entry.rate), entry.detail});
   }
   return text + aligned(table);
 }
 
-std::string seats_text(const Survey& survey) {
+std::string placements_text(const Survey& survey) {
   Table table{{"RANK", "GPU", "STAGING NODE", "PROXY CPUS", "NIC", "PATH TO NIC"}};
-  for (const Seat& seat : survey.seats) {
-    table.push_back({std::to_string(table.size() - 1), std::to_string(seat.gpu), seat.staging_node,
-                     seat.proxy_cpus, seat.nic, seat.nic_path});
+  for (const RankPlacement& placement : survey.placements) {
+    table.push_back({std::to_string(table.size() - 1), std::to_string(placement.gpu), placement.staging_node,
+                     placement.proxy_cpus, placement.nic, placement.nic_path});
   }
   std::string ring = "\nRing of ranks:";
   for (const int rank : survey.ring) ring += fmt::format(" {}", rank);
@@ -53,9 +53,9 @@ std::string letter(std::size_t index) {
   return static_cast<char>('A' + index % 26) + (index < 26 ? "" : std::to_string(index / 26));
 }
 
-/// A letter for each two ranks, and what the letters stand for, from near to far.
+/// A matrix with a letter for each pair of ranks, and a legend of the letters' paths from near to far.
 std::string paths_text(const Survey& survey) {
-  const std::size_t ranks = survey.seats.size();
+  const std::size_t ranks = survey.placements.size();
   Table matrix(ranks + 1, std::vector<std::string>(ranks + 1, "."));
   matrix[0][0] = "RANK";
   std::map<topology::Path, std::vector<std::string*>> cells;
@@ -63,7 +63,7 @@ std::string paths_text(const Survey& survey) {
     matrix[0][a + 1] = matrix[a + 1][0] = std::to_string(a);
     for (std::size_t b = 0; b < ranks; ++b) {
       if (a != b)
-        cells[find_path(survey.machine, survey.seats[a].gpu, survey.seats[b].gpu)].push_back(
+        cells[find_path(survey.machine, survey.placements[a].gpu, survey.placements[b].gpu)].push_back(
             &matrix[a + 1][b + 1]);
     }
   }
@@ -78,10 +78,10 @@ std::string paths_text(const Survey& survey) {
 }  // namespace
 
 std::string as_text(const Survey& survey) {
-  std::string text = outline_text(survey.parts) + '\n';
-  if (survey.seats.empty()) return text + "It has no AMD or NVIDIA GPU.\n";
-  text += seats_text(survey);
-  if (survey.seats.size() == 1) return text;
+  std::string text = outline_text(survey.entries) + '\n';
+  if (survey.placements.empty()) return text + "It has no AMD or NVIDIA GPU.\n";
+  text += placements_text(survey);
+  if (survey.placements.size() == 1) return text;
   text += '\n' + paths_text(survey);
   if (std::ranges::all_of(survey.machine.devices, [](const auto& device) { return device.links.empty(); }))
     text +=

@@ -1,3 +1,4 @@
+// `tutti trace`: merges the ranks' timelines and reports the straggler.
 #include <fmt/core.h>
 
 #include <fstream>
@@ -12,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Of a folder, the files that ranks have written.
+/// Expands each folder in `paths` to the ranks' trace files in it.
 std::set<fs::path> list_traces(const std::vector<std::string>& paths) {
   std::set<fs::path> files;
   for (const std::string& path : paths) {
@@ -35,17 +36,17 @@ void report(const TraceReader::Communicator& communicator) {
     numbers.push_back(number);
     ranks.push_back(trace);
   }
-  const Inquiry inquiry = find_straggler(ranks);
+  const StragglerReport analysis = find_straggler(ranks);
 
   fmt::print("communicator {}: {} collectives on {} ranks in {:.3f} ms\n", communicator.name,
-             inquiry.collectives, communicator.ranks, inquiry.span / 1000);
+             analysis.collectives, communicator.ranks, analysis.span / 1000);
   fmt::print("{:>6}{:>10}{:>13}{:>12}{:>11}{:>19}\n", "rank", "launches", "waiting ms", "moving ms",
              "came last", "delayed others ms");
   std::uint64_t lost = 0;
   for (std::size_t i = 0; i < ranks.size(); ++i) {
     fmt::print("{:>6}{:>10}{:>13.3f}{:>12.3f}{:>11}{:>19.3f}\n", numbers[i], ranks[i].launches,
-               ranks[i].waiting / 1000, ranks[i].moving / 1000, inquiry.blames[i].came_last,
-               inquiry.blames[i].delay / 1000);
+               ranks[i].waiting / 1000, ranks[i].moving / 1000, analysis.lateness[i].came_last,
+               analysis.lateness[i].delay / 1000);
     lost += ranks[i].lost;
   }
   if (lost != 0) fmt::print("{} launches came too fast to be recorded.\n", lost);
@@ -53,9 +54,10 @@ void report(const TraceReader::Communicator& communicator) {
     fmt::print("{} ranks have no trace here, and the straggler may be one of those.\n",
                communicator.ranks - std::ssize(ranks));
   }
-  if (!inquiry.straggler) return fmt::print("No rank stands out as late.\n");
+  if (!analysis.straggler) return fmt::print("No rank stands out as late.\n");
   fmt::print("The straggler is rank {}: it kept the others waiting for {:.0f}% of the time.\n",
-             numbers[*inquiry.straggler], 100 * inquiry.blames[*inquiry.straggler].delay / inquiry.span);
+             numbers[*analysis.straggler],
+             100 * analysis.lateness[*analysis.straggler].delay / analysis.span);
 }
 
 }  // namespace

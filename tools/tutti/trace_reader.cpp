@@ -29,7 +29,7 @@ void TraceReader::read(const std::filesystem::path& path) {
       if (line.ends_with(',')) line.remove_suffix(1);
       if (line.empty() || line == "[" || line == "]") continue;
       Json event = Json::parse(line, nullptr, !file.eof());
-      if (!event.is_discarded()) take(std::move(event));
+      if (!event.is_discarded()) add_event(std::move(event));
     } catch (const std::exception& error) {
       throw std::runtime_error(fmt::format("{}:{} is not of a Tutti trace that can be read: {}",
                                            path.string(), number, error.what()));
@@ -55,7 +55,7 @@ TraceReader::Track TraceReader::open_track(const Json& heading) {
   return {&trace->second, ++processes_, fmt::format("communicator {}, rank {}", communicator.name, rank)};
 }
 
-void TraceReader::take(Json event) {
+void TraceReader::add_event(Json event) {
   const int process = event.at("pid");
   const Json& name = event.at("name");
   if (name == "tutti") tracks_[process] = open_track(event.at("args"));
@@ -74,7 +74,7 @@ void TraceReader::take(Json event) {
     trace.moving += launch.at("moving_us").get<double>();
     if (!trace.first) trace.first = event.at("ts").get<double>();
     trace.last = event.at("ts").get<double>() + event.at("dur").get<double>();
-    if (launch.contains("number")) {  // which starts afresh after ncclCommResume
+    if (launch.contains("number")) {  // the numbering restarts after ncclCommResume
       const std::uint64_t number = launch["number"];
       track.latest = {track.latest.first + (number <= track.latest.second ? 1 : 0), number};
       trace.waits[track.latest] = waiting;

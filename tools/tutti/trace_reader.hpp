@@ -19,11 +19,11 @@ class TraceReader {
     std::map<int, RankTrace> traces;  ///< by rank
   };
 
-  /// `merged` may be null. It gets all but the closing bracket.
+  /// `merged` may be null. The caller must write the closing bracket of the merged timeline.
   explicit TraceReader(std::ostream* merged) : merged_(merged) {}
 
-  /// Throws with the file and the line. A last line that has been cut short is left out, and so is a rank
-  /// that has been read before.
+  /// Errors name the file and the line. A truncated last line is skipped, and so is a rank
+  /// that was read before.
   void read(const std::filesystem::path& path);
 
   [[nodiscard]] const std::map<std::string, Communicator>& communicators() const { return communicators_; }
@@ -33,18 +33,18 @@ class TraceReader {
 
   /// A rank of a communicator, as a process of the merged timeline.
   struct Track {
-    RankTrace* trace = nullptr;  ///< null if it is left out
+    RankTrace* trace = nullptr;  ///< null if the rank is skipped
     int process = 0;
     std::string title;
-    std::pair<int, std::uint64_t> latest{};  ///< collective
+    std::pair<int, std::uint64_t> latest{};  ///< the latest key in RankTrace::waits
   };
 
-  void take(Json event);
+  void add_event(Json event);
   Track open_track(const Json& heading);
 
   std::ostream* merged_;
   std::map<std::string, Communicator> communicators_;
-  std::map<int, Track> tracks_;  ///< of the file being read, by its numbers for them
+  std::map<int, Track> tracks_;  ///< by pid in the file being read
   int processes_ = 0;
   bool began_ = false;
 };

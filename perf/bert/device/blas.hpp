@@ -45,7 +45,8 @@ struct Gemm {
   }
 };
 
-/// Enqueues one Gemm in one way. An operand starts an allocation, or lies a multiple of its own columns in.
+/// Enqueues one Gemm with one algorithm. Each operand's offset in its allocation must be a multiple of its
+/// column count, which fixes its alignment.
 using Multiply = std::function<void(const std::byte* a, const std::byte* b, std::byte* c)>;
 
 class Blas {
@@ -53,11 +54,11 @@ class Blas {
   virtual ~Blas() = default;
 
   [[nodiscard]] virtual std::string name() const = 0;
-  /// The ways that the library offers, its own favourite first. They must not outlive this object.
+  /// The library's algorithms for `gemm`, its default first. They must not outlive this object.
   [[nodiscard]] virtual std::vector<Multiply> algorithms(const Gemm& gemm) = 0;
 };
 
-/// `sharers` counts the ranks that use this rank's device, itself included.
-std::unique_ptr<Blas> open_blas(const Queue& queue, int sharers);
+/// `ranks_per_device` counts the ranks that use this rank's device, including this rank.
+std::unique_ptr<Blas> open_blas(const Queue& queue, int ranks_per_device);
 
 }  // namespace tutti::bert

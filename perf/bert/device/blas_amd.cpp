@@ -1,5 +1,5 @@
-// hipBLAS, which lists no algorithms. It is column-major, so it is asked for the transpose of C: B's times
-// A's.
+// Blas on hipBLAS, which offers no choice of algorithm. hipBLAS is column-major, so it computes
+// C^T = B^T A^T.
 
 #define HIPBLAS_V2  // the signatures that ROCm 7 has by default
 #include <hipblas/hipblas.h>
@@ -52,7 +52,7 @@ class HipBlas : public Blas {
 
 }  // namespace
 
-std::unique_ptr<Blas> open_blas(const Queue& queue, int /*sharers*/) {
+std::unique_ptr<Blas> open_blas(const Queue& queue, int /*ranks_per_device*/) {
   return std::make_unique<HipBlas>(queue);
 }
 

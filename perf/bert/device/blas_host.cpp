@@ -1,4 +1,4 @@
-// OpenBLAS. It has one way to do a GEMM, and only in fp32, to which 16-bit operands are widened.
+// Blas on OpenBLAS, which has one GEMM algorithm, in fp32 only. 16-bit operands are converted to fp32.
 
 #include <cblas.h>
 #include <fmt/core.h>
@@ -12,7 +12,7 @@
 namespace tutti::bert {
 namespace {
 
-/// One product, whatever the count.
+/// Computes one product, ignoring Gemm::count.
 void sgemm(const Gemm& gemm, const float* a, const float* b, float* c) {
   const auto side = [](std::size_t value) { return static_cast<blasint>(value); };
   cblas_sgemm(CblasRowMajor, CblasNoTrans, gemm.layout == Layout::kNByK ? CblasTrans : CblasNoTrans,
@@ -47,9 +47,9 @@ void multiply_one(Type type, const Gemm& gemm, const std::byte* a, const std::by
 
 class OpenBlas : public Blas {
  public:
-  OpenBlas(const Queue& queue, int sharers) : queue_(queue) {
+  OpenBlas(const Queue& queue, int ranks_per_device) : queue_(queue) {
     if (std::getenv("OPENBLAS_NUM_THREADS") != nullptr) return;
-    const int share = static_cast<int>(std::thread::hardware_concurrency()) / sharers;
+    const int share = static_cast<int>(std::thread::hardware_concurrency()) / ranks_per_device;
     openblas_set_num_threads(std::clamp(share, 1, openblas_get_num_threads()));
   }
 
@@ -73,8 +73,8 @@ class OpenBlas : public Blas {
 
 }  // namespace
 
-std::unique_ptr<Blas> open_blas(const Queue& queue, int sharers) {
-  return std::make_unique<OpenBlas>(queue, sharers);
+std::unique_ptr<Blas> open_blas(const Queue& queue, int ranks_per_device) {
+  return std::make_unique<OpenBlas>(queue, ranks_per_device);
 }
 
 }  // namespace tutti::bert

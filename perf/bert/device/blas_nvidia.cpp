@@ -1,5 +1,5 @@
-// cuBLAS, through its Lt interface, which lists algorithms. It is column-major, so it is asked for the
-// transpose of C: B's times A's.
+// Blas on cuBLASLt, which offers a choice of algorithms. cuBLAS is column-major, so it computes
+// C^T = B^T A^T.
 
 #include <cublasLt.h>
 
@@ -94,20 +94,20 @@ Shared<cublasLtMatmulPreference_t> describe_limits(Type type, const Gemm& gemm) 
   return limits;
 }
 
-/// GEMMs that are planned for the whole of a shared GPU take turns on it, each with tiles too small to be
-/// fast.
-int share_of_multiprocessors(int sharers) {
+/// The SM count to plan for, or 0 for all. On a shared GPU, GEMMs planned for all SMs run one after the
+/// other, each with tiles too small to be fast.
+int share_of_multiprocessors(int ranks_per_device) {
   int device = 0;
   int count = 0;
   if (cudaGetDevice(&device) != cudaSuccess ||
       cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device) != cudaSuccess) {
     fail("cannot count the GPU's multiprocessors");
   }
-  return sharers > 1 ? std::max(count / sharers, 1) : 0;
+  return ranks_per_device > 1 ? std::max(count / ranks_per_device, 1) : 0;
 }
 
-/// A cluster of blocks needs free multiprocessors next to each other. Where other ranks' collectives are
-/// spread over the GPU and wait for this rank, one of more than two might never start.
+/// A thread block cluster needs adjacent free SMs. While other ranks' collective kernels are spread over the
+/// GPU and wait for this rank, a cluster of more than two blocks might never be scheduled.
 constexpr std::array<std::uint16_t, 4> kSmallClusters{
     CUBLASLT_CLUSTER_SHAPE_2x1x1, CUBLASLT_CLUSTER_SHAPE_1x2x1, CUBLASLT_CLUSTER_SHAPE_1x1x1,
     CUBLASLT_CLUSTER_SHAPE_AUTO};
@@ -123,8 +123,10 @@ bool has_large_clusters(const cublasLtMatmulHeuristicResult_t& listed) {
 
 class CuBlas : public Blas {
  public:
-  CuBlas(const Queue& queue, int sharers)
-      : queue_(queue), shares_gpu_(sharers > 1), multiprocessors_(share_of_multiprocessors(sharers)) {}
+  CuBlas(const Queue& queue, int ranks_per_device)
+      : queue_(queue),
+        shares_gpu_(ranks_per_device > 1),
+        multiprocessors_(share_of_multiprocessors(ranks_per_device)) {}
 
   [[nodiscard]] std::string name() const override {
     const std::size_t version = cublasLtGetVersion();
@@ -143,27 +145,28 @@ class CuBlas : public Blas {
   }
 
  private:
-  [[nodiscard]] std::vector<cublasLtMatmulHeuristicResult_t> list(const Description& the,
+  [[nodiscard]] std::vector<cublasLtMatmulHeuristicResult_t> list(const Description& description,
                                                                   const Gemm& gemm) const {
     std::vector<cublasLtMatmulHeuristicResult_t> listed(kAlgorithmsListed);
     int count = 0;
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-        handle_.get(), the.product.get(), the.b.get(), the.a.get(), the.c.get(), the.c.get(),
-        describe_limits(queue_.type, gemm).get(), kAlgorithmsListed, listed.data(), &count);
+        handle_.get(), description.product.get(), description.b.get(), description.a.get(),
+        description.c.get(), description.c.get(), describe_limits(queue_.type, gemm).get(), kAlgorithmsListed,
+        listed.data(), &count);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
     check_blas(status, "list algorithms");
     listed.resize(static_cast<std::size_t>(count));
     std::erase_if(listed, [](const auto& one) { return one.state != CUBLAS_STATUS_SUCCESS; });
     if (shares_gpu_) {
-      for (auto& one : listed) shrink_clusters(the, one);
+      for (auto& one : listed) shrink_clusters(description, one);
       if (!std::ranges::all_of(listed, has_large_clusters)) std::erase_if(listed, has_large_clusters);
     }
     listed.resize(std::min(listed.size(), kAlgorithmsOffered));
     return listed;
   }
 
-  /// For some shapes, all that are listed have large ones.
-  void shrink_clusters(const Description& the, cublasLtMatmulHeuristicResult_t& listed) const {
+  /// Gives `listed` a small cluster if possible. For some shapes, every listed algorithm has large clusters.
+  void shrink_clusters(const Description& description, cublasLtMatmulHeuristicResult_t& listed) const {
     for (const std::uint16_t shape : std::span(kSmallClusters).first(3)) {
       if (!has_large_clusters(listed)) return;
       cublasLtMatmulAlgo_t changed = listed.algo;
@@ -171,20 +174,21 @@ class CuBlas : public Blas {
                                                       sizeof shape),
                  "change an algorithm");
       cublasLtMatmulHeuristicResult_t needs{};
-      const cublasStatus_t status =
-          cublasLtMatmulAlgoCheck(handle_.get(), the.product.get(), the.b.get(), the.a.get(), the.c.get(),
-                                  the.c.get(), &changed, &needs);
+      const cublasStatus_t status = cublasLtMatmulAlgoCheck(
+          handle_.get(), description.product.get(), description.b.get(), description.a.get(),
+          description.c.get(), description.c.get(), &changed, &needs);
       if (status == CUBLAS_STATUS_SUCCESS && needs.workspaceSize <= kWorkspaceBytes) listed.algo = changed;
     }
   }
 
-  void multiply(const Description& the, const cublasLtMatmulAlgo_t& algorithm, const std::byte* a,
+  void multiply(const Description& description, const cublasLtMatmulAlgo_t& algorithm, const std::byte* a,
                 const std::byte* b, std::byte* c) const {
     const float zero = 0;
-    check_blas(cublasLtMatmul(handle_.get(), the.product.get(), &the.scale, b, the.b.get(), a, the.a.get(),
-                              &zero, c, the.c.get(), c, the.c.get(), &algorithm, workspace_.get(),
-                              kWorkspaceBytes, queue_.stream),
-               "multiply");
+    check_blas(
+        cublasLtMatmul(handle_.get(), description.product.get(), &description.scale, b, description.b.get(),
+                       a, description.a.get(), &zero, c, description.c.get(), c, description.c.get(),
+                       &algorithm, workspace_.get(), kWorkspaceBytes, queue_.stream),
+        "multiply");
   }
 
   Queue queue_;
@@ -196,8 +200,8 @@ class CuBlas : public Blas {
 
 }  // namespace
 
-std::unique_ptr<Blas> open_blas(const Queue& queue, int sharers) {
-  return std::make_unique<CuBlas>(queue, sharers);
+std::unique_ptr<Blas> open_blas(const Queue& queue, int ranks_per_device) {
+  return std::make_unique<CuBlas>(queue, ranks_per_device);
 }
 
 }  // namespace tutti::bert

@@ -1,8 +1,8 @@
 // Self-attention on NVIDIA's tensor cores, with scores that never leave registers.
 //
-// A block takes 64 queries of one head, 16 for each warp. It goes through the keys and values in chunks of
-// 64, and fetches the next chunk to shared memory while it works on this one. The softmax is taken on the
-// way: when a row's greatest score grows, what the row has summed so far is scaled down.
+// A block handles 64 queries of one head, 16 per warp. It iterates over the keys and values in chunks of 64,
+// and prefetches the next chunk to shared memory. The softmax is computed online: when a row's maximum score
+// grows, the row's running sums are rescaled.
 //
 // The keys' bias adds the same to all scores of a query, so it is left out. A query's weights sum to one, so
 // the values' bias is added at the end.
@@ -19,14 +19,14 @@
 namespace tutti::bert {
 namespace {
 
-constexpr int kLanes = 128;
+constexpr int kThreads = 128;
 constexpr int kQueriesPerWarp = 16;
-constexpr int kQueries = kLanes / kTeam * kQueriesPerWarp;
+constexpr int kQueries = kThreads / kWarpSize * kQueriesPerWarp;
 constexpr int kKeys = 64;
 constexpr int kSide = 8;         // of a tile
 constexpr int kLanesPerRow = 4;  // of a tile
 
-/// Rows are padded, so that those of a tile lie in different banks.
+/// Rows are padded to avoid shared-memory bank conflicts within a tile.
 template <class T, int kSize>
 struct alignas(16) Chunk {
   T keys[kKeys][kSize + kSide];
@@ -41,30 +41,30 @@ struct Head {
   const T* bias;
   const float* mask;
   T* context;
-  std::size_t context_stride;  ///< from token to token; that of `qkv` is three times as long
+  std::size_t context_stride;  ///< elements between tokens; the stride of `qkv` is three times this
   int length;
 
-  /// Past the end, the last token stands in.
+  /// Clamps `position` to the last token.
   TUTTI_DEVICE const T* token(int position) const {
     return qkv + lesser(position, length - 1) * 3 * context_stride;
   }
 
-  /// All lanes of the block start their part of the copy.
+  /// Starts the asynchronous copy of a chunk. All threads of the block must call it.
   TUTTI_DEVICE void fetch(int first, Chunk<T, kSize>& chunk) const {
     constexpr int kPieces = kSize / kSide;
-    const int lane = static_cast<int>(threadIdx.x);
-    const int column = lane % kPieces * kSide;
+    const int thread = static_cast<int>(threadIdx.x);
+    const int column = thread % kPieces * kSide;
     TUTTI_UNROLL
-    for (int rows = 0; rows < kKeys; rows += kLanes / kPieces) {
-      const int row = rows + lane / kPieces;
+    for (int rows = 0; rows < kKeys; rows += kThreads / kPieces) {
+      const int row = rows + thread / kPieces;
       const T* from = token(first + row) + column;
       __pipeline_memcpy_async(&chunk.keys[row][column], from + kSize, kSide * sizeof(T));
       __pipeline_memcpy_async(&chunk.values[row][column], from + 2 * kSize, kSide * sizeof(T));
     }
-    if (lane < kKeys && first + lane < length) {
-      __pipeline_memcpy_async(&chunk.mask[lane], mask + first + lane, sizeof(float));
-    } else if (lane < kKeys) {
-      chunk.mask[lane] = kMasked;
+    if (thread < kKeys && first + thread < length) {
+      __pipeline_memcpy_async(&chunk.mask[thread], mask + first + thread, sizeof(float));
+    } else if (thread < kKeys) {
+      chunk.mask[thread] = kMasked;
     }
     __pipeline_commit();
   }
@@ -76,7 +76,7 @@ TUTTI_DEVICE float2 load_pair(const T* from) {
   return {static_cast<float>(pair.elements[0]), static_cast<float>(pair.elements[1])};
 }
 
-/// A warp's queries. Each lane has a share of two of them: one in the upper tiles, and one in the lower.
+/// A warp's 16 queries. Each lane holds part of two queries: one in the upper tiles, and one in the lower.
 template <class T, int kSize>
 class Queries {
  public:
@@ -90,19 +90,19 @@ class Queries {
     }
   }
 
-  /// `scale` makes a product of a query and a key into a power of two.
+  /// `scale` converts a query-key product to a base-2 exponent, for exp2f.
   TUTTI_DEVICE void attend(const Chunk<T, kSize>& chunk, float scale) {
     Scores scores{};
     score(chunk, scale, scores);
-    weigh<0>(scores);
-    weigh<1>(scores);
-    gather(chunk, scores);
+    softmax_step<0>(scores);
+    softmax_step<1>(scores);
+    accumulate_values(chunk, scores);
   }
 
   TUTTI_DEVICE void store(const Head<T, kSize>& head) const {
     TUTTI_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const float inverse = 1 / combine_lanes<kLanesPerRow>(total_[half], Sum{});
+      const float inverse = 1 / reduce_lanes<kLanesPerRow>(total_[half], Sum{});
       if (position(half) >= head.length) continue;
       T* row = head.context + position(half) * head.context_stride;
       TUTTI_UNROLL
@@ -119,7 +119,7 @@ class Queries {
  private:
   using Scores = Accumulator[kKeys / kSide];
 
-  static TUTTI_DEVICE int lane() { return static_cast<int>(threadIdx.x % kTeam); }
+  static TUTTI_DEVICE int lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
   static TUTTI_DEVICE int own_column() { return lane() % kLanesPerRow * 2; }
   TUTTI_DEVICE int position(int half) const { return first_ + half * kSide + lane() / kLanesPerRow; }
 
@@ -145,17 +145,17 @@ class Queries {
     }
   }
 
-  /// Turns one query's scores into weights, which have yet to be divided by their total.
+  /// Turns one query's scores into softmax weights. store() divides by their total.
   template <int kHalf>
-  TUTTI_DEVICE void weigh(Scores& scores) {
-    float greatest = greatest_[kHalf];
+  TUTTI_DEVICE void softmax_step(Scores& scores) {
+    float maximum = maximum_[kHalf];
     TUTTI_UNROLL
     for (const Accumulator& tile : scores)
-      greatest = fmaxf(greatest, fmaxf(tile.at[kHalf][0], tile.at[kHalf][1]));
-    greatest = combine_lanes<kLanesPerRow>(greatest, Greatest{});
+      maximum = fmaxf(maximum, fmaxf(tile.at[kHalf][0], tile.at[kHalf][1]));
+    maximum = reduce_lanes<kLanesPerRow>(maximum, Max{});
 
-    const float shrink = exp2f(greatest_[kHalf] - greatest);
-    greatest_[kHalf] = greatest;
+    const float shrink = exp2f(maximum_[kHalf] - maximum);
+    maximum_[kHalf] = maximum;
     total_[kHalf] *= shrink;
     TUTTI_UNROLL
     for (Accumulator& tile : context_) {
@@ -165,8 +165,8 @@ class Queries {
     TUTTI_UNROLL
     for (Accumulator& tile : scores) {
       auto& pair = tile.at[kHalf];
-      pair[0] = exp2f(pair[0] - greatest);
-      pair[1] = exp2f(pair[1] - greatest);
+      pair[0] = exp2f(pair[0] - maximum);
+      pair[1] = exp2f(pair[1] - maximum);
       total_[kHalf] += pair[0] + pair[1];
     }
   }
@@ -176,7 +176,7 @@ class Queries {
              narrow_pair<T>(right.at[0][0], right.at[0][1]), narrow_pair<T>(right.at[1][0], right.at[1][1])}};
   }
 
-  TUTTI_DEVICE void gather(const Chunk<T, kSize>& chunk, const Scores& weights) {
+  TUTTI_DEVICE void accumulate_values(const Chunk<T, kSize>& chunk, const Scores& weights) {
     TUTTI_UNROLL
     for (int step = 0; step < kKeys / kSide; step += 4) {
       const FourTiles earlier = narrow_tiles(weights[step], weights[step + 1]);
@@ -193,13 +193,13 @@ class Queries {
   int first_;
   FourTiles queries_[kSize / (2 * kSide)];
   Accumulator context_[kSize / kSide]{};
-  float greatest_[2]{kMasked, kMasked};
+  float maximum_[2]{kMasked, kMasked};
   float total_[2]{};  ///< of this lane's weights only
 };
 
 template <class T, int kSize>
-__global__ void __launch_bounds__(kLanes) attention_kernel(Attention attention, const T* qkv, const T* bias,
-                                                           const float* masks, T* context, float scale) {
+__global__ void __launch_bounds__(kThreads) attention_kernel(Attention attention, const T* qkv, const T* bias,
+                                                             const float* masks, T* context, float scale) {
   __shared__ Chunk<T, kSize> chunks[2];
   const auto heads = static_cast<unsigned>(attention.heads);
   const auto length = static_cast<int>(attention.length);
@@ -214,12 +214,12 @@ __global__ void __launch_bounds__(kLanes) attention_kernel(Attention attention, 
 
   head.fetch(0, chunks[0]);
   Queries<T, kSize> queries(head, static_cast<int>(blockIdx.x % blocks_per_head * kQueries +
-                                                   threadIdx.x / kTeam * kQueriesPerWarp));
-  for (int first = 0, turn = 0; first < length; first += kKeys, turn ^= 1) {
+                                                   threadIdx.x / kWarpSize * kQueriesPerWarp));
+  for (int first = 0, buffer = 0; first < length; first += kKeys, buffer ^= 1) {
     __pipeline_wait_prior(0);
     __syncthreads();  // this chunk has arrived, and all warps are done with the other
-    if (first + kKeys < length) head.fetch(first + kKeys, chunks[turn ^ 1]);
-    queries.attend(chunks[turn], scale);
+    if (first + kKeys < length) head.fetch(first + kKeys, chunks[buffer ^ 1]);
+    queries.attend(chunks[buffer], scale);
   }
   queries.store(head);
 }
@@ -227,7 +227,7 @@ __global__ void __launch_bounds__(kLanes) attention_kernel(Attention attention, 
 template <class T, int kSize>
 void launch_attention(const Attention& attention, const std::byte* qkv, const std::byte* bias,
                       const float* masks, std::byte* context, tuttiStream_t stream) {
-  const Grid grid{attention.sequences * attention.heads * ceil_div(attention.length, kQueries), kLanes};
+  const Grid grid{attention.sequences * attention.heads * ceil_div(attention.length, kQueries), kThreads};
   launch(attention_kernel<T, kSize>, grid, stream, attention, reinterpret_cast<const T*>(qkv),
          reinterpret_cast<const T*>(bias), masks, reinterpret_cast<T*>(context),
          std::numbers::log2e_v<float> / std::sqrt(float{kSize}));

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::size_t kLargeSide = harness::kOnGpu ? 4096 : 768;
 constexpr std::size_t kTinySide = 16;
-/// With a shorter side, memory or idle units set a GEMM's time, and not its arithmetic.
+/// Below this dimension, a GEMM is limited by memory or occupancy, not by arithmetic.
 constexpr std::size_t kEfficientSide = harness::kOnGpu ? 256 : 64;
 /// A GEMM is slow if it takes this many times as long as expected.
 constexpr double kSlowFactor = 4;
@@ -23,7 +23,7 @@ std::array<Gemm, 2> both_layouts(std::size_t m, std::size_t n, std::size_t k) {
   return {Gemm::dense(m, n, k, Layout::kNByK), Gemm::dense(m, n, k, Layout::kKByN)};
 }
 
-/// GPUs multiply constant data faster than real data.
+/// Random operands, because GPUs multiply constant data faster than real data.
 std::vector<std::byte> make_noise(Type type) {
   std::vector<float> values(kMiB);
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(random_level(0, i)) / 128;
@@ -65,7 +65,7 @@ Choice GemmCheck::choose(const std::string& name, std::size_t m, std::size_t n, 
   return choose(name, both_layouts(m, n, k));
 }
 
-Choice GemmCheck::choose_like(const Choice& whole, std::size_t m) const {
+Choice GemmCheck::choose_for_rows(const Choice& whole, std::size_t m) const {
   return choose(whole.name, std::array{Gemm::dense(m, whole.gemm.n, whole.gemm.k, whole.gemm.layout)});
 }
 

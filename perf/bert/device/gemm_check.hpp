@@ -1,4 +1,4 @@
-// Finding the fastest way to do a GEMM, and noticing when even that is slow.
+// Chooses the fastest algorithm for each GEMM, and detects when even the fastest is slow.
 //
 // A BLAS picks its kernel from a table. For a GPU or a shape that the table does not know, the pick can be
 // ten times too slow, and nothing says so.
@@ -12,10 +12,10 @@
 
 namespace tutti::bert {
 
-/// The seconds that the device takes over what `enqueue` gives it.
+/// Returns the device time, in seconds, of the work that `enqueue` submits.
 using Stopwatch = std::function<double(const std::function<void()>& enqueue)>;
 
-/// Repeats the work, on a GPU in a graph so that launches are not what is timed.
+/// A Stopwatch that repeats the work. On a GPU it replays a graph, to exclude launch overhead.
 Stopwatch device_stopwatch(tuttiStream_t stream);
 
 struct Choice {
@@ -23,9 +23,9 @@ struct Choice {
   Gemm gemm;
   Multiply multiply;
   double seconds = 0;
-  double default_seconds = 0;  ///< of the first form, done the way that the BLAS prefers
+  double default_seconds = 0;  ///< of the first form, with the BLAS's default algorithm
   std::size_t tried = 0;
-  bool slow = false;  ///< far slower than the large GEMM leads one to expect
+  bool slow = false;  ///< far slower than the large GEMM's rate predicts
 
   [[nodiscard]] double tflops() const { return gemm.flops() / seconds / 1e12; }
 };
@@ -35,12 +35,12 @@ class GemmCheck {
   /// Times a large GEMM for the device's rate, and a tiny one for the cost of a call.
   GemmCheck(Blas& blas, const Queue& queue, Stopwatch stopwatch);
 
-  /// Times every algorithm for each of `forms`, any of which would do.
+  /// Times every algorithm for each of the interchangeable `forms`, and returns the fastest.
   [[nodiscard]] Choice choose(const std::string& name, std::span<const Gemm> forms) const;
-  /// For m rows and a weight of n outputs and k inputs, in either layout.
+  /// Chooses for m rows and a weight of n outputs and k inputs, trying both layouts.
   [[nodiscard]] Choice choose(const std::string& name, std::size_t m, std::size_t n, std::size_t k) const;
-  /// For `m` rows, with the weight of `whole` as it lies.
-  [[nodiscard]] Choice choose_like(const Choice& whole, std::size_t m) const;
+  /// Chooses for `m` rows, keeping the weight shape and layout of `whole`.
+  [[nodiscard]] Choice choose_for_rows(const Choice& whole, std::size_t m) const;
 
   [[nodiscard]] const Choice& large() const { return large_; }
 

@@ -1,4 +1,4 @@
-// What the kernels need of either GPU compiler.
+// Types, shuffles and kernel launch for both the HIP and the CUDA compiler.
 #pragma once
 
 #include <stdexcept>
@@ -16,15 +16,15 @@
 
 namespace tutti::bert {
 
-/// Lanes that can exchange values: a wave, or half of one.
-inline constexpr unsigned kTeam = 32;
+/// The threads that exchange values by shuffle: a whole wave, or half of a 64-lane wave.
+inline constexpr unsigned kWarpSize = 32;
 
 #if defined(__HIP__)
 
 using Half = _Float16;
 using Bfloat16 = __bf16;
 
-TUTTI_DEVICE float exchange_xor(float value, int distance) { return __shfl_xor(value, distance, kTeam); }
+TUTTI_DEVICE float exchange_xor(float value, int distance) { return __shfl_xor(value, distance, kWarpSize); }
 
 #else
 
@@ -38,16 +38,16 @@ TUTTI_DEVICE float exchange_xor(float value, int distance) { return __shfl_xor_s
 struct Sum {
   TUTTI_DEVICE float operator()(float a, float b) const { return a + b; }
 };
-struct Greatest {
+struct Max {
   TUTTI_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-/// Over each `kLanes` neighbouring lanes, all of which get the result.
-template <int kLanes, class Combine>
-TUTTI_DEVICE float combine_lanes(float value, Combine combine) {
+/// Reduces over each group of `kLanes` adjacent lanes. All lanes of the group get the result.
+template <int kLanes, class Op>
+TUTTI_DEVICE float reduce_lanes(float value, Op op) {
   TUTTI_UNROLL
   for (int distance = kLanes / 2; distance > 0; distance /= 2)
-    value = combine(value, exchange_xor(value, distance));
+    value = op(value, exchange_xor(value, distance));
   return value;
 }
 
@@ -59,7 +59,7 @@ struct alignas(sizeof(T) * kCount) Pack {
 
 struct Grid {
   std::size_t blocks;
-  std::size_t lanes;
+  std::size_t threads;
   std::size_t shared_bytes = 0;
 };
 
@@ -69,7 +69,7 @@ void launch(void (*kernel)(Parameters...), const Grid& grid, hipStream_t stream,
   void* addresses[] = {&arguments...};
   const hipError_t result =
       hipLaunchKernel(reinterpret_cast<const void*>(kernel), dim3(static_cast<unsigned>(grid.blocks)),
-                      dim3(static_cast<unsigned>(grid.lanes)), addresses, grid.shared_bytes, stream);
+                      dim3(static_cast<unsigned>(grid.threads)), addresses, grid.shared_bytes, stream);
   if (result != hipSuccess) {
     throw std::runtime_error(std::string("cannot launch a kernel: ") + hipGetErrorString(result));
   }

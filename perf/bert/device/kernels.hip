@@ -1,5 +1,5 @@
-// A block takes one row, and its lanes take packs of the row's elements in turn. Kernels that pass over a row
-// several times keep it in shared memory, where each lane touches only its own packs.
+// kernels.hpp for GPUs. A block handles one row, and its threads stride over the row's packs. Kernels that
+// make several passes keep the row in shared memory, where each thread touches only its own packs.
 
 #include "bert/device/gpu.hpp"
 #include "bert/device/kernels.hpp"
@@ -8,11 +8,11 @@
 namespace tutti::bert {
 namespace {
 
-constexpr unsigned kWidestWave = 64;
-constexpr unsigned kMaxLanes = 256;
-constexpr int kWidestAccess = 16;
+constexpr unsigned kMaxWaveSize = 64;
+constexpr unsigned kMaxThreads = 256;
+constexpr int kMaxAccessBytes = 16;
 
-/// Sees rows as packs of `kCount` elements.
+/// Loads and stores rows in packs of `kCount` elements.
 template <class T, int kCount>
 struct Access {
   static constexpr int kWidth = kCount;
@@ -20,7 +20,7 @@ struct Access {
 
   static TUTTI_DEVICE unsigned packs(const Rows& rows) { return static_cast<unsigned>(rows.width) / kCount; }
 
-  /// From a matrix with the width of `like`.
+  /// Loads one pack of `matrix`, which has the width of `like`.
   static TUTTI_DEVICE Floats load(const std::byte* matrix, const Rows& like, std::size_t row, unsigned pack) {
     const Pack<T, kCount> narrow = reinterpret_cast<const Pack<T, kCount>*>(matrix)[row * packs(like) + pack];
     Floats wide;
@@ -29,7 +29,7 @@ struct Access {
     return wide;
   }
 
-  /// To the block's row.
+  /// Stores one pack to the block's row.
   static TUTTI_DEVICE void store(const Rows& rows, unsigned pack, const Floats& wide) {
     Pack<T, kCount> narrow;
     TUTTI_UNROLL
@@ -37,9 +37,9 @@ struct Access {
     reinterpret_cast<Pack<T, kCount>*>(rows.elements)[std::size_t{blockIdx.x} * packs(rows) + pack] = narrow;
   }
 
-  static TUTTI_DEVICE Floats* kept_row() {
-    extern __shared__ Pack<float, kWidestAccess / 2> kept[];
-    return reinterpret_cast<Floats*>(kept);
+  static TUTTI_DEVICE Floats* shared_row() {
+    extern __shared__ Pack<float, kMaxAccessBytes / 2> shared[];
+    return reinterpret_cast<Floats*>(shared);
   }
 };
 
@@ -50,44 +50,44 @@ TUTTI_DEVICE Pack<float, kCount> operator+(Pack<float, kCount> a, const Pack<flo
   return a;
 }
 
-/// All lanes get the result.
-template <class Combine>
-TUTTI_DEVICE float combine_block(float value, Combine combine) {
-  __shared__ float of_teams[kMaxLanes / kTeam];
-  value = combine_lanes<kTeam>(value, combine);
-  if (threadIdx.x % kTeam == 0) of_teams[threadIdx.x / kTeam] = value;
+/// Reduces over the block. All threads get the result.
+template <class Op>
+TUTTI_DEVICE float reduce_block(float value, Op op) {
+  __shared__ float warp_results[kMaxThreads / kWarpSize];
+  value = reduce_lanes<kWarpSize>(value, op);
+  if (threadIdx.x % kWarpSize == 0) warp_results[threadIdx.x / kWarpSize] = value;
   __syncthreads();
-  value = of_teams[0];
-  for (unsigned team = 1; team < blockDim.x / kTeam; ++team) value = combine(value, of_teams[team]);
-  __syncthreads();  // before the next call writes
+  value = warp_results[0];
+  for (unsigned warp = 1; warp < blockDim.x / kWarpSize; ++warp) value = op(value, warp_results[warp]);
+  __syncthreads();  // before the next call overwrites warp_results
   return value;
 }
 
 /// Writes to the block's row the LayerNorm of what `input(pack)` gives.
 template <class A, class Input>
 TUTTI_DEVICE void normalise(const Rows& rows, const Norm& norm, Input input) {
-  auto* const kept = A::kept_row();
+  auto* const shared = A::shared_row();
   const auto width = static_cast<float>(rows.width);
 
   float sum = 0;
   for (unsigned pack = threadIdx.x; pack < A::packs(rows); pack += blockDim.x) {
     const auto values = input(pack);
-    kept[pack] = values;
+    shared[pack] = values;
     TUTTI_UNROLL
     for (const float value : values.elements) sum += value;
   }
-  const float mean = combine_block(sum, Sum{}) / width;
+  const float mean = reduce_block(sum, Sum{}) / width;
 
   float squares = 0;
   for (unsigned pack = threadIdx.x; pack < A::packs(rows); pack += blockDim.x) {
-    const auto values = kept[pack];
+    const auto values = shared[pack];
     TUTTI_UNROLL
     for (const float value : values.elements) squares = fmaf(value - mean, value - mean, squares);
   }
-  const float inverse = rsqrtf(combine_block(squares, Sum{}) / width + norm.epsilon);
+  const float inverse = rsqrtf(reduce_block(squares, Sum{}) / width + norm.epsilon);
 
   for (unsigned pack = threadIdx.x; pack < A::packs(rows); pack += blockDim.x) {
-    auto values = kept[pack];
+    auto values = shared[pack];
     const auto scale = A::load(norm.scale, rows, 0, pack);
     const auto shift = A::load(norm.shift, rows, 0, pack);
     TUTTI_UNROLL
@@ -99,7 +99,7 @@ TUTTI_DEVICE void normalise(const Rows& rows, const Norm& norm, Input input) {
 }
 
 template <class A>
-__global__ void __launch_bounds__(kMaxLanes)
+__global__ void __launch_bounds__(kMaxThreads)
     embed_kernel(Rows rows, const Lookup* lookups, Tables tables, Norm norm) {
   const Lookup lookup = lookups[blockIdx.x];
   normalise<A>(rows, norm, [&](unsigned pack) {
@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(kMaxLanes)
 }
 
 template <class A>
-__global__ void __launch_bounds__(kMaxLanes)
+__global__ void __launch_bounds__(kMaxThreads)
     residual_kernel(Rows rows, const std::byte* update, const std::byte* bias, Norm norm) {
   normalise<A>(rows, norm, [&](unsigned pack) {
     return A::load(rows.elements, rows, blockIdx.x, pack) + A::load(update, rows, blockIdx.x, pack) +
@@ -119,7 +119,7 @@ __global__ void __launch_bounds__(kMaxLanes)
 }
 
 template <class A>
-__global__ void __launch_bounds__(kMaxLanes) bias_kernel(Rows rows, const std::byte* bias, bool gelu) {
+__global__ void __launch_bounds__(kMaxThreads) bias_kernel(Rows rows, const std::byte* bias, bool gelu) {
   constexpr float kRootOfHalf = 0.70710678F;
   for (unsigned pack = threadIdx.x; pack < A::packs(rows); pack += blockDim.x) {
     auto values = A::load(rows.elements, rows, blockIdx.x, pack) + A::load(bias, rows, 0, pack);
@@ -132,35 +132,35 @@ __global__ void __launch_bounds__(kMaxLanes) bias_kernel(Rows rows, const std::b
 }
 
 template <class A>
-__global__ void __launch_bounds__(kMaxLanes)
+__global__ void __launch_bounds__(kMaxThreads)
     softmax_kernel(Rows rows, const float* masks, unsigned rows_per_mask) {
-  auto* const kept = A::kept_row();
+  auto* const shared = A::shared_row();
   const auto* mask =
       reinterpret_cast<const typename A::Floats*>(masks + blockIdx.x / rows_per_mask * rows.width);
 
-  float greatest = kMasked;
+  float maximum = kMasked;
   for (unsigned pack = threadIdx.x; pack < A::packs(rows); pack += blockDim.x) {
     const auto values = A::load(rows.elements, rows, blockIdx.x, pack) + mask[pack];
-    kept[pack] = values;
+    shared[pack] = values;
     TUTTI_UNROLL
-    for (const float value : values.elements) greatest = fmaxf(greatest, value);
+    for (const float value : values.elements) maximum = fmaxf(maximum, value);
   }
-  greatest = combine_block(greatest, Greatest{});
+  maximum = reduce_block(maximum, Max{});
 
   float sum = 0;
   for (unsigned pack = threadIdx.x; pack < A::packs(rows); pack += blockDim.x) {
-    auto values = kept[pack];
+    auto values = shared[pack];
     TUTTI_UNROLL
     for (float& value : values.elements) {
-      value = expf(value - greatest);
+      value = expf(value - maximum);
       sum += value;
     }
-    kept[pack] = values;
+    shared[pack] = values;
   }
-  const float inverse = 1 / combine_block(sum, Sum{});
+  const float inverse = 1 / reduce_block(sum, Sum{});
 
   for (unsigned pack = threadIdx.x; pack < A::packs(rows); pack += blockDim.x) {
-    auto values = kept[pack];
+    auto values = shared[pack];
     TUTTI_UNROLL
     for (float& value : values.elements) value *= inverse;
     A::store(rows, pack, values);
@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(kMaxLanes)
 template <class Body>
 void with_access(const Rows& rows, Body body) {
   const auto choose_width = [&]<class T>(T) {
-    constexpr int kCount = kWidestAccess / sizeof(T);
+    constexpr int kCount = kMaxAccessBytes / sizeof(T);
     return rows.width % kCount == 0 ? body(Access<T, kCount>{}) : body(Access<T, 1>{});
   };
   switch (rows.type) {
@@ -186,12 +186,12 @@ void with_access(const Rows& rows, Body body) {
 
 template <class A>
 Grid streaming_grid(const Rows& rows) {
-  return {rows.count, lesser(round_up(rows.width / A::kWidth, kWidestWave), kMaxLanes)};
+  return {rows.count, lesser(round_up(rows.width / A::kWidth, kMaxWaveSize), kMaxThreads)};
 }
 
 template <class A>
-Grid keeping_grid(const Rows& rows) {
-  return {rows.count, streaming_grid<A>(rows).lanes, rows.width * sizeof(float)};
+Grid shared_row_grid(const Rows& rows) {
+  return {rows.count, streaming_grid<A>(rows).threads, rows.width * sizeof(float)};
 }
 
 void launch_bias(const Rows& rows, const std::byte* bias, bool gelu, tuttiStream_t stream) {
@@ -204,7 +204,7 @@ void launch_bias(const Rows& rows, const std::byte* bias, bool gelu, tuttiStream
 void embed(const Rows& rows, const Lookup* lookups, const Tables& tables, const Norm& norm,
            tuttiStream_t stream) {
   with_access(rows, [&]<class A>(A) {
-    launch(embed_kernel<A>, keeping_grid<A>(rows), stream, rows, lookups, tables, norm);
+    launch(embed_kernel<A>, shared_row_grid<A>(rows), stream, rows, lookups, tables, norm);
   });
 }
 
@@ -219,13 +219,13 @@ void add_bias_gelu(const Rows& rows, const std::byte* bias, tuttiStream_t stream
 void add_and_normalise(const Rows& rows, const std::byte* update, const std::byte* bias, const Norm& norm,
                        tuttiStream_t stream) {
   with_access(rows, [&]<class A>(A) {
-    launch(residual_kernel<A>, keeping_grid<A>(rows), stream, rows, update, bias, norm);
+    launch(residual_kernel<A>, shared_row_grid<A>(rows), stream, rows, update, bias, norm);
   });
 }
 
 void masked_softmax(const Rows& rows, const float* masks, std::size_t rows_per_mask, tuttiStream_t stream) {
   with_access(rows, [&]<class A>(A) {
-    launch(softmax_kernel<A>, keeping_grid<A>(rows), stream, rows, masks,
+    launch(softmax_kernel<A>, shared_row_grid<A>(rows), stream, rows, masks,
            static_cast<unsigned>(rows_per_mask));
   });
 }

@@ -1,4 +1,4 @@
-// The steps between the GEMMs. They compute in fp32, and their matrices have no gaps.
+// The kernels between the GEMMs. They compute in fp32, on densely packed matrices.
 //
 // Activations have a row for each token: the first token of every sequence, then the second, and so on. One
 // stride then leads through all heads of all sequences, so that attention needs no transposes.
@@ -13,7 +13,7 @@
 
 namespace tutti::bert {
 
-/// Added to the scores of padding. It is finite, so that the difference of two such scores is a number.
+/// Added to the scores of padding tokens. Finite, so that the difference of two such scores is not NaN.
 inline constexpr float kMasked = -1e30F;
 
 struct Rows {
@@ -64,12 +64,10 @@ void add_bias_gelu(const Rows& rows, const std::byte* bias, tuttiStream_t stream
 void add_and_normalise(const Rows& rows, const std::byte* update, const std::byte* bias, const Norm& norm,
                        tuttiStream_t stream);
 
-/// rows = softmax(rows + mask). `masks` has a row for each sequence, which serves `rows_per_mask` rows on
-/// end.
+/// rows = softmax(rows + mask). Each row of `masks`, one per sequence, serves `rows_per_mask` adjacent rows.
 void masked_softmax(const Rows& rows, const float* masks, std::size_t rows_per_mask, tuttiStream_t stream);
 
-/// All of self-attention in one kernel. A row of `qkv`, like `bias`, has a query, a key and a value for each
-/// head.
+/// Self-attention in one kernel. `bias` and each row of `qkv` hold a query, a key and a value per head.
 using FusedAttention = void (*)(const Attention& attention, const std::byte* qkv, const std::byte* bias,
                                 const float* masks, std::byte* context, tuttiStream_t stream);
 

@@ -1,3 +1,4 @@
+// kernels.hpp for the host back end.
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -11,7 +12,7 @@ namespace {
 
 using Values = std::vector<float>;
 
-/// From a matrix with the type and the width of `like`.
+/// Reads one row of `matrix`, which has the type and the width of `like`.
 Values row_of(const std::byte* matrix, const Rows& like, std::size_t row = 0) {
   return widened(like.type, matrix + row * like.width * size_of(like.type), like.width);
 }
@@ -95,8 +96,8 @@ void masked_softmax(const Rows& rows, const float* masks, std::size_t rows_per_m
                     tuttiStream_t /*stream*/) {
   update_rows(rows, [&](std::size_t row, Values& values) {
     add_to(values, {masks + row / rows_per_mask * rows.width, rows.width});
-    const float greatest = std::ranges::max(values);
-    for (float& value : values) value = std::exp(value - greatest);
+    const float maximum = std::ranges::max(values);
+    for (float& value : values) value = std::exp(value - maximum);
     const float inverse = 1 / sum_of(values);
     for (float& value : values) value *= inverse;
   });

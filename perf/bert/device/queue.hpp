@@ -1,3 +1,4 @@
+// A rank's stream and element type, with helpers to allocate, upload and download.
 #pragma once
 
 #include <cstddef>
@@ -9,10 +10,9 @@
 
 namespace tutti::bert {
 
-/// Where a rank's work goes, and the type of its elements.
 struct Queue {
   Type type = Type::kFloat;
-  tuttiStream_t stream = nullptr;  ///< null on the host, where work is done by the time a call returns
+  tuttiStream_t stream = nullptr;  ///< null on the host back end, where calls are synchronous
 
   [[nodiscard]] std::size_t bytes(std::size_t elements) const { return elements * size_of(type); }
 
@@ -20,7 +20,7 @@ struct Queue {
     return harness::allocate(bytes(elements));
   }
 
-  /// As they are.
+  /// Uploads `items` without conversion.
   template <class T>
   [[nodiscard]] harness::Buffer upload(const std::vector<T>& items) const {
     const std::span<const std::byte> from = std::as_bytes(std::span(items));

@@ -1,7 +1,7 @@
 // NVIDIA's warp-wide matrix instructions, from compute capability 8.0.
 //
-// They work on 8 by 8 tiles. Lane l holds row l / 4 of a tile, columns 2 * (l % 4) and the next: two 16-bit
-// elements in a word, or two floats.
+// They work on 8 by 8 tiles. Lane l holds row l / 4 of a tile, columns 2 * (l % 4) and 2 * (l % 4) + 1: two
+// 16-bit elements in a word, or two floats.
 #pragma once
 
 #include <cstdint>
@@ -28,7 +28,7 @@ struct Accumulator {
 #define TUTTI_TENSOR_CORE_ASM(...) asm volatile(__VA_ARGS__)
 #endif
 
-/// From shared memory. Lane l gives the address of row l % 8 of tile l / 8.
+/// Loads four tiles from shared memory. Lane l passes the address of row l % 8 of tile l / 8.
 template <bool kTransposed>
 TUTTI_DEVICE FourTiles load_tiles(const void* row) {
   [[maybe_unused]] const auto address = static_cast<std::uint32_t>(__cvta_generic_to_shared(row));
@@ -66,7 +66,7 @@ TUTTI_DEVICE void multiply_add(Accumulator& c, const FourTiles& a, std::uint32_t
 
 #undef TUTTI_TENSOR_CORE_ASM
 
-/// A lane's word of a tile.
+/// Packs two floats into the word of two 16-bit elements that a lane holds of a tile.
 template <class T>
 TUTTI_DEVICE std::uint32_t narrow_pair(float left, float right) {
   std::uint32_t word = 0;

@@ -8,10 +8,10 @@
 
 namespace tutti::bert {
 
-/// Enqueues something.
+/// Enqueues work on a stream.
 using Work = std::function<void()>;
 
-/// From the start of enqueueing until the stream, which must be idle, is idle again.
+/// The wall time to enqueue `work` and drain `stream`, which must be idle on entry.
 inline double seconds_of(const Work& work, tuttiStream_t stream) {
   const auto start = std::chrono::steady_clock::now();
   work();

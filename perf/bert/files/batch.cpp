@@ -12,7 +12,7 @@
 namespace tutti::bert {
 namespace {
 
-// With these, every side and stride of a GEMM fits an int.
+// These limits keep every GEMM dimension and stride within an int.
 constexpr std::size_t kMaxSequences = std::size_t{1} << 16;
 constexpr std::size_t kMaxTokens = std::size_t{1} << 20;
 
@@ -23,9 +23,9 @@ Batch blank_batch(std::size_t sequences, std::size_t length, const Config& confi
   if (length == 0 || length > config.positions) {
     fail("the sequences have {} tokens, and the model takes 1 to {}", length, config.positions);
   }
-  const std::size_t most = std::min(kMaxSequences, kMaxTokens / length);
-  if (sequences == 0 || sequences > most) {
-    fail("the batch has {} sequences, and may have 1 to {} of this length", sequences, most);
+  const std::size_t maximum = std::min(kMaxSequences, kMaxTokens / length);
+  if (sequences == 0 || sequences > maximum) {
+    fail("the batch has {} sequences, and may have 1 to {} of this length", sequences, maximum);
   }
   const std::vector<std::int32_t> zeros(sequences * length, 0);
   return {sequences, length, zeros, zeros, std::vector<std::int32_t>(zeros.size(), 1)};
@@ -38,7 +38,7 @@ std::int64_t integer_at(const Tensor& tensor, std::size_t index) {
   return value;
 }
 
-/// An entry for each token, all of them below `bound`.
+/// An input tensor with one entry per token. Entries must be below `bound`.
 struct Field {
   const char* name;
   std::vector<std::int32_t> Batch::* member;
@@ -94,7 +94,7 @@ Batch Batch::part(std::size_t first, std::size_t count) const {
 }
 
 Batch read_batch(const std::string& path, const Config& config) {
-  return concerning(path, [&] { return parse_batch(MappedFile(path).bytes(), config); });
+  return with_error_prefix(path, [&] { return parse_batch(MappedFile(path).bytes(), config); });
 }
 
 Batch seeded_batch(std::size_t sequences, std::size_t length, const Config& config) {
@@ -108,7 +108,7 @@ Batch seeded_batch(std::size_t sequences, std::size_t length, const Config& conf
 void write_hidden_states(const std::string& path, const Batch& batch, const Config& config,
                          std::span<const float> states) {
   const Tensor tensor{"F32", {batch.sequences, batch.length, config.hidden}};
-  concerning(path, [&] {
+  with_error_prefix(path, [&] {
     OutputFile file(path);
     file.append(format_safetensors_header({{"last_hidden_state", tensor}},
                                           {{"format", "tutti-bert"}, {"version", kHiddenStatesVersion}}));

@@ -1,4 +1,4 @@
-// What goes into the model, and what comes out.
+// The model's input batch and output hidden states, and their files.
 #pragma once
 
 #include <cstdint>
@@ -23,13 +23,13 @@ struct Batch {
   [[nodiscard]] Batch part(std::size_t first, std::size_t count) const;
 };
 
-/// From a safetensors file with input_ids and, if it has them, attention_mask and token_type_ids.
+/// Reads a safetensors file with input_ids and, optionally, attention_mask and token_type_ids.
 Batch read_batch(const std::string& path, const Config& config);
 
 /// Random ids, with no padding.
 Batch seeded_batch(std::size_t sequences, std::size_t length, const Config& config);
 
-/// To a safetensors file, as last_hidden_state.
+/// Writes `states` to a safetensors file, as last_hidden_state.
 void write_hidden_states(const std::string& path, const Batch& batch, const Config& config,
                          std::span<const float> states);
 

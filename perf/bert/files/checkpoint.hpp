@@ -1,4 +1,4 @@
-// Where weights come from.
+// Sources of weights: a Hugging Face folder, or a seeded generator.
 #pragma once
 
 #include <memory>
@@ -20,7 +20,7 @@ class Checkpoint {
   virtual ~Checkpoint() = default;
 
   [[nodiscard]] virtual const Config& config() const = 0;
-  /// A block of one of the model's parameters, row by row. Nothing outside it is touched.
+  /// Reads a block of `parameter` in row-major order, without touching the rest of the tensor.
   [[nodiscard]] virtual std::vector<float> read(const Parameter& parameter, Range rows,
                                                 Range columns) const = 0;
 
@@ -29,13 +29,14 @@ class Checkpoint {
   }
 };
 
-/// A Hugging Face folder. Every parameter's presence, type and shape is checked here.
+/// Opens a Hugging Face folder, and checks the presence, type and shape of every parameter.
 std::unique_ptr<Checkpoint> open_folder(const std::string& folder);
 
-/// Weights that depend on nothing but their names and places, and are exact in all three types.
+/// Weights that depend only on the parameter's name and the element's index, and are exact
+/// in all three types.
 std::unique_ptr<Checkpoint> seeded_checkpoint(const Config& config);
 
-/// Makes a Hugging Face folder, in fp16. It refuses to replace a model.
+/// Writes a Hugging Face folder in fp16. Throws if the folder already has a model.
 void save_folder(const Checkpoint& checkpoint, const std::string& folder);
 
 }  // namespace tutti::bert

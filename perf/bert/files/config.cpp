@@ -15,7 +15,7 @@ constexpr const char* kEpsilon = "layer_norm_eps";
 struct SizeField {
   const char* key;
   std::size_t Config::* member;
-  std::size_t most;
+  std::size_t maximum;
 };
 
 // A row of hidden states or of attention scores must fit a GPU block's shared memory.
@@ -49,9 +49,10 @@ Config parse_config(std::span<const std::byte> file) {
     if (json.contains(key) && json[key] != value) fail("{} must be {}", key, value.dump());
   }
   Config config;
-  for (const auto& [key, member, most] : kSizeFields) {
+  for (const auto& [key, member, maximum] : kSizeFields) {
     config.*member = json.contains(key) && json[key].is_number_unsigned() ? json[key].get<std::size_t>() : 0;
-    if (config.*member == 0 || config.*member > most) fail("{} must be a number from 1 to {}", key, most);
+    if (config.*member == 0 || config.*member > maximum)
+      fail("{} must be a number from 1 to {}", key, maximum);
   }
   if (config.hidden % config.heads != 0) {
     fail("num_attention_heads, {}, does not divide hidden_size, {}", config.heads, config.hidden);

@@ -8,7 +8,7 @@
 
 namespace tutti::bert {
 
-/// Only the pages that are looked at are read.
+/// A read-only mmap of a file, so only the pages that are accessed are read.
 class MappedFile {
  public:
   explicit MappedFile(const std::string& path);

@@ -16,7 +16,7 @@ constexpr const char* kFolderVersion = "1";
 std::string config_path(const std::filesystem::path& folder) { return folder / "config.json"; }
 std::string weights_path(const std::filesystem::path& folder) { return folder / "model.safetensors"; }
 
-/// Models with a task's head put "bert." first, and those from TensorFlow say gamma and beta.
+/// Models with a task head prefix names with "bert.", and TensorFlow ports use gamma and beta for LayerNorm.
 const Tensor& find_tensor(const Tensors& tensors, const std::string& name) {
   std::string older = name;
   if (const std::size_t at = name.find("LayerNorm."); at != std::string::npos) {
@@ -90,8 +90,9 @@ void save_weights(const Checkpoint& checkpoint, const std::string& path) {
 std::unique_ptr<Checkpoint> open_folder(const std::string& folder) {
   const std::string settings = config_path(folder);
   const std::string weights = weights_path(folder);
-  const Config config = concerning(settings, [&] { return parse_config(MappedFile(settings).bytes()); });
-  return concerning(weights, [&] { return std::make_unique<Folder>(config, weights); });
+  const Config config =
+      with_error_prefix(settings, [&] { return parse_config(MappedFile(settings).bytes()); });
+  return with_error_prefix(weights, [&] { return std::make_unique<Folder>(config, weights); });
 }
 
 void save_folder(const Checkpoint& checkpoint, const std::string& folder) {
@@ -101,8 +102,8 @@ void save_folder(const Checkpoint& checkpoint, const std::string& folder) {
     if (std::filesystem::exists(path)) fail("{} exists already", path);
   }
   std::filesystem::create_directories(folder);
-  concerning(settings, [&] { OutputFile(settings).append(format_config(checkpoint.config())); });
-  concerning(weights, [&] { save_weights(checkpoint, weights); });
+  with_error_prefix(settings, [&] { OutputFile(settings).append(format_config(checkpoint.config())); });
+  with_error_prefix(weights, [&] { save_weights(checkpoint, weights); });
 }
 
 }  // namespace tutti::bert

@@ -79,8 +79,8 @@ Tensors parse_safetensors(std::span<const std::byte> file) {
   Tensors tensors;
   for (auto entry = header.begin(); entry != header.end(); ++entry) {
     if (entry.key() == kMetadata) continue;
-    tensors[entry.key()] = concerning(fmt::format("tensor {:.200}", entry.key()),
-                                      [&] { return parse_tensor(*entry, rest.subspan(length)); });
+    tensors[entry.key()] = with_error_prefix(fmt::format("tensor {:.200}", entry.key()),
+                                             [&] { return parse_tensor(*entry, rest.subspan(length)); });
   }
   return tensors;
 }

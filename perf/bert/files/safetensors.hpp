@@ -25,8 +25,8 @@ using Tensors = std::map<std::string, Tensor>;
 /// The tensors point into `file`, of which only the header is read. Throws std::runtime_error.
 Tensors parse_safetensors(std::span<const std::byte> file);
 
-/// What comes before the tensors' bytes, which follow in the order of their names. Only their types and
-/// shapes are looked at.
+/// Formats the length and the header. The caller appends the tensors' bytes in name order.
+/// Tensor::bytes is not used.
 std::string format_safetensors_header(const Tensors& tensors,
                                       const std::map<std::string, std::string>& metadata);
 

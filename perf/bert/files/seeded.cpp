@@ -9,15 +9,15 @@
 namespace tutti::bert {
 namespace {
 
-/// A weight is `centre` plus `step` times a random level that has lost its `dropped` lowest bits.
+/// weight = centre + step * (random_level() >> dropped)
 struct Spread {
   float centre = 0;
   float step = 0;
   int dropped = 0;
 };
 
-/// Matrices roughly keep the size of what they multiply, so that attention is far from uniform. Vectors are
-/// large enough for a wrong one to show.
+/// Matrices roughly preserve the magnitude of their input, so that attention is far from uniform. Vectors are
+/// large enough that using the wrong one changes the output visibly.
 Spread spread_of(const Parameter& parameter) {
   if (parameter.name.ends_with("LayerNorm.weight")) return {.centre = 1, .step = 0x1p-7F, .dropped = 3};
   if (parameter.shape.size() == 1) return {.step = 0x1p-10F};

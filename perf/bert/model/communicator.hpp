@@ -1,3 +1,4 @@
+// A communicator with one rank per worker, on any library with the NCCL API.
 #pragma once
 
 #include <exception>
@@ -7,7 +8,6 @@
 
 namespace tutti::bert {
 
-/// All workers, joined by a library with the NCCL API.
 class Communicator {
  public:
   Communicator(const harness::Api& api, perf::Worker& worker) : api_(api), ranks_(worker.count()) {
@@ -15,12 +15,12 @@ class Communicator {
   }
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
-  /// After an error, peers may never make the calls that our kernels wait for.
+  /// Aborts during stack unwinding, because peers may never make the calls that this rank's kernels wait for.
   ~Communicator() { (std::uncaught_exceptions() > 0 ? api_.comm_abort : api_.comm_destroy)(comm_); }
 
   [[nodiscard]] ncclComm_t handle() const { return comm_; }
 
-  /// In place.
+  /// An in-place all-reduce.
   void sum(std::byte* elements, std::size_t count, const Queue& queue) const {
     if (ranks_ == 1) return;
     const auto type = static_cast<ncclDataType_t>(queue.type);

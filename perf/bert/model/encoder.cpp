@@ -57,22 +57,22 @@ Rows Encoder::allocate(std::size_t count, std::size_t width) {
   return {activations_.emplace_back(queue_.allocate(count * width)).get(), queue_.type, count, width};
 }
 
-void Encoder::enqueue(std::size_t step, const Steps& steps) const {
+void Encoder::enqueue(std::size_t step, const PassOptions& options) const {
   if (step == 0) {
-    if (steps.kernels) record(steps.timeline, "embeddings", [&] { look_up(); });
+    if (options.kernels) record(options.timeline, "embeddings", [&] { look_up(); });
     return;
   }
   const std::size_t half = step - 1;
-  if (steps.hooks != nullptr) steps.hooks->at((half + 1) % 2).wait();  // for the half before
+  if (options.hooks != nullptr) options.hooks->at((half + 1) % 2).wait();  // for the previous half layer
   if (half / 2 == weights_->layers.size()) return;
 
   const LayerWeights& layer = weights_->layers[half / 2];
   if (half % 2 == 0) {
-    record(steps.timeline, "attention", [&] { attend(layer.qkv, steps); });
+    record(options.timeline, "attention", [&] { attend(layer.qkv, options); });
   } else {
-    record(steps.timeline, "up", [&] { expand(layer.up, steps); });
+    record(options.timeline, "up", [&] { expand(layer.up, options); });
   }
-  contract(half, steps);
+  run_row_parallel(half, options);
 }
 
 void Encoder::look_up() const {
@@ -81,12 +81,12 @@ void Encoder::look_up() const {
         queue_.stream);
 }
 
-void Encoder::attend(const Affine& qkv, const Steps& steps) const {
+void Encoder::attend(const Affine& qkv, const PassOptions& options) const {
   const Attention& shape = plan_.attention;
   const auto* masks = reinterpret_cast<const float*>(masks_.get());
   plan_.qkv.multiply(hidden_.elements, qkv.weight.get(), qkv_.elements);
   if (plan_.fused_attention != nullptr) {
-    if (steps.kernels) {
+    if (options.kernels) {
       plan_.fused_attention(shape, qkv_.elements, qkv.bias.get(), masks, context_.elements, queue_.stream);
     }
     return;
@@ -94,38 +94,40 @@ void Encoder::attend(const Affine& qkv, const Steps& steps) const {
   const std::byte* queries = qkv_.elements;
   const std::byte* keys = queries + queue_.bytes(shape.head_size);
   const std::byte* values = keys + queue_.bytes(shape.head_size);
-  if (steps.kernels) add_bias(qkv_, qkv.bias.get(), queue_.stream);
+  if (options.kernels) add_bias(qkv_, qkv.bias.get(), queue_.stream);
   plan_.scores.multiply(queries, keys, scores_.elements);
-  if (steps.kernels) masked_softmax(scores_, masks, shape.heads * shape.length, queue_.stream);
+  if (options.kernels) masked_softmax(scores_, masks, shape.heads * shape.length, queue_.stream);
   plan_.context.multiply(scores_.elements, values, context_.elements);
 }
 
-void Encoder::expand(const Affine& up, const Steps& steps) const {
+void Encoder::expand(const Affine& up, const PassOptions& options) const {
   plan_.up.multiply(hidden_.elements, up.weight.get(), expanded_.elements);
-  if (steps.kernels) add_bias_gelu(expanded_, up.bias.get(), queue_.stream);
+  if (options.kernels) add_bias_gelu(expanded_, up.bias.get(), queue_.stream);
 }
 
-Contraction Encoder::contraction(std::size_t half) const {
+RowParallelLinear Encoder::row_parallel(std::size_t half) const {
   const LayerWeights& layer = weights_->layers[half / 2];
   const auto of = [&](const Choice& gemm, const Rows& input, const Affine& linear, const Affine& norm) {
-    return Contraction{gemm, input, linear.weight.get(), linear.bias.get(), norm_of(norm), update_, hidden_};
+    return RowParallelLinear{gemm,    input,  linear.weight.get(), linear.bias.get(), norm_of(norm),
+                             update_, hidden_};
   };
   return half % 2 == 0 ? of(plan_.projection, context_, layer.projection, layer.attention_norm)
                        : of(plan_.down, expanded_, layer.down, layer.output_norm);
 }
 
-/// All communication is here.
-void Encoder::contract(std::size_t half, const Steps& steps) const {
-  const Contraction the = contraction(half);
-  if (steps.hooks != nullptr) return steps.hooks->at(half % 2).enqueue(the, steps.timeline);
+/// The row-parallel GEMM, the all-reduce and the LayerNorm. The model communicates nowhere else.
+void Encoder::run_row_parallel(std::size_t half, const PassOptions& options) const {
+  const RowParallelLinear layer_end = row_parallel(half);
+  if (options.hooks != nullptr) return options.hooks->at(half % 2).enqueue(layer_end, options.timeline);
 
-  record(steps.timeline, the.gemm.name,
-         [&] { the.gemm.multiply(the.input.elements, the.weight, update_.elements); });
-  if (steps.communicator != nullptr)
-    steps.communicator->sum(update_.elements, update_.count * update_.width, queue_);
-  if (!steps.kernels) return;
-  record(steps.timeline, "LayerNorm",
-         [&] { add_and_normalise(hidden_, update_.elements, the.bias, the.norm, queue_.stream); });
+  record(options.timeline, layer_end.gemm.name,
+         [&] { layer_end.gemm.multiply(layer_end.input.elements, layer_end.weight, update_.elements); });
+  if (options.communicator != nullptr)
+    options.communicator->sum(update_.elements, update_.count * update_.width, queue_);
+  if (!options.kernels) return;
+  record(options.timeline, "LayerNorm", [&] {
+    add_and_normalise(hidden_, update_.elements, layer_end.bias, layer_end.norm, queue_.stream);
+  });
 }
 
 std::vector<float> Encoder::hidden_states() const {

@@ -1,7 +1,7 @@
 // One rank's part of the forward pass.
 //
-// Each half of a layer widens the hidden states into the rank's own columns, works on those alone, and
-// narrows them again. That gives a partial sum, so there are two all-reduces a layer.
+// Each half of a layer (attention, feed-forward) is a column-parallel GEMM, work on the rank's own columns,
+// and a row-parallel GEMM. The last gives a partial sum, so there are two all-reduces per layer.
 #pragma once
 
 #include <array>
@@ -14,14 +14,14 @@
 
 namespace tutti::bert {
 
-/// For the two halves of every layer.
-using Hooks = std::array<Hook, 2>;
+/// The hooks of the attention half and of the feed-forward half, shared by all layers.
+using Hooks = std::array<OverlapHook, 2>;
 
-/// What a pass does beside its GEMMs. One that leaves something out is good only for timing.
-struct Steps {
+/// What a pass runs besides its GEMMs. A pass that omits kernels or communication is valid only for timing.
+struct PassOptions {
   bool kernels = true;
   const Communicator* communicator = nullptr;
-  std::shared_ptr<Hooks> hooks{};  ///< in place of the communicator's all-reduce and our LayerNorm
+  std::shared_ptr<Hooks> hooks{};  ///< if set, replaces Communicator::sum() and add_and_normalise()
   Timeline* timeline = nullptr;
 };
 
@@ -29,17 +29,17 @@ class Encoder {
  public:
   Encoder(const Checkpoint& checkpoint, const Share& share, const Batch& batch, const Plan& plan,
           const Queue& queue);
-  /// For another batch, with the same weights.
+  /// An encoder for another batch that shares the weights of `other`.
   Encoder(const Encoder& other, const Batch& batch, const Plan& plan);
 
-  /// The embeddings, each half of each layer, and a wait for the last.
+  /// One step for the embeddings, one per half layer, and one to wait for the last all-reduce.
   [[nodiscard]] std::size_t steps() const { return 2 * weights_->layers.size() + 2; }
-  void enqueue(std::size_t step, const Steps& steps) const;
+  void enqueue(std::size_t step, const PassOptions& options) const;
 
-  /// The end of a half layer. They are counted from 0.
-  [[nodiscard]] Contraction contraction(std::size_t half) const;
+  /// The operands of the row-parallel GEMM that ends half layer `half`, counted from 0.
+  [[nodiscard]] RowParallelLinear row_parallel(std::size_t half) const;
 
-  /// Those of the last pass, sequence by sequence.
+  /// The output of the last pass, sequence by sequence.
   [[nodiscard]] std::vector<float> hidden_states() const;
 
  private:
@@ -47,9 +47,9 @@ class Encoder {
           const Queue& queue);
 
   void look_up() const;
-  void attend(const Affine& qkv, const Steps& steps) const;
-  void expand(const Affine& up, const Steps& steps) const;
-  void contract(std::size_t half, const Steps& steps) const;
+  void attend(const Affine& qkv, const PassOptions& options) const;
+  void expand(const Affine& up, const PassOptions& options) const;
+  void run_row_parallel(std::size_t half, const PassOptions& options) const;
 
   [[nodiscard]] Rows allocate(std::size_t count, std::size_t width);
   [[nodiscard]] Norm norm_of(const Affine& norm) const {
@@ -63,7 +63,7 @@ class Encoder {
   harness::Buffer lookups_;
   harness::Buffer masks_;
 
-  std::vector<harness::Buffer> activations_;  ///< the memory of the rows below
+  std::vector<harness::Buffer> activations_;  ///< owns the memory of the Rows below
   Rows hidden_;
   Rows qkv_;
   Rows scores_{};

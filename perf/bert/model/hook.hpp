@@ -1,4 +1,4 @@
-// The end of each half of a layer, by way of tutti/overlap.h.
+// The GEMM, all-reduce and LayerNorm that end each half layer, run through tutti/overlap.h.
 #pragma once
 
 #include <tutti/overlap.h>
@@ -13,45 +13,45 @@
 namespace tutti::bert {
 
 /// hidden = LayerNorm(hidden + bias + the sum over all ranks of input * weight)
-struct Contraction {
+struct RowParallelLinear {
   const Choice& gemm;
   Rows input;
   const std::byte* weight;
   const std::byte* bias;
   Norm norm;
-  Rows update;  ///< room for the rank's own product
+  Rows update;  ///< receives the rank's partial product
   Rows hidden;
 };
 
-/// Serves the contractions of one shape.
-class Hook {
+/// A tuttiOverlap_t for all RowParallelLinear operations of one shape.
+class OverlapHook {
  public:
   struct Options {
-    int chunks = 0;  ///< as in tuttiOverlapConfig_t, like `blocks`
+    int chunks = 0;  ///< `chunks` and `blocks` are as in tuttiOverlapConfig_t
     int blocks = 0;
-    bool defers = false;  ///< the all-reduce may go on until wait()
+    bool defers = false;  ///< the all-reduce may run until wait()
   };
 
-  /// Collective. Tutti tries its schedules on `trial`, whose hidden states are then of no use.
-  Hook(ncclComm_t comm, const Options& options, const Contraction& trial, const GemmCheck& check,
-       const Queue& queue);
+  /// Collective. Tutti autotunes on `tuning_input`, which overwrites its hidden states.
+  OverlapHook(ncclComm_t comm, const Options& options, const RowParallelLinear& tuning_input,
+              const GemmCheck& check, const Queue& queue);
 
-  void enqueue(const Contraction& contraction, Timeline* timeline);
+  void enqueue(const RowParallelLinear& row_parallel, Timeline* timeline);
   void wait();
 
   [[nodiscard]] int stat(tuttiOverlapStat_t which) const;
 
  private:
-  /// Gives `call` the arguments for the contraction, and throws what the GEMM threw or `call` returned.
+  /// Passes `call` the tuttiOverlapArgs_t for `row_parallel`. Throws if the GEMM throws or `call` fails.
   template <class Call>
-  void with_arguments(const Contraction& contraction, Timeline* timeline, Call call);
-  void multiply(const Contraction& contraction, const tuttiRows_t& rows, Timeline* timeline);
+  void with_arguments(const RowParallelLinear& row_parallel, Timeline* timeline, Call call);
+  void multiply(const RowParallelLinear& row_parallel, const tuttiRows_t& rows, Timeline* timeline);
 
   const GemmCheck& check_;
   Queue queue_;
   bool defers_;
   bool started_ = false;
-  std::map<std::size_t, Multiply> by_rows_;  ///< filled while the overlap is being created
+  std::map<std::size_t, Multiply> by_rows_;  ///< by row count; filled during tuttiOverlapCreate
   std::unique_ptr<tuttiOverlap, decltype(&tuttiOverlapDestroy)> overlap_{nullptr, tuttiOverlapDestroy};
 };
 

@@ -5,12 +5,12 @@
 namespace tutti::bert {
 
 Pass::Pass(std::span<const Encoder> parts, std::span<const Communicator* const> communicators,
-           Hook::Options options, const GemmCheck& check, const Queue& queue) {
+           OverlapHook::Options options, const GemmCheck& check, const Queue& queue) {
   options.defers = parts.size() > 1;
   for (const Encoder& part : parts) {
     const Communicator& communicator = *communicators[parts_.size() % communicators.size()];
     const auto hook = [&](std::size_t half) {
-      return Hook(communicator.handle(), options, part.contraction(half), check, queue);
+      return OverlapHook(communicator.handle(), options, part.row_parallel(half), check, queue);
     };
     parts_.push_back(
         {&part, {.communicator = &communicator, .hooks = std::make_shared<Hooks>(Hooks{hook(0), hook(1)})}});
@@ -19,15 +19,15 @@ Pass::Pass(std::span<const Encoder> parts, std::span<const Communicator* const> 
 
 void Pass::enqueue(Timeline* timeline) const {
   std::vector<Part> parts = parts_;
-  for (Part& part : parts) part.steps.timeline = timeline;
+  for (Part& part : parts) part.options.timeline = timeline;
   for (std::size_t step = 0; step < parts.front().encoder->steps(); ++step) {
-    for (const auto& [encoder, steps] : parts) encoder->enqueue(step, steps);
+    for (const auto& [encoder, options] : parts) encoder->enqueue(step, options);
   }
 }
 
 void Pass::check_health() const {
   for (const Part& part : parts_) {
-    if (part.steps.communicator != nullptr) part.steps.communicator->check_health();
+    if (part.options.communicator != nullptr) part.options.communicator->check_health();
   }
 }
 
@@ -42,15 +42,15 @@ std::vector<float> Pass::infer() const {
   return states;
 }
 
-int Pass::blocks() const { return parts_.front().steps.hooks->front().stat(tuttiOverlapBlocks); }
+int Pass::blocks() const { return parts_.front().options.hooks->front().stat(tuttiOverlapBlocks); }
 
 std::string Pass::describe() const {
-  if (!parts_.front().steps.hooks) return "ncclAllReduce, then a LayerNorm";
-  const auto& [projection, down] = *parts_.front().steps.hooks;
+  if (!parts_.front().options.hooks) return "ncclAllReduce, then a LayerNorm";
+  const auto& [projection, down] = *parts_.front().options.hooks;
   const std::string blocks =
       fmt::format("on {} and {} blocks", projection.stat(tuttiOverlapBlocks), down.stat(tuttiOverlapBlocks));
   if (parts_.size() > 1) {
-    const bool apart = parts_[0].steps.communicator != parts_[1].steps.communicator;
+    const bool apart = parts_[0].options.communicator != parts_[1].options.communicator;
     return fmt::format("{} micro-batches{}, {}", parts_.size(), apart ? " with a communicator each" : "",
                        blocks);
   }

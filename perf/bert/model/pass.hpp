@@ -1,4 +1,4 @@
-// The forward pass of a batch: whole, or as micro-batches that take turns.
+// The forward pass of a batch: whole, or as interleaved micro-batches.
 #pragma once
 
 #include <span>
@@ -9,36 +9,36 @@
 
 namespace tutti::bert {
 
-/// Copies share their hooks.
+/// Copies of a Pass share the same OverlapHook objects.
 class Pass {
  public:
-  /// Without hooks.
-  Pass(const Encoder& encoder, const Steps& steps) : parts_{{&encoder, steps}} {}
+  /// A pass without overlap.
+  Pass(const Encoder& encoder, const PassOptions& options) : parts_{{&encoder, options}} {}
 
-  /// Collective. While one of several `parts` communicates, the next computes. They go round `communicators`:
+  /// Collective. While one of `parts` communicates, the next computes. Parts use `communicators` round-robin:
   /// with one each, a part's all-reduce can begin before another's ends.
   Pass(std::span<const Encoder> parts, std::span<const Communicator* const> communicators,
-       Hook::Options options, const GemmCheck& check, const Queue& queue);
+       OverlapHook::Options options, const GemmCheck& check, const Queue& queue);
 
-  /// It neither allocates device memory nor waits, so it can be captured.
+  /// Neither allocates device memory nor synchronizes, so it can be captured in a graph.
   void enqueue(Timeline* timeline = nullptr) const;
 
-  /// Throws if what has been waited for failed.
+  /// Throws on an asynchronous error. Call it after synchronizing the stream.
   void check_health() const;
 
-  /// Runs it, and gives the hidden states.
+  /// Runs the pass, and returns the hidden states.
   [[nodiscard]] std::vector<float> infer() const;
 
-  /// What Tutti has chosen, in words.
+  /// Describes the overlap schedule that Tutti chose, for the report.
   [[nodiscard]] std::string describe() const;
 
-  /// That the first hook takes beside other work.
+  /// The number of blocks that the first hook's all-reduce uses while it overlaps with computation.
   [[nodiscard]] int blocks() const;
 
  private:
   struct Part {
     const Encoder* encoder;
-    Steps steps;
+    PassOptions options;
   };
 
   std::vector<Part> parts_;

@@ -45,7 +45,7 @@ Plan plan_part(const GemmCheck& check, const Plan& whole, std::size_t sequences)
   Plan plan = whole;
   plan.attention.sequences = sequences;
   for (Choice* choice : {&plan.qkv, &plan.projection, &plan.up, &plan.down})
-    *choice = check.choose_like(*choice, sequences * plan.attention.length);
+    *choice = check.choose_for_rows(*choice, sequences * plan.attention.length);
   if (plan.fused_attention == nullptr) plan_unfused_attention(check, plan);
   return plan;
 }

@@ -15,20 +15,20 @@ struct Plan {
   FusedAttention fused_attention = nullptr;
   Choice qkv;
   Choice scores;   ///< only without fused attention
-  Choice context;  ///< likewise
+  Choice context;  ///< only without fused attention
   Choice projection;
   Choice up;
   Choice down;
-  Choice large;  ///< what the others are measured against
+  Choice large;  ///< the reference for Choice::slow
 
-  /// Those that were made, in this order.
+  /// The choices in use, in the order above.
   [[nodiscard]] std::vector<Choice> choices() const;
 };
 
 Plan make_plan(const GemmCheck& check, Type type, const Config& config, const Share& share,
                const Batch& batch);
 
-/// For fewer sequences, with the same weights.
+/// The plan for a micro-batch of `sequences`, with the weight layouts of `whole`.
 Plan plan_part(const GemmCheck& check, const Plan& whole, std::size_t sequences);
 
 }  // namespace tutti::bert

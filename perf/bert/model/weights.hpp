@@ -14,11 +14,11 @@ struct Affine {
 };
 
 struct LayerWeights {
-  Affine qkv;         ///< the rank's outputs: for each of its heads, the query, the key and the value
-  Affine projection;  ///< the rank's inputs
+  Affine qkv;         ///< split by outputs: the query, key and value of each of the rank's heads
+  Affine projection;  ///< split by inputs
   Affine attention_norm;
-  Affine up;    ///< the rank's outputs
-  Affine down;  ///< the rank's inputs
+  Affine up;    ///< split by outputs
+  Affine down;  ///< split by inputs
   Affine output_norm;
 };
 

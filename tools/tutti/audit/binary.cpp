@@ -19,25 +19,25 @@ constexpr std::uint32_t kMetadataNote = 32;  // NT_AMDGPU_METADATA
   refuse("it holds device code that is not compiled yet, as -fgpu-rdc leaves it; audit the linked file");
 }
 
-class Search {
+class KernelScanner {
  public:
-  Search(const Limits& limits, const Observer& observer, std::uint64_t file_bytes)
+  KernelScanner(const Limits& limits, const Observer& observer, std::uint64_t file_bytes)
       : limits_(limits),
         observer_(observer),
-        allowance_(file_bytes * limits.expansion + limits.spare_bytes) {}
+        decompression_budget_(file_bytes * limits.expansion + limits.spare_bytes) {}
 
   /// False if `file` is of no known kind.
-  bool in_file(Bytes file) {
+  bool scan_file(Bytes file) {
     if (is_bundle(file) || is_compressed(file)) {
-      in_bundles(file);
+      scan_bundles(file);
       return true;
     }
     if (!is_elf(file)) return false;
     const Elf elf = read_elf(file, limits_);
     if (elf.machine == EM_AMDGPU) {
-      in_code_object(file, elf);
+      scan_code_object(file, elf);
     } else {
-      in_host_file(elf);
+      scan_host_file(elf);
     }
     return true;
   }
@@ -49,42 +49,42 @@ class Search {
   }
 
  private:
-  void in_host_file(const Elf& elf) {
+  void scan_host_file(const Elf& elf) {
     for (const Section& section : elf.sections) {
-      if (section.name == ".hip_fatbin") in_bundles(section.contents);
+      if (section.name == ".hip_fatbin") scan_bundles(section.contents);
       if (section.name.starts_with(kBundleMagic) || section.name == ".llvm.offloading") refuse_bitcode();
     }
   }
 
   /// The linker lays the bundles of all source files end to end, with zeros between them.
-  void in_bundles(Bytes bytes) {
+  void scan_bundles(Bytes bytes) {
     for (std::size_t at = 0; (at = text_of(bytes).find_first_not_of('\0', at)) != std::string_view::npos;) {
       const Bytes rest = bytes.subspan(at);
-      at += is_compressed(rest) ? in_compressed(rest) : in_bundle(rest);
+      at += is_compressed(rest) ? scan_compressed(rest) : scan_bundle(rest);
     }
   }
 
-  /// This and the next return how many bytes the bundle takes up.
-  std::uint64_t in_compressed(Bytes bytes) {
-    const Decompressed bundle = decompress(bytes, std::min(limits_.bundle_bytes, allowance_));
-    allowance_ -= bundle.contents.size();
-    in_bundle(bundle.contents);
+  /// scan_compressed() and scan_bundle() return the bundle's size in `bytes`.
+  std::uint64_t scan_compressed(Bytes bytes) {
+    const Decompressed bundle = decompress(bytes, std::min(limits_.bundle_bytes, decompression_budget_));
+    decompression_budget_ -= bundle.contents.size();
+    scan_bundle(bundle.contents);
     return bundle.extent;
   }
 
-  std::uint64_t in_bundle(Bytes bytes) {
+  std::uint64_t scan_bundle(Bytes bytes) {
     const Bundle bundle = read_bundle(bytes, limits_);
     for (const auto& [id, contents] : bundle.entries) {
       if (id.find("-amdgcn-") == std::string_view::npos || contents.empty()) continue;  // the host, SPIR-V
       if (text_of(contents).starts_with("BC\xc0\xde")) refuse_bitcode();
       if (!is_elf(contents)) refuse("damaged: a bundle's entry for an AMD GPU is not a code object");
-      in_code_object(contents, read_elf(contents, limits_));
+      scan_code_object(contents, read_elf(contents, limits_));
     }
     return bundle.extent;
   }
 
-  /// One that was linked from several objects has a note from each.
-  void in_code_object(Bytes bytes, const Elf& elf) {
+  /// A code object that was linked from several objects has a metadata note from each.
+  void scan_code_object(Bytes bytes, const Elf& elf) {
     std::string target;
     for (const Section& section : elf.sections) {
       if (section.type != SHT_NOTE) continue;
@@ -102,7 +102,7 @@ class Search {
 
   const Limits& limits_;
   const Observer& observer_;
-  std::uint64_t allowance_;  ///< how many more bytes may be decompressed
+  std::uint64_t decompression_budget_;  ///< how many more bytes may be decompressed
   std::vector<Kernel> kernels_;
   bool has_code_ = false;
 };
@@ -111,13 +111,13 @@ class Search {
 
 std::vector<Kernel> read_kernels(Bytes file, const Limits& limits, const Observer& observer) {
   if (file.empty()) refuse("it is empty");
-  Search search(limits, observer, file.size());
+  KernelScanner scanner(limits, observer, file.size());
   if (is_archive(file)) {
-    for (const Bytes member : read_archive(file)) search.in_file(member);
-  } else if (!search.in_file(file)) {
+    for (const Bytes member : read_archive(file)) scanner.scan_file(member);
+  } else if (!scanner.scan_file(file)) {
     refuse("it holds no HIP code: it is not a 64-bit ELF file, a static archive or an offload bundle");
   }
-  return std::move(search).finish();
+  return std::move(scanner).finish();
 }
 
 }  // namespace tutti::audit

@@ -1,4 +1,4 @@
-// From the bytes of a file to its kernels. Each kind of container holds only the kinds after it:
+// Finds the kernels in a file. Each kind of container holds only the kinds after it in this list:
 //
 //   static archive, host ELF file, compressed bundle, bundle, code object
 #pragma once
@@ -13,7 +13,7 @@
 
 namespace tutti::audit {
 
-/// Is shown each code object. The bytes last only for the call.
+/// Called for each code object. `code_object` is valid only during the call.
 using Observer = std::function<void(std::string_view target, Bytes code_object)>;
 
 /// Every kernel, in the file's order. Throws a Refusal if there is none, or if any part cannot be read.

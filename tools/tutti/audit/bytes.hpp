@@ -1,4 +1,4 @@
-// Reading bytes that nobody vouches for. Every access is checked against their end.
+// Bounds-checked reading of untrusted bytes.
 #pragma once
 
 #include <fmt/core.h>
@@ -17,7 +17,7 @@ static_assert(std::endian::native == std::endian::little, "fields are read as th
 
 using Bytes = std::span<const char>;
 
-/// Why a file cannot be audited.
+/// Thrown when a file cannot be audited.
 class Refusal : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -30,7 +30,7 @@ template <class... Args>
 
 inline std::string_view text_of(Bytes bytes) { return {bytes.data(), bytes.size()}; }
 
-/// `what` names the part, for the message if it is not all there.
+/// `what` names the range in the error message if the range is out of bounds.
 inline Bytes slice(Bytes bytes, std::uint64_t offset, std::uint64_t size, std::string_view what) {
   if (offset > bytes.size() || size > bytes.size() - offset) {
     refuse("truncated or damaged: {} needs {} bytes at offset {} of {}", what, size, offset, bytes.size());
@@ -38,7 +38,7 @@ inline Bytes slice(Bytes bytes, std::uint64_t offset, std::uint64_t size, std::s
   return bytes.subspan(offset, size);
 }
 
-/// Takes the fields of `what`, one after the other.
+/// Reads fields sequentially. `what` names the structure in error messages.
 class Reader {
  public:
   Reader(Bytes bytes, std::string_view what, std::uint64_t offset = 0)

@@ -20,7 +20,7 @@ namespace {
   refuse("cannot {}: {}", action, std::generic_category().message(number));
 }
 
-/// Libraries reach gigabytes, of which the audit reads little.
+/// Maps the file, because libraries reach gigabytes and the audit reads only a small part.
 class MappedFile {
  public:
   explicit MappedFile(const std::filesystem::path& path) {

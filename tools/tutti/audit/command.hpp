@@ -1,4 +1,4 @@
-// tutti audit.
+// `tutti audit`: checks the resource use of the AMD kernels in a binary.
 #pragma once
 
 #include <string>

@@ -6,7 +6,7 @@
 namespace tutti::audit {
 namespace {
 
-struct Flow {
+struct ByteCounts {
   std::uint64_t read;
   std::uint64_t written;
 };
@@ -15,7 +15,7 @@ struct Flow {
   refuse("truncated or damaged: a bundle does not decompress ({})", reason);
 }
 
-Flow decode_zlib(Bytes from, std::span<char> to) {
+ByteCounts decode_zlib(Bytes from, std::span<char> to) {
   uLong read = from.size();
   uLongf written = to.size();
   const int status = uncompress2(reinterpret_cast<Bytef*>(to.data()), &written,
@@ -24,7 +24,7 @@ Flow decode_zlib(Bytes from, std::span<char> to) {
   return {read, written};
 }
 
-Flow decode_zstd(Bytes from, std::span<char> to) {
+ByteCounts decode_zstd(Bytes from, std::span<char> to) {
   const auto checked = [](std::size_t result) {
     if (ZSTD_isError(result) != 0) refuse_stream(ZSTD_getErrorName(result));
     return result;
@@ -33,7 +33,7 @@ Flow decode_zstd(Bytes from, std::span<char> to) {
   return {read, checked(ZSTD_decompress(to.data(), to.size(), from.data(), read))};
 }
 
-Flow decode(Method method, Bytes from, std::span<char> to) {
+ByteCounts decode(Method method, Bytes from, std::span<char> to) {
   switch (method) {
     case Method::kZlib:
       return decode_zlib(from, to);
@@ -45,7 +45,7 @@ Flow decode(Method method, Bytes from, std::span<char> to) {
 
 }  // namespace
 
-Decompressed decompress(Bytes bytes, std::uint64_t most_bytes) {
+Decompressed decompress(Bytes bytes, std::uint64_t max_bytes) {
   Reader header(bytes, "a compressed bundle's header", kCompressedMagic.size());
   const auto version = header.take<std::uint16_t>();
   if (version < 1 || version > 3) refuse("a compressed bundle has version {}; 1 to 3 are known", version);
@@ -58,15 +58,15 @@ Decompressed decompress(Bytes bytes, std::uint64_t most_bytes) {
   const std::uint64_t size = take_size();
   header.take<std::uint64_t>();  // the hash
   if (header.offset() > bytes.size()) refuse("damaged: a compressed bundle is shorter than its header");
-  if (size > most_bytes)
-    refuse("a bundle of {} bytes exceeds the limit of {} on decompression", size, most_bytes);
+  if (size > max_bytes)
+    refuse("a bundle of {} bytes exceeds the limit of {} on decompression", size, max_bytes);
 
-  // Left untouched, so that a size which the stream does not bear out costs no memory.
+  // Left uninitialised, so that an overstated size in the header commits no memory.
   auto storage = std::make_unique_for_overwrite<char[]>(size);
   const std::span<char> contents(storage.get(), size);
-  const Flow flow = decode(method, bytes.subspan(header.offset()), contents);
-  if (flow.written != size) refuse_stream(fmt::format("it gives {} bytes of {}", flow.written, size));
-  return {std::move(storage), contents, has_total ? bytes.size() : header.offset() + flow.read};
+  const ByteCounts counts = decode(method, bytes.subspan(header.offset()), contents);
+  if (counts.written != size) refuse_stream(fmt::format("it gives {} bytes of {}", counts.written, size));
+  return {std::move(storage), contents, has_total ? bytes.size() : header.offset() + counts.read};
 }
 
 }  // namespace tutti::audit

@@ -26,6 +26,6 @@ struct Decompressed {
 inline bool is_compressed(Bytes bytes) { return text_of(bytes).starts_with(kCompressedMagic); }
 
 /// Decompresses the bundle with which `bytes` begin, unless it would exceed `most_bytes`.
-Decompressed decompress(Bytes bytes, std::uint64_t most_bytes);
+Decompressed decompress(Bytes bytes, std::uint64_t max_bytes);
 
 }  // namespace tutti::audit

@@ -8,9 +8,9 @@ namespace {
 std::string_view up_to_nul(std::string_view text) { return text.substr(0, text.find('\0')); }
 
 std::string_view section_name(Bytes names, std::uint32_t offset) {
-  constexpr std::size_t kLongest = 64;
+  constexpr std::size_t kMaxLength = 64;
   if (offset >= names.size()) refuse("damaged: a section's name lies outside the table of names");
-  return up_to_nul(text_of(names).substr(offset, kLongest));
+  return up_to_nul(text_of(names).substr(offset, kMaxLength));
 }
 
 }  // namespace
@@ -24,7 +24,7 @@ Elf read_elf(Bytes file, const Limits& limits) {
   const auto header = Reader(file, "the ELF header").take<Elf64_Ehdr>();
   if (header.e_shoff == 0) refuse("its section headers have been stripped, so its code cannot be found");
 
-  // What is too large for the header's 16 bits is kept in section 0.
+  // A section count or name index that overflows the header's 16 bits is stored in section 0.
   const auto first = Reader(file, "the table of sections", header.e_shoff).take<Elf64_Shdr>();
   const std::uint64_t count = header.e_shnum != 0 ? header.e_shnum : first.sh_size;
   const std::uint64_t names_index = header.e_shstrndx != SHN_XINDEX ? header.e_shstrndx : first.sh_link;

@@ -1,4 +1,4 @@
-// As much of ELF as it takes to find bundles and notes.
+// A minimal ELF reader, enough to find offload bundles and notes.
 #pragma once
 
 #include <cstdint>
@@ -11,14 +11,14 @@
 namespace tutti::audit {
 
 struct Section {
-  std::string_view name;  ///< a long one is cut short
+  std::string_view name;  ///< truncated to 64 characters
   std::uint32_t type;
   Bytes contents;
 };
 
 struct Elf {
   std::uint16_t machine;
-  std::vector<Section> sections;  ///< those that have contents
+  std::vector<Section> sections;  ///< only sections with contents
 };
 
 struct Note {
@@ -27,7 +27,7 @@ struct Note {
   Bytes contents;
 };
 
-/// Whether it begins as a 64-bit little-endian ELF file, the only kind that holds HIP code.
+/// Whether `file` starts as a 64-bit little-endian ELF file, the only kind that holds HIP code.
 bool is_elf(Bytes file);
 
 Elf read_elf(Bytes file, const Limits& limits);

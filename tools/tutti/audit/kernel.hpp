@@ -1,3 +1,4 @@
+// The resource use that the compiler recorded for one kernel and one target.
 #pragma once
 
 #include <cstdint>
@@ -5,7 +6,6 @@
 
 namespace tutti::audit {
 
-/// What the compiler recorded of one kernel for one target.
 struct Kernel {
   std::string target;  ///< with its features, as in gfx90a:xnack-
   std::string name;    ///< mangled

@@ -1,5 +1,5 @@
-// What the audit refuses to read. Parts of a file may not overlap and containers nest in one fixed
-// order, so within these limits time and memory grow only with the size of the file.
+// Limits on the audit's input. Parts of a file may not overlap and containers nest in one fixed order, so
+// within these limits time and memory grow only with the size of the file.
 #pragma once
 
 #include <cstdint>

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kScratchKey = ".private_segment_fixed_size";
 
-constexpr auto kFigures = std::to_array<std::pair<std::string_view, std::uint64_t Kernel::*>>({
+constexpr auto kNumericFields = std::to_array<std::pair<std::string_view, std::uint64_t Kernel::*>>({
     {".vgpr_count", &Kernel::vgprs},
     {".agpr_count", &Kernel::agprs},
     {".sgpr_count", &Kernel::sgprs},
@@ -22,8 +22,8 @@ constexpr auto kFigures = std::to_array<std::pair<std::string_view, std::uint64_
     {kScratchKey, &Kernel::scratch},
 });
 
-/// Picks the kernels out as the note streams by. To build a tree first would take many times the note's
-/// size, and as much stack as its nesting asks for.
+/// A SAX handler that extracts the kernels. Building a document tree would take many times the note's size,
+/// and stack in proportion to its nesting.
 ///
 ///   {amdhsa.target: TRIPLE--TARGET, amdhsa.kernels: [{.name: NAME, .args: [{.value_kind: KIND}]}]}
 class Collector final : public nlohmann::json::json_sax_t {
@@ -52,8 +52,8 @@ class Collector final : public nlohmann::json::json_sax_t {
     return true;
   }
   bool number_unsigned(std::uint64_t number) override {
-    for (const auto& [key, figure] : kFigures) {
-      if (at_field(key)) kernel_.*figure = number;
+    for (const auto& [key, field] : kNumericFields) {
+      if (at_field(key)) kernel_.*field = number;
     }
     has_scratch_ = has_scratch_ || at_field(kScratchKey);
     return boolean(number != 0);  // hand-written kernels give flags as numbers
@@ -118,9 +118,9 @@ class Collector final : public nlohmann::json::json_sax_t {
 };
 
 std::string target_without_triple(std::string_view target) {
-  constexpr std::size_t kLongest = 64;
+  constexpr std::size_t kMaxLength = 64;
   if (target.empty()) refuse("a code object names no target; those older than version 4 are not read");
-  if (!consume(target, "amdgcn-amd-amdhsa--") || target.empty() || target.size() > kLongest ||
+  if (!consume(target, "amdgcn-amd-amdhsa--") || target.empty() || target.size() > kMaxLength ||
       target.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789:+-") != std::string_view::npos) {
     refuse("damaged: a code object's target is not of the form amdgcn-amd-amdhsa--gfx942");
   }

@@ -1,4 +1,4 @@
-// The audit's findings, for people and for programs.
+// The audit's findings, as a table and as JSON.
 #pragma once
 
 #include <cstddef>

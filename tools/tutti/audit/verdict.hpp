@@ -1,4 +1,4 @@
-// What counts against a kernel.
+// The rules by which a kernel fails the audit.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ struct Violation {
 };
 
 struct Verdict {
-  std::optional<std::uint32_t> budget;  ///< of scratch, in bytes for each lane; nothing if any amount will do
+  std::optional<std::uint32_t> budget;  ///< scratch bytes per lane; empty if unlimited
   std::vector<Violation> violations;
 };
 

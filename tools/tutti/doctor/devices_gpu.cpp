@@ -1,3 +1,4 @@
+// list_devices() for the AMD and NVIDIA back ends.
 #include "backend/hip/calls.hpp"
 #include "backend/hip/vendor.hpp"
 #include "doctor/exercises.hpp"

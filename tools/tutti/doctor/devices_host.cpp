@@ -1,3 +1,4 @@
+// list_devices() for the host back end.
 #include "doctor/exercises.hpp"
 
 namespace tutti::doctor {

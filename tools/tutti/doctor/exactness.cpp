@@ -25,11 +25,10 @@ class TrialRunner {
   }
   TrialRunner(const TrialRunner&) = delete;
   TrialRunner& operator=(const TrialRunner&) = delete;
-  ~TrialRunner() { group_->leave(); }  // before the buffers go
+  ~TrialRunner() { group_->leave(); }  // the communicators must not outlive the buffers
 
   Outcome run(const Trial& trial) {
-    if (timed_out_)
-      return {Verdict::kSkipped, "it was not tried after a timeout"};  // each would take as long
+    if (timed_out_) return {Verdict::kSkipped, "it was not tried after a timeout"};  // it would time out too
     try {
       group_->join(trial.setup);
       Workspaces workspaces(*group_, trial.name == kZeroCopy || trial.name == kPut ? shareable_ : plain_,
@@ -54,7 +53,7 @@ class TrialRunner {
   bool timed_out_ = false;
 };
 
-/// Only the first failure under each name is spelt out.
+/// Records `outcome` under the trial's name in Finding::figures. Only the first failure per name is detailed.
 void add_figure(Finding& finding, const Trial& trial, const Outcome& outcome) {
   const std::string name(trial.name);
   if (!finding.figures.value(name, true)) return;

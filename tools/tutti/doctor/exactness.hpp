@@ -8,8 +8,8 @@
 
 namespace tutti::doctor {
 
-/// `exactness`, and a finding for each feature that does not apply everywhere. Failures carry `advice`. The
-/// ranks are left without a communicator.
+/// Returns the "exactness" finding, and one finding for each optional feature. Failures carry `advice`. On
+/// return, `group` has no communicator.
 Findings check_exactness(RankGroup& group, const std::string& subject, const std::string& advice);
 
 }  // namespace tutti::doctor

@@ -26,12 +26,12 @@ void prepare_environment(const Route& route, const Limits& limits) {
   setenv("TUTTI_FUSION", "1", 1);
   if (route.staged) setenv("NCCL_P2P_DISABLE", "1", 1);
   for (const char* name : {"NCCL_COMM_ID", "TUTTI_TRACE", "TUTTI_BATCH"})
-    unsetenv(name);  // those are for jobs
+    unsetenv(name);  // meant for the user's jobs
 }
 
 Finding check_transport(const Rank& rank, const char* name, const Route& route, std::string advice) {
-  const std::string transport = rank.fact("transport");
-  const nlohmann::json fallback = rank.fact("fallback");
+  const std::string transport = rank.dump_entry("transport");
+  const nlohmann::json fallback = rank.dump_entry("fallback");
   if (fallback.is_null()) return {name, route.label, Verdict::kOk, "the ranks use " + transport};
   return {
       name, route.label, Verdict::kWarning,
@@ -75,8 +75,9 @@ Findings exercise_device(const Device& device, const Limits& limits) {
   prepare_environment(alone, limits);
   RankGroup group(alone.devices);
   group.join();
-  Findings findings{{"kernels", device.label(), Verdict::kOk,
-                     fmt::format("they load on {}", group.first().fact("deviceName").get<std::string>())}};
+  Findings findings{
+      {"kernels", device.label(), Verdict::kOk,
+       fmt::format("they load on {}", group.first().dump_entry("deviceName").get<std::string>())}};
   if (harness::kOnGpu) findings.push_back(check_graphs(device, group.first().comm()));
   return findings;
 }
@@ -102,7 +103,7 @@ Findings exercise_processes(const Route& route, const Limits& limits) {
     advice = fmt::format("HSA_ENABLE_IPC_MODE_LEGACY is {}; try it with the other of 0 and 1. {}",
                          mode != nullptr ? mode : "unset", advice);
   }
-  const auto take_part = [&](int number, const ncclUniqueId& id) {
+  const auto run_rank = [&](int number, const ncclUniqueId& id) {
     harness::use_device(route.devices.at(number));
     const harness::Buffer memory = harness::allocate(Workspace::kBytes);
     Rank rank(number, 2, route.devices.at(number));
@@ -119,11 +120,11 @@ Findings exercise_processes(const Route& route, const Limits& limits) {
   ncclUniqueId id{};
   Child peer([&] {
     if (read(ends[0], &id, sizeof id) != sizeof id) fail_system("read the unique id");
-    return take_part(1, id);
+    return run_rank(1, id);
   });
   check(ncclGetUniqueId(&id));
   if (write(ends[1], &id, sizeof id) != sizeof id) fail_system("pass the unique id on");
-  const Finding finding = take_part(0, id);
+  const Finding finding = run_rank(0, id);
   peer.result(limits.peer);
   return {finding};
 }

@@ -1,5 +1,5 @@
-// The checks that use devices, through the library as an application does. Each needs a process of its own,
-// whose environment it changes. They throw std::runtime_error.
+// The checks that use devices, through the public API. Each changes the environment, so each needs its own
+// process. They throw std::runtime_error.
 #pragma once
 
 #include <string>
@@ -12,20 +12,20 @@ namespace tutti::doctor {
 
 std::vector<Device> list_devices();
 
-/// Whether the library has kernels for it, and whether a graph beats plain launches.
+/// Checks that the library has kernels for `device`, and whether a graph beats plain launches.
 Findings exercise_device(const Device& device, const Limits& limits);
 
-/// A rank on each of `devices`. They may repeat.
+/// A placement of ranks to test: one on each of `devices`, which may repeat. `staged` disables peer memory.
 struct Route {
   std::string label;
   std::vector<int> devices;
   bool staged = false;
 };
 
-/// Each kernel for right results, then latency and bandwidth. The ranks are threads.
+/// Checks each kernel's results, then measures latency and bandwidth. The ranks are threads.
 Findings exercise_link(const Route& route, const Limits& limits);
 
-/// Two ranks that are processes.
+/// Checks all-reduce between two ranks in separate processes.
 Findings exercise_processes(const Route& route, const Limits& limits);
 
 }  // namespace tutti::doctor

@@ -39,7 +39,7 @@ Findings inspect_amd_permissions(const fs::path& root) {
   constexpr std::string_view kIfClosed =
       "Join the groups render and video, and log in again. Give a container --group-add for them.";
   Findings findings{inspect_access(root, "dev/kfd", kIfMissing, kIfClosed)};
-  // A container may rightly be given only some of the GPUs, so one node that is open will do.
+  // A container may be given only some of the GPUs, so one accessible render node is enough.
   Finding node{"permissions", "/dev/dri", Verdict::kFailure, "it has no render node",
                std::string(kIfMissing)};
   std::error_code absent;
@@ -109,8 +109,8 @@ Findings inspect_settings(const Settings& settings) {
   Findings findings;
   for (const std::string& error : settings.errors)
     findings.push_back({"settings", "a value", Verdict::kFailure, error, kAdvice});
-  for (const std::string& complaint : settings.warnings)
-    findings.push_back({"settings", "a mistake", Verdict::kWarning, complaint, kAdvice});
+  for (const std::string& warning : settings.warnings)
+    findings.push_back({"settings", "a mistake", Verdict::kWarning, warning, kAdvice});
   if (findings.empty()) findings.push_back({"settings", "all", Verdict::kOk, "they are understood"});
   return findings;
 }

@@ -12,7 +12,7 @@ namespace tutti::doctor {
 
 Findings inspect_settings(const Settings& settings);
 
-/// For the back end of that name.
+/// Checks access to the device files that `backend` needs.
 Findings inspect_permissions(std::string_view backend, const std::filesystem::path& root);
 
 /// The IOMMU, the BAR, the stack limit and the power state of each GPU.

@@ -19,7 +19,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-[[noreturn]] void serve(const std::function<nlohmann::json()>& work, int pipe) {
+[[noreturn]] void run_child(const std::function<nlohmann::json()>& work, int pipe) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   nlohmann::json answer;
   try {
@@ -38,7 +38,7 @@ Child::Child(const std::function<nlohmann::json()>& work) {
   if (pipe(ends.data()) != 0) fail_system("open a pipe");
   process_ = fork();
   if (process_ < 0) fail_system("start a process");
-  if (process_ == 0) serve(work, ends[1]);
+  if (process_ == 0) run_child(work, ends[1]);
   close(ends[1]);
   pipe_ = ends[0];
 }
@@ -60,14 +60,14 @@ int Child::reap() {
   return status;
 }
 
-nlohmann::json Child::result(std::chrono::duration<double> patience) {
-  const auto deadline = Clock::now() + patience;
+nlohmann::json Child::result(std::chrono::duration<double> timeout) {
+  const auto deadline = Clock::now() + timeout;
   std::string text;
   while (!text.ends_with('\n')) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
     if (left.count() <= 0)
       fail(ncclTimeout, "it hangs, or needs more --seconds: there was no end after {:.1f} s",
-           patience.count());
+           timeout.count());
     pollfd watched{.fd = pipe_, .events = POLLIN, .revents = 0};
     if (poll(&watched, 1, static_cast<int>(left.count())) <= 0) continue;
     std::array<char, 4096> part{};

@@ -1,4 +1,4 @@
-// Whatever touches a device runs in a child process: on a sick machine it may hang or crash.
+// Runs checks in child processes, because on a faulty machine any use of a device may hang or crash.
 #pragma once
 
 #include <sys/types.h>
@@ -9,7 +9,7 @@
 
 namespace tutti::doctor {
 
-/// A forked process that runs `work`. It ends with this object, or with its parent.
+/// A forked process that runs `work`. It is killed when this object is destroyed or the parent dies.
 class Child {
  public:
   /// The caller must have neither used a GPU nor started a thread.
@@ -18,11 +18,12 @@ class Child {
   Child& operator=(const Child&) = delete;
   ~Child();
 
-  /// What `work` has returned. Throws std::runtime_error if it threw, crashed or has taken too long.
-  nlohmann::json result(std::chrono::duration<double> patience);
+  /// Waits for the result of `work`. Throws std::runtime_error if `work` threw,
+  /// crashed or exceeded `timeout`.
+  nlohmann::json result(std::chrono::duration<double> timeout);
 
  private:
-  /// Its status, unless it is stuck in a driver.
+  /// Kills the process and returns its wait status, or 0 if it is stuck in a driver.
   int reap();
 
   pid_t process_ = 0;

@@ -1,5 +1,4 @@
-// How long the doctor waits. Every limit grows with --seconds, which tells a slow machine from one that
-// hangs.
+// The doctor's timeouts. All grow with --seconds, so a user can tell a slow machine from one that hangs.
 #pragma once
 
 #include <algorithm>
@@ -11,17 +10,17 @@ using Seconds = std::chrono::duration<double>;
 
 /// The limits of one check.
 struct Limits {
-  Seconds check;    ///< for its process
+  Seconds check;    ///< for the check's child process
   Seconds timeout;  ///< TUTTI_TIMEOUT
   Seconds peer;     ///< for a rank in another process to finish
-  Seconds timing;   ///< what the timed calls of `speed` aim to stay within
+  Seconds timing;   ///< the time budget of check_speed()
 };
 
-/// When `left` remains of the `total` of --seconds.
+/// The limits for the next check, when `left` remains of `total`, the value of --seconds.
 constexpr Limits limits_for(Seconds total, Seconds left) {
-  const Seconds most = std::max(Seconds(60), total / 10);
-  const Seconds check = std::min(most, left);
-  return {.check = check, .timeout = most / 6, .peer = most / 3, .timing = check / 6};
+  const Seconds max_check = std::max(Seconds(60), total / 10);
+  const Seconds check = std::min(max_check, left);
+  return {.check = check, .timeout = max_check / 6, .peer = max_check / 3, .timing = check / 6};
 }
 
 }  // namespace tutti::doctor

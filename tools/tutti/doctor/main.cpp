@@ -1,4 +1,4 @@
-// `tutti doctor` runs this program, so that the command itself needs neither the library nor a device.
+// tutti-doctor, which `tutti doctor` executes, so that `tutti` itself needs neither the library nor a device.
 
 #include <fmt/core.h>
 #include <tutti/config.h>
@@ -14,7 +14,7 @@
 namespace tutti::doctor {
 namespace {
 
-/// Every pair, all together, and all together through the host. A device that is alone is paired with itself.
+/// Every pair of devices, all devices, and all devices through host memory. A single device gets two ranks.
 std::vector<Route> routes_among(const std::vector<Device>& devices) {
   std::vector<Route> routes;
   Route all{"all GPUs"};
@@ -30,11 +30,11 @@ std::vector<Route> routes_among(const std::vector<Device>& devices) {
   return routes;
 }
 
-class Examination {
+class CheckRunner {
  public:
-  explicit Examination(Seconds time) : total_(time), left_(time) {}
+  explicit CheckRunner(Seconds time) : total_(time), left_(time) {}
 
-  const Report& carry_out(const std::vector<int>& chosen) {
+  const Report& run_checks(const std::vector<int>& chosen) {
     report_.add(inspect_settings(read_settings()));
     if (report_.count(Verdict::kFailure) != 0) return report_;  // no communicator could be made
     report_.add(inspect_permissions(TUTTI_BACKEND, "/"));
@@ -46,17 +46,17 @@ class Examination {
       const std::string advice =
           fmt::format("If no kernel fits it, build Tutti with {} in CMAKE_{}_ARCHITECTURES.",
                       device.target.substr(device.target.find('_') + 1), TUTTI_BACKEND_AMD ? "HIP" : "CUDA");
-      return !exercise({"kernels", device.label(), {}, "", device.target.empty() ? "" : advice},
-                       [&] { return exercise_device(device, limits()); });
+      return !run_check({"kernels", device.label(), {}, "", device.target.empty() ? "" : advice},
+                        [&] { return exercise_device(device, limits()); });
     });
     if (devices.empty()) return report_;
     const std::vector<Route> routes = routes_among(devices);
     constexpr const char* kAdvice =
         "Look at the warnings above and at the kernel's log, and try NCCL_P2P_DISABLE=1.";
-    exercise({"ipc", routes[0].label, {}, "", kAdvice},
-             [&] { return exercise_processes(routes[0], limits()); });
+    run_check({"ipc", routes[0].label, {}, "", kAdvice},
+              [&] { return exercise_processes(routes[0], limits()); });
     for (const Route& route : routes) {
-      exercise({"link", route.label, {}, "", kAdvice}, [&] { return exercise_link(route, limits()); });
+      run_check({"link", route.label, {}, "", kAdvice}, [&] { return exercise_link(route, limits()); });
     }
     return report_;
   }
@@ -64,25 +64,27 @@ class Examination {
  private:
   [[nodiscard]] Limits limits() const { return limits_for(total_, left_); }
 
-  /// Nothing if `work` has failed or there is no time for it. `otherwise` then says so.
-  std::optional<nlohmann::json> attempt(Finding otherwise, const std::function<nlohmann::json()>& work) {
+  /// Returns nothing if `work` fails or the time is up, and then reports `on_failure` with the reason.
+  std::optional<nlohmann::json> run_in_child(Finding on_failure,
+                                             const std::function<nlohmann::json()>& work) {
     const auto start = std::chrono::steady_clock::now();
     std::optional<nlohmann::json> result;
     try {
       if (left_.count() <= 0) {
-        otherwise.advice = "Give more time with --seconds, or fewer GPUs with --gpus.";
+        on_failure.advice = "Give more time with --seconds, or fewer GPUs with --gpus.";
         fail(ncclTimeout, "the time is up, and it was not checked");
       }
       result = Child(work).result(limits().check);
     } catch (const std::runtime_error& error) {
-      report_.add({{otherwise.check, otherwise.subject, Verdict::kFailure, error.what(), otherwise.advice}});
+      report_.add(
+          {{on_failure.check, on_failure.subject, Verdict::kFailure, error.what(), on_failure.advice}});
     }
     left_ -= std::chrono::steady_clock::now() - start;
     return result;
   }
 
-  bool exercise(const Finding& otherwise, const std::function<Findings()>& work) {
-    const auto findings = attempt(otherwise, work);
+  bool run_check(const Finding& on_failure, const std::function<Findings()>& work) {
+    const auto findings = run_in_child(on_failure, work);
     if (findings) report_.add(findings->get<Findings>());
     return findings.has_value();
   }
@@ -94,7 +96,7 @@ class Examination {
         {},
         "",
         "Check the driver, the permissions above, --gpus, and the variables that end in _VISIBLE_DEVICES."};
-    const auto found = attempt(none, [&] {
+    const auto found = run_in_child(none, [&] {
       std::vector<Device> devices = list_devices();
       for (const int number : chosen) {
         if (std::cmp_greater_equal(number, devices.size()))
@@ -114,7 +116,7 @@ class Examination {
   Report report_;
 };
 
-int examine(int argc, char** argv) {
+int run_doctor(int argc, char** argv) {
   CLI::App app("Check that Tutti works on this machine, and say how to mend what does not.", "tutti doctor");
   std::vector<int> gpus;
   double seconds = 600;
@@ -134,8 +136,8 @@ int examine(int argc, char** argv) {
   if (!path.empty()) file.open(path);
   if (!file) fail_system("write " + path);
   fmt::print("Tutti " TUTTI_VERSION ", " TUTTI_BACKEND " back end\n");
-  Examination examination{Seconds(seconds)};
-  const Report& report = examination.carry_out(gpus);
+  CheckRunner runner{Seconds(seconds)};
+  const Report& report = runner.run_checks(gpus);
   fmt::print("{}\n", report.summary());
   if (file.is_open() && !(file << report.json() << std::flush)) fail_system("write " + path);
   return report.count(Verdict::kFailure) == 0 ? 0 : 1;
@@ -146,7 +148,7 @@ int examine(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return tutti::doctor::examine(argc, argv);
+    return tutti::doctor::run_doctor(argc, argv);
   } catch (const std::exception& error) {
     static_cast<void>(std::fprintf(stderr, "tutti doctor: %s\n", error.what()));
     return 2;

@@ -8,7 +8,7 @@
 namespace tutti::doctor {
 
 Rank::Rank(int number, int ranks, int device) : number_(number), ranks_(ranks), device_(device) {
-  // A stream gets its hardware queue at its first use, which must not coincide with another's.
+  // A stream gets its hardware queue at first use, and two first uses at once may get the same queue.
   harness::fill(harness::allocate(1).get(), {}, 1, stream_.get());
 }
 
@@ -20,7 +20,7 @@ void Rank::join(const ncclUniqueId& id, int max_blocks) {
   comm_.reset(comm);
 }
 
-nlohmann::json Rank::fact(const char* name) const {
+nlohmann::json Rank::dump_entry(const char* name) const {
   std::unordered_map<std::string, std::string> dump;
   check(ncclCommDump(comm(), dump));
   return nlohmann::json::parse(dump.at(name));

@@ -17,7 +17,7 @@ namespace tutti::doctor {
 /// Throws std::runtime_error, with the library's message, unless `result` is ncclSuccess.
 inline void check(ncclResult_t result) { harness::Api{}.check(result); }
 
-/// What a communicator is made with.
+/// The settings that a communicator is created with.
 struct Setup {
   std::string_view variant = "auto";  ///< TUTTI_ALGO
   int max_blocks = NCCL_CONFIG_UNDEF_INT;
@@ -36,13 +36,13 @@ class Rank {
   [[nodiscard]] int number() const { return number_; }
   [[nodiscard]] int ranks() const { return ranks_; }
   [[nodiscard]] int device() const { return device_; }
-  /// Whether its fp8 is that of older AMD GPUs.
+  /// Whether the device uses the fnuz fp8 encodings of older AMD GPUs.
   [[nodiscard]] bool fnuz() const { return fnuz_; }
   [[nodiscard]] ncclComm_t comm() const { return comm_.get(); }
   [[nodiscard]] tuttiStream_t stream() const { return harness::kOnGpu ? stream_.get() : nullptr; }
 
   /// An entry of ncclCommDump.
-  [[nodiscard]] nlohmann::json fact(const char* name) const;
+  [[nodiscard]] nlohmann::json dump_entry(const char* name) const;
 
   /// Waits for the stream, and throws if a call on it has failed.
   void synchronize() const;
@@ -56,7 +56,7 @@ class Rank {
   std::unique_ptr<ncclComm, decltype(&ncclCommAbort)> comm_{nullptr, ncclCommAbort};
 };
 
-/// A rank on each of some devices, which may repeat.
+/// One rank on each of `devices`, which may repeat.
 class RankGroup {
  public:
   explicit RankGroup(const std::vector<int>& devices);
@@ -64,12 +64,11 @@ class RankGroup {
   [[nodiscard]] const std::vector<Rank>& ranks() const { return ranks_; }
   [[nodiscard]] const Rank& first() const { return ranks_.front(); }
 
-  /// Makes a communicator, unless the ranks have one like it.
+  /// Creates a communicator, unless the current one has the same `setup`.
   void join(const Setup& setup = {});
   void leave();
 
-  /// Runs `body` for all ranks at once, each on a thread, and passes on the first exception when all have
-  /// ended.
+  /// Runs `body` for each rank on its own thread. Waits for all threads, then rethrows the first exception.
   void each(const std::function<void(Rank&)>& body);
 
  private:

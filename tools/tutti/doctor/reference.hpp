@@ -11,7 +11,7 @@ namespace tutti::doctor {
 
 using Elements = std::vector<harness::Bits>;
 
-/// The data of one call, on all ranks. Every order of adding them gives the same bits.
+/// The data of one call, on all ranks. The inputs reduce to the same bits in any order.
 struct CallData {
   const harness::Numbers* numbers;
   harness::Case call;

@@ -1,4 +1,4 @@
-// What the doctor finds. docs/doctor.md has the format of the JSON.
+// The doctor's findings and their report. docs/doctor.md describes the JSON format.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@ struct Finding {
   std::string subject;  ///< such as "GPU 1"
   Verdict verdict = Verdict::kOk;
   std::string detail;
-  std::string advice{};  ///< how to mend it
+  std::string advice{};  ///< how to fix the problem
   nlohmann::json figures = nlohmann::json::object();
 };
 using Findings = std::vector<Finding>;
@@ -54,7 +54,7 @@ class Report {
   Findings findings_;
 };
 
-/// Names and messages from drivers need not be UTF-8.
+/// Serializes `json`, replacing invalid UTF-8, which names and messages from drivers may contain.
 inline std::string to_text(const nlohmann::json& json, int indent = -1) {
   return json.dump(indent, ' ', false, nlohmann::json::error_handler_t::replace);
 }

@@ -19,7 +19,7 @@ double microseconds_since(Stopwatch::time_point start) {
   return Microseconds(Stopwatch::now() - start).count();
 }
 
-/// Its times are in microseconds for one all-reduce, as the first rank sees them.
+/// Times all-reduces. Results are microseconds per call, measured on rank 0.
 class Timer {
  public:
   explicit Timer(RankGroup& group) : group_(&group) {
@@ -45,10 +45,11 @@ class Timer {
     return best;
   }
 
-  /// The best of four trials of `most_calls`, or of as many calls as fit in `budget` if one takes `once`.
-  double best_within(double budget, double once, int most_calls, std::size_t bytes) {
+  /// The best of four trials of `max_calls`, or of fewer calls to fit `budget`. `once` is the
+  /// time of one call.
+  double best_within(double budget, double once, int max_calls, std::size_t bytes) {
     constexpr int kTrials = 4;
-    const auto calls = static_cast<int>(std::min<double>(budget / once, kTrials * most_calls));
+    const auto calls = static_cast<int>(std::min<double>(budget / once, kTrials * max_calls));
     const int trials = std::min(calls, kTrials);
     return calls == 0 ? once : best_of(trials, calls / trials, bytes);
   }
@@ -66,7 +67,7 @@ std::string size_text(std::size_t bytes) {
 
 Finding check_speed(RankGroup& group, const std::string& subject, Seconds budget) {
   constexpr std::size_t kGrowth = 4;
-  // A third each: for the small size, for finding the large one, and for the large one.
+  // A third of the budget each for timing the small size, choosing the large size, and timing the large size.
   const double share = Microseconds(budget).count() / 3;
   Timer timer(group);
   const Stopwatch::time_point start = Stopwatch::now();

@@ -9,8 +9,8 @@
 
 namespace tutti::doctor {
 
-/// The ranks have no communicator yet. Where calls are too slow for `budget`, it makes fewer and smaller
-/// ones.
+/// `group` must have no communicator yet. If calls are too slow for `budget`, fewer and
+/// smaller ones are made.
 Finding check_speed(RankGroup& group, const std::string& subject, Seconds budget);
 
 }  // namespace tutti::doctor

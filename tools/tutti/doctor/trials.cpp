@@ -1,4 +1,4 @@
-// The kernels for the common case (kernels/specialized.hpp) take float, half and bfloat16 in multiples of 16
+// The specialized kernels (src/kernels/specialized.hpp) take float, half and bfloat16 in multiples of 16
 // bytes. So each list has such calls, and others with an odd count or another type for the general kernels.
 
 #include "doctor/trials.hpp"
@@ -20,10 +20,10 @@ Calls small_all_reduces() {
 }
 
 Calls narrow_floats(Variant variant) {
-  const std::size_t common = variant == Variant::kOneShotWord ? 264 : 5'000;
-  return {{kAllReduce, common, ncclHalf},           {kAllReduce, common, ncclBfloat16},
-          {kAllReduce, common + 1, ncclHalf},       {kAllReduce, common + 1, ncclBfloat16},
-          {kAllReduce, common + 1, ncclFloat8e4m3}, {kAllReduce, common + 1, ncclFloat8e5m2}};
+  const std::size_t aligned_count = variant == Variant::kOneShotWord ? 264 : 5'000;
+  return {{kAllReduce, aligned_count, ncclHalf},           {kAllReduce, aligned_count, ncclBfloat16},
+          {kAllReduce, aligned_count + 1, ncclHalf},       {kAllReduce, aligned_count + 1, ncclBfloat16},
+          {kAllReduce, aligned_count + 1, ncclFloat8e4m3}, {kAllReduce, aligned_count + 1, ncclFloat8e5m2}};
 }
 
 Calls other_collectives(Variant variant) {
@@ -52,11 +52,11 @@ std::vector<Trial> features_of(Variant variant) {
              {{kAllReduce, 101, ncclUint32}, {kBroadcast, 7, ncclUint8}, {kReduceScatter, 3, ncclHalf}}}};
   }
   if (variant != Variant::kOneShotBulk) return {};
-  // Rows for the common fused kernel, for the general one, which takes those above 16 bytes a thread, and for
-  // the separate kernel, which takes those that are no multiple of 64 bytes.
+  // Row lengths for the specialized LayerNorm kernel, for the general one (rows above 16 bytes per thread),
+  // and for the separate kernel (rows that are not a multiple of 64 bytes).
   const Calls rows{
       {kAllReduce, 768, ncclHalf}, {kAllReduce, 3'072, ncclFloat}, {kAllReduce, 200, ncclBfloat16}};
-  // A reduction needs a multiple of 64 bytes.
+  // A zero-copy reduction needs a multiple of 64 bytes.
   const Calls registered{{kAllReduce, 10'000, ncclFloat},
                          {kAllReduce, 10'000, ncclUint32},
                          {kAllReduce, 5'024, ncclBfloat16},
@@ -75,7 +75,7 @@ Calls all_reduces() {
 
 std::vector<Trial> list_trials() {
   std::vector<Trial> trials{
-      // One message each way has a kernel of its own.
+      // One send with one receive has its own kernel.
       {"send-receive",
        {},
        run_calls,
@@ -98,7 +98,7 @@ std::vector<Trial> list_trials() {
     trials.push_back({"other-collectives", setup, run_calls, other_collectives(variant)});
     for (const Trial& trial : features_of(variant)) trials.push_back(trial);
   }
-  // With all its blocks, a bulk variant needs megabytes before it uses its staging a second time.
+  // One block only: with all blocks, a Simple variant needs megabytes before it reuses its staging buffer.
   trials.push_back(
       {"several-rounds", {name_of(Variant::kTwoShotBulk), 1}, run_calls, {{kAllReduce, 100'004, ncclFloat}}});
   return trials;

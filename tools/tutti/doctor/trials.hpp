@@ -1,4 +1,4 @@
-// Which calls the doctor makes on a route, so that each kernel of the library runs on few bytes.
+// The calls that the doctor makes on a route, chosen so that each kernel of the library runs on little data.
 #pragma once
 
 #include <string_view>
@@ -9,21 +9,21 @@
 namespace tutti::doctor {
 
 struct Trial {
-  std::string_view name;  ///< several may share it
+  std::string_view name;  ///< not unique
   Setup setup;
   void (*run)(Workspaces& workspaces, const Calls& calls);
   Calls calls;
 };
 
-// The names of the trials that do not apply everywhere.
+// The trials of optional features, which some routes and back ends lack.
 inline constexpr std::string_view kZeroCopy = "zero-copy";
 inline constexpr std::string_view kPut = "put";
 inline constexpr std::string_view kReplay = "replay";
 
-/// Those with the same setup are next to each other, and the default one is first.
+/// Trials with the same Setup are adjacent, and those with the default Setup come first.
 std::vector<Trial> list_trials();
 
-/// All-reduces of up to 400 KB, for the general kernels and for those of the common case.
+/// All-reduces of up to 400 KB, for both the general and the specialized kernels.
 Calls all_reduces();
 
 }  // namespace tutti::doctor

@@ -14,7 +14,7 @@ CallData new_data(Workspace& workspace, harness::Case call) {
 }
 
 /// A call whose buffers are ready.
-struct Prepared {
+struct PreparedCall {
   CallData data;
   harness::Site site;
 
@@ -24,7 +24,7 @@ struct Prepared {
   }
 };
 
-Prepared prepare(Workspace& workspace, const harness::Case& call) {
+PreparedCall prepare(Workspace& workspace, const harness::Case& call) {
   const Rank& rank = workspace.rank();
   const CallData data = new_data(workspace, call);
   return {
@@ -33,13 +33,13 @@ Prepared prepare(Workspace& workspace, const harness::Case& call) {
        workspace.add_output({data.call, data.output(rank.number())}), call.op}};
 }
 
-std::vector<Prepared> prepare_all(Workspace& workspace, const Calls& calls) {
-  std::vector<Prepared> all;
+std::vector<PreparedCall> prepare_all(Workspace& workspace, const Calls& calls) {
+  std::vector<PreparedCall> all;
   for (const harness::Case& call : calls) all.push_back(prepare(workspace, call));
   return all;
 }
 
-/// Whether the next rank's window is mapped. Registration is a hint, and only a put says if it had no effect.
+/// Whether the next rank's window is mapped. Registration is only a hint, so only a put reveals a failure.
 bool can_put(const Workspace& workspace, ncclWindow_t window) {
   const Rank& rank = workspace.rank();
   ncclSimInfo_t unused = NCCL_SIM_INFO_INITIALIZER;
@@ -47,15 +47,15 @@ bool can_put(const Workspace& workspace, ncclWindow_t window) {
   const ncclResult_t result =
       ncclPutSignal(workspace.memory(), 1, ncclUint8, (rank.number() + 1) % rank.ranks(), window, 0, 0, 0, 0,
                     rank.comm(), rank.stream());
-  const ncclResult_t ended = ncclGroupSimulateEnd(&unused);  // it starts nothing
+  const ncclResult_t ended = ncclGroupSimulateEnd(&unused);  // launches nothing
   if (result == ncclInvalidUsage) return false;
   check(ended);
   return true;
 }
 
-/// By rank. They last as long as the communicator.
+/// Returns the windows by rank. They stay registered until the communicator is destroyed.
 std::vector<ncclWindow_t> register_windows(Workspaces& workspaces) {
-  const std::string transport = workspaces.first_rank().fact("transport");
+  const std::string transport = workspaces.first_rank().dump_entry("transport");
   if (transport != "peer memory") throw Unavailable("it needs peer memory, and the ranks use " + transport);
   std::vector<ncclWindow_t> windows(workspaces.size());
   workspaces.each([&](const Workspace& workspace) {
@@ -124,9 +124,9 @@ void run_calls(Workspaces& workspaces, const Calls& calls) {
 
 void run_in_group(Workspaces& workspaces, const Calls& calls) {
   workspaces.each([&](Workspace& workspace) {
-    const std::vector<Prepared> all = prepare_all(workspace, calls);
+    const std::vector<PreparedCall> all = prepare_all(workspace, calls);
     check(ncclGroupStart());
-    for (const Prepared& call : all) call.issue();
+    for (const PreparedCall& call : all) call.issue();
     check(ncclGroupEnd());
     workspace.verify();
   });
@@ -135,13 +135,13 @@ void run_in_group(Workspaces& workspaces, const Calls& calls) {
 void run_in_graph(Workspaces& workspaces, const Calls& calls) {
   constexpr int kReplays = 3;
   if (!harness::kOnGpu) throw Unavailable("the host back end has no graphs");
-  // Making or destroying a graph may wait for the device, so no rank does it while another's kernel waits for
-  // it.
+  // Instantiating or destroying a graph may synchronize the device, so both happen while no rank has
+  // a kernel in flight.
   std::vector<harness::Graph> graphs(workspaces.size());
   workspaces.each([&](Workspace& workspace) {
-    const std::vector<Prepared> all = prepare_all(workspace, calls);
+    const std::vector<PreparedCall> all = prepare_all(workspace, calls);
     harness::begin_capture(workspace.rank().stream());
-    for (const Prepared& call : all) call.issue();
+    for (const PreparedCall& call : all) call.issue();
     graphs.at(workspace.rank().number()) = harness::end_capture(workspace.rank().stream())();
     workspace.clear();
   });

@@ -1,5 +1,5 @@
-// Calls of each kind, with the reference for their results. What is wrong is noted in the workspaces. A call
-// that fails throws std::runtime_error.
+// Runs calls of each kind and checks them against the reference. Wrong results are recorded in the Workspace.
+// A call that returns an error throws std::runtime_error.
 #pragma once
 
 #include <stdexcept>
@@ -14,7 +14,7 @@ struct Unavailable : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Their `ranks` is filled in.
+/// Case::ranks need not be set: the functions below fill it in.
 using Calls = std::vector<harness::Case>;
 
 /// For a rank whose peers are in other processes.
@@ -22,17 +22,17 @@ void run_one_by_one(Workspace& workspace, const Calls& calls);
 
 void run_calls(Workspaces& workspaces, const Calls& calls);
 void run_in_group(Workspaces& workspaces, const Calls& calls);
-/// Captures them, and replays the graph with other data each time.
+/// Captures `calls`, and replays the graph with new data each time.
 void run_in_graph(Workspaces& workspaces, const Calls& calls);
 
-// These need workspaces in memory from ncclMemAlloc.
+// run_registered() and run_as_puts() need workspaces in memory from ncclMemAlloc.
 void run_registered(Workspaces& workspaces, const Calls& calls);
 /// Each call is a kSendRecv, which a put and a signal carry out.
 void run_as_puts(Workspaces& workspaces, const Calls& calls);
 
-// Each call is a sum by all-reduce.
+// For run_with_bias() and run_with_layer_norm(), each call is an all-reduce with ncclSum.
 void run_with_bias(Workspaces& workspaces, const Calls& calls);
-/// Its count is that of a row.
+/// Case::count is the length of a row.
 void run_with_layer_norm(Workspaces& workspaces, const Calls& calls);
 
 }  // namespace tutti::doctor

@@ -46,7 +46,7 @@ std::byte* Workspace::add_input(ncclDataType_t type, const Elements& elements) {
 }
 
 std::byte* Workspace::add_output(Expectation expectation) {
-  // Far from each expected element: the top bit of its exponent is flipped, and its last bit.
+  // Start far from each expected value: flip the top bit of the exponent, and the lowest bit.
   const harness::Bits flipped = harness::Bits{1} << (8 * numbers(expectation.call.type).size() - 2) | 1;
   Elements poison = expectation.elements;
   for (harness::Bits& element : poison) element ^= flipped;

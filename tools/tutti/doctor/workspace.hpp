@@ -19,7 +19,7 @@ struct Expectation {
   double tolerance = 0;  ///< relative, and absolute below 1
 };
 
-/// Ranks that ask for the same buffers get them at the same offsets, and again after each verify().
+/// A bump allocator that verify() resets. The same sequence of requests gives the same offsets on all ranks.
 class Workspace {
  public:
   static constexpr std::size_t kBytes = std::size_t{4} << 20;
@@ -32,15 +32,15 @@ class Workspace {
   [[nodiscard]] std::byte* memory() const { return memory_; }
   const harness::Numbers& numbers(ncclDataType_t type);
 
-  /// Another each time, so that stale and misplaced data show.
+  /// A new seed for each call, so that stale and misplaced data are detected.
   std::uint64_t next_seed();
 
   std::byte* add_input(ncclDataType_t type, const Elements& elements);
-  /// It starts out with a wrong value in every element.
+  /// The output starts with a wrong value in every element.
   std::byte* add_output(Expectation expectation);
 
-  /// Waits for the stream, compares the outputs and the guards, and releases all buffers. It only notes what
-  /// is wrong: a rank that left off here would keep its peers waiting.
+  /// Waits for the stream, checks the outputs and the guards, and releases all buffers. Wrong results are
+  /// only recorded, since a rank that threw here would leave its peers waiting.
   void verify();
   /// Releases all buffers unchecked.
   void clear();
@@ -67,7 +67,7 @@ class Workspace {
   std::string fault_;
 };
 
-/// One for each rank of a group.
+/// One Workspace for each rank of a RankGroup.
 class Workspaces {
  public:
   Workspaces(RankGroup& group, const std::vector<harness::Buffer>& memory, std::uint64_t seed);
