@@ -1,5 +1,5 @@
-// Uses of clip() whose bounds test clang 21 has deleted. bounds_test.py compiles them for a GPU, and runs the
-// result. `planted` has the same uses of a function that is written in the way that provokes the fault.
+// Uses of clip() in which clang 21 has deleted the bounds test. bounds_test.py compiles them for a GPU and
+// runs the result. `planted` is a clip() written in the way that provokes the miscompilation.
 #include "support/math.hpp"
 
 #define PROBE extern "C" __attribute__((device, used)) std::uint64_t

@@ -79,7 +79,7 @@ def wrong_results(probes: ctypes.CDLL, function: str) -> list[str]:
 
 
 def faults_of(command: list[str], folder: Path) -> list[str]:
-    # A folder each: the loader would take a second library at the same path for the first.
+    # A folder for each library: dlopen would return the first library for a second at the same path.
     (folder / "built").mkdir(parents=True)
     (folder / "speculating").mkdir()
     built = load_probes(command, folder / "built")

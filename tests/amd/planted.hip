@@ -10,7 +10,7 @@ __global__ void calls_pointer(int* data, int (*function)(int)) { *data = functio
 
 __global__ void prints(const int* data) { printf("%d\n", *data); }
 
-// It holds more values than a lane of so large a block has registers.
+// Holds more live values than a thread of a 1024-thread block has registers.
 __global__ void __launch_bounds__(1024) spills(volatile int* data) {
   int values[300];
 #pragma unroll

@@ -1,4 +1,4 @@
-// Bad arguments: an error and a sentence, no buffer touched, and a communicator that still works.
+// Bad arguments must give an error with a message, touch no buffer, and leave the communicator usable.
 
 #include <cstdint>
 
@@ -12,17 +12,17 @@ class Arguments : public DeviceTest {
   void SetUp() override {
     DeviceTest::SetUp();
     if (IsSkipped()) return;
-    team = std::make_unique<Team>(2);
+    world = std::make_unique<TestComm>(2);
     memory = std::make_unique<Array<int>>(64, 5);
-    comm = team->comm(1);
-    stream = team->stream(1);
+    comm = world->comm(1);
+    stream = world->stream(1);
     in = memory->data();
     out = in + 32;
   }
 
   void TearDown() override {
     if (IsSkipped()) return;
-    EXPECT_TRUE(team->run({{.count = 1000, .ranks = 2}}));
+    EXPECT_TRUE(world->run({{.count = 1000, .ranks = 2}}));
     EXPECT_THAT(memory->read(), ::testing::Each(5));
   }
 
@@ -30,7 +30,7 @@ class Arguments : public DeviceTest {
     return failed_with(result, ncclInvalidArgument, phrase);
   }
 
-  std::unique_ptr<Team> team;
+  std::unique_ptr<TestComm> world;
   std::unique_ptr<Array<int>> memory;
   ncclComm_t comm = nullptr;
   tuttiStream_t stream = nullptr;
@@ -56,21 +56,21 @@ TEST_F(Arguments, MissingBuffers) {
   EXPECT_TRUE(refused(
       ncclAllToAllv(in, zeros.data(), zeros.data(), out, nullptr, zeros.data(), ncclInt, comm, stream),
       "recvcounts is NULL"));
-  team->each([&](int rank) {
-    EXPECT_OK(ncclAllReduce(nullptr, nullptr, 0, ncclInt, ncclSum, team->comm(rank), team->stream(rank)));
+  world->each([&](int rank) {
+    EXPECT_OK(ncclAllReduce(nullptr, nullptr, 0, ncclInt, ncclSum, world->comm(rank), world->stream(rank)));
   });
 }
 
 TEST_F(Arguments, OnlyTheRootNeedsTheRootsBuffer) {
   const auto data = ascending_arrays(2, 2, 1);
   const Array<int> gathered(4, 0);
-  team->each([&](int rank) {
+  world->each([&](int rank) {
     int* own = data[rank].data();
     int* roots = rank == 0 ? gathered.data() : nullptr;
-    EXPECT_OK(ncclGather(own, roots, 2, ncclInt, 0, team->comm(rank), team->stream(rank)));
-    EXPECT_OK(ncclReduce(own, roots, 1, ncclInt, ncclSum, 0, team->comm(rank), team->stream(rank)));
-    EXPECT_OK(ncclScatter(roots, own, 2, ncclInt, 0, team->comm(rank), team->stream(rank)));
-    EXPECT_OK(ncclBroadcast(roots, own, 1, ncclInt, 0, team->comm(rank), team->stream(rank)));
+    EXPECT_OK(ncclGather(own, roots, 2, ncclInt, 0, world->comm(rank), world->stream(rank)));
+    EXPECT_OK(ncclReduce(own, roots, 1, ncclInt, ncclSum, 0, world->comm(rank), world->stream(rank)));
+    EXPECT_OK(ncclScatter(roots, own, 2, ncclInt, 0, world->comm(rank), world->stream(rank)));
+    EXPECT_OK(ncclBroadcast(roots, own, 1, ncclInt, 0, world->comm(rank), world->stream(rank)));
   });
   EXPECT_THAT(gathered.read(), ::testing::ElementsAre(3, 1, 2, 2));
   EXPECT_THAT(data[1].read(), ::testing::ElementsAre(3, 2));
@@ -89,7 +89,7 @@ TEST_F(Arguments, ImpossibleCounts) {
 }
 
 TEST_F(Arguments, CommunicatorsThatAreNone) {
-  ncclComm_t stale = Team(1).comm(0);
+  ncclComm_t stale = TestComm(1).comm(0);
   int answer = 0;
   EXPECT_TRUE(refused(ncclAllReduce(in, out, 4, ncclInt, ncclSum, nullptr, stream), "NULL"));
   EXPECT_TRUE(refused(ncclAllReduce(in, out, 4, ncclInt, ncclSum, stale, stream), "destroyed"));
@@ -104,7 +104,7 @@ TEST_F(Arguments, AnOperatorServesOneCommunicatorAndType) {
   ASSERT_OK(ncclRedOpCreatePreMulSum(&op, &scalar, ncclInt, ncclScalarHostImmediate, comm));
   EXPECT_TRUE(
       refused(ncclAllReduce(in, out, 4, ncclFloat, op, comm, stream), "made for int32, not for float"));
-  EXPECT_TRUE(refused(ncclAllReduce(in, out, 4, ncclInt, op, team->comm(0), stream), "this communicator"));
+  EXPECT_TRUE(refused(ncclAllReduce(in, out, 4, ncclInt, op, world->comm(0), stream), "this communicator"));
   ASSERT_OK(ncclRedOpDestroy(op, comm));
   EXPECT_TRUE(refused(ncclAllReduce(in, out, 4, ncclInt, op, comm, stream), "this communicator"));
   EXPECT_TRUE(refused(ncclRedOpDestroy(ncclSum, comm), "operator 0"));

@@ -1,3 +1,4 @@
+// Batches (tutti/batch.h): launching as a graph or call by call, rebinding, and misuse.
 #include <tutti/batch.h>
 
 #include <array>
@@ -15,18 +16,18 @@ using Words = Array<std::uint32_t>;
 using Batches = DeviceTest;
 
 /// One rank's batch: twice, add 1 to a buffer and take the maximum over the ranks.
-class Counting {
+class CountingBatch {
  public:
-  enum class Plant : std::uint8_t { kNothing, kSlowGraph, kSlowLaunches };
+  enum class Slowdown : std::uint8_t { kNone, kSlowGraph, kSlowLaunches };
 
-  Counting(const Team& team, int rank, const Words& words, Plant plant = Plant::kNothing)
-      : comm_(team.comm(rank)), stream_(team.stream(rank)), plant_(plant) {
+  CountingBatch(const TestComm& world, int rank, const Words& words, Slowdown slowdown = Slowdown::kNone)
+      : comm_(world.comm(rank)), stream_(world.stream(rank)), slowdown_(slowdown) {
     void* buffer = words.data();
     EXPECT_OK(tuttiBatchCreate(&batch, comm_, body, this, &buffer, 1));
   }
-  Counting(const Counting&) = delete;
-  Counting& operator=(const Counting&) = delete;
-  ~Counting() { EXPECT_OK(tuttiBatchDestroy(batch)); }
+  CountingBatch(const CountingBatch&) = delete;
+  CountingBatch& operator=(const CountingBatch&) = delete;
+  ~CountingBatch() { EXPECT_OK(tuttiBatchDestroy(batch)); }
 
   void launch(int times = 1) const {
     for (int i = 0; i < times; ++i) EXPECT_OK(tuttiBatchLaunch(batch, stream_));
@@ -46,11 +47,12 @@ class Counting {
   }
 
   static ncclResult_t body(void* const* buffers, void* user, tuttiStream_t stream) {
-    auto& self = *static_cast<Counting*>(user);
+    auto& self = *static_cast<CountingBatch*>(user);
     const bool recording = stream != self.stream_;
-    const auto dawdle = [](void*) { std::this_thread::sleep_for(50ms); };
-    if (self.plant_ == Plant::kSlowGraph && recording) harness::call_on_host(dawdle, nullptr, stream);
-    if (self.plant_ == Plant::kSlowLaunches && !recording) dawdle(nullptr);
+    const auto host_delay = [](void*) { std::this_thread::sleep_for(50ms); };
+    if (self.slowdown_ == Slowdown::kSlowGraph && recording)
+      harness::call_on_host(host_delay, nullptr, stream);
+    if (self.slowdown_ == Slowdown::kSlowLaunches && !recording) host_delay(nullptr);
     ++self.enqueued;
     auto* words = static_cast<std::uint32_t*>(buffers[0]);
     ncclResult_t result = ncclSuccess;
@@ -67,10 +69,11 @@ class Counting {
  private:
   ncclComm_t comm_;
   tuttiStream_t stream_;
-  Plant plant_;
+  Slowdown slowdown_;
 };
 
-/// A kernel is loaded at its first launch, which may wait for the device.
+/// Makes `count` arrays, after launching the increment kernel once: a kernel is loaded at its first launch,
+/// which may wait for the device.
 std::vector<Words> warm_words(int count) {
   const Words scratch(harness::kIncremented, 0);
   harness::increment(scratch.data(), nullptr);
@@ -81,12 +84,13 @@ std::vector<Words> warm_words(int count) {
 TEST_F(Batches, RunOnceForEachLaunchWhateverThePath) {
   for (const char* path : {"auto", "graph", "plain"}) {
     const ScopedSetting setting("TUTTI_BATCH", path);
-    const Team team(2);
+    const TestComm world(2);
     const std::vector<Words> words = warm_words(2);
-    const std::array<Counting, 2> batches{Counting(team, 0, words[0]), Counting(team, 1, words[1])};
+    const std::array<CountingBatch, 2> batches{CountingBatch(world, 0, words[0]),
+                                               CountingBatch(world, 1, words[1])};
     EXPECT_THAT(words[1].read(), Each(1U)) << "recording runs nothing";
-    team.each([&](int rank) { batches.at(rank).launch(30); });
-    ASSERT_OK(team.outcome(0));
+    world.each([&](int rank) { batches.at(rank).launch(30); });
+    ASSERT_OK(world.outcome(0));
     for (const Words& array : words) EXPECT_THAT(array.read(), Each(61U)) << path;
     if (path == std::string("auto")) continue;
     EXPECT_EQ(batches[0].enqueued, path == std::string("graph") ? 1 : 30);
@@ -95,42 +99,43 @@ TEST_F(Batches, RunOnceForEachLaunchWhateverThePath) {
 }
 
 TEST_F(Batches, PeersMayMakeTheCallsOneByOne) {
-  const Team team(2);
+  const TestComm world(2);
   const std::vector<Words> words = warm_words(2);
-  std::array<Counting, 2> batches{Counting(team, 0, words[0]), Counting(team, 1, words[1])};
-  team.each([&](int rank) {
+  std::array<CountingBatch, 2> batches{CountingBatch(world, 0, words[0]), CountingBatch(world, 1, words[1])};
+  world.each([&](int rank) {
     if (rank == 0) return batches[0].launch(20);
     void* buffer = words[1].data();
-    for (int i = 0; i < 20; ++i) EXPECT_OK(Counting::body(&buffer, &batches[1], team.stream(1)));
+    for (int i = 0; i < 20; ++i) EXPECT_OK(CountingBatch::body(&buffer, &batches[1], world.stream(1)));
   });
   EXPECT_THAT(words[0].read(), Each(41U));
 }
 
 TEST_F(Batches, TakeThePathThatIsNotSlow) {
-  for (const auto plant : {Counting::Plant::kSlowGraph, Counting::Plant::kSlowLaunches}) {
-    const Team team(1);
+  for (const auto slowdown : {CountingBatch::Slowdown::kSlowGraph, CountingBatch::Slowdown::kSlowLaunches}) {
+    const TestComm world(1);
     const std::vector<Words> words = warm_words(1);
-    const Counting batch(team, 0, words[0], plant);
+    const CountingBatch batch(world, 0, words[0], slowdown);
     EXPECT_EQ(batch.stat(tuttiBatchUsesGraph), -1);
     batch.launch(12);
-    const bool graph = plant == Counting::Plant::kSlowLaunches;
+    const bool graph = slowdown == CountingBatch::Slowdown::kSlowLaunches;
     EXPECT_EQ(batch.stat(tuttiBatchUsesGraph), graph ? 1 : 0);
     EXPECT_GE(batch.stat(graph ? tuttiBatchPlainMicroseconds : tuttiBatchGraphMicroseconds), 45'000);
 
     const int before = batch.enqueued;
     batch.launch(5);
     EXPECT_EQ(batch.enqueued - before, graph ? 0 : 5);
-    ASSERT_OK(team.outcome(0));
+    ASSERT_OK(world.outcome(0));
     EXPECT_THAT(words[0].read(), Each(34U));
   }
 }
 
 TEST_F(Batches, AreReboundWithoutBeingBuiltAgain) {
   const ScopedSetting setting("TUTTI_BATCH", "graph");
-  const Team team(2);
+  const TestComm world(2);
   const std::array words{warm_words(10), warm_words(10)};
-  const std::array<Counting, 2> batches{Counting(team, 0, words[0][0]), Counting(team, 1, words[1][0])};
-  team.each([&](int rank) {
+  const std::array<CountingBatch, 2> batches{CountingBatch(world, 0, words[0][0]),
+                                             CountingBatch(world, 1, words[1][0])};
+  world.each([&](int rank) {
     for (const Words& array : words.at(rank)) batches.at(rank).launch_on(array);
   });
   for (std::uint32_t i = 0; i < 10; ++i) EXPECT_THAT(words[0][i].read(), Each(i + 2));
@@ -141,9 +146,9 @@ TEST_F(Batches, AreReboundWithoutBeingBuiltAgain) {
 TEST_F(Batches, KeepABoundedNumberOfGraphsForBuffersThatComeBack) {
   const ScopedSetting setting("TUTTI_BATCH", "graph");
   const ScopedSetting cache("TUTTI_BATCH_CACHE", "3");
-  const Team team(1);
+  const TestComm world(1);
   const std::vector<Words> words = warm_words(4);
-  const Counting batch(team, 0, words[0]);
+  const CountingBatch batch(world, 0, words[0]);
   for (int i = 0; i < 6; ++i) batch.launch_on(words[i % 3]);
   const int settled = batch.enqueued;
   for (int i = 0; i < 9; ++i) batch.launch_on(words[i % 3]);
@@ -158,26 +163,27 @@ TEST_F(Batches, KeepABoundedNumberOfGraphsForBuffersThatComeBack) {
 
 TEST_F(Batches, JoinACaptureThatIsUnderWay) {
   const ScopedSetting setting("TUTTI_BATCH", "graph");
-  const Team team(1);
+  const TestComm world(1);
   const std::vector<Words> words = warm_words(1);
-  const Counting inner(team, 0, words[0]);
+  const CountingBatch inner(world, 0, words[0]);
   const auto launch_inner = [](void* const*, void* batch, tuttiStream_t stream) {
     return tuttiBatchLaunch(static_cast<tuttiBatch_t>(batch), stream);
   };
   tuttiBatch_t outer = nullptr;
-  ASSERT_OK(tuttiBatchCreate(&outer, team.comm(0), launch_inner, inner.batch, nullptr, 0));
-  for (int i = 0; i < 3; ++i) ASSERT_OK(tuttiBatchLaunch(outer, team.stream(0)));
+  ASSERT_OK(tuttiBatchCreate(&outer, world.comm(0), launch_inner, inner.batch, nullptr, 0));
+  for (int i = 0; i < 3; ++i) ASSERT_OK(tuttiBatchLaunch(outer, world.stream(0)));
   ASSERT_OK(tuttiBatchDestroy(outer));
-  ASSERT_OK(team.outcome(0));
+  ASSERT_OK(world.outcome(0));
   EXPECT_THAT(words[0].read(), Each(6U));
   if (!harness::kOnGpu) return;
 
-  harness::begin_capture(team.stream(0));
+  harness::begin_capture(world.stream(0));
   inner.launch(2);
-  static_cast<void>(Counting(team, 0, words[0]));  // a batch may come and go meanwhile
-  const harness::Graph graph = harness::end_capture(team.stream(0))();
-  graph(team.stream(0));
-  ASSERT_OK(team.outcome(0));
+  // A batch may be created and destroyed during a capture.
+  static_cast<void>(CountingBatch(world, 0, words[0]));
+  const harness::Graph graph = harness::end_capture(world.stream(0))();
+  graph(world.stream(0));
+  ASSERT_OK(world.outcome(0));
   EXPECT_THAT(words[0].read(), Each(10U));
 }
 
@@ -185,10 +191,10 @@ TEST_F(Batches, RecordNothingThatDependsOnARegistration) {
   SKIP_ACROSS_HOSTS();
   const ScopedSetting debug("NCCL_DEBUG", "TRACE");
   const ScopedSetting subsystems("NCCL_DEBUG_SUBSYS", "COLL");
-  const Team team(2);
+  const TestComm world(2);
   const Array<int> data(1 << 20, 1);
   void* handle = nullptr;
-  ASSERT_OK(ncclCommRegister(team.comm(0), data.data(), data.size() * sizeof(int), &handle));
+  ASSERT_OK(ncclCommRegister(world.comm(0), data.data(), data.size() * sizeof(int), &handle));
   const auto body = [](void* const* buffers, void* comm, tuttiStream_t stream) {
     return ncclAllReduce(buffers[0], buffers[0], 1 << 20, ncclInt, ncclSum, static_cast<ncclComm_t>(comm),
                          stream);
@@ -196,23 +202,23 @@ TEST_F(Batches, RecordNothingThatDependsOnARegistration) {
   tuttiBatch_t batch = nullptr;
   void* buffer = data.data();
   EXPECT_THAT(
-      output_of([&] { EXPECT_OK(tuttiBatchCreate(&batch, team.comm(0), body, team.comm(0), &buffer, 1)); }),
+      output_of([&] { EXPECT_OK(tuttiBatchCreate(&batch, world.comm(0), body, world.comm(0), &buffer, 1)); }),
       ::testing::ContainsRegex("takes [a-z]+-shot-bulk"));
   EXPECT_OK(tuttiBatchDestroy(batch));
 }
 
 TEST_F(Batches, WorkOnTheNullStream) {
-  const Team team(1);
+  const TestComm world(1);
   const std::vector<Words> words = warm_words(1);
-  const Counting batch(team, 0, words[0]);
+  const CountingBatch batch(world, 0, words[0]);
   for (int i = 0; i < 15; ++i) ASSERT_OK(tuttiBatchLaunch(batch.batch, nullptr));
   EXPECT_THAT(words[0].read(), Each(30U));
 }
 
 TEST_F(Batches, RefuseMisuse) {
-  const Team team(1);
+  const TestComm world(1);
   const std::vector<Words> words = warm_words(1);
-  ncclComm_t comm = team.comm(0);
+  ncclComm_t comm = world.comm(0);
   tuttiBatch_t made = nullptr;
   const auto bad_call = [](void* const*, void* user, tuttiStream_t stream) {
     return ncclBcast(nullptr, 1, ncclInt, 7, static_cast<ncclComm_t>(user), stream);
@@ -228,17 +234,17 @@ TEST_F(Batches, RefuseMisuse) {
       failed_with(tuttiBatchCreate(&made, comm, bad_call, comm, nullptr, 2), ncclInvalidArgument, "buffers"));
   EXPECT_EQ(made, nullptr);
   {
-    const Counting batch(team, 0, words[0]);
+    const CountingBatch batch(world, 0, words[0]);
     made = batch.batch;
     ASSERT_OK(ncclGroupStart());
-    EXPECT_TRUE(failed_with(tuttiBatchLaunch(made, team.stream(0)), ncclInvalidUsage, "group"));
+    EXPECT_TRUE(failed_with(tuttiBatchLaunch(made, world.stream(0)), ncclInvalidUsage, "group"));
     EXPECT_EQ(ncclGroupEnd(), ncclInvalidUsage);
     ASSERT_OK(ncclCommDestroy(comm));
     EXPECT_TRUE(
-        failed_with(tuttiBatchLaunch(made, team.stream(0)), ncclInvalidArgument, "communicator has been"));
+        failed_with(tuttiBatchLaunch(made, world.stream(0)), ncclInvalidArgument, "communicator has been"));
   }
   EXPECT_TRUE(
-      failed_with(tuttiBatchLaunch(made, team.stream(0)), ncclInvalidArgument, "batch has been destroyed"));
+      failed_with(tuttiBatchLaunch(made, world.stream(0)), ncclInvalidArgument, "batch has been destroyed"));
   EXPECT_THAT(words[0].read(), Each(0U));
 }
 

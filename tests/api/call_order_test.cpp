@@ -12,7 +12,7 @@ using ::testing::ElementsAre;
 
 class CallOrder : public DeviceTest {
  protected:
-  static constexpr std::size_t kCount = 60'000;  ///< more than the pipes hold
+  static constexpr std::size_t kCount = 60'000;  ///< more than the FIFOs hold
 
   /// Buffers x, y and z start as 1, 10 and 100 times the rank + 1.
   struct Rank {
@@ -29,20 +29,20 @@ class CallOrder : public DeviceTest {
   /// rank's x, y and z.
   static std::vector<std::array<int, 3>> run(const std::vector<std::string>& programs) {
     const auto size = static_cast<int>(programs.size());
-    const std::array teams{Team(size), Team(size)};
+    const std::array worlds{TestComm(size), TestComm(size)};
     std::vector<Rank> ranks;
     for (int rank = 0; rank < size; ++rank) ranks.emplace_back(rank);
-    teams[0].each([&](int rank) {
+    worlds[0].each([&](int rank) {
       const std::string& program = programs[rank];
       for (auto letter = program.begin(); letter != program.end(); ++letter) {
         if (std::isalpha(*letter) == 0) {
           EXPECT_OK(punctuate(*letter));
           continue;
         }
-        ncclComm_t comm = teams.at(std::isupper(*letter) != 0 ? 1 : 0).comm(rank);
+        ncclComm_t comm = worlds.at(std::isupper(*letter) != 0 ? 1 : 0).comm(rank);
         const int call = std::tolower(*letter);
         const Array<int>& data = ranks[rank].buffer(*++letter);
-        tuttiStream_t stream = teams[0].stream(rank);
+        tuttiStream_t stream = worlds[0].stream(rank);
         const int peer = (rank + (call == 's' ? 1 : size - 1)) % size;
         if (call == 'a') {
           EXPECT_OK(sum(data, comm, stream));
@@ -54,7 +54,7 @@ class CallOrder : public DeviceTest {
     });
     std::vector<std::array<int, 3>> results;
     for (int rank = 0; rank < size; ++rank) {
-      for (const Team& team : teams) EXPECT_OK(team.outcome(rank));
+      for (const TestComm& world : worlds) EXPECT_OK(world.outcome(rank));
       results.push_back({value_of(ranks[rank].x), value_of(ranks[rank].y), value_of(ranks[rank].z)});
     }
     return results;
@@ -68,7 +68,7 @@ class CallOrder : public DeviceTest {
     return mark == '{' ? ncclGroupStart() : ncclGroupEnd();
   }
 
-  /// -1 unless all elements have the same.
+  /// The value that all elements have, or -1 if they differ.
   static int value_of(const Array<int>& array) {
     const std::vector<int> values = array.read();
     return std::ranges::count(values, values[0]) == std::ssize(values) ? values[0] : -1;
@@ -125,18 +125,18 @@ TEST_F(CallOrder, HoldsBetweenCommunicatorsOnOneStream) {
 }
 
 TEST_F(CallOrder, AnAllToAllvInPlaceMayFollowASend) {
-  const Team team(2);
+  const TestComm world(2);
   const std::array parts{Array(std::vector{0, 1}), Array(std::vector{10, 11})};
   const auto extra = ascending_arrays(2, kCount, 7);
-  team.each([&](int rank) {
+  world.each([&](int rank) {
     const std::array<std::size_t, 2> counts{1, 1};
     const std::array<std::size_t, 2> offsets{0, 1};
     int* data = parts.at(rank).data();
     EXPECT_OK(ncclGroupStart());
-    EXPECT_OK(rank == 0 ? ncclSend(extra[0].data(), kCount, ncclInt, 1, team.comm(0), team.stream(0))
-                        : ncclRecv(extra[1].data(), kCount, ncclInt, 0, team.comm(1), team.stream(1)));
+    EXPECT_OK(rank == 0 ? ncclSend(extra[0].data(), kCount, ncclInt, 1, world.comm(0), world.stream(0))
+                        : ncclRecv(extra[1].data(), kCount, ncclInt, 0, world.comm(1), world.stream(1)));
     EXPECT_OK(ncclAllToAllv(data, counts.data(), offsets.data(), data, counts.data(), offsets.data(), ncclInt,
-                            team.comm(rank), team.stream(rank)));
+                            world.comm(rank), world.stream(rank)));
     EXPECT_OK(ncclGroupEnd());
   });
   EXPECT_THAT(parts[0].read(), ElementsAre(0, 10));
@@ -146,44 +146,44 @@ TEST_F(CallOrder, AnAllToAllvInPlaceMayFollowASend) {
 
 TEST_F(CallOrder, HoldsForPutsAndWaits) {
   SKIP_ACROSS_HOSTS();
-  const Team team(2);
+  const TestComm world(2);
   const auto data = ascending_arrays(2, kCount, 1);
   const auto windows = ascending_arrays(2, kCount, -9);
-  team.each([&](int rank) {
+  world.each([&](int rank) {
     ncclWindow_t window = nullptr;
     ASSERT_OK(
-        ncclCommWindowRegister(team.comm(rank), windows[rank].data(), kCount * sizeof(int), &window, 0));
+        ncclCommWindowRegister(world.comm(rank), windows[rank].data(), kCount * sizeof(int), &window, 0));
     ncclWaitSignalDesc_t wanted{1, 1 - rank, 0, 0};
     EXPECT_OK(ncclGroupStart());
-    EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank)));
-    EXPECT_OK(ncclPutSignal(data[rank].data(), kCount, ncclInt, 1 - rank, window, 0, 0, 0, 0, team.comm(rank),
-                            team.stream(rank)));
-    EXPECT_OK(ncclWaitSignal(1, &wanted, team.comm(rank), team.stream(rank)));
-    EXPECT_OK(sum(windows[rank], team.comm(rank), team.stream(rank)));
+    EXPECT_OK(sum(data[rank], world.comm(rank), world.stream(rank)));
+    EXPECT_OK(ncclPutSignal(data[rank].data(), kCount, ncclInt, 1 - rank, window, 0, 0, 0, 0,
+                            world.comm(rank), world.stream(rank)));
+    EXPECT_OK(ncclWaitSignal(1, &wanted, world.comm(rank), world.stream(rank)));
+    EXPECT_OK(sum(windows[rank], world.comm(rank), world.stream(rank)));
     EXPECT_OK(ncclGroupEnd());
   });
   for (const Array<int>& window : windows) EXPECT_THAT(window.read(), Each(6));
 }
 
 TEST_F(CallOrder, AMessageMovesWhileItsGroupWaitsForASignal) {
-  const Team team(2);
+  const TestComm world(2);
   const auto data = ascending_arrays(2, kCount, 1);
   const auto windows = ascending_arrays(2, kCount, 10);
-  team.each([&](int rank) {
-    ncclComm_t comm = team.comm(rank);
+  world.each([&](int rank) {
+    ncclComm_t comm = world.comm(rank);
     ncclWindow_t window = nullptr;
     ASSERT_OK(ncclCommWindowRegister(comm, windows[rank].data(), kCount * sizeof(int), &window, 0));
     ncclWaitSignalDesc_t wanted{1, 1, 0, 0};
     if (rank == 0) {
       EXPECT_OK(ncclGroupStart());
-      EXPECT_OK(ncclSend(data[0].data(), kCount, ncclInt, 1, comm, team.stream(0)));
-      EXPECT_OK(ncclWaitSignal(1, &wanted, comm, team.stream(0)));
-      EXPECT_OK(sum(windows[0], comm, team.stream(0)));
+      EXPECT_OK(ncclSend(data[0].data(), kCount, ncclInt, 1, comm, world.stream(0)));
+      EXPECT_OK(ncclWaitSignal(1, &wanted, comm, world.stream(0)));
+      EXPECT_OK(sum(windows[0], comm, world.stream(0)));
       EXPECT_OK(ncclGroupEnd());
     } else {
-      EXPECT_OK(ncclRecv(data[1].data(), kCount, ncclInt, 0, comm, team.stream(1)));
-      EXPECT_OK(ncclSignal(0, 0, 0, 0, comm, team.stream(1)));
-      EXPECT_OK(sum(windows[1], comm, team.stream(1)));
+      EXPECT_OK(ncclRecv(data[1].data(), kCount, ncclInt, 0, comm, world.stream(1)));
+      EXPECT_OK(ncclSignal(0, 0, 0, 0, comm, world.stream(1)));
+      EXPECT_OK(sum(windows[1], comm, world.stream(1)));
     }
   });
   EXPECT_THAT(data[1].read(), Each(1));
@@ -192,24 +192,24 @@ TEST_F(CallOrder, AMessageMovesWhileItsGroupWaitsForASignal) {
 
 TEST_F(CallOrder, OneLargeGroupServesAPeerThatMakesTwo) {
   constexpr int kMessages = 1'100;
-  const Team team(2);
+  const TestComm world(2);
   const auto sent = ascending_arrays(2, kMessages, 1);
   const auto received = ascending_arrays(2, kMessages, -9);
-  team.each([&](int rank) {
+  world.each([&](int rank) {
     EXPECT_OK(ncclGroupStart());
     for (int i = 0; i < kMessages; ++i)
-      EXPECT_OK(ncclSend(sent[rank].data() + i, 1, ncclInt, 1 - rank, team.comm(rank), team.stream(rank)));
+      EXPECT_OK(ncclSend(sent[rank].data() + i, 1, ncclInt, 1 - rank, world.comm(rank), world.stream(rank)));
     if (rank == 1) {
       EXPECT_OK(ncclGroupEnd());
       EXPECT_OK(ncclGroupStart());
     }
     for (int i = 0; i < kMessages; ++i)
       EXPECT_OK(
-          ncclRecv(received[rank].data() + i, 1, ncclInt, 1 - rank, team.comm(rank), team.stream(rank)));
+          ncclRecv(received[rank].data() + i, 1, ncclInt, 1 - rank, world.comm(rank), world.stream(rank)));
     EXPECT_OK(ncclGroupEnd());
   });
   for (const int rank : {0, 1}) {
-    EXPECT_OK(team.outcome(rank));
+    EXPECT_OK(world.outcome(rank));
     EXPECT_THAT(received[rank].read(), Each(2 - rank));
   }
 }

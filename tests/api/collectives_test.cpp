@@ -22,7 +22,7 @@ class Collectives : public DeviceTest, public ::testing::WithParamInterface<Rout
   }
 
   void run(int ranks) {
-    EXPECT_TRUE(Team(ranks).run(scenarios_));
+    EXPECT_TRUE(TestComm(ranks).run(scenarios_));
     scenarios_.clear();
   }
 
@@ -62,7 +62,7 @@ TEST_P(Collectives, TakeAwkwardCounts) {
   }
 }
 
-TEST_P(Collectives, TakeTheCommonCaseBesideRanksThatDoNot) {
+TEST_P(Collectives, MixSpecializedAndGenericKernelsAcrossRanks) {
   if (!harness::kOnGpu) GTEST_SKIP() << "needs a GPU";
   const ScopedSetting blocks("NCCL_MAX_CTAS", "2");
   const ScopedSetting slots("NCCL_BUFFSIZE", "65536");
@@ -130,7 +130,7 @@ TEST_F(EveryCount, UpTo1025) {
                            false,
                            count});
     }
-    EXPECT_TRUE(Team(ranks).run(scenarios));
+    EXPECT_TRUE(TestComm(ranks).run(scenarios));
   }
 }
 

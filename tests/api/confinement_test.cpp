@@ -1,4 +1,4 @@
-// What containers and crowded machines do not have, and what a communicator must give back.
+// Init with scarce resources (/dev/shm, descriptors, memory), and leaks of those resources.
 
 #include <fmt/core.h>
 #include <malloc.h>
@@ -44,11 +44,11 @@ TEST_F(Containers, AFullDevShmIsNoObstacleAndAKillLeavesNothingBehind) {
     ASSERT_FALSE(std::ofstream("/dev/shm/filler") << std::string(1 << 20, 'x') << std::flush);
     {
       const ncclUniqueId id = new_id();
-      const Outsider victim(id, 7, 8, {"sum", "wait"});
-      const Team team(join_without(id, 7, 8));
+      const RankProcess victim(id, 7, 8, {"sum", "wait"});
+      const TestComm world(join_without(id, 7, 8));
       const auto data = ascending_arrays(7, 1000, 1);
       in_parallel(7, [&](int rank) {
-        EXPECT_OK(settle(team, rank, sum(data[rank], team.comm(rank), team.stream(rank))));
+        EXPECT_OK(final_result(world, rank, sum(data[rank], world.comm(rank), world.stream(rank))));
       });
       EXPECT_THAT(data[0].read(), ::testing::Each(28));
       EXPECT_THAT(segment_modes(), ::testing::AllOf(::testing::SizeIs(::testing::Ge(8)),
@@ -60,21 +60,21 @@ TEST_F(Containers, AFullDevShmIsNoObstacleAndAKillLeavesNothingBehind) {
   if (!ran) GTEST_SKIP() << "needs the right to make namespaces";
 }
 
-/// Gives one rank more and more of something until init works. Returns the errors of the others.
-std::set<std::string> starve(const std::string& what, int least, int step) {
+/// Raises rank 1's limit on the resource `what` until init succeeds. Returns rank 0's error messages.
+std::set<std::string> raise_limit_until_init_works(const std::string& what, int start, int step) {
   std::set<std::string> messages;
-  for (int amount = least; amount < least + 100 * step; amount += step) {
+  for (int amount = start; amount < start + 100 * step; amount += step) {
     const ncclUniqueId id = new_id();
-    Outsider outsider(id, 1, 2, {fmt::format("{}={}", what, amount), "destroy"});
+    RankProcess remote(id, 1, 2, {fmt::format("{}={}", what, amount), "destroy"});
     ncclComm_t comm = nullptr;
     const ncclResult_t result = ncclCommInitRank(&comm, 2, id, 0);
-    EXPECT_EQ(outsider.await(), result == ncclSuccess ? ncclSuccess : ncclSystemError) << amount;
+    EXPECT_EQ(remote.await(), result == ncclSuccess ? ncclSuccess : ncclSystemError) << amount;
     if (result == ncclSuccess) {
       EXPECT_OK(ncclCommDestroy(comm));
       return messages;
     }
-    EXPECT_TRUE(failed_with(result, ncclRemoteError, "rank 1 "))
-        << amount;  // it may be gone before it says why
+    // Rank 1 may exit before it reports the reason.
+    EXPECT_TRUE(failed_with(result, ncclRemoteError, "rank 1 ")) << amount;
     messages.insert(ncclGetLastError(nullptr));
   }
   ADD_FAILURE() << "it never had enough";
@@ -85,13 +85,14 @@ TEST_F(Confinement, ARankThatRunsOutOfDescriptorsOrMemoryFailsInitOnAllRanks) {
   if (harness::kOnGpu || kSanitized) GTEST_SKIP() << "a GPU's runtime, or a sanitizer, would run out first";
   using ::testing::Contains;
   using ::testing::HasSubstr;
-  EXPECT_THAT(starve("descriptors", 1, 1), Contains(HasSubstr("Too many open files")));
-  EXPECT_THAT(starve("kilobytes", 512, 512), Contains(HasSubstr("Cannot allocate memory")));
+  EXPECT_THAT(raise_limit_until_init_works("descriptors", 1, 1), Contains(HasSubstr("Too many open files")));
+  EXPECT_THAT(raise_limit_until_init_works("kilobytes", 512, 512),
+              Contains(HasSubstr("Cannot allocate memory")));
 }
 
 TEST_F(Confinement, AFullGpuFailsInitButNotTheCollectives) {
   if (!harness::kOnGpu) GTEST_SKIP() << "needs a GPU";
-  const Team team(2);
+  const TestComm world(2);
   const auto data = ascending_arrays(2, 4'000'000, 1);
   std::vector<harness::Buffer> filler;
   for (std::size_t bytes = harness::free_device_memory().value_or(0); bytes >= 4096;) {
@@ -105,7 +106,7 @@ TEST_F(Confinement, AFullGpuFailsInitButNotTheCollectives) {
   std::array<ncclComm_t, 2> comms{};
   EXPECT_TRUE(
       failed_with(ncclCommInitAll(comms.data(), 2, devices.data()), ncclUnhandledCudaError, "memory"));
-  team.each([&](int rank) { EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank))); });
+  world.each([&](int rank) { EXPECT_OK(sum(data[rank], world.comm(rank), world.stream(rank))); });
   filler.clear();
   EXPECT_TRUE(data[1].read() == std::vector(data[1].size(), 3));
 }
@@ -113,11 +114,11 @@ TEST_F(Confinement, AFullGpuFailsInitButNotTheCollectives) {
 TEST_F(Confinement, AGpuForWhichThereAreNoKernelsIsNamed) {
   if (!TUTTI_TEST_WITHOUT_PTX) GTEST_SKIP() << "needs an NVIDIA build whose architectures all end in -real";
   const ncclUniqueId id = new_id();
-  const ScopedSetting blind("CUDA_FORCE_PTX_JIT", "1");  // a new process then takes nothing but PTX
-  Outsider outsider(id, 1, 2, {"destroy"});
+  const ScopedSetting ptx_only("CUDA_FORCE_PTX_JIT", "1");  // a new process then takes nothing but PTX
+  RankProcess remote(id, 1, 2, {"destroy"});
   ncclComm_t comm = nullptr;
   EXPECT_TRUE(failed_with(ncclCommInitRank(&comm, 2, id, 0), ncclRemoteError, "Tutti was built for sm_"));
-  EXPECT_EQ(outsider.await(), ncclUnhandledCudaError);
+  EXPECT_EQ(remote.await(), ncclUnhandledCudaError);
 }
 
 struct Footprint {
@@ -137,12 +138,12 @@ struct Footprint {
   }
 };
 
-// CYCLES says how many.
+// The environment variable CYCLES sets the number of cycles.
 TEST_F(Confinement, CyclesOfInitSplitReduceAndDestroyOrAbortLeakNothing) {
   const auto data = ascending_arrays(2, 100, 0);
   const auto cycle = [&](std::uint64_t number) {
     const ScopedSetting staged("NCCL_P2P_DISABLE", number % 4 < 2 ? "0" : "1");
-    const Team parent(2);
+    const TestComm parent(2);
     std::vector<ncclComm_t> made(2);
     parent.each([&](int rank) {
       EXPECT_OK(ncclCommSplit(parent.comm(rank), 0, -rank, &made[rank], nullptr));
@@ -154,7 +155,7 @@ TEST_F(Confinement, CyclesOfInitSplitReduceAndDestroyOrAbortLeakNothing) {
   };
   for (int number = 0; number < 40; ++number) cycle(number);  // the allocators' caches fill
   const Footprint before;
-  const std::uint64_t cycles = given_or("CYCLES", harness::kOnGpu || kSanitized ? 100 : 1000);
+  const std::uint64_t cycles = env_or("CYCLES", harness::kOnGpu || kSanitized ? 100 : 1000);
   for (std::uint64_t number = 0; number < cycles && !HasFailure(); ++number) cycle(number);
 
   Footprint after;

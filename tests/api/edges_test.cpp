@@ -1,4 +1,4 @@
-// Sizes and places at which other libraries have failed their users.
+// Buffer sizes and addresses at which other libraries have had bugs.
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -8,53 +8,55 @@
 namespace tutti::test {
 namespace {
 
-using Edges = DeviceTest;
+using EdgeCases = DeviceTest;
 
-/// 2 MiB, of which the end is that of an allocation. On a CPU, to touch what follows is fatal.
-class Ledge {
+/// The last 2 MiB of an allocation. On a CPU the next page is protected, so an overrun crashes.
+class AllocationEnd {
  public:
   static constexpr std::size_t kBytes = 2 << 20;
 
-  Ledge() : memory_(harness::allocate(harness::kOnGpu ? kBytes : kBytes + page())) { fence(PROT_NONE); }
-  Ledge(const Ledge&) = delete;
-  Ledge& operator=(const Ledge&) = delete;
-  ~Ledge() { fence(PROT_READ | PROT_WRITE); }
+  AllocationEnd() : memory_(harness::allocate(harness::kOnGpu ? kBytes : kBytes + page())) {
+    protect_next_page(PROT_NONE);
+  }
+  AllocationEnd(const AllocationEnd&) = delete;
+  AllocationEnd& operator=(const AllocationEnd&) = delete;
+  ~AllocationEnd() { protect_next_page(PROT_READ | PROT_WRITE); }
 
   [[nodiscard]] std::byte* last(std::size_t bytes) const { return memory_.get() + kBytes - bytes; }
 
  private:
   static std::size_t page() { return static_cast<std::size_t>(getpagesize()); }
 
-  void fence(int access) const {
+  void protect_next_page(int access) const {
     if (!harness::kOnGpu) mprotect(last(0), page(), access);
   }
 
   harness::Buffer memory_;
 };
 
-TEST_F(Edges, BuffersMayEndWhereTheirAllocationsDo) {
+TEST_F(EdgeCases, BuffersMayEndWhereTheirAllocationsDo) {
   constexpr std::uint16_t kOne = 0x3f80;  // in bfloat16
   constexpr std::uint16_t kThree = 0x4040;
-  const std::array<Ledge, 6> ledges;
+  const std::array<AllocationEnd, 6> allocations;
   for (const char* variant :
        {"one-shot-word", "one-shot-packet", "two-shot-packet", "one-shot-bulk", "two-shot-bulk", "ring"}) {
     const ScopedSetting algorithm("TUTTI_ALGO", variant);
-    const Team team(3);
+    const TestComm world(3);
     for (std::size_t offset = 0; offset < 32; ++offset) {
       const std::vector ones((offset < 16 ? 32 : 40'000) + offset, kOne);
       const auto bytes = std::as_bytes(std::span(ones));
-      // One rank's input and another's output stop short of the edge, and so lie at other offsets.
-      const auto in = [&](int rank) { return ledges.at(rank).last(bytes.size() + (rank == 1 ? 6 : 0)); };
+      // Rank 1's input and rank 2's output stop short of the end, so their alignments differ.
+      const auto in = [&](int rank) { return allocations.at(rank).last(bytes.size() + (rank == 1 ? 6 : 0)); };
       const auto out = [&](int rank) {
-        return ledges.at(3 + rank).last(bytes.size() + (rank == 2 ? 10 : 0));
+        return allocations.at(3 + rank).last(bytes.size() + (rank == 2 ? 10 : 0));
       };
       for (int rank = 0; rank < 3; ++rank) {
         for (std::byte* buffer : {in(rank), out(rank)})
           harness::copy(buffer, bytes.data(), bytes.size(), nullptr);
       }
-      team.each([&](int rank) {
-        EXPECT_OK(ncclAllReduce(in(rank), out(rank), ones.size(), ncclBfloat16, ncclSum, team.comm(rank),
-                                team.stream(rank)));
+      world.each([&](int rank) {
+        EXPECT_OK(ncclAllReduce(in(rank), out(rank), ones.size(), ncclBfloat16, ncclSum, world.comm(rank),
+                                world.stream(rank)));
       });
       for (int rank = 0; rank < 3; ++rank) {
         std::vector<std::uint16_t> result(ones.size());
@@ -65,27 +67,27 @@ TEST_F(Edges, BuffersMayEndWhereTheirAllocationsDo) {
   }
 }
 
-TEST_F(Edges, TenMillionElementsThatDivideBadly) {
-  EXPECT_TRUE(Team(3).run({{Pattern::kAllReduce, 10'556'587, ncclUint8, ncclSum, 0, 3}}));
+TEST_F(EdgeCases, TenMillionElementsThatDivideBadly) {
+  EXPECT_TRUE(TestComm(3).run({{Pattern::kAllReduce, 10'556'587, ncclUint8, ncclSum, 0, 3}}));
 }
 
-TEST_F(Edges, OutputsThatACpuWritesPastItsCache) {
+TEST_F(EdgeCases, OutputsThatACpuWritesPastItsCache) {
   SKIP_ACROSS_HOSTS();
   constexpr std::size_t kCount = (2 << 20) + 3;  // of doubles: over 16 MiB
-  Team team(2);
+  TestComm world(2);
   const Scenario all_reduce{.call = {Pattern::kAllReduce, kCount, ncclDouble, ncclSum, 0, 2},
                             .misaligned = true};
-  EXPECT_TRUE(team.run(all_reduce));
-  EXPECT_TRUE(team.run({&all_reduce, 1}, ~0U));
+  EXPECT_TRUE(world.run(all_reduce));
+  EXPECT_TRUE(world.run({&all_reduce, 1}, ~0U));
   EXPECT_TRUE(
-      team.run({.call = {Pattern::kAllGather, kCount / 2, ncclDouble, ncclSum, 0, 2}, .in_place = true}));
+      world.run({.call = {Pattern::kAllGather, kCount / 2, ncclDouble, ncclSum, 0, 2}, .in_place = true}));
 }
 
-TEST_F(Edges, ACommunicatorTakesLittleMemory) {
-  for (const auto& [ranks, most] : {std::pair{1, 1U << 20}, {8, 64U << 20}}) {
+TEST_F(EdgeCases, ACommunicatorTakesLittleMemory) {
+  for (const auto& [ranks, max_bytes] : {std::pair{1, 1U << 20}, {8, 64U << 20}}) {
     std::uint64_t bytes = 0;
-    ASSERT_OK(ncclCommMemStats(Team(ranks).comm(0), ncclStatGpuMemTotal, &bytes));
-    EXPECT_LT(bytes, most) << ranks << " ranks";
+    ASSERT_OK(ncclCommMemStats(TestComm(ranks).comm(0), ncclStatGpuMemTotal, &bytes));
+    EXPECT_LT(bytes, max_bytes) << ranks << " ranks";
   }
 }
 

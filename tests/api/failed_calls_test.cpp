@@ -1,4 +1,4 @@
-// A call that has failed never passes for one that has succeeded.
+// A failed call must never look successful: its outputs are poisoned and its error is reported.
 
 #include <tutti/overlap.h>
 
@@ -16,27 +16,28 @@ using ::testing::IsNan;
 
 class FailedCalls : public DeviceTest {
  protected:
-  /// Of a call that each rank makes.
+  /// Runs `call(rank)` on each rank, and expects ncclInvalidUsage with `phrase` in the message.
   template <class Call>
-  static void expect_mismatch(const Team& team, const std::string& phrase, Call call) {
-    team.each([&](int rank) {
-      EXPECT_TRUE(failed_with(settle(team, rank, call(rank)), ncclInvalidUsage, phrase));
+  static void expect_mismatch(const TestComm& world, const std::string& phrase, Call call) {
+    world.each([&](int rank) {
+      EXPECT_TRUE(failed_with(final_result(world, rank, call(rank)), ncclInvalidUsage, phrase));
     });
   }
 
-  static ncclResult_t reduce(const Team& team, int rank, const Array<float>& data, std::size_t count,
+  static ncclResult_t reduce(const TestComm& world, int rank, const Array<float>& data, std::size_t count,
                              ncclRedOp_t op = ncclSum) {
-    return ncclAllReduce(data.data(), data.data(), count, ncclFloat, op, team.comm(rank), team.stream(rank));
+    return ncclAllReduce(data.data(), data.data(), count, ncclFloat, op, world.comm(rank),
+                         world.stream(rank));
   }
 };
 
 TEST_F(FailedCalls, LeaveNanInEveryVariant) {
   for (const int ranks : {2, 3}) {
     for (const std::size_t count : {16, 20'000, 1'000'000}) {
-      const Team team(ranks);
+      const TestComm world(ranks);
       const auto data = ascending_arrays(ranks, count, 1.0F);
-      expect_mismatch(team, "max", [&](int rank) {
-        return reduce(team, rank, data[rank], count, rank == 1 ? ncclMax : ncclSum);
+      expect_mismatch(world, "max", [&](int rank) {
+        return reduce(world, rank, data[rank], count, rank == 1 ? ncclMax : ncclSum);
       });
       for (const Array<float>& array : data)
         EXPECT_EQ(std::ranges::count_if(array.read(), [](float value) { return std::isnan(value); }), count);
@@ -45,21 +46,21 @@ TEST_F(FailedCalls, LeaveNanInEveryVariant) {
 }
 
 TEST_F(FailedCalls, LeaveNanInAllOutputsOfAGroupButKeepWhatWasOnlySent) {
-  const Team team(2);
+  const TestComm world(2);
   const Array<float> bias(4, 5.0F);
   const std::array data{ascending_arrays(6, 4, 1.0F), ascending_arrays(6, 4, 1.0F)};
-  expect_mismatch(team, "count 3", [&](int rank) {
+  expect_mismatch(world, "count 3", [&](int rank) {
     const auto& own = data.at(rank);
-    ncclComm_t comm = team.comm(rank);
+    ncclComm_t comm = world.comm(rank);
     ncclGroupStart();
-    reduce(team, rank, own[0], rank == 0 ? 4 : 3);
-    reduce(team, rank, own[1], 4);
-    ncclBcast(own[2].data(), 4, ncclFloat, 0, comm, team.stream(rank));
-    ncclAllGather(own[3].data() + 2 * rank, own[3].data(), 2, ncclFloat, comm, team.stream(rank));
-    ncclAllReduceWithBias(own[4].data(), own[4].data(), 4, ncclFloat, ncclMax, comm, team.stream(rank),
+    reduce(world, rank, own[0], rank == 0 ? 4 : 3);
+    reduce(world, rank, own[1], 4);
+    ncclBcast(own[2].data(), 4, ncclFloat, 0, comm, world.stream(rank));
+    ncclAllGather(own[3].data() + 2 * rank, own[3].data(), 2, ncclFloat, comm, world.stream(rank));
+    ncclAllReduceWithBias(own[4].data(), own[4].data(), 4, ncclFloat, ncclMax, comm, world.stream(rank),
                           bias.data());
-    rank == 0 ? ncclRecv(own[5].data(), 4, ncclFloat, 1, comm, team.stream(rank))
-              : ncclSend(own[4].data(), 4, ncclFloat, 0, comm, team.stream(rank));
+    rank == 0 ? ncclRecv(own[5].data(), 4, ncclFloat, 1, comm, world.stream(rank))
+              : ncclSend(own[4].data(), 4, ncclFloat, 0, comm, world.stream(rank));
     return ncclGroupEnd();
   });
   for (const int output : {0, 1, 4, 5}) EXPECT_THAT(data[0][output].read(), Each(IsNan())) << output;
@@ -72,9 +73,9 @@ TEST_F(FailedCalls, GoToStandardErrorOnce) {
   const ScopedSetting quiet("NCCL_DEBUG", "NONE");
   ::testing::internal::CaptureStderr();
   {
-    const Team team(2);
+    const TestComm world(2);
     const auto data = ascending_arrays(2, 8, 1.0F);
-    expect_mismatch(team, "count 7", [&](int rank) { return reduce(team, rank, data[rank], 8 - rank); });
+    expect_mismatch(world, "count 7", [&](int rank) { return reduce(world, rank, data[rank], 8 - rank); });
     std::this_thread::sleep_for(std::chrono::milliseconds(350));
   }
   const std::string errors = ::testing::internal::GetCapturedStderr();
@@ -98,34 +99,34 @@ TEST_F(FailedCalls, AreReportedByFinalizeOrDestroyAtTheLatest) {
 }
 
 TEST_F(FailedCalls, ACountOfZeroOnOneRankIsAMismatch) {
-  const Team team(3);
+  const TestComm world(3);
   const auto data = ascending_arrays(3, 8, 1.0F);
-  team.each([&](int rank) { EXPECT_OK(settle(team, rank, reduce(team, rank, data[rank], 0))); });
-  expect_mismatch(team, "count 0", [&](int rank) {
-    if (rank == 1) reduce(team, rank, data[rank], 0);
-    return reduce(team, rank, data[rank], 8);
+  world.each([&](int rank) { EXPECT_OK(final_result(world, rank, reduce(world, rank, data[rank], 0))); });
+  expect_mismatch(world, "count 0", [&](int rank) {
+    if (rank == 1) reduce(world, rank, data[rank], 0);
+    return reduce(world, rank, data[rank], 8);
   });
 }
 
 TEST_F(FailedCalls, AcrossHostsNoRankCompletesACallWithAnotherRoot) {
   for (const char* hosts : {"abab", "abcd"}) {
     for (const int odd : {0, 3}) {
-      const Team team(4, hosts);
+      const TestComm world(4, hosts);
       const auto data = ascending_arrays(4, 8, 1);
-      expect_mismatch(team, "root 1", [&](int rank) {
-        return ncclBcast(data[rank].data(), 8, ncclInt, rank == odd ? odd : 1, team.comm(rank),
-                         team.stream(rank));
+      expect_mismatch(world, "root 1", [&](int rank) {
+        return ncclBcast(data[rank].data(), 8, ncclInt, rank == odd ? odd : 1, world.comm(rank),
+                         world.stream(rank));
       });
     }
   }
 }
 
-TEST_F(FailedCalls, RanksThatMeetForDifferentCallsAreTold) {
-  const Team team(2);
+TEST_F(FailedCalls, DifferentHostSideCollectivesFailOnAllRanks) {
+  const TestComm world(2);
   in_parallel(2, [&](int rank) {
     ncclComm_t child = nullptr;
-    const ncclResult_t result = rank == 0 ? ncclCommSuspend(team.comm(0), NCCL_SUSPEND_MEM)
-                                          : ncclCommSplit(team.comm(1), 0, 0, &child, nullptr);
+    const ncclResult_t result = rank == 0 ? ncclCommSuspend(world.comm(0), NCCL_SUSPEND_MEM)
+                                          : ncclCommSplit(world.comm(1), 0, 0, &child, nullptr);
     EXPECT_TRUE(
         failed_with(result, ncclInvalidUsage, "rank 0 has called ncclCommSuspend but rank 1 ncclCommSplit"));
   });
@@ -133,19 +134,19 @@ TEST_F(FailedCalls, RanksThatMeetForDifferentCallsAreTold) {
 
 TEST_F(FailedCalls, FusedLayerNormsMustHaveTheSameRowsAndAreListed) {
   SKIP_ACROSS_HOSTS();
-  const ScopedSetting bulk("NCCL_PROTO", "Simple");
+  const ScopedSetting simple("NCCL_PROTO", "Simple");
   constexpr std::size_t kElements = 62 * 16 * 8;
-  const Team team(2);
+  const TestComm world(2);
   const auto data = ascending_arrays(2, kElements, 1.0F);
   const Array<float> scale(kElements, 1.0F);
-  expect_mismatch(team, "LayerNorm of 992 columns", [&](int rank) {
+  expect_mismatch(world, "LayerNorm of 992 columns", [&](int rank) {
     const std::size_t columns = rank == 0 ? 16 : 62 * 16;
     const tuttiLayerNorm_t norm{.out = data[rank].data(), .scale = scale.data()};
     return tuttiAllReduceLayerNorm(data[rank].data(), kElements / columns, columns, ncclFloat, &norm,
-                                   team.comm(rank), team.stream(rank));
+                                   world.comm(rank), world.stream(rank));
   });
   EXPECT_THAT(data[0].read(), Each(IsNan()));
-  EXPECT_THAT(team.fact(1, "recentCalls"), HasSubstr("LayerNorm of 16 columns"));
+  EXPECT_THAT(world.dump_value(1, "recentCalls"), HasSubstr("LayerNorm of 16 columns"));
 }
 
 }  // namespace

@@ -32,18 +32,18 @@ TEST_F(Failures, EveryRankLearnsOfAMismatch) {
        "AllReduce"}};
 
   for (const auto& mismatch : cases) {
-    Team team(3);
-    ASSERT_TRUE(team.run({{.count = 10, .ranks = 3}}));
+    TestComm world(3);
+    ASSERT_TRUE(world.run({{.count = 10, .ranks = 3}}));
     const auto data = ascending_arrays(3, kCount + 1, 1.0F);
-    team.each([&](int rank) {
+    world.each([&](int rank) {
       const Odd call = rank == 0 ? mismatch.first : reduce(kCount, ncclFloat, ncclSum, 1);
-      call(data[rank].data(), team.comm(rank), team.stream(rank));
-      const ncclResult_t result = await_failure(team.comm(rank));  // across hosts, a sender may finish first
+      call(data[rank].data(), world.comm(rank), world.stream(rank));
+      const ncclResult_t result = await_failure(world.comm(rank));  // across hosts, a sender may finish first
       EXPECT_TRUE(failed_with(result, ncclInvalidUsage, mismatch.second));
       EXPECT_TRUE(failed_with(result, ncclInvalidUsage, "Reduce(count 409600, float, sum, root 1)"));
       EXPECT_TRUE(failed_with(result, ncclInvalidUsage, "collective number 2"));
-      EXPECT_EQ(call(data[rank].data(), team.comm(rank), team.stream(rank)),
-                ncclInvalidUsage);  // it stays stopped
+      EXPECT_EQ(call(data[rank].data(), world.comm(rank), world.stream(rank)),
+                ncclInvalidUsage);  // the error is sticky
     });
     EXPECT_EQ(data[1].read().back(), 2.0F);
   }
@@ -52,13 +52,13 @@ TEST_F(Failures, EveryRankLearnsOfAMismatch) {
 TEST_F(Failures, SmallSumsOfAnotherTypeOrCountAreNoticed) {
   for (const int ranks : {2, 4}) {
     for (const auto& odd : {std::pair(512U, ncclHalf), std::pair(2U, ncclFloat)}) {
-      const Team team(ranks);
+      const TestComm world(ranks);
       const auto data = ascending_arrays(ranks, 256, 1.0F);
-      team.each([&](int rank) {
+      world.each([&](int rank) {
         const auto [count, type] = rank == 1 ? odd : std::pair(256U, ncclFloat);
         float* own = data[rank].data();
-        ncclAllReduce(own, own, count, type, ncclSum, team.comm(rank), team.stream(rank));
-        EXPECT_TRUE(failed_with(await_failure(team.comm(rank)), ncclInvalidUsage, "count 256, float"));
+        ncclAllReduce(own, own, count, type, ncclSum, world.comm(rank), world.stream(rank));
+        EXPECT_TRUE(failed_with(await_failure(world.comm(rank)), ncclInvalidUsage, "count 256, float"));
       });
     }
   }
@@ -66,42 +66,42 @@ TEST_F(Failures, SmallSumsOfAnotherTypeOrCountAreNoticed) {
 
 TEST_F(Failures, AReceiveOfAnotherSizeTakesNoData) {
   for (const std::size_t count : {0, 1024, 4096}) {
-    const Team team(2);
+    const TestComm world(2);
     const auto data = ascending_arrays(2, 4096, 1);
-    ASSERT_OK(ncclSend(data[0].data(), 2048, ncclInt, 1, team.comm(0), team.stream(0)));
+    ASSERT_OK(ncclSend(data[0].data(), 2048, ncclInt, 1, world.comm(0), world.stream(0)));
     const ncclResult_t result =
-        settle(team, 1, ncclRecv(data[1].data(), count, ncclInt, 0, team.comm(1), team.stream(1)));
+        final_result(world, 1, ncclRecv(data[1].data(), count, ncclInt, 0, world.comm(1), world.stream(1)));
     EXPECT_TRUE(failed_with(result, ncclInvalidUsage, "a send of 8192 bytes from rank 0"));
     std::vector expected(count, -1);
     expected.resize(4096, 2);
     EXPECT_EQ(data[1].read(), expected);
-    EXPECT_TRUE(failed_with(await_failure(team.comm(0)), ncclInvalidUsage,
+    EXPECT_TRUE(failed_with(await_failure(world.comm(0)), ncclInvalidUsage,
                             fmt::format("rank 1 failed: a receive of {} bytes", 4 * count)));
   }
 }
 
 TEST_F(Failures, ARankWhoseReceiveFailedPassesNothingOn) {
-  const Team team = team_with("TUTTI_TIMEOUT", "1", 3);
+  const TestComm world = world_with("TUTTI_TIMEOUT", "1", 3);
   const auto data = ascending_arrays(3, 8, 1);
   // Rank 0 never sends. On a GPU the two messages take different channels.
-  ASSERT_OK(ncclRecv(data[1].data(), 8, ncclInt, 0, team.comm(1), team.stream(1)));
-  ASSERT_OK(ncclSend(data[1].data(), 8, ncclInt, 2, team.comm(1), team.stream(1)));
-  EXPECT_TRUE(failed_with(team.outcome(1), ncclTimeout, "for rank 0"));
+  ASSERT_OK(ncclRecv(data[1].data(), 8, ncclInt, 0, world.comm(1), world.stream(1)));
+  ASSERT_OK(ncclSend(data[1].data(), 8, ncclInt, 2, world.comm(1), world.stream(1)));
+  EXPECT_TRUE(failed_with(world.outcome(1), ncclTimeout, "for rank 0"));
   const ncclResult_t result =
-      settle(team, 2, ncclRecv(data[2].data(), 8, ncclInt, 1, team.comm(2), team.stream(2)));
+      final_result(world, 2, ncclRecv(data[2].data(), 8, ncclInt, 1, world.comm(2), world.stream(2)));
   EXPECT_TRUE(failed_with(result, ncclTimeout, "rank 1 failed: waited more than 1 s"));
   EXPECT_THAT(data[2].read(), ::testing::Each(3));
 }
 
 TEST_F(Failures, CommunicatorsThatAreStuckBehindEachOtherAbortInOneGroup) {
-  const std::array<Team, 2> teams{Team(2), Team(2)};
+  const std::array<TestComm, 2> worlds{TestComm(2), TestComm(2)};
   const Array<int> data(8, 1);
-  tuttiStream_t stream = teams[0].stream(0);
-  for (const Team& team : teams) ASSERT_OK(ncclRecv(data.data(), 8, ncclInt, 1, team.comm(0), stream));
+  tuttiStream_t stream = worlds[0].stream(0);
+  for (const TestComm& world : worlds) ASSERT_OK(ncclRecv(data.data(), 8, ncclInt, 1, world.comm(0), stream));
   ASSERT_OK(ncclGroupStart());
-  EXPECT_OK(ncclCommAbort(teams[1].comm(0)));
-  EXPECT_OK(teams[0].pending_error(0));  // it would have timed out, had that abort waited for it
-  EXPECT_OK(ncclCommAbort(teams[0].comm(0)));
+  EXPECT_OK(ncclCommAbort(worlds[1].comm(0)));
+  EXPECT_OK(worlds[0].pending_error(0));  // rank 0 would have timed out if the first abort had blocked
+  EXPECT_OK(ncclCommAbort(worlds[0].comm(0)));
   ASSERT_OK(ncclGroupEnd());
   harness::synchronize(stream);
   EXPECT_THAT(data.read(), ::testing::Each(-1));
@@ -110,12 +110,12 @@ TEST_F(Failures, CommunicatorsThatAreStuckBehindEachOtherAbortInOneGroup) {
 class Waits : public DeviceTest, public ::testing::WithParamInterface<const char*> {
  protected:
   /// A call that needs the last rank.
-  static ncclResult_t wait_for_last(const Team& team, int rank, const Array<int>& data,
+  static ncclResult_t wait_for_last(const TestComm& world, int rank, const Array<int>& data,
                                     tuttiStream_t stream) {
     if (std::string(GetParam()) == "auto") {
-      return ncclRecv(data.data(), data.size(), ncclInt, team.size() - 1, team.comm(rank), stream);
+      return ncclRecv(data.data(), data.size(), ncclInt, world.size() - 1, world.comm(rank), stream);
     }
-    return ncclAllReduce(data.data(), data.data(), data.size(), ncclInt, ncclSum, team.comm(rank), stream);
+    return ncclAllReduce(data.data(), data.data(), data.size(), ncclInt, ncclSum, world.comm(rank), stream);
   }
 
  private:
@@ -123,24 +123,24 @@ class Waits : public DeviceTest, public ::testing::WithParamInterface<const char
 };
 
 TEST_P(Waits, EndAtTheTimeoutAndNameTheLateRank) {
-  const Team team = team_with("TUTTI_TIMEOUT", "1", 2);
+  const TestComm world = world_with("TUTTI_TIMEOUT", "1", 2);
   const Array<int> data(5'000, 1);
-  const ncclResult_t result = settle(team, 0, wait_for_last(team, 0, data, team.stream(0)));
+  const ncclResult_t result = final_result(world, 0, wait_for_last(world, 0, data, world.stream(0)));
   EXPECT_TRUE(failed_with(result, ncclTimeout, "for rank 1, after 0 collectives"));
 }
 
 TEST_P(Waits, EndWhenAnotherThreadAborts) {
-  const Team team(3);
+  const TestComm world(3);
   const auto data = ascending_arrays(2, 5'000, 1);
-  for (int queued = 0; queued < 20; ++queued) ASSERT_OK(wait_for_last(team, 0, data[0], team.stream(0)));
-  // On the NULL stream this one blocks inside the call, so only the abort can end it with this error.
-  auto blocked = std::async(std::launch::async, [&] { return wait_for_last(team, 1, data[1], nullptr); });
+  for (int queued = 0; queued < 20; ++queued) ASSERT_OK(wait_for_last(world, 0, data[0], world.stream(0)));
+  // On the NULL stream the call itself blocks, so only the abort can end it with ncclInvalidUsage.
+  auto blocked = std::async(std::launch::async, [&] { return wait_for_last(world, 1, data[1], nullptr); });
   EXPECT_EQ(blocked.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
-  ASSERT_OK(ncclCommAbort(team.comm(0)));
-  ASSERT_OK(ncclCommAbort(team.comm(1)));
+  ASSERT_OK(ncclCommAbort(world.comm(0)));
+  ASSERT_OK(ncclCommAbort(world.comm(1)));
   EXPECT_EQ(blocked.get(), ncclInvalidUsage);
-  harness::synchronize(team.stream(0));
-  EXPECT_TRUE(Team(2).run({{.count = 100, .ranks = 2}}));
+  harness::synchronize(world.stream(0));
+  EXPECT_TRUE(TestComm(2).run({{.count = 100, .ranks = 2}}));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Waits,

@@ -1,4 +1,4 @@
-// The small collectives of a group share a launch, and nobody can tell but by the clock.
+// Fusion: the small collectives of a group share one launch, and give the same results as single calls.
 
 #include "support/random_scenario.hpp"
 #include "support/team.hpp"
@@ -12,16 +12,16 @@ using ::testing::Not;
 
 using Fusions = DeviceTest;
 
-std::vector<Scenario> random_calls(std::uint64_t seed, int ranks, std::size_t calls, std::size_t most) {
+std::vector<Scenario> random_calls(std::uint64_t seed, int ranks, std::size_t calls, std::size_t max_count) {
   std::mt19937_64 random(seed);
   std::vector<Scenario> scenarios;
-  while (scenarios.size() < calls) scenarios.push_back(random_scenario(random, ranks, most));
+  while (scenarios.size() < calls) scenarios.push_back(random_scenario(random, ranks, max_count));
   return scenarios;
 }
 
 std::string log_of_group(const std::vector<Scenario>& scenarios) {
   const ScopedSetting debug("NCCL_DEBUG", "INFO");
-  return output_of([&] { EXPECT_TRUE(Team(2).run(scenarios, 0, {scenarios.size(), scenarios.size()})); });
+  return output_of([&] { EXPECT_TRUE(TestComm(2).run(scenarios, 0, {scenarios.size(), scenarios.size()})); });
 }
 
 TEST_F(Fusions, TakeMixedKindsTypesAndSizes) {
@@ -38,10 +38,10 @@ TEST_F(Fusions, TakeMixedKindsTypesAndSizes) {
 
 TEST_F(Fusions, GiveTheSameBitsAsSingleCalls) {
   for (const int ranks : {2, 3, 5, 8}) {
-    Team team(ranks);
-    for (const std::size_t most : {4, 40, 4000}) {
-      ASSERT_TRUE(
-          team.run(random_calls(most + ranks, ranks, 150, most), 0, std::vector<std::size_t>(ranks, 150)));
+    TestComm world(ranks);
+    for (const std::size_t max_count : {4, 40, 4000}) {
+      ASSERT_TRUE(world.run(random_calls(max_count + ranks, ranks, 150, max_count), 0,
+                            std::vector<std::size_t>(ranks, 150)));
     }
   }
 }
@@ -52,38 +52,39 @@ TEST_F(Fusions, FillSeveralRounds) {
   const ScopedSetting one_shot("TUTTI_ALGO", "one-shot");
   std::vector<Scenario> scenarios(70, {{.count = 251, .ranks = 4}});
   for (std::uint64_t seed = 0; Scenario & scenario : scenarios) scenario.seed = ++seed;
-  EXPECT_TRUE(Team(4).run(scenarios, 0, {70, 70, 70, 70}));
+  EXPECT_TRUE(TestComm(4).run(scenarios, 0, {70, 70, 70, 70}));
 }
 
 TEST_F(Fusions, RanksMayGroupTheirCallsDifferently) {
-  Team team(3);
+  TestComm world(3);
   const std::vector<std::vector<std::size_t>> groupings{{40, 1, 40}, {40, 40, 20}, {2, 3, 5}, {1, 1, 7}};
   for (std::uint64_t seed = 0; const auto& grouped : groupings) {
-    for (const std::size_t most : {8, 2000})
-      ASSERT_TRUE(team.run(random_calls(++seed, 3, 40, most), 0, grouped));
+    for (const std::size_t max_count : {8, 2000})
+      ASSERT_TRUE(world.run(random_calls(++seed, 3, 40, max_count), 0, grouped));
   }
 }
 
-TEST_F(Fusions, MeetPeersThatOfferZeroCopy) {
-  Team team(3);
+TEST_F(Fusions, WorkWithPeersThatOfferZeroCopy) {
+  TestComm world(3);
   for (const unsigned registering : {7U, 2U, 5U}) {
-    ASSERT_TRUE(team.run(random_calls(registering, 3, 60, 20'000), registering, {60, 1, 60}));
+    ASSERT_TRUE(world.run(random_calls(registering, 3, 60, 20'000), registering, {60, 1, 60}));
   }
 }
 
 TEST_F(Fusions, ACallThatNeedsAnothersResultStillGetsIt) {
-  // On rank 0 each call reads the output before. Rank 1 has no such chain, and would like to fuse them all.
+  // On rank 0 each call reads the previous call's output. Rank 1 has no dependencies and
+  // could fuse all calls.
   constexpr std::size_t kCalls = 6;
-  const Team team(2);
+  const TestComm world(2);
   const Array<int> chain(kCalls + 1, 1);
   const Array<int> ones(kCalls, 1);
   const Array<int> sums(kCalls, 0);
-  team.each([&](int rank) {
+  world.each([&](int rank) {
     const int* in = rank == 0 ? chain.data() : ones.data();
     int* out = rank == 0 ? chain.data() + 1 : sums.data();
     EXPECT_OK(ncclGroupStart());
     for (std::size_t i = 0; i < kCalls; ++i) {
-      EXPECT_OK(ncclAllReduce(in + i, out + i, 1, ncclInt, ncclSum, team.comm(rank), team.stream(rank)));
+      EXPECT_OK(ncclAllReduce(in + i, out + i, 1, ncclInt, ncclSum, world.comm(rank), world.stream(rank)));
     }
     EXPECT_OK(ncclGroupEnd());
   });
@@ -92,30 +93,30 @@ TEST_F(Fusions, ACallThatNeedsAnothersResultStillGetsIt) {
 
 TEST_F(Fusions, OneThreadCanDriveAllRanks) {
   constexpr int kCalls = 100;
-  const Team team(3);
+  const TestComm world(3);
   const auto data = ascending_arrays(3, 2 * kCalls, 1);
   ASSERT_OK(ncclGroupStart());
   for (int rank = 0; rank < 3; ++rank) {
     for (int i = 0; i < kCalls; ++i) {
       int* pair = data[rank].data() + 2 * i;
-      ASSERT_OK(ncclAllReduce(pair, pair, 2, ncclInt, ncclSum, team.comm(rank), team.stream(rank)));
+      ASSERT_OK(ncclAllReduce(pair, pair, 2, ncclInt, ncclSum, world.comm(rank), world.stream(rank)));
     }
   }
   ASSERT_OK(ncclGroupEnd());
-  for (int rank = 0; rank < 3; ++rank) ASSERT_OK(team.outcome(rank));
+  for (int rank = 0; rank < 3; ++rank) ASSERT_OK(world.outcome(rank));
   for (const auto& array : data) EXPECT_THAT(array.read(), Each(6));
 }
 
-TEST_F(Fusions, AMismatchInsideOneNamesItsCall) {
-  const Team team(2);
+TEST_F(Fusions, AMismatchInsideAFusionNamesItsCall) {
+  const TestComm world(2);
   const auto data = ascending_arrays(2, 64, 1);
-  team.each([&](int rank) {
+  world.each([&](int rank) {
     for (const bool differs : {false, true}) {
       ncclGroupStart();
       for (std::size_t i = 0; i < 8; ++i) {
         int* part = data[rank].data() + 8 * i;
-        ncclAllReduce(part, part, differs && i == 5 ? 3 + rank : 4, ncclInt, ncclSum, team.comm(rank),
-                      team.stream(rank));
+        ncclAllReduce(part, part, differs && i == 5 ? 3 + rank : 4, ncclInt, ncclSum, world.comm(rank),
+                      world.stream(rank));
       }
       ncclGroupEnd();
     }
@@ -123,21 +124,21 @@ TEST_F(Fusions, AMismatchInsideOneNamesItsCall) {
   for (const int rank : {0, 1}) {
     for (const char* part :
          {"number 14 is", "count 3, int32, sum) on rank 0", "count 4, int32, sum) on rank 1"}) {
-      EXPECT_TRUE(failed_with(team.outcome(rank), ncclInvalidUsage, part));
+      EXPECT_TRUE(failed_with(world.outcome(rank), ncclInvalidUsage, part));
     }
   }
 }
 
 TEST_F(Fusions, AnAbsentPeerIsNamed) {
   const ScopedSetting timeout("TUTTI_TIMEOUT", "0.5");
-  const Team team(2);
+  const TestComm world(2);
   const Array<int> data(4096, 1);
   ncclGroupStart();
   for (std::size_t at = 0; at < data.size(); at += 64) {
-    ncclAllReduce(data.data() + at, data.data() + at, 8, ncclInt, ncclSum, team.comm(0), team.stream(0));
+    ncclAllReduce(data.data() + at, data.data() + at, 8, ncclInt, ncclSum, world.comm(0), world.stream(0));
   }
   ncclGroupEnd();
-  EXPECT_TRUE(failed_with(team.outcome(0), ncclTimeout, "for rank 1"));
+  EXPECT_TRUE(failed_with(world.outcome(0), ncclTimeout, "for rank 1"));
 }
 
 }  // namespace

@@ -10,18 +10,18 @@ namespace {
 using HostStreams = DeviceTest;
 
 TEST_F(HostStreams, ACallReturnsAtOnceAndRunsInOrderWithTheCallersFunctions) {
-  const Team team(2);
+  const TestComm world(2);
   std::array<int, 2> data{1, 2};
   const auto times_ten = [](void* value) { *static_cast<int*>(value) *= 10; };
-  ASSERT_OK(tuttiStreamLaunchHostFunc(team.stream(0), times_ten, &data.at(0)));
-  ASSERT_OK(ncclAllReduce(&data.at(0), &data.at(0), 1, ncclInt, ncclSum, team.comm(0), team.stream(0)));
-  ASSERT_OK(tuttiStreamLaunchHostFunc(team.stream(0), times_ten, &data.at(0)));
-  EXPECT_EQ(tuttiStreamQuery(team.stream(0)), ncclInProgress);  // rank 1 has not called yet
+  ASSERT_OK(tuttiStreamLaunchHostFunc(world.stream(0), times_ten, &data.at(0)));
+  ASSERT_OK(ncclAllReduce(&data.at(0), &data.at(0), 1, ncclInt, ncclSum, world.comm(0), world.stream(0)));
+  ASSERT_OK(tuttiStreamLaunchHostFunc(world.stream(0), times_ten, &data.at(0)));
+  EXPECT_EQ(tuttiStreamQuery(world.stream(0)), ncclInProgress);  // rank 1 has not called yet
 
-  ASSERT_OK(ncclAllReduce(&data.at(1), &data.at(1), 1, ncclInt, ncclSum, team.comm(1), nullptr));
+  ASSERT_OK(ncclAllReduce(&data.at(1), &data.at(1), 1, ncclInt, ncclSum, world.comm(1), nullptr));
   EXPECT_EQ(data[1], 12);  // on the NULL stream it is done on return
-  ASSERT_OK(tuttiStreamSynchronize(team.stream(0)));
-  EXPECT_OK(tuttiStreamQuery(team.stream(0)));
+  ASSERT_OK(tuttiStreamSynchronize(world.stream(0)));
+  EXPECT_OK(tuttiStreamQuery(world.stream(0)));
   EXPECT_EQ(data[0], 120);
 }
 
@@ -41,7 +41,7 @@ TEST_F(HostStreams, ManyMoreRanksThanCores) {
   std::vector<Scenario> scenarios;
   for (const Pattern pattern : kCollectives) scenarios.push_back({{pattern, 301, ncclFloat, ncclSum, 0, 33}});
   scenarios.push_back({{Pattern::kAllToAllv, 301, ncclFloat, ncclSum, 0, 33}, true});
-  EXPECT_TRUE(Team(33).run(scenarios));
+  EXPECT_TRUE(TestComm(33).run(scenarios));
 }
 
 }  // namespace

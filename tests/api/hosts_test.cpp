@@ -1,4 +1,4 @@
-// What is special about jobs across hosts. TEST_HOSTS takes the other tests there too.
+// Behaviour specific to communicators that span hosts. TEST_HOSTS runs the other API tests across hosts.
 
 #include <link.h>
 
@@ -23,16 +23,16 @@ std::string dumped(ncclComm_t comm, const std::string& key) {
 }
 
 bool has_loaded_libfabric() {
-  const auto is_it = [](dl_phdr_info* object, std::size_t, void*) {
+  const auto is_libfabric = [](dl_phdr_info* object, std::size_t, void*) {
     return std::string_view(object->dlpi_name).find("libfabric") != std::string_view::npos ? 1 : 0;
   };
-  return dl_iterate_phdr(is_it, nullptr) != 0;
+  return dl_iterate_phdr(is_libfabric, nullptr) != 0;
 }
 
 TEST_F(Hosts, LibfabricIsLoadedOnlyAcrossHostsAndLeavesTheSignalHandlers) {
   if (has_loaded_libfabric() && ::testing::UnitTest::GetInstance()->test_to_run_count() > 1)
     GTEST_SKIP() << "needs a process of its own";
-  EXPECT_TRUE(Team(2, "aa").run({{.count = 10, .ranks = 2}}));
+  EXPECT_TRUE(TestComm(2, "aa").run({{.count = 10, .ranks = 2}}));
   EXPECT_FALSE(has_loaded_libfabric());
 
   const auto handlers = [] {
@@ -45,54 +45,54 @@ TEST_F(Hosts, LibfabricIsLoadedOnlyAcrossHostsAndLeavesTheSignalHandlers) {
     return all;
   };
   const std::vector<void*> before = handlers();
-  EXPECT_TRUE(Team(2, "ab").run({{.count = 10, .ranks = 2}}));
+  EXPECT_TRUE(TestComm(2, "ab").run({{.count = 10, .ranks = 2}}));
   EXPECT_TRUE(has_loaded_libfabric());
   EXPECT_EQ(handlers(), before);
 }
 
 TEST_F(Hosts, RanksConnectOnlyWhenAndWhereTheyMust) {
-  Team team(8, "abcdefgh");
-  EXPECT_THAT(dumped(team.comm(6), "transport"), HasSubstr(" on "));
-  EXPECT_EQ(dumped(team.comm(6), "hosts"), "8");
-  EXPECT_EQ(dumped(team.comm(6), "connections"), "0");
-  ASSERT_TRUE(team.run({{.count = 10, .ranks = 8}}));
-  EXPECT_EQ(dumped(team.comm(6), "connections"), "1");  // its parent
-  ASSERT_TRUE(team.run({{.count = 1'000'000, .ranks = 8}}));
-  EXPECT_EQ(dumped(team.comm(6), "connections"), "3");
-  ASSERT_TRUE(team.run({{.pattern = Pattern::kAllToAll, .count = 10, .ranks = 8}}));
-  EXPECT_EQ(dumped(team.comm(6), "connections"), "7");
+  TestComm world(8, "abcdefgh");
+  EXPECT_THAT(dumped(world.comm(6), "transport"), HasSubstr(" on "));
+  EXPECT_EQ(dumped(world.comm(6), "hosts"), "8");
+  EXPECT_EQ(dumped(world.comm(6), "connections"), "0");
+  ASSERT_TRUE(world.run({{.count = 10, .ranks = 8}}));
+  EXPECT_EQ(dumped(world.comm(6), "connections"), "1");  // to its parent in the tree
+  ASSERT_TRUE(world.run({{.count = 1'000'000, .ranks = 8}}));
+  EXPECT_EQ(dumped(world.comm(6), "connections"), "3");
+  ASSERT_TRUE(world.run({{.pattern = Pattern::kAllToAll, .count = 10, .ranks = 8}}));
+  EXPECT_EQ(dumped(world.comm(6), "connections"), "7");
 }
 
-TEST_F(Hosts, MemStatsCountTheWindowAndTheArena) {
+TEST_F(Hosts, MemStatsCountStagingAndNetStaging) {
   const ScopedSetting debug("NCCL_DEBUG", "INFO");
-  std::unique_ptr<Team> team;
-  const std::string log = output_of([&] { team = std::make_unique<Team>(2, "ab"); });
-  const std::uint64_t window = std::stoull(log.substr(log.find("window of ") + 10)) * 1024;
+  std::unique_ptr<TestComm> world;
+  const std::string log = output_of([&] { world = std::make_unique<TestComm>(2, "ab"); });
+  const std::uint64_t staging_bytes = std::stoull(log.substr(log.find("window of ") + 10)) * 1024;
   std::uint64_t reported = 0;
-  ASSERT_OK(ncclCommMemStats(team->comm(0), ncclStatGpuMemSuspend, &reported));
-  EXPECT_GT(reported, 2 * window) << "the arena has twice as many slots, each way";
+  ASSERT_OK(ncclCommMemStats(world->comm(0), ncclStatGpuMemSuspend, &reported));
+  EXPECT_GT(reported, 2 * staging_bytes) << "net staging has twice as many slots, each way";
 }
 
 TEST_F(Hosts, SignalsCrossInAnyNumber) {
-  constexpr int kSignals = 2000;  // more than the proxy's mailbox holds
-  const Team team(2, "ab");
-  team.each([&](int rank) {
+  constexpr int kSignals = 2000;  // more than the proxy FIFO holds
+  const TestComm world(2, "ab");
+  world.each([&](int rank) {
     for (int i = 0; i < kSignals; ++i)
-      EXPECT_OK(ncclSignal(1 - rank, 0, 0, 0, team.comm(rank), team.stream(rank)));
+      EXPECT_OK(ncclSignal(1 - rank, 0, 0, 0, world.comm(rank), world.stream(rank)));
     ncclWaitSignalDesc_t wanted{kSignals, 1 - rank, 0, 0};
-    EXPECT_OK(ncclWaitSignal(1, &wanted, team.comm(rank), team.stream(rank)));
+    EXPECT_OK(ncclWaitSignal(1, &wanted, world.comm(rank), world.stream(rank)));
   });
-  for (const int rank : {0, 1}) EXPECT_OK(team.outcome(rank));
+  for (const int rank : {0, 1}) EXPECT_OK(world.outcome(rank));
 }
 
 TEST_F(Hosts, OverTcpOnlyLargePiecesTakeASocketEachWay) {
-  Team team(2, "ab");
-  const std::string transport = dumped(team.comm(0), "transport");
+  TestComm world(2, "ab");
+  const std::string transport = dumped(world.comm(0), "transport");
   ASSERT_THAT(transport, ::testing::HasSubstr(" on "));
   if (transport.find("net on") == std::string::npos && transport.find("tcp on") == std::string::npos)
     GTEST_SKIP() << "needs TCP with no layer on top";
   const auto sockets_after = [&](std::size_t count) {
-    EXPECT_TRUE(team.run({{.count = count, .ranks = 2}}));
+    EXPECT_TRUE(world.run({{.count = count, .ranks = 2}}));
     return std::ranges::count_if(std::filesystem::directory_iterator("/proc/self/fd"),
                                  [](const auto& entry) { return entry.is_socket(); });
   };
@@ -101,28 +101,28 @@ TEST_F(Hosts, OverTcpOnlyLargePiecesTakeASocketEachWay) {
   EXPECT_GT(sockets_after(1'000'000), few);
 }
 
-TEST_F(Hosts, WhatARankSentArrivesAlthoughItIsGoneAtOnce) {
+TEST_F(Hosts, ASendArrivesAfterTheSenderIsDestroyed) {
   for (const int from : {0, 1}) {
     const int to = 1 - from;
-    const Team team(2, "ab");
+    const TestComm world(2, "ab");
     const auto data = ascending_arrays(2, 50'000, 1);
     ASSERT_OK(
-        ncclSend(data[from].data(), data[from].size(), ncclInt, to, team.comm(from), team.stream(from)));
-    ASSERT_OK(ncclCommDestroy(team.comm(from)));
-    ASSERT_OK(ncclRecv(data[to].data(), data[to].size(), ncclInt, from, team.comm(to), team.stream(to)));
-    ASSERT_OK(team.outcome(to));
+        ncclSend(data[from].data(), data[from].size(), ncclInt, to, world.comm(from), world.stream(from)));
+    ASSERT_OK(ncclCommDestroy(world.comm(from)));
+    ASSERT_OK(ncclRecv(data[to].data(), data[to].size(), ncclInt, from, world.comm(to), world.stream(to)));
+    ASSERT_OK(world.outcome(to));
     EXPECT_THAT(data[to].read(), ::testing::Each(from + 1));
   }
 }
 
 TEST_F(Hosts, APieceOfAnotherCallIsAnError) {
-  const Team team(2, "ab");
+  const TestComm world(2, "ab");
   const auto data = ascending_arrays(2, 100, 1);
-  team.each([&](int rank) {
-    ncclAllReduce(data[rank].data(), data[rank].data(), 50 + rank, ncclInt, ncclSum, team.comm(rank),
-                  team.stream(rank));
+  world.each([&](int rank) {
+    ncclAllReduce(data[rank].data(), data[rank].data(), 50 + rank, ncclInt, ncclSum, world.comm(rank),
+                  world.stream(rank));
   });
-  for (const int rank : {0, 1}) EXPECT_TRUE(failed_with(team.outcome(rank), ncclInvalidUsage, "count 51"));
+  for (const int rank : {0, 1}) EXPECT_TRUE(failed_with(world.outcome(rank), ncclInvalidUsage, "count 51"));
 }
 
 TEST_F(Hosts, RanksMustAgreeOnReproducibleSums) {

@@ -21,22 +21,22 @@ class Huge : public DeviceTest {
 };
 
 TEST_F(Huge, EveryByteIsRight) {
-  const Team team(2);
+  const TestComm world(2);
   const std::array<harness::Buffer, 2> buffers{harness::allocate(kFourGiB + 6),
                                                harness::allocate(kFourGiB + 6)};
   const auto check = [&](const Case& call, const auto& issue, int first_checked) {
     const perf::Workload workload(call, false);
-    team.each([&](int rank) {
+    world.each([&](int rank) {
       const harness::Layout layout = layout_of(call, rank);
       std::byte* in = buffers.at(rank).get() + layout.in_place_in;
-      workload.write_input(in, layout.in_count, rank, 0, team.stream(rank));
+      workload.write_input(in, layout.in_count, rank, 0, world.stream(rank));
     });
-    team.each([&](int rank) { issue(rank, buffers.at(rank).get(), call.count); });
-    team.each([&](int rank) {
-      EXPECT_OK(team.outcome(rank));
+    world.each([&](int rank) { issue(rank, buffers.at(rank).get(), call.count); });
+    world.each([&](int rank) {
+      EXPECT_OK(world.outcome(rank));
       if (rank < first_checked) return;
       EXPECT_EQ(
-          workload.count_wrong(buffers.at(rank).get(), layout_of(call, rank).segments, 0, team.stream(rank)),
+          workload.count_wrong(buffers.at(rank).get(), layout_of(call, rank).segments, 0, world.stream(rank)),
           0)
           << name_of(call.pattern);
     });
@@ -45,21 +45,21 @@ TEST_F(Huge, EveryByteIsRight) {
   check(
       {Pattern::kAllReduce, kFourGiB + 5, ncclUint8, ncclSum, 0, 2},
       [&](int rank, std::byte* data, std::size_t count) {
-        EXPECT_OK(ncclAllReduce(data, data, count, ncclUint8, ncclSum, team.comm(rank), team.stream(rank)));
+        EXPECT_OK(ncclAllReduce(data, data, count, ncclUint8, ncclSum, world.comm(rank), world.stream(rank)));
       },
       0);
   check(
       {Pattern::kAllGather, kFourGiB / 2 + 3, ncclUint8, ncclSum, 0, 2},
       [&](int rank, std::byte* data, std::size_t count) {
         EXPECT_OK(
-            ncclAllGather(data + rank * count, data, count, ncclUint8, team.comm(rank), team.stream(rank)));
+            ncclAllGather(data + rank * count, data, count, ncclUint8, world.comm(rank), world.stream(rank)));
       },
       0);
   check(
       {Pattern::kSendRecv, kFourGiB + 5, ncclUint8, ncclSum, 0, 2},
       [&](int rank, std::byte* data, std::size_t count) {
-        EXPECT_OK(rank == 0 ? ncclSend(data, count, ncclUint8, 1, team.comm(0), team.stream(0))
-                            : ncclRecv(data, count, ncclUint8, 0, team.comm(1), team.stream(1)));
+        EXPECT_OK(rank == 0 ? ncclSend(data, count, ncclUint8, 1, world.comm(0), world.stream(0))
+                            : ncclRecv(data, count, ncclUint8, 0, world.comm(1), world.stream(1)));
       },
       1);
 }

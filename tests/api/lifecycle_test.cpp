@@ -124,7 +124,7 @@ TEST_F(Lifecycle, InfoNamesTheVariantAndTransportAndSuccessIsOtherwiseSilent) {
     const ScopedSetting debug("NCCL_DEBUG", level);
     const ScopedSetting algorithm("TUTTI_ALGO", variant);
     const ScopedSetting transport("NCCL_P2P_DISABLE", staged);
-    return output_of([] { EXPECT_TRUE(Team(2).run({{.count = 2, .type = ncclInt, .ranks = 2}})); });
+    return output_of([] { EXPECT_TRUE(TestComm(2).run({{.count = 2, .type = ncclInt, .ranks = 2}})); });
   };
   for (const char* variant :
        {"one-shot-word", "one-shot-packet", "two-shot-packet", "one-shot-bulk", "two-shot-bulk", "ring"}) {
@@ -137,12 +137,12 @@ TEST_F(Lifecycle, InfoNamesTheVariantAndTransportAndSuccessIsOtherwiseSilent) {
 }
 
 TEST_F(Lifecycle, DestroyWaitsForQueuedWork) {
-  const Team team(2);
+  const TestComm world(2);
   const auto data = ascending_arrays(2, 1'000'000, 1);
   in_parallel(2, [&](int rank) {
     EXPECT_OK(ncclAllReduce(data[rank].data(), data[rank].data(), 1'000'000, ncclInt, ncclSum,
-                            team.comm(rank), team.stream(rank)));
-    EXPECT_OK(ncclCommDestroy(team.comm(rank)));
+                            world.comm(rank), world.stream(rank)));
+    EXPECT_OK(ncclCommDestroy(world.comm(rank)));
   });
   EXPECT_EQ(data[0].read(), std::vector(1'000'000, 3));
 }

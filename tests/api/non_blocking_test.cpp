@@ -29,7 +29,7 @@ class NonBlocking : public DeviceTest {
   }
 };
 
-TEST_F(NonBlocking, OneThreadLeadsTwoRanksThroughTheirLivesWithoutAGroup) {
+TEST_F(NonBlocking, OneThreadInitsSplitsAndDestroysTwoRanks) {
   const ncclUniqueId id = new_id();
   std::vector comms{start(id, 0)};
   int count = 0;
@@ -37,16 +37,16 @@ TEST_F(NonBlocking, OneThreadLeadsTwoRanksThroughTheirLivesWithoutAGroup) {
   EXPECT_TRUE(failed_with(ncclCommCount(comms[0], &count), ncclInvalidArgument, "still in progress"));
   comms.push_back(start(id, 1));
   for (ncclComm_t comm : comms) ASSERT_OK(await(comm));
-  Team team(comms);
-  EXPECT_TRUE(team.run({{.count = 100, .ranks = 2}}));
+  TestComm world(comms);
+  EXPECT_TRUE(world.run({{.count = 100, .ranks = 2}}));
 
-  // As PyTorch does: it polls the parent.
+  // Poll the parent communicator, as PyTorch does.
   std::vector<ncclComm_t> children(2);
   EXPECT_EQ(ncclCommSplit(comms[0], 0, 0, children.data(), nullptr), ncclInProgress);
   EXPECT_EQ(state_of(comms[0]), ncclInProgress);
   EXPECT_EQ(ncclCommSplit(comms[1], 0, 0, &children[1], nullptr), ncclInProgress);
   for (ncclComm_t comm : comms) ASSERT_OK(await(comm));
-  EXPECT_TRUE(Team(children).run({{.count = 100, .ranks = 2}}));
+  EXPECT_TRUE(TestComm(children).run({{.count = 100, .ranks = 2}}));
 
   ASSERT_OK(ncclGroupStart());
   for (ncclComm_t comm : comms) EXPECT_OK(ncclCommFinalize(comm));
@@ -68,35 +68,35 @@ TEST_F(NonBlocking, AbortEndsAnInitAndThePeersLearnOfIt) {
 }
 
 TEST_F(NonBlocking, AbortEndsABlockingSplitToo) {
-  const Team team(2);
+  const TestComm world(2);
   ncclComm_t child = nullptr;
   auto blocked =
-      std::async(std::launch::async, [&] { return ncclCommSplit(team.comm(0), 0, 0, &child, nullptr); });
+      std::async(std::launch::async, [&] { return ncclCommSplit(world.comm(0), 0, 0, &child, nullptr); });
   EXPECT_EQ(blocked.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
-  EXPECT_OK(state_of(team.comm(0)));
-  EXPECT_OK(ncclCommRevoke(team.comm(0), NCCL_REVOKE_DEFAULT));
-  EXPECT_OK(ncclCommAbort(team.comm(0)));
+  EXPECT_OK(state_of(world.comm(0)));
+  EXPECT_OK(ncclCommRevoke(world.comm(0), NCCL_REVOKE_DEFAULT));
+  EXPECT_OK(ncclCommAbort(world.comm(0)));
   EXPECT_EQ(blocked.get(), ncclInvalidUsage);
   EXPECT_EQ(child, nullptr);
 }
 
 TEST_F(NonBlocking, AnAbortBeforeTheEndOfTheGroupIsNotLost) {
-  const Team team(2);
+  const TestComm world(2);
   ncclComm_t child = nullptr;
   ASSERT_OK(ncclGroupStart());
-  EXPECT_OK(ncclCommSplit(team.comm(0), 0, 0, &child, nullptr));
+  EXPECT_OK(ncclCommSplit(world.comm(0), 0, 0, &child, nullptr));
   EXPECT_NE(child, nullptr);
-  std::thread([&] { EXPECT_OK(ncclCommAbort(team.comm(0))); }).join();
+  std::thread([&] { EXPECT_OK(ncclCommAbort(world.comm(0))); }).join();
   EXPECT_TRUE(failed_with(ncclGroupEnd(), ncclInvalidUsage, "aborted"));
   EXPECT_EQ(ncclCommDestroy(child), ncclInvalidArgument);
 }
 
 TEST_F(NonBlocking, AWindowIsReadyWhenItsCallReturns) {
-  const Team team(std::vector{start(new_id(), 0, 1)});
-  ASSERT_OK(await(team.comm(0)));
+  const TestComm world(std::vector{start(new_id(), 0, 1)});
+  ASSERT_OK(await(world.comm(0)));
   const Array<int> data(4, 0);
   ncclWindow_t window = nullptr;
-  EXPECT_OK(ncclCommWindowRegister(team.comm(0), data.data(), sizeof(int), &window, NCCL_WIN_DEFAULT));
+  EXPECT_OK(ncclCommWindowRegister(world.comm(0), data.data(), sizeof(int), &window, NCCL_WIN_DEFAULT));
   EXPECT_NE(window, nullptr);
 }
 

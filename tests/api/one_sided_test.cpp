@@ -7,11 +7,11 @@ namespace {
 
 using OneSidedCalls = DeviceTest;
 
-std::vector<ncclWindow_t> make_windows(const Team& team, const std::vector<Array<int>>& arrays) {
+std::vector<ncclWindow_t> make_windows(const TestComm& world, const std::vector<Array<int>>& arrays) {
   std::vector<ncclWindow_t> windows(arrays.size());
   EXPECT_OK(ncclGroupStart());
-  for (int rank = 0; rank < team.size(); ++rank) {
-    EXPECT_OK(ncclCommWindowRegister(team.comm(rank), arrays[rank].data(), arrays[rank].size() * sizeof(int),
+  for (int rank = 0; rank < world.size(); ++rank) {
+    EXPECT_OK(ncclCommWindowRegister(world.comm(rank), arrays[rank].data(), arrays[rank].size() * sizeof(int),
                                      &windows[rank], NCCL_WIN_COLL_SYMMETRIC));
   }
   EXPECT_OK(ncclGroupEnd());
@@ -22,22 +22,23 @@ TEST_F(OneSidedCalls, PutsGatherOnEveryRankAndAreThereAfterTheWait) {
   SKIP_ACROSS_HOSTS();
   constexpr int kRanks = 3;
   constexpr std::size_t kPart = 100'001;
-  const Team team(kRanks);
+  const TestComm world(kRanks);
   const auto gathered = ascending_arrays(kRanks, kRanks * kPart, -9);
-  const std::vector<ncclWindow_t> windows = make_windows(team, gathered);
+  const std::vector<ncclWindow_t> windows = make_windows(world, gathered);
   for (const int round : {10, 20}) {
     const auto own = ascending_arrays(kRanks, kPart, round);
     std::vector<int> expected;
     for (int rank = 0; rank < kRanks; ++rank) expected.insert(expected.end(), kPart, round + rank);
-    team.each([&](int rank) {
+    world.each([&](int rank) {
       std::vector<ncclWaitSignalDesc_t> wanted;
       for (int peer = 0; peer < kRanks; ++peer) wanted.push_back({2, peer, 0, 0});
       EXPECT_OK(ncclGroupStart());
-      EXPECT_OK(ncclWaitSignal(kRanks, wanted.data(), team.comm(rank), team.stream(rank)));  // it runs last
+      // The wait runs last in its group.
+      EXPECT_OK(ncclWaitSignal(kRanks, wanted.data(), world.comm(rank), world.stream(rank)));
       for (int peer = 0; peer < kRanks; ++peer) {
-        EXPECT_OK(ncclSignal(peer, 0, 0, 0, team.comm(rank), team.stream(rank)));
+        EXPECT_OK(ncclSignal(peer, 0, 0, 0, world.comm(rank), world.stream(rank)));
         EXPECT_OK(ncclPutSignal(own[rank].data(), kPart, ncclInt, peer, windows[rank],
-                                rank * kPart * sizeof(int), 0, 0, 0, team.comm(rank), team.stream(rank)));
+                                rank * kPart * sizeof(int), 0, 0, 0, world.comm(rank), world.stream(rank)));
       }
       EXPECT_OK(ncclGroupEnd());
     });
@@ -46,17 +47,17 @@ TEST_F(OneSidedCalls, PutsGatherOnEveryRankAndAreThereAfterTheWait) {
 }
 
 TEST_F(OneSidedCalls, AWaitCountsSignalsAndEndsAtTheTimeout) {
-  const Team team = [] {
+  const TestComm world = [] {
     const ScopedSetting timeout("TUTTI_TIMEOUT", "0.3");
-    return Team(2);
+    return TestComm(2);
   }();
   const auto wait_for = [&](int signals) {
     ncclWaitSignalDesc_t wanted{signals, 1, 0, 0};
-    ncclWaitSignal(1, &wanted, team.comm(0), team.stream(0));
-    return team.outcome(0);
+    ncclWaitSignal(1, &wanted, world.comm(0), world.stream(0));
+    return world.outcome(0);
   };
-  for (int i = 0; i < 3; ++i) ASSERT_OK(ncclSignal(0, 0, 0, 0, team.comm(1), team.stream(1)));
-  ASSERT_OK(team.outcome(1));
+  for (int i = 0; i < 3; ++i) ASSERT_OK(ncclSignal(0, 0, 0, 0, world.comm(1), world.stream(1)));
+  ASSERT_OK(world.outcome(1));
   EXPECT_OK(wait_for(2));
   EXPECT_OK(wait_for(1));
   EXPECT_TRUE(failed_with(wait_for(1), ncclTimeout, "for rank 1"));
@@ -64,12 +65,12 @@ TEST_F(OneSidedCalls, AWaitCountsSignalsAndEndsAtTheTimeout) {
 
 TEST_F(OneSidedCalls, APutMustFitAWindowThatCanBeReached) {
   const ScopedSetting transport("NCCL_P2P_DISABLE", "1");
-  const Team team(2);
+  const TestComm world(2);
   const auto data = ascending_arrays(2, 10, 1);
-  const std::vector<ncclWindow_t> windows = make_windows(team, data);
+  const std::vector<ncclWindow_t> windows = make_windows(world, data);
   const auto put = [&](ncclWindow_t window, std::size_t offset, int index = 0) {
-    return ncclPutSignal(data[0].data(), 2, ncclInt, 1, window, offset, index, 0, 0, team.comm(0),
-                         team.stream(0));
+    return ncclPutSignal(data[0].data(), 2, ncclInt, 1, window, offset, index, 0, 0, world.comm(0),
+                         world.stream(0));
   };
   EXPECT_TRUE(
       failed_with(put(windows[0], 33), ncclInvalidArgument, "do not fit the window of rank 1, which has 40"));
@@ -78,10 +79,10 @@ TEST_F(OneSidedCalls, APutMustFitAWindowThatCanBeReached) {
   EXPECT_TRUE(failed_with(put(windows[0], 32), ncclInvalidUsage, "could not be mapped"));
 
   void* own = nullptr;
-  EXPECT_OK(ncclWinGetUserPtr(team.comm(1), windows[1], &own));
+  EXPECT_OK(ncclWinGetUserPtr(world.comm(1), windows[1], &own));
   EXPECT_EQ(own, data[1].data());
-  EXPECT_OK(ncclCommWindowDeregister(team.comm(1), windows[1]));
-  EXPECT_EQ(ncclWinGetUserPtr(team.comm(1), windows[1], &own), ncclInvalidArgument);
+  EXPECT_OK(ncclCommWindowDeregister(world.comm(1), windows[1]));
+  EXPECT_EQ(ncclWinGetUserPtr(world.comm(1), windows[1], &own), ncclInvalidArgument);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Random programs. RC_PARAMS=seed=N gives others; a failure is shrunk to a short program.
+// Property tests on random programs. RC_PARAMS=seed=N changes the seed; a failure is shrunk.
 
 #include <rapidcheck.h>
 
@@ -28,7 +28,7 @@ TEST_F(Properties, AnySequenceOfCallsMatchesTheReference) {
         scenario.in_place = scenario.in_place && scenario.call.pattern == Pattern::kAllToAllv;
       }
     }
-    const ::testing::AssertionResult result = Team(ranks).run(program);
+    const ::testing::AssertionResult result = TestComm(ranks).run(program);
     if (!result) RC_FAIL(result.message());
   }));
 }

@@ -32,9 +32,9 @@ TEST_F(Registration, ResultsAreTheSameWhicheverRanksHaveRegistered) {
            static_cast<ncclRedOp_t>(i / ncclNumTypes), 0, ranks},
           false);
     }
-    Team team(ranks);
+    TestComm world(ranks);
     for (const unsigned registering : {~0U, 1U, ~1U})
-      EXPECT_TRUE(team.run(scenarios, registering)) << registering;
+      EXPECT_TRUE(world.run(scenarios, registering)) << registering;
   }
 }
 
@@ -42,71 +42,71 @@ TEST_F(Registration, OnlyWhatLiesWithinABufferIsOffered) {
   SKIP_ACROSS_HOSTS();
   const ScopedSetting debug("NCCL_DEBUG", "TRACE");
   constexpr std::size_t kCount = 1 << 20;
-  const Team team(2);
+  const TestComm world(2);
   const auto data = ascending_arrays(2, 2 * kCount, 1);
   std::array<void*, 2> handles{};
   const auto offers = [&](std::size_t at) {
     const std::string log = output_of([&] {
-      team.each([&](int rank) {
+      world.each([&](int rank) {
         int* part = data[rank].data() + at;
-        EXPECT_OK(ncclAllReduce(part, part, kCount, ncclInt, ncclMax, team.comm(rank), team.stream(rank)));
+        EXPECT_OK(ncclAllReduce(part, part, kCount, ncclInt, ncclMax, world.comm(rank), world.stream(rank)));
       });
     });
     return log.find("zero-copy") != std::string::npos;
   };
   for (const int rank : {0, 1}) {
-    ASSERT_OK(ncclCommRegister(team.comm(rank), data[rank].data() + 16, (kCount + 16) * sizeof(int),
+    ASSERT_OK(ncclCommRegister(world.comm(rank), data[rank].data() + 16, (kCount + 16) * sizeof(int),
                                &handles.at(rank)));
   }
   EXPECT_THAT((std::array{offers(0), offers(16), offers(32), offers(48)}),
               ::testing::ElementsAre(false, true, true, false));
-  for (const int rank : {0, 1}) ASSERT_OK(ncclCommDeregister(team.comm(rank), handles.at(rank)));
+  for (const int rank : {0, 1}) ASSERT_OK(ncclCommDeregister(world.comm(rank), handles.at(rank)));
   EXPECT_FALSE(offers(16));
 }
 
-TEST_F(Registration, AGraphOutlivesIt) {
+TEST_F(Registration, AGraphWorksAfterDeregistration) {
   if (!harness::kOnGpu) GTEST_SKIP() << "needs a GPU";
-  const Team team(2);
+  const TestComm world(2);
   const auto data = ascending_arrays(2, 1 << 20, 1);
   std::array<void*, 2> handles{};
   std::vector<harness::Graph> graphs;
   for (const int rank : {0, 1}) {
-    ASSERT_OK(ncclCommRegister(team.comm(rank), data[rank].data(), data[rank].size() * sizeof(int),
+    ASSERT_OK(ncclCommRegister(world.comm(rank), data[rank].data(), data[rank].size() * sizeof(int),
                                &handles.at(rank)));
-    harness::begin_capture(team.stream(rank));
-    ASSERT_OK(sum(data[rank], team.comm(rank), team.stream(rank)));
-    graphs.push_back(harness::end_capture(team.stream(rank))());
+    harness::begin_capture(world.stream(rank));
+    ASSERT_OK(sum(data[rank], world.comm(rank), world.stream(rank)));
+    graphs.push_back(harness::end_capture(world.stream(rank))());
   }
   for (const int expected : {3, 6, 12}) {
-    for (const int rank : {0, 1}) graphs[rank](team.stream(rank));
-    for (const int rank : {0, 1}) ASSERT_OK(team.outcome(rank));
+    for (const int rank : {0, 1}) graphs[rank](world.stream(rank));
+    for (const int rank : {0, 1}) ASSERT_OK(world.outcome(rank));
     EXPECT_TRUE(data[0].read() == std::vector(data[0].size(), expected));
-    ASSERT_OK(ncclCommDeregister(team.comm(expected % 2), std::exchange(handles.at(expected % 2), nullptr)));
+    ASSERT_OK(ncclCommDeregister(world.comm(expected % 2), std::exchange(handles.at(expected % 2), nullptr)));
   }
 }
 
 TEST_F(Registration, ALatePeerLeavesTheBufferOfAnAbortedRankAlone) {
-  const Team team(2);
+  const TestComm world(2);
   const auto data = ascending_arrays(2, 1 << 20, 1);
   std::array<void*, 2> handles{};
   for (const int rank : {0, 1}) {
-    ASSERT_OK(ncclCommRegister(team.comm(rank), data[rank].data(), data[rank].size() * sizeof(int),
+    ASSERT_OK(ncclCommRegister(world.comm(rank), data[rank].data(), data[rank].size() * sizeof(int),
                                &handles.at(rank)));
   }
-  ASSERT_OK(sum(data[0], team.comm(0), team.stream(0)));
-  // As PyTorch's watchdog does. Had this waited for the kernel, that would have timed out.
-  EXPECT_OK(ncclCommDeregister(team.comm(0), handles[0]));
-  EXPECT_OK(team.pending_error(0));
-  ASSERT_OK(ncclCommAbort(team.comm(0)));
-  harness::synchronize(team.stream(0));
+  ASSERT_OK(sum(data[0], world.comm(0), world.stream(0)));
+  // PyTorch's watchdog does this. If deregistration waited for the kernel, the kernel would time out.
+  EXPECT_OK(ncclCommDeregister(world.comm(0), handles[0]));
+  EXPECT_OK(world.pending_error(0));
+  ASSERT_OK(ncclCommAbort(world.comm(0)));
+  harness::synchronize(world.stream(0));
   data[0].write(std::vector(data[0].size(), 1));
 
-  sum(data[1], team.comm(1), team.stream(1));
-  EXPECT_EQ(team.outcome(1), ncclRemoteError);
+  sum(data[1], world.comm(1), world.stream(1));
+  EXPECT_EQ(world.outcome(1), ncclRemoteError);
   EXPECT_TRUE(data[0].read() == std::vector(data[0].size(), 1));
 }
 
-/// Stops the first thread that reads a page for two seconds, as a debugger might.
+/// Pauses the first thread that touches `page` for two seconds, as a debugger might.
 class Breakpoint {
  public:
   explicit Breakpoint(void* page) {
@@ -135,19 +135,19 @@ TEST_F(Registration, NoPeerWritesOnceAnAbortedRanksStreamHasDrained) {
   SKIP_ACROSS_HOSTS();
   if (harness::kOnGpu) GTEST_SKIP() << "needs a kernel that it can stop";
   constexpr std::size_t kCount = 1 << 20;
-  const Team team(2);
+  const TestComm world(2);
   const auto data = ascending_arrays(2, kCount, 1);
   std::array<void*, 2> handles{};
   for (const int rank : {0, 1})
-    ASSERT_OK(ncclCommRegister(team.comm(rank), data[rank].data(), kCount * sizeof(int), &handles.at(rank)));
+    ASSERT_OK(ncclCommRegister(world.comm(rank), data[rank].data(), kCount * sizeof(int), &handles.at(rank)));
   const Breakpoint in_slice_of_rank_1(data[1].data() + kCount / 4 * 3);
-  for (const int rank : {0, 1}) ASSERT_OK(sum(data[rank], team.comm(rank), team.stream(rank)));
+  for (const int rank : {0, 1}) ASSERT_OK(sum(data[rank], world.comm(rank), world.stream(rank)));
   ASSERT_TRUE(eventually([] { return Breakpoint::hit.load(); }));
 
-  ASSERT_OK(ncclCommAbort(team.comm(0)));
-  harness::synchronize(team.stream(0));
+  ASSERT_OK(ncclCommAbort(world.comm(0)));
+  harness::synchronize(world.stream(0));
   data[0].write(std::vector(kCount, 7));
-  harness::synchronize(team.stream(1));
+  harness::synchronize(world.stream(1));
   EXPECT_EQ(std::ranges::count(data[0].read(), 7), kCount);
 }
 
@@ -156,7 +156,7 @@ TEST_F(Registration, NoGpuWritesOnceAnAbortedRanksStreamHasDrained) {
   if (!harness::kOnGpu) GTEST_SKIP() << "needs a GPU";
   // With one block and an odd address, rank 1 takes long to write its part. The root has nothing to copy.
   constexpr std::size_t kBytes = (std::size_t{128} << 20) + 1;
-  const Team team = team_with("NCCL_MAX_CTAS", "1", 2);
+  const TestComm world = world_with("NCCL_MAX_CTAS", "1", 2);
   const std::array buffers{harness::allocate_shareable(2 * kBytes), harness::allocate_shareable(kBytes)};
   std::byte* const output = buffers[0].get();
   harness::fill(output, std::byte{0}, 2 * kBytes, nullptr);
@@ -168,39 +168,39 @@ TEST_F(Registration, NoGpuWritesOnceAnAbortedRanksStreamHasDrained) {
   };
   for (const int rank : {0, 1}) {
     void* handle = nullptr;
-    ASSERT_OK(ncclCommRegister(team.comm(rank), buffers.at(rank).get(), (2 - rank) * kBytes, &handle));
+    ASSERT_OK(ncclCommRegister(world.comm(rank), buffers.at(rank).get(), (2 - rank) * kBytes, &handle));
   }
   for (const int rank : {0, 1})
-    ASSERT_OK(
-        ncclGather(buffers.at(rank).get(), output, kBytes, ncclUint8, 0, team.comm(rank), team.stream(rank)));
+    ASSERT_OK(ncclGather(buffers.at(rank).get(), output, kBytes, ncclUint8, 0, world.comm(rank),
+                         world.stream(rank)));
   ASSERT_TRUE(eventually([&] { return output_at(kBytes) == std::byte{1}; }));
 
-  const std::jthread aborting([&] { EXPECT_OK(ncclCommAbort(team.comm(0))); });
-  harness::synchronize(team.stream(0));
+  const std::jthread aborting([&] { EXPECT_OK(ncclCommAbort(world.comm(0))); });
+  harness::synchronize(world.stream(0));
   const std::byte reused{7};
   harness::copy(output + 2 * kBytes - 1, &reused, 1, nullptr);
-  harness::synchronize(team.stream(1));
+  harness::synchronize(world.stream(1));
   EXPECT_EQ(output_at(2 * kBytes - 1), reused);
 }
 
-TEST_F(Registration, AsksNothingOfPeers) {
+TEST_F(Registration, NeedsNoProgressFromPeers) {
   SKIP_ACROSS_HOSTS();
   const ScopedSetting debug("NCCL_DEBUG", "INFO");
   const ncclUniqueId id = new_id();
-  Outsider peer(id, 1, 2, {"wait", "destroy"});
-  const Team team(join_without(id, 1, 2));
+  RankProcess peer(id, 1, 2, {"wait", "destroy"});
+  const TestComm world(join_without(id, 1, 2));
   const Array<int> data(1 << 20, 1);
   peer.signal(SIGSTOP);
   void* handle = nullptr;
   EXPECT_THAT(
-      output_of([&] { EXPECT_OK(ncclCommRegister(team.comm(0), data.data(), sizeof(int), &handle)); }),
+      output_of([&] { EXPECT_OK(ncclCommRegister(world.comm(0), data.data(), sizeof(int), &handle)); }),
       ::testing::HasSubstr("for zero copy"));
   peer.signal(SIGCONT);
   peer.release();
   peer.await();
 }
 
-/// It grows by the size of memory that is freed.
+/// A figure that rises by N when N bytes of device memory or System V shared memory are freed.
 std::int64_t spare_bytes() {
   if (const auto free = harness::free_device_memory()) return static_cast<std::int64_t>(*free);
   std::int64_t spare = 0;
@@ -215,19 +215,19 @@ std::int64_t spare_bytes() {
   return spare;
 }
 
-TEST_F(Registration, MemoryComesBackThoughACallWasQueuedAtItsEnd) {
+TEST_F(Registration, MemoryIsFreedAfterDeregistrationWithACallQueued) {
   SKIP_ACROSS_HOSTS();
   constexpr std::int64_t kBytes = 256 << 20;
   const ncclUniqueId id = new_id();
-  Outsider peer(id, 1, 2, {"late-bulk-sum", "wait", "destroy"});
-  const Team team(join_without(id, 1, 2));
+  RankProcess peer(id, 1, 2, {"late-bulk-sum", "wait", "destroy"});
+  const TestComm world(join_without(id, 1, 2));
   harness::Buffer memory = harness::allocate_shareable(kBytes);
   void* handle = nullptr;
-  ASSERT_OK(ncclCommRegister(team.comm(0), memory.get(), kBytes, &handle));
+  ASSERT_OK(ncclCommRegister(world.comm(0), memory.get(), kBytes, &handle));
   ASSERT_OK(
-      ncclAllReduce(memory.get(), memory.get(), 1 << 22, ncclUint8, ncclSum, team.comm(0), team.stream(0)));
-  ASSERT_OK(ncclCommDeregister(team.comm(0), handle));
-  ASSERT_OK(team.outcome(0));
+      ncclAllReduce(memory.get(), memory.get(), 1 << 22, ncclUint8, ncclSum, world.comm(0), world.stream(0)));
+  ASSERT_OK(ncclCommDeregister(world.comm(0), handle));
+  ASSERT_OK(world.outcome(0));
   const std::int64_t before = spare_bytes();
   memory.reset();
   EXPECT_TRUE(eventually([&] { return spare_bytes() > before + kBytes / 2; }));
@@ -236,29 +236,29 @@ TEST_F(Registration, MemoryComesBackThoughACallWasQueuedAtItsEnd) {
 }
 
 TEST_F(Registration, MoreBuffersThanRowsAreAccepted) {
-  Team team(2);
+  TestComm world(2);
   const Array<int> data(1100, 1);
   for (std::size_t i = 0; i < data.size(); ++i) {
     void* handle = nullptr;
-    ASSERT_OK(ncclCommRegister(team.comm(0), data.data() + i, sizeof(int), &handle));
+    ASSERT_OK(ncclCommRegister(world.comm(0), data.data() + i, sizeof(int), &handle));
   }
   const Scenario large{{.count = 1 << 18, .ranks = 2}};
-  EXPECT_TRUE(team.run({&large, 1}, ~0U));
+  EXPECT_TRUE(world.run({&large, 1}, ~0U));
 }
 
 TEST_F(Registration, BadHandlesAndPointersAreRefused) {
-  const Team team(2);
+  const TestComm world(2);
   void* memory = nullptr;
   void* handle = nullptr;
   ASSERT_OK(ncclMemAlloc(&memory, 100));
   EXPECT_EQ(reinterpret_cast<std::uintptr_t>(memory) % NCCL_WIN_REQUIRED_ALIGNMENT, 0);
-  EXPECT_TRUE(failed_with(ncclCommRegister(team.comm(0), nullptr, 100, &handle), ncclInvalidArgument,
+  EXPECT_TRUE(failed_with(ncclCommRegister(world.comm(0), nullptr, 100, &handle), ncclInvalidArgument,
                           "buff is NULL"));
-  ASSERT_OK(ncclCommRegister(team.comm(0), memory, 100, &handle));
-  EXPECT_TRUE(failed_with(ncclCommDeregister(team.comm(1), handle), ncclInvalidArgument,
+  ASSERT_OK(ncclCommRegister(world.comm(0), memory, 100, &handle));
+  EXPECT_TRUE(failed_with(ncclCommDeregister(world.comm(1), handle), ncclInvalidArgument,
                           "not one that is registered"));
-  EXPECT_OK(ncclCommDeregister(team.comm(0), handle));
-  EXPECT_EQ(ncclCommDeregister(team.comm(0), handle), ncclInvalidArgument);
+  EXPECT_OK(ncclCommDeregister(world.comm(0), handle));
+  EXPECT_EQ(ncclCommDeregister(world.comm(0), handle), ncclInvalidArgument);
   EXPECT_OK(ncclMemFree(memory));
   EXPECT_TRUE(failed_with(ncclMemFree(memory), ncclInvalidArgument, "has been freed"));
   EXPECT_OK(ncclMemFree(nullptr));

@@ -1,4 +1,4 @@
-// That settings have their effects. How they are read is a unit test.
+// The effects of settings. unit/settings_test.cpp covers how they are parsed.
 
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -15,7 +15,7 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-using Effects = DeviceTest;
+using SettingEffects = DeviceTest;
 
 /// The log of one call on two ranks.
 std::string log_with(std::initializer_list<std::pair<const char*, std::string>> settings,
@@ -23,10 +23,10 @@ std::string log_with(std::initializer_list<std::pair<const char*, std::string>> 
   const ScopedSetting debug("NCCL_DEBUG", "INFO");
   std::list<ScopedSetting> scopes;
   for (const auto& [name, value] : settings) scopes.emplace_back(name, value);
-  return output_of([&] { EXPECT_TRUE(Team(2).run({call})); });
+  return output_of([&] { EXPECT_TRUE(TestComm(2).run({call})); });
 }
 
-/// On loopback; 0 if there is none of that family.
+/// A free port on loopback, or 0 if loopback lacks the address family.
 int free_port(bool ipv6 = false) {
   sockaddr_in four{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   sockaddr_in6 six{.sin6_family = AF_INET6, .sin6_addr = in6addr_loopback};
@@ -38,7 +38,7 @@ int free_port(bool ipv6 = false) {
   return ntohs(ipv6 ? six.sin6_port : four.sin_port);
 }
 
-TEST_F(Effects, AlgorithmAndProtocolNarrowTheVariants) {
+TEST_F(SettingEffects, AlgorithmAndProtocolNarrowTheVariants) {
   SKIP_ACROSS_HOSTS();
   EXPECT_THAT(log_with({{"NCCL_ALGO", "Ring"}}), HasSubstr("takes ring"));
   EXPECT_THAT(log_with({{"NCCL_ALGO", "NVLS"}}), HasSubstr("NCCL_ALGO has no effect"));
@@ -49,14 +49,14 @@ TEST_F(Effects, AlgorithmAndProtocolNarrowTheVariants) {
               HasSubstr("one-shot-bulk"));
 }
 
-TEST_F(Effects, ASmallBufferMakesSmallPieces) {
+TEST_F(SettingEffects, ASmallBufferMakesSmallPieces) {
   SKIP_ACROSS_HOSTS();
   EXPECT_THAT(log_with({{"NCCL_BUFFSIZE", "16384"}, {"NCCL_MAX_NCHANNELS", "1"}, {"NCCL_PROTO", "Simple"}},
                        {.count = 1 << 18, .ranks = 2}),
               ::testing::ContainsRegex(": 1 blocks of [0-9]+ lanes, pieces of 2048 bytes"));
 }
 
-TEST_F(Effects, TheLogCanBeFilteredAndSentToAFile) {
+TEST_F(SettingEffects, TheLogCanBeFilteredAndSentToAFile) {
   SKIP_ACROSS_HOSTS();
   const std::string notes = log_with({{"NCCL_NVLS_ENABLE", "1"}, {"NCCL_DEBUG_SUBSYS", "env"}});
   EXPECT_THAT(notes, HasSubstr("NCCL_NVLS_ENABLE (environment) has no effect"));
@@ -69,33 +69,33 @@ TEST_F(Effects, TheLogCanBeFilteredAndSentToAFile) {
   EXPECT_THAT(file.read(), HasSubstr("AllReduce(count 2"));
 }
 
-TEST_F(Effects, ResetDebugInitChangesTheLogOfACommunicatorThatExists) {
-  Team team(2);
+TEST_F(SettingEffects, ResetDebugInitChangesTheLogOfACommunicatorThatExists) {
+  TestComm world(2);
   const ScopedSetting debug("NCCL_DEBUG", "TRACE");
-  const auto call = [&] { EXPECT_TRUE(team.run({{.count = 2, .ranks = 2}})); };
+  const auto call = [&] { EXPECT_TRUE(world.run({{.count = 2, .ranks = 2}})); };
   EXPECT_EQ(output_of(call), "");
   ncclResetDebugInit();
   EXPECT_THAT(output_of(call), HasSubstr("AllReduce"));
 }
 
-TEST_F(Effects, AMisspeltNameIsWarnedOfOnceEvenWithoutALog) {
+TEST_F(SettingEffects, AMisspeltNameIsWarnedOfOnceEvenWithoutALog) {
   const ScopedSetting misspelt("TUTTI_ALGOS", "ring");
   const auto errors = [] {
     ::testing::internal::CaptureStderr();
-    const Team team(1);
+    const TestComm world(1);
     return ::testing::internal::GetCapturedStderr();
   };
   EXPECT_THAT(errors(), HasSubstr("TUTTI_ALGOS (environment) is not a setting; did you mean TUTTI_ALGO?"));
   EXPECT_EQ(errors(), "");
 }
 
-TEST_F(Effects, SharedMemoryIsTheLastResortEvenIfDisabled) {
+TEST_F(SettingEffects, SharedMemoryIsTheLastResortEvenIfDisabled) {
   EXPECT_THAT(log_with({{"NCCL_SHM_DISABLE", "1"}}), Not(HasSubstr("WARN")));
   EXPECT_THAT(log_with({{"NCCL_SHM_DISABLE", "1"}, {"NCCL_P2P_DISABLE", "1"}}),
               HasSubstr("WARN NCCL_SHM_DISABLE"));
 }
 
-TEST_F(Effects, RanksListenOnTheNamedInterface) {
+TEST_F(SettingEffects, RanksListenOnTheNamedInterface) {
   EXPECT_THAT(log_with({{"NCCL_SOCKET_IFNAME", "=lo"}}), HasSubstr("listening on 127.0.0.1:"));
   const ScopedSetting missing("NCCL_SOCKET_IFNAME", "=no-such-interface");
   ncclUniqueId id{};
@@ -103,19 +103,19 @@ TEST_F(Effects, RanksListenOnTheNamedInterface) {
       failed_with(ncclGetUniqueId(&id), ncclSystemError, "NCCL_SOCKET_IFNAME is \"=no-such-interface\""));
 }
 
-TEST_F(Effects, RanksCanMeetOverIpv6) {
+TEST_F(SettingEffects, RanksCanBootstrapOverIpv6) {
   if (free_port(true) == 0) GTEST_SKIP() << "needs IPv6 on loopback";
   EXPECT_THAT(log_with({{"NCCL_SOCKET_FAMILY", "AF_INET6"}}), HasSubstr("listening on [::1]:"));
 }
 
-TEST_F(Effects, WithACommIdEveryRankMakesTheIdItselfAgainAndAgain) {
+TEST_F(SettingEffects, WithACommIdEveryRankMakesTheIdItselfAgainAndAgain) {
   const ScopedSetting address("NCCL_COMM_ID", "127.0.0.1:" + std::to_string(free_port()));
   std::vector<std::vector<ncclComm_t>> jobs(2, std::vector<ncclComm_t>(3));
   in_parallel(3, [&](int rank) {
     if (rank == 0) std::this_thread::sleep_for(std::chrono::milliseconds(50));
     for (auto& comms : jobs) EXPECT_OK(ncclCommInitRank(&comms[rank], 3, new_id(), rank));
   });
-  for (const auto& comms : jobs) EXPECT_TRUE(Team(comms).run({{.count = 100, .ranks = 3}}));
+  for (const auto& comms : jobs) EXPECT_TRUE(TestComm(comms).run({{.count = 100, .ranks = 3}}));
 }
 
 }  // namespace

@@ -1,11 +1,11 @@
-// Finalize, revoke, suspend and resume, and what a communicator says of itself.
+// Finalize, revoke, suspend and resume, and ncclCommDump.
 
 #include "support/team.hpp"
 
 namespace tutti::test {
 namespace {
 
-using Stages = DeviceTest;
+using CommStates = DeviceTest;
 
 std::uint64_t statistic(ncclComm_t comm, ncclCommMemStat_t stat) {
   std::uint64_t value = 99;
@@ -13,107 +13,107 @@ std::uint64_t statistic(ncclComm_t comm, ncclCommMemStat_t stat) {
   return value;
 }
 
-void for_all_in_a_group(const Team& team, const std::function<ncclResult_t(ncclComm_t)>& call) {
+void for_all_in_a_group(const TestComm& world, const std::function<ncclResult_t(ncclComm_t)>& call) {
   ASSERT_OK(ncclGroupStart());
-  for (int rank = 0; rank < team.size(); ++rank) EXPECT_OK(call(team.comm(rank)));
+  for (int rank = 0; rank < world.size(); ++rank) EXPECT_OK(call(world.comm(rank)));
   ASSERT_OK(ncclGroupEnd());
 }
 
 ncclResult_t suspend(ncclComm_t comm) { return ncclCommSuspend(comm, NCCL_SUSPEND_MEM); }
 
-TEST_F(Stages, FinalizeWaitsForQueuedWorkAndTakesNoMore) {
-  const Team team(2);
+TEST_F(CommStates, FinalizeWaitsForQueuedWorkAndTakesNoMore) {
+  const TestComm world(2);
   const auto data = ascending_arrays(2, 1'000'000, 1);
   in_parallel(2, [&](int rank) {
-    EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank)));
-    EXPECT_OK(ncclCommFinalize(team.comm(rank)));
+    EXPECT_OK(sum(data[rank], world.comm(rank), world.stream(rank)));
+    EXPECT_OK(ncclCommFinalize(world.comm(rank)));
   });
   EXPECT_TRUE(data[0].read() == std::vector(1'000'000, 3));
-  EXPECT_TRUE(failed_with(sum(data[0], team.comm(0), team.stream(0)), ncclInvalidUsage, "is finalized"));
-  EXPECT_TRUE(failed_with(ncclCommFinalize(team.comm(0)), ncclInvalidArgument, "finalized already"));
+  EXPECT_TRUE(failed_with(sum(data[0], world.comm(0), world.stream(0)), ncclInvalidUsage, "is finalized"));
+  EXPECT_TRUE(failed_with(ncclCommFinalize(world.comm(0)), ncclInvalidArgument, "finalized already"));
   EXPECT_OK(ncclCommFinalize(nullptr));
 }
 
-TEST_F(Stages, RevokeEndsWorkAndLeavesACommunicatorThatCanBeSplit) {
-  const Team team(2);
+TEST_F(CommStates, RevokeEndsWorkAndLeavesACommunicatorThatCanBeSplit) {
+  const TestComm world(2);
   const Array<int> data(1000, 1);
-  ASSERT_OK(sum(data, team.comm(0), team.stream(0)));
-  EXPECT_TRUE(failed_with(ncclCommRevoke(team.comm(0), 1), ncclInvalidArgument, "revokeFlags is 1"));
-  for (const int rank : {0, 1}) ASSERT_OK(ncclCommRevoke(team.comm(rank), NCCL_REVOKE_DEFAULT));
-  EXPECT_OK(team.outcome(0));
-  EXPECT_TRUE(failed_with(sum(data, team.comm(0), team.stream(0)), ncclInvalidUsage, "is revoked"));
-  EXPECT_EQ(ncclCommFinalize(team.comm(0)), ncclInvalidArgument);
+  ASSERT_OK(sum(data, world.comm(0), world.stream(0)));
+  EXPECT_TRUE(failed_with(ncclCommRevoke(world.comm(0), 1), ncclInvalidArgument, "revokeFlags is 1"));
+  for (const int rank : {0, 1}) ASSERT_OK(ncclCommRevoke(world.comm(rank), NCCL_REVOKE_DEFAULT));
+  EXPECT_OK(world.outcome(0));
+  EXPECT_TRUE(failed_with(sum(data, world.comm(0), world.stream(0)), ncclInvalidUsage, "is revoked"));
+  EXPECT_EQ(ncclCommFinalize(world.comm(0)), ncclInvalidArgument);
   std::vector<ncclComm_t> made(2);
-  in_parallel(2, [&](int rank) { EXPECT_OK(ncclCommSplit(team.comm(rank), 0, 0, &made[rank], nullptr)); });
-  EXPECT_TRUE(Team(made).run({{.count = 100, .ranks = 2}}));
+  in_parallel(2, [&](int rank) { EXPECT_OK(ncclCommSplit(world.comm(rank), 0, 0, &made[rank], nullptr)); });
+  EXPECT_TRUE(TestComm(made).run({{.count = 100, .ranks = 2}}));
 }
 
-TEST_F(Stages, SuspendFreesTheWindowsAndResumeStartsAfresh) {
+TEST_F(CommStates, SuspendFreesStagingAndResumeStartsAfresh) {
   for (const char* staged : {"0", "1"}) {
     const ScopedSetting transport("NCCL_P2P_DISABLE", staged);
-    Team team(3);
+    TestComm world(3);
     const std::vector<Scenario> calls{{{.count = 10, .ranks = 3}},
                                       {{.count = 300'000, .ranks = 3}},
                                       {{Pattern::kSendRecv, 50'000, ncclInt, ncclSum, 0, 3}}};
     const Array<int> data(8, 1);
-    ncclComm_t comm = team.comm(0);
+    ncclComm_t comm = world.comm(0);
     in_parallel(3, [&](int rank) {
-      EXPECT_TRUE(failed_with(ncclCommResume(team.comm(rank)), ncclInvalidUsage, "not suspended"));
+      EXPECT_TRUE(failed_with(ncclCommResume(world.comm(rank)), ncclInvalidUsage, "not suspended"));
     });
     for (int cycle = 0; cycle < 2; ++cycle) {
-      EXPECT_TRUE(team.run(calls));
-      for_all_in_a_group(team, suspend);
+      EXPECT_TRUE(world.run(calls));
+      for_all_in_a_group(world, suspend);
       EXPECT_EQ(statistic(comm, ncclStatGpuMemSuspended), 1);
-      EXPECT_TRUE(failed_with(sum(data, comm, team.stream(0)), ncclInvalidUsage, "is suspended"));
-      for_all_in_a_group(team, ncclCommResume);
+      EXPECT_TRUE(failed_with(sum(data, comm, world.stream(0)), ncclInvalidUsage, "is suspended"));
+      for_all_in_a_group(world, ncclCommResume);
       EXPECT_EQ(statistic(comm, ncclStatGpuMemSuspended), 0);
     }
-    EXPECT_TRUE(team.run(calls));
+    EXPECT_TRUE(world.run(calls));
     EXPECT_GT(statistic(comm, ncclStatGpuMemSuspend), statistic(comm, ncclStatGpuMemPersist));
     EXPECT_EQ(statistic(comm, ncclStatGpuMemTotal),
               statistic(comm, ncclStatGpuMemSuspend) + statistic(comm, ncclStatGpuMemPersist));
   }
 }
 
-TEST_F(Stages, IfOneRankCannotBeSuspendedNoneIsAndAllCanStillMeet) {
-  const Team team(2);
-  ASSERT_OK(ncclCommRevoke(team.comm(1), NCCL_REVOKE_DEFAULT));
+TEST_F(CommStates, IfOneRankCannotBeSuspendedNoneIsAndAllCanStillSplit) {
+  const TestComm world(2);
+  ASSERT_OK(ncclCommRevoke(world.comm(1), NCCL_REVOKE_DEFAULT));
   std::vector<ncclComm_t> made(2);
   in_parallel(2, [&](int rank) {
-    EXPECT_TRUE(failed_with(suspend(team.comm(rank)), ncclInvalidUsage, "is revoked"));
-    EXPECT_EQ(statistic(team.comm(rank), ncclStatGpuMemSuspended), 0);
-    EXPECT_OK(ncclCommSplit(team.comm(rank), 0, 0, &made[rank], nullptr));
+    EXPECT_TRUE(failed_with(suspend(world.comm(rank)), ncclInvalidUsage, "is revoked"));
+    EXPECT_EQ(statistic(world.comm(rank), ncclStatGpuMemSuspended), 0);
+    EXPECT_OK(ncclCommSplit(world.comm(rank), 0, 0, &made[rank], nullptr));
   });
-  EXPECT_TRUE(Team(made).run({{.count = 100, .ranks = 2}}));
+  EXPECT_TRUE(TestComm(made).run({{.count = 100, .ranks = 2}}));
 }
 
-TEST_F(Stages, AGraphOutlastsASuspensionThatReturnedItsMemory) {
+TEST_F(CommStates, AGraphOutlastsASuspensionThatReturnedItsMemory) {
   if (!harness::kOnGpu) GTEST_SKIP() << "needs a GPU";
-  const Team team(2);
+  const TestComm world(2);
   const auto data = ascending_arrays(2, 1000, 1);
   std::vector<harness::Graph> graphs;
   for (const int rank : {0, 1}) {
-    harness::begin_capture(team.stream(rank));
-    ASSERT_OK(sum(data[rank], team.comm(rank), team.stream(rank)));
-    graphs.push_back(harness::end_capture(team.stream(rank))());
+    harness::begin_capture(world.stream(rank));
+    ASSERT_OK(sum(data[rank], world.comm(rank), world.stream(rank)));
+    graphs.push_back(harness::end_capture(world.stream(rank))());
   }
   const std::size_t before = harness::free_device_memory().value_or(0);
-  for_all_in_a_group(team, suspend);
-  const std::size_t window = statistic(team.comm(0), ncclStatGpuMemSuspend);
-  EXPECT_GE(harness::free_device_memory().value_or(0), before + 2 * window);
-  const Array<char> squatter(window, 1);  // so that the windows move
-  for_all_in_a_group(team, ncclCommResume);
-  for (const int rank : {0, 1}) graphs[rank](team.stream(rank));
-  for (const int rank : {0, 1}) ASSERT_OK(team.outcome(rank));
+  for_all_in_a_group(world, suspend);
+  const std::size_t staging_bytes = statistic(world.comm(0), ncclStatGpuMemSuspend);
+  EXPECT_GE(harness::free_device_memory().value_or(0), before + 2 * staging_bytes);
+  const Array<char> filler(staging_bytes, 1);  // so that the staging buffers move
+  for_all_in_a_group(world, ncclCommResume);
+  for (const int rank : {0, 1}) graphs[rank](world.stream(rank));
+  for (const int rank : {0, 1}) ASSERT_OK(world.outcome(rank));
   EXPECT_THAT(data[1].read(), ::testing::Each(3));
 }
 
-TEST_F(Stages, ADumpHasTheStateAndTheLatestCall) {
+TEST_F(CommStates, ADumpHasTheStateAndTheLatestCall) {
   using ::testing::Pair;
-  Team team(2);
-  ASSERT_TRUE(team.run({{.count = 10, .ranks = 2}}));
+  TestComm world(2);
+  ASSERT_TRUE(world.run({{.count = 10, .ranks = 2}}));
   std::unordered_map<std::string, std::string> dump;
-  ASSERT_OK(ncclCommDump(team.comm(1), dump));
+  ASSERT_OK(ncclCommDump(world.comm(1), dump));
   EXPECT_THAT(dump,
               ::testing::IsSupersetOf({Pair("rank", "1"), Pair("nRanks", "2"), Pair("state", "\"active\""),
                                        Pair("error", "null"),

@@ -1,4 +1,4 @@
-// `tutti trace` on what real ranks have written.
+// `tutti trace` must find the straggler in traces that real ranks have written.
 
 #include <thread>
 
@@ -19,15 +19,15 @@ TEST_F(Stragglers, APlantedLateRankIsTheOneThatIsNamed) {
     const TemporaryFile merged("merged.json");
     {
       const ScopedSetting tracing("TUTTI_TRACE", merged.folder);
-      const Team team(3);
+      const TestComm world(3);
       const auto data = ascending_arrays(3, 5000, 0);
-      team.each([&](int rank) {
+      world.each([&](int rank) {
         for (int i = 0; i < 10; ++i) {
           if (rank == late) std::this_thread::sleep_for(std::chrono::milliseconds(50));
-          EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank)));
+          EXPECT_OK(sum(data[rank], world.comm(rank), world.stream(rank)));
         }
       });
-      for (int rank = 0; rank < 3; ++rank) ASSERT_OK(team.outcome(rank));
+      for (int rank = 0; rank < 3; ++rank) ASSERT_OK(world.outcome(rank));
     }
     const Outcome outcome = run("", "tutti", fmt::format("trace '{}' -o '{}'", merged.folder, merged.path));
     EXPECT_THAT(outcome.output, HasSubstr(fmt::format("The straggler is rank {}:", late)));

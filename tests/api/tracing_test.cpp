@@ -22,17 +22,17 @@ class Traces : public DeviceTest {
   ScopedSetting tracing{"TUTTI_TRACE", folder};
 };
 
-TEST_F(Traces, DescribeEverySortOfLaunch) {
+TEST_F(Traces, DescribeEveryKindOfLaunch) {
   SKIP_ACROSS_HOSTS();
   {
-    Team team(2);
+    TestComm world(2);
     const Scenario small{{Pattern::kReduce, 3, ncclInt, ncclMax, 1, 2}};
     const Scenario large{{.count = 1 << 20, .ranks = 2}};
-    ASSERT_TRUE(team.run(small));
-    ASSERT_TRUE(team.run(std::vector(5, small), 0, {5, 5}));
-    ASSERT_TRUE(team.run({{Pattern::kSendRecv, 100, ncclInt, ncclSum, 0, 2}}));
-    ASSERT_TRUE(team.run(large));
-    ASSERT_TRUE(team.run({&large, 1}, 3));
+    ASSERT_TRUE(world.run(small));
+    ASSERT_TRUE(world.run(std::vector(5, small), 0, {5, 5}));
+    ASSERT_TRUE(world.run({{Pattern::kSendRecv, 100, ncclInt, ncclSum, 0, 2}}));
+    ASSERT_TRUE(world.run(large));
+    ASSERT_TRUE(world.run({&large, 1}, 3));
   }
   for (const int rank : {0, 1}) {
     const auto events = launches(rank);
@@ -60,15 +60,15 @@ TEST_F(Traces, DescribeEverySortOfLaunch) {
 
 TEST_F(Traces, TellWaitingForAPeerFromWaitingInTheQueue) {
   {
-    const Team team(2);
+    const TestComm world(2);
     const auto data = ascending_arrays(2, 10, 1);
-    ASSERT_OK(sum(data[0], team.comm(0), team.stream(0)));
-    ASSERT_OK(sum(data[0], team.comm(0), team.stream(0)));
+    ASSERT_OK(sum(data[0], world.comm(0), world.stream(0)));
+    ASSERT_OK(sum(data[0], world.comm(0), world.stream(0)));
     std::this_thread::sleep_for(std::chrono::milliseconds(700));  // the clocks are matched again meanwhile
     ASSERT_OK(ncclGroupStart());
-    for (int i = 0; i < 2; ++i) ASSERT_OK(sum(data[1], team.comm(1), team.stream(1)));
+    for (int i = 0; i < 2; ++i) ASSERT_OK(sum(data[1], world.comm(1), world.stream(1)));
     ASSERT_OK(ncclGroupEnd());
-    for (const int rank : {0, 1}) ASSERT_OK(team.outcome(rank));
+    for (const int rank : {0, 1}) ASSERT_OK(world.outcome(rank));
   }
   const auto early = launches(0);
   EXPECT_GT(early.at(0)["args"]["waiting_us"], early.at(0)["args"]["queued_us"]);
@@ -79,15 +79,15 @@ TEST_F(Traces, TellWaitingForAPeerFromWaitingInTheQueue) {
 TEST_F(Traces, HaveEachReplayOfAGraph) {
   if (!harness::kOnGpu) GTEST_SKIP() << "needs a GPU";
   {
-    const Team team(2);
+    const TestComm world(2);
     const auto data = ascending_arrays(2, 10, 1);
     std::vector<harness::Graph> graphs;
     for (const int rank : {0, 1}) {
-      harness::begin_capture(team.stream(rank));
-      ASSERT_OK(sum(data[rank], team.comm(rank), team.stream(rank)));
-      graphs.push_back(harness::end_capture(team.stream(rank))());
+      harness::begin_capture(world.stream(rank));
+      ASSERT_OK(sum(data[rank], world.comm(rank), world.stream(rank)));
+      graphs.push_back(harness::end_capture(world.stream(rank))());
     }
-    for (int i = 0; i < 3; ++i) team.each([&](int rank) { graphs[rank](team.stream(rank)); });
+    for (int i = 0; i < 3; ++i) world.each([&](int rank) { graphs[rank](world.stream(rank)); });
   }
   const auto events = launches(0);
   ASSERT_EQ(events.size(), 3U);
@@ -98,7 +98,7 @@ TEST_F(Traces, HaveEachReplayOfAGraph) {
 TEST_F(Traces, ThatCannotBeWrittenDoNotStopTheJob) {
   const ScopedSetting under_a_file("TUTTI_TRACE", place.path + "/folder");
   const ScopedSetting debug("NCCL_DEBUG", "WARN");
-  EXPECT_THAT(output_of([] { EXPECT_TRUE(Team(2).run({{.count = 1, .ranks = 2}})); }),
+  EXPECT_THAT(output_of([] { EXPECT_TRUE(TestComm(2).run({{.count = 1, .ranks = 2}})); }),
               HasSubstr("TUTTI_TRACE is ignored: cannot write " + place.path));
 }
 

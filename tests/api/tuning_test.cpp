@@ -16,10 +16,10 @@ using ::testing::Not;
 
 class TuningFiles : public DeviceTest {
  protected:
-  /// For two ranks here: one rule, for all-reduces of 400 to 799 bytes.
+  /// A tuning file for two ranks on this machine, with one rule: all-reduces of 400 to 799 bytes.
   static std::string file_with(const std::string& variant, const std::string& device = "") {
     std::unordered_map<std::string, std::string> dump;
-    EXPECT_OK(ncclCommDump(Team(2).comm(0), dump));
+    EXPECT_OK(ncclCommDump(TestComm(2).comm(0), dump));
     return fmt::format(R"({{"format": "tutti-tuning", "version": 1, "device": {}, "sections": [
         {{"ranks": 2, "medium": {}, "channels": {}, "rules": [{{"collective": "AllReduce", "min_bytes": 400,
           "max_bytes": 799, "variant": "{}", "blocks": 1, "lanes": 128}}]}}]}})",
@@ -31,11 +31,11 @@ class TuningFiles : public DeviceTest {
     const TemporaryFile file("tuning.json", contents);
     const ScopedSetting tuning("TUTTI_TUNING_FILE", file.path);
     const ScopedSetting debug("NCCL_DEBUG", "INFO");
-    return output_of([&] { EXPECT_TRUE(Team(ranks).run({{.count = count, .ranks = ranks}})); });
+    return output_of([&] { EXPECT_TRUE(TestComm(ranks).run({{.count = count, .ranks = ranks}})); });
   }
 };
 
-TEST_F(TuningFiles, RuleWhereTheyWereMeasuredAndNowhereElse) {
+TEST_F(TuningFiles, ApplyOnlyWhereTheyWereMeasured) {
   SKIP_ACROSS_HOSTS();
   const std::string contents = file_with("two-shot-bulk");
   EXPECT_THAT(log_of(contents, 100), ::testing::ContainsRegex("takes two-shot-bulk: 1 blocks[^\n]*as tuned"));
@@ -65,7 +65,7 @@ TEST_F(TuningFiles, ThatAreDamagedOrDifferFailInitOnAllRanks) {
       {other.path, "differs between ranks 0 and 1"},
       {"", "differs between ranks 0 and 1"}};
   for (const auto& [path, phrase] : cases) {
-    // A rank reads its settings as it is called, and joins in the background.
+    // A non-blocking init reads its settings during the call, and joins in the background.
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     const ncclUniqueId id = new_id();
@@ -76,10 +76,10 @@ TEST_F(TuningFiles, ThatAreDamagedOrDifferFailInitOnAllRanks) {
       ASSERT_OK(ncclCommInitRankConfig(&comms[rank], 2, id, rank, &config));
     }
     ASSERT_EQ(ncclGroupEnd(), ncclInProgress);
-    const Team team(comms);
+    const TestComm world(comms);
     for (const int rank : {0, 1}) {
-      while (team.pending_error(rank) == ncclInProgress) std::this_thread::yield();
-      EXPECT_NE(team.pending_error(rank), ncclSuccess);
+      while (world.pending_error(rank) == ncclInProgress) std::this_thread::yield();
+      EXPECT_NE(world.pending_error(rank), ncclSuccess);
       EXPECT_THAT(ncclGetLastError(nullptr), HasSubstr(phrase));
     }
   }
@@ -92,7 +92,7 @@ TEST_F(StackLimit, IsSetWhenAskedAndOtherwiseNeverLowered) {
   const ScopedSetting debug("NCCL_DEBUG", "INFO");
   const auto log_with = [](const char* name, const char* value) {
     const ScopedSetting setting(name, value);
-    return output_of([] { const Team team(1); });
+    return output_of([] { const TestComm world(1); });
   };
   EXPECT_THAT(log_with("TUTTI_STACK_LIMIT", "1536"), HasSubstr("and is 1536; the kernels need 0"));
   EXPECT_THAT(log_with("TUTTI_STACK_LIMIT", "auto"), HasSubstr("was 1536 bytes and is 1536"));

@@ -134,7 +134,7 @@ std::string archive(const std::vector<std::string>& members) {
 }
 
 std::string refusal(const std::string& file, const audit::Limits& limits) {
-  const std::vector<char> exact(file.begin(), file.end());  // so that a sanitizer sees one byte too many
+  const std::vector<char> exact(file.begin(), file.end());  // so that a sanitizer sees any overread
   try {
     audit::read_kernels(exact, limits);
     return "";

@@ -1,4 +1,4 @@
-// Files as the toolchain lays them out, made without it.
+// Builds code objects, bundles, ELF files and archives in the toolchain's formats, without the toolchain.
 #pragma once
 
 #include <elf.h>
@@ -25,7 +25,7 @@ std::string code_object_with_notes(const std::vector<std::string>& notes);
 std::string code_object(const std::vector<Kernel>& kernels);
 
 std::string bundle_of(const Parts& entries);
-/// With an entry for the host, and one for each kernel.
+/// An offload bundle with one entry for the host and one for each kernel.
 std::string bundle(const std::vector<Kernel>& kernels);
 std::string compressed(const std::string& contents, Method method = Method::kZstd, std::uint16_t version = 3);
 

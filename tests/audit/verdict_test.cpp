@@ -1,4 +1,4 @@
-// What counts against a kernel.
+// Which properties of a kernel the audit reports as violations.
 
 #include "audit/verdict.hpp"
 

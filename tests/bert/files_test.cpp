@@ -15,7 +15,7 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-/// The copy is exactly as long as the file, so that a sanitizer sees a read past its end.
+/// The parser's error for `file`. It parses a copy of the exact size, so that a sanitizer sees an overread.
 std::string parser_refusal(const std::string& file) {
   return refusal([&] { bert::parse_safetensors(bytes_of(std::vector(file.begin(), file.end()))); });
 }

@@ -28,7 +28,7 @@ inline std::string safetensors_file(const bert::Tensors& tensors) {
   return file;
 }
 
-/// With ids in 64 bits, as tokenizers write them, and the rest in 32.
+/// A batch as a safetensors file: ids in 64 bits, as tokenizers write them, and the other tensors in 32.
 inline std::string batch_file(const bert::Batch& batch) {
   const bert::Shape shape{batch.sequences, batch.length};
   const std::vector<std::int64_t> ids(batch.ids.begin(), batch.ids.end());

@@ -1,4 +1,4 @@
-// The GEMM check, on an imaginary BLAS and clock.
+// The GEMM check, on a fake BLAS and clock.
 
 #include "bert/device/gemm_check.hpp"
 
@@ -17,10 +17,10 @@ using bert::Layout;
 /// For each algorithm, how many times longer it takes than it should.
 using Slowdowns = std::function<std::vector<double>(const Gemm&)>;
 
-/// Its GEMMs only move a clock: by the cost of a call, and that of arithmetic at 1 TFLOP/s.
-class PlantedBlas : public bert::Blas {
+/// Each GEMM only advances a clock: by a fixed cost for the call, plus its arithmetic at 1 TFLOP/s.
+class FakeBlas : public bert::Blas {
  public:
-  explicit PlantedBlas(Slowdowns slowdowns) : slowdowns_(std::move(slowdowns)) {}
+  explicit FakeBlas(Slowdowns slowdowns) : slowdowns_(std::move(slowdowns)) {}
 
   [[nodiscard]] std::string name() const override { return "PlantedBLAS"; }
 
@@ -57,7 +57,7 @@ bool is_down(const Gemm& gemm) { return gemm.n == 1024 && gemm.k == 4096; }
 using GemmCheck = DeviceTest;
 
 TEST_F(GemmCheck, RejectsASlowDefault) {
-  PlantedBlas blas([](const Gemm& gemm) { return std::vector<double>{is_down(gemm) ? 20.0 : 2.0, 1, 3}; });
+  FakeBlas blas([](const Gemm& gemm) { return std::vector<double>{is_down(gemm) ? 20.0 : 2.0, 1, 3}; });
   const bert::Plan plan = blas.plan(384);
   EXPECT_EQ(plan.down.tried, 6);
   EXPECT_NEAR(plan.down.tflops(), 1, 0.01);
@@ -67,7 +67,7 @@ TEST_F(GemmCheck, RejectsASlowDefault) {
 }
 
 TEST_F(GemmCheck, RejectsASlowLayout) {
-  PlantedBlas blas([](const Gemm& gemm) {
+  FakeBlas blas([](const Gemm& gemm) {
     return std::vector{gemm.layout == (is_down(gemm) ? Layout::kNByK : Layout::kKByN) ? 20.0 : 1.0};
   });
   const bert::Plan plan = blas.plan(384);
@@ -76,7 +76,7 @@ TEST_F(GemmCheck, RejectsASlowLayout) {
 }
 
 TEST_F(GemmCheck, ReportsAShapeThatIsSlowInEveryWay) {
-  PlantedBlas blas([](const Gemm& gemm) { return std::vector{is_down(gemm) ? 10.0 : 1.0, 30.0}; });
+  FakeBlas blas([](const Gemm& gemm) { return std::vector{is_down(gemm) ? 10.0 : 1.0, 30.0}; });
   const std::string warnings = format_warnings(blas.plan(384), blas, 3);
   EXPECT_THAT(warnings,
               ::testing::HasSubstr("rank 3: warning: the down GEMM (384 x 1024 x 4096) reaches 0.1 TFLOP/s"));
@@ -84,14 +84,14 @@ TEST_F(GemmCheck, ReportsAShapeThatIsSlowInEveryWay) {
 }
 
 TEST_F(GemmCheck, ExcusesShapesTooSmallToBeFast) {
-  PlantedBlas blas([](const Gemm& gemm) { return std::vector{gemm.m == 1 ? 50.0 : 1.0}; });
+  FakeBlas blas([](const Gemm& gemm) { return std::vector{gemm.m == 1 ? 50.0 : 1.0}; });
   const bert::Plan plan = blas.plan(1);
   EXPECT_LT(plan.down.tflops(), plan.large.tflops() / 40);
   EXPECT_EQ(format_warnings(plan, blas, 0), "");
 }
 
 TEST_F(GemmCheck, NamesAShapeWithoutAnAlgorithm) {
-  PlantedBlas blas([](const Gemm& gemm) { return std::vector<double>(is_down(gemm) ? 0 : 1, 1.0); });
+  FakeBlas blas([](const Gemm& gemm) { return std::vector<double>(is_down(gemm) ? 0 : 1, 1.0); });
   EXPECT_THAT(refusal([&] { static_cast<void>(blas.plan(8)); }),
               ::testing::HasSubstr("no algorithm for the down GEMM"));
 }

@@ -60,7 +60,7 @@ bert::Batch padded_batch(std::size_t length, const bert::Config& config) {
   return ::testing::AssertionSuccess();
 }
 
-/// A clock that makes the GEMM check take the first way that it tries, or the last.
+/// A clock that makes the GEMM check choose the first candidate that it tries, or the `last`.
 bert::Stopwatch favouring(bool last) {
   return [last, seconds = 1.0](const auto& /*enqueue*/) mutable { return seconds *= last ? 0.99 : 1.01; };
 }
@@ -92,7 +92,7 @@ class BertProgram : public DeviceTest {
  protected:
   BertProgram() { save_folder(*checkpoint_, input_.folder); }
 
-  /// With one rank, as a lone process.
+  /// Runs tutti-bert: under mpirun, or as a lone process if `ranks` is 1.
   [[nodiscard]] Outcome infer(int ranks, const std::string& flags = "") const {
     return run(ranks > 1 ? mpirun(ranks) : "", "tutti-bert",
                fmt::format("--model '{}' --input '{}' {}", input_.folder, input_.path, flags));
@@ -165,14 +165,15 @@ TEST_F(BertUnderMpi, IsRightInUnevenQuarters) {
   EXPECT_THAT(timed.output, ::testing::ContainsRegex("\n  quarters +[0-9.]+ [^\n]*4 micro-batches"));
 }
 
-TEST_F(BertUnderMpi, WritesATimelineOfEachWay) {
+TEST_F(BertUnderMpi, WritesATimelineOfEachOverlapMode) {
   const TemporaryFile timeline("timeline");
   EXPECT_EQ(infer(2, fmt::format("-n 1 --timeline '{}'", timeline.path)).code, 0);
   const nlohmann::json events = nlohmann::json::parse(timeline.read());
   EXPECT_EQ(events[0]["args"]["version"], 1);
-  const auto downs = [&](const char* way) {
-    return static_cast<std::size_t>(std::ranges::count_if(
-        events, [&](const nlohmann::json& event) { return event["name"] == "down" && event["cat"] == way; }));
+  const auto downs = [&](const char* mode) {
+    return static_cast<std::size_t>(std::ranges::count_if(events, [&](const nlohmann::json& event) {
+      return event["name"] == "down" && event["cat"] == mode;
+    }));
   };
   EXPECT_EQ(downs("off"), kTiny.layers);
   EXPECT_EQ(downs("halves"), 2 * kTiny.layers);

@@ -1,4 +1,4 @@
-// Pieces that go past the arena, with the test in the place of two ranks' kernels.
+// Direct I/O: pieces that bypass net staging. The test stands in for the kernels of two ranks.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -14,16 +14,16 @@ class DirectIo : public ::testing::Test {
   static constexpr std::uint32_t kPiece = 16 * kKiB;
   static constexpr std::uint64_t kCall = 7;
 
-  /// Its output has three pieces, each full of one letter.
+  /// One rank. Its output has three pieces, each filled with one letter.
   struct Rank {
     Rank(const MachineModel& machine, int number, const ofi::Provider& provider, std::string_view letters)
         : staging(machine, number, {}),
-          driver(machine, number, provider, staging, {},
-                 {[](const Error& error) { ADD_FAILURE() << error.what(); }, [] { return false; },
-                  [](std::size_t) {}}),
-          fifo_states(machine, number, staging) {
+          progress(machine, number, provider, staging, {},
+                   {[](const Error& error) { ADD_FAILURE() << error.what(); }, [] { return false; },
+                    [](std::size_t) {}}),
+          ends(machine, number, staging) {
       for (const char letter : letters) output.insert(output.end(), kPiece, static_cast<std::byte>(letter));
-      driver.expose_output(output);
+      progress.expose_output(output);
     }
 
     [[nodiscard]] std::string letters() const {
@@ -34,8 +34,8 @@ class DirectIo : public ::testing::Test {
 
     std::vector<std::byte> output;
     ofi::NetStaging staging;
-    ofi::ProgressThread driver;
-    FifoEnds fifo_states;
+    ofi::ProgressThread progress;
+    FifoEnds ends;
     std::uint64_t sent = 0;
   };
 
@@ -44,10 +44,10 @@ class DirectIo : public ::testing::Test {
     if (const std::string_view name = provider.info->fabric_attr->prov_name; name != "tcp" && name != "net")
       GTEST_SKIP() << "needs libfabric's TCP with no layer on top, and has " << name;
     ASSERT_TRUE(provider.reaches_any_memory());
-    host = std::make_unique<Rank>(machine, 0, provider, "abc");
-    guest = std::make_unique<Rank>(machine, 1, provider, "xyz");
-    const std::vector connect_infos{host->driver.connect_info(), guest->driver.connect_info()};
-    for (Rank* rank : {host.get(), guest.get()}) rank->driver.start(connect_infos, {}, true);
+    rank0 = std::make_unique<Rank>(machine, 0, provider, "abc");
+    rank1 = std::make_unique<Rank>(machine, 1, provider, "xyz");
+    const std::vector connect_infos{rank0->progress.connect_info(), rank1->progress.connect_info()};
+    for (Rank* rank : {rank0.get(), rank1.get()}) rank->progress.start(connect_infos, {}, true);
   }
 
   /// '?' unless the piece is all one letter.
@@ -55,58 +55,58 @@ class DirectIo : public ::testing::Test {
     return std::count(piece, piece + kPiece, *piece) == kPiece ? static_cast<char>(*piece) : '?';
   }
 
-  /// Lends the middle of its output. Returns the inbox in which that arrives, or none.
+  /// Sends the middle piece of `from`'s output direct. Returns its inbox at `to`, or null after `timeout`.
   const std::byte* send_direct(Rank& from, Rank& to, std::uint64_t call, bool is_result,
-                               std::chrono::milliseconds patience = std::chrono::seconds(30)) {
-    const CollectiveStep sending(ctx, from.fifo_states.endpoint, to.fifo_states.endpoint.rank, from.sent);
-    const CollectiveStep receiving(ctx, to.fifo_states.endpoint, from.fifo_states.endpoint.rank, from.sent++);
-    EXPECT_TRUE(from.driver.send_direct(sending.outbox(), &from.output[kPiece], is_result));
+                               std::chrono::milliseconds timeout = std::chrono::seconds(30)) {
+    const CollectiveStep sending(ctx, from.ends.device_comm, to.ends.device_comm.rank, from.sent);
+    const CollectiveStep receiving(ctx, to.ends.device_comm, from.ends.device_comm.rank, from.sent++);
+    EXPECT_TRUE(from.progress.send_direct(sending.outbox(), &from.output[kPiece], is_result));
     sending.post({.call = call}, kPiece);
     PieceHeader piece_header;
-    for (const auto deadline = ofi::Clock::now() + patience; ofi::Clock::now() < deadline;) {
-      from.driver.step();
-      to.driver.step();
-      if (receiving.has_arrived(piece_header) && !from.driver.is_sending_direct()) return receiving.inbox();
+    for (const auto deadline = ofi::Clock::now() + timeout; ofi::Clock::now() < deadline;) {
+      from.progress.step();
+      to.progress.step();
+      if (receiving.has_arrived(piece_header) && !from.progress.is_sending_direct()) return receiving.inbox();
     }
     return nullptr;
   }
 
-  /// The guest's piece goes to the host's inbox, and nowhere else.
-  void expect_no_landing(std::uint64_t call, bool is_result) {
-    const std::byte* inbox = send_direct(*guest, *host, call, is_result);
+  /// Rank 1's piece must arrive in rank 0's inbox and leave rank 0's output unchanged.
+  void expect_only_in_inbox(std::uint64_t call, bool is_result) {
+    const std::byte* inbox = send_direct(*rank1, *rank0, call, is_result);
     ASSERT_NE(inbox, nullptr);
-    EXPECT_FALSE(host->driver.arrived_in_output(inbox));
+    EXPECT_FALSE(rank0->progress.arrived_in_output(inbox));
     EXPECT_EQ(letter_at(inbox), 'y');
-    EXPECT_EQ(host->letters(), "abc");
+    EXPECT_EQ(rank0->letters(), "abc");
   }
 
   const MachineModel machine = two_hosts();
   HostContext ctx{{}, VectorUnit::kBaseline};
-  std::unique_ptr<Rank> host;
-  std::unique_ptr<Rank> guest;
+  std::unique_ptr<Rank> rank0;
+  std::unique_ptr<Rank> rank1;
 };
 
-TEST_F(DirectIo, AResultLandsInTheOutputOfARankThatHasLent) {
-  ASSERT_NE(send_direct(*host, *guest, kCall, false), nullptr);
-  const std::byte* inbox = send_direct(*guest, *host, kCall, true);
+TEST_F(DirectIo, AResultIsWrittenIntoTheOutputOfARankThatSentDirect) {
+  ASSERT_NE(send_direct(*rank0, *rank1, kCall, false), nullptr);
+  const std::byte* inbox = send_direct(*rank1, *rank0, kCall, true);
   ASSERT_NE(inbox, nullptr);
-  EXPECT_TRUE(host->driver.arrived_in_output(inbox));
-  EXPECT_EQ(host->letters(), "ayc");
+  EXPECT_TRUE(rank0->progress.arrived_in_output(inbox));
+  EXPECT_EQ(rank0->letters(), "ayc");
   EXPECT_EQ(letter_at(inbox), '\0');
 }
 
-TEST_F(DirectIo, NothingElseLands) {
-  expect_no_landing(kCall, true);
-  ASSERT_NE(send_direct(*host, *guest, kCall, false), nullptr);
-  expect_no_landing(kCall, false);
-  expect_no_landing(kCall + 1, true);
+TEST_F(DirectIo, NothingElseIsWrittenIntoTheOutput) {
+  expect_only_in_inbox(kCall, true);
+  ASSERT_NE(send_direct(*rank0, *rank1, kCall, false), nullptr);
+  expect_only_in_inbox(kCall, false);
+  expect_only_in_inbox(kCall + 1, true);
 }
 
 TEST_F(DirectIo, AFailedCallsOutputIsLeftAlone) {
-  ASSERT_NE(send_direct(*host, *guest, kCall, false), nullptr);
-  host->driver.finish();  // with the output still open
-  EXPECT_EQ(send_direct(*guest, *host, kCall, true, std::chrono::milliseconds(200)), nullptr);
-  EXPECT_EQ(host->letters(), "abc");
+  ASSERT_NE(send_direct(*rank0, *rank1, kCall, false), nullptr);
+  rank0->progress.finish();  // with the output still exposed
+  EXPECT_EQ(send_direct(*rank1, *rank0, kCall, true, std::chrono::milliseconds(200)), nullptr);
+  EXPECT_EQ(rank0->letters(), "abc");
 }
 
 }  // namespace

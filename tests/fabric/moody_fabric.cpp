@@ -1,8 +1,8 @@
-// Stands in for libfabric.so.1, and makes the real one as awkward as its manual allows. Posts are refused
-// with FI_EAGAIN, writes are held back and overtake each other, and completions come late and in any order.
+// Wraps libfabric.so.1 and behaves as badly as its manual allows: posts are refused with FI_EAGAIN, writes
+// are delayed and reordered, and completions come late and in any order.
 //
-// It suits tcp and net. MOODY_FABRIC_LOSES=N fails the N-th write of the process. At exit it prints what
-// it has done.
+// It works with the tcp and net providers. MOODY_FABRIC_LOSES=N fails the N-th write of the process. At exit
+// it prints its counters.
 
 #include <dlfcn.h>
 #include <rdma/fabric.h>
@@ -33,8 +33,8 @@ bool one_in(unsigned odds) {
   return random() / 16 % odds == 0;
 }
 
-struct Tally {
-  ~Tally() {
+struct Counters {
+  ~Counters() {
     if (writes != 0)
       std::printf("moody fabric: %ld writes, %ld refused, %ld completions delayed\n", writes.load(),
                   refused.load(), delayed.load());
@@ -53,9 +53,9 @@ struct HeldWrite {
   std::uint64_t flags;
 };
 
-/// A domain, with its one queue and its endpoints. Each object's table of calls is swapped for a copy
-/// here.
-struct Mood {
+/// The state of a domain, its one completion queue and its endpoints. Each object's table of operations is
+/// replaced by a patched copy that lives here.
+struct DomainState {
   fi_ops_domain domain_calls, real_domain_calls;
   fi_ops_cq queue_calls, real_queue_calls;
   fi_ops_rma rma_calls, real_rma_calls;
@@ -64,17 +64,18 @@ struct Mood {
 };
 
 std::mutex mutex;
-auto& moods = *new std::map<const void*, std::shared_ptr<Mood>>;  // by any of its objects
+// By domain, queue or endpoint.
+auto& domain_states = *new std::map<const void*, std::shared_ptr<DomainState>>;
 auto& fabrics = *new std::map<const void*, std::pair<fi_ops_fabric, fi_ops_fabric>>;
 
-std::shared_ptr<Mood> mood_of(const void* object) {
+std::shared_ptr<DomainState> state_of(const void* object) {
   const std::scoped_lock lock(mutex);
-  return moods.at(object);
+  return domain_states.at(object);
 }
 
-void adopt(const void* object, std::shared_ptr<Mood> mood) {
+void set_state(const void* object, std::shared_ptr<DomainState> state) {
   const std::scoped_lock lock(mutex);
-  moods[object] = std::move(mood);
+  domain_states[object] = std::move(state);
 }
 
 ssize_t write(fid_ep* endpoint, const fi_msg_rma* message, std::uint64_t flags) {
@@ -84,55 +85,55 @@ ssize_t write(fid_ep* endpoint, const fi_msg_rma* message, std::uint64_t flags) 
   }
   static const char* const lost = std::getenv("MOODY_FABRIC_LOSES");
   if (++totals.writes == (lost != nullptr ? std::strtol(lost, nullptr, 10) : 0)) return -FI_ECONNRESET;
-  mood_of(endpoint)->held.push_back({endpoint,
-                                     *message,
-                                     {message->msg_iov, message->msg_iov + message->iov_count},
-                                     std::vector<void*>(message->desc, message->desc + message->iov_count),
-                                     {message->rma_iov, message->rma_iov + message->rma_iov_count},
-                                     flags});
+  state_of(endpoint)->held.push_back({endpoint,
+                                      *message,
+                                      {message->msg_iov, message->msg_iov + message->iov_count},
+                                      std::vector<void*>(message->desc, message->desc + message->iov_count),
+                                      {message->rma_iov, message->rma_iov + message->rma_iov_count},
+                                      flags});
   return 0;
 }
 
 ssize_t read_queue(fid_cq* queue, void* entries, std::size_t /*count*/) {
-  const auto mood = mood_of(queue);
-  std::erase_if(mood->held, [&](HeldWrite& held) {
+  const auto state = state_of(queue);
+  std::erase_if(state->held, [&](HeldWrite& held) {
     held.message.msg_iov = held.local.data();
     held.message.desc = held.descriptors.data();
     held.message.rma_iov = held.remote.data();
-    return one_in(2) && mood->real_rma_calls.writemsg(held.endpoint, &held.message, held.flags) == 0;
+    return one_in(2) && state->real_rma_calls.writemsg(held.endpoint, &held.message, held.flags) == 0;
   });
 
   fi_cq_data_entry entry{};
   ssize_t result = 0;
-  while ((result = mood->real_queue_calls.read(queue, &entry, 1)) == 1) mood->late.push_back(entry);
+  while ((result = state->real_queue_calls.read(queue, &entry, 1)) == 1) state->late.push_back(entry);
   if (result != -FI_EAGAIN) return result;
-  for (auto late = mood->late.begin(); late != mood->late.end(); ++late, ++totals.delayed) {
+  for (auto late = state->late.begin(); late != state->late.end(); ++late, ++totals.delayed) {
     if (!one_in(3)) continue;
     *static_cast<fi_cq_data_entry*>(entries) = *late;
-    mood->late.erase(late);
+    state->late.erase(late);
     return 1;
   }
   return -FI_EAGAIN;
 }
 
 int open_queue(fid_domain* domain, fi_cq_attr* attributes, fid_cq** queue, void* context) {
-  const auto mood = mood_of(domain);
-  if (const int result = mood->real_domain_calls.cq_open(domain, attributes, queue, context)) return result;
-  mood->queue_calls = mood->real_queue_calls = *(*queue)->ops;
-  mood->queue_calls.read = read_queue;
-  (*queue)->ops = &mood->queue_calls;
-  adopt(*queue, mood);
+  const auto state = state_of(domain);
+  if (const int result = state->real_domain_calls.cq_open(domain, attributes, queue, context)) return result;
+  state->queue_calls = state->real_queue_calls = *(*queue)->ops;
+  state->queue_calls.read = read_queue;
+  (*queue)->ops = &state->queue_calls;
+  set_state(*queue, state);
   return 0;
 }
 
 int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** endpoint, void* context) {
-  const auto mood = mood_of(domain);
-  if (const int result = mood->real_domain_calls.endpoint(domain, info, endpoint, context)) return result;
-  if (info->ep_attr->type != FI_EP_RDM) return 0;  // one that the provider opens for itself
-  mood->rma_calls = mood->real_rma_calls = *(*endpoint)->rma;
-  mood->rma_calls.writemsg = write;
-  (*endpoint)->rma = &mood->rma_calls;
-  adopt(*endpoint, mood);
+  const auto state = state_of(domain);
+  if (const int result = state->real_domain_calls.endpoint(domain, info, endpoint, context)) return result;
+  if (info->ep_attr->type != FI_EP_RDM) return 0;  // internal to the provider
+  state->rma_calls = state->real_rma_calls = *(*endpoint)->rma;
+  state->rma_calls.writemsg = write;
+  (*endpoint)->rma = &state->rma_calls;
+  set_state(*endpoint, state);
   return 0;
 }
 
@@ -141,12 +142,12 @@ int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** domain, void* co
   const auto open = fabrics.at(fabric).first.domain;
   lock.unlock();
   if (const int result = open(fabric, info, domain, context)) return result;
-  const auto mood = std::make_shared<Mood>();
-  mood->domain_calls = mood->real_domain_calls = *(*domain)->ops;
-  mood->domain_calls.cq_open = open_queue;
-  mood->domain_calls.endpoint = open_endpoint;
-  (*domain)->ops = &mood->domain_calls;
-  adopt(*domain, mood);
+  const auto state = std::make_shared<DomainState>();
+  state->domain_calls = state->real_domain_calls = *(*domain)->ops;
+  state->domain_calls.cq_open = open_queue;
+  state->domain_calls.endpoint = open_endpoint;
+  (*domain)->ops = &state->domain_calls;
+  set_state(*domain, state);
   return 0;
 }
 

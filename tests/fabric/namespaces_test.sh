@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # An mpirun job across three hosts that are network namespaces, joined by a bridge. Nothing names an
-# interface, and each host lists two dead ones first. All of it lies inside namespaces of this script's own, and goes when it ends.
+# interface, and each host lists two dead ones first. Everything lies inside this script's own namespaces,
+# which disappear when it ends.
 #
 #   namespaces_test.sh ALL_REDUCE_PERF
 set -euo pipefail

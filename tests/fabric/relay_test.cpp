@@ -1,5 +1,5 @@
-// Two relays, with the test in the place of their kernels. Built for the host back end only, whose "device"
-// memory lets the path for NICs that reach a GPU run on any provider.
+// Two relays; the test stands in for their kernels. Built only for the host back end, whose "device" memory
+// lets the GPUDirect path run on any provider.
 
 #include "ofi/relay.hpp"
 
@@ -11,7 +11,7 @@
 namespace tutti::test {
 namespace {
 
-ofi::NetStaging arena_of(const MachineModel& machine, int rank, bool device_memory) {
+ofi::NetStaging staging_of(const MachineModel& machine, int rank, bool device_memory) {
   ofi::NetStaging staging(machine, rank, {});
   if (device_memory) staging.add_device_memory(nullptr);
   return staging;
@@ -19,16 +19,16 @@ ofi::NetStaging arena_of(const MachineModel& machine, int rank, bool device_memo
 
 struct Side {
   Side(const MachineModel& machine, int rank, bool device_memory)
-      : staging(arena_of(machine, rank, device_memory)),
+      : staging(staging_of(machine, rank, device_memory)),
         relay(machine, rank, ofi::find_providers({bootstrap::Address::loopback()}).at(0), staging, {}),
-        fifo_states(machine, rank, staging) {}
+        ends(machine, rank, staging) {}
 
   ofi::NetStaging staging;
   ofi::Relay relay;
-  FifoEnds fifo_states;
+  FifoEnds ends;
 };
 
-/// Whether the sender's data lies in device memory, and the receiver's.
+/// The parameters say whether the sender's and the receiver's data lie in device memory.
 class Relays : public ::testing::TestWithParam<std::tuple<bool, bool>> {
  protected:
   Relays() {
@@ -57,19 +57,19 @@ TEST_P(Relays, CarryPiecesWholeAndGiveRoomOnlyForCredits) {
   const auto size_of = [&](std::uint64_t piece) { return machine.local_layout().slots().fifo >> piece % 13; };
   for (std::uint64_t first = 0; first < 10 * std::uint64_t{kNetFifoDepth}; first += kNetFifoDepth) {
     for (std::uint64_t piece = first; piece < first + kNetFifoDepth; ++piece) {
-      const CollectiveStep step(ctx, sender.fifo_states.endpoint, 1, piece);
+      const CollectiveStep step(ctx, sender.ends.device_comm, 1, piece);
       ASSERT_TRUE(step_until([&] { return step.has_room(); }));
       std::fill_n(step.outbox(), size_of(piece), static_cast<std::byte>(piece + 1));
       step.post({piece, piece + 1, piece + 2}, size_of(piece));
     }
     for (std::uint64_t piece = first; piece < first + kNetFifoDepth; ++piece) {
-      const CollectiveStep step(ctx, receiver.fifo_states.endpoint, 0, piece);
+      const CollectiveStep step(ctx, receiver.ends.device_comm, 0, piece);
       PieceHeader piece_header;
       ASSERT_TRUE(step_until([&] { return step.has_arrived(piece_header); }));
       EXPECT_THAT(piece_header, ::testing::FieldsAre(piece, piece + 1, piece + 2));
       EXPECT_EQ(std::count(step.inbox(), step.inbox() + size_of(piece), static_cast<std::byte>(piece + 1)),
                 size_of(piece));
-      EXPECT_FALSE(CollectiveStep(ctx, sender.fifo_states.endpoint, 1, piece + kNetFifoDepth).has_room());
+      EXPECT_FALSE(CollectiveStep(ctx, sender.ends.device_comm, 1, piece + kNetFifoDepth).has_room());
       step.credit();
     }
   }

@@ -1,4 +1,4 @@
-// Frames from a socket, in two parts, and the hellos and news in them.
+// Fuzzes bootstrap frames, sent over a socket in two parts, and the hellos and gossip messages in them.
 
 #include "bootstrap/gossip.hpp"
 #include "target.hpp"
@@ -20,7 +20,7 @@ std::string frame_of(std::span<const std::byte> body) {
 
 bool read_frame(const bootstrap::Frame& frame) {
   require(frame.body.size() <= GossipMessage::kMaxBytes && frame.as_error().code() < ncclNumResults,
-          "a wild frame");
+          "an invalid frame");
   const std::optional<Hello> hello = bootstrap::read_hello(frame.body, kSecret);
   if (hello) {
     require(std::memcmp(frame.body.data(), &kSecret, sizeof kSecret) == 0, "a hello without the secret");
@@ -31,8 +31,8 @@ bool read_frame(const bootstrap::Frame& frame) {
   const std::optional<GossipMessage> message = GossipMessage::read(frame.body, kRanks);
   if (message) {
     require(message->rank >= 0 && message->rank < kRanks && message->as_error().code() != ncclSuccess,
-            "wild news");
-    require(message->bytes() == frame.body, "news changes as it is passed on");
+            "an invalid gossip message");
+    require(message->bytes() == frame.body, "a gossip message changes when it is forwarded");
   }
   return hello || message;
 }

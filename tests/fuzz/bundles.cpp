@@ -1,4 +1,4 @@
-// What `tutti audit` reads: archives, ELF files, bundles and the metadata of code objects.
+// Fuzzes the inputs of `tutti audit`: archives, ELF files, bundles and the metadata of code objects.
 
 #include "audit/builders.hpp"
 #include "target.hpp"

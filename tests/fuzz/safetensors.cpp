@@ -1,4 +1,4 @@
-// A checkpoint. Every tensor that is accepted must lie within it.
+// Fuzzes the safetensors parser. Every tensor that it accepts must lie within the file.
 
 #include "bert/files/safetensors.hpp"
 

@@ -1,4 +1,4 @@
-// A configuration file, and through it the value of every setting.
+// Fuzzes the configuration file, and through it the value of every setting.
 
 #include "settings/settings.hpp"
 

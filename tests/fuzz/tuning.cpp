@@ -1,4 +1,4 @@
-// A tuning file. What is accepted must be written and read again without a change.
+// Fuzzes the tuning file. An accepted file must be written and read again without a change.
 
 #include "algorithms/variants.hpp"
 #include "settings/tuning_file.hpp"

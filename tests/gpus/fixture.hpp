@@ -10,7 +10,7 @@ namespace tutti::test {
 
 class OnEachGpu : public DeviceTest {
  protected:
-  /// Up to eight. A lone GPU gets three ranks.
+  /// A rank on each GPU, up to eight. A lone GPU gets three ranks.
   static Devices all_gpus() {
     if (harness::device_count() == 1) return {{0, 0, 0}};
     std::vector<int> devices(static_cast<std::size_t>(std::min(harness::device_count(), 8)));
@@ -18,17 +18,17 @@ class OnEachGpu : public DeviceTest {
     return {devices};
   }
 
-  /// Rank r's is full of first + r.
+  /// An array on each rank's device. Rank r's array is filled with first + r.
   template <class T>
-  static std::vector<Array<T>> arrays_of(const Team& team, std::size_t size, T first) {
-    return team.on_each_device([&](int rank) { return Array<T>(size, static_cast<T>(first + rank)); });
+  static std::vector<Array<T>> arrays_of(const TestComm& world, std::size_t size, T first) {
+    return world.on_each_device([&](int rank) { return Array<T>(size, static_cast<T>(first + rank)); });
   }
 
-  /// Of such arrays, from 1.
-  static int total_of(const Team& team) { return team.size() * (team.size() + 1) / 2; }
+  /// The sum over the ranks of arrays_of(world, size, 1).
+  static int total_of(const TestComm& world) { return world.size() * (world.size() + 1) / 2; }
 
-  /// Small windows, which an emulator clears soon, and so several rounds for a small call.
-  class SmallWindows {
+  /// Small staging buffers: an emulator clears them quickly, and a small call takes several rounds.
+  class SmallStaging {
     ScopedSetting blocks_{"NCCL_MAX_CTAS", "2"};
     ScopedSetting slots_{"NCCL_BUFFSIZE", "32768"};
   };

@@ -1,5 +1,5 @@
-// The library on machines that the stand-in for HIP imitates. Each runs in processes of its own, since a
-// process looks at its machine once.
+// The library on machines that the HIP stand-in imitates. Each test runs in new processes, because a process
+// discovers its machine only once.
 
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -48,14 +48,14 @@ class Machines : public ::testing::Test {
     }
   }
 
-  /// Runs `body(team)` in a new process, with a rank on each GPU.
+  /// Runs `body(world)` in a new process, with a rank on each GPU.
   template <class Body>
-  static void with_team(Body body) {
+  static void with_world(Body body) {
     in_processes(1, [&](int) {
       Devices devices;
       for (int gpu = 0; gpu < machine().gpus; ++gpu) devices.of_ranks.push_back(gpu);
-      Team team(devices);
-      body(team);
+      TestComm world(devices);
+      body(world);
     });
   }
 
@@ -81,7 +81,7 @@ class Machines : public ::testing::Test {
     munmap(page, sizeof(Shared));
   }
 
-  /// Between two GPUs, both ways.
+  /// Sets `link` between GPUs `a` and `b`, in both directions, and `others` between all other pairs.
   static void set_link(int a, int b, Link link, Link others = {}) {
     machine().link = [=](int from, int to) {
       return std::minmax(from, to) == std::minmax(a, b) ? link : others;
@@ -93,17 +93,17 @@ class Machines : public ::testing::Test {
     set_link(0, 1, {.xgmi = false, .coherent = false});
   }
 
-  /// Through packets, bulk slots and pipes.
-  static void expect_exact(Team& team) {
+  /// Checks calls that use the LL protocol, the Simple protocol and the FIFOs.
+  static void expect_exact(TestComm& world) {
     std::vector<Scenario> scenarios;
     for (const Pattern pattern : {Pattern::kAllReduce, Pattern::kAllToAll, Pattern::kAllToAllv}) {
       for (const std::size_t count : {7, 30'001})
-        scenarios.push_back({{pattern, count, ncclFloat, ncclSum, 0, team.size()}});
+        scenarios.push_back({{pattern, count, ncclFloat, ncclSum, 0, world.size()}});
     }
-    EXPECT_TRUE(team.run(scenarios));
+    EXPECT_TRUE(world.run(scenarios));
   }
 
-  /// In a registered buffer, as under PyTorch.
+  /// Checks an all-reduce in a registered buffer, as PyTorch would make it.
   static void expect_sum(int rank, ncclComm_t comm) {
     const Array<int> data(kCount, 1 + rank);
     const harness::Stream stream = harness::create_stream();
@@ -115,30 +115,30 @@ class Machines : public ::testing::Test {
     EXPECT_OK(ncclCommDeregister(comm, handle));
   }
 
-  /// Whether an all-reduce of registered buffers from `allocate` reaches into a peer's.
+  /// Whether an all-reduce of registered buffers from `allocate` accesses a peer's buffer directly.
   template <class Allocate>
-  static bool takes_zero_copy(const Team& team, Allocate allocate) {
-    const auto buffers = team.on_each_device([&](int rank) {
+  static bool takes_zero_copy(const TestComm& world, Allocate allocate) {
+    const auto buffers = world.on_each_device([&](int rank) {
       harness::Buffer buffer = allocate(kCount);
       harness::fill(buffer.get(), std::byte{1}, kCount, nullptr);
       void* handle = nullptr;
-      EXPECT_OK(ncclCommRegister(team.comm(rank), buffer.get(), kCount, &handle));
+      EXPECT_OK(ncclCommRegister(world.comm(rank), buffer.get(), kCount, &handle));
       return buffer;
     });
-    team.each([&](int rank) {
+    world.each([&](int rank) {
       std::byte* data = buffers[rank].get();
-      EXPECT_OK(ncclAllReduce(data, data, kCount, ncclUint8, ncclSum, team.comm(rank), team.stream(rank)));
+      EXPECT_OK(ncclAllReduce(data, data, kCount, ncclUint8, ncclSum, world.comm(rank), world.stream(rank)));
     });
     std::vector<std::byte> result(kCount);
     harness::copy(result.data(), buffers[0].get(), kCount, nullptr);
-    EXPECT_THAT(result, Each(static_cast<std::byte>(team.size())));
+    EXPECT_THAT(result, Each(static_cast<std::byte>(world.size())));
     return stand_in::is_used_by_peers(buffers[0].get());
   }
   static harness::Buffer ordinary(std::size_t bytes) { return harness::allocate(bytes); }
   static harness::Buffer from_library(std::size_t bytes) { return harness::allocate_shareable(bytes); }
 
-  static std::vector<InventedGpu> invented_gpus(int count) {
-    std::vector<InventedGpu> gpus;
+  static std::vector<FakeGpu> fake_gpus(int count) {
+    std::vector<FakeGpu> gpus;
     for (int gpu = 0; gpu < count; ++gpu) gpus.push_back({stand_in::bus_id_of(gpu)});
     return gpus;
   }
@@ -200,16 +200,17 @@ TEST_F(Machines, RanksMaySeeDifferentGpus) {
 
 TEST_F(Machines, OnlyThePairWithoutPeerAccessGoesThroughTheHost) {
   set_link(1, 2, {.peer_access = false, .xgmi = false});
-  with_team([](Team& team) {
+  with_world([](TestComm& world) {
     for (int round = 0; round < 2; ++round) {
-      expect_exact(team);
-      team.each([&](int rank) {
-        EXPECT_OK(ncclCommSuspend(team.comm(rank), NCCL_SUSPEND_MEM));
-        EXPECT_OK(ncclCommResume(team.comm(rank)));
+      expect_exact(world);
+      world.each([&](int rank) {
+        EXPECT_OK(ncclCommSuspend(world.comm(rank), NCCL_SUSPEND_MEM));
+        EXPECT_OK(ncclCommResume(world.comm(rank)));
       });
     }
-    EXPECT_THAT(team.fact(0, "transport"), HasSubstr("shared memory for 1 of 6 pairs"));
-    EXPECT_THAT(team.fact(0, "fallback"), HasSubstr("rank 1: its GPU has no peer access to that of rank 2"));
+    EXPECT_THAT(world.dump_value(0, "transport"), HasSubstr("shared memory for 1 of 6 pairs"));
+    EXPECT_THAT(world.dump_value(0, "fallback"),
+                HasSubstr("rank 1: its GPU has no peer access to that of rank 2"));
     for (int gpu = 0; gpu < 4; ++gpu) {
       EXPECT_GT(bytes_stored(gpu, gpu == 0 ? 3 : 0), kCount);
       EXPECT_EQ(bytes_stored(gpu, kHost) > kCount, gpu == 1 || gpu == 2);
@@ -224,18 +225,17 @@ TEST_F(Machines, ALinkWithAFaultIsDroppedAndNamed) {
     machine().link = [fault](int from, int to) {
       return Link{.fault = from == 3 && to == 0 ? fault : LinkFault::kNone};
     };
-    with_team([phrase](Team& team) {
-      EXPECT_THAT(team.fact(0, "transport"), HasSubstr("shared memory for 1 of 6 pairs"));
-      EXPECT_THAT(team.fact(0, "fallback"), HasSubstr(phrase));
-      expect_exact(team);
+    with_world([phrase](TestComm& world) {
+      EXPECT_THAT(world.dump_value(0, "transport"), HasSubstr("shared memory for 1 of 6 pairs"));
+      EXPECT_THAT(world.dump_value(0, "fallback"), HasSubstr(phrase));
+      expect_exact(world);
     });
   }
 }
 
 TEST_F(Machines, P2pLevelLimitsPeerMemory) {
   const auto in_one_hive = [](int a, int b) { return a / 2 == b / 2; };
-  const InventedMachine hives(invented_gpus(4),
-                              [&](int a, int b) { return InventedXgmi{in_one_hive(a, b) ? 1 : 0}; });
+  const FakeMachine hives(fake_gpus(4), [&](int a, int b) { return FakeXgmi{in_one_hive(a, b) ? 1 : 0}; });
   machine().link = [&](int a, int b) { return Link{.xgmi = in_one_hive(a, b)}; };
   for (const auto& [level, transport] : {std::pair{"", "\"peer memory\""},
                                          {"SYS", "\"peer memory\""},
@@ -244,10 +244,10 @@ TEST_F(Machines, P2pLevelLimitsPeerMemory) {
                                          {"2", "for 4 of 6 pairs"},
                                          {"LOC", "\"shared memory\""}}) {
     const ScopedSetting setting("NCCL_P2P_LEVEL", level);
-    with_team([&](Team& team) {
-      EXPECT_THAT(team.fact(0, "transport"), HasSubstr(transport)) << level;
-      EXPECT_EQ(team.fact(0, "fallback"), "null") << "it was asked for";
-      expect_exact(team);
+    with_world([&](TestComm& world) {
+      EXPECT_THAT(world.dump_value(0, "transport"), HasSubstr(transport)) << level;
+      EXPECT_EQ(world.dump_value(0, "fallback"), "null") << "it was asked for";
+      expect_exact(world);
     });
   }
 }
@@ -256,72 +256,73 @@ TEST_F(Machines, PeerMemoryAvoidsACpuThatIsNotKnownToCarryIt) {
   use_radeons("gfx1100");
   std::string old_cpu = kMachineWithoutPci;
   old_cpu.replace(old_cpu.find("\"25\""), 4, "\"21\"");
-  const InventedMachine desktop(invented_gpus(2), no_xgmi, old_cpu);
-  with_team(
-      [](Team& team) { EXPECT_THAT(team.fact(0, "fallback"), HasSubstr("NCCL_P2P_LEVEL=SYS tries it")); });
+  const FakeMachine desktop(fake_gpus(2), no_xgmi, old_cpu);
+  with_world([](TestComm& world) {
+    EXPECT_THAT(world.dump_value(0, "fallback"), HasSubstr("NCCL_P2P_LEVEL=SYS tries it"));
+  });
   const ScopedSetting level("NCCL_P2P_LEVEL", "SYS");
-  with_team([](Team& team) { EXPECT_EQ(team.fact(0, "transport"), "\"peer memory\""); });
+  with_world([](TestComm& world) { EXPECT_EQ(world.dump_value(0, "transport"), "\"peer memory\""); });
 }
 
 // ---- Coherence ----
 
 class Coherence : public Machines {
-  ScopedSetting bulk_{"NCCL_PROTO", "Simple"};  // zero copy stands in for no other
+  ScopedSetting simple_{"NCCL_PROTO", "Simple"};  // zero copy replaces only Simple variants
 };
 
 TEST_F(Coherence, Rdna4GetsMemoryThatIsReallyCoherentOrNone) {
   use_radeons("gfx1201");
   machine().has_uncached_memory = false;
-  with_team([](Team& team) {
-    EXPECT_THAT(team.fact(0, "fallback"), HasSubstr("HSA_FORCE_FINE_GRAIN_PCIE=1"));
-    expect_exact(team);
+  with_world([](TestComm& world) {
+    EXPECT_THAT(world.dump_value(0, "fallback"), HasSubstr("HSA_FORCE_FINE_GRAIN_PCIE=1"));
+    expect_exact(world);
   });
-  const auto expect_peer_memory = [](Team& team) {
-    EXPECT_EQ(team.fact(0, "transport"), "\"peer memory\"");
-    expect_exact(team);
-    EXPECT_TRUE(takes_zero_copy(team, from_library));
+  const auto expect_peer_memory = [](TestComm& world) {
+    EXPECT_EQ(world.dump_value(0, "transport"), "\"peer memory\"");
+    expect_exact(world);
+    EXPECT_TRUE(takes_zero_copy(world, from_library));
   };
   machine().has_fine_grained_memory = true;
-  with_team(expect_peer_memory);
+  with_world(expect_peer_memory);
   use_radeons("gfx1201");
   machine().runtime_version = 70'253'211;
-  with_team(expect_peer_memory);
+  with_world(expect_peer_memory);
 }
 
 TEST_F(Coherence, ZeroCopyTakesOrdinaryMemoryOverXgmi) {
-  with_team([](Team& team) { EXPECT_TRUE(takes_zero_copy(team, ordinary)); });
+  with_world([](TestComm& world) { EXPECT_TRUE(takes_zero_copy(world, ordinary)); });
 }
 
 TEST_F(Coherence, ZeroCopyAvoidsOrdinaryMemoryThatIsNotCoherent) {
   for (const char* target : {"gfx906", "gfx908", "gfx90a", "gfx1030", "gfx1100"}) {
     SCOPED_TRACE(target);
     use_radeons(target);
-    with_team([](Team& team) {
-      EXPECT_FALSE(takes_zero_copy(team, ordinary));
-      EXPECT_TRUE(takes_zero_copy(team, from_library));
+    with_world([](TestComm& world) {
+      EXPECT_FALSE(takes_zero_copy(world, ordinary));
+      EXPECT_TRUE(takes_zero_copy(world, from_library));
       EXPECT_TRUE(takes_zero_copy(
-          team, [](std::size_t bytes) { return harness::allocate(bytes, harness::MemoryKind::kFine); }));
+          world, [](std::size_t bytes) { return harness::allocate(bytes, harness::MemoryKind::kFine); }));
     });
   }
 }
 
 TEST_F(Coherence, ZeroCopyAvoidsMemoryThatFailsItsTest) {
   set_link(0, 1, {.coherent = false});
-  with_team([](Team& team) {
-    EXPECT_EQ(team.fact(0, "transport"), "\"peer memory\"");
-    EXPECT_FALSE(takes_zero_copy(team, ordinary));
+  with_world([](TestComm& world) {
+    EXPECT_EQ(world.dump_value(0, "transport"), "\"peer memory\"");
+    EXPECT_FALSE(takes_zero_copy(world, ordinary));
   });
 }
 
 TEST_F(Coherence, APutIntoMemoryThatIsNotCoherentIsRefused) {
   use_radeons("gfx1100");
-  with_team([](Team& team) {
-    const auto buffers = team.on_each_device([](int) { return ordinary(kCount); });
-    team.each([&](int rank) {
+  with_world([](TestComm& world) {
+    const auto buffers = world.on_each_device([](int) { return ordinary(kCount); });
+    world.each([&](int rank) {
       ncclWindow_t window = nullptr;
-      ASSERT_OK(ncclCommWindowRegister(team.comm(rank), buffers[rank].get(), kCount, &window, 0));
+      ASSERT_OK(ncclCommWindowRegister(world.comm(rank), buffers[rank].get(), kCount, &window, 0));
       EXPECT_TRUE(failed_with(ncclPutSignal(buffers[rank].get(), 1, ncclInt, 1 - rank, window, 8, 0, 0, 0,
-                                            team.comm(rank), team.stream(rank)),
+                                            world.comm(rank), world.stream(rank)),
                               ncclInvalidUsage, "ncclMemAlloc"));
     });
   });
@@ -329,7 +330,7 @@ TEST_F(Coherence, APutIntoMemoryThatIsNotCoherentIsRefused) {
 
 TEST_F(Coherence, LocalRegisterTurnsZeroCopyOff) {
   const ScopedSetting off("NCCL_LOCAL_REGISTER", "0");
-  with_team([](Team& team) { EXPECT_FALSE(takes_zero_copy(team, ordinary)); });
+  with_world([](TestComm& world) { EXPECT_FALSE(takes_zero_copy(world, ordinary)); });
 }
 
 }  // namespace

@@ -27,194 +27,195 @@ class Streams : public OnEachGpu {
     ASSERT_EQ(hipStreamWaitEvent(later, event, 0), hipSuccess);
   }
 
-  /// What `enqueue(rank)` puts on each rank's stream.
+  /// Captures what `enqueue(rank)` puts on each rank's stream.
   template <class Enqueue>
-  static std::vector<harness::Graph> capture(const Team& team, Enqueue enqueue) {
-    return team.on_each_device([&](int rank) {
-      harness::begin_capture(team.stream(rank));
+  static std::vector<harness::Graph> capture(const TestComm& world, Enqueue enqueue) {
+    return world.on_each_device([&](int rank) {
+      harness::begin_capture(world.stream(rank));
       enqueue(rank);
-      return harness::end_capture(team.stream(rank))();
+      return harness::end_capture(world.stream(rank))();
     });
   }
 
-  static void replay(const Team& team, const std::vector<harness::Graph>& graphs) {
-    team.each([&](int rank) { graphs[rank](team.stream(rank)); });
+  static void replay(const TestComm& world, const std::vector<harness::Graph>& graphs) {
+    world.each([&](int rank) { graphs[rank](world.stream(rank)); });
   }
 
-  /// After so many sums in place of arrays_of(team, ..., 1).
-  static void expect_sums(const Team& team, const std::vector<Array<int>>& data, int sums) {
-    int expected = total_of(team);
-    for (int i = 1; i < sums; ++i) expected *= team.size();
-    for (int rank = 0; rank < team.size(); ++rank) {
-      EXPECT_OK(team.outcome(rank));
+  /// Checks `data`, from arrays_of(world, ..., 1), after `sums` in-place all-reduces.
+  static void expect_sums(const TestComm& world, const std::vector<Array<int>>& data, int sums) {
+    int expected = total_of(world);
+    for (int i = 1; i < sums; ++i) expected *= world.size();
+    for (int rank = 0; rank < world.size(); ++rank) {
+      EXPECT_OK(world.outcome(rank));
       EXPECT_THAT(data[rank].read(), Each(expected));
     }
   }
 
   static Devices two_ranks() { return {{0, std::min(harness::device_count() - 1, 1)}}; }
-  static std::vector<harness::Stream> more_streams(const Team& team) {
-    return team.on_each_device([](int) { return harness::create_stream(); });
+  static std::vector<harness::Stream> more_streams(const TestComm& world) {
+    return world.on_each_device([](int) { return harness::create_stream(); });
   }
 
  private:
-  SmallWindows windows_;
+  SmallStaging small_staging_;
 };
 
 TEST_F(Streams, ReplaysMixWithEagerCalls) {
-  const Team team(all_gpus());
-  const auto data = arrays_of(team, kCount, 1);
-  const auto call = [&](int rank) { EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank))); };
-  const auto graphs = capture(team, call);
-  replay(team, graphs);
-  team.each(call);
-  replay(team, graphs);
-  expect_sums(team, data, 3);
+  const TestComm world(all_gpus());
+  const auto data = arrays_of(world, kCount, 1);
+  const auto call = [&](int rank) { EXPECT_OK(sum(data[rank], world.comm(rank), world.stream(rank))); };
+  const auto graphs = capture(world, call);
+  replay(world, graphs);
+  world.each(call);
+  replay(world, graphs);
+  expect_sums(world, data, 3);
 }
 
 TEST_F(Streams, AReplayIsOrderedAgainstWorkOnAnotherStream) {
-  const Team team(two_ranks());
-  const auto data = arrays_of(team, kCount, 1);
-  const auto others = more_streams(team);
+  const TestComm world(two_ranks());
+  const auto data = arrays_of(world, kCount, 1);
+  const auto others = more_streams(world);
   const auto twice = [&](int rank) {
-    for (int call = 0; call < 2; ++call) EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank)));
+    for (int call = 0; call < 2; ++call) EXPECT_OK(sum(data[rank], world.comm(rank), world.stream(rank)));
   };
-  const std::array graphs{capture(team, twice), capture(team, twice)};
-  team.each([&](int rank) {
+  const std::array graphs{capture(world, twice), capture(world, twice)};
+  world.each([&](int rank) {
     if (rank == 1)
       std::this_thread::sleep_for(std::chrono::milliseconds(100));  // so that rank 0 queues it all
     for (int round = 0; round < 2; ++round) {
-      graphs[0][rank](team.stream(rank));
-      EXPECT_OK(sum(data[rank], team.comm(rank), others[rank].get()));
-      graphs[1][rank](team.stream(rank));
+      graphs[0][rank](world.stream(rank));
+      EXPECT_OK(sum(data[rank], world.comm(rank), others[rank].get()));
+      graphs[1][rank](world.stream(rank));
       graphs[0][rank](others[rank].get());
     }
     harness::synchronize(others[rank].get());
   });
-  expect_sums(team, data, 14);
-  EXPECT_THAT(team.fact(0, "recentCalls"), ::testing::Not(::testing::HasSubstr("collective ")))
+  expect_sums(world, data, 14);
+  EXPECT_THAT(world.dump_value(0, "recentCalls"), ::testing::Not(::testing::HasSubstr("collective ")))
       << "the host's numbers leave out replays";
 }
 
 TEST_F(Streams, ABatchRunsAsAGraph) {
   const ScopedSetting graph("TUTTI_BATCH", "graph");
-  const Team team(two_ranks());
-  const auto data = arrays_of(team, kCount, 1);
-  const auto batches = team.on_each_device([&](int rank) {
+  const TestComm world(two_ranks());
+  const auto data = arrays_of(world, kCount, 1);
+  const auto batches = world.on_each_device([&](int rank) {
     const auto body = [](void* const* buffers, void* comm, tuttiStream_t stream) {
       return ncclAllReduce(*buffers, *buffers, kCount, ncclInt, ncclSum, static_cast<ncclComm_t>(comm),
                            stream);
     };
     void* buffer = data[rank].data();
     tuttiBatch_t batch = nullptr;
-    EXPECT_OK(tuttiBatchCreate(&batch, team.comm(rank), body, team.comm(rank), &buffer, 1));
+    EXPECT_OK(tuttiBatchCreate(&batch, world.comm(rank), body, world.comm(rank), &buffer, 1));
     return batch;
   });
-  team.each([&](int rank) {
-    for (int launch = 0; launch < 3; ++launch) EXPECT_OK(tuttiBatchLaunch(batches[rank], team.stream(rank)));
+  world.each([&](int rank) {
+    for (int launch = 0; launch < 3; ++launch) EXPECT_OK(tuttiBatchLaunch(batches[rank], world.stream(rank)));
   });
-  expect_sums(team, data, 3);
+  expect_sums(world, data, 3);
   for (tuttiBatch_t batch : batches) EXPECT_OK(tuttiBatchDestroy(batch));
 }
 
 TEST_F(Streams, MayBeDestroyedBeforeTheCommunicator) {
-  const Team team(two_ranks());
-  const auto data = arrays_of(team, kCount, 1);
-  auto streams = more_streams(team);
-  team.each([&](int rank) {
-    EXPECT_OK(sum(data[rank], team.comm(rank), streams[rank].get()));
+  const TestComm world(two_ranks());
+  const auto data = arrays_of(world, kCount, 1);
+  auto streams = more_streams(world);
+  world.each([&](int rank) {
+    EXPECT_OK(sum(data[rank], world.comm(rank), streams[rank].get()));
     harness::synchronize(streams[rank].get());
   });
   streams.clear();
-  for (int rank = 0; rank < team.size(); ++rank) EXPECT_OK(ncclCommFinalize(team.comm(rank)));
-  expect_sums(team, data, 1);
+  for (int rank = 0; rank < world.size(); ++rank) EXPECT_OK(ncclCommFinalize(world.comm(rank)));
+  expect_sums(world, data, 1);
 }
 
 TEST_F(Streams, ACallMayFollowOneOnTheLegacyStream) {
-  const Team team(1);
+  const TestComm world(1);
   const Array<int> in(kCount, 1);
   const Array<int> out(kCount, 0);
-  ASSERT_OK(ncclAllReduce(in.data(), out.data(), kCount, ncclInt, ncclSum, team.comm(0), hipStreamLegacy));
-  ASSERT_OK(ncclAllReduce(out.data(), in.data(), kCount, ncclInt, ncclSum, team.comm(0), team.stream(0)));
-  ASSERT_OK(team.outcome(0));
+  ASSERT_OK(ncclAllReduce(in.data(), out.data(), kCount, ncclInt, ncclSum, world.comm(0), hipStreamLegacy));
+  ASSERT_OK(ncclAllReduce(out.data(), in.data(), kCount, ncclInt, ncclSum, world.comm(0), world.stream(0)));
+  ASSERT_OK(world.outcome(0));
   EXPECT_THAT(in.read(), Each(1));
 }
 
 TEST_F(Streams, TheStreamOfTheLastCallMayBeCapturingSomethingElse) {
-  const Team team(two_ranks());
-  const auto data = arrays_of(team, kCount, 1);
-  const auto others = more_streams(team);
-  team.each([&](int rank) { EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank))); });
-  const auto graphs = capture(team, [&](int rank) {
-    EXPECT_OK(sum(data[rank], team.comm(rank), team.stream(rank)));
+  const TestComm world(two_ranks());
+  const auto data = arrays_of(world, kCount, 1);
+  const auto others = more_streams(world);
+  world.each([&](int rank) { EXPECT_OK(sum(data[rank], world.comm(rank), world.stream(rank))); });
+  const auto graphs = capture(world, [&](int rank) {
+    EXPECT_OK(sum(data[rank], world.comm(rank), world.stream(rank)));
     void* handle = nullptr;  // PyTorch's allocator does this in the middle of a capture
-    EXPECT_OK(ncclCommRegister(team.comm(rank), data[rank].data(), sizeof(int), &handle));
-    EXPECT_OK(ncclCommDeregister(team.comm(rank), handle));
+    EXPECT_OK(ncclCommRegister(world.comm(rank), data[rank].data(), sizeof(int), &handle));
+    EXPECT_OK(ncclCommDeregister(world.comm(rank), handle));
   });
-  team.each([&](int rank) {
-    harness::begin_capture(team.stream(rank));
-    EXPECT_OK(sum(data[rank], team.comm(rank), others[rank].get()));
-    harness::end_capture(team.stream(rank));
+  world.each([&](int rank) {
+    harness::begin_capture(world.stream(rank));
+    EXPECT_OK(sum(data[rank], world.comm(rank), others[rank].get()));
+    harness::end_capture(world.stream(rank));
   });
   for (const harness::Stream& other : others) harness::synchronize(other.get());
-  replay(team, graphs);
-  expect_sums(team, data, 3);
+  replay(world, graphs);
+  expect_sums(world, data, 3);
 }
 
 TEST_F(Streams, CallsMayAlternateBetweenTwoForksOfACapture) {
-  const Team team(two_ranks());
-  const auto data = arrays_of(team, kCount, 1);
-  const std::array forks{more_streams(team), more_streams(team)};
-  replay(team, capture(team, [&](int rank) {
-           for (const auto& fork : forks) join(team.stream(rank), fork[rank].get());
+  const TestComm world(two_ranks());
+  const auto data = arrays_of(world, kCount, 1);
+  const std::array forks{more_streams(world), more_streams(world)};
+  replay(world, capture(world, [&](int rank) {
+           for (const auto& fork : forks) join(world.stream(rank), fork[rank].get());
            for (int call = 0; call < 3; ++call)
-             EXPECT_OK(sum(data[rank], team.comm(rank), forks.at(call % 2)[rank].get()));
-           for (const auto& fork : forks) join(fork[rank].get(), team.stream(rank));
+             EXPECT_OK(sum(data[rank], world.comm(rank), forks.at(call % 2)[rank].get()));
+           for (const auto& fork : forks) join(fork[rank].get(), world.stream(rank));
          }));
-  expect_sums(team, data, 3);
+  expect_sums(world, data, 3);
 }
 
-// PyTorch captures its collectives on a fork, and the overlap forks that again. Its GEMM here does nothing.
+// PyTorch captures its collectives on a forked stream, and the overlap forks again. The GEMM is a no-op.
 TEST_F(Streams, AnOverlapMayBeCapturedTwiceAndOnAFork) {
-  const Team team(two_ranks());
-  const auto data = arrays_of(team, 64 * kCount, 1);
-  const auto forks = more_streams(team);
+  const TestComm world(two_ranks());
+  const auto data = arrays_of(world, 64 * kCount, 1);
+  const auto forks = more_streams(world);
   const auto args_of = [&](int rank) {
     return tuttiOverlapArgs_t{.gemm = [](const tuttiRows_t*, void*, tuttiStream_t) { return ncclSuccess; },
                               .matrix = data[rank].data()};
   };
-  std::vector<tuttiOverlap_t> overlaps(team.size());
-  team.each([&](int rank) {
+  std::vector<tuttiOverlap_t> overlaps(world.size());
+  world.each([&](int rank) {
     const tuttiOverlapConfig_t config{tuttiGemmAllReduce, 64, kCount, ncclInt, 2, 1, TUTTI_OVERLAP_GRAPHS};
     const tuttiOverlapArgs_t args = args_of(rank);
-    EXPECT_OK(tuttiOverlapCreate(&overlaps[rank], team.comm(rank), &config, &args, team.stream(rank)));
+    EXPECT_OK(tuttiOverlapCreate(&overlaps[rank], world.comm(rank), &config, &args, world.stream(rank)));
   });
-  for (int rank = 0; rank < team.size(); ++rank) data[rank].write(std::vector(64 * kCount, 1 + rank));
+  for (int rank = 0; rank < world.size(); ++rank) data[rank].write(std::vector(64 * kCount, 1 + rank));
   for (const bool forked : {false, true}) {
-    replay(team, capture(team, [&](int rank) {
+    replay(world, capture(world, [&](int rank) {
              const tuttiOverlapArgs_t args = args_of(rank);
-             if (forked) join(team.stream(rank), forks[rank].get());
+             if (forked) join(world.stream(rank), forks[rank].get());
              EXPECT_OK(
-                 tuttiOverlapLaunch(overlaps[rank], &args, forked ? forks[rank].get() : team.stream(rank)));
-             if (forked) join(forks[rank].get(), team.stream(rank));
+                 tuttiOverlapLaunch(overlaps[rank], &args, forked ? forks[rank].get() : world.stream(rank)));
+             if (forked) join(forks[rank].get(), world.stream(rank));
            }));
   }
-  expect_sums(team, data, 2);
+  expect_sums(world, data, 2);
   for (tuttiOverlap_t overlap : overlaps) EXPECT_OK(tuttiOverlapDestroy(overlap));
 }
 
 // A watchdog deregisters before it aborts.
 TEST_F(Streams, DeregistrationDoesNotWaitForAThreadThatFinalizes) {
-  const Team team(two_ranks());
-  const auto data = arrays_of(team, kCount, 1);
+  const TestComm world(two_ranks());
+  const auto data = arrays_of(world, kCount, 1);
   void* handle = nullptr;
-  ASSERT_OK(ncclCommRegister(team.comm(0), data[0].data(), sizeof(int), &handle));
-  ASSERT_OK(sum(data[0], team.comm(0), team.stream(0)));
-  std::jthread finalizer([&] { EXPECT_OK(ncclCommFinalize(team.comm(0))); });
+  ASSERT_OK(ncclCommRegister(world.comm(0), data[0].data(), sizeof(int), &handle));
+  ASSERT_OK(sum(data[0], world.comm(0), world.stream(0)));
+  std::jthread finalizer([&] { EXPECT_OK(ncclCommFinalize(world.comm(0))); });
   std::this_thread::sleep_for(std::chrono::milliseconds(200));
-  EXPECT_OK(ncclCommDeregister(team.comm(0), handle));
-  EXPECT_OK(sum(data[1], team.comm(1), team.stream(1)));  // too late, if that has waited for the deadline
+  EXPECT_OK(ncclCommDeregister(world.comm(0), handle));
+  // Too late if deregistration blocked until the timeout.
+  EXPECT_OK(sum(data[1], world.comm(1), world.stream(1)));
   finalizer.join();
-  expect_sums(team, data, 1);
+  expect_sums(world, data, 1);
 }
 
 #if TUTTI_BACKEND_NVIDIA

@@ -22,7 +22,7 @@ std::uint64_t bytes_stored(int gpu, int owner) {
   return counts[{gpu, owner}];
 }
 
-BlockContext::Mapping& BlockContext::reach(const void* address) {
+BlockContext::Mapping& BlockContext::mapping_of(const void* address) {
   for (Mapping& mapping : mappings_) {
     if (mapping.region->holds(address)) return mapping;
   }
@@ -39,8 +39,8 @@ BlockContext::Mapping& BlockContext::reach(const void* address) {
       Mapping{region, region->coherent || link.coherent ? link.fault : LinkFault::kHoldsStores});
 }
 
-bool BlockContext::passes(void* to, const void* data, std::size_t bytes, bool is_flag) {
-  Mapping& mapping = reach(to);
+bool BlockContext::stores_at_once(void* to, const void* data, std::size_t bytes, bool is_flag) {
+  Mapping& mapping = mapping_of(to);
   mapping.stored += bytes;
   if (mapping.fault == LinkFault::kNone || (mapping.fault == LinkFault::kReordersStores && is_flag))
     return true;

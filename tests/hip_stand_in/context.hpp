@@ -1,5 +1,5 @@
-// The execution context of the stand-in's kernels. A block is one lane that takes a GPU's paths through the
-// algorithms, and each of its accesses goes by the rules of the machine's memory.
+// The execution context of the stand-in's kernels. A block is one thread that takes the GPU code paths of the
+// algorithms. Every access is checked against the machine's mappings and link faults.
 #pragma once
 
 #include <algorithm>
@@ -51,23 +51,23 @@ class BlockContext {
 
   static void barrier() {}
   static void flush() {}
-  static void release() {}  // every flag's store is one, and every load an acquire
+  static void release() {}  // every flag store is a release, and every flag load an acquire
   static void acquire() {}
   static void progress_proxy() {}
 
   LlLine load_line(const std::byte* from) {
-    reach(from);
+    mapping_of(from);
     return HostContext::load_line(from);
   }
-  void store_line(std::byte* to, LlLine lines) {
-    if (passes(to, &lines, sizeof lines, true)) HostContext::store_line(to, lines);
+  void store_line(std::byte* to, LlLine line) {
+    if (stores_at_once(to, &line, sizeof line, true)) HostContext::store_line(to, line);
   }
   std::uint64_t load_word(const std::uint64_t* from) {
-    reach(from);
+    mapping_of(from);
     return HostContext::load_word(from);
   }
   void store_word(std::uint64_t* to, std::uint64_t word) {
-    if (passes(to, &word, sizeof word, true)) HostContext::store_word(to, word);
+    if (stores_at_once(to, &word, sizeof word, true)) HostContext::store_word(to, word);
   }
   static void atomic_max(std::uint64_t* word, std::uint64_t value) {
     const std::atomic_ref shared(*word);
@@ -77,12 +77,12 @@ class BlockContext {
 
   template <BufferKind kBufferKind, class Unit>
   Unit load(const std::byte* from) {
-    reach(from);
+    mapping_of(from);
     return HostContext::load<kBufferKind, Unit>(from);
   }
   template <BufferKind, class Unit>
   void store(std::byte* to, Unit unit) {
-    if (passes(to, &unit, sizeof unit, false)) std::memcpy(to, &unit, sizeof unit);
+    if (stores_at_once(to, &unit, sizeof unit, false)) std::memcpy(to, &unit, sizeof unit);
   }
 
   static bool pause(std::uint32_t /*polls*/) {
@@ -97,15 +97,15 @@ class BlockContext {
     std::uint64_t stored = 0;
   };
 
-  /// Crashes, as a GPU would, unless the address is mapped for this one.
-  Mapping& reach(const void* address);
-  /// Whether a store takes effect now.
-  bool passes(void* to, const void* data, std::size_t bytes, bool is_flag);
+  /// The mapping that holds `address`. Crashes, as a GPU would, if this GPU has none.
+  Mapping& mapping_of(const void* address);
+  /// Counts a store and returns whether it takes effect now. If not, the link has lost it or holds it back.
+  bool stores_at_once(void* to, const void* data, std::size_t bytes, bool is_flag);
 
   int gpu_;
   std::uint32_t block_;
   std::uint32_t blocks_;
-  std::vector<Mapping> mappings_;  ///< that it has used
+  std::vector<Mapping> mappings_;  ///< those that this block has used
   std::vector<std::pair<std::byte*, std::vector<std::byte>>> held_;
 };
 

@@ -1,4 +1,5 @@
-// Events. As in HIP, one remembers the stream on which hipEventRecord put it, and later calls consult that.
+// Events. As in HIP, an event remembers the stream of its last hipEventRecord, and later
+// calls consult that stream.
 
 #include <chrono>
 
@@ -9,7 +10,7 @@ namespace {
 
 Event& event_of(hipEvent_t handle) { return *reinterpret_cast<Event*>(handle); }
 
-/// What a query and a wait on the host begin with.
+/// The first step of hipEventQuery and hipEventSynchronize: checks the stream of the event's last record.
 hipError_t consult_stream(const Event& event) {
   const std::scoped_lock lock(streams_mutex());
   if (event.recorded_on == nullptr || event.recorded_on == hipStreamLegacy) return hipSuccess;
@@ -17,7 +18,7 @@ hipError_t consult_stream(const Event& event) {
   if (stream == nullptr)
     crash("an event's query reads the stream on which it was recorded, which has been destroyed");
   if (stream->capture == nullptr) return hipSuccess;
-  stream->capture->spoilt = true;
+  stream->capture->invalidated = true;
   return failure(hipErrorCapturedEvent);
 }
 

@@ -1,5 +1,5 @@
-// Launches. A kernel is known by the name under which it was registered, and its algorithm runs on the CPU.
-// The LayerNorm's kernels, which need teams of lanes, are missing.
+// Launches. A kernel is identified by its registered name, and its algorithm runs on the CPU. The LayerNorm
+// kernels are missing, because they need warps of several threads.
 
 #include <map>
 #include <mutex>
@@ -34,18 +34,18 @@ Argument argument(void** arguments, int index) {
   return *static_cast<const Argument*>(arguments[index]);
 }
 
-/// For the kernels that take an DeviceComm and a work descriptor.
+/// For the kernels that take a DeviceComm and a work descriptor.
 template <class Descriptor, class Run>
 Body with_descriptor(void** arguments, Run run) {
   return [run, comm = argument<DeviceComm>(arguments, 0),
           descriptor = argument<Descriptor>(arguments, 1)](BlockContext& ctx) { run(ctx, comm, descriptor); };
 }
 
-/// `zero_copy` says that the kernel has room for that too.
+/// `zero_copy` says that the kernel also contains the zero-copy path.
 Body collective(void** arguments, bool zero_copy) {
   return with_descriptor<Work>(arguments, [zero_copy](BlockContext& ctx, const DeviceComm& comm, Work work) {
     if (work.variant == Variant::kOneShotWord)
-      work.variant = Variant::kOneShotPacket;  // it needs a lane a word
+      work.variant = Variant::kOneShotPacket;  // kOneShotWord needs a thread for each word
     if (!work.offers) tracing::start(ctx, comm);
     if (work.offers && zero_copy) run_zero_copy(ctx, comm, work);
     end_call(ctx, comm, work, run_any_call(ctx, comm, work));
@@ -88,7 +88,7 @@ Body body_of(const std::string& name, void** arguments) {
   return {};
 }
 
-/// So many blocks run at once, and the rest wait for them.
+/// The number of blocks that run at once. Further blocks wait for one to finish.
 constexpr std::uint32_t kResidentBlocks = 4 * kComputeUnits;
 
 void run_grid(int gpu, std::uint32_t blocks, const Body& body) {

@@ -1,8 +1,8 @@
 // A stand-in for the HIP runtime, with several GPUs. The real library runs on top of it, host code and all;
 // its kernels run on the CPU, a thread for each block.
 //
-// It keeps the rules of HIP 6.4, the harmful ones too. Where that runtime, or a GPU, would crash or corrupt
-// memory, it says so and aborts. Link it, or preload it.
+// It follows the behaviour of HIP 6.4, bugs included. Where that runtime or a GPU would crash or corrupt
+// memory, the stand-in prints the reason and aborts. Link it, or preload it.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ enum class LinkFault : std::uint8_t {
   kNone,
   kLosesStores,
   kHoldsStores,     ///< until the kernel ends
-  kReordersStores,  ///< it holds data, and lets flags pass
+  kReordersStores,  ///< holds back data, but lets flags pass
 };
 
 /// From one GPU to another.
@@ -32,16 +32,16 @@ struct Machine {
   int gpus = 4;
   std::string target = "gfx942";
   int runtime_version = 60'443'484;
-  bool has_uncached_memory = true;  ///< without one of these, a request for it gets ordinary memory
+  bool has_uncached_memory = true;  ///< a request for a type that the machine lacks gets ordinary memory
   bool has_fine_grained_memory = true;
   bool set_device_makes_context = false;  ///< as on CUDA 12 and later
   std::function<Link(int, int)> link = [](int, int) { return Link{}; };
 };
 
-/// Change it before the first call to the runtime. HIP_VISIBLE_DEVICES is read then too.
+/// The imitated machine. Change it before the first runtime call, which also reads HIP_VISIBLE_DEVICES.
 Machine& machine();
 
-/// GPUs go by their numbers in the machine here, whichever are visible.
+/// In this header a GPU's number is its index in the machine, regardless of HIP_VISIBLE_DEVICES.
 inline std::string bus_id_of(int gpu) { return "0000:e" + std::to_string(gpu) + ":00.0"; }
 
 /// The GPUs on which this process has a context.

@@ -14,7 +14,7 @@ namespace tutti::stand_in {
 
 inline constexpr int kComputeUnits = 2;
 
-/// For what the real runtime or a real GPU would not survive.
+/// Prints `what` and aborts, where the real runtime or a real GPU would crash.
 [[noreturn]] void crash(std::string_view what);
 
 /// Keeps an error for hipGetLastError.
@@ -36,8 +36,8 @@ struct Region {
   std::byte* base = nullptr;
   std::size_t bytes = 0;
   int owner = kHost;
-  unsigned flags = 0;    ///< that were asked for
-  bool coherent = true;  ///< what was given
+  unsigned flags = 0;    ///< as requested
+  bool coherent = true;  ///< as allocated, which may differ from `flags`
   int importer = kHost;  ///< the GPU that has opened its IPC handle
   std::uint32_t id = 0;
   std::shared_ptr<void> storage;
@@ -55,12 +55,13 @@ std::shared_ptr<Region> find_region(const void* address);
 
 using Task = std::function<void()>;
 
-/// Runs `task` in its turn, or captures it. `stop` is optional, and is reached when the task is done.
+/// Queues `task` on the stream, or captures it. The optional event `stop` completes when the task is done.
 hipError_t enqueue(hipStream_t stream, Task task, hipEvent_t stop = nullptr);
 int gpu_of(hipStream_t stream);
-/// kHost stands for all.
+/// Waits for all streams of `gpu`, or of all GPUs if it is kHost.
 void wait_for_gpu(int gpu);
-/// For a call that may wait for the device. It fails, and spoils the captures, if their modes forbid it.
+/// Precedes a call that may wait for the device. If the mode of an open capture forbids such calls, it
+/// invalidates that capture and fails.
 hipError_t check_captures();
 
 }  // namespace tutti::stand_in

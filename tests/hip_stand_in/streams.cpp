@@ -110,7 +110,7 @@ hipError_t enqueue(hipStream_t handle, Task task, hipEvent_t stop) {
   Stream* stream = find_stream(handle);
   if (stream == nullptr) return failure(hipErrorContextIsDestroyed);
   if (Capture* capture = stream->capture) {
-    if (capture->spoilt) return failure(hipErrorStreamCaptureInvalidated);
+    if (capture->invalidated) return failure(hipErrorStreamCaptureInvalidated);
     stream->latest = {&capture->nodes.emplace_back(Node{capture, std::move(task), stream->latest})};
     return hipSuccess;
   }
@@ -120,14 +120,14 @@ hipError_t enqueue(hipStream_t handle, Task task, hipEvent_t stop) {
 }
 
 void wait_for_gpu(int gpu) {
-  std::vector<backend::Milestone> fifo_ends;
+  std::vector<backend::Milestone> stream_ends;
   {
     const std::scoped_lock lock(streams_mutex());
     for (Stream& stream : streams().all) {
-      if (stream.queue && (gpu == kHost || stream.gpu == gpu)) fifo_ends.push_back(stream.queue->end());
+      if (stream.queue && (gpu == kHost || stream.gpu == gpu)) stream_ends.push_back(stream.queue->end());
     }
   }
-  for (const backend::Milestone& end : fifo_ends) end.await();
+  for (const backend::Milestone& end : stream_ends) end.await();
 }
 
 hipError_t check_captures() {
@@ -140,7 +140,7 @@ hipError_t check_captures() {
     }
     const bool global =
         capture.mode == hipStreamCaptureModeGlobal && thread_mode == hipStreamCaptureModeGlobal;
-    if (global || capture.thread == std::this_thread::get_id()) forbidden = capture.spoilt = true;
+    if (global || capture.thread == std::this_thread::get_id()) forbidden = capture.invalidated = true;
   }
   return forbidden ? failure(hipErrorStreamCaptureUnsupported) : hipSuccess;
 }
@@ -174,7 +174,7 @@ hipError_t hipStreamSynchronize(hipStream_t handle) {
   Stream* stream = find_stream(handle);
   if (stream == nullptr) return failure(hipErrorContextIsDestroyed);
   if (stream->capture != nullptr) {
-    stream->capture->spoilt = true;
+    stream->capture->invalidated = true;
     return failure(hipErrorStreamCaptureUnsupported);
   }
   const tutti::backend::Milestone end = stream->queue->end();
@@ -220,7 +220,7 @@ hipError_t hipStreamEndCapture(hipStream_t handle, hipGraph_t* graph) {
   if (capture.origin != stream) return failure(hipErrorStreamCaptureUnmatched);
   const bool joined = is_joined(capture);
   leave_capture(*stream);
-  if (capture.spoilt) return failure(hipErrorStreamCaptureInvalidated);
+  if (capture.invalidated) return failure(hipErrorStreamCaptureInvalidated);
   if (!joined) return failure(hipErrorStreamCaptureUnjoined);
   *graph = reinterpret_cast<hipGraph_t>(new Graph{&capture});
   return hipSuccess;
@@ -234,7 +234,7 @@ hipError_t hipStreamGetCaptureInfo_v2(hipStream_t handle, hipStreamCaptureStatus
   if (stream == nullptr) return failure(hipErrorContextIsDestroyed);
   *status = hipStreamCaptureStatusNone;
   if (stream->capture == nullptr) return hipSuccess;
-  *status = stream->capture->spoilt ? hipStreamCaptureStatusInvalidated : hipStreamCaptureStatusActive;
+  *status = stream->capture->invalidated ? hipStreamCaptureStatusInvalidated : hipStreamCaptureStatusActive;
   if (id != nullptr) *id = stream->capture->id;
   if (graph != nullptr) *graph = reinterpret_cast<hipGraph_t>(stream->capture);  // for the calls that edit it
   if (nodes != nullptr) *nodes = reinterpret_cast<const hipGraphNode_t*>(stream->latest.data());

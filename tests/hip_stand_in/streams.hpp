@@ -1,4 +1,4 @@
-// Streams, events and captures. None is ever freed, so that a use after its end can be told.
+// Streams, events and captures. None is ever freed, so that a use after destruction can be detected.
 #pragma once
 
 #include <list>
@@ -30,7 +30,7 @@ struct Capture {
   hipStreamCaptureMode mode{};
   std::thread::id thread = std::this_thread::get_id();
   Stream* origin = nullptr;
-  bool spoilt = false;
+  bool invalidated = false;
   std::list<Node> nodes;
 };
 
@@ -39,7 +39,7 @@ struct Event {
   bool destroyed = false;
   hipStream_t recorded_on = nullptr;  ///< by hipEventRecord
   backend::Milestone milestone;
-  std::shared_ptr<double> milliseconds;  ///< when that was passed
+  std::shared_ptr<double> milliseconds;  ///< when `milestone` was reached
   std::vector<Node*> nodes;              ///< in a capture
   std::mutex waiting;                    ///< held for the whole of hipEventSynchronize
 };
@@ -51,20 +51,20 @@ struct Stream {
 
   int gpu;
   std::unique_ptr<backend::HostStream> queue =
-      std::make_unique<backend::HostStream>();  ///< none once it is destroyed
+      std::make_unique<backend::HostStream>();  ///< null once the stream is destroyed
   Capture* capture = nullptr;
-  std::vector<Node*> latest;  ///< on which its next node depends
+  std::vector<Node*> latest;  ///< the dependencies of the next captured node
   std::set<Event*> captured_events;
-  std::set<Stream*> forks;  ///< that have waited for it in the capture, the origin apart
+  std::set<Stream*> forks;  ///< streams other than the origin that waited for this one in the capture
 };
 
 /// Guards all of the above. Nothing waits while it is held.
 std::recursive_mutex& streams_mutex();
 
-/// The NULL stream is that of the current GPU. Null if it has been destroyed.
+/// Returns null for a destroyed stream. The NULL stream is that of the current GPU.
 Stream* find_stream(hipStream_t handle);
 
-/// Makes the event stand for what is on the stream now.
+/// Makes `event` complete when the work now queued on `stream` has run.
 void place_event(Event& event, Stream& stream);
 
 }  // namespace tutti::stand_in

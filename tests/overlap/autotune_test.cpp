@@ -1,4 +1,4 @@
-// The gate's verdict, on an imaginary machine.
+// The schedules that autotuning chooses, from fake timings.
 
 #include "overlap/autotune.hpp"
 
@@ -12,7 +12,7 @@ namespace tutti::test {
 namespace {
 
 /// Times are in microseconds, for 1024 rows and 32 channels.
-struct Imagined {
+struct FakeTimings {
   double gemm = 100;
   double exchange = 100;
   double per_chunk = 1;
@@ -39,28 +39,28 @@ struct Imagined {
   }
 };
 
-TEST(Gate, TakesTheBestNumberOfChunks) {
-  EXPECT_EQ(Imagined{}.tuned().alone, (OverlapSchedule{128, 4}));
-  EXPECT_EQ(Imagined{.per_chunk = 8}.tuned().alone, (OverlapSchedule{256, 4}));
+TEST(Autotuning, TakesTheBestNumberOfChunks) {
+  EXPECT_EQ(FakeTimings{}.tuned().alone, (OverlapSchedule{128, 4}));
+  EXPECT_EQ(FakeTimings{.per_chunk = 8}.tuned().alone, (OverlapSchedule{256, 4}));
 }
 
-TEST(Gate, KeepsTheSerialOrderUnlessOverlapClearlyWins) {
-  const TunedSchedules tuned = Imagined{.gemm = 20}.tuned();
+TEST(Autotuning, KeepsTheSerialOrderUnlessOverlapClearlyWins) {
+  const TunedSchedules tuned = FakeTimings{.gemm = 20}.tuned();
   EXPECT_LT(tuned.overlapped, tuned.serial);
   EXPECT_EQ(tuned.alone, (OverlapSchedule{1024, 0, true}));
   EXPECT_EQ(tuned.beside, (OverlapSchedule{1024, 4}));
 }
 
-TEST(Gate, LeavesAtLeastHalfOfTheChannels) {
-  EXPECT_EQ(Imagined{.saturating_blocks = 32}.tuned().beside.blocks, 16);
+TEST(Autotuning, LeavesAtLeastHalfOfTheChannels) {
+  EXPECT_EQ(FakeTimings{.saturating_blocks = 32}.tuned().beside.blocks, 16);
 }
 
-TEST(Gate, DropsAFusionThatLoses) { EXPECT_FALSE(Imagined{.fusion_gain = -1}.tuned(1).alone.fuses); }
+TEST(Autotuning, DropsAFusionThatLoses) { EXPECT_FALSE(FakeTimings{.fusion_gain = -1}.tuned(1).alone.fuses); }
 
-TEST(Gate, DoesAsItIsTold) {
-  EXPECT_EQ(Imagined{.per_chunk = 1000}.tuned(3, 7).alone, (OverlapSchedule{384, 7}));
-  EXPECT_EQ(Imagined{}.tuned(1).alone, (OverlapSchedule{1024, 0, true}));
-  EXPECT_EQ(Imagined{}.tuned(2, 1000).alone.blocks, 32);
+TEST(Autotuning, HonoursFixedChunksAndBlocks) {
+  EXPECT_EQ(FakeTimings{.per_chunk = 1000}.tuned(3, 7).alone, (OverlapSchedule{384, 7}));
+  EXPECT_EQ(FakeTimings{}.tuned(1).alone, (OverlapSchedule{1024, 0, true}));
+  EXPECT_EQ(FakeTimings{}.tuned(2, 1000).alone.blocks, 32);
 }
 
 }  // namespace

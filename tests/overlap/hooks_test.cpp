@@ -1,4 +1,4 @@
-// GEMMs and their collectives.
+// Overlap of a GEMM with its collective (tutti/overlap.h).
 
 #include <fmt/core.h>
 #include <tutti/batch.h>
@@ -20,9 +20,9 @@ constexpr std::array kOverlapKinds{tuttiGemmAllReduce, tuttiGemmReduceScatter, t
 
 using Overlaps = DeviceTest;
 
-void start_and_wait(Site& site) {
-  EXPECT_OK(site.start());
-  EXPECT_OK(site.wait());
+void start_and_wait(OverlapRunner& runner) {
+  EXPECT_OK(runner.start());
+  EXPECT_OK(runner.wait());
 }
 
 TEST_F(Overlaps, AreRightInAnyNumberOfChunksLaunchedWholeOrInHalves) {
@@ -40,10 +40,10 @@ TEST_F(Overlaps, AreRightInAnyNumberOfChunksLaunchedWholeOrInHalves) {
                                                       {3, 33, 5, 64},
                                                       {3, 600, 64, 0}}) {
       SCOPED_TRACE(fmt::format("kind {}, {} ranks, {} rows, {} chunks", int{kind}, ranks, rows, chunks));
-      Sites sites(ranks, {kind, rows, columns, ncclInt, chunks});
-      sites.create();
-      EXPECT_TRUE(sites.launch_right());
-      EXPECT_TRUE(sites.get_it_right(start_and_wait));
+      OverlapRunners runners(ranks, {kind, rows, columns, ncclInt, chunks});
+      runners.create();
+      EXPECT_TRUE(runners.launch_is_right());
+      EXPECT_TRUE(runners.is_right_after(start_and_wait));
     }
   }
 }
@@ -51,33 +51,33 @@ TEST_F(Overlaps, AreRightInAnyNumberOfChunksLaunchedWholeOrInHalves) {
 TEST_F(Overlaps, WorkOnTheDefaultStreamAndWithoutAGemm) {
   for (const tuttiOverlapKind_t kind : kOverlapKinds) {
     for (const bool bare : {false, true}) {
-      Sites sites(2, {kind, 64, 100, ncclInt, 4});
-      for (Site& site : sites.all) {
-        site.stream = nullptr;
-        if (bare) site.args.gemm = nullptr;
+      OverlapRunners runners(2, {kind, 64, 100, ncclInt, 4});
+      for (OverlapRunner& runner : runners.all) {
+        runner.stream = nullptr;
+        if (bare) runner.args.gemm = nullptr;
       }
-      sites.create();
-      EXPECT_EQ(sites.all[0].stat(tuttiOverlapChunks), bare ? 1 : 4);
-      EXPECT_TRUE(sites.launch_right());
-      EXPECT_TRUE(sites.get_it_right(start_and_wait));
+      runners.create();
+      EXPECT_EQ(runners.all[0].stat(tuttiOverlapChunks), bare ? 1 : 4);
+      EXPECT_TRUE(runners.launch_is_right());
+      EXPECT_TRUE(runners.is_right_after(start_and_wait));
     }
   }
 }
 
-TEST_F(Overlaps, AskOnlyForRowsThatTheyHaveRehearsed) {
+TEST_F(Overlaps, AskOnlyForRowsThatTheyRanDuringCreate) {
   for (const tuttiOverlapKind_t kind : kOverlapKinds) {
-    Sites sites(2, {kind, 44, 8, ncclInt, 4});
+    OverlapRunners runners(2, {kind, 44, 8, ncclInt, 4});
     std::set<std::pair<std::size_t, std::size_t>> asked;
     std::size_t total = 0;
-    sites.all[1].after = [&](const tuttiRows_t& rows) {
+    runners.all[1].after = [&](const tuttiRows_t& rows) {
       asked.emplace(rows.first, rows.count);
       total += rows.count;
       return ncclSuccess;
     };
-    sites.create();
+    runners.create();
     const auto rehearsed = std::exchange(asked, {});
     total = 0;
-    EXPECT_TRUE(sites.launch_right());
+    EXPECT_TRUE(runners.launch_is_right());
     EXPECT_EQ(total, 44);
     EXPECT_GE(asked.size(), 4);
     EXPECT_THAT(asked, ::testing::IsSubsetOf(rehearsed));
@@ -85,85 +85,86 @@ TEST_F(Overlaps, AskOnlyForRowsThatTheyHaveRehearsed) {
 }
 
 TEST_F(Overlaps, LeaveTheStreamFreeBetweenStartAndWait) {
-  Sites sites(2, {tuttiGemmAllReduce, 64, 100, ncclInt, 2});
-  sites.create();
-  for (Site& site : sites.all) site.load(1);
-  ASSERT_OK(sites.all[0].start());
-  harness::synchronize(sites.all[0].stream);  // although the other rank has not begun
-  ASSERT_OK(sites.all[1].start());
-  sites.each([](Site& site) { EXPECT_OK(site.wait()); });
-  EXPECT_TRUE(std::ranges::all_of(sites.all, &Site::is_right));
+  OverlapRunners runners(2, {tuttiGemmAllReduce, 64, 100, ncclInt, 2});
+  runners.create();
+  for (OverlapRunner& runner : runners.all) runner.load(1);
+  ASSERT_OK(runners.all[0].start());
+  harness::synchronize(runners.all[0].stream);  // although the other rank has not begun
+  ASSERT_OK(runners.all[1].start());
+  runners.each([](OverlapRunner& runner) { EXPECT_OK(runner.wait()); });
+  EXPECT_TRUE(std::ranges::all_of(runners.all, &OverlapRunner::is_right));
 }
 
 TEST_F(Overlaps, AreReplayedInGraphs) {
   const ScopedSetting graphs("TUTTI_BATCH", "graph");
   for (const tuttiOverlapKind_t kind : kOverlapKinds) {
-    Sites sites(2, {kind, 256, 300, ncclInt, 2, 0, TUTTI_OVERLAP_GRAPHS});
-    sites.create();
-    std::map<Site*, tuttiBatch_t> batches;
+    OverlapRunners runners(2, {kind, 256, 300, ncclInt, 2, 0, TUTTI_OVERLAP_GRAPHS});
+    runners.create();
+    std::map<OverlapRunner*, tuttiBatch_t> batches;
     for (int rank = 0; rank < 2; ++rank) {
       const auto body = [](void* const*, void* user, tuttiStream_t stream) {
-        const Site& site = *static_cast<Site*>(user);
-        return tuttiOverlapLaunch(site.overlap, &site.args, stream);
+        const OverlapRunner& runner = *static_cast<OverlapRunner*>(user);
+        return tuttiOverlapLaunch(runner.overlap, &runner.args, stream);
       };
-      Site& site = sites.all[rank];
-      ASSERT_OK(tuttiBatchCreate(&batches[&site], sites.team.comm(rank), body, &site, nullptr, 0));
-      site.after = [](const tuttiRows_t&) { return ncclInternalError; };  // a replay asks for nothing
+      OverlapRunner& runner = runners.all[rank];
+      ASSERT_OK(tuttiBatchCreate(&batches[&runner], runners.world.comm(rank), body, &runner, nullptr, 0));
+      // A replay must not call the GEMM callback.
+      runner.after = [](const tuttiRows_t&) { return ncclInternalError; };
     }
     for (int replay = 0; replay < 3; ++replay) {
-      EXPECT_TRUE(sites.get_it_right(
-          [&](Site& site) { EXPECT_OK(tuttiBatchLaunch(batches.at(&site), site.stream)); }));
+      EXPECT_TRUE(runners.is_right_after(
+          [&](OverlapRunner& runner) { EXPECT_OK(tuttiBatchLaunch(batches.at(&runner), runner.stream)); }));
     }
-    for (const auto& [site, batch] : batches) EXPECT_OK(tuttiBatchDestroy(batch));
+    for (const auto& [runner, batch] : batches) EXPECT_OK(tuttiBatchDestroy(batch));
   }
 }
 
 TEST_F(Overlaps, StaySerialOnAllRanksIfChunksAreSlowOnOne) {
-  Sites sites(2, {tuttiGemmAllReduce, 4, 8, ncclInt});
-  Site& slow = sites.all[1];
+  OverlapRunners runners(2, {tuttiGemmAllReduce, 4, 8, ncclInt});
+  OverlapRunner& slow = runners.all[1];
   slow.after = [&](const tuttiRows_t& rows) {
-    const auto dawdle = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(25)); };
-    if (rows.count < 4) harness::call_on_host(dawdle, nullptr, slow.stream);
+    const auto host_delay = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(25)); };
+    if (rows.count < 4) harness::call_on_host(host_delay, nullptr, slow.stream);
     return ncclSuccess;
   };
-  sites.create();
-  for (const Site& site : sites.all) {
-    EXPECT_EQ(site.stat(tuttiOverlapChunks), 1);
-    EXPECT_GE(site.stat(tuttiOverlapOverlappedMicroseconds), 50'000);
-    EXPECT_EQ(site.stat(tuttiOverlapSerialMicroseconds), slow.stat(tuttiOverlapSerialMicroseconds));
+  runners.create();
+  for (const OverlapRunner& runner : runners.all) {
+    EXPECT_EQ(runner.stat(tuttiOverlapChunks), 1);
+    EXPECT_GE(runner.stat(tuttiOverlapOverlappedMicroseconds), 50'000);
+    EXPECT_EQ(runner.stat(tuttiOverlapSerialMicroseconds), slow.stat(tuttiOverlapSerialMicroseconds));
   }
-  EXPECT_TRUE(sites.launch_right());
+  EXPECT_TRUE(runners.launch_is_right());
 }
 
 TEST_F(Overlaps, TurnAFailingGemmIntoAnErrorOnEveryRank) {
   for (const tuttiOverlapKind_t kind : kOverlapKinds) {
-    Sites sites(3, {kind, 60, 8, ncclInt, 2});
-    sites.create();
-    Site& failing = sites.all[1];
+    OverlapRunners runners(3, {kind, 60, 8, ncclInt, 2});
+    runners.create();
+    OverlapRunner& failing = runners.all[1];
     failing.after = [calls = 0](const tuttiRows_t&) mutable {
       return ++calls < 2 ? ncclSuccess : ncclSystemError;
     };
-    sites.each([&](Site& site) {
-      const ncclResult_t result = site.launch();
-      EXPECT_TRUE(&site == &failing ? result == ncclSystemError
-                                    : result == ncclSuccess || result == ncclRemoteError);
+    runners.each([&](OverlapRunner& runner) {
+      const ncclResult_t result = runner.launch();
+      EXPECT_TRUE(&runner == &failing ? result == ncclSystemError
+                                      : result == ncclSuccess || result == ncclRemoteError);
     });
     for (const int rank : {0, 1, 2}) {
-      EXPECT_TRUE(failed_with(await_failure(sites.team.comm(rank)),
+      EXPECT_TRUE(failed_with(await_failure(runners.world.comm(rank)),
                               rank == 1 ? ncclInvalidUsage : ncclRemoteError,
                               "a GEMM callback failed on rank 1"));
     }
-    EXPECT_EQ(sites.all[0].launch(), ncclRemoteError);
+    EXPECT_EQ(runners.all[0].launch(), ncclRemoteError);
   }
 }
 
 TEST_F(Overlaps, AreCreatedOnAllRanksOrOnNone) {
-  Sites sites(2, {tuttiGemmAllReduce, 16, 8, ncclInt, 2});
-  Site& odd = sites.all[1];
+  OverlapRunners runners(2, {tuttiGemmAllReduce, 16, 8, ncclInt, 2});
+  OverlapRunner& odd = runners.all[1];
   const auto expect_refusal = [&](const std::string& phrase) {
-    sites.each([&](Site& site) {
-      EXPECT_NE(site.create(), ncclSuccess);
-      EXPECT_EQ(site.overlap, nullptr);
+    runners.each([&](OverlapRunner& runner) {
+      EXPECT_NE(runner.create(), ncclSuccess);
+      EXPECT_EQ(runner.overlap, nullptr);
       EXPECT_THAT(ncclGetLastError(nullptr), ::testing::HasSubstr(phrase));
     });
   };
@@ -172,25 +173,25 @@ TEST_F(Overlaps, AreCreatedOnAllRanksOrOnNone) {
   odd.config.chunks = 2;
   odd.after = [](const tuttiRows_t& rows) { return rows.count < 16 ? ncclSystemError : ncclSuccess; };
   expect_refusal("the GEMM failed");
-  odd.after = sites.all[0].after;
-  sites.create();
-  EXPECT_TRUE(sites.launch_right());
+  odd.after = runners.all[0].after;
+  runners.create();
+  EXPECT_TRUE(runners.launch_is_right());
 }
 
 TEST_F(Overlaps, NoticeThatOneRankStartsWhereAnotherLaunches) {
-  Sites sites(2, {tuttiGemmAllReduce, 16, 8, ncclInt, 1});
-  sites.create();
-  sites.each([&](Site& site) {
-    if (&site == &sites.all[0]) return static_cast<void>(site.launch());
-    if (site.start() == ncclSuccess) static_cast<void>(site.wait());
+  OverlapRunners runners(2, {tuttiGemmAllReduce, 16, 8, ncclInt, 1});
+  runners.create();
+  runners.each([&](OverlapRunner& runner) {
+    if (&runner == &runners.all[0]) return static_cast<void>(runner.launch());
+    if (runner.start() == ncclSuccess) static_cast<void>(runner.wait());
   });
-  EXPECT_TRUE(failed_with(sites.team.outcome(0), ncclInvalidUsage, "sum, blocks "));
+  EXPECT_TRUE(failed_with(runners.world.outcome(0), ncclInvalidUsage, "sum, blocks "));
 }
 
 TEST_F(Overlaps, RefuseBadConfigurations) {
-  Sites sites(2, {tuttiGemmReduceScatter, 16, 8, ncclInt});
-  Site& site = sites.all[0];
-  const auto good = site.config;
+  OverlapRunners runners(2, {tuttiGemmReduceScatter, 16, 8, ncclInt});
+  OverlapRunner& runner = runners.all[0];
+  const auto good = runner.config;
   const std::vector<std::pair<const char*, tuttiOverlapConfig_t>> cases{
       {"rows is 15, not a positive multiple of 2", {good.kind, 15, 8, ncclInt}},
       {"rows is 0", {good.kind, 0, 8, ncclInt}},
@@ -202,35 +203,35 @@ TEST_F(Overlaps, RefuseBadConfigurations) {
       {"flags is 4", {good.kind, 16, 8, ncclInt, 0, 0, 4}},
       {"only for tuttiGemmAllReduce", {good.kind, 16, 8, ncclInt, 0, 0, TUTTI_OVERLAP_TILES}}};
   for (const auto& [phrase, config] : cases) {
-    site.config = config;
-    EXPECT_TRUE(failed_with(site.create(), ncclInvalidArgument, phrase));
+    runner.config = config;
+    EXPECT_TRUE(failed_with(runner.create(), ncclInvalidArgument, phrase));
   }
-  site.config = good;
-  site.args.shard = site.args.matrix;
-  EXPECT_TRUE(failed_with(site.create(), ncclInvalidArgument, "matrix and shard overlap"));
-  site.args.shard = nullptr;
-  EXPECT_TRUE(failed_with(site.create(), ncclInvalidArgument, "shard is NULL"));
+  runner.config = good;
+  runner.args.shard = runner.args.matrix;
+  EXPECT_TRUE(failed_with(runner.create(), ncclInvalidArgument, "matrix and shard overlap"));
+  runner.args.shard = nullptr;
+  EXPECT_TRUE(failed_with(runner.create(), ncclInvalidArgument, "shard is NULL"));
 }
 
-TEST_F(Overlaps, RefuseCallsOutOfTurn) {
-  Sites sites(1, {tuttiGemmAllReduce, 16, 8, ncclInt, 2});
-  sites.create();
-  Site& site = sites.all[0];
-  EXPECT_TRUE(failed_with(site.wait(), ncclInvalidUsage, "has not been started"));
-  ASSERT_OK(site.start());
-  EXPECT_TRUE(failed_with(site.launch(), ncclInvalidUsage, "not yet waited for"));
-  ASSERT_OK(site.wait());
+TEST_F(Overlaps, RefuseCallsOutOfOrder) {
+  OverlapRunners runners(1, {tuttiGemmAllReduce, 16, 8, ncclInt, 2});
+  runners.create();
+  OverlapRunner& runner = runners.all[0];
+  EXPECT_TRUE(failed_with(runner.wait(), ncclInvalidUsage, "has not been started"));
+  ASSERT_OK(runner.start());
+  EXPECT_TRUE(failed_with(runner.launch(), ncclInvalidUsage, "not yet waited for"));
+  ASSERT_OK(runner.wait());
   ncclGroupStart();
-  EXPECT_TRUE(failed_with(site.launch(), ncclInvalidUsage, "a group"));
+  EXPECT_TRUE(failed_with(runner.launch(), ncclInvalidUsage, "a group"));
   EXPECT_EQ(ncclGroupEnd(), ncclInvalidUsage);
-  harness::synchronize(site.stream);
-  EXPECT_TRUE(sites.launch_right());
+  harness::synchronize(runner.stream);
+  EXPECT_TRUE(runners.launch_is_right());
 
-  site.args.gemm = nullptr;
-  EXPECT_TRUE(failed_with(site.launch(), ncclInvalidArgument, "gemm and norm must be NULL just if"));
-  ASSERT_OK(tuttiOverlapDestroy(site.overlap));
-  EXPECT_TRUE(failed_with(site.launch(), ncclInvalidArgument, "has been destroyed"));
-  site.overlap = nullptr;
+  runner.args.gemm = nullptr;
+  EXPECT_TRUE(failed_with(runner.launch(), ncclInvalidArgument, "gemm and norm must be NULL just if"));
+  ASSERT_OK(tuttiOverlapDestroy(runner.overlap));
+  EXPECT_TRUE(failed_with(runner.launch(), ncclInvalidArgument, "has been destroyed"));
+  runner.overlap = nullptr;
 }
 
 }  // namespace

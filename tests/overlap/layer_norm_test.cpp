@@ -22,7 +22,7 @@ class NormProblem {
  public:
   static constexpr float kEpsilon = 0.25F;
 
-  /// `bare` leaves out what is optional, and has the result replace the matrix and not the residual.
+  /// `bare` omits the optional arguments, and writes the result over the matrix instead of the residual.
   NormProblem(int ranks, ncclDataType_t type, std::size_t rows, std::size_t columns, bool bare = false)
       : numbers_(numbers_of(type)), rows_(rows), columns_(columns), bare_(bare) {
     for (int rank = 0; rank < ranks; ++rank) partials_.push_back(draw(rows * columns));
@@ -49,11 +49,11 @@ class NormProblem {
 
   /// The result, which must be the same on all ranks.
   [[nodiscard]] Bytes solve(bool default_stream = false) const {
-    const Team team(static_cast<int>(partials_.size()));
+    const TestComm world(static_cast<int>(partials_.size()));
     std::deque<Rank> ranks;
-    for (int rank = 0; rank < team.size(); ++rank) ranks.push_back(upload(rank));
-    team.each([&](int rank) {
-      EXPECT_OK(call(ranks[rank], team.comm(rank), default_stream ? nullptr : team.stream(rank)));
+    for (int rank = 0; rank < world.size(); ++rank) ranks.push_back(upload(rank));
+    world.each([&](int rank) {
+      EXPECT_OK(call(ranks[rank], world.comm(rank), default_stream ? nullptr : world.stream(rank)));
     });
     const auto result_of = [&](const Rank& own) { return (bare_ ? own.matrix : own.residual).read(); };
     for (const Rank& own : ranks) EXPECT_TRUE(result_of(own) == result_of(ranks[0]));
@@ -135,7 +135,7 @@ TEST_F(LayerNorms, MatchTheReferenceWithTheSameBitsFusedOrNot) {
       const NormProblem problem(ranks, type, rows, columns, bare);
       const auto solve_by = [&](const char* protocol) {
         const ScopedSetting setting("NCCL_PROTO", protocol);
-        const ScopedSetting blocks("NCCL_MAX_CTAS", "2");  // so that they take several rounds
+        const ScopedSetting blocks("NCCL_MAX_CTAS", "2");  // so that the calls take several rounds
         return problem.solve();
       };
       const Bytes fused = solve_by("Simple");
@@ -153,23 +153,23 @@ TEST_F(LayerNorms, WorkOnTheDefaultStream) {
 TEST_F(LayerNorms, AreFusedAndSoDoNotPassForAPlainAllReduce) {
   const ScopedSetting setting("NCCL_PROTO", "Simple");
   const NormProblem problem(2, ncclFloat, 8, 64);
-  const Team team(2);
+  const TestComm world(2);
   const std::array ranks{problem.upload(0), problem.upload(1)};
-  team.each([&](int rank) {
+  world.each([&](int rank) {
     std::byte* matrix = ranks[1].matrix.data();
-    rank == 0 ? problem.call(ranks[0], team.comm(0), team.stream(0))
-              : ncclAllReduce(matrix, matrix, 512, ncclFloat, ncclSum, team.comm(1), team.stream(1));
+    rank == 0 ? problem.call(ranks[0], world.comm(0), world.stream(0))
+              : ncclAllReduce(matrix, matrix, 512, ncclFloat, ncclSum, world.comm(1), world.stream(1));
   });
-  EXPECT_TRUE(failed_with(team.outcome(0), ncclInvalidUsage, "LayerNorm of 64 columns) on rank 0"));
+  EXPECT_TRUE(failed_with(world.outcome(0), ncclInvalidUsage, "LayerNorm of 64 columns) on rank 0"));
 }
 
 TEST_F(LayerNorms, RefuseBadArguments) {
-  const Team team(1);
+  const TestComm world(1);
   const NormProblem problem(1, ncclFloat, 8, 64);
   NormProblem::Rank own = problem.upload(0);
   const tuttiLayerNorm_t good = own.norm;
   const auto expect_refusal = [&](const char* phrase) {
-    EXPECT_TRUE(failed_with(problem.call(own, team.comm(0), nullptr), ncclInvalidArgument, phrase));
+    EXPECT_TRUE(failed_with(problem.call(own, world.comm(0), nullptr), ncclInvalidArgument, phrase));
     own.norm = good;
   };
   own.norm.scale = nullptr;
@@ -183,7 +183,7 @@ TEST_F(LayerNorms, RefuseBadArguments) {
   own.norm.epsilon = NAN;
   expect_refusal("epsilon is");
   EXPECT_TRUE(
-      failed_with(tuttiAllReduceLayerNorm(own.matrix.data(), 8, 64, ncclInt, &good, team.comm(0), nullptr),
+      failed_with(tuttiAllReduceLayerNorm(own.matrix.data(), 8, 64, ncclInt, &good, world.comm(0), nullptr),
                   ncclInvalidArgument, "not int32"));
 }
 

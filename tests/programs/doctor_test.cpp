@@ -49,7 +49,7 @@ class Doctor : public KillingTest {
   TemporaryFile file_{"doctor.json"};
 };
 
-TEST_F(Doctor, FindsThisMachineWell) {
+TEST_F(Doctor, FindsThisMachineHealthy) {
   const doctor::Findings findings = examine(0, "", "--gpus 0");
   for (const char* check : {"settings", "kernels", "ipc", "exactness", "zero-copy", "put", "speed"})
     EXPECT_THAT(findings, found(check, Verdict::kOk));
@@ -104,7 +104,7 @@ struct PlantedFault {
 
 class DoctorWithFault : public Doctor, public ::testing::WithParamInterface<PlantedFault> {};
 
-TEST_P(DoctorWithFault, NamesIt) {
+TEST_P(DoctorWithFault, NamesTheFault) {
   const auto [name, check, phrase] = GetParam();
   if (name == std::string("graph") && !harness::kOnGpu) GTEST_SKIP() << "needs a GPU back end";
   EXPECT_THAT(examine_faulty(1, name), found(check, Verdict::kFailure, phrase));
@@ -182,14 +182,14 @@ class Inspection : public ::testing::Test {
 };
 
 TEST_F(Inspection, ExplainsTheIommuTheBarTheStackAndThePowerState) {
-  const std::string sick = "sys/bus/pci/devices/0000:0a:00.0/";
-  write(sick + "iommu_group/type", "DMA-FQ");
-  write(sick + "resource", "0x00000000d0000000 0x00000000dfffffff 0x000000000014220c\n0x0 0x0 0x0");
-  write(sick + "power_dpm_force_performance_level", "auto");
-  const std::string well = "sys/bus/pci/devices/0000:0b:00.0/";
-  write(well + "iommu_group/type", "identity");
-  write(well + "resource", "0x000000f000000000 0x000000f7ffffffff 0x000000000014220c");
-  write(well + "power_dpm_force_performance_level", "profile_standard");
+  const std::string misconfigured = "sys/bus/pci/devices/0000:0a:00.0/";
+  write(misconfigured + "iommu_group/type", "DMA-FQ");
+  write(misconfigured + "resource", "0x00000000d0000000 0x00000000dfffffff 0x000000000014220c\n0x0 0x0 0x0");
+  write(misconfigured + "power_dpm_force_performance_level", "auto");
+  const std::string healthy = "sys/bus/pci/devices/0000:0b:00.0/";
+  write(healthy + "iommu_group/type", "identity");
+  write(healthy + "resource", "0x000000f000000000 0x000000f7ffffffff 0x000000000014220c");
+  write(healthy + "power_dpm_force_performance_level", "profile_standard");
   const std::vector<doctor::Device> devices{{0, "", "gfx1100", "0000:0A:00.0", 24ULL << 30, 48, 1024},
                                             {1, "", "gfx1201", "0000:0b:00.0", 32ULL << 30, 32, 256},
                                             {2, "", "gfx90a", "0000:0c:00.0", 64ULL << 30, 104, 1024}};

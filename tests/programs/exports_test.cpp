@@ -1,4 +1,4 @@
-// The symbols that the libraries export. Programs in the field need each of them, so none may go.
+// The symbols that the libraries export. Existing programs need each of them, so none may be removed.
 
 #include <gmock/gmock.h>
 #include <tutti/config.h>

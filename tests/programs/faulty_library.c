@@ -12,8 +12,8 @@
 #include <tutti/overlap.h>
 #include <unistd.h>
 
-enum { kMostWindows = 64, kSlowCount = 16384 };
-static _Atomic(const void*) windows[kMostWindows];
+enum { kMaxWindows = 64, kSlowCount = 16384 };
+static _Atomic(const void*) windows[kMaxWindows];
 static atomic_int window_count;
 static _Thread_local int group_depth;
 
@@ -23,7 +23,7 @@ static bool planted(const char* name) {
 }
 
 static bool starts_window(const void* buffer) {
-  for (int i = 0; i < kMostWindows; ++i) {
+  for (int i = 0; i < kMaxWindows; ++i) {
     if (windows[i] == buffer) return true;
   }
   return false;
@@ -99,7 +99,7 @@ ncclResult_t tuttiAllReduceLayerNorm(void* matrix, size_t rows, size_t columns, 
 
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win,
                                     int winFlags) {
-  windows[window_count++ % kMostWindows] = buff;
+  windows[window_count++ % kMaxWindows] = buff;
   return pncclCommWindowRegister(comm, buff, size, win, winFlags);
 }
 

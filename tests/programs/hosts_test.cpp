@@ -11,7 +11,7 @@ using ::testing::HasSubstr;
 
 using AcrossProcesses = MpiTest;
 
-/// Each `per_host` consecutive ranks count as a host.
+/// An mpirun command line in which every `per_host` consecutive ranks count as one host.
 std::string on_hosts(int processes, int per_host, const std::string& settings = "") {
   return fmt::format(R"({} env {} sh -c 'NCCL_HOSTID=$((OMPI_COMM_WORLD_RANK / {})) exec "$0" "$@"')",
                      mpirun(processes), settings, per_host);
@@ -39,7 +39,7 @@ TEST_F(AcrossProcesses, SixtyFourRanksComplete) {
               AllOf(HasSubstr("rank 63 of 64"), HasSubstr("takes tree"), HasSubstr("takes hierarchical")));
 }
 
-TEST_F(AcrossProcesses, InitSaysWhatItTriedWhenThereIsNoWay) {
+TEST_F(AcrossProcesses, InitSaysWhatItTriedWhenNoTransportWorks) {
   const auto failure_with = [](const std::string& settings) {
     const Outcome outcome = run(on_hosts(2, 1, settings), "all_reduce_perf", "-b 8 -e 8");
     EXPECT_NE(outcome.code, 0);
@@ -58,15 +58,15 @@ TEST_F(AcrossProcesses, WithoutLibfabricTheHostsOfOneMachineShareMemory) {
   EXPECT_THAT(outcome.output, AllOf(HasSubstr("cannot load libfabric"), HasSubstr("; shared memory; ")));
 }
 
-TEST_F(AcrossProcesses, AnAwkwardFabricIsRiddenOutAndALostWriteIsAnError) {
-  // Open MPI must not load the stand-in for its own use.
-  const std::string moody = "OMPI_MCA_mtl=^ofi FI_PROVIDER=tcp LD_LIBRARY_PATH=" + built("lib/moody");
-  const Outcome awkward = run(on_hosts(2, 1, moody), "all_reduce_perf", "-b 8 -e 8 -n 100");
+TEST_F(AcrossProcesses, AFlakyFabricIsToleratedAndALostWriteIsAnError) {
+  // Open MPI must not load the libfabric wrapper for its own use.
+  const std::string flaky = "OMPI_MCA_mtl=^ofi FI_PROVIDER=tcp LD_LIBRARY_PATH=" + built("lib/moody");
+  const Outcome awkward = run(on_hosts(2, 1, flaky), "all_reduce_perf", "-b 8 -e 8 -n 100");
   expect_right(awkward, 1);
   EXPECT_THAT(awkward.output,
               ::testing::ContainsRegex("[1-9][0-9]* refused, [1-9][0-9]* completions delayed"));
 
-  const Outcome lossy = run(on_hosts(2, 1, moody + " MOODY_FABRIC_LOSES=1"), "all_reduce_perf", "-b 8 -e 8");
+  const Outcome lossy = run(on_hosts(2, 1, flaky + " MOODY_FABRIC_LOSES=1"), "all_reduce_perf", "-b 8 -e 8");
   EXPECT_NE(lossy.code, 0);
   EXPECT_THAT(lossy.output, HasSubstr("the fabric cannot reach rank"));
 }

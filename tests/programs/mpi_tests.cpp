@@ -1,4 +1,4 @@
-// What only ranks in different processes can show. It runs under mpirun, on three.
+// Tests that need ranks in different processes. Run it under mpirun with three processes.
 
 #include <thread>
 
@@ -59,7 +59,7 @@ class Processes : public DeviceTest {
 };
 
 TEST_F(Processes, ASenderMayLeaveBeforeItsMessageIsReceived) {
-  // Rank 0 fills the memory that it has freed. Only then does rank 1 return a credit to its window.
+  // Rank 0 refills the memory that it has freed. Only then does rank 1 write a credit to rank 0's staging.
   const Array<int> message(100, rank);
   std::vector<Array<int>> fillers;
   if (rank == 0) {
@@ -161,19 +161,19 @@ using ProgramsInProcesses = SoakTest;
 
 TEST_F(ProgramsInProcesses, GiveTheResultsOfCallOrder) {
   const int rank = worker->index();
-  const std::uint64_t programs = given_or("SOAK_OPERATIONS", 500) / kProgramSteps;
-  std::mt19937_64 random(given_or("SOAK_SEED", 1));  // all ranks draw the same numbers
+  const std::uint64_t programs = env_or("SOAK_OPERATIONS", 500) / kProgramSteps;
+  std::mt19937_64 random(env_or("SOAK_SEED", 1));  // all ranks draw the same numbers
   for (std::uint64_t number = 0; number < programs;) {
     const ScopedSetting protocol("NCCL_PROTO", random() % 2 == 0 ? "" : "Simple");
-    const Team team(std::vector{join_all_processes()});
-    ProgramRunner runner(team.comm(0), rank);
+    const TestComm world(std::vector{join_all_processes()});
+    ProgramRunner runner(world.comm(0), rank);
     for (const std::uint64_t end = std::min(number + kProgramsPerCommunicator, programs); number < end;
          ++number) {
       const Program program(random(), kRanks, kProgramSteps);
       runner.prepare(program, random() + rank);
       runner.run();
       const bool right =
-          team.outcome(0) == ncclSuccess && runner.memory().read() == program.final_memory(rank);
+          world.outcome(0) == ncclSuccess && runner.memory().read() == program.final_memory(rank);
       ASSERT_THAT(worker->all_gather(right ? 1 : 0), ::testing::Each(1))
           << "in program " << number << ": " << ncclGetLastError(nullptr);
     }

@@ -25,7 +25,7 @@ Outcome all_reduce(const std::string& flags) { return run("", "all_reduce_perf",
          << outcome.output;
 }
 
-/// As a peer, it has its own state.
+/// A copy of the library, which has its own state when it is loaded with --vs.
 struct CopyOfTutti : TemporaryFile {
   CopyOfTutti() : TemporaryFile("libpeer.so") {
     std::filesystem::copy_file(built("lib/libtutti.so"), path,
@@ -37,7 +37,7 @@ using PerfPrograms = DeviceTest;
 
 using UnderMpi = MpiTest;
 
-TEST_F(UnderMpi, BatchPerfChecksBothWays) {
+TEST_F(UnderMpi, BatchPerfChecksBothPaths) {
   const Outcome outcome = run(mpirun(3), "batch_perf", "--calls 5 -n 2 --trials 1");
   EXPECT_EQ(outcome.code, 0) << outcome.output;
   ASSERT_EQ(outcome.rows.size(), 2U);

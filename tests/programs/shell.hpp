@@ -21,7 +21,7 @@ struct Outcome {
   std::vector<Row> rows;  ///< the lines of the table, split into columns
 };
 
-/// The programs and the libraries are found beside this one, so a build can be copied to another machine.
+/// The path of a built file, relative to this executable, so that a build can be copied to another machine.
 inline std::string built(const std::string& path) {
   return std::filesystem::canonical("/proc/self/exe").parent_path().parent_path() / path;
 }

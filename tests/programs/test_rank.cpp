@@ -2,8 +2,8 @@
 //
 //   test_rank RANK RANKS [descriptors=N] [kilobytes=N] STEP...
 //
-// It reads the unique id from standard input, joins, and takes the steps. Its exit code is the first error.
-// The options say how many more of these it may use.
+// It reads the unique id from standard input, joins, and runs the steps. Its exit code is the first error.
+// The options limit how many more file descriptors, or kilobytes of address space, it may use.
 
 #include <rccl/rccl.h>
 #include <sys/resource.h>
@@ -23,9 +23,9 @@ namespace {
 using namespace tutti;
 
 constexpr std::size_t kCount = 1000;
-constexpr std::size_t kBulkBytes = 1 << 22;
+constexpr std::size_t kLargeBytes = 1 << 22;
 
-/// Until the test closes the pipe, or ends.
+/// Blocks until the test closes this process's standard input, or exits.
 void wait_for_test() {
   for (char byte = 0; read(STDIN_FILENO, &byte, 1) > 0;) {
   }
@@ -38,7 +38,7 @@ ncclResult_t sum(ncclComm_t comm, std::byte* data) {
   return result;
 }
 
-/// For six seconds. Every replay must give NaN.
+/// Replays an all-reduce for six seconds. Every replay must give NaN.
 ncclResult_t replay(ncclComm_t comm, std::byte* data, bool polls) {
   const harness::Stream stream = harness::create_stream();
   harness::begin_capture(stream.get());
@@ -56,13 +56,13 @@ ncclResult_t replay(ncclComm_t comm, std::byte* data, bool polls) {
   return ncclSuccess;
 }
 
-ncclResult_t take(const std::string& step, ncclComm_t comm, std::byte* data) {
+ncclResult_t run_step(const std::string& step, ncclComm_t comm, std::byte* data) {
   if (step == "sum") return sum(comm, data);
   if (step == "late-bulk-sum") {
-    const harness::Buffer bulk = harness::allocate(kBulkBytes);
+    const harness::Buffer large = harness::allocate(kLargeBytes);
     usleep(300'000);
     const ncclResult_t result =
-        ncclAllReduce(bulk.get(), bulk.get(), kBulkBytes, ncclUint8, ncclSum, comm, nullptr);
+        ncclAllReduce(large.get(), large.get(), kLargeBytes, ncclUint8, ncclSum, comm, nullptr);
     harness::synchronize(nullptr);
     return result;
   }
@@ -81,11 +81,11 @@ ncclResult_t take(const std::string& step, ncclComm_t comm, std::byte* data) {
   return step == "fork" || step == "wait" ? ncclSuccess : ncclInvalidArgument;
 }
 
-/// False if `word` is no option.
-bool confine(const std::string& word) {
+/// Applies the resource limit that `word` names. False if `word` is not an option.
+bool apply_limit(const std::string& word) {
   const auto limit = [&](auto resource, rlim_t used, rlim_t unit) {
-    const rlim_t most = used + unit * std::stoul(word.substr(word.find('=') + 1));
-    const rlimit both{most, most};
+    const rlim_t maximum = used + unit * std::stoul(word.substr(word.find('=') + 1));
+    const rlimit both{maximum, maximum};
     return setrlimit(resource, &both) == 0;
   };
   if (word.starts_with("descriptors=")) {
@@ -104,11 +104,11 @@ ncclResult_t run(std::span<char*> words) {
   const harness::Buffer data = harness::allocate(kCount * sizeof(int));
   harness::fill(data.get(), {}, kCount * sizeof(int), nullptr);
   std::span steps = words.subspan(3);
-  while (!steps.empty() && confine(steps.front())) steps = steps.subspan(1);
+  while (!steps.empty() && apply_limit(steps.front())) steps = steps.subspan(1);
   ncclComm_t comm = nullptr;
   ncclResult_t result = ncclCommInitRank(&comm, std::stoi(words[2]), id, std::stoi(words[1]));
   for (const char* step : steps) {
-    if (result == ncclSuccess) result = take(step, comm, data.get());
+    if (result == ncclSuccess) result = run_step(step, comm, data.get());
   }
   return result;
 }
@@ -117,7 +117,7 @@ ncclResult_t run(std::span<char*> words) {
 
 int main(int argc, char** argv) {
   try {
-    _exit(run({argv, static_cast<std::size_t>(argc)}));  // with whatever it has not destroyed
+    _exit(run({argv, static_cast<std::size_t>(argc)}));  // skips all destructors
   } catch (const std::exception& error) {
     std::puts(error.what());
     return ncclInternalError;

@@ -13,7 +13,8 @@ namespace {
 using perf::Candidate;
 using ::testing::HasSubstr;
 
-/// Searches 105 candidates at 12 sizes. `cost(candidate, bytes, arena)` is its time over the default's.
+/// Searches 105 candidates at 12 sizes. `cost(candidate, bytes, comm_index)` is the candidate's time
+/// divided by the default's.
 template <class Cost>
 std::vector<TunedRule> search_planted(std::uint64_t seed, double jitter, Cost cost) {
   std::mt19937_64 random(seed);
@@ -22,16 +23,16 @@ std::vector<TunedRule> search_planted(std::uint64_t seed, double jitter, Cost co
   };
   std::vector<std::uint64_t> sizes;
   for (std::uint64_t bytes = 1024; sizes.size() < 12; bytes *= 2) sizes.push_back(bytes);
-  int arenas = 0;
+  int comms_opened = 0;
   const auto candidates = perf::list_candidates(Kind::kAllReduce, {4, Interconnect::kOneGpu, 64}, 512);
   return perf::search(Kind::kAllReduce, candidates, sizes, [&](const Candidate& candidate) {
-    return [&, candidate, arena = arenas++](std::uint64_t bytes, bool) {
+    return [&, candidate, comm_index = comms_opened++](std::uint64_t bytes, bool) {
       perf::Contest contest;
       for (int trial = 0; trial < 9; ++trial) {
         const double drift = 10 + trial;
         contest.standard.push_back(noisy(drift));
         contest.twin.push_back(noisy(drift));
-        contest.candidate.push_back(noisy(drift * cost(candidate, bytes, arena)));
+        contest.candidate.push_back(noisy(drift * cost(candidate, bytes, comm_index)));
       }
       return contest;
     };
@@ -49,7 +50,8 @@ TEST(TuningSearch, AdoptsNothingAgainstTheDefaultItself) {
 
 TEST(TuningSearch, KeepsNeitherATinyGainNorOneThatDoesNotRepeat) {
   EXPECT_TRUE(search_planted(1, 0.0001, [](auto...) { return 0.996; }).empty());
-  EXPECT_TRUE(search_planted(1, 0.01, [](auto, auto, int arena) { return arena == 50 ? 0.4 : 1; }).empty());
+  EXPECT_TRUE(
+      search_planted(1, 0.01, [](auto, auto, int comm_index) { return comm_index == 50 ? 0.4 : 1; }).empty());
 }
 
 TEST(TuningSearch, FindsAPlantedWinnerWhereItWins) {

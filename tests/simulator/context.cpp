@@ -1,3 +1,4 @@
+// The execution context in which the algorithms run on the simulated GPU.
 #include "kernels/dispatch_fusion.hpp"
 #include "simulator/scheduler.hpp"
 
@@ -30,24 +31,24 @@ class SimulatedContext {
   void release() { scheduler_.release(thread_); }
   static void acquire() {}
 
-  // The halves travel apart.
+  // The two 8-byte halves of an LL line are loaded and stored separately.
   LlLine load_line(const std::byte* from) {
     scheduler_.check_alignment(from, sizeof(LlLine));
     return {load<BufferKind::kStaging, std::uint64_t>(from),
             load<BufferKind::kStaging, std::uint64_t>(from + 8)};
   }
-  void store_line(std::byte* to, LlLine lines) {
-    scheduler_.check_alignment(to, sizeof lines);
+  void store_line(std::byte* to, LlLine line) {
+    scheduler_.check_alignment(to, sizeof line);
     scheduler_.maybe_yield(thread_);
-    const auto bytes = std::as_bytes(std::span(&lines, 1));
+    const auto bytes = std::as_bytes(std::span(&line, 1));
     Scheduler::send(thread_, to, bytes.first(8));
     Scheduler::send(thread_, to + 8, bytes.last(8));
   }
-  void load_line_if(bool wanted, const std::byte* from, LlLine& lines) {
-    if (wanted) lines = load_line(from);
+  void load_line_if(bool wanted, const std::byte* from, LlLine& line) {
+    if (wanted) line = load_line(from);
   }
-  void store_line_if(bool wanted, std::byte* to, LlLine lines) {
-    if (wanted) store_line(to, lines);
+  void store_line_if(bool wanted, std::byte* to, LlLine line) {
+    if (wanted) store_line(to, line);
   }
 
   static std::uint64_t load_word(const std::uint64_t* from) { return *from; }
@@ -94,10 +95,11 @@ class SimulatedContext {
   Thread& thread_;
 };
 
-/// As a GPU's kernels for the common case, though here far fewer lanes make two waves. False if it is not
-/// one.
+/// Runs the launch as a specialized kernel would, but with a much lower minimum of threads. False if the
+/// launch cannot be specialized.
 template <int kRanks>
-bool try_common(Scheduler& scheduler, Thread& thread, const DeviceComm& comm, const SimulatedLaunch& launch) {
+bool try_specialized(Scheduler& scheduler, Thread& thread, const DeviceComm& comm,
+                     const SimulatedLaunch& launch) {
   const auto* collective = std::get_if<CollectiveLaunch>(&launch);
   if (collective == nullptr || comm.ranks() != kRanks || comm.trace.totals != nullptr ||
       collective->grid.threads < 2 * kRanks || !can_specialize(collective->work)) {
@@ -111,7 +113,7 @@ bool try_common(Scheduler& scheduler, Thread& thread, const DeviceComm& comm, co
 }  // namespace
 
 void run_thread(Scheduler& scheduler, Thread& thread, const DeviceComm& comm, const SimulatedLaunch& launch) {
-  if (try_common<4>(scheduler, thread, comm, launch)) return;
+  if (try_specialized<4>(scheduler, thread, comm, launch)) return;
   SimulatedContext<0> ctx(scheduler, thread);
   if (const auto* collective = std::get_if<CollectiveLaunch>(&launch)) {
     run_collective(ctx, comm, collective->work);

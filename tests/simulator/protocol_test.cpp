@@ -1,4 +1,4 @@
-// Random programs on the imaginary GPU. SIMULATOR_SEEDS=N runs more of them.
+// Random programs on the simulated GPU. SIMULATOR_SEEDS=N sets the number of seeds.
 
 #include <algorithm>
 #include <deque>
@@ -36,9 +36,9 @@ MachineModel over_hosts(MachineModel machine, int hosts) {
 
 class Program {
  public:
-  explicit Program(std::uint64_t seed, Flaw flaw = Flaw::kNone, int hosts = 1, int least_ranks = 2)
+  explicit Program(std::uint64_t seed, Flaw flaw = Flaw::kNone, int hosts = 1, int min_ranks = 2)
       : random_(seed),
-        ranks_(least_ranks + static_cast<int>(seed % 5)),
+        ranks_(min_ranks + static_cast<int>(seed % 5)),
         machine_(over_hosts(tiny_machine(ranks_, 2U << (seed / 5 % 3), seed % 2 == 1), hosts)),
         simulator(machine_, seed, flaw) {}
 
@@ -54,7 +54,7 @@ class Program {
       const Plan plan = plan_collective(machine_, call.kind, call.bytes());
       Work work = lower(machine_, call, plan);
       if ((registered >> rank & 1) != 0) {
-        simulator.rank(rank).buffers.emplace_back(trial.rank(rank).arena);
+        simulator.rank(rank).buffers.emplace_back(trial.rank(rank).allocation);
         add_offers(work, rank, ranks_, [](const std::byte* begin, std::uint64_t) {
           return Offer{reinterpret_cast<std::uintptr_t>(begin), 0, 1};
         });
@@ -75,10 +75,10 @@ class Program {
     machine_.choice = {};
   }
 
-  /// Small calls, which all ranks group alike or each as it pleases.
-  void add_group(bool alike, std::size_t most = 50) {
+  /// Adds small calls. With `alike` all ranks group them the same way, and otherwise at random.
+  void add_group(bool alike, std::size_t max_count = 50) {
     std::vector<Scenario> scenarios(2 + random_() % 14);
-    for (Scenario& scenario : scenarios) scenario = random_scenario(random_, ranks_, most);
+    for (Scenario& scenario : scenarios) scenario = random_scenario(random_, ranks_, max_count);
     add_group(alike, scenarios);
   }
 
@@ -106,7 +106,7 @@ class Program {
 
   /// An uneven all-to-all, as sends and receives.
   void add_messages() {
-    // Several messages each way share a pipe. Many need the backlog.
+    // Several messages in each direction share a FIFO. With 13 cuts they need the backlog.
     const std::size_t cuts = random_() % 4 == 0 ? 13 : 2;
     const Case call{Pattern::kAllToAllv, random_() % 1500, ncclUint8, ncclSum, 0, ranks_};
     Trial& trial =
@@ -123,8 +123,8 @@ class Program {
         const std::size_t begin = parts.counts[peer] * cut / cuts;
         const std::size_t bytes = parts.counts[peer] * (cut + 1) / cuts - begin;
         const std::size_t at = parts.offsets[peer] + begin;
-        messages.push_back({Transfer::Role::kSend, &own.arena[own.in + at], nullptr, bytes, peer});
-        messages.push_back({Transfer::Role::kReceive, nullptr, &own.arena[own.out + at], bytes, peer});
+        messages.push_back({Transfer::Role::kSend, &own.allocation[own.in + at], nullptr, bytes, peer});
+        messages.push_back({Transfer::Role::kReceive, nullptr, &own.allocation[own.out + at], bytes, peer});
         if (!singly && turn + 1 < cuts * ranks_) continue;
         for (const TransferLaunch& launch :
              plan_transfers(machine_, cut_transfers(machine_, rank, std::exchange(messages, {})), {},
@@ -147,7 +147,7 @@ class Program {
   }
 
   ::testing::AssertionResult run() {
-    if (!simulator.run()) return ::testing::AssertionFailure() << "locked, or an access was misaligned";
+    if (!simulator.run()) return ::testing::AssertionFailure() << "deadlock, or an access was misaligned";
     for (const Trial& trial : trials_) {
       if (auto verdict = trial.verdict(); !verdict) return verdict;
     }
@@ -192,7 +192,7 @@ TEST(Simulated, MoreRanksThanAThreadTakesAtOnceAreRight) {
 
 constexpr std::uint64_t kFourRanksOfEightThreads = 12;  ///< and every 15th seed from there
 
-TEST(Simulated, TheCommonCaseIsRightBesideRanksThatAreNotInIt) {
+TEST(Simulated, SpecializedKernelsAreRightBesideGenericOnes) {
   for (std::uint64_t seed = kFourRanksOfEightThreads; seed < seeds(); seed += 15) {
     Program program(seed);
     std::uint64_t salt = seed * 100;
@@ -223,10 +223,10 @@ TEST(Simulated, RanksThatGroupAlikeShareRoundsAndOthersKeepInStep) {
   EXPECT_GT(rounds[1], calls[1] * 2 / 3);
 }
 
-TEST(Simulated, WhatAFusionSentInVainMisleadsNoLaterCall) {
+TEST(Simulated, DataOfAnAbandonedFusionMisleadsNoLaterCall) {
   for (std::uint64_t seed = 0; seed < seeds(); ++seed) {
     Program program(seed);
-    program.add_group(false, 2);  // calls so small that only the row uses the other channels
+    program.add_group(false, 2);  // so small that only the fused launch uses the other channels
     if (seed % 2 == 0) program.add({{.count = 300}}, Variant::kTwoShotPacket);
     program.add_group(true, 2);
     ASSERT_TRUE(program.run()) << "seed " << seed;
@@ -238,7 +238,7 @@ TEST(Simulated, TheRootOfAFusionOfBroadcastsNeverOverrunsItsPeers) {
     Program program(seed);
     const Case call{.pattern = Pattern::kBroadcast, .count = 30, .ranks = program.ranks()};
     std::uint64_t salt = 0;
-    for (const std::size_t calls : {3, 3, 3, 3, 16, 3}) {  // rows of one round, and of several
+    for (const std::size_t calls : {3, 3, 3, 3, 16, 3}) {  // fusions of one round, and of several
       std::vector<Scenario> scenarios(calls, {call});
       for (Scenario& scenario : scenarios) scenario.seed = ++salt;
       program.add_group(true, scenarios);
@@ -259,7 +259,7 @@ TEST(Simulated, FusionsThatNeedNoHeadersStillRenewThemInTime) {
 
     const SimulatedRank& own = program.simulator.rank(0);
     for (std::uint32_t round = kDue; round <= own.channels[1].rounds; ++round, ++checked) {
-      const LlLine header = own.staging[own.endpoint.layout.header(1, round, 1) / sizeof(LlLine)];
+      const LlLine header = own.staging[own.device_comm.layout.header(1, round, 1) / sizeof(LlLine)];
       ASSERT_GE(header.low >> 32, kDue) << "seed " << seed;
     }
   }
@@ -272,7 +272,7 @@ TEST(Simulated, AFusionEndsOnAllBlocksWhenAPeerIsAbsentFromSomePointOn) {
     program.add_group(false);
     program.simulator.rank(1).launches.pop_back();
     for (int rank = 0; rank < program.ranks(); ++rank)
-      program.simulator.rank(rank).endpoint.timeout_ticks = 50'000;
+      program.simulator.rank(rank).device_comm.timeout_ticks = 50'000;
     ASSERT_TRUE(program.simulator.run()) << "seed " << seed;
     EXPECT_EQ(program.fault(0), Fault::kTimeout) << "seed " << seed;
   }
@@ -284,15 +284,15 @@ TEST(Simulated, ATraceHasOneRecordForEachLaunch) {
     Program program(seed);
     TraceTotals totals{};
     SimulatedRank& own = program.simulator.rank(1);
-    own.endpoint.trace = {&totals, log.get()};
+    own.device_comm.trace = {&totals, log.get()};
     program.add_random(10);
     ASSERT_TRUE(program.run()) << "seed " << seed;
 
-    const auto only_files = [](const SimulatedLaunch& launch) {
+    const auto only_fills_backlog = [](const SimulatedLaunch& launch) {
       const auto* messages = std::get_if<TransferLaunch>(&launch);
       return messages != nullptr && messages->transfers.action == Transfers::Action::kFileItems;
     };
-    ASSERT_EQ(log->written, own.launches.size() - std::ranges::count_if(own.launches, only_files));
+    ASSERT_EQ(log->written, own.launches.size() - std::ranges::count_if(own.launches, only_fills_backlog));
     for (std::uint64_t end = 0; const TraceRecord& record : std::span(log->records).first(log->written)) {
       ASSERT_LE(std::exchange(end, record.end), record.start);
       ASSERT_LE(record.waited, record.end - record.start);
@@ -301,7 +301,7 @@ TEST(Simulated, ATraceHasOneRecordForEachLaunch) {
 }
 
 TEST(Simulated, SequenceNumbersWrapAround) {
-  // The windows start as zeros, which is what the packets of round 0 left 2^32 rounds ago would look like.
+  // Staging starts as zeros, which look like LL lines left by round 0, 2^32 rounds earlier.
   constexpr std::uint64_t kLastLap = 0xffffffff;
   for (std::uint64_t seed = 0; seed < seeds() / 3; ++seed) {
     Program program(seed);
@@ -331,11 +331,11 @@ TEST(Simulated, SequenceNumbersWrapAround) {
 
 TEST(Simulated, NothingIsStagedWhenAllRanksHaveRegisteredAndOnlyThen) {
   for (std::uint64_t seed = 0; seed < seeds(); ++seed) {
-    enum Way : std::uint8_t { kAll, kAllButOne, kOneHasDeregistered };
-    const auto way = static_cast<Way>(seed % 3);
+    enum Registering : std::uint8_t { kAll, kAllButOne, kOneHasDeregistered };
+    const auto registering = static_cast<Registering>(seed % 3);
     Program program(seed);
-    for (int i = 0; i < 4; ++i) program.add_registered(way == kAllButOne ? ~2ULL : ~0ULL);
-    if (way == kOneHasDeregistered) program.simulator.rank(1).registrations.back() = 0;
+    for (int i = 0; i < 4; ++i) program.add_registered(registering == kAllButOne ? ~2ULL : ~0ULL);
+    if (registering == kOneHasDeregistered) program.simulator.rank(1).registrations.back() = 0;
     ASSERT_TRUE(program.run()) << "seed " << seed;
 
     bool staged = false;
@@ -343,10 +343,10 @@ TEST(Simulated, NothingIsStagedWhenAllRanksHaveRegisteredAndOnlyThen) {
       const SimulatedRank& own = program.simulator.rank(rank);
       const auto slots =
           std::span(own.staging)
-              .subspan(own.endpoint.layout.simple_slot(0, 0, Phase::kScatter, 0) / sizeof(LlLine));
+              .subspan(own.device_comm.layout.simple_slot(0, 0, Phase::kScatter, 0) / sizeof(LlLine));
       staged = staged || std::ranges::any_of(slots, [](LlLine word) { return word.low != 0; });
     }
-    EXPECT_EQ(staged, way != kAll) << "seed " << seed;
+    EXPECT_EQ(staged, registering != kAll) << "seed " << seed;
   }
 }
 
@@ -390,7 +390,7 @@ TEST(Simulated, AllRanksReportAMismatchBetweenAnyTwoVariants) {
   }
 }
 
-TEST(Simulated, TheSmallestCommonSumsNoticeAMismatchThatLeavesNoWordMissing) {
+TEST(Simulated, SpecializedOneShotWordNoticesAMismatchOfEqualSize) {
   for (std::uint64_t seed = kFourRanksOfEightThreads; seed < seeds(); seed += 15) {
     Program program(seed);
     program.add({{.count = 4}}, Variant::kOneShotWord);
@@ -418,7 +418,7 @@ TEST(Simulated, ARankThatGaveUpNeverFeedsALatePeerWrongData) {
     early.add(first, variant);
     early.add({.call = first.call, .seed = 2}, variant, last);
     const std::vector<SimulatedLaunch> late = std::exchange(early.simulator.rank(last).launches, {});
-    for (int rank = 0; rank <= last; ++rank) early.simulator.rank(rank).endpoint.timeout_ticks = 20'000;
+    for (int rank = 0; rank <= last; ++rank) early.simulator.rank(rank).device_comm.timeout_ticks = 20'000;
     ASSERT_TRUE(early.simulator.run()) << "seed " << seed;
     ASSERT_EQ(early.fault(0), Fault::kTimeout);
 
@@ -430,16 +430,17 @@ TEST(Simulated, ARankThatGaveUpNeverFeedsALatePeerWrongData) {
     Trial reference(first);
     std::vector<Bits> column;
     for (int rank = 0; rank <= last; ++rank)
-      column.push_back(reference.numbers().load(&reference.rank(rank).arena[reference.rank(rank).in], 0));
+      column.push_back(
+          reference.numbers().load(&reference.rank(rank).allocation[reference.rank(rank).in], 0));
     EXPECT_EQ(reference.numbers().load(std::get<CollectiveLaunch>(late[0]).work.out, 0),
               reference.numbers().reduce(ncclSum, column, {}))
         << "seed " << seed;
   }
 }
 
-TEST(Simulated, AFailureOnOneChannelSilencesAll) {
+TEST(Simulated, AFailureOnOneChannelStopsSendsOnAll) {
   for (const bool aborted : {false, true}) {
-    // Rank 1 waits in vain for rank 0, on one channel, and then would send to rank 2 on another.
+    // Rank 1 waits on one channel for rank 0, which never sends, and would then send to rank 2 on another.
     const MachineModel machine = tiny_machine(3, 4, false);
     Simulator simulator(machine, 1);
     std::array<std::byte, 8> data{};
@@ -447,7 +448,7 @@ TEST(Simulated, AFailureOnOneChannelSilencesAll) {
       const Message message{role, data.data(), data.data(), data.size(), peer};
       simulator.rank(rank).launches.emplace_back(
           plan_transfers(machine, cut_transfers(machine, rank, {&message, 1}), {}, nullptr).front());
-      simulator.rank(rank).endpoint.timeout_ticks = 20'000;
+      simulator.rank(rank).device_comm.timeout_ticks = 20'000;
     };
     add(1, Transfer::Role::kReceive, 0);
     add(1, Transfer::Role::kSend, 2);

@@ -1,7 +1,7 @@
 // The routed variants at any scale, with numbers in the place of pieces.
 //
-// Every input is a different pseudo-random number, and a hop adds what it is given. So a result is right only
-// if each contribution has reached it once. Pipes have the fewest slots that any real one has.
+// Every input is a different pseudo-random number, and a hop adds its inputs. So a result is right only if
+// each contribution has reached it exactly once. FIFOs have the minimum depth of a real FIFO.
 
 #include <gtest/gtest.h>
 
@@ -18,9 +18,9 @@ namespace {
 
 using Number = std::uint32_t;
 
-class Walk {
+class ScheduleRunner {
  public:
-  Walk(const Placement& placement, Variant variant, Kind kind, std::uint64_t bytes, int root)
+  ScheduleRunner(const Placement& placement, Variant variant, Kind kind, std::uint64_t bytes, int root)
       : placement_(placement),
         ranks_(static_cast<std::size_t>(placement.ranks())),
         in_(bytes * (input_is_split(kind) ? ranks_ : 1)),
@@ -55,20 +55,20 @@ class Walk {
     }
     for (const State& state : states_) {
       if (state.chunk < work_.bytes)
-        return ::testing::AssertionFailure() << "rank " << state.comm.rank << " is locked";
+        return ::testing::AssertionFailure() << "rank " << state.comm.rank << " is deadlocked";
     }
-    for (const Fifo& fifo : fifo_states_) {
-      if (fifo.sent != fifo.received) return ::testing::AssertionFailure() << "a piece is left in a pipe";
+    for (const Fifo& fifo : fifos_) {
+      if (fifo.sent != fifo.received) return ::testing::AssertionFailure() << "a piece is left in a FIFO";
       if (!may_use(fifo))
         return ::testing::AssertionFailure() << fifo.from << " and " << fifo.to << " are no neighbours";
     }
     return check_results();
   }
 
-  /// The most pieces that any host sends to others.
-  [[nodiscard]] std::uint64_t most_across() const {
+  /// The maximum, over the hosts, of the pieces sent to other hosts.
+  [[nodiscard]] std::uint64_t max_inter_host_pieces() const {
     std::vector<std::uint64_t> pieces(placement_.hosts());
-    for (const Fifo& fifo : fifo_states_) {
+    for (const Fifo& fifo : fifos_) {
       if (placement_.host_of(fifo.from) != placement_.host_of(fifo.to))
         pieces[placement_.host_of(fifo.from)] += fifo.sent;
     }
@@ -99,10 +99,10 @@ class Walk {
   Fifo& fifo(int from, int to) {
     std::uint32_t& number = fifo_numbers_[from * ranks_ + to];
     if (number == 0) {
-      fifo_states_.push_back({from, to});
-      number = static_cast<std::uint32_t>(fifo_states_.size());
+      fifos_.push_back({from, to});
+      number = static_cast<std::uint32_t>(fifos_.size());
     }
-    return fifo_states_[number - 1];
+    return fifos_[number - 1];
   }
 
   [[nodiscard]] bool may_use(const Fifo& fifo) const {
@@ -172,11 +172,11 @@ class Walk {
   Work work_;
   std::vector<int> table_;
   std::vector<std::uint32_t> fifo_numbers_;
-  std::vector<Fifo> fifo_states_;
+  std::vector<Fifo> fifos_;
   std::vector<State> states_;
 };
 
-/// Ranks are dealt to the hosts at random, and sit in any order on them.
+/// Assigns ranks at random to hosts of the given sizes, in a random ring order on each host.
 Placement shuffled(const std::vector<int>& sizes, std::mt19937& random) {
   std::vector<Placement::Location> places;
   for (std::size_t host = 0; host < sizes.size(); ++host) {
@@ -190,8 +190,8 @@ TEST(Schedules, AreRightForAnyPlacement) {
   std::mt19937 random(1);
   for (int round = 0; round < 300; ++round) {
     std::vector<int> sizes(1 + random() % 16);
-    const unsigned least = 1 + random() % 3;
-    for (int& size : sizes) size = static_cast<int>(least + random() % 4);
+    const unsigned min_size = 1 + random() % 3;
+    for (int& size : sizes) size = static_cast<int>(min_size + random() % 4);
     const Placement placement = shuffled(sizes, random);
     for (const Variant variant :
          {Variant::kRing, Variant::kHierarchical, Variant::kTree, Variant::kAllPairs}) {
@@ -200,21 +200,21 @@ TEST(Schedules, AreRightForAnyPlacement) {
         if (!implements(variant, kind, placement.ranks(), placement.hosts())) continue;
         const std::uint64_t bytes = 1 + random() % (input_is_split(kind) || output_is_split(kind) ? 5 : 150);
         const int root = has_root(kind) ? static_cast<int>(random() % placement.ranks()) : 0;
-        ASSERT_TRUE(Walk(placement, variant, kind, bytes, root).run())
+        ASSERT_TRUE(ScheduleRunner(placement, variant, kind, bytes, root).run())
             << "round " << round << ", " << name_of(variant) << ", kind " << number;
       }
     }
   }
 }
 
-struct Large {
+struct LargeCase {
   Variant variant;
   Kind kind;
   std::uint64_t bytes;
   bool uneven = false;
 };
 
-class SchedulesFor4096Ranks : public ::testing::TestWithParam<Large> {};
+class SchedulesFor4096Ranks : public ::testing::TestWithParam<LargeCase> {};
 
 TEST_P(SchedulesFor4096Ranks, AreRight) {
   const auto [variant, kind, bytes, uneven] = GetParam();
@@ -226,27 +226,27 @@ TEST_P(SchedulesFor4096Ranks, AreRight) {
   }
   const Placement placement = shuffled(sizes, random);
   ASSERT_EQ(placement.ranks(), 4096);
-  Walk walk(placement, variant, kind, bytes, has_root(kind) ? 4001 : 0);
-  ASSERT_TRUE(walk.run());
+  ScheduleRunner runner(placement, variant, kind, bytes, has_root(kind) ? 4001 : 0);
+  ASSERT_TRUE(runner.run());
   if (variant == Variant::kHierarchical && kind == Kind::kAllReduce) {
-    EXPECT_EQ(walk.most_across(), 2 * bytes * 511 / 512);  // the least possible
+    EXPECT_EQ(runner.max_inter_host_pieces(), 2 * bytes * 511 / 512);  // the lower bound
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(All, SchedulesFor4096Ranks,
-                         ::testing::Values(Large{Variant::kHierarchical, Kind::kAllReduce, 4096},
-                                           Large{Variant::kHierarchical, Kind::kAllReduce, 2048, true},
-                                           Large{Variant::kHierarchical, Kind::kAllGather, 1, true},
-                                           Large{Variant::kHierarchical, Kind::kReduceScatter, 1, true},
-                                           Large{Variant::kHierarchical, Kind::kBroadcast, 50, true},
-                                           Large{Variant::kHierarchical, Kind::kReduce, 50, true},
-                                           Large{Variant::kTree, Kind::kAllReduce, 10, true},
-                                           Large{Variant::kTree, Kind::kBroadcast, 10, true},
-                                           Large{Variant::kTree, Kind::kReduce, 10, true},
-                                           Large{Variant::kRing, Kind::kAllReduce, 100},
-                                           Large{Variant::kAllPairs, Kind::kAllReduce, 100},
-                                           Large{Variant::kAllPairs, Kind::kGather, 1},
-                                           Large{Variant::kAllPairs, Kind::kScatter, 1}));
+                         ::testing::Values(LargeCase{Variant::kHierarchical, Kind::kAllReduce, 4096},
+                                           LargeCase{Variant::kHierarchical, Kind::kAllReduce, 2048, true},
+                                           LargeCase{Variant::kHierarchical, Kind::kAllGather, 1, true},
+                                           LargeCase{Variant::kHierarchical, Kind::kReduceScatter, 1, true},
+                                           LargeCase{Variant::kHierarchical, Kind::kBroadcast, 50, true},
+                                           LargeCase{Variant::kHierarchical, Kind::kReduce, 50, true},
+                                           LargeCase{Variant::kTree, Kind::kAllReduce, 10, true},
+                                           LargeCase{Variant::kTree, Kind::kBroadcast, 10, true},
+                                           LargeCase{Variant::kTree, Kind::kReduce, 10, true},
+                                           LargeCase{Variant::kRing, Kind::kAllReduce, 100},
+                                           LargeCase{Variant::kAllPairs, Kind::kAllReduce, 100},
+                                           LargeCase{Variant::kAllPairs, Kind::kGather, 1},
+                                           LargeCase{Variant::kAllPairs, Kind::kScatter, 1}));
 
 }  // namespace
 }  // namespace tutti::test

@@ -39,26 +39,26 @@ Simulator::Simulator(const MachineModel& machine, std::uint64_t seed, Flaw flaw)
     own.bounce_buffer.resize(std::size_t{layout.channels()} * layout.slots().fifo / sizeof(LlLine));
     own.fusion_state.resize(layout.channels());
     own.buffers.push_back(std::as_bytes(std::span(own.staging)));
-    own.endpoint = {.staging = staging_.data(),
-                    .channels = own.channels.data(),
-                    .faulted = &own.faulted,
-                    .counts = &own.counts,
-                    .rank = number,
-                    .layout = layout,
-                    .fifo_states = own.fifo_states.data(),
-                    .status = &own.status,
-                    .registrations = own.registrations.data(),
-                    .peer_buffers = own.peer_buffers.data(),
-                    .fusion_state = own.fusion_state.data(),
-                    .rank_map = machine.placement.rank_map(number, own.rank_map.data()),
-                    .weights = own.weights.data(),
-                    .bounce_buffer = reinterpret_cast<std::byte*>(own.bounce_buffer.data())};
+    own.device_comm = {.staging = staging_.data(),
+                       .channels = own.channels.data(),
+                       .faulted = &own.faulted,
+                       .counts = &own.counts,
+                       .rank = number,
+                       .layout = layout,
+                       .fifo_states = own.fifo_states.data(),
+                       .status = &own.status,
+                       .registrations = own.registrations.data(),
+                       .peer_buffers = own.peer_buffers.data(),
+                       .fusion_state = own.fusion_state.data(),
+                       .rank_map = machine.placement.rank_map(number, own.rank_map.data()),
+                       .weights = own.weights.data(),
+                       .bounce_buffer = reinterpret_cast<std::byte*>(own.bounce_buffer.data())};
   }
   for (SimulatedRank& own : ranks_) {
-    own.fifo_ends = fill_fifo_ends(one_host, own.endpoint.rank, staging_);
-    own.endpoint.fifo_ends = own.fifo_ends.data();
+    own.fifo_ends = fill_fifo_ends(one_host, own.device_comm.rank, staging_);
+    own.device_comm.fifo_ends = own.fifo_ends.data();
     own.proxy_fifo.arrived = &own.arrived;
-    own.endpoint.proxy_fifos = &own.proxy_fifo;
+    own.device_comm.proxy_fifos = &own.proxy_fifo;
   }
 }
 
@@ -86,7 +86,7 @@ bool Scheduler::start_next_launch(int rank) {
           {.rank = rank, .index = index / grid.threads, .grid = grid, .running = grid.threads});
     Thread& thread = *device.threads.emplace_back(
         std::make_unique<Thread>(Thread{&device.blocks.back(), index % grid.threads}));
-    thread.body = [this, &own, &launch](Thread& comm) { run_thread(*this, comm, own.endpoint, launch); };
+    thread.body = [this, &own, &launch](Thread& self) { run_thread(*this, self, own.device_comm, launch); };
     thread.stack = std::make_unique_for_overwrite<std::byte[]>(kStackBytes);
     getcontext(&thread.context);
     thread.context.uc_stack = {thread.stack.get(), 0, kStackBytes};
@@ -102,11 +102,11 @@ bool Scheduler::run() {
     if (start_next_launch(rank)) active.push_back(rank);
   }
   while (!active.empty() && steps_ < kMaxSteps) {
-    // One rank runs alone for a spell: usually short, now and then long enough to get rounds ahead.
+    // One rank runs alone for a burst of steps: usually short, sometimes long enough to get rounds ahead.
     const int rank = active[random_() % active.size()];
-    const std::uint64_t spell = 1 + random_() % (random_() % 16 == 0 ? 300 : 8);
+    const std::uint64_t burst = 1 + random_() % (random_() % 16 == 0 ? 300 : 8);
     Device& device = devices_[rank];
-    for (std::uint64_t i = 0; i < spell && !device.threads.empty(); ++i) step(device);
+    for (std::uint64_t i = 0; i < burst && !device.threads.empty(); ++i) step(device);
     if (device.threads.empty() && !start_next_launch(rank)) std::erase(active, rank);
   }
   return active.empty() && !misaligned_;
@@ -148,12 +148,12 @@ bool Scheduler::barrier(Thread& thread, bool vote) {
   ++thread.barriers;
   block.votes = block.votes || vote;
   if (++block.arrived == block.grid.threads) {
-    block.verdict = std::exchange(block.votes, false);
+    block.any_vote = std::exchange(block.votes, false);
     block.arrived = 0;
     ++block.barriers;
   }
   yield(thread);
-  return block.verdict;
+  return block.any_vote;
 }
 
 void Scheduler::flush(Thread& thread) {
@@ -183,7 +183,7 @@ void Scheduler::check_alignment(const std::byte* address, std::size_t size) {
 
 bool Scheduler::is_remote(const Thread& thread, const std::byte* address) const {
   return std::ranges::any_of(ranks_, [&](const SimulatedRank& rank) {
-    return rank.endpoint.rank != thread.block->rank && std::ranges::any_of(rank.buffers, [&](auto buffer) {
+    return rank.device_comm.rank != thread.block->rank && std::ranges::any_of(rank.buffers, [&](auto buffer) {
              return std::less_equal{}(buffer.data(), address) &&
                     std::less{}(address, buffer.data() + buffer.size());
            });

@@ -1,4 +1,4 @@
-// The imaginary GPU's lanes, blocks and memory system, and the execution context on top of them.
+// The simulated GPU's threads, blocks and memory system.
 #pragma once
 
 #include <ucontext.h>
@@ -22,7 +22,7 @@ class Scheduler;
 struct Thread;
 
 struct Block {
-  /// A store that has left its lane and not yet arrived.
+  /// A store that a thread has issued and that has not yet arrived.
   struct Store {
     std::byte* to;
     std::array<std::byte, 16> data;
@@ -40,10 +40,10 @@ struct Block {
   std::uint32_t arrived = 0;   ///< at the barrier
   std::uint64_t barriers = 0;  ///< passed
   bool votes = false;
-  bool verdict = false;
+  bool any_vote = false;
 };
 
-/// A fibre.
+/// A GPU thread, run as a fibre.
 struct Thread {
   Block* block = nullptr;
   std::uint32_t index = 0;
@@ -60,7 +60,7 @@ class Scheduler {
 
   [[nodiscard]] bool run();
 
-  // For lanes.
+  // Called by the simulated threads.
   void yield(Thread& thread);
   void maybe_yield(Thread& thread);
   bool barrier(Thread& thread, bool vote);
@@ -93,7 +93,7 @@ class Scheduler {
   bool misaligned_ = false;
 };
 
-/// Runs one lane of a launch. It has a file of its own, since it instantiates all the algorithms.
+/// Runs one thread of a launch. Defined in context.cpp, the only file that instantiates the algorithms.
 void run_thread(Scheduler& scheduler, Thread& thread, const DeviceComm& comm, const SimulatedLaunch& launch);
 
 }  // namespace tutti::test

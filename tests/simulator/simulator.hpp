@@ -1,9 +1,9 @@
-// The kernels on an imaginary GPU: several ranks, blocks and lanes under a seeded scheduler.
+// The kernels on a simulated GPU: several ranks, blocks and threads under a seeded scheduler.
 //
-// A CPU runs one lane, which hides a missing barrier, and orders its stores, which hides a missing
-// fence. Here lanes interleave at every access, ranks run at changing speeds, and stores to a peer
-// arrive late and in any order unless a release has pushed them out. Acquires are not modelled, nor
-// is the proxy: ranks on different hosts have their pipes in windows too.
+// The host back end runs one thread per block, which hides a missing barrier, and a CPU orders its stores,
+// which hides a missing fence. Here threads interleave at every access, ranks run at changing speeds, and
+// stores to a peer arrive late and in any order unless a release has pushed them out. Acquires are not
+// modelled, nor is the proxy: the FIFOs between hosts lie in the staging buffers too.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +25,7 @@ struct CollectiveLaunch {
 };
 using SimulatedLaunch = std::variant<CollectiveLaunch, FusionLaunch, TransferLaunch>;
 
-/// A flaw planted in the imaginary GPU, to show that the tests would notice its like in a kernel.
+/// A primitive disabled in the simulated GPU, to show that the tests would notice a kernel that omits it.
 enum class Flaw : std::uint8_t { kNone, kNoRelease, kNoBarrier, kNoFlush };
 
 struct SimulatedRank {
@@ -40,13 +40,13 @@ struct SimulatedRank {
   std::vector<int> rank_map;
   std::vector<RoundHeader> weights;
   std::vector<LlLine> bounce_buffer;
-  std::vector<std::span<const std::byte>> buffers;  ///< that peers' stores reach late, like the window
+  std::vector<std::span<const std::byte>> buffers;  ///< memory in which peers' stores arrive late
   std::uint64_t faulted = 0;
   BlockCounts counts{};
   std::uint64_t arrived = 0;
-  ProxyFifo proxy_fifo;  ///< only for that word: all pipes are direct
+  ProxyFifo proxy_fifo;  ///< only points to `arrived`: no FIFO uses the proxy
   KernelStatus status{};
-  DeviceComm endpoint;
+  DeviceComm device_comm;
   std::vector<SimulatedLaunch> launches;  ///< to run, in order
 };
 
@@ -56,7 +56,7 @@ class Simulator {
 
   [[nodiscard]] SimulatedRank& rank(int number) { return ranks_.at(static_cast<std::size_t>(number)); }
 
-  /// Runs all ranks' launches. False if they lock, leave a barrier unmatched, or misalign an access.
+  /// Runs all ranks' launches. False if they deadlock, leave a barrier unmatched, or misalign an access.
   [[nodiscard]] bool run();
 
  private:

@@ -25,7 +25,7 @@ class Report(unittest.TestCase):
         self.build.mkdir()
         self.environment = os.environ | {"BUILD_DIR": str(self.build)}
 
-    def lend_the_build(self, backend: str = "host") -> None:
+    def link_the_build(self, backend: str = "host") -> None:
         (self.build / "CMakeCache.txt").write_text(f"TUTTI_BACKEND:STRING={backend}\n")
         (self.build / "lib").symlink_to(BUILD / "lib")
         (self.build / "bin").mkdir()
@@ -64,7 +64,7 @@ class Report(unittest.TestCase):
         return self.assert_verdicts(**verdicts)
 
     def test_a_sound_build_passes_and_is_timed_beside_mpi(self) -> None:
-        self.lend_the_build()
+        self.link_the_build()
         steps = dict.fromkeys(("settings", "topo", "doctor", "speed"), "passed") | {"audit": "does not apply"}
         text = self.run_report(0, "--quick", "--only", ",".join(steps), **steps)
         for part in ("Result:   passed", "Back end: host", os.uname().release, "NUMA node", "0 failures"):
@@ -72,7 +72,7 @@ class Report(unittest.TestCase):
         self.assertRegex(text, r"beside .*MPI(.|\n)*\| 512 KiB \| [0-9.]+ / [0-9.]+ \|")
 
     def test_the_steps_after_a_failure_go_on(self) -> None:
-        self.lend_the_build("amd")
+        self.link_the_build("amd")
         self.environment["TUTTI_TOPOLOGY_FILE"] = "/no/such.xml"
         text = self.run_report(1, "--only", "topo,audit", topo="FAILED: exit code 1", audit="FAILED: exit code 2")
         self.assertIn("Result:   FAILED", text)
@@ -90,14 +90,14 @@ class Report(unittest.TestCase):
         self.assertIn("2 - broken (Failed)", self.run_report(1, "--only", "tests", tests="FAILED"))
 
     def test_a_step_that_hangs_is_ended(self) -> None:
-        self.lend_the_build()
+        self.link_the_build()
         pid_file = self.make_topo_hang()
         flags = ("--only", "topo,doctor", "--limit", "2")
         self.assertIn("so far", self.run_report(1, *flags, topo="FAILED: did not end within 2 s", doctor="passed"))
         self.assert_ended(pid_file)
 
     def test_ctrl_c_leaves_a_report(self) -> None:
-        self.lend_the_build()
+        self.link_the_build()
         pid_file = self.make_topo_hang()
         job = self.start("--only", "settings,topo,doctor")
         while not pid_file.exists() and job.poll() is None:
@@ -109,7 +109,7 @@ class Report(unittest.TestCase):
         self.assert_ended(pid_file)
 
     def test_it_has_the_settings_and_no_secret(self) -> None:
-        self.lend_the_build()
+        self.link_the_build()
         self.write_script(self.build / "bin/tutti", 'echo "sent $HF_TOKEN."')
         self.environment |= {"HSA_XNACK": "1", "OTHER": "private", "HF_TOKEN": "hf_*[abc]&def", "GPU_API_KEY": "k3y"}
         text = self.run_report(0, "--only", "topo")
@@ -119,7 +119,7 @@ class Report(unittest.TestCase):
             self.assertNotIn(part, text)
 
     def test_the_peer_is_never_tutti(self) -> None:
-        self.lend_the_build()
+        self.link_the_build()
         text = self.run_report(1, "--quick", "--only", "speed", "--peer", str(BUILD / "lib/librccl.so.1"))
         self.assertRegex(text, r"is Tutti itself(.|\n)* 4194304 (.|\n)*are Tutti's alone")
 

@@ -44,13 +44,13 @@ inline std::ptrdiff_t count_entries(const char* folder) {
   return std::ranges::distance(std::filesystem::directory_iterator(folder));
 }
 
-/// A number from the environment, by which a test can be made longer.
-inline std::uint64_t given_or(const char* name, std::uint64_t usual) {
+/// The number in the environment variable `name`, or `usual` if it is not set.
+inline std::uint64_t env_or(const char* name, std::uint64_t usual) {
   const char* given = std::getenv(name);
   return given != nullptr ? std::stoull(given) : usual;
 }
 
-/// Polls as a watchdog does. ncclSuccess if no failure comes.
+/// Polls ncclCommGetAsyncError for a failure. Returns ncclSuccess if none comes within 20 s.
 inline ncclResult_t await_failure(ncclComm_t comm) {
   ncclResult_t state = ncclSuccess;
   eventually([&] { return ncclCommGetAsyncError(comm, &state) != ncclSuccess || state != ncclSuccess; });
@@ -58,17 +58,17 @@ inline ncclResult_t await_failure(ncclComm_t comm) {
 }
 
 /// The error of a call, whether the call returned it or it came later.
-inline ncclResult_t settle(const Team& team, int rank, ncclResult_t returned) {
-  const ncclResult_t later = team.outcome(rank);
+inline ncclResult_t final_result(const TestComm& world, int rank, ncclResult_t returned) {
+  const ncclResult_t later = world.outcome(rank);
   return returned != ncclSuccess ? returned : later;
 }
 
-inline Team team_with(const char* setting, const char* value, int ranks) {
+inline TestComm world_with(const char* setting, const char* value, int ranks) {
   const ScopedSetting scoped(setting, value);
-  return Team(ranks);
+  return TestComm(ranks);
 }
 
-/// A process that is killed under MPS may take the others with it.
+/// For tests that kill a process. They are skipped under MPS, where a kill may end the other clients too.
 class KillingTest : public DeviceTest {
  protected:
   void SetUp() override {
@@ -78,9 +78,9 @@ class KillingTest : public DeviceTest {
 };
 
 /// A rank in another process: programs/test_rank.cpp.
-class Outsider {
+class RankProcess {
  public:
-  Outsider(const ncclUniqueId& id, int rank, int ranks, std::vector<std::string> words) {
+  RankProcess(const ncclUniqueId& id, int rank, int ranks, std::vector<std::string> words) {
     const auto program = std::filesystem::read_symlink("/proc/self/exe").replace_filename("test_rank");
     words.insert(words.begin(), {program, std::to_string(rank), std::to_string(ranks)});
     std::vector<char*> arguments;
@@ -95,9 +95,9 @@ class Outsider {
     EXPECT_EQ(posix_spawn(&process_, arguments[0], &actions, nullptr, arguments.data(), environ), 0);
     posix_spawn_file_actions_destroy(&actions);
   }
-  Outsider(const Outsider&) = delete;
-  Outsider& operator=(const Outsider&) = delete;
-  ~Outsider() {
+  RankProcess(const RankProcess&) = delete;
+  RankProcess& operator=(const RankProcess&) = delete;
+  ~RankProcess() {
     signal(SIGKILL);
     await();
     for (const int end : pipe_) close(end);
@@ -108,9 +108,9 @@ class Outsider {
   void signal(int number) const {
     if (process_ > 0) kill(process_, number);
   }
-  /// Ends its step "wait".
+  /// Ends the process's "wait" step.
   void release() { close(std::exchange(pipe_[1], -1)); }
-  /// Returns its exit code, or -1.
+  /// Waits for the process. Returns its exit code, or -1 if a signal ended it.
   int await() {
     int status = 0;
     const bool ended = process_ > 0 && waitpid(std::exchange(process_, 0), &status, 0) > 0;

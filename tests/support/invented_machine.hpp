@@ -1,4 +1,4 @@
-// A machine with AMD GPUs, written as KFD and hwloc would describe it.
+// A fake machine with AMD GPUs, written as KFD and hwloc would describe it.
 #pragma once
 
 #include <fmt/core.h>
@@ -14,24 +14,24 @@
 
 namespace tutti::test {
 
-struct InventedGpu {
+struct FakeGpu {
   std::string bus_id;  ///< such as 0000:c1:00.0; partition n has the function n
   int partitions = 1;
   int numa_node = 0;
   int target = 90402;  ///< gfx942
 };
 
-/// No hops means that the two GPUs are not in one hive. KFD may not know the rate.
-struct InventedXgmi {
+/// `hops` is 0 if the two GPUs are not in one hive. The rate is 0 if KFD does not know it.
+struct FakeXgmi {
   int hops = 0;
   int megabytes_a_second = 0;
 };
 
-/// Between the GPUs at two places of a list.
-using InventedWiring = std::function<InventedXgmi(int, int)>;
+/// Gives the link between two GPUs, by their indices in the list.
+using FakeWiring = std::function<FakeXgmi(int, int)>;
 
-inline InventedXgmi no_xgmi(int /*a*/, int /*b*/) { return {}; }
-inline InventedXgmi xgmi_mesh(int /*a*/, int /*b*/) { return {1, 64'000}; }
+inline FakeXgmi no_xgmi(int /*a*/, int /*b*/) { return {}; }
+inline FakeXgmi xgmi_mesh(int /*a*/, int /*b*/) { return {1, 64'000}; }
 
 /// An hwloc export with one NUMA node, one CPU of AMD's Zen family, and no PCI tree.
 inline constexpr const char* kMachineWithoutPci = R"(<topology version="2.0">
@@ -46,11 +46,11 @@ inline constexpr const char* kMachineWithoutPci = R"(<topology version="2.0">
 </topology>
 )";
 
-/// While it lives, this process and those that it starts take it for the machine that they run on.
-class InventedMachine {
+/// While this object exists, this process and its children discover the fake machine instead of the real one.
+class FakeMachine {
  public:
-  InventedMachine(const std::vector<InventedGpu>& gpus, const InventedWiring& wiring,
-                  const std::string& hwloc_export = kMachineWithoutPci)
+  FakeMachine(const std::vector<FakeGpu>& gpus, const FakeWiring& wiring,
+              const std::string& hwloc_export = kMachineWithoutPci)
       : export_("invented.xml", hwloc_export) {
     for (int gpu = 0; gpu < std::ssize(gpus); ++gpu) {
       for (int part = 0; part < gpus[gpu].partitions; ++part) nodes_.push_back({gpu, part});
@@ -95,7 +95,7 @@ class InventedMachine {
     std::ofstream(folder / "properties") << properties;
   }
 
-  void write_gpu(int node, const InventedGpu& gpu) const {
+  void write_gpu(int node, const FakeGpu& gpu) const {
     const auto field = [&](std::size_t from_end) {
       return std::stoi(gpu.bus_id.substr(gpu.bus_id.size() - from_end), nullptr, 16);
     };
@@ -107,7 +107,7 @@ class InventedMachine {
   }
 
   /// Types and weights are the driver's.
-  void write_links(int node, const std::vector<InventedGpu>& gpus, const InventedWiring& wiring) const {
+  void write_links(int node, const std::vector<FakeGpu>& gpus, const FakeWiring& wiring) const {
     int count = 0;
     const auto add = [&](int type, int to, int weight, int bandwidth) {
       write(folder_of(kCpuNodes + node) / "io_links" / std::to_string(count++),
@@ -120,7 +120,7 @@ class InventedMachine {
       const int peer = nodes_[other].gpu;
       if (peer == gpu) {
         if (other != node) add(11, kCpuNodes + other, 13, 819'200);
-      } else if (const InventedXgmi link = wiring(gpu, peer); link.hops > 0) {
+      } else if (const FakeXgmi link = wiring(gpu, peer); link.hops > 0) {
         const bool whole = gpus[std::max(gpu, peer)].partitions == 1;  // the later of the two decides
         add(11, kCpuNodes + other, whole ? 15 * link.hops : 41, whole ? link.megabytes_a_second : 0);
       }
@@ -128,7 +128,7 @@ class InventedMachine {
   }
 
   TemporaryFile export_;
-  std::vector<Node> nodes_;  ///< they follow those of the CPUs
+  std::vector<Node> nodes_;  ///< the GPUs' KFD nodes, numbered after the CPUs'
   ScopedSetting root_{"HWLOC_FSROOT", export_.folder};
   ScopedSetting file_{"HWLOC_XMLFILE", export_.path};
   ScopedSetting components_{"HWLOC_COMPONENTS", "xml"};  // or hwloc would prefer HWLOC_FSROOT to the export

@@ -1,4 +1,4 @@
-// A trial as the kernels see it, for tests that go below the API.
+// Converts a Trial to the internal Collective, for tests that go below the API.
 #pragma once
 
 #include "plan/lowering.hpp"
@@ -12,8 +12,8 @@ inline Collective collective_of(Trial& trial, int rank) {
   const Case& call = trial.call();
   Trial::Rank& own = trial.rank(rank);
   return {.kind = static_cast<Kind>(call.pattern),
-          .in = &own.arena[own.in],
-          .out = &own.arena[own.out],
+          .in = &own.allocation[own.in],
+          .out = &own.allocation[own.out],
           .count = call.count,
           .type = call.type,
           .reduction = {call.op, own.scalar},

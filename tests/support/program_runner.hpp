@@ -1,4 +1,4 @@
-// What the soaks of random programs share. SOAK_OPERATIONS and SOAK_SEED say how many calls, and which.
+// Shared by the soak tests of random programs. SOAK_OPERATIONS is the number of calls, SOAK_SEED the seed.
 #pragma once
 
 #include <functional>
@@ -9,7 +9,7 @@
 namespace tutti::test {
 
 inline constexpr std::size_t kProgramSteps = 100;
-/// Then a mismatch ends the communicator.
+/// After this many programs, a Mismatch ends the communicator.
 inline constexpr std::uint64_t kProgramsPerCommunicator = 50;
 
 /// Makes the slots small, so that small calls fill them.

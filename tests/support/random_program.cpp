@@ -12,7 +12,7 @@ bool splits_output(Step::Kind kind) {
   return kind == Step::kAllGather || kind == Step::kAllToAll || kind == Step::kAllToAllv;
 }
 
-/// Whether `step` sends back the very buffer that `earlier` has brought. In a group, that can mean a swap.
+/// Whether `step` sends back the buffer that `earlier` received. In a group, such a pair can mean a swap.
 bool echoes(const Step& step, const Step& earlier) {
   return step.kind == Step::kMessage && earlier.kind == Step::kMessage && step.count == earlier.count &&
          step.root == earlier.receiver && step.receiver == earlier.root &&
@@ -21,7 +21,7 @@ bool echoes(const Step& step, const Step& earlier) {
 
 ncclResult_t issue_message(const Step& step, int rank, const int* in, int* out, ncclComm_t comm,
                            tuttiStream_t stream) {
-  ncclGroupStart();  // which returns their errors
+  ncclGroupStart();  // ncclGroupEnd returns the errors of the calls
   if (rank == step.root) ncclSend(in, step.count, ncclInt, step.receiver, comm, stream);
   if (rank == step.receiver) ncclRecv(out, step.count, ncclInt, step.root, comm, stream);
   return ncclGroupEnd();
@@ -43,7 +43,7 @@ Program::Program(std::uint64_t seed, int ranks, std::size_t steps)
   }
 }
 
-/// Half of them are at or near a buffer of one of the latest steps.
+/// A random buffer offset. Half of the offsets are at or near a buffer of one of the last four steps.
 std::size_t Program::draw_offset(int rank, std::size_t elements) {
   std::size_t offset = random_() % kElements / 4 * 4;
   if (!steps_.empty() && random_() % 2 == 0) {
@@ -76,7 +76,7 @@ Step Program::draw_step() {
 }
 
 void Program::apply(const Step& step) {
-  const bool only_root_gives = step.kind == Step::kBroadcast || step.kind == Step::kMessage;
+  const bool only_root_has_input = step.kind == Step::kBroadcast || step.kind == Step::kMessage;
   const std::size_t in_pitch = splits_input(step.kind) ? step.count : 0;
   const std::size_t out_pitch = splits_output(step.kind) ? step.count : 0;
   std::vector<std::vector<std::uint32_t>> outputs(ranks_);
@@ -86,7 +86,7 @@ void Program::apply(const Step& step) {
       continue;
     outputs[to].resize(step.count + out_pitch * (ranks_ - 1));
     for (int from = 0; from < ranks_; ++from) {
-      if (only_root_gives && from != step.root) continue;
+      if (only_root_has_input && from != step.root) continue;
       const int* in = final_[from].data() + step.in.at(from) + to * in_pitch;
       std::uint32_t* out = outputs[to].data() + from * out_pitch;
       for (std::size_t i = 0; i < step.count; ++i) out[i] += static_cast<std::uint32_t>(in[i]);

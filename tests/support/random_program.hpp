@@ -12,7 +12,7 @@
 
 namespace tutti::test {
 
-/// On ints, with sums.
+/// One call of a program. The type is int and the operator is sum.
 struct Step {
   static constexpr int kMaxRanks = 8;
   enum Kind : std::uint8_t {

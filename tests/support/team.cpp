@@ -35,18 +35,18 @@ std::string test_hosts() {
   return hosts != nullptr ? hosts : "";
 }
 
-Team::Team(std::vector<ncclComm_t> comms) : comms_(std::move(comms)) {
+TestComm::TestComm(std::vector<ncclComm_t> comms) : comms_(std::move(comms)) {
   for (int rank = 0; rank < size(); ++rank) streams_.push_back(harness::create_stream());
 }
 
-Team::Team(int ranks, const std::string& hosts)
-    : Team(std::vector<ncclComm_t>(static_cast<std::size_t>(ranks))) {
+TestComm::TestComm(int ranks, const std::string& hosts)
+    : TestComm(std::vector<ncclComm_t>(static_cast<std::size_t>(ranks))) {
   const harness::Api api;
   if (hosts.empty()) {
     api.check(ncclCommInitAll(comms_.data(), ranks, std::vector(comms_.size(), 0).data()));
     return;
   }
-  keeps_order_ = std::getenv("TUTTI_REPRODUCIBLE") != nullptr;
+  sums_in_rank_order_ = std::getenv("TUTTI_REPRODUCIBLE") != nullptr;
   const ncclUniqueId id = new_id();
   ncclGroupStart();
   for (int rank = 0; rank < ranks; ++rank) {
@@ -56,7 +56,7 @@ Team::Team(int ranks, const std::string& hosts)
   api.check(ncclGroupEnd());
 }
 
-Team::Team(const Devices& devices) : devices_(devices.of_ranks), comms_(devices_.size()) {
+TestComm::TestComm(const Devices& devices) : devices_(devices.of_ranks), comms_(devices_.size()) {
   streams_ = on_each_device([](int) { return harness::create_stream(); });
   if (devices.p2p_levels.empty()) {
     harness::Api{}.check(ncclCommInitAll(comms_.data(), size(), devices_.data()));
@@ -73,32 +73,33 @@ Team::Team(const Devices& devices) : devices_(devices.of_ranks), comms_(devices_
   harness::Api{}.check(ncclGroupEnd());
 }
 
-std::string Team::fact(int rank, const std::string& name) const {
+std::string TestComm::dump_value(int rank, const std::string& name) const {
   std::unordered_map<std::string, std::string> facts;
   EXPECT_OK(ncclCommDump(comm(rank), facts));
   return facts[name];
 }
 
-Team::~Team() {
+TestComm::~TestComm() {
   for (ncclComm_t comm : comms_) ncclCommAbort(comm);  // a test may have aborted it already
 }
 
-ncclResult_t Team::outcome(int rank) const {
+ncclResult_t TestComm::outcome(int rank) const {
   harness::synchronize(stream(rank));
   return pending_error(rank);
 }
 
-ncclResult_t Team::pending_error(int rank) const {
+ncclResult_t TestComm::pending_error(int rank) const {
   ncclResult_t state = ncclInternalError;
   const ncclResult_t asked = ncclCommGetAsyncError(comm(rank), &state);
   return asked == ncclSuccess ? state : asked;
 }
 
-void Team::issue(Trial& trial, int rank, std::byte* arena) const {
+void TestComm::issue(Trial& trial, int rank, std::byte* allocation) const {
   const harness::Api api;
   const Case& call = trial.call();
   Trial::Rank& buffers = trial.rank(rank);
-  harness::Site site{comm(rank), rank, stream(rank), arena + buffers.in, arena + buffers.out, call.op};
+  harness::Site site{comm(rank), rank, stream(rank), allocation + buffers.in, allocation + buffers.out,
+                     call.op};
   if (call.op == harness::kMulSum) {
     api.check(
         ncclRedOpCreatePreMulSum(&site.op, &buffers.scalar, call.type, ncclScalarHostImmediate, site.comm));
@@ -107,20 +108,20 @@ void Team::issue(Trial& trial, int rank, std::byte* arena) const {
   if (call.op == harness::kMulSum) api.check(ncclRedOpDestroy(site.op, site.comm));
 }
 
-::testing::AssertionResult Team::run(std::span<const Scenario> scenarios, unsigned registering,
-                                     const std::vector<std::size_t>& grouped) {
+::testing::AssertionResult TestComm::run(std::span<const Scenario> scenarios, unsigned registering,
+                                         const std::vector<std::size_t>& grouped) {
   constexpr std::size_t kAlignment = 256;
   std::vector<Trial> trials;
-  std::vector<std::size_t> offsets;  // of each trial's arena in each rank's one allocation
+  std::vector<std::size_t> offsets;  // of each Trial::Rank::allocation in its rank's device memory
   std::vector<std::vector<std::byte>> images(comms_.size());
   for (Scenario scenario : scenarios) {
-    scenario.exact_inputs = scenario.exact_inputs || !keeps_order_;
+    scenario.exact_inputs = scenario.exact_inputs || !sums_in_rank_order_;
     Trial& trial = trials.emplace_back(scenario, fnuz_);
     for (int rank = 0; rank < size(); ++rank) {
       std::vector<std::byte>& image = images[rank];
       image.resize((image.size() / kAlignment + 1) * kAlignment);
       offsets.push_back(image.size());
-      image.insert(image.end(), trial.rank(rank).arena.begin(), trial.rank(rank).arena.end());
+      image.insert(image.end(), trial.rank(rank).allocation.begin(), trial.rank(rank).allocation.end());
     }
   }
   const auto offset = [&](std::size_t trial, int rank) { return offsets[trial * comms_.size() + rank]; };
@@ -143,8 +144,8 @@ void Team::issue(Trial& trial, int rank, std::byte* arena) const {
   images = on_each_device([&](int rank) { return memory[rank].read(); });
   for (std::size_t i = 0; i < trials.size(); ++i) {
     for (int rank = 0; rank < size(); ++rank) {
-      std::vector<std::byte>& arena = trials[i].rank(rank).arena;
-      std::copy_n(&images[rank][offset(i, rank)], arena.size(), arena.begin());
+      std::vector<std::byte>& allocation = trials[i].rank(rank).allocation;
+      std::copy_n(&images[rank][offset(i, rank)], allocation.size(), allocation.begin());
     }
     if (auto verdict = trials[i].verdict(); !verdict) return verdict;
   }

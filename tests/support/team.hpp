@@ -1,4 +1,5 @@
-// The ranks of one communicator in this process, driven through the public API on either kind of back end.
+// TestComm, which drives all ranks of one communicator in this process through the public API, and the
+// fixture and device arrays that go with it.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -59,7 +60,7 @@ std::string output_of(Body body) {
   return ::testing::internal::GetCapturedStdout();
 }
 
-/// Another each time, so that a copy of one array's guard into the next one's shows.
+/// A different value at each call, so that a copy of one array's guard into the next array's is detected.
 std::byte next_guard_value();
 
 /// Device memory with contents, and a guard after them that each read checks. Make and read it while no
@@ -97,7 +98,7 @@ class Array {
   harness::Guard guard_;
 };
 
-/// In place.
+/// All-reduces `array` in place.
 inline ncclResult_t sum(const Array<int>& array, ncclComm_t comm, tuttiStream_t stream) {
   return ncclAllReduce(array.data(), array.data(), array.size(), ncclInt, ncclSum, comm, stream);
 }
@@ -111,26 +112,26 @@ std::vector<Array<T>> ascending_arrays(int ranks, std::size_t size, T first) {
   return arrays;
 }
 
-/// The hosts among which teams are dealt, from TEST_HOSTS: with "abaa", ranks 1, 5, ... are on a host of
-/// their own. Empty if all are on one.
+/// The host of each rank, from TEST_HOSTS. The pattern repeats: with "abaa", ranks 1, 5, ... are on host b
+/// and the rest on host a. Empty if all ranks are on one host.
 std::string test_hosts();
 
-/// Where the ranks of a team are, and what each has set.
+/// The device of each rank of a TestComm, and its per-rank settings.
 struct Devices {
   std::vector<int> of_ranks;
   std::map<int, std::string> p2p_levels{};  ///< NCCL_P2P_LEVEL, for some ranks
 };
 
-/// Unless told otherwise, all ranks use device 0.
-class Team {
+/// All ranks of one communicator, with a stream each. They use device 0 unless Devices are given.
+class TestComm {
  public:
-  explicit Team(const Devices& devices);
-  explicit Team(int ranks, const std::string& hosts = test_hosts());
+  explicit TestComm(const Devices& devices);
+  explicit TestComm(int ranks, const std::string& hosts = test_hosts());
   /// Takes over communicators, which are in rank order.
-  explicit Team(std::vector<ncclComm_t> comms);
-  Team(const Team&) = delete;
-  Team& operator=(const Team&) = delete;
-  ~Team();
+  explicit TestComm(std::vector<ncclComm_t> comms);
+  TestComm(const TestComm&) = delete;
+  TestComm& operator=(const TestComm&) = delete;
+  ~TestComm();
 
   [[nodiscard]] int size() const { return static_cast<int>(comms_.size()); }
   [[nodiscard]] ncclComm_t comm(int rank) const { return comms_.at(static_cast<std::size_t>(rank)); }
@@ -163,7 +164,7 @@ class Team {
   }
 
   /// A value of ncclCommDump, as JSON.
-  [[nodiscard]] std::string fact(int rank, const std::string& name) const;
+  [[nodiscard]] std::string dump_value(int rank, const std::string& name) const;
   [[nodiscard]] ncclResult_t pending_error(int rank) const;
   /// Waits for the rank's stream and returns its asynchronous error.
   [[nodiscard]] ncclResult_t outcome(int rank) const;
@@ -175,10 +176,10 @@ class Team {
   [[nodiscard]] ::testing::AssertionResult run(const Scenario& scenario) { return run({&scenario, 1}); }
 
  private:
-  void issue(Trial& trial, int rank, std::byte* arena) const;
+  void issue(Trial& trial, int rank, std::byte* allocation) const;
 
   bool fnuz_ = harness::describe_device().fnuz;
-  bool keeps_order_ = test_hosts().empty();  ///< its sums have the bits of one in rank order
+  bool sums_in_rank_order_ = test_hosts().empty();  ///< sums match a rank-order sum bit for bit
   std::vector<int> devices_;
   std::vector<harness::Stream> streams_;
   std::vector<ncclComm_t> comms_;

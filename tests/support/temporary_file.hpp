@@ -1,3 +1,4 @@
+// Temporary files for tests.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -10,7 +11,7 @@
 
 namespace tutti::test {
 
-/// In a folder of its own, which goes with it.
+/// A file in a new folder. The destructor removes the folder.
 class TemporaryFile {
  public:
   explicit TemporaryFile(const std::string& name, const std::string& contents = "")

@@ -1,3 +1,4 @@
+// Running a function on several threads.
 #pragma once
 
 #include <future>

@@ -1,3 +1,4 @@
+// Reading the files that TUTTI_TRACE writes.
 #pragma once
 
 #include <filesystem>
@@ -8,7 +9,7 @@
 
 namespace tutti::test {
 
-/// The file of a rank, where a folder holds one communicator's.
+/// The trace file of `rank`. `folder` must hold the traces of one communicator only.
 inline std::string trace_file(const std::string& folder, int rank) {
   for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder)) {
     if (file.string().ends_with("-rank" + std::to_string(rank) + ".json")) return file;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t kGapBytes = 64;  ///< at least, before each buffer
 
-/// Floats of like size, so that sums round and products stay finite. Integers of any bits.
+/// Floats lie in [-2, 2), so that sums round and products stay finite. Integers have any bits.
 Bits random_element(const harness::Numbers& numbers, std::mt19937_64& random) {
   if (numbers.is_float()) return numbers.encode(std::uniform_real_distribution(-2.0, 2.0)(random));
   return random() >> (64 - 8 * numbers.size());
@@ -48,9 +48,9 @@ Trial::Trial(const Scenario& scenario, bool fnuz)
     const bool misaligned = scenario.misaligned && random() % 3 != 0;
     const std::byte guard = harness::guard_value(number);
     const auto reserve = [&](std::size_t count, std::byte filling) {
-      const std::size_t aligned = (rank.arena.size() / kGapBytes + 2) * kGapBytes;
+      const std::size_t aligned = (rank.allocation.size() / kGapBytes + 2) * kGapBytes;
       const std::size_t at = aligned + (misaligned ? random() % 16 : 0);
-      rank.arena.resize(at + count * size + kGapBytes, filling);
+      rank.allocation.resize(at + count * size + kGapBytes, filling);
       return at;
     };
     const harness::Layout layout = layout_of(call(), number);
@@ -63,12 +63,12 @@ Trial::Trial(const Scenario& scenario, bool fnuz)
       rank.in = reserve(layout.in_count, ~guard);  // so that a copy which runs past both ends shows
       rank.out = reserve(layout.out_count, guard);
     }
-    rank.arena.resize(rank.arena.size() + harness::guard_bytes(larger * size, call().ranks), guard);
+    rank.allocation.resize(rank.allocation.size() + harness::guard_bytes(larger * size, call().ranks), guard);
 
     const bool exact = scenario.exact_inputs || !reduces(call().pattern);
     rank.scalar = exact ? exact_scalar(numbers_, number) : random_element(numbers_, random);
     for (std::size_t i = 0; i < layout.in_count; ++i) {
-      numbers_.store(&rank.arena[rank.in], i,
+      numbers_.store(&rank.allocation[rank.in], i,
                      exact ? exact_input(numbers_, call(), number, i + scenario.seed)
                            : random_element(numbers_, random));
     }
@@ -80,7 +80,7 @@ void Trial::predict() {
   std::vector<Bits> scalars;
   for (const Rank& rank : ranks_) scalars.push_back(rank.scalar);
   const auto input = [&](std::size_t rank, std::size_t index) {
-    return numbers_.load(&ranks_[rank].arena[ranks_[rank].in], index);
+    return numbers_.load(&ranks_[rank].allocation[ranks_[rank].in], index);
   };
   std::vector<Bits> column(ranks_.size());
   const auto result = [&](const harness::Segment& segment, std::size_t index) {
@@ -90,7 +90,7 @@ void Trial::predict() {
   };
 
   for (int number = 0; number < call().ranks; ++number) {
-    std::byte* out = &expected_.emplace_back(rank(number).arena)[rank(number).out];
+    std::byte* out = &expected_.emplace_back(rank(number).allocation)[rank(number).out];
     for (const harness::Segment& segment : layout_of(call(), number).segments) {
       for (std::size_t i = 0; i < segment.count; ++i)
         numbers_.store(out, segment.out + i, result(segment, segment.in + i));
@@ -101,10 +101,10 @@ void Trial::predict() {
 ::testing::AssertionResult Trial::verdict() const {
   for (std::size_t number = 0; number < ranks_.size(); ++number) {
     const Rank& rank = ranks_[number];
-    if (rank.arena == expected_[number]) continue;
+    if (rank.allocation == expected_[number]) continue;
     const std::size_t out_bytes = layout_of(call(), static_cast<int>(number)).out_count * numbers_.size();
-    for (std::size_t at = 0; at < rank.arena.size(); ++at) {
-      if (rank.arena[at] == expected_[number][at]) continue;
+    for (std::size_t at = 0; at < rank.allocation.size(); ++at) {
+      if (rank.allocation[at] == expected_[number][at]) continue;
       const auto failure = [&](const std::string& what) {
         return ::testing::AssertionFailure()
                << fmt::format("{}: rank {} {}", describe(scenario_), number, what);
@@ -113,7 +113,7 @@ void Trial::predict() {
         return failure(fmt::format("changed byte {}, outside its output at {}", at, rank.out));
       }
       const std::size_t index = (at - rank.out) / numbers_.size();
-      const Bits found = numbers_.load(&rank.arena[rank.out], index);
+      const Bits found = numbers_.load(&rank.allocation[rank.out], index);
       const Bits wanted = numbers_.load(&expected_[number][rank.out], index);
       if (scenario_.exact_inputs && is_acceptable(numbers_, call(), found, wanted)) continue;
       return failure(fmt::format("has {:#x} for element {}, not {:#x}", found, index, wanted));

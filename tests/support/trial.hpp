@@ -1,7 +1,7 @@
 // One collective call with its buffers, and what they must hold afterwards.
 //
-// Each rank has one arena: input and output, at any offsets, among guard bytes. The whole arena is
-// compared afterwards, so a stray write, a changed input and an unwritten output all show.
+// Each rank has one allocation that holds its input and output, at any offsets, among guard bytes. The whole
+// allocation is compared afterwards, which detects a stray write, a changed input and an unwritten output.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -29,8 +29,8 @@ struct Scenario {
   Case call;
   bool in_place = false;
   bool misaligned = false;  ///< most ranks' buffers start at a random byte
-  /// Inputs on which order does not matter, for the ring. Otherwise results must match the reference bit
-  /// for bit on inputs that round.
+  /// Use inputs whose result does not depend on the order of reduction, as the ring needs. Otherwise the
+  /// inputs round, and results must match the reference bit for bit.
   bool exact_inputs = false;
   std::uint64_t seed = 0;
 };
@@ -40,8 +40,8 @@ std::string describe(const Scenario& scenario);
 class Trial {
  public:
   struct Rank {
-    std::vector<std::byte> arena;
-    std::size_t in = 0;  ///< offsets in the arena
+    std::vector<std::byte> allocation;
+    std::size_t in = 0;  ///< offsets in `allocation`
     std::size_t out = 0;
     Bits scalar = 0;
   };
@@ -52,7 +52,7 @@ class Trial {
   [[nodiscard]] const harness::Numbers& numbers() const { return numbers_; }
   [[nodiscard]] Rank& rank(int number) { return ranks_.at(static_cast<std::size_t>(number)); }
 
-  /// Whether the arenas now hold what the call should have made of them.
+  /// Whether every rank's allocation now holds the expected bytes.
   [[nodiscard]] ::testing::AssertionResult verdict() const;
 
  private:

@@ -21,13 +21,13 @@ Links links_among_all(const Topology& machine) {
 }
 
 /// Each GPU is linked to two neighbours. The driver lists the longer routes too, without a rate.
-InventedXgmi circle_of_eight(int a, int b) {
+FakeXgmi circle_of_eight(int a, int b) {
   const int hops = std::min((a - b + 8) % 8, (b - a + 8) % 8);
   return {hops, hops == 1 ? 100'000 : 0};
 }
 
 TEST(Kfd, GivesTheMeshOfAnMi300xServerWithoutRsmi) {
-  const InventedMachine invented(instinct_gpus(), xgmi_mesh, instinct_server(0));
+  const FakeMachine fake(instinct_gpus(), xgmi_mesh, instinct_server(0));
   const Topology machine = discover("");
   ASSERT_EQ(devices_in_role(machine, Role::kGpu).size(), 8);
   for (int a = 0; a < 8; ++a) {
@@ -38,22 +38,22 @@ TEST(Kfd, GivesTheMeshOfAnMi300xServerWithoutRsmi) {
 }
 
 TEST(Kfd, CorrectsTheRatesOfRsmi) {
-  const InventedMachine invented(instinct_gpus(), xgmi_mesh, instinct_server(100));
+  const FakeMachine fake(instinct_gpus(), xgmi_mesh, instinct_server(100));
   EXPECT_EQ(find_path(discover(""), 0, 7), (Path{kXgmi, 1, 64}));
 }
 
 TEST(Kfd, ALinkWithoutARateHasThatOfItsArchitecture) {
   for (const auto& [target, rate] : {std::pair{0, 50.0}, {90010, 50}, {90402, 64}, {90500, 64}}) {
-    const InventedMachine invented({{"0000:01:00.0", 1, 0, target}, {"0000:02:00.0", 1, 0, target}},
-                                   [](int, int) { return InventedXgmi{1, 0}; });
+    const FakeMachine fake({{"0000:01:00.0", 1, 0, target}, {"0000:02:00.0", 1, 0, target}},
+                           [](int, int) { return FakeXgmi{1, 0}; });
     EXPECT_EQ(find_path(discover(""), 0, 1), (Path{kXgmi, 1, rate})) << target;
   }
 }
 
 TEST(Kfd, EachPartitionIsAGpuThatItsBusIdFinds) {
-  std::vector<InventedGpu> gpus = instinct_gpus();
+  std::vector<FakeGpu> gpus = instinct_gpus();
   gpus.front().partitions = gpus.back().partitions = 8;
-  const InventedMachine invented(gpus, xgmi_mesh, instinct_server(0));
+  const FakeMachine fake(gpus, xgmi_mesh, instinct_server(0));
   const Topology machine = discover("");
   ASSERT_EQ(devices_in_role(machine, Role::kGpu).size(), 22);
   EXPECT_EQ(find_gpu(machine, "0000:10:00.7"), 7);
@@ -69,7 +69,7 @@ TEST(Kfd, EachPartitionIsAGpuThatItsBusIdFinds) {
 }
 
 TEST(Kfd, ThePartitionsInUseShareTheLinksOfTheirGpu) {
-  const InventedMachine invented(instinct_gpus(4), xgmi_mesh, instinct_server(0));
+  const FakeMachine fake(instinct_gpus(4), xgmi_mesh, instinct_server(0));
   const Topology machine = discover("");
   EXPECT_EQ(survey_links(machine, std::array{1, 6}).rate, 64);
   EXPECT_EQ(survey_links(machine, std::array{0, 1, 4, 5}).rate, 16);
@@ -82,14 +82,14 @@ TEST(Kfd, ThePartitionsInUseShareTheLinksOfTheirGpu) {
 }
 
 TEST(Kfd, PartitionsShareAPcieLinkToo) {
-  const InventedMachine invented(instinct_gpus(2), no_xgmi, instinct_server(0));
+  const FakeMachine fake(instinct_gpus(2), no_xgmi, instinct_server(0));
   const Links links = links_among_all(discover(""));
   EXPECT_EQ(links.rate, 32);
   EXPECT_TRUE(links.one_port);
 }
 
 TEST(Kfd, GpusMayBePartitionedDifferently) {
-  const InventedMachine invented({{"0000:01:00.0", 2}, {"0000:02:00.0"}, {"0000:03:00.0", 4}}, xgmi_mesh);
+  const FakeMachine fake({{"0000:01:00.0", 2}, {"0000:02:00.0"}, {"0000:03:00.0", 4}}, xgmi_mesh);
   const Topology machine = discover("");
   std::vector<int> wholes(machine.devices.size());
   for (int gpu = 0; gpu < std::ssize(wholes); ++gpu) wholes[gpu] = whole_gpu(machine, gpu);
@@ -99,14 +99,14 @@ TEST(Kfd, GpusMayBePartitionedDifferently) {
 
 TEST(Kfd, PciFunctionsOfOneSlotAreNotPartitions) {
   const Xml slot = port(32, pci_function(1, 0, kMi300x, 32) + pci_function(1, 1, kMi300x, 32));
-  const InventedMachine invented({{"0000:01:00.0"}, {"0000:01:00.1"}}, xgmi_mesh,
-                                 two_sockets(kEpyc, {host_bridge(slot), ""}));
+  const FakeMachine fake({{"0000:01:00.0"}, {"0000:01:00.1"}}, xgmi_mesh,
+                         two_sockets(kEpyc, {host_bridge(slot), ""}));
   EXPECT_EQ(find_path(discover(""), 0, 1), (Path{kXgmi, 1, 64}));
 }
 
 TEST(Kfd, TwoHivesAreJoinedByPcie) {
-  const InventedMachine invented(
-      instinct_gpus(), [](int a, int b) { return InventedXgmi{a % 2 == b % 2 ? 1 : 0, 50'000}; },
+  const FakeMachine fake(
+      instinct_gpus(), [](int a, int b) { return FakeXgmi{a % 2 == b % 2 ? 1 : 0, 50'000}; },
       instinct_server(0));
   const Topology machine = discover("");
   EXPECT_EQ(find_path(machine, 0, 6), (Path{kXgmi, 1, 50}));
@@ -120,7 +120,7 @@ TEST(Kfd, TwoHivesAreJoinedByPcie) {
 }
 
 TEST(Kfd, AWeightGivesTheHopsOfARoute) {
-  const InventedMachine invented(instinct_gpus(), circle_of_eight, instinct_server(0));
+  const FakeMachine fake(instinct_gpus(), circle_of_eight, instinct_server(0));
   const Topology machine = discover("");
   EXPECT_EQ(find_path(machine, 0, 7), (Path{kXgmi, 1, 100}));
   EXPECT_EQ(find_path(machine, 0, 2), (Path{kXgmi, 2, 100}));
@@ -128,10 +128,10 @@ TEST(Kfd, AWeightGivesTheHopsOfARoute) {
 }
 
 TEST(Kfd, ARouteMayLeadThroughAGpuThatIsHidden) {
-  const InventedMachine invented(instinct_gpus(), circle_of_eight, instinct_server(0));
-  invented.deny(1);
+  const FakeMachine fake(instinct_gpus(), circle_of_eight, instinct_server(0));
+  fake.deny(1);
   EXPECT_EQ(find_path(discover(""), 0, 2), (Path{kXgmi, 2, 64})) << "not the 6 hops the other way round";
-  invented.deny(7);
+  fake.deny(7);
   const Topology machine = discover("");
   EXPECT_EQ(find_path(machine, 2, 0), (Path{kXgmi, 2, 64}));
   EXPECT_TRUE(machine.devices.at(1).hidden);
@@ -140,8 +140,8 @@ TEST(Kfd, ARouteMayLeadThroughAGpuThatIsHidden) {
 
 TEST(Kfd, AContainerMayHaveOnlyLaterPartitions) {
   for (const Xml& xml : {instinct_server(0), Xml(kMachineWithoutPci)}) {
-    const InventedMachine invented({{"0000:10:00.0", 4}, {"0000:20:00.0", 2}}, xgmi_mesh, xml);
-    for (const auto& [gpu, partition] : {std::pair{0, 0}, {0, 1}, {1, 0}}) invented.deny(gpu, partition);
+    const FakeMachine fake({{"0000:10:00.0", 4}, {"0000:20:00.0", 2}}, xgmi_mesh, xml);
+    for (const auto& [gpu, partition] : {std::pair{0, 0}, {0, 1}, {1, 0}}) fake.deny(gpu, partition);
     const Topology machine = discover("");
     const auto at = [&](const char* bus_id) { return find_gpu(machine, bus_id).value_or(kNone); };
     EXPECT_EQ(at("0000:10:00.1"), kNone);
@@ -151,8 +151,8 @@ TEST(Kfd, AContainerMayHaveOnlyLaterPartitions) {
 }
 
 TEST(Kfd, GivesTheGpusThatThePciTreeLacks) {
-  const InventedMachine invented({{"10000:00:00.0", 1, 1}, {"ab12:00:1f.0", 1, 1}, {"0000:00:02.0"}}, no_xgmi,
-                                 cube_mesh_server());
+  const FakeMachine fake({{"10000:00:00.0", 1, 1}, {"ab12:00:1f.0", 1, 1}, {"0000:00:02.0"}}, no_xgmi,
+                         cube_mesh_server());
   const Topology machine = discover("");
   EXPECT_EQ(find_gpu(machine, "0000:00:02.0"), 0);
   EXPECT_EQ(find_gpu(machine, "AB12:00:1F.0"), 9);
@@ -163,9 +163,9 @@ TEST(Kfd, GivesTheGpusThatThePciTreeLacks) {
   EXPECT_EQ(find_path(machine, 1, 5), (Path{kNvlink, 1, 50})) << "the other GPUs keep their links";
 }
 
-TEST(Kfd, WithoutItHwlocHasTheLastWord) {
+TEST(Kfd, WithoutKfdHwlocDecides) {
   for (const auto& [rate, kind] : {std::pair{0, kMachine}, {100, kXgmi}}) {
-    const InventedMachine invented({}, no_xgmi, instinct_server(rate));
+    const FakeMachine fake({}, no_xgmi, instinct_server(rate));
     const ScopedSetting no_driver("HWLOC_FSROOT", "/no/such/root");
     const Topology machine = discover("");
     EXPECT_EQ(find_path(machine, 0, 7).kind, kind);
@@ -174,7 +174,7 @@ TEST(Kfd, WithoutItHwlocHasTheLastWord) {
 }
 
 TEST(Kfd, IsNotAskedAboutAnExport) {
-  const InventedMachine invented(instinct_gpus(2), xgmi_mesh);
+  const FakeMachine fake(instinct_gpus(2), xgmi_mesh);
   EXPECT_EQ(devices_in_role(load(instinct_server(0)), Role::kGpu).size(), 8);
 }
 

@@ -50,7 +50,7 @@ TEST(TopoCommand, DrawsTheRingAndTheLinks) {
 }
 
 TEST(TopoCommand, ShowsPartitionsAndTheLinksThatTheyShare) {
-  const InventedMachine invented(instinct_gpus(2), xgmi_mesh, instinct_server(0));
+  const FakeMachine fake(instinct_gpus(2), xgmi_mesh, instinct_server(0));
   expect_lines(topo(""), 0,
                {"GPU 15 [^\n]* 0000:80:00.1, MI300X, partition 1\n", "\n0 +\\. +A +B +B ",
                 "\nA +same GPU, 1 hop, 819 GB/s, peer access\nB +xGMI, 1 hop, 64.0 GB/s, peer access\n"});
@@ -58,8 +58,8 @@ TEST(TopoCommand, ShowsPartitionsAndTheLinksThatTheyShare) {
 }
 
 TEST(TopoCommand, PutsNoRankOnAGpuThatKfdHides) {
-  const InventedMachine invented(instinct_gpus(), xgmi_mesh, instinct_server(0));
-  for (const int gpu : {0, 1, 2, 3, 4}) invented.deny(gpu);
+  const FakeMachine fake(instinct_gpus(), xgmi_mesh, instinct_server(0));
+  for (const int gpu : {0, 1, 2, 3, 4}) fake.deny(gpu);
   expect_lines(topo(""), 0, {"GPU 4 [^\n]* not shown by KFD\n", "\n0 +5 +1 ", "Ring of ranks: 0 1 2\n"});
 }
 
@@ -94,12 +94,12 @@ TEST(PlanCommand, AMeshOfXgmiUsesAllItsLinksAndNoRing) {
 }
 
 TEST(PlanCommand, AnMi300xServerIsPlannedAsXgmiWithoutRsmi) {
-  const InventedMachine invented(instinct_gpus(), xgmi_mesh, instinct_server(0));
+  const FakeMachine fake(instinct_gpus(), xgmi_mesh, instinct_server(0));
   expect_lines(plan("", "all-reduce 256M"), 0, {"among 8 ranks", "gpu-links, 51.2 GB/s for each pair"});
 }
 
 TEST(PlanCommand, InCpxModeSixtyFourPairsShareEachLink) {
-  const InventedMachine invented(instinct_gpus(8), xgmi_mesh, instinct_server(0));
+  const FakeMachine fake(instinct_gpus(8), xgmi_mesh, instinct_server(0));
   expect_lines(plan("", "all-reduce 256M"), 0, {"among 64 ranks", "gpu-links, 0.8 GB/s for each pair"});
 }
 

@@ -1,3 +1,4 @@
+// Discovery of the topology, from hwloc exports and from this machine.
 #include "topology/discovery.hpp"
 
 #include <gmock/gmock.h>

@@ -22,7 +22,7 @@ namespace {
 
 constexpr int kCpusInNode = 4;
 
-/// What a matrix calls the GPU on `bus`: beyond the numbers that hwloc gives to the other objects.
+/// The hwloc index of the GPU on `bus`, above the indices that hwloc gives to other objects.
 int gpu_number(int bus) { return 100'000 + bus; }
 
 Xml object(std::string_view type, const std::string& attributes, const Xml& inside = "") {
@@ -151,8 +151,8 @@ Xml instinct_server(int gigabytes) {
   return two_sockets(kEpyc, nodes, gigabytes == 0 ? "" : gpu_matrix("XGMIBandwidth", buses, rate));
 }
 
-std::vector<InventedGpu> instinct_gpus(int partitions) {
-  std::vector<InventedGpu> gpus;
+std::vector<FakeGpu> instinct_gpus(int partitions) {
+  std::vector<FakeGpu> gpus;
   for (int i = 0; i < 8; ++i) gpus.push_back({fmt::format("0000:{}0:00.0", i + 1), partitions, i / 4});
   return gpus;
 }

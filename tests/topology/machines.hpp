@@ -64,7 +64,7 @@ std::string dgx2_file();
 Xml instinct_server(int gigabytes = 64);
 
 /// The GPUs of that server, for KFD.
-std::vector<InventedGpu> instinct_gpus(int partitions = 1);
+std::vector<FakeGpu> instinct_gpus(int partitions = 1);
 
 /// Four Radeons with small BARs, each behind the switch on its card. Their addresses alternate between the
 /// sockets. The first socket has a slow Ethernet port, and the second a fast one.

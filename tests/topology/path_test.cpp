@@ -1,3 +1,4 @@
+// The kind, hops, rate and peer access of the path between two devices.
 #include "topology/path.hpp"
 
 #include <gtest/gtest.h>

@@ -1,3 +1,4 @@
+// The NIC, the staging NUMA node and the proxy CPUs that each GPU gets.
 #include "topology/placement.hpp"
 
 #include <gmock/gmock.h>

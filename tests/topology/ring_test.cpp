@@ -1,3 +1,4 @@
+// The order of the GPUs in a ring.
 #include "topology/ring.hpp"
 
 #include <gmock/gmock.h>

@@ -21,7 +21,7 @@ using ::testing::ThrowsMessage;
 
 BootstrapHandle create_handle() { return bootstrap::open_rendezvous({}); }
 
-TEST(Bootstrap, StrangersNeitherJoinNorStall) {
+TEST(Bootstrap, UnauthenticatedClientsNeitherJoinNorStall) {
   const BootstrapHandle handle = create_handle();
   const auto silent = bootstrap::Socket::connect(handle.address);
   const auto garbled = bootstrap::Socket::connect(handle.address);
@@ -61,25 +61,25 @@ TEST(Bootstrap, AnIdOfAnotherMachineOrVersionIsRefused) {
   expect_refusal({.version = bootstrap::kProtocolVersion + 1}, "one Tutti version");
 }
 
-TEST(Bootstrap, AVenueHoldsMeetingsSideBySideAndTellsLatecomersOfAFailure) {
+TEST(Bootstrap, AListenerRunsConcurrentExchangesAndTellsLateRanksOfAFailure) {
   const bootstrap::Listener listener({}, [](std::span<const std::byte> request) {
     if (request.size() != sizeof(int)) fail(ncclSystemError, "too long");
     return std::vector(request.begin(), request.end());
   });
-  const auto meeting = [&](int number) {
+  const auto handle_of_exchange = [&](int number) {
     BootstrapHandle handle = listener.handle();
     handle.exchange_id = number;
     return handle;
   };
   in_parallel(6, [&](int caller) {
-    Session session(meeting(caller / 2), caller % 2, 2);
+    Session session(handle_of_exchange(caller / 2), caller % 2, 2);
     EXPECT_THAT(session.all_gather(caller), ::testing::ElementsAre(caller / 2 * 2, caller / 2 * 2 + 1));
   });
 
-  Session(meeting(7), 0, 2).report_failure(Error(ncclSystemError, "no memory"));
+  Session(handle_of_exchange(7), 0, 2).report_failure(Error(ncclSystemError, "no memory"));
   EXPECT_EQ(Session::rpc(listener.handle()).call<int>(5), 5);
   EXPECT_THAT([&] { Session::rpc(listener.handle()).call<int>(5.0); }, ThrowsMessage<Error>("too long"));
-  EXPECT_THAT([&] { Session(meeting(7), 1, 2).barrier(); },
+  EXPECT_THAT([&] { Session(handle_of_exchange(7), 1, 2).barrier(); },
               ThrowsMessage<Error>(HasSubstr("rank 0 failed: no memory")));
 
   BootstrapHandle forged = listener.handle();
@@ -87,8 +87,8 @@ TEST(Bootstrap, AVenueHoldsMeetingsSideBySideAndTellsLatecomersOfAFailure) {
   EXPECT_THROW(Session::rpc(forged).call<int>(5), Error);
 }
 
-TEST(Bootstrap, RanksPassRecordsOnInLargeMeetings) {
-  for (const int ranks : {9, 16, 17, 100}) {  // from 73, a rank is three steps from the place
+TEST(Bootstrap, RanksForwardRecordsInLargeExchanges) {
+  for (const int ranks : {9, 16, 17, 100}) {  // from 73 ranks on, some are three hops from the listener
     const BootstrapHandle handle = create_handle();
     in_parallel(ranks, [&](int rank) {
       bootstrap::Listener listener({}, {});
@@ -103,7 +103,7 @@ TEST(Bootstrap, RanksPassRecordsOnInLargeMeetings) {
   }
 }
 
-TEST(Bootstrap, AllRanksLearnOfOneThatWasToPassRecordsOnAndFailed) {
+TEST(Bootstrap, AllRanksLearnThatAForwardingRankFailed) {
   constexpr int kRanks = 80;
   const BootstrapHandle handle = create_handle();
   in_parallel(kRanks, [&](int rank) {
@@ -116,44 +116,45 @@ TEST(Bootstrap, AllRanksLearnOfOneThatWasToPassRecordsOnAndFailed) {
   });
 }
 
-TEST(Bootstrap, ThePlaceSendsARankOnlyWhatItAsksFor) {
-  bootstrap::Exchange meeting;
-  std::deque<bootstrap::Connection> seats;
+TEST(Bootstrap, AnExchangeSendsARankOnlyTheSliceItAsksFor) {
+  bootstrap::Exchange exchange;
+  std::deque<bootstrap::Connection> connections;
   std::deque<bootstrap::Connection> ranks;
   for (int rank = 0; rank < 3; ++rank) {
     auto [near, far] = bootstrap::Socket::pair();
-    meeting.seat({.rank = rank, .ranks = 3}, seats.emplace_back(std::move(near)));
+    exchange.seat({.rank = rank, .ranks = 3}, connections.emplace_back(std::move(near)));
     ranks.emplace_back(std::move(far));
   }
-  const auto say = [&](int rank, std::uint32_t first, std::uint32_t count) {
-    meeting.take(rank, bootstrap::bytes_of(std::array<std::uint32_t, 3>{first, count, 'a' + 0U + rank}));
-    meeting.answer_if_complete();
+  const auto send_slice = [&](int rank, std::uint32_t first, std::uint32_t count) {
+    exchange.take(rank, bootstrap::bytes_of(std::array<std::uint32_t, 3>{first, count, 'a' + 0U + rank}));
+    exchange.answer_if_complete();
   };
-  const auto heard = [&](int rank) {
+  const auto received = [&](int rank) {
     std::vector<std::byte> body =
         ranks[rank].receive(100).value_or(bootstrap::Frame{.body{std::byte{'?'}}}).body;
     std::erase(body, std::byte{});
     return std::string(reinterpret_cast<const char*>(body.data()), body.size());
   };
-  say(0, 0, 3);
-  say(2, 1, 1);
-  EXPECT_EQ(heard(0), "?");
-  EXPECT_THROW(say(2, 0, 0), Error);
-  EXPECT_THROW(say(1, 2, 2), Error);
-  EXPECT_THROW(say(1, 2, UINT32_MAX), Error);
-  EXPECT_THROW(meeting.take(1, bootstrap::bytes_of(bootstrap::Slice{})), Error);
-  say(1, 0, 0);
-  EXPECT_EQ(heard(0) + "|" + heard(1) + "|" + heard(2), "abc||b");
+  send_slice(0, 0, 3);
+  send_slice(2, 1, 1);
+  EXPECT_EQ(received(0), "?");
+  EXPECT_THROW(send_slice(2, 0, 0), Error);
+  EXPECT_THROW(send_slice(1, 2, 2), Error);
+  EXPECT_THROW(send_slice(1, 2, UINT32_MAX), Error);
+  EXPECT_THROW(exchange.take(1, bootstrap::bytes_of(bootstrap::Slice{})), Error);
+  send_slice(1, 0, 0);
+  EXPECT_EQ(received(0) + "|" + received(1) + "|" + received(2), "abc||b");
 }
 
 TEST(Bootstrap, RanksAgreeOnTheAddressThatAllReach) {
   const BootstrapHandle handle = create_handle();
-  const bootstrap::Address deserted = bootstrap::Socket::listen(bootstrap::Address::loopback()).address();
+  const bootstrap::Address unused_address =
+      bootstrap::Socket::listen(bootstrap::Address::loopback()).address();
   in_parallel(2, [&](int rank) {
     BootstrapHandle own = handle;
     own.alternatives[0] = handle.address;
-    if (rank == 1) own.address = deserted;
-    own.alternatives[1] = deserted;
+    if (rank == 1) own.address = unused_address;
+    own.alternatives[1] = unused_address;
     EXPECT_EQ(Session(own, rank, 2).agree_on_address().text(), handle.address.text());
   });
 }
@@ -188,7 +189,7 @@ PeerInfo gpu_peer(std::uint64_t process, char bus) {
               .processor = backend::Processor::kGpu, .bus_id = {bus}, .compute_units = 120, .threads = 256}};
 }
 
-TEST(Roster, TheTightestRankSetsTheLimits) {
+TEST(PeerInfos, TheTightestRankSetsTheLimits) {
   std::vector infos{gpu_peer(1, 'a'), gpu_peer(2, 'a'), gpu_peer(2, 'b')};
   infos[2].limits.max_blocks = 7;
   const MachineFacts facts = agree_on_facts(infos);
@@ -201,7 +202,7 @@ TEST(Roster, TheTightestRankSetsTheLimits) {
   EXPECT_THAT([&] { agree_on_facts(infos); }, ThrowsMessage<Error>(HasSubstr("TUTTI_ALGO differs")));
 }
 
-TEST(Roster, CoresAreCountedOverAllRanks) {
+TEST(PeerInfos, CoresAreCountedOverAllRanks) {
   std::vector<PeerInfo> infos{{.cores = {1}}, {.cores = {2}}};  // as mpirun binds them
   EXPECT_FALSE(outnumber_cores(infos, infos[0]));
   infos.push_back({.cores = {3}});

@@ -12,11 +12,12 @@ namespace {
   Trial trial({.call = {.pattern = Pattern::kBroadcast, .count = count, .ranks = ranks}, .in_place = true});
   const std::size_t bytes = count * trial.numbers().size();
   for (int rank = 1; rank < ranks; ++rank) {
-    std::copy_n(&trial.rank(0).arena[trial.rank(0).in], bytes, &trial.rank(rank).arena[trial.rank(rank).out]);
+    std::copy_n(&trial.rank(0).allocation[trial.rank(0).in], bytes,
+                &trial.rank(rank).allocation[trial.rank(rank).out]);
   }
   EXPECT_TRUE(trial.verdict());
   Trial::Rank& last = trial.rank(ranks - 1);
-  last.arena.at(last.out + bytes + distance) = trial.rank(0).arena.back();
+  last.allocation.at(last.out + bytes + distance) = trial.rank(0).allocation.back();
   return trial.verdict();
 }
 

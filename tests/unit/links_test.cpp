@@ -15,8 +15,8 @@ class Links : public DeviceTest {
  protected:
   static constexpr int kRanks = 3;
 
-  /// The transport, and why there was a fallback, on which all ranks must agree. Ranks that are `apart` take
-  /// each other's GPU for another, and so their kernels wait for each other.
+  /// Connects the ranks, and returns the transport and the reason for any fallback, on which all ranks must
+  /// agree. With `apart` each rank reports a different GPU, so the link test's kernels wait for each other.
   static std::pair<std::string, std::string> connect_with(PeerConnector connector, bool apart = false) {
     const bootstrap::BootstrapHandle handle = bootstrap::open_rendezvous({});
     std::vector infos(kRanks, PeerInfo{.device = backend::describe_device()});
@@ -41,7 +41,7 @@ class Links : public DeviceTest {
     return {ranks[0]->transport, ranks[0]->peer_access.reason()};
   }
 
-  /// CPUs fall back all together.
+  /// The transport when `pairs` pairs fall back. On CPUs all pairs fall back together.
   static std::string fallback_for(int pairs) {
     return harness::kOnGpu ? fmt::format("peer memory, but shared memory for {} of 3 pairs", pairs)
                            : "shared memory";
@@ -78,12 +78,12 @@ TEST_F(Links, ThatLeadToAnotherRankAreDropped) {
   EXPECT_THAT(connect_with(crossed), ::testing::Pair(fallback_for(2), HasSubstr("what rank 2 wrote")));
 }
 
-// Rank 1 alone takes rank 0 for another process. On a CPU its export fails, and on a GPU its import.
+// Only rank 1 believes that rank 0 is another process. Its IPC export fails on a CPU, its import on a GPU.
 TEST_F(Links, ThatOneRankIsRefusedAreDropped) {
   const auto refused = [](const transport::Request& request, backend::Memory own) {
-    transport::Request deluded = request;
-    if (request.session.rank() == 1) ++deluded.processes[0];
-    return transport::connect_peer(deluded, std::move(own));
+    transport::Request altered = request;
+    if (request.session.rank() == 1) ++altered.processes[0];
+    return transport::connect_peer(altered, std::move(own));
   };
   EXPECT_THAT(connect_with(refused), ::testing::Pair(fallback_for(1), ::testing::StartsWith("rank 1: ")));
 }

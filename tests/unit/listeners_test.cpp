@@ -1,4 +1,4 @@
-// What listeners cost, and what they do with connections that are not those of their ranks.
+// The threads and descriptors that listeners use, and how they treat connections that are not their ranks'.
 
 #include "bootstrap/gossip.hpp"
 #include "bootstrap/rendezvous.hpp"
@@ -14,22 +14,22 @@ using bootstrap::Hello;
 using bootstrap::Socket;
 using ::testing::HasSubstr;
 
-Socket call_at(const bootstrap::BootstrapHandle& handle) {
+Socket connect_to(const bootstrap::BootstrapHandle& handle) {
   std::optional<Socket> socket = Socket::connect(handle.address);
   if (!socket) fail(ncclRemoteError, "nobody listens");
   return std::move(*socket);
 }
 
-void expect_meeting(const bootstrap::BootstrapHandle& handle) {
+void expect_exchange(const bootstrap::BootstrapHandle& handle) {
   in_parallel(3, [&](int rank) {
     bootstrap::Session session(handle, rank, 3, {std::chrono::seconds(20)});
     EXPECT_THAT(session.all_gather(rank), ::testing::ElementsAre(0, 1, 2));
   });
 }
 
-/// What the listener says before it hangs up.
+/// The error text with which the listener answers `hello` before it closes the connection.
 std::string answer_to(const bootstrap::BootstrapHandle& handle, std::span<const std::byte> hello) {
-  Connection connection(call_at(handle));
+  Connection connection(connect_to(handle));
   connection.send(hello);
   std::string answer;
   EXPECT_TRUE(eventually([&] {
@@ -39,32 +39,32 @@ std::string answer_to(const bootstrap::BootstrapHandle& handle, std::span<const 
   return answer;
 }
 
-TEST(Listeners, KeepFewStrangersAndServeTheRanksBesideThem) {
+TEST(Listeners, KeepFewUnauthenticatedClientsAndStillServeRanks) {
   const bootstrap::Listener listener({}, {});
   std::vector<Socket> silent;
-  std::vector<Socket> mumbling;
+  std::vector<Socket> incomplete;
   for (int i = 0; i < 200; ++i) {
-    silent.push_back(call_at(listener.handle()));
-    ASSERT_TRUE(mumbling.emplace_back(call_at(listener.handle())).send(std::array{std::byte{}}));
+    silent.push_back(connect_to(listener.handle()));
+    ASSERT_TRUE(incomplete.emplace_back(connect_to(listener.handle())).send(std::array{std::byte{}}));
   }
-  expect_meeting(listener.handle());
+  expect_exchange(listener.handle());
   const auto is_kept = [](const Socket& socket) { return !socket.readable_within({}); };
-  EXPECT_TRUE(eventually([&] { return std::ranges::count_if(mumbling, is_kept) <= 32; }));
+  EXPECT_TRUE(eventually([&] { return std::ranges::count_if(incomplete, is_kept) <= 32; }));
 }
 
 TEST(Listeners, HangUpOnAFrameThatIsTooLongWithoutWaitingForIt) {
   const bootstrap::BootstrapHandle handle = bootstrap::open_rendezvous({});
-  const Socket socket = call_at(handle);
+  const Socket socket = connect_to(handle);
   ASSERT_TRUE(
       socket.send(bootstrap::bytes_of(std::array<std::uint32_t, 2>{0, bootstrap::kMaxRecordBytes + 1})));
   EXPECT_TRUE(socket.readable_within(std::chrono::seconds(20)));
-  expect_meeting(handle);
+  expect_exchange(handle);
 }
 
 TEST(Listeners, TellNothingToHellosThatAreNotForThem) {
   const bootstrap::BootstrapHandle handle = bootstrap::open_rendezvous({});
-  const Hello sound{.secret = handle.secret, .exchange_id = handle.exchange_id, .ranks = 1};
-  std::vector hellos(8, sound);
+  const Hello valid{.secret = handle.secret, .exchange_id = handle.exchange_id, .ranks = 1};
+  std::vector hellos(8, valid);
   hellos[0].secret = {};
   hellos[1] = {.version = bootstrap::kProtocolVersion + 1};
   ++hellos[2].exchange_id;
@@ -74,8 +74,8 @@ TEST(Listeners, TellNothingToHellosThatAreNotForThem) {
   hellos[6].purpose = Hello::Purpose::kRpc;
   hellos[7].purpose = Hello::Purpose::kTree;
   for (const Hello& hello : hellos) EXPECT_EQ(answer_to(handle, bootstrap::bytes_of(hello)), "");
-  EXPECT_EQ(answer_to(handle, bootstrap::bytes_of(sound).first(20)), "");
-  expect_meeting(handle);
+  EXPECT_EQ(answer_to(handle, bootstrap::bytes_of(valid).first(20)), "");
+  expect_exchange(handle);
 }
 
 TEST(Listeners, NameBothVersionsToAllRanks) {
@@ -95,26 +95,26 @@ TEST(Listeners, NameBothVersionsToAllRanks) {
 TEST(Listeners, UnusedIdsShareOneThreadAndStayValid) {
   const auto threads = count_entries("/proc/self/task");
   const auto descriptors = count_entries("/proc/self/fd");
-  std::vector<bootstrap::BootstrapHandle> invitations;
-  while (invitations.size() < 3000) {
-    invitations.push_back(bootstrap::handle_from_id(new_id()));
-    ASSERT_LE(count_entries("/proc/self/task"), threads + 1) << invitations.size() << " ids";
-    ASSERT_LE(count_entries("/proc/self/fd"), descriptors + 4) << invitations.size() << " ids";
+  std::vector<bootstrap::BootstrapHandle> bootstrap_handles;
+  while (bootstrap_handles.size() < 3000) {
+    bootstrap_handles.push_back(bootstrap::handle_from_id(new_id()));
+    ASSERT_LE(count_entries("/proc/self/task"), threads + 1) << bootstrap_handles.size() << " ids";
+    ASSERT_LE(count_entries("/proc/self/fd"), descriptors + 4) << bootstrap_handles.size() << " ids";
   }
-  in_parallel(3, [&](int third) { expect_meeting(invitations.at(third * 1499)); });
+  in_parallel(3, [&](int third) { expect_exchange(bootstrap_handles.at(third * 1499)); });
 
-  for (std::size_t i = 0; i < invitations.size(); ++i) {
-    if (i % 1499 != 0) bootstrap::Session(invitations[i], 0, 1).barrier();
+  for (std::size_t i = 0; i < bootstrap_handles.size(); ++i) {
+    if (i % 1499 != 0) bootstrap::Session(bootstrap_handles[i], 0, 1).barrier();
   }
   EXPECT_TRUE(eventually([&] {
     return count_entries("/proc/self/task") <= threads && count_entries("/proc/self/fd") <= descriptors;
   }));
 }
 
-TEST(Listeners, AnIdServesOneMeetingAndOpensNoOther) {
-  const std::array invitations{bootstrap::open_rendezvous({}), bootstrap::open_rendezvous({}),
-                               bootstrap::open_rendezvous({})};
-  const auto& [used, failed, unused] = invitations;
+TEST(Listeners, AnIdServesOneExchangeAndOpensNoOther) {
+  const std::array bootstrap_handles{bootstrap::open_rendezvous({}), bootstrap::open_rendezvous({}),
+                                     bootstrap::open_rendezvous({})};
+  const auto& [used, failed, unused] = bootstrap_handles;
   const auto join = [](const bootstrap::BootstrapHandle& handle, int rank, int ranks) {
     return [=] { bootstrap::Session(handle, rank, ranks, {std::chrono::seconds(20)}).barrier(); };
   };
@@ -128,7 +128,7 @@ TEST(Listeners, AnIdServesOneMeetingAndOpensNoOther) {
 
   const Hello mixed{.secret = used.secret, .exchange_id = unused.exchange_id, .ranks = 1};
   EXPECT_EQ(answer_to(unused, bootstrap::bytes_of(mixed)), "");
-  expect_meeting(unused);
+  expect_exchange(unused);
 }
 
 TEST(Listeners, AForkedChildListensForItsOwnIds) {
@@ -137,26 +137,26 @@ TEST(Listeners, AForkedChildListensForItsOwnIds) {
   const pid_t child = fork();
   if (child == 0) {
     alarm(30);
-    expect_meeting(bootstrap::open_rendezvous({}));
+    expect_exchange(bootstrap::open_rendezvous({}));
     _exit(::testing::Test::HasFailure() ? 1 : 0);
   }
   int status = -1;
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
-  expect_meeting(inherited);
+  expect_exchange(inherited);
 }
 
 TEST(Listeners, AnIdListensInTheNetworkNamespaceOfItsCaller) {
   const bootstrap::BootstrapHandle outside = bootstrap::open_rendezvous({});
   const bool ran = in_namespaces(CLONE_NEWNET, [] {
     ASSERT_TRUE(switch_loopback(true));
-    expect_meeting(bootstrap::open_rendezvous({}));
+    expect_exchange(bootstrap::open_rendezvous({}));
   });
-  expect_meeting(outside);
+  expect_exchange(outside);
   if (!ran && !HasFailure()) GTEST_SKIP() << "needs the right to make a network namespace";
 }
 
-TEST(Listeners, NewsOfARankThatThereIsNotIsRefused) {
+TEST(Listeners, GossipAboutANonexistentRankIsRefused) {
   using bootstrap::GossipMessage;
   const GossipMessage message{GossipMessage::Kind::kLoss, 3, std::string(5000, 'x')};
   EXPECT_EQ(message.bytes().size(), GossipMessage::kMaxBytes);

@@ -1,3 +1,4 @@
+// Conversions of half, bfloat16 and fp8, against the harness's reference.
 #include "support/minifloat.hpp"
 
 #include <cmath>

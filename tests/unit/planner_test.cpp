@@ -1,3 +1,4 @@
+// The planner's choice of variant and grid, the machine model, and signatures.
 #include "plan/planner.hpp"
 
 #include <gtest/gtest.h>
@@ -13,8 +14,8 @@
 namespace tutti::test {
 namespace {
 
-constexpr std::array kMedia{Interconnect::kCpuMemory, Interconnect::kOneGpu, Interconnect::kGpuLinks,
-                            Interconnect::kHostStaged};
+constexpr std::array kAllInterconnects{Interconnect::kCpuMemory, Interconnect::kOneGpu,
+                                       Interconnect::kGpuLinks, Interconnect::kHostStaged};
 
 /// CPUs, or GPUs of 132 compute units.
 MachineModel machine_of(Interconnect interconnect, int ranks) {
@@ -31,7 +32,7 @@ TEST(Planner, EveryPlanFitsItsSlotsAndGivesEachBlockWork) {
   std::mt19937_64 random(1);
   for (int i = 0; i < 50'000; ++i) {
     const int ranks = 1 + static_cast<int>(random() % 70);
-    MachineModel machine = machine_of(kMedia.at(random() % kMedia.size()), ranks);
+    MachineModel machine = machine_of(kAllInterconnects.at(random() % kAllInterconnects.size()), ranks);
     machine.choice.preferred = VariantSet(random());
     const auto kind = static_cast<Kind>(random() % kKindNames.size());
     const std::uint64_t bytes = 1 + random() % (std::uint64_t{2} << random() % 36);
@@ -58,7 +59,7 @@ TEST(Planner, EveryPlanFitsItsSlotsAndGivesEachBlockWork) {
 }
 
 TEST(Planner, SmallCallsTakeOneHopAndLargeAllReduceSendsTheLeastPossible) {
-  for (const Interconnect interconnect : kMedia) {
+  for (const Interconnect interconnect : kAllInterconnects) {
     for (const int ranks : {2, 3, 4, 8, 16}) {
       const MachineModel machine = machine_of(interconnect, ranks);
       if (interconnect != Interconnect::kCpuMemory) {
@@ -103,7 +104,7 @@ TEST(Planner, AForcedVariantYieldsWhereItDoesNotApply) {
   EXPECT_EQ(plan_collective(machine, Kind::kAllToAll, 8).variant, Variant::kOneShotPacket);
 }
 
-/// With eight GPUs each.
+/// A cluster with eight GPUs on each host.
 MachineModel cluster_of(int hosts, VariantChoice choice = {}) {
   std::vector<Placement::Location> places;
   for (int rank = 0; rank < 8 * hosts; ++rank) places.push_back({static_cast<std::uint64_t>(rank / 8)});
@@ -157,8 +158,8 @@ TEST(Planner, ReproducibleSumsOverrideWhatIsForced) {
             Variant::kAllPairs);
 }
 
-TEST(MachineModel, StagingStaySmallAndSharedGpusStayResident) {
-  for (const Interconnect interconnect : kMedia) {
+TEST(MachineModel, StagingStaysSmallAndSharedGpusStayResident) {
+  for (const Interconnect interconnect : kAllInterconnects) {
     EXPECT_LT(machine_of(interconnect, 1).layout.staging_bytes(), 1.25 * kMiB);
     for (int ranks = 2; ranks <= 64; ++ranks)
       EXPECT_LT(machine_of(interconnect, ranks).layout.staging_bytes(), 60 * kMiB) << ranks;

@@ -1,3 +1,4 @@
+// Parsing of settings from the environment and from files, and their tables in docs/settings.md.
 #include "settings/settings.hpp"
 
 #include <fmt/format.h>

@@ -1,5 +1,5 @@
 // Very many mixed calls, at random sizes, offsets and moments, across the wrap-around of the sequence
-// numbers. SOAK_OPERATIONS and SOAK_SEED say how many, and which.
+// numbers. SOAK_OPERATIONS is the number of calls, and SOAK_SEED the seed.
 
 #include <deque>
 
@@ -10,14 +10,14 @@
 namespace tutti::test {
 namespace {
 
-constexpr int kSoakRanks = harness::kOnGpu ? 4 : 3;  // four meet a GPU's kernels for the common case too
+constexpr int kSoakRanks = harness::kOnGpu ? 4 : 3;  // four ranks also reach the specialized kernels
 
 /// Calls that are made back to back, with all their buffers in one image.
-class Volley {
+class CallBatch {
  public:
   static constexpr std::size_t kCalls = 250;
 
-  Volley(std::uint64_t seed, bool exact_inputs, bool fnuz) : seed_(seed) {
+  CallBatch(std::uint64_t seed, bool exact_inputs, bool fnuz) : seed_(seed) {
     std::mt19937_64 random(seed);
     for (std::size_t i = 0; i < kCalls; ++i) {
       Scenario scenario = random_scenario(random, kSoakRanks, random() % 200 == 0 ? 200'000 : 1000);
@@ -30,29 +30,30 @@ class Volley {
       }
       Trial& trial = trials_.emplace_back(scenario, fnuz);
       for (int rank = 0; rank < kSoakRanks; ++rank) {
-        places_.push_back(round_up(image_.size(), 256));
-        image_.resize(places_.back());
-        image_.insert(image_.end(), trial.rank(rank).arena.begin(), trial.rank(rank).arena.end());
+        offsets_.push_back(round_up(image_.size(), 256));
+        image_.resize(offsets_.back());
+        image_.insert(image_.end(), trial.rank(rank).allocation.begin(), trial.rank(rank).allocation.end());
       }
     }
   }
 
-  void fire(const Team& warp, std::span<std::byte> memory) {
+  void run(const TestComm& world, std::span<std::byte> memory) {
     ASSERT_LE(image_.size(), memory.size());
-    harness::copy(memory.data(), image_.data(), image_.size(), warp.stream(0));
-    warp.each([&](int rank) { issue(warp, rank, memory.data()); });
-    for (int rank = 0; rank < kSoakRanks; ++rank) ASSERT_OK(warp.outcome(rank));
-    harness::copy(image_.data(), memory.data(), image_.size(), warp.stream(0));
-    for (std::size_t i = 0; i < places_.size(); ++i) {
-      std::vector<std::byte>& arena = trials_[i / kSoakRanks].rank(static_cast<int>(i % kSoakRanks)).arena;
-      std::copy_n(&image_[places_[i]], arena.size(), arena.begin());
+    harness::copy(memory.data(), image_.data(), image_.size(), world.stream(0));
+    world.each([&](int rank) { issue(world, rank, memory.data()); });
+    for (int rank = 0; rank < kSoakRanks; ++rank) ASSERT_OK(world.outcome(rank));
+    harness::copy(image_.data(), memory.data(), image_.size(), world.stream(0));
+    for (std::size_t i = 0; i < offsets_.size(); ++i) {
+      std::vector<std::byte>& allocation =
+          trials_[i / kSoakRanks].rank(static_cast<int>(i % kSoakRanks)).allocation;
+      std::copy_n(&image_[offsets_[i]], allocation.size(), allocation.begin());
     }
     for (const Trial& trial : trials_) ASSERT_TRUE(trial.verdict());
   }
 
  private:
-  /// Each rank pauses when it likes. In every other volley, the ranks group runs of calls.
-  void issue(const Team& warp, int rank, std::byte* memory) {
+  /// Makes one rank's calls, with random pauses. If the seed is even, random runs of calls are grouped.
+  void issue(const TestComm& world, int rank, std::byte* memory) {
     const harness::Api api;
     std::mt19937_64 random(hash_combine(seed_, rank));
     bool grouping = false;
@@ -61,17 +62,18 @@ class Volley {
       const bool grouped = seed_ % 2 == 0 && random() % 8 != 0;
       if (std::exchange(grouping, grouped) != grouped) api.check(grouped ? ncclGroupStart() : ncclGroupEnd());
       if (random() % 200 == 0) std::this_thread::sleep_for(std::chrono::microseconds(random() % 1000));
-      std::byte* arena = memory + places_[i * kSoakRanks + rank];
+      std::byte* allocation = memory + offsets_[i * kSoakRanks + rank];
       const Trial::Rank& own = trial.rank(rank);
       api.issue(trial.call(), trial.numbers().size(),
-                {warp.comm(rank), rank, warp.stream(rank), arena + own.in, arena + own.out, trial.call().op});
+                {world.comm(rank), rank, world.stream(rank), allocation + own.in, allocation + own.out,
+                 trial.call().op});
     }
     if (grouping) api.check(ncclGroupEnd());
   }
 
   std::uint64_t seed_;
   std::vector<Trial> trials_;
-  std::vector<std::size_t> places_;  ///< of each trial's and each rank's arena
+  std::vector<std::size_t> offsets_;  ///< in image_, by trial and then by rank
   std::vector<std::byte> image_;
 };
 
@@ -89,8 +91,8 @@ std::vector<T> read_device(const T* from, std::size_t count) {
   return values;
 }
 
-/// Makes a new communicator look as if its rounds, and the laps of its pipes, were about to run out.
-void age(const Resources& resources) {
+/// Sets a new communicator's round numbers and FIFO positions to just before they wrap around.
+void advance_to_wraparound(const Resources& resources) {
   constexpr std::uint32_t kRound = UINT32_MAX - 20;
   constexpr std::uint32_t kLap = UINT32_MAX - 1;
   constexpr std::uint64_t kPiece = std::uint64_t{kLap} * kFifoDepth;
@@ -118,7 +120,7 @@ void expect_wrapped(const DeviceComm& device_comm) {
   EXPECT_GT(std::ranges::max(fifo_states, {}, &FifoState::sent).sent / kFifoDepth, UINT32_MAX);
 }
 
-struct Leg {
+struct SoakCase {
   const char* name;
   const char* variant;
   const char* staged;
@@ -126,7 +128,7 @@ struct Leg {
   std::uint64_t tenths;  ///< of all the operations
 };
 
-class Soak : public DeviceTest, public ::testing::WithParamInterface<Leg> {
+class Soak : public DeviceTest, public ::testing::WithParamInterface<SoakCase> {
  protected:
   Soak() { harness::reserve_queues(kSoakRanks); }
 
@@ -137,39 +139,39 @@ class Soak : public DeviceTest, public ::testing::WithParamInterface<Leg> {
 
 TEST_P(Soak, HasNoWrongByteAndNoHang) {
   constexpr std::size_t kBytes = 128 * kMiB;
-  const Leg leg = GetParam();
-  const Team warp(kSoakRanks);
+  const SoakCase config = GetParam();
+  const TestComm world(kSoakRanks);
   const harness::Buffer memory = harness::allocate_shareable(kBytes);
   for (int rank = 0; rank < kSoakRanks; ++rank) {
-    age(handles::find(warp.comm(rank))->resources());
+    advance_to_wraparound(handles::find(world.comm(rank))->resources());
     void* handle = nullptr;
-    ASSERT_OK(leg.registers ? ncclCommRegister(warp.comm(rank), memory.get(), kBytes, &handle) : ncclSuccess);
+    ASSERT_OK(config.registers ? ncclCommRegister(world.comm(rank), memory.get(), kBytes, &handle)
+                               : ncclSuccess);
   }
 
-  const std::uint64_t volleys =
-      ceil_div(given_or("SOAK_OPERATIONS", 20'000) * leg.tenths, 10 * Volley::kCalls);
-  std::mt19937_64 random(hash_combine(given_or("SOAK_SEED", 1), std::hash<std::string_view>{}(leg.name)));
-  const auto load = [&](std::uint64_t seed) {
-    return Volley(seed, leg.variant == std::string("ring"), warp.fnuz());
+  const std::uint64_t batches =
+      ceil_div(env_or("SOAK_OPERATIONS", 20'000) * config.tenths, 10 * CallBatch::kCalls);
+  std::mt19937_64 random(hash_combine(env_or("SOAK_SEED", 1), std::hash<std::string_view>{}(config.name)));
+  const auto prepare = [&](std::uint64_t seed) {
+    return CallBatch(seed, config.variant == std::string("ring"), world.fnuz());
   };
-  std::deque<std::future<Volley>> loading;  // the reference takes longer than a GPU
-  for (std::uint64_t fired = 0; fired < volleys; ++fired) {
-    while (loading.size() < 4 && fired + loading.size() < volleys)
-      loading.push_back(std::async(std::launch::async, load, random()));
-    ASSERT_NO_FATAL_FAILURE(loading.front().get().fire(warp, {memory.get(), kBytes}))
-        << "in volley " << fired;
-    loading.pop_front();
+  std::deque<std::future<CallBatch>> prepared;  // the reference takes longer than a GPU
+  for (std::uint64_t done = 0; done < batches; ++done) {
+    while (prepared.size() < 4 && done + prepared.size() < batches)
+      prepared.push_back(std::async(std::launch::async, prepare, random()));
+    ASSERT_NO_FATAL_FAILURE(prepared.front().get().run(world, {memory.get(), kBytes})) << "in batch " << done;
+    prepared.pop_front();
   }
-  expect_wrapped(handles::find(warp.comm(0))->resources().device_comm);
+  expect_wrapped(handles::find(world.comm(0))->resources().device_comm);
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Soak,
-                         ::testing::Values(Leg{"planned", "auto", "0", false, 5},
-                                           Leg{"staged_shm", "auto", "1", false, 2},
-                                           Leg{"packets", "two-shot-packet", "0", false, 1},
-                                           Leg{"registered", "two-shot-bulk", "0", true, 1},
-                                           Leg{"ring", "ring", "0", false, 1}),
-                         [](const auto& leg) { return leg.param.name; });
+                         ::testing::Values(SoakCase{"planned", "auto", "0", false, 5},
+                                           SoakCase{"staged_shm", "auto", "1", false, 2},
+                                           SoakCase{"packets", "two-shot-packet", "0", false, 1},
+                                           SoakCase{"registered", "two-shot-bulk", "0", true, 1},
+                                           SoakCase{"ring", "ring", "0", false, 1}),
+                         [](const auto& config) { return config.param.name; });
 
 }  // namespace
 }  // namespace tutti::test

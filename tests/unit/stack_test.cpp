@@ -17,7 +17,7 @@ namespace {
 using ::testing::HasSubstr;
 using Mode = StackPolicy::Mode;
 
-TEST(Cliff, IsWhereUsersHaveMetIt) {
+TEST(Cliff, MatchesWhatUsersHaveMeasured) {
   EXPECT_EQ(architecture_of("gfx90a:sramecc+:xnack-").cliff({104, 8}), 688U);
   EXPECT_EQ(architecture_of("gfx90a").cliff({110, 8}), 640U);
   EXPECT_EQ(architecture_of("gfx908").cliff({120, 8}), 592U);

@@ -1,3 +1,4 @@
+// Parsing and writing of tuning files.
 #include "settings/tuning_file.hpp"
 
 #include <gmock/gmock.h>
@@ -8,7 +9,7 @@
 namespace tutti::test {
 namespace {
 
-/// As version 1 is written. It must open in every later release.
+/// A file of version 1. Every later release must read it.
 constexpr std::string_view kTuningOne = R"json({
   "format": "tutti-tuning",
   "version": 1,
@@ -40,7 +41,7 @@ std::string tuning_with(std::string_view old, std::string_view replacement) {
   return std::string(kTuningOne).replace(kTuningOne.find(old), old.size(), replacement);
 }
 
-std::string objection_to(const std::string& text) {
+std::string parse_error_of(const std::string& text) {
   try {
     parse_tuning(text);
     return "";
@@ -82,9 +83,9 @@ TEST(TuningFile, DamageIsNamed) {
       {"[]", "it has no format"},
       {std::string(100'000, '['), "nests more than 16"},
       {std::string(2'000'000, ' '), "longer than 1 MiB"}};
-  for (const auto& [text, phrase] : cases) EXPECT_THAT(objection_to(text), ::testing::HasSubstr(phrase));
+  for (const auto& [text, phrase] : cases) EXPECT_THAT(parse_error_of(text), ::testing::HasSubstr(phrase));
   for (std::size_t size = 0; size < kTuningOne.size() - 1; ++size) {
-    ASSERT_THAT(objection_to(std::string(kTuningOne.substr(0, size))), ::testing::HasSubstr("not JSON"));
+    ASSERT_THAT(parse_error_of(std::string(kTuningOne.substr(0, size))), ::testing::HasSubstr("not JSON"));
   }
 }
 

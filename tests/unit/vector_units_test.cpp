@@ -25,10 +25,10 @@ TEST_P(VectorUnits, GiveTheReferenceBits) {
     }
   }
 
-  const auto invitation = bootstrap::open_rendezvous({});
+  const auto handle = bootstrap::open_rendezvous({});
   const std::vector<PeerInfo> infos(kRanks, PeerInfo{});
   in_parallel(kRanks, [&](int rank) {
-    bootstrap::Session session(invitation, rank, kRanks);
+    bootstrap::Session session(handle, rank, kRanks);
     const auto resources = connect_ranks(session, infos, {});
     for (Trial& trial : trials) {
       const Collective call = collective_of(trial, rank);

@@ -1,4 +1,4 @@
-// The watch among ranks, without kernels: the tests write to the KernelStatus in their place.
+// Watchdogs and gossip, without kernels: the tests write to the KernelStatus as a kernel would.
 
 #include "health/watchdog.hpp"
 
@@ -13,9 +13,9 @@ namespace {
 
 using ::testing::HasSubstr;
 
-class GossipHandler {
+class WatchdogCluster {
  public:
-  explicit GossipHandler(int ranks, const Network& network = {}) : settings_{.network = network} {
+  explicit WatchdogCluster(int ranks, const Network& network = {}) : settings_{.network = network} {
     std::vector<PeerInfo> infos;
     for (int rank = 0; rank < ranks; ++rank) {
       infos.push_back({.listener = ranks_.emplace_back(rank, ranks, network).listener->handle()});
@@ -77,68 +77,66 @@ class GossipHandler {
   std::deque<Rank> ranks_;
 };
 
-TEST(Vigils, AFailureFromAnyThreadReachesAllRanksOverAFewLinksEach) {
+TEST(Watchdogs, AFailureFromAnyThreadReachesAllRanksOverAFewLinksEach) {
   const auto before = count_entries("/proc/self/fd");
-  GossipHandler gossip_handler(64);
-  gossip_handler.watchdog(37).fail_with({ncclSystemError, "the cable is out"});
-  gossip_handler.watchdog(37).fail_with({ncclInternalError, "an echo"});
+  WatchdogCluster cluster(64);
+  cluster.watchdog(37).fail_with({ncclSystemError, "the cable is out"});
+  cluster.watchdog(37).fail_with({ncclInternalError, "an echo"});
   for (int rank = 0; rank < 64; ++rank) {
-    EXPECT_TRUE(rank == 37 ? gossip_handler.fails(rank, ncclSystemError, "the cable is out")
-                           : gossip_handler.fails(rank, ncclRemoteError, "rank 37 failed: the cable is out"));
+    EXPECT_TRUE(rank == 37 ? cluster.fails(rank, ncclSystemError, "the cable is out")
+                           : cluster.fails(rank, ncclRemoteError, "rank 37 failed: the cable is out"));
   }
   EXPECT_LE(count_entries("/proc/self/fd") - before, 64 * 8);
 }
 
-TEST(Vigils, NeighboursFindTheEarliestMismatchInTheirJournals) {
-  GossipHandler gossip_handler(5);
+TEST(Watchdogs, NeighboursFindTheEarliestMismatchInTheirCallHistories) {
+  WatchdogCluster cluster(5);
   for (int rank = 0; rank < 5; ++rank) {
     for (std::uint64_t call = 1; call <= 60U + 2 * rank; ++call)
-      gossip_handler.begin(rank, call, static_cast<int>(call % 5));
+      cluster.begin(rank, call, static_cast<int>(call % 5));
   }
   std::this_thread::sleep_for(std::chrono::milliseconds(400));
-  for (int rank = 0; rank < 5; ++rank)
-    EXPECT_FALSE(gossip_handler.watchdog(rank).failure()) << "ranks may be ahead";
+  for (int rank = 0; rank < 5; ++rank) EXPECT_FALSE(cluster.watchdog(rank).failure()) << "ranks may be ahead";
 
   for (const std::uint64_t call : {127, 128}) {
-    for (const int rank : {2, 3}) gossip_handler.begin(rank, call, rank);
+    for (const int rank : {2, 3}) cluster.begin(rank, call, rank);
   }
   for (int rank = 0; rank < 5; ++rank) {
     for (const char* phrase : {"collective number 127 is", "root 2) on rank 2", "root 3) on rank 3"})
-      EXPECT_TRUE(gossip_handler.fails(rank, ncclInvalidUsage, phrase));
+      EXPECT_TRUE(cluster.fails(rank, ncclInvalidUsage, phrase));
   }
 }
 
-TEST(Vigils, JournalsFromBeforeASuspensionAreNotCompared) {
-  GossipHandler gossip_handler(2);
-  gossip_handler.begin(0, 1, 0);
-  gossip_handler.begin(1, 1, 0);
-  gossip_handler.watchdog(0).reset_call_numbers();
-  gossip_handler.begin(0, 1, 1);
+TEST(Watchdogs, CallHistoriesFromBeforeASuspensionAreNotCompared) {
+  WatchdogCluster cluster(2);
+  cluster.begin(0, 1, 0);
+  cluster.begin(1, 1, 0);
+  cluster.watchdog(0).reset_call_numbers();
+  cluster.begin(0, 1, 1);
   std::this_thread::sleep_for(std::chrono::milliseconds(400));
-  EXPECT_FALSE(gossip_handler.watchdog(0).failure() || gossip_handler.watchdog(1).failure());
-  gossip_handler.watchdog(1).reset_call_numbers();
-  gossip_handler.begin(1, 1, 0);
-  EXPECT_TRUE(gossip_handler.fails(0, ncclInvalidUsage, "collective number 1 is"));
+  EXPECT_FALSE(cluster.watchdog(0).failure() || cluster.watchdog(1).failure());
+  cluster.watchdog(1).reset_call_numbers();
+  cluster.begin(1, 1, 0);
+  EXPECT_TRUE(cluster.fails(0, ncclInvalidUsage, "collective number 1 is"));
 }
 
-TEST(Vigils, ARankWhoseNeighboursHaveLeftHearsFromTheOneThatItWaitsFor) {
-  GossipHandler gossip_handler(4);
-  gossip_handler.destroy(1);
-  gossip_handler.destroy(3);
-  gossip_handler.watchdog(2).fail_with({ncclSystemError, "the cable is out"});
-  eventually([&] { return gossip_handler.stall(0, 2), gossip_handler.watchdog(0).failure().has_value(); });
-  EXPECT_TRUE(gossip_handler.fails(0, ncclRemoteError, "rank 2 failed: the cable is out"));
+TEST(Watchdogs, ARankWhoseNeighboursHaveLeftHearsFromTheOneThatItWaitsFor) {
+  WatchdogCluster cluster(4);
+  cluster.destroy(1);
+  cluster.destroy(3);
+  cluster.watchdog(2).fail_with({ncclSystemError, "the cable is out"});
+  eventually([&] { return cluster.stall(0, 2), cluster.watchdog(0).failure().has_value(); });
+  EXPECT_TRUE(cluster.fails(0, ncclRemoteError, "rank 2 failed: the cable is out"));
 }
 
-TEST(Vigils, AHostThatIsCutOffIsNoticedInTheTimeSet) {
+TEST(Watchdogs, AHostThatIsCutOffIsNoticedInTheTimeSet) {
   const bool ran = in_namespaces(CLONE_NEWNET, [] {
     ASSERT_TRUE(switch_loopback(true));
-    GossipHandler gossip_handler(3, {.host_timeout = std::chrono::seconds(2)});
+    WatchdogCluster cluster(3, {.host_timeout = std::chrono::seconds(2)});
     std::this_thread::sleep_for(std::chrono::milliseconds(300));
     ASSERT_TRUE(switch_loopback(false));
     const Stopwatch watch;
-    for (int rank = 0; rank < 3; ++rank)
-      EXPECT_TRUE(gossip_handler.fails(rank, ncclRemoteError, "is cut off"));
+    for (int rank = 0; rank < 3; ++rank) EXPECT_TRUE(cluster.fails(rank, ncclRemoteError, "is cut off"));
     EXPECT_LT(watch.seconds(), 2 + 3);
     ::testing::Test::RecordProperty("seconds", std::to_string(watch.seconds()));
   });

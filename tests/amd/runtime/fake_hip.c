@@ -19,7 +19,7 @@ const void* __hipRegisterFatBinary(const void* binary) {
   return handle;
 }
 
-/* A handle here is clang's description of the binary, which starts with this number. */
+/* A handle here is clang's description of the binary, which starts with the magic number "HIPF". */
 static int is_handle(const unsigned* handle) { return handle != NULL && *handle == 0x48495046; }
 
 void __hipRegisterFunction(const void* handle, const void* stub, const char* function, const char* name) {
