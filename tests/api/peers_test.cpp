@@ -194,7 +194,7 @@ TEST_F(Peers, ATimeoutNamesTheLateRankAndItsLastCallOnAllRanks) {
   }
 }
 
-TEST_F(Peers, ATimeoutNamesTheRankAtTheEndOfTheWaitChain) {
+TEST_F(Peers, ATimeoutNamesTheRankThatWaitsForNobody) {
   const TestComm world = world_with("TUTTI_TIMEOUT", "3", 3);
   const auto data = ascending_arrays(3, 8, 0);
   ASSERT_OK(ncclSend(data[2].data(), 4, ncclInt, 0, world.comm(2), world.stream(2)));

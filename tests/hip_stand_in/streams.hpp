@@ -50,8 +50,8 @@ struct Stream {
   void depend_on(const std::vector<Node*>& nodes);
 
   int gpu;
-  std::unique_ptr<backend::HostStream> queue =
-      std::make_unique<backend::HostStream>();  ///< null once the stream is destroyed
+  /// Null once the stream is destroyed.
+  std::unique_ptr<backend::HostStream> queue = std::make_unique<backend::HostStream>();
   Capture* capture = nullptr;
   std::vector<Node*> latest;  ///< the dependencies of the next captured node
   std::set<Event*> captured_events;

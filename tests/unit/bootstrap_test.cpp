@@ -189,7 +189,7 @@ PeerInfo gpu_peer(std::uint64_t process, char bus) {
               .processor = backend::Processor::kGpu, .bus_id = {bus}, .compute_units = 120, .threads = 256}};
 }
 
-TEST(PeerInfos, TheTightestRankSetsTheLimits) {
+TEST(RankInfos, TheTightestRankSetsTheLimits) {
   std::vector infos{gpu_peer(1, 'a'), gpu_peer(2, 'a'), gpu_peer(2, 'b')};
   infos[2].limits.max_blocks = 7;
   const MachineFacts facts = agree_on_facts(infos);
@@ -202,7 +202,7 @@ TEST(PeerInfos, TheTightestRankSetsTheLimits) {
   EXPECT_THAT([&] { agree_on_facts(infos); }, ThrowsMessage<Error>(HasSubstr("TUTTI_ALGO differs")));
 }
 
-TEST(PeerInfos, CoresAreCountedOverAllRanks) {
+TEST(RankInfos, CoresAreCountedOverAllRanks) {
   std::vector<PeerInfo> infos{{.cores = {1}}, {.cores = {2}}};  // as mpirun binds them
   EXPECT_FALSE(outnumber_cores(infos, infos[0]));
   infos.push_back({.cores = {3}});
