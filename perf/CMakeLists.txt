@@ -19,7 +19,7 @@ find_package(MPI COMPONENTS C)
 
 add_library(tutti_perf STATIC
   batches.cpp bench.cpp job.cpp library_copy.cpp library_mpi.cpp library_nccl.cpp options.cpp program.cpp report.cpp
-  sweep.cpp tune/arenas.cpp tune/search.cpp tune/tune.cpp workload.cpp)
+  sweep.cpp tune/benchmarks.cpp tune/search.cpp tune/tune.cpp workload.cpp)
 target_link_libraries(tutti_perf PUBLIC tutti_harness tutti_base PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti_perf PUBLIC TUTTI_PERF_MPI=$<BOOL:${MPI_C_FOUND}> PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 if(MPI_C_FOUND)

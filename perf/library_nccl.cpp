@@ -15,14 +15,14 @@ namespace {
 class NcclLibrary : public Library {
  public:
   NcclLibrary(const harness::Api& api, std::string title, Worker& worker, std::span<const Rank> ranks)
-      : Library(ranks), api_(api), title_(std::move(title)), sites_(ranks.size()) {
+      : Library(ranks), api_(api), title_(std::move(title)), call_args_(ranks.size()) {
     const ncclUniqueId id = share_id(api, worker);
     const int total = worker.count() * static_cast<int>(ranks.size());
     api_.check(api_.group_start());
     for (std::size_t i = 0; i < ranks.size(); ++i) {
-      sites_[i] = {.rank = ranks[i].number, .stream = ranks[i].stream};
+      call_args_[i] = {.rank = ranks[i].number, .stream = ranks[i].stream};
       harness::use_device(ranks[i].device);
-      api_.check(api_.comm_init_rank(&sites_[i].comm, total, id, ranks[i].number));
+      api_.check(api_.comm_init_rank(&call_args_[i].comm, total, id, ranks[i].number));
     }
     api_.check(api_.group_end());
   }
@@ -35,11 +35,11 @@ class NcclLibrary : public Library {
     std::deque<ncclWindow_t> windows;
     void* handle = nullptr;
     api_.check(api_.group_start());
-    for (std::size_t i = 0; i < sites_.size(); ++i) {
+    for (std::size_t i = 0; i < call_args_.size(); ++i) {
       const Rank& rank = ranks()[i];
       for (std::byte* buffer : {rank.in, rank.out}) {
-        api_.check(local ? api_.comm_register(sites_[i].comm, buffer, rank.capacity, &handle)
-                         : api_.window_register(sites_[i].comm, buffer, rank.capacity,
+        api_.check(local ? api_.comm_register(call_args_[i].comm, buffer, rank.capacity, &handle)
+                         : api_.window_register(call_args_[i].comm, buffer, rank.capacity,
                                                 &windows.emplace_back(), NCCL_WIN_COLL_SYMMETRIC));
       }
     }
@@ -49,7 +49,7 @@ class NcclLibrary : public Library {
   /// Aborts during stack unwinding, because peers may never make the calls that this rank's kernels wait for.
   ~NcclLibrary() override {
     const auto end = std::uncaught_exceptions() > 0 ? api_.comm_abort : api_.comm_destroy;
-    for (const harness::Site& site : sites_) end(site.comm);
+    for (const harness::CallArgs& call_args : call_args_) end(call_args.comm);
   }
 
   [[nodiscard]] std::string name() const override {
@@ -62,12 +62,12 @@ class NcclLibrary : public Library {
 
   void prepare(const harness::Case& call, const Workload& workload) override {
     element_bytes_ = workload.numbers().size();
-    for (harness::Site& site : sites_) {
-      if (site.op >= ncclNumOps) api_.check(api_.op_destroy(site.op, site.comm));
-      site.op = call.op;
+    for (harness::CallArgs& call_args : call_args_) {
+      if (call_args.op >= ncclNumOps) api_.check(api_.op_destroy(call_args.op, call_args.comm));
+      call_args.op = call.op;
       if (call.op != harness::kMulSum) continue;
-      harness::Bits scalar = workload.scalar(site.rank);
-      api_.check(api_.op_create(&site.op, &scalar, call.type, ncclScalarHostImmediate, site.comm));
+      harness::Bits scalar = workload.scalar(call_args.rank);
+      api_.check(api_.op_create(&call_args.op, &scalar, call.type, ncclScalarHostImmediate, call_args.comm));
     }
   }
 
@@ -75,16 +75,16 @@ class NcclLibrary : public Library {
   void end_group() override { api_.check(api_.group_end()); }
 
   void issue(const harness::Case& call, std::size_t local, const std::byte* in, std::byte* out) override {
-    harness::Site& site = sites_[local];
-    site.in = in;
-    site.out = out;
-    api_.issue(call, element_bytes_, site);
+    harness::CallArgs& call_args = call_args_[local];
+    call_args.in = in;
+    call_args.out = out;
+    api_.issue(call, element_bytes_, call_args);
   }
 
   void check_health() override {
-    for (const harness::Site& site : sites_) {
+    for (const harness::CallArgs& call_args : call_args_) {
       ncclResult_t state = ncclSuccess;
-      api_.check(api_.comm_get_async_error(site.comm, &state));
+      api_.check(api_.comm_get_async_error(call_args.comm, &state));
       api_.check(state);
     }
   }
@@ -92,7 +92,7 @@ class NcclLibrary : public Library {
  private:
   harness::Api api_;
   std::string title_;
-  std::vector<harness::Site> sites_;
+  std::vector<harness::CallArgs> call_args_;
   std::size_t element_bytes_ = 0;
 };
 

@@ -4,7 +4,7 @@ include(GoogleTest)
 
 add_compile_options(-O1)  # tests take longer to compile than to run
 
-add_library(tutti_test_support STATIC support/random_program.cpp support/team.cpp support/trial.cpp)
+add_library(tutti_test_support STATIC support/random_program.cpp support/test_comm.cpp support/trial.cpp)
 target_include_directories(tutti_test_support PUBLIC .)
 target_link_libraries(tutti_test_support PUBLIC tutti_harness GTest::gmock GTest::gtest_main)
 
@@ -29,7 +29,7 @@ tutti_add_tests(api_tests
   api/call_order_test.cpp
   api/collectives_test.cpp
   api/confinement_test.cpp
-  api/edges_test.cpp
+  api/edge_cases_test.cpp
   api/failed_calls_test.cpp
   api/failures_test.cpp
   api/fusion_test.cpp
@@ -46,7 +46,7 @@ tutti_add_tests(api_tests
   api/properties_test.cpp
   api/registration_test.cpp
   api/settings_test.cpp
-  api/stages_test.cpp
+  api/comm_states_test.cpp
   api/tracing_test.cpp
   api/tuning_test.cpp)
 target_link_libraries(api_tests PRIVATE rapidcheck nlohmann_json::nlohmann_json)

@@ -50,7 +50,7 @@ add_library(tutti_bert STATIC
   report.cpp
   timeline.cpp
   timing.cpp
-  ways.cpp)
+  overlap_modes.cpp)
 target_include_directories(tutti_bert PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tutti_bert PUBLIC tutti_perf PRIVATE ${blas} CLI11::CLI11 nlohmann_json::nlohmann_json)
 

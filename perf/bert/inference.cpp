@@ -6,9 +6,9 @@
 #include <deque>
 #include <map>
 
+#include "bert/all_ranks.hpp"
+#include "bert/overlap_modes.hpp"
 #include "bert/report.hpp"
-#include "bert/together.hpp"
-#include "bert/ways.hpp"
 #include "support/math.hpp"
 
 namespace tutti::bert {

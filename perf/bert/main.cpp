@@ -2,9 +2,9 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "bert/all_ranks.hpp"
 #include "bert/files/checkpoint.hpp"
 #include "bert/inference.hpp"
-#include "bert/together.hpp"
 
 namespace tutti::bert {
 namespace {

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <random>
 
+#include "bert/all_ranks.hpp"
 #include "bert/device/timer.hpp"
-#include "bert/together.hpp"
 
 namespace tutti::bert {
 namespace {

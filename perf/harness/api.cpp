@@ -9,20 +9,23 @@
 namespace tutti::harness {
 namespace {
 
-void issue_as_messages(const Api& api, const Case& call, std::size_t element_bytes, const Site& site) {
+void issue_as_messages(const Api& api, const Case& call, std::size_t element_bytes,
+                       const CallArgs& call_args) {
   const auto send = [&](std::size_t at, std::size_t count, int peer) {
-    api.check(api.send(site.in + at * element_bytes, count, call.type, peer, site.comm, site.stream));
+    api.check(api.send(call_args.in + at * element_bytes, count, call.type, peer, call_args.comm,
+                       call_args.stream));
   };
   const auto receive = [&](std::size_t at, std::size_t count, int peer) {
-    api.check(api.receive(site.out + at * element_bytes, count, call.type, peer, site.comm, site.stream));
+    api.check(api.receive(call_args.out + at * element_bytes, count, call.type, peer, call_args.comm,
+                          call_args.stream));
   };
-  const bool is_root = site.rank == call.root;
-  const Parts parts = call.pattern == Pattern::kAllToAllv ? uneven_parts(call, site.rank) : Parts{};
+  const bool is_root = call_args.rank == call.root;
+  const Parts parts = call.pattern == Pattern::kAllToAllv ? uneven_parts(call, call_args.rank) : Parts{};
 
   api.check(api.group_start());
   if (call.pattern == Pattern::kSendRecv) {
-    send(0, call.count, (site.rank + 1) % call.ranks);
-    receive(0, call.count, (site.rank + call.ranks - 1) % call.ranks);
+    send(0, call.count, (call_args.rank + 1) % call.ranks);
+    receive(0, call.count, (call_args.rank + call.ranks - 1) % call.ranks);
   } else if (call.pattern == Pattern::kGather) {
     send(0, call.count, call.root);
     for (int peer = 0; is_root && peer < call.ranks; ++peer) receive(peer * call.count, call.count, peer);
@@ -91,8 +94,8 @@ void Api::check(ncclResult_t result) const {
   throw std::runtime_error(detail.empty() ? get_error_string(result) : detail);
 }
 
-void Api::issue(const Case& call, std::size_t element_bytes, const Site& site) const {
-  auto [comm, rank, stream, in, out, op] = site;
+void Api::issue(const Case& call, std::size_t element_bytes, const CallArgs& call_args) const {
+  auto [comm, rank, stream, in, out, op] = call_args;
   switch (call.pattern) {
     case Pattern::kAllReduce:
       return check(all_reduce(in, out, call.count, call.type, op, comm, stream));
@@ -122,7 +125,7 @@ void Api::issue(const Case& call, std::size_t element_bytes, const Site& site) c
     case Pattern::kSendRecv:
       break;
   }
-  issue_as_messages(*this, call, element_bytes, site);
+  issue_as_messages(*this, call, element_bytes, call_args);
 }
 
 Buffer allocate_shareable(std::size_t bytes, const Api& api) {

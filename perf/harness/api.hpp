@@ -13,7 +13,7 @@ namespace tutti::harness {
 
 /// One rank's arguments for a call. `op` overrides Case::op, so that it can be a
 /// PreMulSum operator of `comm`.
-struct Site {
+struct CallArgs {
   ncclComm_t comm = nullptr;
   int rank = 0;
   tuttiStream_t stream = nullptr;
@@ -30,7 +30,7 @@ struct Api {
   /// Throws, with the library's own message, unless `result` is ncclSuccess.
   void check(ncclResult_t result) const;
 
-  void issue(const Case& call, std::size_t element_bytes, const Site& site) const;
+  void issue(const Case& call, std::size_t element_bytes, const CallArgs& call_args) const;
 
   decltype(&ncclGetVersion) get_version = ncclGetVersion;
   decltype(&ncclGetErrorString) get_error_string = ncclGetErrorString;

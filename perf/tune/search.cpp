@@ -28,13 +28,13 @@ std::vector<std::optional<Winner>> find_winners(std::span<const Candidate> candi
     for (std::size_t i = 0; i < sizes.size(); ++i) {
       const std::uint64_t words = std::uint64_t{candidate.grid.blocks} * candidate.grid.threads;
       if (family_of(candidate.variant) == KernelFamily::kWord && sizes[i] > words * kPayloadBytes) break;
-      const Contest times = benchmark(sizes[i], false);
+      const TrialTimes times = benchmark(sizes[i], false);
       const Comparison comparison = compare_times(times);
       if (comparison.is_win() && comparison.gain > winners[i].value_or(Winner{}).gain) {
         winners[i] = {candidate, comparison.gain};
       }
       // Drop a candidate that is far behind and getting worse: the larger sizes would take very long.
-      const double slowdown = median(times.candidate) / median(times.standard);
+      const double slowdown = median(times.candidate) / median(times.baseline);
       if (slowdown > 2 && slowdown > 1.1 * previous_slowdown) break;
       previous_slowdown = slowdown;
     }
@@ -55,11 +55,11 @@ std::uint64_t size_boundary(std::span<const std::uint64_t> sizes, std::size_t in
 
 }  // namespace
 
-Comparison compare_times(const Contest& times) {
+Comparison compare_times(const TrialTimes& times) {
   std::vector<double> gains;
   std::vector<double> differences;
   for (std::size_t i = 0; i < times.candidate.size(); ++i) {
-    const auto [faster, slower] = std::minmax(times.standard[i], times.twin[i]);
+    const auto [faster, slower] = std::minmax(times.baseline[i], times.control[i]);
     gains.push_back(faster / times.candidate[i] - 1);
     differences.push_back(slower / faster - 1);
   }
@@ -90,12 +90,12 @@ std::vector<TunedRule> search(Kind kind, std::span<const Candidate> candidates,
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     const std::optional<Winner>& winner = winners[i];
     if (!winner) continue;
-    const Contest times = open(winner->candidate)(sizes[i], true);
+    const TrialTimes times = open(winner->candidate)(sizes[i], true);
     const Comparison comparison = compare_times(times);
     if (!comparison.is_win()) continue;
     rules.push_back({{kind, size_boundary(sizes, i), size_boundary(sizes, i + 1) - 1,
                       winner->candidate.variant, winner->candidate.grid},
-                     median(times.standard),
+                     median(times.baseline),
                      median(times.candidate),
                      comparison.noise});
   }

@@ -17,9 +17,9 @@ struct Candidate {
 
 /// The times of interleaved trials on three communicators. `baseline` and `control` both use the default
 /// plan, so their difference measures noise.
-struct Contest {
-  std::vector<double> standard;
-  std::vector<double> twin;
+struct TrialTimes {
+  std::vector<double> baseline;
+  std::vector<double> control;
   std::vector<double> candidate;
 };
 
@@ -33,10 +33,10 @@ struct Comparison {
   [[nodiscard]] bool is_win() const { return gain > noise && gain > kMinGain; }
 };
 
-Comparison compare_times(const Contest& times);
+Comparison compare_times(const TrialTimes& times);
 
 /// Times a candidate against the default at `bytes`. With `checks`, throws if a result is wrong.
-using Benchmark = std::function<Contest(std::uint64_t bytes, bool checks)>;
+using Benchmark = std::function<TrialTimes(std::uint64_t bytes, bool checks)>;
 /// Creates a new communicator that uses the candidate at every size.
 using OpenBenchmark = std::function<Benchmark(const Candidate&)>;
 

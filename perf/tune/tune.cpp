@@ -8,7 +8,7 @@
 #include "plan/operation.hpp"
 #include "plan/planner.hpp"
 #include "settings/settings.hpp"
-#include "tune/arenas.hpp"
+#include "tune/benchmarks.hpp"
 
 namespace tutti::perf {
 namespace {

@@ -136,7 +136,7 @@ double read_overlap_statistic(const Overlap& overlap, tuttiOverlapStat_t stat) {
     case tuttiOverlapChunks:
       return static_cast<double>(overlap.chunks());
     case tuttiOverlapBlocks:
-      return tuned.beside.blocks;
+      return tuned.for_start.blocks;
     case tuttiOverlapSerialMicroseconds:
       return tuned.serial;
     case tuttiOverlapOverlappedMicroseconds:

@@ -187,7 +187,7 @@ std::optional<Allocation> find_allocation(const std::byte* address);
 
 /// The driver through which a NIC accesses device memory, like libfabric's fi_hmem_iface.
 enum class HmemInterface : std::uint8_t { kNone, kCuda, kRocr };
-HmemInterface memory_driver();
+HmemInterface hmem_interface();
 
 using IpcHandle = std::array<std::byte, 64>;
 IpcHandle export_memory(std::byte* base);
@@ -216,7 +216,7 @@ void launch(const DeviceComm& comm, const TileWait& wait, const Launch& config);
 void launch(const DeviceComm& comm, const LinkTest& test, const Launch& config);
 
 /// Queues a store of the device's clock to `ticks`, which is in host-visible memory.
-void stamp_time(std::uint64_t* ticks, Stream stream);
+void record_timestamp(std::uint64_t* ticks, Stream stream);
 
 /// Queues a copy between two buffers that the device can access.
 void copy_async(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream);

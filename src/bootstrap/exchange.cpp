@@ -13,7 +13,7 @@ constexpr int kManyRanks = 256;
 
 }  // namespace
 
-void Exchange::seat(const Hello& hello, Connection& connection) {
+void Exchange::add_rank(const Hello& hello, Connection& connection) {
   if (ranks_.empty()) {
     ranks_.resize(static_cast<std::size_t>(hello.ranks));
     if (hello.ranks >= kManyRanks) lift_descriptor_limit();
@@ -29,7 +29,7 @@ void Exchange::seat(const Hello& hello, Connection& connection) {
   ++num_joined_;
 }
 
-void Exchange::take(int rank, std::span<const std::byte> body) {
+void Exchange::add_record(int rank, std::span<const std::byte> body) {
   RankState& state = ranks_.at(static_cast<std::size_t>(rank));
   const auto record = body.subspan(std::min(body.size(), sizeof(Slice)));
   if (num_received_ == 0) records_.resize(ranks_.size() * record.size());

@@ -13,9 +13,9 @@ namespace tutti::bootstrap {
 class Exchange {
  public:
   /// `connection` must outlive the Exchange.
-  void seat(const Hello& hello, Connection& connection);
+  void add_rank(const Hello& hello, Connection& connection);
   /// Stores the Slice and the record in `body`, from a rank that has joined.
-  void take(int rank, std::span<const std::byte> body);
+  void add_record(int rank, std::span<const std::byte> body);
   void answer_if_complete();
 
   [[nodiscard]] bool is_full() const { return num_joined_ == ranks_.size(); }

@@ -21,7 +21,7 @@ struct GossipHeader {
 };
 
 GossipMessage departure_message(int peer) {
-  return {GossipMessage::Kind::kNotice, peer, "has left the communicator or ended"};
+  return {GossipMessage::Kind::kDeparture, peer, "has left the communicator or ended"};
 }
 
 }  // namespace
@@ -73,7 +73,7 @@ void Gossip::connect_to_neighbours(const std::function<const BootstrapHandle&(in
   }
 }
 
-void Gossip::follow(int peer, const BootstrapHandle& listener) {
+void Gossip::monitor(int peer, const BootstrapHandle& listener) {
   if (const std::scoped_lock lock(mutex_);
       sent_close_ || peer == rank_ || std::ranges::any_of(links_, [&](const Link& link) {
         return link.peer == peer && link.origin != Link::Origin::kAdopted;

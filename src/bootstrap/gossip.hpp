@@ -25,7 +25,7 @@ struct GossipMessage {
   enum class Kind : std::uint8_t {
     // Not forwarded by the receiver.
     kHeartbeat,  ///< the sender's state: the first message on a link, and resent when the state changes
-    kNotice,     ///< the sender makes no more calls
+    kDeparture,  ///< the sender makes no more calls
     kClose,      ///< the receiver may close the link
     // Forwarded to all ranks.
     kFailure,  ///< the communicator has failed on `rank`
@@ -61,7 +61,7 @@ class Gossip {
   void connect_to_neighbours(const std::function<const BootstrapHandle&(int rank)>& listener_of);
   /// Keeps a link to `peer`, replacing the link of the previous monitor() call. If `peer` is gone, the result
   /// is a kDeparture or kLoss message.
-  void follow(int peer, const BootstrapHandle& listener);
+  void monitor(int peer, const BootstrapHandle& listener);
   /// Takes over a connection that `peer` has opened.
   void adopt(Connection connection, int peer);
 

@@ -195,7 +195,7 @@ class Server {
       const ncclResult_t code = frame.code == ncclInvalidUsage ? ncclInvalidUsage : ncclRemoteError;
       fail(code, "rank {} failed: {}", client.hello.rank, frame.as_error().what());
     } else {
-      exchanges_.at(client.hello.exchange_id).take(client.hello.rank, frame.body);
+      exchanges_.at(client.hello.exchange_id).add_record(client.hello.rank, frame.body);
     }
   }
 
@@ -242,7 +242,7 @@ class Server {
     } else if (hello->purpose == Hello::Purpose::kExchange) {
       if (const auto failed = failed_.find(hello->exchange_id); failed != failed_.end())
         throw Error(failed->second);
-      exchanges_[hello->exchange_id].seat(*hello, client.connection);
+      exchanges_[hello->exchange_id].add_rank(*hello, client.connection);
     }
   }
 

@@ -26,7 +26,7 @@ void GroupPart::prepare(GroupPlan plan) {
       snapshots_[message] = {snapshot, std::exchange(plan_.messages[message].in, snapshot)};
     }
   }
-  transfers_ = cut_transfers(machine, communicator->rank(), plan_.messages);
+  transfers_ = make_transfers(machine, communicator->rank(), plan_.messages);
 }
 
 // NOLINTBEGIN(misc-no-recursion): a stage waits only for those of earlier calls

@@ -72,7 +72,7 @@ class Math {
   [[nodiscard]] TUTTI_DEVICE Wide identity() const {
     if constexpr (kOp == Operator::kProduct) {
       return 1;
-    } else if constexpr (kOp != Operator::kExtreme) {
+    } else if constexpr (kOp != Operator::kMinMax) {
       return static_cast<Wide>(-Wide{0});  // -0 + x is x, even where x is -0
     } else if constexpr (kInteger) {
       return static_cast<Wide>(~order_mask());
@@ -184,8 +184,8 @@ TUTTI_DEVICE void with_operator(Codec codec, Arithmetic arithmetic, Body& body) 
       return body(Math<Codec, Operator::kWeightedSum>(codec, arithmetic));
     case Operator::kProduct:
       return body(Math<Codec, Operator::kProduct>(codec, arithmetic));
-    case Operator::kExtreme:
-      return body(Math<Codec, Operator::kExtreme>(codec, arithmetic));
+    case Operator::kMinMax:
+      return body(Math<Codec, Operator::kMinMax>(codec, arithmetic));
   }
 }
 

@@ -32,7 +32,7 @@ struct Peers {
 struct Hop {
   Peers from;
   const std::byte* own = nullptr;
-  int own_place = INT32_MAX;  ///< the position of `own` among the sources, which are reduced in order
+  int own_index = INT32_MAX;  ///< the position of `own` among the sources, which are reduced in order
   bool own_weighted = false;  ///< `own` is a partial sum, so its weight is already applied
   bool completes = false;     ///< the result has every rank's contribution
   std::byte* out = nullptr;

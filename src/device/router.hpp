@@ -22,7 +22,7 @@ class Router {
 
   /// With `exposes_output`, peers on other hosts may write results straight into a CPU's output.
   template <HopSchedule S>
-  TUTTI_DEVICE void follow(const S& schedule, bool exposes_output) {
+  TUTTI_DEVICE void run(const S& schedule, bool exposes_output) {
     if (!announce_call() || !compare_calls(kUp, kAcross)) return;
     if (exposes_output) expose_output(work_.bytes);
     const std::uint64_t stride = ctx_.blocks() * schedule.chunk_bytes();
@@ -90,8 +90,8 @@ class Router {
     }
   }
 
-  static constexpr int own_place(const Hop& hop) {
-    return hop.own != nullptr ? min_of(hop.own_place, hop.from.count()) : INT32_MAX;
+  static constexpr int own_index(const Hop& hop) {
+    return hop.own != nullptr ? min_of(hop.own_index, hop.from.count()) : INT32_MAX;
   }
   static constexpr int sources(const Hop& hop) { return hop.from.count() + (hop.own != nullptr ? 1 : 0); }
   [[nodiscard]] TUTTI_DEVICE std::uint64_t own_weight(const Hop& hop) const {
@@ -121,7 +121,7 @@ class Router {
       const int peer = inbound ? hop.from[i] : hop.to[i - senders];
       // NOLINTNEXTLINE(misc-const-correctness): post_peers() counts the piece
       FifoState& counts = comm_.fifo_state(ctx_.block(), Traffic::kCollectives, peer);
-      const int source = i >= own_place(hop) ? i + 1 : i;
+      const int source = i >= own_index(hop) ? i + 1 : i;
       body(peer, inbound, inbound ? source : i - senders, inbound ? counts.received : counts.sent);
     }
   }
@@ -173,7 +173,7 @@ class Router {
         .step = {{0, sources(hop)}, hop.own, out, {0, targets}, hop.bytes},
         .arithmetic = arithmetic,
         .weights = {own_weight(hop), reinterpret_cast<const std::byte*>(weights()), sizeof(RoundHeader)},
-        .own_index = own_place(hop),
+        .own_index = own_index(hop),
         .inputs = inputs(),
         .outputs = outputs()};
     const std::uint32_t pitch =

@@ -36,8 +36,8 @@ TUTTI_DEVICE void stop_waiting(Ctx& ctx, const DeviceComm& comm) {
 }
 
 template <Context Ctx>
-TUTTI_DEVICE void note_unstaged(Ctx& ctx, const DeviceComm& comm) {
-  if (is_on<Ctx>(comm) && ctx.thread() == 0) ctx.atomic_max(&comm.trace.totals->unstaged, 1);
+TUTTI_DEVICE void note_zero_copy(Ctx& ctx, const DeviceComm& comm) {
+  if (is_on<Ctx>(comm) && ctx.thread() == 0) ctx.atomic_max(&comm.trace.totals->zero_copy, 1);
 }
 
 /// The last block to finish writes the record.
@@ -69,8 +69,8 @@ TUTTI_DEVICE void finish(Ctx& ctx, const DeviceComm& comm) {
   record.end = end;
   record.waited = ctx.load_word(&totals->waited);
   record.collectives_before = ctx.load_word(&comm.channels[0].calls) - completed;
-  record.unstaged = ctx.load_word(&totals->unstaged);
-  totals->inverted_start = totals->waited = totals->unstaged = totals->finished_blocks = 0;
+  record.zero_copy = ctx.load_word(&totals->zero_copy);
+  totals->inverted_start = totals->waited = totals->zero_copy = totals->finished_blocks = 0;
   totals->written = written + 1;
   ctx.release();  // pairs with the host's acquire load of `written`
   ctx.store_word(&comm.trace.log->written, written + 1);

@@ -87,7 +87,7 @@ void Watchdog::revoke() {
   if (read_status(status_.failed_launch) == 0) printed_ = true;
   collected_ = true;
   stop(Error(ncclInvalidUsage, "revoked"));
-  gossip_.send({GossipMessage::Kind::kNotice, peer_table_.rank(), "has revoked its communicator"});
+  gossip_.send({GossipMessage::Kind::kDeparture, peer_table_.rank(), "has revoked its communicator"});
 }
 
 bool Watchdog::has_uncollected_failure() {
@@ -105,7 +105,7 @@ void Watchdog::print_failure(const Error& error) {
 void Watchdog::leave(const std::string& how) {
   if (const auto error = diagnose_failure()) print_failure(*error);
   send_heartbeat();
-  gossip_.send({GossipMessage::Kind::kNotice, peer_table_.rank(), how});
+  gossip_.send({GossipMessage::Kind::kDeparture, peer_table_.rank(), how});
   gossip_.send({GossipMessage::Kind::kClose, peer_table_.rank()});
 }
 
@@ -155,7 +155,7 @@ void Watchdog::handle_message(const GossipMessage& message) {
   if (message.kind == GossipMessage::Kind::kFailure) {
     diagnose_failure();  // a fault on this rank takes precedence
     stop(message.as_error());
-  } else if (message.kind == GossipMessage::Kind::kNotice) {
+  } else if (message.kind == GossipMessage::Kind::kDeparture) {
     departed_.try_emplace(message.rank, message.body, Clock::now());
   } else if (message.body.size() == sizeof(Heartbeat)) {
     std::memcpy(static_cast<void*>(&peer_heartbeats_[message.rank]), message.body.data(), sizeof(Heartbeat));
@@ -227,7 +227,7 @@ void Watchdog::handle_stall(Stall& stall) {
   const int peer = stall.wait.peer;
   const auto departure = departed_.find(peer);
   if (departure == departed_.end()) {
-    gossip_.follow(peer, peer_table_.info(peer).listener);
+    gossip_.monitor(peer, peer_table_.info(peer).listener);
   } else if (const auto& [how, when] = departure->second; stall.seen > when + kTick) {
     // Anything that the peer sent before it left would have ended the wait by now.
     fail_with({ncclRemoteError, fmt::format("rank {} {}, but rank {} is waiting {}", peer, how,

@@ -27,7 +27,7 @@ TUTTI_DEVICE void run_variant(Channel<Ctx>& channel) {
     // In a tree, results seldom come from such a peer.
     const bool exposes_output =
         channel.work.kind == Kind::kAllReduce && channel.work.variant != Variant::kTree;
-    Router<Ctx>(channel).follow(RoutedSchedule(channel.comm, channel.work), exposes_output);
+    Router<Ctx>(channel).run(RoutedSchedule(channel.comm, channel.work), exposes_output);
   } else {
 #define TUTTI_CASE(id, run, ...)                                   \
   case Variant::id:                                                \
@@ -101,7 +101,7 @@ TUTTI_DEVICE void run_zero_copy(Ctx& ctx, const DeviceComm& comm, const Work& wo
   if (channel.waiter.sync_ok()) {
     const bool done = ZeroCopy<Ctx>(channel).run();
     channel.leave_to_next_kernel(done);
-    if (done) tracing::note_unstaged(ctx, comm);
+    if (done) tracing::note_zero_copy(ctx, comm);
   }
   ctx.barrier();
   if (ctx.thread() == 0 && work.offer_number != 0)
@@ -143,16 +143,17 @@ TUTTI_DEVICE void run_transfers(Ctx& ctx, const DeviceComm& comm, const Transfer
     case Transfers::Action::kRunItems:
       SendReceive<Ctx>(ctx, comm, transfers.items.data(), transfers.count, table.data(), {}).run();
       break;
-    case Transfers::Action::kFileItems:  // traced as part of the launch that runs the backlog
+    case Transfers::Action::kAppendToBacklog:  // traced as part of the launch that runs the backlog
       TUTTI_NO_UNROLL
       for (auto i = static_cast<int>(ctx.thread()); i < transfers.count;
            i += static_cast<int>(ctx.threads())) {
-        transfers.backlog[transfers.filed + i] = transfers.items[i];
+        transfers.backlog[transfers.backlog_count + i] = transfers.items[i];
       }
       return;
     case Transfers::Action::kRunBacklog:
-      Progress* progress = transfers.progress + std::size_t{ctx.block()} * transfers.filed;
-      SendReceive<Ctx>(ctx, comm, transfers.backlog, transfers.filed, progress, transfers.stage).run();
+      Progress* progress = transfers.progress + std::size_t{ctx.block()} * transfers.backlog_count;
+      SendReceive<Ctx>(ctx, comm, transfers.backlog, transfers.backlog_count, progress, transfers.stage)
+          .run();
       break;
   }
   tracing::finish(ctx, comm);

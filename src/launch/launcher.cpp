@@ -131,9 +131,9 @@ std::size_t Launcher::launch_fusable(std::span<const Collective* const> calls, b
 
 void Launcher::launch(const TransferLaunch& launch, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
-  const auto count = static_cast<std::uint32_t>(launch.transfers.filed + launch.transfers.count);
+  const auto count = static_cast<std::uint32_t>(launch.transfers.backlog_count + launch.transfers.count);
   if (logs(LogLevel::kTrace, LogSubsystem::kMessages) &&
-      launch.transfers.action != Transfers::Action::kFileItems) {
+      launch.transfers.action != Transfers::Action::kAppendToBacklog) {
     log(LogLevel::kTrace, LogSubsystem::kMessages,
         fmt::format("{} sends and receives take {} blocks", count, launch.grid.blocks));
   }

@@ -27,7 +27,7 @@ struct TraceRecord {
   std::uint64_t end;
   std::uint64_t waited;              ///< time spent waiting for peers, by the block that waited longest
   std::uint64_t collectives_before;  ///< for a collective: how many were completed before this launch
-  std::uint64_t unstaged;            ///< 1 if zero copy did the work
+  std::uint64_t zero_copy;           ///< 1 if zero copy did the work
 };
 
 /// A ring buffer in host-visible memory. Kernels overwrite old records and never wait for the reader.
@@ -43,7 +43,7 @@ struct TraceLog {
 struct TraceTotals {
   std::uint64_t inverted_start;  ///< ~start, so that an atomic maximum finds the earliest
   std::uint64_t waited;
-  std::uint64_t unstaged;
+  std::uint64_t zero_copy;
   std::uint64_t finished_blocks;
   std::array<std::uint64_t, kMaxChannels> waited_by_block;
   std::uint64_t written;  ///< mirrors TraceLog::written, which is slow to read; never reset

@@ -63,10 +63,10 @@ struct TransferStage {
 /// launches append them to a backlog in device memory, and later launches run the backlog.
 struct Transfers {
   static constexpr int kCapacity = 48;
-  enum class Action : std::uint8_t { kRunItems, kFileItems, kRunBacklog };
+  enum class Action : std::uint8_t { kRunItems, kAppendToBacklog, kRunBacklog };
 
   Action action = Action::kRunItems;
-  int filed = 0;  ///< transfers that earlier launches have put in the backlog
+  int backlog_count = 0;  ///< transfers that earlier launches have put in the backlog
   int count = 0;
   TransferStage stage;
   Transfer* backlog = nullptr;

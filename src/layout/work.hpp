@@ -33,7 +33,7 @@ enum class Operator : std::uint8_t {
   kSum,
   kWeightedSum,  ///< PreMulSum and Avg
   kProduct,
-  kExtreme,  ///< minimum or maximum
+  kMinMax,  ///< minimum or maximum
 };
 
 /// How elements are reduced. The default passes a single source through unchanged.

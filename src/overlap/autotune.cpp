@@ -153,14 +153,14 @@ void check_same_options(const OverlapOptions& options, bootstrap::Session& sessi
 
 TunedSchedules choose_schedules(const OverlapOptions& options, std::uint32_t channels,
                                 const TimeSchedules& time) {
-  TunedSchedules tuned{.alone = cheapest_schedule(serial_schedules(options), time),
-                       .beside = cheapest_schedule(concurrent_schedules(options, channels), time)};
+  TunedSchedules tuned{.for_launch = cheapest_schedule(serial_schedules(options), time),
+                       .for_start = cheapest_schedule(concurrent_schedules(options, channels), time)};
   if (!options.has_gemm) return tuned;
 
-  std::vector<OverlapSchedule> candidates{tuned.alone};
+  std::vector<OverlapSchedule> candidates{tuned.for_launch};
   for (const std::uint32_t chunks :
        options.chunks != 0 ? std::vector{options.chunks} : std::vector{2U, 4U, 8U}) {
-    OverlapSchedule candidate = tuned.beside;
+    OverlapSchedule candidate = tuned.for_start;
     candidate.chunk_rows = rows_for_chunks(options.shape.rows, chunks);
     if (candidate.chunk_rows < options.shape.rows && candidate != candidates.back())
       candidates.push_back(candidate);
@@ -172,7 +172,7 @@ TunedSchedules choose_schedules(const OverlapOptions& options, std::uint32_t cha
   tuned.serial = times.front();
   tuned.overlapped = *best;
   if (options.chunks != 0 || tuned.overlapped < tuned.serial * (1 - kMinGain)) {
-    tuned.alone = tuned.beside = candidates.at(best - times.begin());
+    tuned.for_launch = tuned.for_start = candidates.at(best - times.begin());
   }
   return tuned;
 }

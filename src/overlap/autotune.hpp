@@ -25,10 +25,10 @@ struct OverlapOptions {
 };
 
 struct TunedSchedules {
-  OverlapSchedule alone;   ///< for Overlap::launch(), when no other work runs meanwhile
-  OverlapSchedule beside;  ///< for Overlap::start() and wait(); has the same chunks
-  double serial = 0;       ///< in microseconds; 0 if there was no choice
-  double overlapped = 0;   ///< in microseconds, for the best overlapped schedule
+  OverlapSchedule for_launch;  ///< for Overlap::launch(), when no other work runs meanwhile
+  OverlapSchedule for_start;   ///< for Overlap::start() and wait(); has the same chunks
+  double serial = 0;           ///< in microseconds; 0 if there was no choice
+  double overlapped = 0;       ///< in microseconds, for the best overlapped schedule
 };
 
 /// Gives the microseconds that each schedule takes, with the GEMM or without.

@@ -49,7 +49,7 @@ Overlap::Overlap(Communicator& communicator, const OverlapOptions& options, cons
             fmt::format("{} of {} x {} and its GEMM take {:.1f} us in series, and {:.1f} us overlapped on {} "
                         "blocks; chunks: {}",
                         name_of(shape.kind), shape.rows * shape.parts, shape.columns, tuned_.serial,
-                        tuned_.overlapped, tuned_.beside.blocks, chunks()));
+                        tuned_.overlapped, tuned_.for_start.blocks, chunks()));
 }
 
 void Overlap::check_launch(const Operands& operands) const {
@@ -62,21 +62,21 @@ void Overlap::check_launch(const Operands& operands) const {
 
 void Overlap::launch(Communicator& communicator, const Operands& operands, backend::Stream stream) {
   check_launch(operands);
-  const Pass pass{communicator, tuned_.alone, operands, stream};
+  const Pass pass{communicator, tuned_.for_launch, operands, stream};
   pipeline_.begin(pass);
   pipeline_.end(pass);
 }
 
 void Overlap::start(Communicator& communicator, Operands operands, backend::Stream stream) {
   check_launch(operands);
-  pipeline_.begin({communicator, tuned_.beside, operands, stream});
+  pipeline_.begin({communicator, tuned_.for_start, operands, stream});
   started_ = std::move(operands);
 }
 
 void Overlap::wait(Communicator& communicator, backend::Stream stream) {
   const std::optional<Operands> operands = std::exchange(started_, std::nullopt);
   if (!operands) fail(ncclInvalidUsage, "the overlap has not been started");
-  pipeline_.end({communicator, tuned_.beside, *operands, stream});
+  pipeline_.end({communicator, tuned_.for_start, *operands, stream});
 }
 
 }  // namespace tutti

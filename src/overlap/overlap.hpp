@@ -24,7 +24,9 @@ class Overlap {
 
   [[nodiscard]] const OverlapOptions& options() const { return options_; }
   [[nodiscard]] const TunedSchedules& tuned() const { return tuned_; }
-  [[nodiscard]] std::size_t chunks() const { return ceil_div(options_.shape.rows, tuned_.alone.chunk_rows); }
+  [[nodiscard]] std::size_t chunks() const {
+    return ceil_div(options_.shape.rows, tuned_.for_launch.chunk_rows);
+  }
 
   void launch(Communicator& communicator, const Operands& operands, backend::Stream stream);
   void start(Communicator& communicator, Operands operands, backend::Stream stream);

@@ -45,14 +45,14 @@ void make_average(Work& work, int ranks) {
 
 bool needs_wide_partials(const Work& work) {
   const Element element = work.arithmetic.element;
-  return (element == Element::kHalf || element == Element::kFp8) &&
-         work.arithmetic.op != Operator::kExtreme && info_of(work.variant).rounding != Rounding::kOnce;
+  return (element == Element::kHalf || element == Element::kFp8) && work.arithmetic.op != Operator::kMinMax &&
+         info_of(work.variant).rounding != Rounding::kOnce;
 }
 
 Operator operator_of(ncclRedOp_t op) {
   if (op == ncclSum) return Operator::kSum;
   if (op == ncclProd) return Operator::kProduct;
-  return op == ncclMax || op == ncclMin ? Operator::kExtreme : Operator::kWeightedSum;
+  return op == ncclMax || op == ncclMin ? Operator::kMinMax : Operator::kWeightedSum;
 }
 
 Arithmetic arithmetic_of(const MachineModel& machine, ncclDataType_t type, ncclRedOp_t op) {

@@ -101,8 +101,8 @@ Grid grid_for(const MachineModel& machine, std::span<const Transfer> transfers) 
 
 }  // namespace
 
-std::vector<Transfer> cut_transfers(const MachineModel& machine, int rank,
-                                    std::span<const Message> messages) {
+std::vector<Transfer> make_transfers(const MachineModel& machine, int rank,
+                                     std::span<const Message> messages) {
   std::vector<Transfer> transfers;
   std::map<std::pair<Role, int>, std::int32_t> latest_in_fifo;
   const auto append = [&](const Message& message) {
@@ -149,7 +149,7 @@ std::vector<TransferLaunch> plan_transfers(const MachineModel& machine, std::spa
 
   std::vector<TransferLaunch> launches;
   for (int uploaded = 0; uploaded < count && !stage.resumes; uploaded += Transfers::kCapacity) {
-    Transfers items{kFileItems, uploaded, std::min(count - uploaded, Transfers::kCapacity), {}, table};
+    Transfers items{kAppendToBacklog, uploaded, std::min(count - uploaded, Transfers::kCapacity), {}, table};
     std::copy_n(transfers.begin() + uploaded, items.count, items.items.begin());
     launches.push_back({items, {1, machine.threads}});
   }

@@ -17,7 +17,8 @@ struct TransferLaunch {
 };
 
 /// Splits the messages into pieces. Throws if the rank's sends to itself do not match its receives.
-std::vector<Transfer> cut_transfers(const MachineModel& machine, int rank, std::span<const Message> messages);
+std::vector<Transfer> make_transfers(const MachineModel& machine, int rank,
+                                     std::span<const Message> messages);
 
 /// The device memory needed for a backlog of `transfers` entries.
 std::size_t backlog_bytes(const MachineModel& machine, std::size_t transfers);

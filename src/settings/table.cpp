@@ -150,10 +150,10 @@ constexpr auto kVariantValues = [] {
 }();
 
 bool parse_variants(std::string_view value, Settings& settings) {
-  const std::string wanted = letters_of(value);
+  const std::string wanted = normalize_name(value);
   VariantSet chosen;
   for (const Variant variant : kVariants) {
-    const std::string name = letters_of(name_of(variant));
+    const std::string name = normalize_name(name_of(variant));
     chosen[index_of(variant)] =
         name == wanted || name == wanted + "word" || name == wanted + "packet" || name == wanted + "bulk";
   }

@@ -58,7 +58,7 @@ inline std::string json_string(std::string_view text) {
 }
 
 /// Normalizes a name that a user typed: lower case, without hyphens and underscores.
-inline std::string letters_of(std::string_view name) {
+inline std::string normalize_name(std::string_view name) {
   std::string letters = lower_case(name);
   std::erase_if(letters, [](char c) { return c == '-' || c == '_'; });
   return letters;

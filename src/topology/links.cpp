@@ -21,7 +21,7 @@ Links share_of(const Path& path, int near, int far) {
 
 }  // namespace
 
-Links survey_links(const Topology& topology, std::span<const int> gpus) {
+Links summarize_links(const Topology& topology, std::span<const int> gpus) {
   const std::set<int> used(gpus.begin(), gpus.end());
   std::map<int, int> partitions;
   for (const int gpu : used) ++partitions[whole_gpu(topology, gpu)];

@@ -16,7 +16,7 @@ struct Links {
 };
 
 /// `gpus` holds each rank's device index.
-Links survey_links(const Topology& topology, std::span<const int> gpus);
+Links summarize_links(const Topology& topology, std::span<const int> gpus);
 
 /// The worse value of each field.
 Links worst_of(const Links& a, const Links& b);

@@ -100,7 +100,7 @@ void Recorder::sync_clocks(std::chrono::microseconds timeout) {
   if (timestamp_pending_ && load_shared(reading) == 0) return;
   for (int attempt = 0; attempt < 3; ++attempt) {
     std::atomic_ref(reading).store(0);
-    backend::stamp_time(&reading, stream_.get());
+    backend::record_timestamp(&reading, stream_.get());
     const Clock::time_point deadline = Clock::now() + timeout;
     while (load_shared(reading) == 0 && Clock::now() < deadline) {
     }

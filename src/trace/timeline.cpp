@@ -36,7 +36,7 @@ std::string describe_collective(const TraceRecord& record) {
   const TraceTag& tag = record.tag;
   if (tag.type != Type::kCollective && tag.type != Type::kFusion) return "";
   std::string_view variant = tag.type == Type::kFusion ? "fused" : name_of(static_cast<Variant>(tag.variant));
-  if (record.unstaged != 0) variant = "zero-copy";
+  if (record.zero_copy != 0) variant = "zero-copy";
   return fmt::format(R"("number":{},"call":"{}","variant":"{}",)", record.collectives_before + 1,
                      describe_signature(tag.signature), variant);
 }

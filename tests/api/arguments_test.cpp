@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <thread>
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

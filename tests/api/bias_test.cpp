@@ -1,6 +1,6 @@
 // All-reduce with a bias.
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

@@ -1,7 +1,7 @@
 // Fusion: the small collectives of a group share one launch, and give the same results as single calls.
 
 #include "support/random_scenario.hpp"
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

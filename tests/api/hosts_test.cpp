@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <unordered_map>
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 #include "workload.hpp"
 
 namespace tutti::test {

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <set>
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 extern "C" int header_is_valid_c(void);
 

@@ -6,7 +6,7 @@
 #include <random>
 #include <thread>
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

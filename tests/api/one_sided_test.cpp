@@ -1,6 +1,6 @@
 // Windows, puts and signals.
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

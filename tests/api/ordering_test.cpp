@@ -1,6 +1,6 @@
 // Groups, streams and graphs: when calls start, and in what order.
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {
@@ -175,9 +175,9 @@ TEST_F(Graphs, AFirstCallCanBeCapturedAndReplaysMixWithEagerCalls) {
     for (int rank = 0; rank < kRanks; ++rank) {
       harness::begin_capture(world.stream(rank));
       ASSERT_OK(sum(data[rank], world.comm(rank), world.stream(rank)));
-      const harness::Site site{world.comm(rank), rank, world.stream(rank),
-                               reinterpret_cast<std::byte*>(data[rank].data()),
-                               reinterpret_cast<std::byte*>(shifted[rank].data())};
+      const harness::CallArgs site{world.comm(rank), rank, world.stream(rank),
+                                   reinterpret_cast<std::byte*>(data[rank].data()),
+                                   reinterpret_cast<std::byte*>(shifted[rank].data())};
       harness::Api{}.issue({Pattern::kSendRecv, 3001, ncclInt, ncclSum, 0, kRanks}, sizeof(int), site);
       graphs.push_back(harness::end_capture(world.stream(rank))());
     }

@@ -3,7 +3,7 @@
 #include <rapidcheck.h>
 
 #include "support/random_scenario.hpp"
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

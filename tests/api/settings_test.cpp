@@ -6,8 +6,8 @@
 #include <list>
 #include <thread>
 
-#include "support/team.hpp"
 #include "support/temporary_file.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "support/team.hpp"
 #include "support/temporary_file.hpp"
+#include "support/test_comm.hpp"
 #include "support/traces.hpp"
 
 namespace tutti::test {

@@ -5,8 +5,8 @@
 #include <thread>
 #include <unordered_map>
 
-#include "support/team.hpp"
 #include "support/temporary_file.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

@@ -138,7 +138,7 @@ std::string refusal(const std::string& file, const audit::Limits& limits) {
   try {
     audit::read_kernels(exact, limits);
     return "";
-  } catch (const audit::Refusal& error) {
+  } catch (const audit::AuditError& error) {
     return error.what();
   }
 }

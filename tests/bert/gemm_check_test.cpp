@@ -6,7 +6,7 @@
 
 #include "bert/fixtures.hpp"
 #include "bert/report.hpp"
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

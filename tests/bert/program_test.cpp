@@ -9,8 +9,8 @@
 #include "bert/model/pass.hpp"
 #include "bert/reference.hpp"
 #include "programs/mpirun.hpp"
-#include "support/team.hpp"
 #include "support/temporary_file.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

@@ -1,9 +1,9 @@
 find_library(FABRIC_LIBRARY fabric REQUIRED)
-add_library(moody_fabric MODULE moody_fabric.cpp)
-target_include_directories(moody_fabric SYSTEM PRIVATE ${FABRIC_INCLUDE_DIR})
+add_library(flaky_fabric MODULE flaky_fabric.cpp)
+target_include_directories(flaky_fabric SYSTEM PRIVATE ${FABRIC_INCLUDE_DIR})
 cmake_path(GET FABRIC_LIBRARY PARENT_PATH fabric_folder)
-target_compile_definitions(moody_fabric PRIVATE REAL_FABRIC="${fabric_folder}/libfabric.so.1")
-set_target_properties(moody_fabric PROPERTIES OUTPUT_NAME fabric SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/moody)
+target_compile_definitions(flaky_fabric PRIVATE REAL_FABRIC="${fabric_folder}/libfabric.so.1")
+set_target_properties(flaky_fabric PROPERTIES OUTPUT_NAME fabric SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/flaky)
 
 # The API's tests again, with the ranks dealt to hosts as 2 x 2, 3 + 1 and 4 x 1.
 function(tutti_add_hosts_test name hosts provider filter)
@@ -15,10 +15,10 @@ endfunction()
 
 foreach(hosts abab abaa abcd)
   tutti_add_hosts_test(${hosts} ${hosts} tcp "-Huge*:Confine*:Hosts*")
-  tutti_add_hosts_test(${hosts}_moody ${hosts} tcp "-Huge*:Confine*:Hosts*:Peer*:*Waits*" LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/moody)
+  tutti_add_hosts_test(${hosts}_flaky ${hosts} tcp "-Huge*:Confine*:Hosts*:Peer*:*Waits*" LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/flaky)
 endforeach()
 # Before libfabric 1.18, TCP with no layer on top has a name of its own.
-tutti_add_hosts_test(plain_moody abab net,tcp "*auto*:Messages*" LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/moody)
+tutti_add_hosts_test(plain_flaky abab net,tcp "*auto*:Messages*" LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/flaky)
 tutti_add_hosts_test(shm abab shm "*auto*:Messages*")
 
 if(TUTTI_BACKEND_HOST AND TARGET all_reduce_perf AND MPIEXEC_EXECUTABLE)

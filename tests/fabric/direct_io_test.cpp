@@ -43,7 +43,7 @@ class DirectIo : public ::testing::Test {
     const ofi::Provider provider = ofi::find_providers({bootstrap::Address::loopback()}).at(0);
     if (const std::string_view name = provider.info->fabric_attr->prov_name; name != "tcp" && name != "net")
       GTEST_SKIP() << "needs libfabric's TCP with no layer on top, and has " << name;
-    ASSERT_TRUE(provider.reaches_any_memory());
+    ASSERT_TRUE(provider.supports_direct_io());
     rank0 = std::make_unique<Rank>(machine, 0, provider, "abc");
     rank1 = std::make_unique<Rank>(machine, 1, provider, "xyz");
     const std::vector connect_infos{rank0->progress.connect_info(), rank1->progress.connect_info()};

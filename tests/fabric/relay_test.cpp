@@ -53,7 +53,7 @@ class Relays : public ::testing::TestWithParam<std::tuple<bool, bool>> {
 };
 
 TEST_P(Relays, CarryPiecesWholeAndGiveRoomOnlyForCredits) {
-  ASSERT_EQ(receiver.relay.connect_info().data_apart, std::get<1>(GetParam()));
+  ASSERT_EQ(receiver.relay.connect_info().data_on_device, std::get<1>(GetParam()));
   const auto size_of = [&](std::uint64_t piece) { return machine.local_layout().slots().fifo >> piece % 13; };
   for (std::uint64_t first = 0; first < 10 * std::uint64_t{kNetFifoDepth}; first += kNetFifoDepth) {
     for (std::uint64_t piece = first; piece < first + kNetFifoDepth; ++piece) {

@@ -18,7 +18,7 @@ bool parse(std::string_view input) {
   try {
     require(!audit::read_kernels(input, {.spare_bytes = 1 << 20}).empty(), "no kernel, and no refusal");
     return true;
-  } catch (const audit::Refusal&) {
+  } catch (const audit::AuditError&) {
     return false;
   }
 }

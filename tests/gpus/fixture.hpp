@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 

@@ -7,9 +7,9 @@
 #include <thread>
 
 #include "hip_stand_in/machine.hpp"
+#include "support/fake_machine.hpp"
 #include "support/hip.hpp"
-#include "support/invented_machine.hpp"
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

@@ -22,9 +22,9 @@ hipError_t consult_stream(const Event& event) {
   return failure(hipErrorCapturedEvent);
 }
 
-backend::Milestone milestone_of(const Event& event) {
+backend::StreamPoint point_of(const Event& event) {
   const std::scoped_lock lock(streams_mutex());
-  return event.milestone;
+  return event.point;
 }
 
 }  // namespace
@@ -35,7 +35,7 @@ void place_event(Event& event, Stream& stream) {
     *time = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch())
                 .count();
   });
-  event.milestone = stream.queue->end();
+  event.point = stream.queue->end();
 }
 
 }  // namespace tutti::stand_in
@@ -86,7 +86,7 @@ hipError_t hipStreamWaitEvent(hipStream_t handle, hipEvent_t awaited, unsigned /
     return hipSuccess;
   }
   if (source != nullptr && source->capture != nullptr) return failure(hipErrorStreamCaptureIsolation);
-  stream->queue->push([milestone = event.milestone] { milestone.await(); });
+  stream->queue->push([point = event.point] { point.await(); });
   return hipSuccess;
 }
 
@@ -94,14 +94,14 @@ hipError_t hipEventQuery(hipEvent_t handle) {
   Event& event = event_of(handle);
   if (const hipError_t result = consult_stream(event); result != hipSuccess) return result;
   const std::scoped_lock lock(event.waiting);
-  return milestone_of(event).reached() ? hipSuccess : failure(hipErrorNotReady);
+  return point_of(event).reached() ? hipSuccess : failure(hipErrorNotReady);
 }
 
 hipError_t hipEventSynchronize(hipEvent_t handle) {
   Event& event = event_of(handle);
   if (const hipError_t result = consult_stream(event); result != hipSuccess) return result;
   const std::scoped_lock lock(event.waiting);
-  milestone_of(event).await();
+  point_of(event).await();
   return hipSuccess;
 }
 
@@ -111,7 +111,7 @@ hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t start, hipEvent_t
   const Event& last = event_of(stop);
   if (!first.milliseconds || !last.milliseconds || first.gpu != last.gpu)
     return failure(hipErrorInvalidHandle);
-  if (!first.milestone.reached() || !last.milestone.reached()) return failure(hipErrorNotReady);
+  if (!first.point.reached() || !last.point.reached()) return failure(hipErrorNotReady);
   *milliseconds = static_cast<float>(*last.milliseconds - *first.milliseconds);
   return hipSuccess;
 }

@@ -68,9 +68,9 @@ Body body_of(const std::string& name, void** arguments) {
     };
   }
   if (has("tutti_zero_copy")) return with_descriptor<Work>(arguments, run_zero_copy<BlockContext>);
-  if (has("4WorkE")) return collective(arguments, has("tutti_common"));
+  if (has("4WorkE")) return collective(arguments, has("tutti_specialized"));
   if (has("6FusionE")) return with_descriptor<Fusion>(arguments, run_fusion<BlockContext>);
-  if (has("tutti_exchange"))
+  if (has("tutti_send_recv_pair"))
     return with_descriptor<SendRecvPair>(arguments, run_send_recv_pair<BlockContext>);
   if (has("tutti_signal")) return with_descriptor<Signal>(arguments, run_signal<BlockContext>);
   if (has("tutti_tile_wait")) return with_descriptor<TileWait>(arguments, run_tile_wait<BlockContext>);

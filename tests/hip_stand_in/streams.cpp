@@ -120,14 +120,14 @@ hipError_t enqueue(hipStream_t handle, Task task, hipEvent_t stop) {
 }
 
 void wait_for_gpu(int gpu) {
-  std::vector<backend::Milestone> stream_ends;
+  std::vector<backend::StreamPoint> stream_ends;
   {
     const std::scoped_lock lock(streams_mutex());
     for (Stream& stream : streams().all) {
       if (stream.queue && (gpu == kHost || stream.gpu == gpu)) stream_ends.push_back(stream.queue->end());
     }
   }
-  for (const backend::Milestone& end : stream_ends) end.await();
+  for (const backend::StreamPoint& end : stream_ends) end.await();
 }
 
 hipError_t check_captures() {
@@ -177,7 +177,7 @@ hipError_t hipStreamSynchronize(hipStream_t handle) {
     stream->capture->invalidated = true;
     return failure(hipErrorStreamCaptureUnsupported);
   }
-  const tutti::backend::Milestone end = stream->queue->end();
+  const tutti::backend::StreamPoint end = stream->queue->end();
   lock.unlock();
   end.await();
   return hipSuccess;
@@ -321,12 +321,12 @@ hipError_t hipGraphExecUpdate(hipGraphExec_t executable, hipGraph_t graph, hipGr
 hipError_t hipGraphLaunch(hipGraphExec_t executable, hipStream_t stream) {
   const std::scoped_lock lock(streams_mutex());
   const Graph graph = graph_of(executable);
-  std::vector<tutti::backend::Milestone> awaited;
+  std::vector<tutti::backend::StreamPoint> awaited;
   for (const Node& node : graph.capture->nodes) {
-    if (node.awaited != nullptr) awaited.push_back(node.awaited->milestone);
+    if (node.awaited != nullptr) awaited.push_back(node.awaited->point);
   }
   const hipError_t result = enqueue(stream, [graph, awaited] {
-    for (const auto& milestone : awaited) milestone.await();
+    for (const auto& point : awaited) point.await();
     graph.run();
   });
   for (const Node& node : graph.capture->nodes) {

@@ -38,8 +38,8 @@ struct Event {
   int gpu = touch_gpu();
   bool destroyed = false;
   hipStream_t recorded_on = nullptr;  ///< by hipEventRecord
-  backend::Milestone milestone;
-  std::shared_ptr<double> milliseconds;  ///< when `milestone` was reached
+  backend::StreamPoint point;
+  std::shared_ptr<double> milliseconds;  ///< when `point` was reached
   std::vector<Node*> nodes;              ///< in a capture
   std::mutex waiting;                    ///< held for the whole of hipEventSynchronize
 };

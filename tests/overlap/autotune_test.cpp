@@ -40,27 +40,29 @@ struct FakeTimings {
 };
 
 TEST(Autotuning, TakesTheBestNumberOfChunks) {
-  EXPECT_EQ(FakeTimings{}.tuned().alone, (OverlapSchedule{128, 4}));
-  EXPECT_EQ(FakeTimings{.per_chunk = 8}.tuned().alone, (OverlapSchedule{256, 4}));
+  EXPECT_EQ(FakeTimings{}.tuned().for_launch, (OverlapSchedule{128, 4}));
+  EXPECT_EQ(FakeTimings{.per_chunk = 8}.tuned().for_launch, (OverlapSchedule{256, 4}));
 }
 
 TEST(Autotuning, KeepsTheSerialOrderUnlessOverlapClearlyWins) {
   const TunedSchedules tuned = FakeTimings{.gemm = 20}.tuned();
   EXPECT_LT(tuned.overlapped, tuned.serial);
-  EXPECT_EQ(tuned.alone, (OverlapSchedule{1024, 0, true}));
-  EXPECT_EQ(tuned.beside, (OverlapSchedule{1024, 4}));
+  EXPECT_EQ(tuned.for_launch, (OverlapSchedule{1024, 0, true}));
+  EXPECT_EQ(tuned.for_start, (OverlapSchedule{1024, 4}));
 }
 
 TEST(Autotuning, LeavesAtLeastHalfOfTheChannels) {
-  EXPECT_EQ(FakeTimings{.saturating_blocks = 32}.tuned().beside.blocks, 16);
+  EXPECT_EQ(FakeTimings{.saturating_blocks = 32}.tuned().for_start.blocks, 16);
 }
 
-TEST(Autotuning, DropsAFusionThatLoses) { EXPECT_FALSE(FakeTimings{.fusion_gain = -1}.tuned(1).alone.fuses); }
+TEST(Autotuning, DropsAFusionThatLoses) {
+  EXPECT_FALSE(FakeTimings{.fusion_gain = -1}.tuned(1).for_launch.fuses);
+}
 
 TEST(Autotuning, HonoursFixedChunksAndBlocks) {
-  EXPECT_EQ(FakeTimings{.per_chunk = 1000}.tuned(3, 7).alone, (OverlapSchedule{384, 7}));
-  EXPECT_EQ(FakeTimings{}.tuned(1).alone, (OverlapSchedule{1024, 0, true}));
-  EXPECT_EQ(FakeTimings{}.tuned(2, 1000).alone.blocks, 32);
+  EXPECT_EQ(FakeTimings{.per_chunk = 1000}.tuned(3, 7).for_launch, (OverlapSchedule{384, 7}));
+  EXPECT_EQ(FakeTimings{}.tuned(1).for_launch, (OverlapSchedule{1024, 0, true}));
+  EXPECT_EQ(FakeTimings{}.tuned(2, 1000).for_launch.blocks, 32);
 }
 
 }  // namespace

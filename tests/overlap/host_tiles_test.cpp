@@ -1,6 +1,6 @@
 // Tiles that a host thread reports. example_test.cpp has a kernel do so.
 
-#include "overlap/site.hpp"
+#include "overlap/overlap_runner.hpp"
 
 namespace tutti::test {
 namespace {

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <random>
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

@@ -3,8 +3,8 @@
 #include <gmock/gmock.h>
 
 #include "programs/shell.hpp"
-#include "support/team.hpp"
 #include "support/temporary_file.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

@@ -60,13 +60,13 @@ TEST_F(AcrossProcesses, WithoutLibfabricTheHostsOfOneMachineShareMemory) {
 
 TEST_F(AcrossProcesses, AFlakyFabricIsToleratedAndALostWriteIsAnError) {
   // Open MPI must not load the libfabric wrapper for its own use.
-  const std::string flaky = "OMPI_MCA_mtl=^ofi FI_PROVIDER=tcp LD_LIBRARY_PATH=" + built("lib/moody");
+  const std::string flaky = "OMPI_MCA_mtl=^ofi FI_PROVIDER=tcp LD_LIBRARY_PATH=" + built("lib/flaky");
   const Outcome awkward = run(on_hosts(2, 1, flaky), "all_reduce_perf", "-b 8 -e 8 -n 100");
   expect_right(awkward, 1);
   EXPECT_THAT(awkward.output,
               ::testing::ContainsRegex("[1-9][0-9]* refused, [1-9][0-9]* completions delayed"));
 
-  const Outcome lossy = run(on_hosts(2, 1, flaky + " MOODY_FABRIC_LOSES=1"), "all_reduce_perf", "-b 8 -e 8");
+  const Outcome lossy = run(on_hosts(2, 1, flaky + " FLAKY_FABRIC_LOSES=1"), "all_reduce_perf", "-b 8 -e 8");
   EXPECT_NE(lossy.code, 0);
   EXPECT_THAT(lossy.output, HasSubstr("the fabric cannot reach rank"));
 }

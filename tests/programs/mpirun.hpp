@@ -2,7 +2,7 @@
 #pragma once
 
 #include "programs/shell.hpp"
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 

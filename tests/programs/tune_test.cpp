@@ -27,14 +27,14 @@ std::vector<TunedRule> search_planted(std::uint64_t seed, double jitter, Cost co
   const auto candidates = perf::list_candidates(Kind::kAllReduce, {4, Interconnect::kOneGpu, 64}, 512);
   return perf::search(Kind::kAllReduce, candidates, sizes, [&](const Candidate& candidate) {
     return [&, candidate, comm_index = comms_opened++](std::uint64_t bytes, bool) {
-      perf::Contest contest;
+      perf::TrialTimes times;
       for (int trial = 0; trial < 9; ++trial) {
         const double drift = 10 + trial;
-        contest.standard.push_back(noisy(drift));
-        contest.twin.push_back(noisy(drift));
-        contest.candidate.push_back(noisy(drift * cost(candidate, bytes, comm_index)));
+        times.baseline.push_back(noisy(drift));
+        times.control.push_back(noisy(drift));
+        times.candidate.push_back(noisy(drift * cost(candidate, bytes, comm_index)));
       }
-      return contest;
+      return times;
     };
   });
 }

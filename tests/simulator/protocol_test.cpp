@@ -127,7 +127,7 @@ class Program {
         messages.push_back({Transfer::Role::kReceive, nullptr, &own.allocation[own.out + at], bytes, peer});
         if (!singly && turn + 1 < cuts * ranks_) continue;
         for (const TransferLaunch& launch :
-             plan_transfers(machine_, cut_transfers(machine_, rank, std::exchange(messages, {})), {},
+             plan_transfers(machine_, make_transfers(machine_, rank, std::exchange(messages, {})), {},
                             simulator.rank(rank).backlog.data()))
           simulator.rank(rank).launches.emplace_back(launch);
       }
@@ -290,7 +290,7 @@ TEST(Simulated, ATraceHasOneRecordForEachLaunch) {
 
     const auto only_fills_backlog = [](const SimulatedLaunch& launch) {
       const auto* messages = std::get_if<TransferLaunch>(&launch);
-      return messages != nullptr && messages->transfers.action == Transfers::Action::kFileItems;
+      return messages != nullptr && messages->transfers.action == Transfers::Action::kAppendToBacklog;
     };
     ASSERT_EQ(log->written, own.launches.size() - std::ranges::count_if(own.launches, only_fills_backlog));
     for (std::uint64_t end = 0; const TraceRecord& record : std::span(log->records).first(log->written)) {
@@ -447,7 +447,7 @@ TEST(Simulated, AFailureOnOneChannelStopsSendsOnAll) {
     const auto add = [&](int rank, Transfer::Role role, int peer) {
       const Message message{role, data.data(), data.data(), data.size(), peer};
       simulator.rank(rank).launches.emplace_back(
-          plan_transfers(machine, cut_transfers(machine, rank, {&message, 1}), {}, nullptr).front());
+          plan_transfers(machine, make_transfers(machine, rank, {&message, 1}), {}, nullptr).front());
       simulator.rank(rank).device_comm.timeout_ticks = 20'000;
     };
     add(1, Transfer::Role::kReceive, 0);

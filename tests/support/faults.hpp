@@ -15,7 +15,7 @@
 #include <thread>
 #include <vector>
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "support/invented_machine.hpp"
+#include "support/fake_machine.hpp"
 #include "topology/discovery.hpp"
 #include "topology/links.hpp"
 #include "topology/machines.hpp"
@@ -17,7 +17,7 @@ using enum PathKind;
 using ::testing::ElementsAre;
 
 Links links_among_all(const Topology& machine) {
-  return survey_links(machine, devices_in_role(machine, Role::kGpu));
+  return summarize_links(machine, devices_in_role(machine, Role::kGpu));
 }
 
 /// Each GPU is linked to two neighbours. The driver lists the longer routes too, without a rate.
@@ -71,9 +71,9 @@ TEST(Kfd, EachPartitionIsAGpuThatItsBusIdFinds) {
 TEST(Kfd, ThePartitionsInUseShareTheLinksOfTheirGpu) {
   const FakeMachine fake(instinct_gpus(4), xgmi_mesh, instinct_server(0));
   const Topology machine = discover("");
-  EXPECT_EQ(survey_links(machine, std::array{1, 6}).rate, 64);
-  EXPECT_EQ(survey_links(machine, std::array{0, 1, 4, 5}).rate, 16);
-  EXPECT_EQ(survey_links(machine, std::array{0, 1, 2}).rate, 819.2 / 2);
+  EXPECT_EQ(summarize_links(machine, std::array{1, 6}).rate, 64);
+  EXPECT_EQ(summarize_links(machine, std::array{0, 1, 4, 5}).rate, 16);
+  EXPECT_EQ(summarize_links(machine, std::array{0, 1, 2}).rate, 819.2 / 2);
   const Links all = links_among_all(machine);
   EXPECT_EQ(all.rate, 4);
   EXPECT_EQ(all.ring_rate, 64) << "a ring leaves each GPU once";

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "support/invented_machine.hpp"
+#include "support/fake_machine.hpp"
 #include "topology/path.hpp"
 
 namespace tutti::topology {

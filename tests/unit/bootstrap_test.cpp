@@ -122,11 +122,12 @@ TEST(Bootstrap, AnExchangeSendsARankOnlyTheSliceItAsksFor) {
   std::deque<bootstrap::Connection> ranks;
   for (int rank = 0; rank < 3; ++rank) {
     auto [near, far] = bootstrap::Socket::pair();
-    exchange.seat({.rank = rank, .ranks = 3}, connections.emplace_back(std::move(near)));
+    exchange.add_rank({.rank = rank, .ranks = 3}, connections.emplace_back(std::move(near)));
     ranks.emplace_back(std::move(far));
   }
   const auto send_slice = [&](int rank, std::uint32_t first, std::uint32_t count) {
-    exchange.take(rank, bootstrap::bytes_of(std::array<std::uint32_t, 3>{first, count, 'a' + 0U + rank}));
+    exchange.add_record(rank,
+                        bootstrap::bytes_of(std::array<std::uint32_t, 3>{first, count, 'a' + 0U + rank}));
     exchange.answer_if_complete();
   };
   const auto received = [&](int rank) {
@@ -141,7 +142,7 @@ TEST(Bootstrap, AnExchangeSendsARankOnlyTheSliceItAsksFor) {
   EXPECT_THROW(send_slice(2, 0, 0), Error);
   EXPECT_THROW(send_slice(1, 2, 2), Error);
   EXPECT_THROW(send_slice(1, 2, UINT32_MAX), Error);
-  EXPECT_THROW(exchange.take(1, bootstrap::bytes_of(bootstrap::Slice{})), Error);
+  EXPECT_THROW(exchange.add_record(1, bootstrap::bytes_of(bootstrap::Slice{})), Error);
   send_slice(1, 0, 0);
   EXPECT_EQ(received(0) + "|" + received(1) + "|" + received(2), "abc||b");
 }

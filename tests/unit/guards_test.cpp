@@ -2,7 +2,7 @@
 
 #include <gtest/gtest-spi.h>
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

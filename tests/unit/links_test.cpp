@@ -4,7 +4,7 @@
 
 #include "bootstrap/rendezvous.hpp"
 #include "connect/resources.hpp"
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

@@ -23,7 +23,7 @@ constexpr std::uint32_t kThreads = 512;
 constexpr std::uint32_t kComputeUnits = 128;
 
 Kind kind_named(const std::string& name) {
-  const auto* found = std::ranges::find(kKindNames, letters_of(name), letters_of);
+  const auto* found = std::ranges::find(kKindNames, normalize_name(name), normalize_name);
   if (found == kKindNames.end())
     fail(ncclInvalidArgument, "there is no operation {}; there are {}", name, fmt::join(kKindNames, ", "));
   return static_cast<Kind>(found - kKindNames.begin());
@@ -48,7 +48,7 @@ std::vector<int> add_gpus(MachineFacts& facts, const PlanOptions& options, const
   for (const int gpu : gpus)
     ranks_per_gpu = std::max<std::size_t>(ranks_per_gpu, std::ranges::count(gpus, gpu));
 
-  facts.links = survey_links(machine, gpus);
+  facts.links = summarize_links(machine, gpus);
   facts.interconnect = ranks_per_gpu == gpus.size() ? Interconnect::kOneGpu : Interconnect::kGpuLinks;
   if (!facts.links.peer_access || !settings.peer_memory) facts.interconnect = Interconnect::kHostStaged;
   facts.threads = kThreads;

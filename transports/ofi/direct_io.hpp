@@ -45,7 +45,7 @@ class DirectIo {
   /// `staging` is the net staging in host memory.
   DirectIo(Endpoints& endpoints, const Provider& provider, std::span<const std::byte> staging)
       : endpoints_(endpoints),
-        staging_(provider.reaches_any_memory() ? staging : std::span<const std::byte>{}) {}
+        staging_(provider.supports_direct_io() ? staging : std::span<const std::byte>{}) {}
 
   // See HostProgress.
   bool send_direct(const std::byte* outbox, const std::byte* data, bool is_result);

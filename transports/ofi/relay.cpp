@@ -54,10 +54,10 @@ Relay::Relay(const MachineModel& machine, int rank, const Provider& provider, Ne
       direct_io_(endpoints_, provider, staging.host()),
       host_(endpoints_.register_staging(staging.host())),
       data_(host_) {
-  if (!data_apart()) return;
+  if (!data_on_device()) return;
   try {
     data_ =
-        endpoints_.register_staging(staging.device(), backend::memory_driver(), backend::current_device());
+        endpoints_.register_staging(staging.device(), backend::hmem_interface(), backend::current_device());
   } catch (const Error& error) {
     staging.drop_device_memory();
     write_log(LogLevel::kWarn, LogSubsystem::kInit,
@@ -82,7 +82,7 @@ std::size_t Relay::cq_size() const {
 ConnectInfo Relay::connect_info() const {
   return {endpoints_.name(EndpointId::kMain),
           endpoints_.has_secondary_endpoint() ? endpoints_.name(EndpointId::kSecondary) : EndpointName{},
-          host_.remote, data_.remote, data_apart()};
+          host_.remote, data_.remote, data_on_device()};
 }
 
 bool Relay::step() {
@@ -189,7 +189,7 @@ void Relay::send_piece(ProxyRequest request, std::uint32_t bytes, const PieceHea
   const ConnectInfo& connect_info = connect_infos_[request.peer];
   const std::size_t from = state.fifo.outbox(request.channel, request.slot);
   const std::size_t to = receiver.layout.fifo(request.traffic, rank_).inbox(request.channel, request.slot);
-  const bool is_split = bytes != 0 && (data_apart() || connect_info.data_apart);
+  const bool is_split = bytes != 0 && (data_on_device() || connect_info.data_on_device);
   state.slots.at(request.slot).references = is_split ? 3 : 2;
   ++receiver.unconfirmed;
 
@@ -315,7 +315,7 @@ void Relay::on_arrival(ProxyRequest request) {
       return set_ready_flag(request);
     case Type::kSplitPiece:
       if (++state.slots.at(request.slot).split_writes % 2 != 0) return;
-      return data_apart() ? flush(request) : set_ready_flag(request);
+      return data_on_device() ? flush(request) : set_ready_flag(request);
     case Type::kSignal:
       std::atomic_ref(control(state).signals).fetch_add(1, std::memory_order_release);
       return;

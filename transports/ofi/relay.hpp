@@ -33,7 +33,7 @@ struct ConnectInfo {
   EndpointName secondary_name{};  ///< all zeros if the rank has no secondary endpoint
   RemoteRegion host;
   RemoteRegion data;  ///< equals `host`, unless the data is in device memory
-  bool data_apart = false;
+  bool data_on_device = false;
 };
 
 class Relay {
@@ -104,7 +104,7 @@ class Relay {
     Clock::time_point pending_since{};
   };
 
-  [[nodiscard]] bool data_apart() const { return !staging_.device().empty(); }
+  [[nodiscard]] bool data_on_device() const { return !staging_.device().empty(); }
   Peer& peer(int rank);
   Route& route(int rank, EndpointId endpoint_id);
   [[nodiscard]] EndpointId endpoint_for(int rank, std::uint32_t bytes) const;

@@ -56,7 +56,7 @@ class AllPairsSchedule {
 
   constexpr void add_reduction(Hop& hop) const {
     hop.from = {.listed = comm_.ranks(), .gap = comm_.rank};
-    hop.own_place = comm_.rank;
+    hop.own_index = comm_.rank;
     hop.completes = true;
     if (work_.kind == Kind::kAllReduce) hop.to = hop.from;
     if (!work_.has_output(comm_.rank)) hop.to.also = work_.root;

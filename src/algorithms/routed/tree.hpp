@@ -49,7 +49,7 @@ class TreeSchedule {
       if (has_children) hop.out = work_.out + at;
     } else {
       hop.own = has_children ? work_.out + at : work_.in + at;
-      hop.own_place = host();
+      hop.own_index = host();
       hop.own_weighted = has_children;
       hop.completes = true;
     }

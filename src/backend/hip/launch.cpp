@@ -120,7 +120,7 @@ void launch(const DeviceComm& comm, const LinkTest& test, const Launch& config) 
   launch_kernel(link_test_kernel(), comm, &test, config);
 }
 
-void stamp_time(std::uint64_t* ticks, Stream stream) {
+void record_timestamp(std::uint64_t* ticks, Stream stream) {
   const auto lock = lock_submission();
   void* argument = static_cast<void*>(&ticks);
   check(hipLaunchKernel(clock_kernel(), dim3(1), dim3(1), &argument, 0, stream), "read the device's clock");

@@ -82,7 +82,7 @@ bool is_coherent(const std::byte* /*address*/) { return true; }
 
 void enable_peer_access(int /*device*/) {}
 
-HmemInterface memory_driver() { return HmemInterface::kNone; }
+HmemInterface hmem_interface() { return HmemInterface::kNone; }
 
 IpcHandle export_memory(std::byte* base) {
   const auto entry = ShareableAllocations::instance().find(base);

@@ -76,13 +76,13 @@ std::uint64_t capture_id(Stream stream) {
 }
 
 struct Event::State {
-  Milestone read() {
+  StreamPoint read() {
     const std::scoped_lock lock(mutex);
-    return milestone;
+    return point;
   }
 
   std::mutex mutex;
-  Milestone milestone;  ///< the recording thread may read this without the lock
+  StreamPoint point;  ///< the recording thread may read this without the lock
   bool captured = false;
 };
 
@@ -95,10 +95,10 @@ void ReplayOrder::extend(Stream /*stream*/) {}
 
 void Event::record(Stream stream) {
   state_->captured = capture_id(stream) != 0;
-  if (stream == nullptr && !state_->milestone.counter) return;
-  const Milestone end = end_of(stream);
+  if (stream == nullptr && !state_->point.counter) return;
+  const StreamPoint end = end_of(stream);
   const std::scoped_lock lock(state_->mutex);
-  state_->milestone = end;
+  state_->point = end;
 }
 
 void Event::make_wait(Stream stream) const {
@@ -107,8 +107,8 @@ void Event::make_wait(Stream stream) const {
   }
   if (stream == nullptr) {
     synchronize();
-  } else if (!state_->milestone.reached()) {
-    HostStream::from(stream)->push([milestone = state_->milestone] { milestone.await(); });
+  } else if (!state_->point.reached()) {
+    HostStream::from(stream)->push([point = state_->point] { point.await(); });
   }
 }
 
@@ -148,7 +148,7 @@ void launch(const DeviceComm& comm, const LinkTest& test, const Launch& config) 
   launch_kernel(comm, test, config);
 }
 
-void stamp_time(std::uint64_t* ticks, Stream /*stream*/) {
+void record_timestamp(std::uint64_t* ticks, Stream /*stream*/) {
   HostContext::store_word(ticks, HostContext::clock());
 }
 

@@ -39,7 +39,7 @@ void HostStream::push(std::function<void()> task) {
   pushed_.notify_one();
 }
 
-Milestone HostStream::end() {
+StreamPoint HostStream::end() {
   const std::scoped_lock lock(mutex_);
   return {done_, count_};
 }

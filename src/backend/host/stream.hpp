@@ -29,7 +29,7 @@ class CompletionCounter {
 };
 
 /// A point in a stream. A default-constructed point counts as reached.
-struct Milestone {
+struct StreamPoint {
   std::shared_ptr<CompletionCounter> counter;
   std::uint64_t count = 0;
 
@@ -52,7 +52,7 @@ class HostStream {
 
   void push(std::function<void()> task);
   /// The point after all tasks pushed so far.
-  Milestone end();
+  StreamPoint end();
 
   /// Between these two calls, pushed tasks are collected for a graph instead of being run.
   void begin_capture();
@@ -75,8 +75,8 @@ class HostStream {
 };
 
 /// The point after all tasks queued on `stream`, which may be the NULL stream.
-inline Milestone end_of(tuttiStream_t stream) {
-  return stream == nullptr ? Milestone{} : HostStream::from(stream)->end();
+inline StreamPoint end_of(tuttiStream_t stream) {
+  return stream == nullptr ? StreamPoint{} : HostStream::from(stream)->end();
 }
 
 /// Queues `task`, or runs it at once on the NULL stream.

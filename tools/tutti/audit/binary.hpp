@@ -16,7 +16,7 @@ namespace tutti::audit {
 /// Called for each code object. `code_object` is valid only during the call.
 using Observer = std::function<void(std::string_view target, Bytes code_object)>;
 
-/// Every kernel, in the file's order. Throws a Refusal if there is none, or if any part cannot be read.
+/// Every kernel, in the file's order. Throws a AuditError if there is none, or if any part cannot be read.
 std::vector<Kernel> read_kernels(Bytes file, const Limits& limits = {}, const Observer& observer = {});
 
 }  // namespace tutti::audit

@@ -18,14 +18,14 @@ static_assert(std::endian::native == std::endian::little, "fields are read as th
 using Bytes = std::span<const char>;
 
 /// Thrown when a file cannot be audited.
-class Refusal : public std::runtime_error {
+class AuditError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
-  throw Refusal(fmt::format(format, std::forward<Args>(args)...));
+  throw AuditError(fmt::format(format, std::forward<Args>(args)...));
 }
 
 inline std::string_view text_of(Bytes bytes) { return {bytes.data(), bytes.size()}; }

@@ -16,11 +16,11 @@ CallData new_data(Workspace& workspace, harness::Case call) {
 /// A call whose buffers are ready.
 struct PreparedCall {
   CallData data;
-  harness::Site site;
+  harness::CallArgs call_args;
 
   void issue() const {
     // Without ncclAllToAllv, the harness makes a group of sends and receives.
-    harness::Api{.all_to_all_v = nullptr}.issue(data.call, data.numbers->size(), site);
+    harness::Api{.all_to_all_v = nullptr}.issue(data.call, data.numbers->size(), call_args);
   }
 };
 
@@ -161,19 +161,20 @@ void run_registered(Workspaces& workspaces, const Calls& calls) {
 
 void run_as_puts(Workspaces& workspaces, const Calls& calls) {
   const std::vector<ncclWindow_t> windows = register_windows(workspaces);
-  std::vector<harness::Site> sites(workspaces.size());
+  std::vector<harness::CallArgs> call_args(workspaces.size());
   for (const harness::Case& call : calls) {
     // A put does not wait for its target, so all ranks prepare first.
-    workspaces.each(
-        [&](Workspace& workspace) { sites.at(workspace.rank().number()) = prepare(workspace, call).site; });
+    workspaces.each([&](Workspace& workspace) {
+      call_args.at(workspace.rank().number()) = prepare(workspace, call).call_args;
+    });
     workspaces.each([&](Workspace& workspace) {
       const int ranks = workspace.rank().ranks();
-      const harness::Site& site = sites.at(workspace.rank().number());
-      const auto offset = static_cast<std::size_t>(site.out - workspace.memory());
-      check(ncclPutSignal(site.in, call.count, call.type, (site.rank + 1) % ranks, windows.at(site.rank),
-                          offset, 0, 0, 0, site.comm, site.stream));
-      ncclWaitSignalDesc_t wanted{.opCnt = 1, .peer = (site.rank + ranks - 1) % ranks};
-      check(ncclWaitSignal(1, &wanted, site.comm, site.stream));
+      const harness::CallArgs& call_args = call_args.at(workspace.rank().number());
+      const auto offset = static_cast<std::size_t>(call_args.out - workspace.memory());
+      check(ncclPutSignal(call_args.in, call.count, call.type, (call_args.rank + 1) % ranks,
+                          windows.at(call_args.rank), offset, 0, 0, 0, call_args.comm, call_args.stream));
+      ncclWaitSignalDesc_t wanted{.opCnt = 1, .peer = (call_args.rank + ranks - 1) % ranks};
+      check(ncclWaitSignal(1, &wanted, call_args.comm, call_args.stream));
       workspace.verify();
     });
   }

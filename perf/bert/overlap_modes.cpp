@@ -1,4 +1,4 @@
-#include "bert/ways.hpp"
+#include "bert/overlap_modes.hpp"
 
 #include <algorithm>
 

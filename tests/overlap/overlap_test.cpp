@@ -7,7 +7,7 @@
 #include <set>
 #include <thread>
 
-#include "overlap/site.hpp"
+#include "overlap/overlap_runner.hpp"
 #include "support/faults.hpp"
 
 namespace tutti::test {

@@ -7,7 +7,7 @@
 #include <functional>
 #include <numeric>
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 

@@ -1,4 +1,4 @@
-#include "tune/arenas.hpp"
+#include "tune/benchmarks.hpp"
 
 #include <unistd.h>
 
@@ -100,7 +100,7 @@ Benchmark BenchmarkFactory::open(Kind kind, std::optional<Candidate> candidate) 
     for (const Measurement& measurement : measured) {
       if (measurement.wrong > 0U) throw std::runtime_error("a result is wrong; please report this");
     }
-    return Contest{measured[0].trials, measured[1].trials, measured[2].trials};
+    return TrialTimes{measured[0].trials, measured[1].trials, measured[2].trials};
   };
 }
 

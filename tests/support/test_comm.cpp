@@ -1,4 +1,4 @@
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 #include <atomic>
 
@@ -98,8 +98,8 @@ void TestComm::issue(Trial& trial, int rank, std::byte* allocation) const {
   const harness::Api api;
   const Case& call = trial.call();
   Trial::Rank& buffers = trial.rank(rank);
-  harness::Site site{comm(rank), rank, stream(rank), allocation + buffers.in, allocation + buffers.out,
-                     call.op};
+  harness::CallArgs site{comm(rank), rank, stream(rank), allocation + buffers.in, allocation + buffers.out,
+                         call.op};
   if (call.op == harness::kMulSum) {
     api.check(
         ncclRedOpCreatePreMulSum(&site.op, &buffers.scalar, call.type, ncclScalarHostImmediate, site.comm));

@@ -1,6 +1,6 @@
 // Finalize, revoke, suspend and resume, and ncclCommDump.
 
-#include "support/team.hpp"
+#include "support/test_comm.hpp"
 
 namespace tutti::test {
 namespace {

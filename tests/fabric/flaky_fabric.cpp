@@ -1,7 +1,7 @@
 // Wraps libfabric.so.1 and behaves as badly as its manual allows: posts are refused with FI_EAGAIN, writes
 // are delayed and reordered, and completions come late and in any order.
 //
-// It works with the tcp and net providers. MOODY_FABRIC_LOSES=N fails the N-th write of the process. At exit
+// It works with the tcp and net providers. FLAKY_FABRIC_LOSES=N fails the N-th write of the process. At exit
 // it prints its counters.
 
 #include <dlfcn.h>
@@ -36,7 +36,7 @@ bool one_in(unsigned odds) {
 struct Counters {
   ~Counters() {
     if (writes != 0)
-      std::printf("moody fabric: %ld writes, %ld refused, %ld completions delayed\n", writes.load(),
+      std::printf("flaky fabric: %ld writes, %ld refused, %ld completions delayed\n", writes.load(),
                   refused.load(), delayed.load());
   }
   std::atomic<long> writes;
@@ -83,7 +83,7 @@ ssize_t write(fid_ep* endpoint, const fi_msg_rma* message, std::uint64_t flags) 
     ++totals.refused;
     return -FI_EAGAIN;
   }
-  static const char* const lost = std::getenv("MOODY_FABRIC_LOSES");
+  static const char* const lost = std::getenv("FLAKY_FABRIC_LOSES");
   if (++totals.writes == (lost != nullptr ? std::strtol(lost, nullptr, 10) : 0)) return -FI_ECONNRESET;
   state_of(endpoint)->held.push_back({endpoint,
                                       *message,
