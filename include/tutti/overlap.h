@@ -85,7 +85,8 @@ typedef enum {
 /* NOLINTEND(modernize-*, performance-enum-size) */
 
 /** Collective. Waits for `stream`, which must not be capturing. Times the possible schedules on `args`, which
- * overwrites their outputs, and all ranks keep the same schedule. If it fails on one rank, it fails on all.
+ * overwrites their outputs, and all ranks keep the same schedule. A bad argument is refused at once, on that
+ * rank alone. Any other failure on one rank is a failure on all.
  *
  * Before communicating, it calls `gemm` for every range of rows that it will ever use. In these calls the
  * GEMM may wait, allocate, and load or choose its kernels. */

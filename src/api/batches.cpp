@@ -26,7 +26,8 @@ struct BatchEntry {
 using Batches = Table<tuttiBatch, BatchEntry>;
 
 void check_outside_group() {
-  if (group::is_open()) fail(ncclInvalidUsage, "a group would part a batch's collectives from its kernels");
+  if (group::is_open())
+    fail(ncclInvalidUsage, "a group would separate a batch's collectives from its kernels");
 }
 
 Batch::Body checked_body(tuttiBatchBody_t body, void* user) {

@@ -23,7 +23,7 @@ struct OverlapEntry {
 using Overlaps = Table<tuttiOverlap, OverlapEntry>;
 
 void refuse_group() {
-  if (group::is_open()) fail(ncclInvalidUsage, "a group would part the collective from its kernels");
+  if (group::is_open()) fail(ncclInvalidUsage, "a group would separate the collective from its kernels");
 }
 
 void check_matrix(std::size_t rows, std::size_t columns, ncclDataType_t type) {

@@ -122,7 +122,7 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
   }
   const StagingLayout& layout = machine().local_layout();
   log(LogLevel::kInfo, LogSubsystem::kInit,
-      fmt::format("device {}, {}; {}; {} channels; window of {} KiB; listening on {}", device(),
+      fmt::format("device {}, {}; {}; {} channels; staging of {} KiB; listening on {}", device(),
                   self.device.name.data(), resources_->transport, layout.channels(),
                   layout.staging_bytes() / kKiB, self.listener.address.text()));
   resources_->fabric_errors.connect([this](const Error& error) { fail_with(error); });

@@ -122,7 +122,7 @@ std::size_t Launcher::launch_fusable(std::span<const Collective* const> calls, b
       std::exchange(latest_fusion_hash_, fusion.hash) == fusion.hash ? LogLevel::kTrace : LogLevel::kInfo;
   if (logs(level, LogSubsystem::kCollectives)) {
     log(level, LogSubsystem::kCollectives,
-        fmt::format("{} collectives from {} on are fused: {} blocks of {} lanes", taken.size(),
+        fmt::format("{} collectives from {} on are fused: {} blocks of {} threads", taken.size(),
                     describe_signature(tag.signature), grid.blocks, grid.threads));
   }
   submit(fusion, grid, stream, tag);
@@ -197,7 +197,7 @@ void Launcher::log_call(const Work& work, bool repeated) const {
   const LogLevel level = repeated ? LogLevel::kTrace : LogLevel::kInfo;
   if (!logs(level, LogSubsystem::kCollectives)) return;
   log(level, LogSubsystem::kCollectives,
-      fmt::format("{} takes {}{}: {} blocks of {} lanes, pieces of {} bytes{}",
+      fmt::format("{} takes {}{}: {} blocks of {} threads, pieces of {} bytes{}",
                   describe_signature(work.signature),
                   work.offers ? "zero-copy if all ranks have registered, else " : "", name_of(plan_.variant),
                   plan_.grid.blocks, plan_.grid.threads, plan_.piece, plan_.tuned ? ", as tuned" : ""));

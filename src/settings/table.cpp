@@ -304,7 +304,7 @@ constexpr std::array kSettings{
               return store_text(value, settings.network.interfaces);
             }},
     Setting{"NCCL_SOCKET_FAMILY", "AF_INET or AF_INET6",
-            "The sort of address to listen on. Default: AF_INET where there is one.", parse_family},
+            "The address family to listen on. Default: AF_INET where there is one.", parse_family},
     Setting{"NCCL_SOCKET_NTHREADS", "a whole number",
             "A GPU rank's proxy threads over TCP, each with its own connections; 8 at most, and the lowest "
             "of all ranks holds. Default: one for each core that a rank has to spare. NCCL counts them for "

@@ -67,7 +67,7 @@ TEST_F(Hosts, MemStatsCountStagingAndNetStaging) {
   const ScopedSetting debug("NCCL_DEBUG", "INFO");
   std::unique_ptr<TestComm> world;
   const std::string log = output_of([&] { world = std::make_unique<TestComm>(2, "ab"); });
-  const std::uint64_t staging_bytes = std::stoull(log.substr(log.find("window of ") + 10)) * 1024;
+  const std::uint64_t staging_bytes = std::stoull(log.substr(log.find("staging of ") + 11)) * 1024;
   std::uint64_t reported = 0;
   ASSERT_OK(ncclCommMemStats(world->comm(0), ncclStatGpuMemSuspend, &reported));
   EXPECT_GT(reported, 2 * staging_bytes) << "net staging has twice as many slots, each way";

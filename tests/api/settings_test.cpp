@@ -53,7 +53,7 @@ TEST_F(SettingEffects, ASmallBufferMakesSmallPieces) {
   SKIP_ACROSS_HOSTS();
   EXPECT_THAT(log_with({{"NCCL_BUFFSIZE", "16384"}, {"NCCL_MAX_NCHANNELS", "1"}, {"NCCL_PROTO", "Simple"}},
                        {.count = 1 << 18, .ranks = 2}),
-              ::testing::ContainsRegex(": 1 blocks of [0-9]+ lanes, pieces of 2048 bytes"));
+              ::testing::ContainsRegex(": 1 blocks of [0-9]+ threads, pieces of 2048 bytes"));
 }
 
 TEST_F(SettingEffects, TheLogCanBeFilteredAndSentToAFile) {

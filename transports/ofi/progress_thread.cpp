@@ -98,7 +98,7 @@ void ProgressThread::flush_sends() {
   }
   if (!step_until(kFirstContactTimeout,
                   [&] { return callbacks_.is_aborted() || !relay_.has_pending_sends(); })) {
-    return callbacks_.fail({ncclRemoteError, "the fabric has not taken the last that this rank sent"});
+    return callbacks_.fail({ncclRemoteError, "the fabric has not completed this rank's last sends"});
   }
   if (stopped_) return;
   relay_.start_close();
