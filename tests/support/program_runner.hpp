@@ -43,7 +43,11 @@ class Mismatch {
 /// Makes one rank's calls of a program, with random groups, graphs, streams and registrations.
 class ProgramRunner {
  public:
-  ProgramRunner(ncclComm_t comm, int rank) : comm_(comm), rank_(rank), memory_(Program::kElements, 0) {}
+  ProgramRunner(ncclComm_t comm, int rank) : comm_(comm), rank_(rank), memory_(Program::kElements, 0) {
+    // Streams that threads first use at the same moment may get one hardware queue (lock_submission()).
+    for (const harness::Stream& stream : streams_)
+      harness::fill(reinterpret_cast<std::byte*>(memory_.data()), std::byte{0}, 1, stream.get());
+  }
 
   [[nodiscard]] const Array<int>& memory() const { return memory_; }
 
