@@ -29,9 +29,9 @@ TUTTI_DEVICE void run_variant(Channel<Ctx>& channel) {
         channel.work.kind == Kind::kAllReduce && channel.work.variant != Variant::kTree;
     Router<Ctx>(channel).run(RoutedSchedule(channel.comm, channel.work), exposes_output);
   } else {
-#define TUTTI_CASE(id, run, ...)                                   \
-  case Variant::id:                                                \
-    if constexpr (kFamilyOf<Variant::id> == kFamily) run(channel); \
+#define TUTTI_CASE(id, run, ...)                                          \
+  case Variant::id:                                                       \
+    if constexpr (kFamilyOf<Variant::id> == kFamily) return run(channel); \
     break;
     switch (channel.work.variant) {
       TUTTI_VARIANTS(TUTTI_CASE, TUTTI_SKIP_ROW)

@@ -161,15 +161,15 @@ void run_registered(Workspaces& workspaces, const Calls& calls) {
 
 void run_as_puts(Workspaces& workspaces, const Calls& calls) {
   const std::vector<ncclWindow_t> windows = register_windows(workspaces);
-  std::vector<harness::CallArgs> call_args(workspaces.size());
+  std::vector<harness::CallArgs> args_by_rank(workspaces.size());
   for (const harness::Case& call : calls) {
     // A put does not wait for its target, so all ranks prepare first.
     workspaces.each([&](Workspace& workspace) {
-      call_args.at(workspace.rank().number()) = prepare(workspace, call).call_args;
+      args_by_rank.at(workspace.rank().number()) = prepare(workspace, call).call_args;
     });
     workspaces.each([&](Workspace& workspace) {
       const int ranks = workspace.rank().ranks();
-      const harness::CallArgs& call_args = call_args.at(workspace.rank().number());
+      const harness::CallArgs& call_args = args_by_rank.at(workspace.rank().number());
       const auto offset = static_cast<std::size_t>(call_args.out - workspace.memory());
       check(ncclPutSignal(call_args.in, call.count, call.type, (call_args.rank + 1) % ranks,
                           windows.at(call_args.rank), offset, 0, 0, 0, call_args.comm, call_args.stream));
