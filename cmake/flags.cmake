@@ -19,6 +19,15 @@ if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD_BATCH_SIZE 64)
 endif()
 
+# The library has its own copy of fmt, so that it loads beside an application with another version. That costs
+# each source file seconds to compile, so the programs and the tests link fmt's library.
+add_library(tutti_library_fmt INTERFACE)
+target_link_libraries(tutti_library_fmt INTERFACE $<IF:$<BOOL:${TUTTI_SANITIZE}>,fmt::fmt,fmt::fmt-header-only>)
+
+set(TUTTI_COLD_OPTIMIZATION -O1 CACHE STRING "For the tools and tests, which take longer to compile than to run")
+mark_as_advanced(TUTTI_COLD_OPTIMIZATION)
+set(cold_optimization $<$<COMPILE_LANGUAGE:C,CXX>:${TUTTI_COLD_OPTIMIZATION}>)
+
 # The build tree has the layout of an installation, and programs find the library in both.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

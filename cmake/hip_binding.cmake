@@ -3,7 +3,7 @@
 
 add_library(tutti_hip_binding OBJECT src/backend/hip/binding.cpp src/backend/hip/forwarders.cpp)
 target_include_directories(tutti_hip_binding PRIVATE src)
-target_link_libraries(tutti_hip_binding PRIVATE tutti_headers fmt::fmt-header-only ${CMAKE_DL_LIBS})
+target_link_libraries(tutti_hip_binding PRIVATE tutti_headers tutti_library_fmt ${CMAKE_DL_LIBS})
 target_compile_definitions(tutti_hip_binding PRIVATE TUTTI_HIP_FOLDER="$<TARGET_FILE_DIR:hip::amdhip64>")
 set_target_properties(tutti_hip_binding PROPERTIES UNITY_BUILD OFF CXX_VISIBILITY_PRESET hidden)
 

@@ -8,7 +8,7 @@ else()
     LANGUAGE ${TUTTI_KERNEL_LANGUAGE} SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 target_include_directories(tutti_harness PUBLIC . PRIVATE ../src)
-target_link_libraries(tutti_harness PUBLIC tutti fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tutti_harness PUBLIC tutti fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 
 if(NOT TUTTI_BUILD_PERF)
   return()
@@ -22,6 +22,7 @@ add_library(tutti_perf STATIC
   sweep.cpp tune/benchmarks.cpp tune/search.cpp tune/tune.cpp workload.cpp)
 target_link_libraries(tutti_perf PUBLIC tutti_harness tutti_base PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti_perf PUBLIC TUTTI_PERF_MPI=$<BOOL:${MPI_C_FOUND}> PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+target_compile_options(tutti_perf PRIVATE ${cold_optimization})  # the loops over elements are in tutti_harness
 if(MPI_C_FOUND)
   target_link_libraries(tutti_perf PRIVATE MPI::MPI_C)
 else()

@@ -20,8 +20,7 @@ add_library(tutti_base STATIC
   support/shared_memory.cpp
   topology/stack_cliff.cpp)
 target_include_directories(tutti_base PUBLIC .)
-target_link_libraries(tutti_base PUBLIC tutti_headers fmt::fmt-header-only Threads::Threads
-  PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(tutti_base PUBLIC tutti_headers Threads::Threads PRIVATE tutti_library_fmt nlohmann_json::nlohmann_json)
 
 add_subdirectory(topology)
 
@@ -76,7 +75,7 @@ add_library(tutti_core STATIC
   ../transports/peer/peer.cpp
   ../transports/shm/shm.cpp)
 target_include_directories(tutti_core PUBLIC ../transports)
-target_link_libraries(tutti_core PUBLIC tutti_base tutti_topology ${CMAKE_DL_LIBS})
+target_link_libraries(tutti_core PUBLIC tutti_base tutti_topology ${CMAKE_DL_LIBS} PRIVATE tutti_library_fmt)
 
 # Only libfabric's headers are needed: the library is loaded when a job spans hosts.
 find_path(FABRIC_INCLUDE_DIR rdma/fabric.h REQUIRED)
@@ -85,7 +84,7 @@ list(TRANSFORM ofi REPLACE ".+" "../transports/ofi/\\0.cpp")
 add_library(tutti_ofi OBJECT ${ofi})
 target_include_directories(tutti_ofi PRIVATE ../transports)
 target_include_directories(tutti_ofi SYSTEM PUBLIC ${FABRIC_INCLUDE_DIR})
-target_link_libraries(tutti_ofi PRIVATE tutti_base)
+target_link_libraries(tutti_ofi PRIVATE tutti_base tutti_library_fmt)
 target_link_libraries(tutti_core PRIVATE tutti_ofi)
 set_target_properties(tutti_base tutti_core tutti_ofi PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
@@ -101,7 +100,7 @@ add_library(tutti_api OBJECT
   api/one_sided.cpp
   api/overlaps.cpp
   api/refusals.cpp)
-target_link_libraries(tutti_api PUBLIC tutti_core)
+target_link_libraries(tutti_api PUBLIC tutti_core PRIVATE tutti_library_fmt)
 
 if(TUTTI_BACKEND_HOST)
   target_sources(tutti_api PRIVATE api/host_streams.cpp)

@@ -2,7 +2,19 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
-add_compile_options(-O1)  # tests take longer to compile than to run
+add_compile_options(${cold_optimization})
+
+# These get the label "long", which tools/test.sh leaves out unless it is given --long.
+set(long_tests
+  AcrossProcesses.EveryProgramIsRightOnUnevenHosts
+  AcrossProcesses.SixtyFourRanksComplete
+  All/Collectives.PipelineThroughManyRounds/*_packet_*
+  All/Collectives.PipelineThroughManyRounds/*_shm
+  All/SchedulesFor4096Ranks.*
+  Confinement.Cycles*
+  Huge.*
+  Tune.WritesAFile*)
+list(JOIN long_tests : long_tests)
 
 add_library(tutti_test_support STATIC support/random_program.cpp support/test_comm.cpp support/trial.cpp)
 target_include_directories(tutti_test_support PUBLIC .)
@@ -17,7 +29,9 @@ function(tutti_add_tests name)
   elseif(name MATCHES "^(api|gpu|unit)_tests$" AND TUTTI_BACKEND_AMD)
     list(APPEND properties ENVIRONMENT GPU_MAX_HW_QUEUES=16)
   endif()
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES ${properties})
+  set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+  gtest_discover_tests(${name} ${discovery} TEST_FILTER -${long_tests} PROPERTIES ${properties})
+  gtest_discover_tests(${name} ${discovery} TEST_FILTER ${long_tests} PROPERTIES ${properties} LABELS long)
 endfunction()
 
 # Through the public API, on whichever back end was built.
@@ -28,6 +42,7 @@ tutti_add_tests(api_tests
   api/bias_test.cpp
   api/call_order_test.cpp
   api/collectives_test.cpp
+  api/comm_states_test.cpp
   api/confinement_test.cpp
   api/edge_cases_test.cpp
   api/failed_calls_test.cpp
@@ -36,7 +51,6 @@ tutti_add_tests(api_tests
   api/header.c
   api/hosts_test.cpp
   api/lifecycle_test.cpp
-  api/split_test.cpp
   api/messages_test.cpp
   api/non_blocking_test.cpp
   api/one_sided_test.cpp
@@ -46,7 +60,7 @@ tutti_add_tests(api_tests
   api/properties_test.cpp
   api/registration_test.cpp
   api/settings_test.cpp
-  api/comm_states_test.cpp
+  api/split_test.cpp
   api/tracing_test.cpp
   api/tuning_test.cpp)
 target_link_libraries(api_tests PRIVATE rapidcheck nlohmann_json::nlohmann_json)

@@ -55,7 +55,7 @@ target_include_directories(tutti_bert PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tutti_bert PUBLIC tutti_perf PRIVATE ${blas} CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 # Only the loops over elements need speed. At -O3, CLI11 and nlohmann-json double the time to compile.
-target_compile_options(tutti_bert PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O1;-ftree-vectorize;-fno-trapping-math>")
+target_compile_options(tutti_bert PRIVATE ${cold_optimization} "$<$<COMPILE_LANGUAGE:CXX>:-ftree-vectorize;-fno-trapping-math>")
 
 add_executable(tutti-bert main.cpp)
 target_link_libraries(tutti-bert PRIVATE tutti_bert)

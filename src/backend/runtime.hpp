@@ -145,8 +145,10 @@ class ReplayOrder {
   void extend(Stream stream);
 
  private:
+  // NOLINTBEGIN(clang-diagnostic-unused-private-field): on the host only
   Event& event_;
   void* record_ = nullptr;  ///< the event record node; recorded_after_ holds its dependencies
+  // NOLINTEND(clang-diagnostic-unused-private-field)
   std::vector<void*> recorded_after_;
 };
 

@@ -106,7 +106,7 @@ void Session::gather(std::span<const std::byte> own, std::span<std::byte> all) {
   if (parent_) {
     // Wait on the parent alone: an error from the server could now just mean that a rank has finished.
     exchange(own, {}, {});
-    receive(*parent_, all);
+    receive(*parent_, all);  // NOLINT(bugprone-unchecked-optional-access): exchange() keeps it
   } else {
     exchange(own, {0, static_cast<std::uint32_t>(ranks_)}, all);
   }

@@ -216,10 +216,11 @@ void Watchdog::check_stall() {
   // Threads that wait for different ranks overwrite each other's `awaited`, so a new peer is not a new stall.
   if (!stall_ || (wait.calls && stall_->wait.calls && wait.calls != stall_->wait.calls))
     stall_ = Stall{.since = now - kStallThreshold};
-  stall_->wait = wait;
+  Stall& stall = *stall_;  // NOLINT(bugprone-unchecked-optional-access): set just above
+  stall.wait = wait;
   flight_recorder_.set_awaited(wait.peer);
-  handle_stall(*stall_);
-  stall_->seen = now;
+  handle_stall(stall);
+  stall.seen = now;
 }
 
 void Watchdog::handle_stall(Stall& stall) {

@@ -44,6 +44,7 @@ class Error : public std::runtime_error {
   ncclResult_t code_;
 };
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it must exist before memory runs out
 inline const Error* const Error::kOutOfMemory = new Error(ncclSystemError, "out of host memory");
 
 template <class... Args>

@@ -5,6 +5,6 @@ find_library(HWLOC_LIBRARY hwloc REQUIRED)
 add_library(tutti_topology STATIC
   amd_driver.cpp discovery.cpp export_file.cpp links.cpp models.cpp path.cpp placement.cpp ring.cpp)
 target_include_directories(tutti_topology SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
-target_link_libraries(tutti_topology PUBLIC tutti_base PRIVATE ${HWLOC_LIBRARY})
+target_link_libraries(tutti_topology PUBLIC tutti_base PRIVATE tutti_library_fmt ${HWLOC_LIBRARY})
 set_target_properties(tutti_topology PROPERTIES CXX_VISIBILITY_PRESET hidden)
-target_compile_options(tutti_topology PRIVATE -O1)  # it takes longer to compile than to run
+target_compile_options(tutti_topology PRIVATE ${cold_optimization})

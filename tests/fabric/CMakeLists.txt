@@ -10,7 +10,8 @@ function(tutti_add_hosts_test name hosts provider filter)
   add_test(NAME AcrossHosts.${name}
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/api_test.sh ${TUTTI_BACKEND} $<TARGET_FILE:api_tests> ${filter})
   set(environment TEST_HOSTS=${hosts} FI_PROVIDER=${provider} CUDA_DEVICE_MAX_CONNECTIONS=32 GPU_MAX_HW_QUEUES=16 ${ARGN})
-  set_tests_properties(AcrossHosts.${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1200 SKIP_RETURN_CODE 77)
+  set_tests_properties(AcrossHosts.${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1200 SKIP_RETURN_CODE 77
+    LABELS long)
 endfunction()
 
 foreach(hosts abab abaa abcd)

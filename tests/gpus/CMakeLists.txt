@@ -20,5 +20,5 @@ gtest_discover_tests(machine_tests TEST_PREFIX StandIn. DISCOVERY_MODE PRE_TEST 
 foreach(machine gfx942.2 gfx942.4 gfx942.8 gfx1201.2)
   string(REPLACE . ";" arguments ${machine})
   add_test(NAME Emulated.${machine} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/emulated.sh ${PROJECT_BINARY_DIR}/bin ${arguments})
-  set_tests_properties(Emulated.${machine} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 7200)
+  set_tests_properties(Emulated.${machine} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 7200 LABELS long)
 endforeach()

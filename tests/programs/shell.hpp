@@ -28,6 +28,7 @@ inline std::string built(const std::string& path) {
 
 inline Outcome shell(const std::string& command) {
   Outcome outcome;
+  // NOLINTNEXTLINE(bugprone-command-processor): the tests type commands as a user would
   FILE* pipe = popen(fmt::format("timeout 300 {} 2>&1", command).c_str(), "r");
   for (int c = 0; (c = std::fgetc(pipe)) != EOF;) outcome.output += static_cast<char>(c);
   const int status = pclose(pipe);

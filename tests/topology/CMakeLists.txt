@@ -7,7 +7,7 @@ add_executable(topology_tests
   placement_test.cpp
   ring_test.cpp)
 target_include_directories(topology_tests PRIVATE ..)
-target_link_libraries(topology_tests PRIVATE tutti_topology GTest::gmock GTest::gtest_main)
+target_link_libraries(topology_tests PRIVATE tutti_topology fmt::fmt GTest::gmock GTest::gtest_main)
 target_compile_options(topology_tests PRIVATE -O0)  # they run for a moment
 add_dependencies(topology_tests tutti_command)
 gtest_discover_tests(topology_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)

@@ -17,7 +17,7 @@ endif()
 target_compile_definitions(tutti_command PRIVATE
   TUTTI_OWN_FILE="$<TARGET_SONAME_FILE_NAME:tutti>"
   TUTTI_DROP_IN_FILE="$<TARGET_SONAME_FILE_NAME:tutti_drop_in>")
-target_compile_options(tutti_command PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)  # most of it is CLI11, which is slow to optimise
+target_compile_options(tutti_command PRIVATE ${cold_optimization})
 install(TARGETS tutti_command RUNTIME DESTINATION bin)
 
 add_subdirectory(doctor)

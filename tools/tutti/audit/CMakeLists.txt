@@ -15,5 +15,5 @@ add_library(tutti_audit STATIC
   verdict.cpp)
 target_include_directories(tutti_audit PUBLIC .. ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(tutti_audit SYSTEM PUBLIC ${ZSTD_INCLUDE_DIR})
-target_link_libraries(tutti_audit PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json ZLIB::ZLIB ${ZSTD_LIBRARY})
-target_compile_options(tutti_audit PRIVATE -O1)  # most of it is nlohmann-json, which is slow to optimise
+target_link_libraries(tutti_audit PUBLIC fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB ${ZSTD_LIBRARY})
+target_compile_options(tutti_audit PRIVATE ${cold_optimization})

@@ -8,7 +8,7 @@ else()
 endif()
 target_include_directories(tutti_doctor PUBLIC ..)
 target_link_libraries(tutti_doctor PUBLIC tutti_harness tutti_base nlohmann_json::nlohmann_json)
-target_compile_options(tutti_doctor PUBLIC -O1)  # most of it is CLI11 and nlohmann-json, which are slow to optimise
+target_compile_options(tutti_doctor PUBLIC ${cold_optimization})
 
 add_executable(tutti-doctor main.cpp)
 target_link_libraries(tutti-doctor PRIVATE tutti_doctor CLI11::CLI11)
