@@ -1,6 +1,6 @@
 /** @file
  * Batches: a sequence of small collectives, with your own kernels between them, launched by one call. Tutti
- * replays it as a graph where that is faster than launching each part. docs/batches.md has an example.
+ * replays it as a graph where that is faster than launching each part. docs/launch-cost.md has an example.
  */
 #ifndef TUTTI_BATCH_H_
 #define TUTTI_BATCH_H_
