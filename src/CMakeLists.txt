@@ -41,12 +41,12 @@ add_library(tutti_core STATIC
   comm/communicator.cpp
   comm/group.cpp
   comm/group_launch.cpp
-  comm/group_part.cpp
+  comm/communicator_calls.cpp
   comm/handles.cpp
   comm/init_steps.cpp
   comm/operators.cpp
   comm/split.cpp
-  connect/host_staging.cpp
+  connect/intra_host_staging.cpp
   connect/imports.cpp
   connect/link_test.cpp
   connect/peer_access.cpp
@@ -79,7 +79,7 @@ target_link_libraries(tutti_core PUBLIC tutti_base tutti_topology ${CMAKE_DL_LIB
 
 # Only libfabric's headers are needed: the library is loaded when a job spans hosts.
 find_path(FABRIC_INCLUDE_DIR rdma/fabric.h REQUIRED)
-set(ofi direct_io endpoints library net_staging post_queue progress_thread provider proxy relay)
+set(ofi endpoints library net_staging post_queue provider proxy proxy_thread relay user_buffer_io)
 list(TRANSFORM ofi REPLACE ".+" "../transports/ofi/\\0.cpp")
 add_library(tutti_ofi OBJECT ${ofi})
 target_include_directories(tutti_ofi PRIVATE ../transports)
@@ -112,8 +112,9 @@ if(TUTTI_BACKEND_HOST)
 else()
   target_sources(tutti_core PRIVATE
     backend/hip/event.cpp backend/hip/graph.cpp backend/hip/launch.cpp backend/hip/memory.cpp backend/hip/runtime.cpp)
-  set(kernels specialized simple bias fusion ll overlap routed signal transfer word zero_copy)
+  set(kernels specialized simple bias fusion ll overlap routed transfer word zero_copy)
   list(TRANSFORM kernels REPLACE ".+" "kernels/hip/\\0_kernel.hip")
+  list(APPEND kernels kernels/hip/small_kernels.hip)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE ${TUTTI_KERNEL_LANGUAGE})
 endif()
 

@@ -81,7 +81,7 @@ target_compile_definitions(unit_tests PRIVATE TUTTI_SOURCE_DIR="${PROJECT_SOURCE
 
 if(TUTTI_BACKEND_HOST)
   target_sources(api_tests PRIVATE api/host_streams_test.cpp)
-  target_sources(unit_tests PRIVATE unit/vector_units_test.cpp fabric/relay_test.cpp fabric/direct_io_test.cpp)
+  target_sources(unit_tests PRIVATE unit/vector_units_test.cpp fabric/relay_test.cpp fabric/user_buffer_io_test.cpp)
   target_include_directories(unit_tests SYSTEM PRIVATE ${FABRIC_INCLUDE_DIR})
 endif()
 

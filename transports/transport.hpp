@@ -39,7 +39,7 @@ struct Request {
 /// this rank's staging buffer.
 Mappings connect_peer(const Request& request, backend::Memory own);
 
-/// Collective. Staging in shared host memory, preferably on NUMA node `node`.
-Mappings connect_shm(const Request& request, std::size_t bytes, std::optional<int> node);
+/// Collective. Staging in shared host memory, preferably on NUMA node `numa_node`.
+Mappings connect_shm(const Request& request, std::size_t bytes, std::optional<int> numa_node);
 
 }  // namespace tutti::transport

@@ -65,7 +65,7 @@ void BenchmarkFactory::read_comm_info() {
   }
 }
 
-void BenchmarkFactory::use_rules(std::vector<TunedRule> rules) const {
+void BenchmarkFactory::use_rules(std::vector<MeasuredRule> rules) const {
   Tuning tuning{device_};
   if (!rules.empty()) tuning.sections.push_back({key_, std::move(rules)});
   if (!(std::ofstream(tuning_path_) << format_tuning(tuning) << std::flush)) {
@@ -78,7 +78,7 @@ std::shared_ptr<Library> BenchmarkFactory::open_library() {
 }
 
 Benchmark BenchmarkFactory::open(Kind kind, std::optional<Candidate> candidate) {
-  std::vector<TunedRule> rules;
+  std::vector<MeasuredRule> rules;
   if (candidate) rules.push_back({{kind, 0, UINT64_MAX, candidate->variant, candidate->grid}});
   use_rules(rules);
   const std::shared_ptr<Library> own = open_library();

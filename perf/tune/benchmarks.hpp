@@ -28,7 +28,7 @@ class BenchmarkFactory {
 
  private:
   void read_comm_info();
-  void use_rules(std::vector<TunedRule> rules) const;
+  void use_rules(std::vector<MeasuredRule> rules) const;
   std::shared_ptr<Library> open_library();
 
   Worker& worker_;

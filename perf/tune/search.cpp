@@ -83,10 +83,10 @@ std::vector<Candidate> list_candidates(Kind kind, const TuningKey& key, std::uin
   return candidates;
 }
 
-std::vector<TunedRule> search(Kind kind, std::span<const Candidate> candidates,
-                              std::span<const std::uint64_t> sizes, const OpenBenchmark& open) {
+std::vector<MeasuredRule> search(Kind kind, std::span<const Candidate> candidates,
+                                 std::span<const std::uint64_t> sizes, const OpenBenchmark& open) {
   const std::vector<std::optional<Winner>> winners = find_winners(candidates, sizes, open);
-  std::vector<TunedRule> rules;
+  std::vector<MeasuredRule> rules;
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     const std::optional<Winner>& winner = winners[i];
     if (!winner) continue;

@@ -46,7 +46,7 @@ std::vector<Candidate> list_candidates(Kind kind, const TuningKey& key, std::uin
 
 /// `sizes` must ascend. The best of many candidates can be a fluke, so a winner gets a rule only if it wins
 /// again on a new communicator.
-std::vector<TunedRule> search(Kind kind, std::span<const Candidate> candidates,
-                              std::span<const std::uint64_t> sizes, const OpenBenchmark& open);
+std::vector<MeasuredRule> search(Kind kind, std::span<const Candidate> candidates,
+                                 std::span<const std::uint64_t> sizes, const OpenBenchmark& open);
 
 }  // namespace tutti::perf

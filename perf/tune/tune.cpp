@@ -79,11 +79,11 @@ Tuning read_existing(const std::string& path, const std::string& device) {
       fmt::format("{} is for another machine, with {}; name another file", path, existing.device));
 }
 
-void replace_rules(Tuning& tuning, const TuningKey& key, Kind kind, const std::vector<TunedRule>& rules) {
+void replace_rules(Tuning& tuning, const TuningKey& key, Kind kind, const std::vector<MeasuredRule>& rules) {
   const auto found = std::ranges::find(tuning.sections, key, &Tuning::Section::key);
   auto& section =
       found != tuning.sections.end() ? *found : tuning.sections.emplace_back(Tuning::Section{key});
-  std::erase_if(section.rules, [&](const TunedRule& old) { return old.rule.kind == kind; });
+  std::erase_if(section.rules, [&](const MeasuredRule& old) { return old.rule.kind == kind; });
   section.rules.insert(section.rules.end(), rules.begin(), rules.end());
 }
 
@@ -95,7 +95,7 @@ void write_tuning(const std::string& path, const Tuning& tuning) {
   std::filesystem::rename(draft, path);
 }
 
-std::string format_rules(const std::vector<TunedRule>& rules) {
+std::string format_rules(const std::vector<MeasuredRule>& rules) {
   if (rules.empty()) return "# Nothing beats the default by more than the noise.\n";
   std::string text = fmt::format("#{:>11}{:>12}{:>17}{:>8}{:>7}{:>12}{:>10}{:>8}\n", "from B", "to B",
                                  "variant", "blocks", "lanes", "default us", "tuned us", "noise");
@@ -128,7 +128,7 @@ int tune(const TuneOptions& options, Worker& worker) {
     const std::vector<Candidate> candidates = list_candidates(kind, key, benchmarks.threads());
     worker.print(fmt::format("# {}: {} candidates at {} sizes\n", tutti::name_of(kind), candidates.size(),
                              sizes.size()));
-    const std::vector<TunedRule> rules = search(kind, candidates, sizes, [&](const Candidate& candidate) {
+    const std::vector<MeasuredRule> rules = search(kind, candidates, sizes, [&](const Candidate& candidate) {
       return benchmarks.open(kind, options.against_itself ? std::nullopt : std::optional(candidate));
     });
     worker.print(format_rules(rules));

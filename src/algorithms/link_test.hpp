@@ -27,12 +27,12 @@ class LinkTester {
   TUTTI_DEVICE void send(std::uint32_t round) {
     write(tests_buffers() ? link_.peer_buffer->pushed : link_.remote->pushed, round);
     if (tests_buffers()) write(link_.own_buffer->pulled, round);
-    signal(round);
+    post(round);
   }
 
   TUTTI_DEVICE void finish() {
     const LinkVerdict verdict = ping_pong();
-    if (verdict != LinkVerdict::kGood) signal(kAborted);
+    if (verdict != LinkVerdict::kGood) post(kAborted);
     if (ctx_.thread() == 0) ctx_.store_word(&link_.local->verdict, static_cast<std::uint64_t>(verdict));
   }
 
@@ -56,8 +56,8 @@ class LinkTester {
     }
   }
 
-  TUTTI_DEVICE void signal(std::uint64_t flag) {
-    ctx_.flush();
+  TUTTI_DEVICE void post(std::uint64_t flag) {
+    ctx_.drain_and_barrier();
     if (ctx_.thread() != 0) return;
     ctx_.release();  // pairs with the acquire in await()
     ctx_.store_word(&link_.remote->flag, flag);
@@ -74,7 +74,7 @@ class LinkTester {
       if (flag >= round || timed_out) break;
       static_cast<void>(ctx_.pause(polls));
     }
-    ctx_.acquire();  // pairs with the release in the peer's signal()
+    ctx_.acquire();  // pairs with the release in the peer's post()
     return flag;
   }
 
@@ -87,8 +87,8 @@ class LinkTester {
     const std::uint64_t first = first_word(test_.rank, link_.peer, round);
     TUTTI_NO_UNROLL
     for (std::uint32_t i = ctx_.thread(); i < LinkTest::kSampleWords; i += ctx_.threads())
-      ctx_.template store<BufferKind::kStaging>(reinterpret_cast<std::byte*>(&samples[round % 2][i]),
-                                                first + i);
+      ctx_.template store<CacheHint::kCached>(reinterpret_cast<std::byte*>(&samples[round % 2][i]),
+                                              first + i);
   }
 
   [[nodiscard]] TUTTI_DEVICE bool differs(const LinkTest::Samples& samples, std::uint32_t round) {
@@ -97,7 +97,7 @@ class LinkTester {
     TUTTI_NO_UNROLL
     for (std::uint32_t i = ctx_.thread(); i < LinkTest::kSampleWords; i += ctx_.threads()) {
       const auto* word = reinterpret_cast<const std::byte*>(&samples[round % 2][i]);
-      differences |= ctx_.template load<BufferKind::kStaging, std::uint64_t>(word) ^ (first + i);
+      differences |= ctx_.template load<CacheHint::kCached, std::uint64_t>(word) ^ (first + i);
     }
     return differences != 0;
   }

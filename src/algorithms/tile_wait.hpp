@@ -14,7 +14,7 @@ TUTTI_DEVICE void run_tile_wait(Ctx& ctx, const DeviceComm& comm, const TileWait
   Waiter<Ctx> waiter(ctx, comm, ctx.load_word(comm.faulted));
   waiter.wait([&] { return ctx.load_word(wait.stored) >= wait.elements ? kNoRank : comm.rank; });
   ctx.acquire();  // pairs with the fence in tuttiTileReady()
-  if (waiter.sync_ok()) ctx.store_word(wait.stored, 0);
+  if (waiter.report_and_sync()) ctx.store_word(wait.stored, 0);
 }
 
 }  // namespace tutti

@@ -99,13 +99,13 @@ ncclResult_t tuttiBatchGetStat(tuttiBatch_t batch, tuttiBatchStat_t stat, double
         const backend::DeviceScope scope(entry.device);
         required(value, "value") = read_batch_statistic(*entry.batch, stat);
       },
-      InGroup::kHarmless);
+      CallType::kQuery);
 }
 
 ncclResult_t tuttiBatchDestroy(tuttiBatch_t batch) {
   if (batch == nullptr) return ncclSuccess;
   return guard(__func__, [&] {
-    BatchEntry entry = Batches::instance().find(batch, true);
+    BatchEntry entry = Batches::instance().take(batch);
     const backend::DeviceScope scope(entry.device);
     entry.batch.reset();
   });

@@ -2,9 +2,9 @@
 
 #include <rccl/rccl.h>
 
-#include "api/async_job.hpp"
 #include "api/checks.hpp"
 #include "api/guard.hpp"
+#include "api/submit_job.hpp"
 
 namespace {
 
@@ -14,7 +14,7 @@ using namespace tutti::api;
 ncclResult_t query(const char* function, ncclComm_t comm, int* answer, int (Communicator::*ask)() const) {
   return guard(
       function, [&] { required(answer, "the pointer for the answer") = (*handles::find(comm).*ask)(); },
-      InGroup::kHarmless);
+      CallType::kQuery);
 }
 
 std::uint64_t read_statistic(const Communicator& communicator, ncclCommMemStat_t stat) {
@@ -90,7 +90,7 @@ ncclResult_t ncclCommResume(ncclComm_t comm) {
 ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value) {
   return guard(
       __func__, [&] { required(value, "value") = read_statistic(*handles::find(comm), stat); },
-      InGroup::kHarmless);
+      CallType::kQuery);
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
@@ -100,13 +100,14 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
       [&] {
         ncclResult_t& answer = required(asyncError, "asyncError");
         const handles::Slot slot = handles::inspect(comm);
-        std::optional<Error> failure = slot.communicator ? slot.communicator->failure() : std::nullopt;
+        std::optional<Error> failure =
+            slot.communicator ? slot.communicator->collect_failure() : std::nullopt;
         const bool in_progress = slot.in_progress();
         if (!failure && !in_progress && !slot.status->blocking()) failure = slot.status->failure();
         answer = in_progress ? ncclInProgress : ncclSuccess;
-        if (failure) answer = report(function, *failure, InGroup::kHarmless);
+        if (failure) answer = report(function, *failure, CallType::kQuery);
       },
-      InGroup::kHarmless);
+      CallType::kQuery);
 }
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int* count) {
@@ -127,5 +128,5 @@ ncclResult_t ncclCommDump(ncclComm_t comm, std::unordered_map<std::string, std::
       [&] {
         for (auto& [name, value] : handles::find(comm)->describe()) map[name] = std::move(value);
       },
-      InGroup::kHarmless);
+      CallType::kQuery);
 }

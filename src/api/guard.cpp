@@ -19,7 +19,7 @@ thread_local Text latest_in_thread{};
 
 }  // namespace
 
-ncclResult_t report(std::string_view function, const Error& error, InGroup effect) noexcept {
+ncclResult_t report(std::string_view function, const Error& error, CallType type) noexcept {
   try {
     Text text{};
     fmt::format_to_n(text.data(), text.size() - 1, "{}: {}", function, error.what());
@@ -28,7 +28,7 @@ ncclResult_t report(std::string_view function, const Error& error, InGroup effec
       const std::scoped_lock lock(latest_mutex);
       latest_in_process = text;
     }
-    if (effect == InGroup::kPoisons) group::poison(Error(error.code(), text.data()));
+    if (type == CallType::kAction) group::mark_failed(Error(error.code(), text.data()));
     if (!repeated) {
       configure_log(read_settings().log);  // there may have been no communicator yet
       write_log(LogLevel::kWarn, LogSubsystem::kInit, text.data());

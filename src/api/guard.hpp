@@ -13,20 +13,20 @@
 
 namespace tutti::api {
 
-/// Whether a failure of the call also fails the enclosing group. Queries are kHarmless.
-enum class InGroup : std::uint8_t { kPoisons, kHarmless };
+/// An action opens a profiler range, and its failure also fails the enclosing group. A query does neither.
+enum class CallType : std::uint8_t { kAction, kQuery };
 
 /// Keeps the message for ncclGetLastError, logs it, and returns the code.
-ncclResult_t report(std::string_view function, const Error& error, InGroup effect) noexcept;
+ncclResult_t report(std::string_view function, const Error& error, CallType type) noexcept;
 
 /// The latest message. It stays valid until the calling thread's next call.
 const char* last_error() noexcept;
 
-/// `body` returns void, ncclSuccess or ncclInProgress. Calls other than queries open a profiler range.
+/// `body` returns void, ncclSuccess or ncclInProgress.
 template <class Body>
-ncclResult_t guard(const char* function, Body body, InGroup effect = InGroup::kPoisons) noexcept {
+ncclResult_t guard(const char* function, Body body, CallType type = CallType::kAction) noexcept {
   std::optional<backend::Range> range;
-  if (effect == InGroup::kPoisons) range.emplace(function);
+  if (type == CallType::kAction) range.emplace(function);
   try {
     if constexpr (std::is_void_v<decltype(body())>) {
       body();
@@ -35,7 +35,7 @@ ncclResult_t guard(const char* function, Body body, InGroup effect = InGroup::kP
       return body();
     }
   } catch (...) {
-    return report(function, Error::current(), effect);
+    return report(function, Error::current(), type);
   }
 }
 

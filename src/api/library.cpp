@@ -10,7 +10,7 @@
 using namespace tutti::api;
 
 ncclResult_t ncclGetVersion(int* version) {
-  return guard(__func__, [&] { required(version, "version") = NCCL_VERSION_CODE; }, InGroup::kHarmless);
+  return guard(__func__, [&] { required(version, "version") = NCCL_VERSION_CODE; }, CallType::kQuery);
 }
 
 const char* ncclGetErrorString(ncclResult_t result) {
@@ -31,5 +31,5 @@ const char* ncclGetErrorString(ncclResult_t result) {
 const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_error(); }
 
 void ncclResetDebugInit() {
-  guard(__func__, [] { tutti::configure_log(tutti::read_settings().log); }, InGroup::kHarmless);
+  guard(__func__, [] { tutti::configure_log(tutti::read_settings().log); }, CallType::kQuery);
 }

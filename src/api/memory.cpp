@@ -5,9 +5,9 @@
 #include <map>
 #include <mutex>
 
-#include "api/async_job.hpp"
 #include "api/checks.hpp"
 #include "api/guard.hpp"
+#include "api/submit_job.hpp"
 
 namespace {
 
@@ -105,5 +105,5 @@ ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void** outUser
       [&] {
         required(outUserPtr, "outUserPtr") = handles::find(comm)->registry().buffer(serial_of(win)).data();
       },
-      InGroup::kHarmless);
+      CallType::kQuery);
 }

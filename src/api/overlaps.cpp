@@ -2,8 +2,8 @@
 
 #include <tutti/overlap.h>
 
-#include "api/async_job.hpp"
 #include "api/callback.hpp"
+#include "api/submit_job.hpp"
 #include "api/table.hpp"
 #include "overlap/layer_norm.hpp"
 #include "overlap/overlap.hpp"
@@ -190,13 +190,13 @@ ncclResult_t tuttiOverlapGetStat(tuttiOverlap_t overlap, tuttiOverlapStat_t stat
       [&] {
         required(value, "value") = read_overlap_statistic(*Overlaps::instance().find(overlap).overlap, stat);
       },
-      InGroup::kHarmless);
+      CallType::kQuery);
 }
 
 ncclResult_t tuttiOverlapDestroy(tuttiOverlap_t overlap) {
   if (overlap == nullptr) return ncclSuccess;
   return guard(__func__, [&] {
-    OverlapEntry entry = Overlaps::instance().find(overlap, true);
+    OverlapEntry entry = Overlaps::instance().take(overlap);
     const backend::DeviceScope scope(entry.device);
     entry.overlap.reset();
   });

@@ -25,15 +25,25 @@ class Table {
     return entries_.emplace(handle_of<Opaque>(++made_), std::move(entry)).first->first;
   }
 
-  Entry find(Opaque* handle, bool removes = false) {
+  Entry find(Opaque* handle) {
     const std::scoped_lock lock(mutex_);
-    const auto found = entries_.find(handle);
-    if (found == entries_.end())
-      fail(ncclInvalidArgument, "the {} has been destroyed, or never was one", Entry::kName);
-    return removes ? std::move(entries_.extract(found).mapped()) : found->second;
+    return locate(handle)->second;
+  }
+
+  /// Removes the entry and returns it.
+  Entry take(Opaque* handle) {
+    const std::scoped_lock lock(mutex_);
+    return std::move(entries_.extract(locate(handle)).mapped());
   }
 
  private:
+  typename std::map<Opaque*, Entry>::iterator locate(Opaque* handle) {
+    const auto found = entries_.find(handle);
+    if (found == entries_.end())
+      fail(ncclInvalidArgument, "the {} has been destroyed, or never was one", Entry::kName);
+    return found;
+  }
+
   std::mutex mutex_;
   std::map<Opaque*, Entry> entries_;
   std::uint32_t made_ = 0;

@@ -17,7 +17,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/host/host_progress.hpp"
+#include "kernels/host/proxy_hooks.hpp"
 #include "layout/device_comm.hpp"
 #include "layout/link_test.hpp"
 #include "layout/overlap_work.hpp"
@@ -50,7 +50,7 @@ enum class PeerLink : std::uint8_t {
   kUnknown,  ///< this process does not see the peer's GPU
   kNone,     ///< no peer access
   kPcie,
-  kDirect,  ///< xGMI or NVLink
+  kGpuLink,  ///< xGMI or NVLink
 };
 PeerLink link_to(const DeviceInfo& peer);
 
@@ -212,7 +212,7 @@ void launch(const DeviceComm& comm, const Fusion& fusion, const Launch& config);
 void launch(const DeviceComm& comm, const Transfers& transfers, const Launch& config);
 void launch(const DeviceComm& comm, const Signal& signal, const Launch& config);
 void launch(const DeviceComm& comm, const Bias& bias, const Launch& config);
-void launch(const DeviceComm& comm, const FusedNorm& fused, const Launch& config);
+void launch(const DeviceComm& comm, const AllReduceNorm& fused, const Launch& config);
 void launch(const DeviceComm& comm, const LayerNorm& norm, const Launch& config);
 void launch(const DeviceComm& comm, const TileWait& wait, const Launch& config);
 void launch(const DeviceComm& comm, const LinkTest& test, const Launch& config);

@@ -16,8 +16,8 @@ Batch::Batch(Communicator& communicator, Body body, Buffers buffers)
 
 const backend::Graph* Batch::graph(Communicator& communicator) {
   try {
-    return graphs_.find(buffers_, [&](backend::Stream stream) {
-      communicator.launcher().record([&] { body_(buffers_, stream); });
+    return graphs_.get_or_build(buffers_, [&](backend::Stream stream) {
+      communicator.launcher().capture_own_graph([&] { body_(buffers_, stream); });
     });
   } catch (const Error& error) {
     if (error.code() != ncclUnhandledCudaError) throw;

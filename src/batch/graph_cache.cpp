@@ -4,8 +4,8 @@
 
 namespace tutti {
 
-const backend::Graph* GraphCache::find(const Buffers& buffers,
-                                       const std::function<void(backend::Stream)>& enqueue) {
+const backend::Graph* GraphCache::get_or_build(const Buffers& buffers,
+                                               const std::function<void(backend::Stream)>& enqueue) {
   auto entry = std::ranges::find_if(entries_, [&](const Entry& one) { return one.buffers == buffers; });
   if (entry == entries_.end()) {
     const bool was_evicted = std::erase(evicted_, buffers) != 0;

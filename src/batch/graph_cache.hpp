@@ -26,7 +26,8 @@ class GraphCache {
       : capacity_(builds_once ? 1 : capacity), builds_once_(builds_once) {}
 
   /// The graph for `buffers`. Captures `enqueue` on a miss. Null if `builds_once` forbids the needed build.
-  const backend::Graph* find(const Buffers& buffers, const std::function<void(backend::Stream)>& enqueue);
+  const backend::Graph* get_or_build(const Buffers& buffers,
+                                     const std::function<void(backend::Stream)>& enqueue);
 
   [[nodiscard]] std::size_t size() const { return entries_.size(); }
   [[nodiscard]] std::uint64_t built() const { return built_; }

@@ -98,7 +98,7 @@ bool Address::same_interface(const Address& other) const {
   return without_port(*this) == without_port(other);
 }
 
-std::vector<Address> choose_interfaces(const Network& network, std::span<const Interface> interfaces) {
+std::vector<Address> choose_interfaces(const SocketSettings& network, std::span<const Interface> interfaces) {
   const std::string_view list =
       network.interfaces.empty() ? kDefaultInterfaceFilter : std::string_view(network.interfaces);
   std::set<std::string_view> names;
@@ -121,13 +121,13 @@ std::vector<Address> choose_interfaces(const Network& network, std::span<const I
        network.interfaces, network.ipv6 ? " of NCCL_SOCKET_FAMILY" : "", fmt::join(names, ", "));
 }
 
-std::vector<Address> listening_addresses(const Network& network) {
+std::vector<Address> listening_addresses(const SocketSettings& network) {
   if (network.interfaces.empty() && !network.spans_machines)
     return {Address::loopback(network.ipv6.value_or(false))};
   return choose_interfaces(network, running_interfaces());
 }
 
-Address address_towards(const Network& network, const Address& peer) {
+Address address_towards(const SocketSettings& network, const Address& peer) {
   const std::vector<Address> own = listening_addresses(network);
   if (const auto source = own.size() > 1 ? source_address_for(peer) : std::nullopt) {
     for (const Address& address : own) {
@@ -137,7 +137,7 @@ Address address_towards(const Network& network, const Address& peer) {
   return own.front();
 }
 
-Address root_address(const Network& network) {
+Address root_address(const SocketSettings& network) {
   addrinfo hints{.ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM};
   if (network.ipv6) hints.ai_family = *network.ipv6 ? AF_INET6 : AF_INET;
   addrinfo* found = nullptr;

@@ -41,15 +41,15 @@ struct Interface {
 
 /// The IPv4 addresses of the interfaces that `network` allows, or if there are none, the IPv6 addresses. By
 /// default loopback and virtual interfaces are excluded. Throws if no interface is allowed.
-std::vector<Address> choose_interfaces(const Network& network, std::span<const Interface> interfaces);
+std::vector<Address> choose_interfaces(const SocketSettings& network, std::span<const Interface> interfaces);
 
 /// The addresses on which this process may listen, each with port 0.
-std::vector<Address> listening_addresses(const Network& network);
+std::vector<Address> listening_addresses(const SocketSettings& network);
 
 /// The entry of listening_addresses() that routes to `peer`, or else the first entry.
-Address address_towards(const Network& network, const Address& peer);
+Address address_towards(const SocketSettings& network, const Address& peer);
 
 /// Resolves the host and port in NCCL_COMM_ID.
-Address root_address(const Network& network);
+Address root_address(const SocketSettings& network);
 
 }  // namespace tutti::bootstrap

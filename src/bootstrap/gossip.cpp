@@ -54,7 +54,7 @@ Gossip::Gossip(int rank, int ranks, std::chrono::seconds host_timeout)
     : rank_(rank),
       ranks_(ranks),
       host_timeout_(host_timeout),
-      history_{{GossipMessage::Kind::kHeartbeat, rank}} {}
+      history_{{GossipMessage::Kind::kCallHistory, rank}} {}
 
 Gossip::~Gossip() {
   try {
@@ -186,7 +186,7 @@ bool Gossip::broadcast(const GossipMessage& message) {
   if (message.kind == GossipMessage::Kind::kLoss && !loss_times_.emplace(message.rank, Clock::now()).second)
     return false;
   sent_close_ = message.kind == GossipMessage::Kind::kClose;
-  (message.kind == GossipMessage::Kind::kHeartbeat ? history_.front() : history_.emplace_back()) = message;
+  (message.kind == GossipMessage::Kind::kCallHistory ? history_.front() : history_.emplace_back()) = message;
   const std::vector<std::byte> bytes = message.bytes();
   for (Link& link : links_) {
     if (!link.closing) link.connection.send(bytes);

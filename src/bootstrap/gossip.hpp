@@ -24,18 +24,18 @@ namespace tutti::bootstrap {
 struct GossipMessage {
   enum class Kind : std::uint8_t {
     // Not forwarded by the receiver.
-    kHeartbeat,  ///< the sender's state: the first message on a link, and resent when the state changes
-    kDeparture,  ///< the sender makes no more calls
-    kClose,      ///< the receiver may close the link
+    kCallHistory,  ///< the sender's state: the first message on a link, and resent when the state changes
+    kDeparture,    ///< the sender makes no more calls
+    kClose,        ///< the receiver may close the link
     // Forwarded to all ranks.
     kFailure,  ///< the communicator has failed on `rank`
     kLoss,     ///< `rank` has died, aborted or become unreachable
   };
   static constexpr std::size_t kMaxBytes = 2048;
 
-  Kind kind = Kind::kHeartbeat;
+  Kind kind = Kind::kCallHistory;
   int rank = 0;
-  std::string body{};  ///< the error text that follows "rank N"; for kHeartbeat, the sender's state
+  std::string body{};  ///< the error text that follows "rank N"; for kCallHistory, the sender's state
   ncclResult_t code = ncclRemoteError;
 
   [[nodiscard]] Error as_error() const;
@@ -65,8 +65,8 @@ class Gossip {
   /// Takes over a connection that `peer` has opened.
   void adopt(Connection connection, int peer);
 
-  /// Returns the kHeartbeat and kDeparture messages of linked ranks, and the first kFailure of another rank.
-  /// Waits for at most `time`, or until wake().
+  /// Returns the kCallHistory and kDeparture messages of linked ranks, and the first kFailure of another
+  /// rank. Waits for at most `time`, or until wake().
   std::vector<GossipMessage> listen(std::chrono::milliseconds time);
   void wake() const { wakeup_.signal(); }
 
@@ -112,7 +112,7 @@ class Gossip {
 
   mutable std::mutex mutex_;
   std::list<Link> links_;
-  std::vector<GossipMessage> history_;  ///< replayed on every new link; the heartbeat is first
+  std::vector<GossipMessage> history_;  ///< replayed on every new link; kCallHistory is first
   std::vector<GossipMessage> received_;
   std::map<int, Clock::time_point> loss_times_;
   bool failed_ = false;

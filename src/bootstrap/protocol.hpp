@@ -37,7 +37,7 @@ struct BootstrapHandle {
   std::uint32_t version = kProtocolVersion;
   Secret secret{};
   std::uint64_t exchange_id = 0;
-  std::uint64_t host = 0;
+  std::uint64_t machine = 0;
   Address address;
   std::uint32_t fixed = 0;  ///< 1 for NCCL_COMM_ID: rank 0 will listen at the address
   /// The server's addresses on other interfaces, if set. The server cannot know which the ranks can reach.

@@ -37,7 +37,7 @@ struct Client {
 };
 
 /// Counts the ranks that have connected with one unique id.
-struct Arrivals {
+struct JoinCount {
   std::int64_t count = 0;
   int expected = 0;
   std::optional<std::chrono::steady_clock::time_point> ended;
@@ -99,14 +99,14 @@ class Server {
   [[nodiscard]] bool is_finished() const { return ids_ && ids_->empty() && exchanges_.empty(); }
 
   /// Whether all ranks have connected, or the exchange failed more than kFailureRetention ago.
-  [[nodiscard]] bool can_retire(std::uint64_t exchange_id, const Arrivals& arrivals) const {
-    if (!arrivals.ended) return exchanges_.contains(exchange_id) && exchanges_.at(exchange_id).is_full();
-    return (arrivals.expected != 0 && arrivals.count >= arrivals.expected) ||
-           std::chrono::steady_clock::now() - *arrivals.ended > kFailureRetention;
+  [[nodiscard]] bool can_retire(std::uint64_t exchange_id, const JoinCount& join_count) const {
+    if (!join_count.ended) return exchanges_.contains(exchange_id) && exchanges_.at(exchange_id).is_full();
+    return (join_count.expected != 0 && join_count.count >= join_count.expected) ||
+           std::chrono::steady_clock::now() - *join_count.ended > kFailureRetention;
   }
 
   void retire_ids() {
-    std::erase_if(arrivals_, [&](const auto& entry) {
+    std::erase_if(join_counts_, [&](const auto& entry) {
       if (!can_retire(entry.first, entry.second)) return false;
       ids_->remove(entry.first);
       failed_.erase(entry.first);
@@ -218,9 +218,9 @@ class Server {
     client.authenticated = true;
     client.hello = *hello;
     if (ids_ && hello->purpose == Hello::Purpose::kExchange) {
-      Arrivals& arrivals = arrivals_[hello->exchange_id];
-      ++arrivals.count;
-      arrivals.expected = std::max(arrivals.expected, hello->ranks);
+      JoinCount& join_count = join_counts_[hello->exchange_id];
+      ++join_count.count;
+      join_count.expected = std::max(join_count.expected, hello->ranks);
     }
     if (hello->version != kProtocolVersion) {
       fail(ncclInvalidUsage, "one rank speaks protocol {} and another {}; use one Tutti version on all ranks",
@@ -254,7 +254,8 @@ class Server {
     }
     const auto exchange = exchanges_.extract(exchange_id);
     if (!exchange || !exchange.mapped().is_full()) failed_.emplace(exchange_id, error);
-    if (const auto found = arrivals_.find(exchange_id); found != arrivals_.end() && !found->second.ended)
+    if (const auto found = join_counts_.find(exchange_id);
+        found != join_counts_.end() && !found->second.ended)
       found->second.ended = std::chrono::steady_clock::now();
     if (fixed_) ids_->remove(exchange_id);  // free the port at once, for the next attempt
   }
@@ -270,7 +271,7 @@ class Server {
   // Only in a server for unique ids.
   std::shared_ptr<IdTable> ids_;
   bool fixed_ = false;
-  std::map<std::uint64_t, Arrivals> arrivals_;  ///< by exchange id, until the id is retired
+  std::map<std::uint64_t, JoinCount> join_counts_;  ///< by exchange id, until the id is retired
 
   // Only in a Listener's server.
   Secret secret_{};
@@ -291,7 +292,7 @@ std::vector<Socket> listen_at(const std::vector<Address>& addresses) {
 BootstrapHandle make_handle(std::span<const Socket> listen_sockets) {
   BootstrapHandle handle{.secret = {random_word(), random_word()},
                          .exchange_id = random_word(),
-                         .host = host_identity(),
+                         .machine = machine_identity(),
                          .address = listen_sockets.front().address()};
   std::ranges::transform(listen_sockets.subspan(1), handle.alternatives.begin(), &Socket::address);
   return handle;
@@ -323,7 +324,7 @@ struct IdServers {
 
 }  // namespace
 
-BootstrapHandle open_rendezvous(const Network& network) {
+BootstrapHandle open_rendezvous(const SocketSettings& network) {
   const std::vector<Address> addresses = listening_addresses(network);
   IdServers& servers = IdServers::instance();
   const std::scoped_lock lock(servers.mutex);
@@ -341,7 +342,7 @@ BootstrapHandle open_rendezvous(const Network& network) {
   return handle;
 }
 
-BootstrapHandle create_handle(const Network& network) {
+BootstrapHandle create_handle(const SocketSettings& network) {
   if (network.root_host.empty()) return open_rendezvous(network);
   return {.exchange_id = network.root_port, .address = root_address(network), .fixed = 1};
 }

@@ -19,10 +19,10 @@ namespace tutti::bootstrap {
 
 /// Creates a unique id and serves its exchange until all ranks have connected and disconnected, or for 30 s
 /// after a failure. Ids with the same addresses share one server, which exits with the last of them.
-BootstrapHandle open_rendezvous(const Network& network);
+BootstrapHandle open_rendezvous(const SocketSettings& network);
 
 /// Implements ncclGetUniqueId: calls open_rendezvous(), or names NCCL_COMM_ID, where rank 0 will listen.
-BootstrapHandle create_handle(const Network& network);
+BootstrapHandle create_handle(const SocketSettings& network);
 
 /// Starts the server for a handle that was made from NCCL_COMM_ID.
 void open_fixed_rendezvous(const BootstrapHandle& handle, std::chrono::seconds host_timeout);
@@ -38,7 +38,7 @@ class Listener {
 
   struct Options {
     Address address = Address::loopback();
-    std::chrono::seconds host_timeout = Network{}.host_timeout;
+    std::chrono::seconds host_timeout = SocketSettings{}.host_timeout;
   };
 
   Listener(const Options& options, RpcHandler rpc_handler, GossipHandler gossip_handler = {});

@@ -42,7 +42,7 @@ BootstrapHandle handle_from_id(const ncclUniqueId& id) {
          "the unique id is of protocol {}, this library of {}; use one Tutti version on all ranks",
          handle.version, kProtocolVersion);
   }
-  if (handle.fixed == 0 && handle.host != host_identity() && handle.address.is_loopback()) {
+  if (handle.fixed == 0 && handle.machine != machine_identity() && handle.address.is_loopback()) {
     fail(ncclInvalidUsage,
          "the unique id was made on another machine than {}, which listens on loopback only; set "
          "NCCL_SOCKET_IFNAME on all ranks",

@@ -33,7 +33,7 @@ struct WaitLimits {
   std::optional<std::chrono::duration<double>> timeout;
   std::stop_token stop;
   std::function<void()> check;  ///< throws if an awaited rank will never arrive
-  std::chrono::seconds host_timeout = Network{}.host_timeout;
+  std::chrono::seconds host_timeout = SocketSettings{}.host_timeout;
   std::optional<std::chrono::duration<double>> warning_time;
   std::string label;  ///< for the warning
 };

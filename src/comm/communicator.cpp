@@ -66,7 +66,7 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
   const backend::DeviceInfo own_device = prepare_device(settings.stack, label_);
   const Tuning tuning = settings.tuning_file.empty() ? Tuning{} : read_tuning(settings.tuning_file);
   const auto imports = std::make_shared<Imports>(device());
-  Network network = settings.network;
+  SocketSettings network = settings.network;
   network.spans_machines = network.spans_machines || !init_args.handle.address.is_loopback();
   gossip_ =
       std::make_shared<bootstrap::Gossip>(session.rank(), session.ranks(), settings.network.host_timeout);
@@ -83,7 +83,7 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
                           listener_.get());
 
   const std::span<const PeerInfo> infos = peer_table_.infos();
-  has_local_peer_on_device_ = shares_device_in_process(infos, self);
+  has_process_peer_on_device_ = shares_device_in_process(infos, self);
   fp8_encodings_differ_ =
       std::ranges::any_of(infos, [&](const PeerInfo& info) { return info.device.fnuz != self.device.fnuz; });
   resources_ = connect_ranks(session, infos, settings);
@@ -93,7 +93,7 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
   launcher_ = std::make_unique<Launcher>(
       Launcher::Options{.device = device(),
                         .label = label_,
-                        .environment = {outnumber_cores(infos, self), &resources_->host_progress},
+                        .environment = {outnumber_cores(infos, self), &resources_->proxy_hooks},
                         .shares_device = shares_gpu_in_process(),
                         .fuses = settings.fuses,
                         .mixes_graphs = settings.graph_mixing.value_or(init_args.config.graph_mixing)},
@@ -120,7 +120,7 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
     warn_once(
         "NCCL_SHM_DISABLE is set, but only shared memory connects the ranks; it uses no space in /dev/shm");
   }
-  const StagingLayout& layout = machine().local_layout();
+  const StagingLayout& layout = machine().neighbour_layout();
   log(LogLevel::kInfo, LogSubsystem::kInit,
       fmt::format("device {}, {}; {}; {} channels; staging of {} KiB; listening on {}", device(),
                   self.device.name.data(), resources_->transport, layout.channels(),
@@ -130,13 +130,13 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
 
 Communicator::~Communicator() {
   launcher_.reset();  // first: running kernels must still be stopped by a fabric failure
-  flush_sends();
+  finish_sends_and_close();
   resources_->fabric_errors.connect({});
 }
 
 /// Call before telling the peers that this rank has left: the proxy may still hold data that kernels sent.
-void Communicator::flush_sends() {
-  if (resources_->proxy) resources_->proxy->flush_sends();
+void Communicator::finish_sends_and_close() {
+  if (resources_->proxy) resources_->proxy->finish_sends_and_close();
 }
 
 void Communicator::check_encoding(const Collective& call) const {
@@ -161,7 +161,7 @@ void Communicator::finalize() {
   }
   change_state(state, State::kFinalized);
   launcher_->drain();
-  flush_sends();
+  finish_sends_and_close();
   watchdog_->leave("has finalized its communicator");
   throw_uncollected_failure();
 }
@@ -199,7 +199,7 @@ void Communicator::resume(const std::stop_token& stop) {
   change_state(State::kSuspended, State::kActive);
 }
 
-std::optional<Error> Communicator::failure() const {
+std::optional<Error> Communicator::collect_failure() const {
   const std::optional<Error> error = watchdog_->failure();
   if (!error || state_ == State::kRevoked) return std::nullopt;
   watchdog_->mark_collected();
@@ -208,17 +208,17 @@ std::optional<Error> Communicator::failure() const {
 
 void Communicator::throw_uncollected_failure() const {
   if (!watchdog_->has_uncollected_failure()) return;
-  if (const std::optional<Error> error = failure()) throw Error(*error);
+  if (const std::optional<Error> error = collect_failure()) throw Error(*error);
 }
 
 void Communicator::throw_if_stopped() const {
-  if (const std::optional<Error> error = failure()) throw Error(*error);
+  if (const std::optional<Error> error = collect_failure()) throw Error(*error);
   if (const State state = state_; state != State::kActive)
     fail(ncclInvalidUsage, "{} is {}", label_, name_of(state));
 }
 
 std::map<std::string, std::string> Communicator::describe() const {
-  const std::optional<Error> error = failure();
+  const std::optional<Error> error = collect_failure();
   const std::uint64_t latest = launcher_->latest();
   const auto text_or_null = [](const std::string& text) { return text.empty() ? "null" : json_string(text); };
   return {{"commHash", json_string(fmt::format("{:x}", comm_hash()))},
@@ -234,7 +234,7 @@ std::map<std::string, std::string> Communicator::describe() const {
           {"deviceName", json_string(peer_table_.info(rank()).device.name.data())},
           {"medium", json_string(name_of(machine().interconnect))},
           {"lanes", std::to_string(machine().threads)},
-          {"channels", std::to_string(machine().layout.channels())},
+          {"channels", std::to_string(machine().all_pairs_layout.channels())},
           {"hosts", std::to_string(machine().placement.hosts())},
           {"connections", std::to_string(resources_->connections)},
           {"registrations", std::to_string(registry_->size())},

@@ -56,13 +56,13 @@ class Communicator {
   [[nodiscard]] FlightRecorder& flight_recorder() { return flight_recorder_; }
 
   /// Whether another rank of this communicator is in this process and on this device.
-  [[nodiscard]] bool has_local_peer_on_device() const { return has_local_peer_on_device_; }
+  [[nodiscard]] bool has_process_peer_on_device() const { return has_process_peer_on_device_; }
   [[nodiscard]] bool shares_gpu_in_process() const {
-    return has_local_peer_on_device_ && peer_table_.info(0).device.processor == backend::Processor::kGpu;
+    return has_process_peer_on_device_ && peer_table_.info(0).device.processor == backend::Processor::kGpu;
   }
   /// Whether `stream` may be a queue that another rank of this communicator also uses.
   [[nodiscard]] bool contends_for(backend::Stream stream) const {
-    return has_local_peer_on_device_ && backend::is_shared_default(stream);
+    return has_process_peer_on_device_ && backend::is_shared_default(stream);
   }
   [[nodiscard]] backend::Stream own_stream() const { return resources_->stream.get(); }
 
@@ -73,7 +73,7 @@ class Communicator {
   /// first failure is kept.
   void fail_with(const Error& error) { watchdog_->fail_with(error); }
   /// Like fail_with(), for a fault of this rank alone: the other ranks get ncclRemoteError.
-  void fail_locally(const Error& error) { watchdog_->fail_locally(error); }
+  void fail_as_remote_error(const Error& error) { watchdog_->fail_as_remote_error(error); }
   /// Like fail_with(), but the other ranks treat this rank as lost.
   void abort() { watchdog_->abort(); }
   /// Like abort(), but only the ranks that wait for this rank fail.
@@ -84,7 +84,7 @@ class Communicator {
   void resume(const std::stop_token& stop);
 
   /// The error that has stopped the communicator for good, if any. The caller must report it to the program.
-  [[nodiscard]] std::optional<Error> failure() const;
+  [[nodiscard]] std::optional<Error> collect_failure() const;
   /// Throws failure(), or ncclInvalidUsage if the state is not kActive.
   void throw_if_stopped() const;
   /// Throws failure() if one of this rank's calls has failed and the program has not been told.
@@ -95,7 +95,7 @@ class Communicator {
 
  private:
   [[nodiscard]] const DeviceComm& device_comm() const { return resources_->device_comm; }
-  void flush_sends();
+  void finish_sends_and_close();
   void change_state(State from, State to);
   void run_on_all_ranks(std::string_view function, const std::stop_token& stop,
                         const std::function<void(bootstrap::Session&)>& change);
@@ -104,7 +104,7 @@ class Communicator {
   InitArgs init_args_;
   std::string label_;  ///< for messages
   PeerTable peer_table_;
-  bool has_local_peer_on_device_ = false;
+  bool has_process_peer_on_device_ = false;
   bool fp8_encodings_differ_ = false;
   std::shared_ptr<Resources> resources_;
   FlightRecorder flight_recorder_;

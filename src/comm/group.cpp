@@ -56,7 +56,7 @@ void discard() {
   withdraw_handles(std::exchange(pending, {}).jobs);
 }
 
-void poison(const Error& error) {
+void mark_failed(const Error& error) {
   if (depth > 0 && !pending.error) pending.error = error;
 }
 

@@ -24,7 +24,7 @@ double simulate();
 void discard();
 
 /// Makes the open group, if there is one, end with `error` and start nothing.
-void poison(const Error& error);
+void mark_failed(const Error& error);
 
 /// Frees a communicator now or, inside a group, at the group's end. By then the group may also have aborted
 /// other communicators whose kernels would block the free.

@@ -5,71 +5,73 @@
 #include <utility>
 #include <vector>
 
-#include "comm/group_part.hpp"
+#include "comm/communicator_calls.hpp"
 
 namespace tutti {
 namespace {
 
-GroupPart& part_of(std::vector<GroupPart>& parts, Communicator* communicator) {
-  const auto found = std::ranges::find(parts, communicator, &GroupPart::communicator);
-  return found != parts.end() ? *found : parts.emplace_back(communicator);
+CommunicatorCalls& calls_of(std::vector<CommunicatorCalls>& by_comm, Communicator* communicator) {
+  const auto found = std::ranges::find(by_comm, communicator, &CommunicatorCalls::communicator);
+  return found != by_comm.end() ? *found : by_comm.emplace_back(communicator);
 }
 
-bool uses_stream(const GroupPart& part, backend::Stream stream) {
-  return std::ranges::find(part.streams, stream) != part.streams.end();
+bool uses_stream(const CommunicatorCalls& comm_calls, backend::Stream stream) {
+  return std::ranges::find(comm_calls.streams, stream) != comm_calls.streams.end();
 }
 
-/// Whether `part` must run concurrently with `other`, and so cannot share a stream with it.
+/// Whether `comm_calls` must run concurrently with `other`, and so cannot share a stream with it.
 /// Collectives of different communicators may share one: all ranks order them alike, and they might
 /// not fit the device at once.
-bool must_run_concurrently(const GroupPart& part, const GroupPart& other) {
-  return part.communicator->comm_hash() == other.communicator->comm_hash() || part.has_messages() ||
-         part.has_waits;
+bool must_run_concurrently(const CommunicatorCalls& comm_calls, const CommunicatorCalls& other) {
+  return comm_calls.communicator->comm_hash() == other.communicator->comm_hash() ||
+         comm_calls.has_messages() || comm_calls.has_waits;
 }
 
-backend::Stream choose_launch_stream(const GroupPart& part, std::span<const GroupPart> parts) {
-  const backend::Stream first = part.streams.front();
-  const auto blocks_stream = [&](const GroupPart& other) {
-    if (&other == &part) return false;
+backend::Stream choose_launch_stream(const CommunicatorCalls& comm_calls,
+                                     std::span<const CommunicatorCalls> by_comm) {
+  const backend::Stream first = comm_calls.streams.front();
+  const auto blocks_stream = [&](const CommunicatorCalls& other) {
+    if (&other == &comm_calls) return false;
     if (backend::blocks_caller(first)) return true;
-    return must_run_concurrently(part, other) && uses_stream(other, first);
+    return must_run_concurrently(comm_calls, other) && uses_stream(other, first);
   };
   const bool use_own_stream =
-      part.communicator->contends_for(first) || std::ranges::any_of(parts, blocks_stream);
-  return use_own_stream ? part.communicator->own_stream() : first;
+      comm_calls.communicator->contends_for(first) || std::ranges::any_of(by_comm, blocks_stream);
+  return use_own_stream ? comm_calls.communicator->own_stream() : first;
 }
 
-std::vector<GroupPart> make_group_parts(std::span<const Call> calls) {
-  std::vector<GroupPart> parts;
+std::vector<CommunicatorCalls> split_by_communicator(std::span<const Call> calls) {
+  std::vector<CommunicatorCalls> by_comm;
   std::vector<GroupedCall> grouped;
   grouped.reserve(calls.size());
   for (const Call& call : calls) {
     const Communicator& communicator = *call.communicator;
-    GroupPart& part = part_of(parts, call.communicator.get());
-    if (!uses_stream(part, call.stream)) part.streams.push_back(call.stream);
+    CommunicatorCalls& comm_calls = calls_of(by_comm, call.communicator.get());
+    if (!uses_stream(comm_calls, call.stream)) comm_calls.streams.push_back(call.stream);
     if (const auto* collective = std::get_if<Collective>(&call.operation))
-      part.collectives.push_back(collective);
-    grouped.push_back({&call.operation, static_cast<std::size_t>(&part - parts.data()),
+      comm_calls.collectives.push_back(collective);
+    grouped.push_back({&call.operation, static_cast<std::size_t>(&comm_calls - by_comm.data()),
                        communicator.comm_hash(), communicator.rank(), communicator.ranks(), call.stream});
     if (is_wait(call.operation)) {
-      part.has_waits = true;
+      comm_calls.has_waits = true;
       if (calls.size() > 1) grouped.back().windows = call.communicator->registry().windows();
     }
   }
-  std::vector<GroupPlan> plans = plan_group(grouped, parts.size());
-  for (GroupPart& part : parts) {
-    part.communicator->throw_if_stopped();
-    part.prepare(std::move(plans[&part - parts.data()]));
-    part.launch_stream = choose_launch_stream(part, parts);
+  std::vector<GroupPlan> plans = plan_group(grouped, by_comm.size());
+  for (CommunicatorCalls& comm_calls : by_comm) {
+    comm_calls.communicator->throw_if_stopped();
+    comm_calls.prepare(std::move(plans[&comm_calls - by_comm.data()]));
+    comm_calls.launch_stream = choose_launch_stream(comm_calls, by_comm);
   }
-  return parts;
+  return by_comm;
 }
 
 template <class Body>
-void for_each_other_stream(std::span<const GroupPart> parts, Body body) {
-  for (const GroupPart& part : parts) {
-    for (backend::Stream stream : part.streams) {
-      if (stream != part.launch_stream) body(*part.communicator, part.launch_stream, stream);
+void for_each_other_stream(std::span<const CommunicatorCalls> by_comm, Body body) {
+  for (const CommunicatorCalls& comm_calls : by_comm) {
+    for (backend::Stream stream : comm_calls.streams) {
+      if (stream != comm_calls.launch_stream)
+        body(*comm_calls.communicator, comm_calls.launch_stream, stream);
     }
   }
 }
@@ -83,12 +85,12 @@ struct CollectiveSegment {
 };
 
 std::vector<CollectiveSegment> find_collective_segments(std::span<const Call> calls,
-                                                        std::vector<GroupPart>& parts) {
+                                                        std::vector<CommunicatorCalls>& by_comm) {
   std::vector<CollectiveSegment> segments;
-  std::vector<std::size_t> made(parts.size());
+  std::vector<std::size_t> made(by_comm.size());
   for (const Call& call : calls) {
     if (!is_collective(call.operation)) continue;
-    const std::size_t number = made[&part_of(parts, call.communicator.get()) - parts.data()]++;
+    const std::size_t number = made[&calls_of(by_comm, call.communicator.get()) - by_comm.data()]++;
     const std::uint64_t comm_hash = call.communicator->comm_hash();
     const auto latest =
         std::ranges::find(segments.rbegin(), segments.rend(), comm_hash, &CollectiveSegment::comm_hash);
@@ -100,48 +102,52 @@ std::vector<CollectiveSegment> find_collective_segments(std::span<const Call> ca
   return segments;
 }
 
-std::vector<GroupPart*> ranks_in(const CollectiveSegment& segment, std::vector<GroupPart>& parts) {
-  std::vector<GroupPart*> ranks;
-  for (GroupPart& part : parts) {
-    if (part.communicator->comm_hash() == segment.comm_hash && part.collectives.size() > segment.begin)
-      ranks.push_back(&part);
+std::vector<CommunicatorCalls*> ranks_in(const CollectiveSegment& segment,
+                                         std::vector<CommunicatorCalls>& by_comm) {
+  std::vector<CommunicatorCalls*> ranks;
+  for (CommunicatorCalls& comm_calls : by_comm) {
+    if (comm_calls.communicator->comm_hash() == segment.comm_hash &&
+        comm_calls.collectives.size() > segment.begin)
+      ranks.push_back(&comm_calls);
   }
   return ranks;
 }
 
 /// Whether `ranks` are all the ranks of their communicator, and some share a device. They may then fill that
 /// device: two such communicators running concurrently could each get a part of it and deadlock.
-bool may_fill_device(std::span<GroupPart* const> ranks) {
-  const auto shares_device = [](const GroupPart* part) {
-    return part->communicator->has_local_peer_on_device();
+bool may_fill_device(std::span<CommunicatorCalls* const> ranks) {
+  const auto shares_device = [](const CommunicatorCalls* comm_calls) {
+    return comm_calls->communicator->has_process_peer_on_device();
   };
   return std::ssize(ranks) == ranks.front()->communicator->ranks() &&
          std::ranges::any_of(ranks, shares_device);
 }
 
 /// Makes the launch streams of `later` wait for those of `earlier` on the same device.
-void order_ranks_after(std::span<GroupPart* const> earlier, std::span<GroupPart* const> later) {
+void order_ranks_after(std::span<CommunicatorCalls* const> earlier,
+                       std::span<CommunicatorCalls* const> later) {
   if (earlier.empty() ||
       earlier.front()->communicator->comm_hash() == later.front()->communicator->comm_hash())
     return;
-  for (const GroupPart* first : earlier) {
-    for (const GroupPart* second : later) {
+  for (const CommunicatorCalls* first : earlier) {
+    for (const CommunicatorCalls* second : later) {
       if (first->communicator->device() != second->communicator->device()) continue;
       first->communicator->launcher().add_dependency(first->launch_stream, second->launch_stream);
     }
   }
 }
 
-void launch_collectives(std::span<const Call> calls, std::vector<GroupPart>& parts) {
-  std::vector<GroupPart*> previous;
-  for (const CollectiveSegment& segment : find_collective_segments(calls, parts)) {
-    const std::vector<GroupPart*> ranks = ranks_in(segment, parts);
+void launch_collectives(std::span<const Call> calls, std::vector<CommunicatorCalls>& by_comm) {
+  std::vector<CommunicatorCalls*> previous;
+  for (const CollectiveSegment& segment : find_collective_segments(calls, by_comm)) {
+    const std::vector<CommunicatorCalls*> ranks = ranks_in(segment, by_comm);
     if (may_fill_device(ranks)) order_ranks_after(std::exchange(previous, ranks), ranks);
     // Keep the ranks in lockstep: one that ran ahead could fill a queue with kernels that wait for peers.
     for (std::size_t number = segment.begin; number < segment.end; ++number) {
-      for (GroupPart* part : ranks) {
-        const std::size_t end = std::min(segment.end, part->collectives.size());
-        if (part->launched_collectives() == number && number != end) part->launch_collectives(end, parts);
+      for (CommunicatorCalls* comm_calls : ranks) {
+        const std::size_t end = std::min(segment.end, comm_calls->collectives.size());
+        if (comm_calls->launched_collectives() == number && number != end)
+          comm_calls->launch_collectives(end, by_comm);
       }
     }
   }
@@ -172,21 +178,22 @@ double predict_group_time(std::span<const Call> calls) {
 }
 
 void launch_calls(std::span<const Call> calls) {
-  std::vector<GroupPart> parts = make_group_parts(calls);
+  std::vector<CommunicatorCalls> by_comm = split_by_communicator(calls);
   for (const Call& call : calls) {
     std::visit([&](const auto& operation) { call.communicator->flight_recorder().record(operation); },
                call.operation);
   }
 
   for_each_other_stream(
-      parts, [](Communicator& communicator, backend::Stream launch_stream, backend::Stream stream) {
+      by_comm, [](Communicator& communicator, backend::Stream launch_stream, backend::Stream stream) {
         communicator.launcher().add_dependency(stream, launch_stream);
       });
-  for (GroupPart& part : parts) part.open_stage(parts);  // puts never wait, so they go first
-  launch_collectives(calls, parts);
-  for (GroupPart& part : parts) part.launch_rest(parts);
+  for (CommunicatorCalls& comm_calls : by_comm)
+    comm_calls.open_stage(by_comm);  // puts never wait, so they go first
+  launch_collectives(calls, by_comm);
+  for (CommunicatorCalls& comm_calls : by_comm) comm_calls.launch_rest(by_comm);
   for_each_other_stream(
-      parts, [](Communicator& communicator, backend::Stream launch_stream, backend::Stream stream) {
+      by_comm, [](Communicator& communicator, backend::Stream launch_stream, backend::Stream stream) {
         // A wait in a queue that ranks share could block the other rank's kernel, which this rank's kernel
         // needs. So for such a stream the calling thread waits instead.
         if (communicator.contends_for(stream)) {
@@ -196,7 +203,7 @@ void launch_calls(std::span<const Call> calls) {
         }
       });
 
-  for (const GroupPart& part : parts) part.communicator->throw_if_stopped();
+  for (const CommunicatorCalls& comm_calls : by_comm) comm_calls.communicator->throw_if_stopped();
 }
 
 }  // namespace tutti

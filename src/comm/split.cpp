@@ -32,7 +32,7 @@ bool split(PeerTable& parent, std::optional<int> colour, int key, InitArgs& chil
   std::ranges::sort(ranks, {}, [&](int rank) { return std::pair{args[rank].key, rank}; });
   set_child_ranks(parent, ranks, child);
   // The other children of the split may run on the same device at the same time.
-  child.block_quota = compute_unit_quota(parent.infos(), parent.info(parent.rank()));
+  child.compute_unit_quota = compute_unit_quota(parent.infos(), parent.info(parent.rank()));
   return true;
 }
 

@@ -26,7 +26,7 @@ struct PeerPath {
     } else if (link == PeerLink::kPcie) {
       level = Level::kSys;
     }
-    if (link == PeerLink::kDirect && level != Level::kNvb) {
+    if (link == PeerLink::kGpuLink && level != Level::kNvb) {
       level = Level::kNvl;
       should_work = true;
     }
@@ -88,14 +88,15 @@ std::vector<int> PeerAccess::shared_ranks(int rank) const {
 
 std::string PeerAccess::describe() const {
   if (allows_all()) return "peer memory";
-  std::size_t direct = 0;
-  std::size_t staged = 0;
+  std::size_t via_peer_memory = 0;
+  std::size_t via_shared_memory = 0;
   for (int rank = 0; rank < placement_.ranks() && !all_excluded_; ++rank) {
-    direct += peers_where(rank, true).size();
-    staged += peers_where(rank, false).size();
+    via_peer_memory += peers_where(rank, true).size();
+    via_shared_memory += peers_where(rank, false).size();
   }
-  if (direct == 0) return "shared memory";
-  return fmt::format("peer memory, but shared memory for {} of {} pairs", staged / 2, (direct + staged) / 2);
+  if (via_peer_memory == 0) return "shared memory";
+  return fmt::format("peer memory, but shared memory for {} of {} pairs", via_shared_memory / 2,
+                     (via_peer_memory + via_shared_memory) / 2);
 }
 
 transport::Problems rule_out_peers(std::span<const PeerInfo> infos, int rank, std::span<const int> peers,

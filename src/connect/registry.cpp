@@ -38,7 +38,7 @@ bool Registry::needs_no_mapping() const {
 }
 
 void Registry::check_shareable(const Entry& entry) const {
-  if (!resources_.direct) fail(ncclInvalidUsage, "the ranks do not map each other's memory");
+  if (!resources_.can_map_buffers) fail(ncclInvalidUsage, "the ranks do not map each other's memory");
   if (needs_no_mapping()) return;
   const std::optional<backend::Allocation>& allocation = entry.allocation;
   if (!allocation || entry.buffer.data() + entry.buffer.size() > allocation->base + allocation->bytes) {
@@ -57,7 +57,7 @@ std::vector<std::uint64_t> Registry::map_in_peers(Serial serial, const Entry& en
   std::byte* const base = entry.allocation->base;
   const Imports::Request request{Action::kMap, peer_table_.rank(), serial, backend::export_memory(base)};
   for (int peer = 0; peer < peer_table_.size(); ++peer) {
-    if (peer_table_.is_local(peer)) continue;
+    if (peer_table_.in_this_process(peer)) continue;
     auto rpc = bootstrap::Session::rpc(peer_table_.info(peer).listener, {kMapTimeout});
     addresses[peer] = rpc.call<std::uint64_t>(request) + (entry.buffer.data() - base);
   }
@@ -67,7 +67,7 @@ std::vector<std::uint64_t> Registry::map_in_peers(Serial serial, const Entry& en
 void Registry::unmap_in_peers(Serial serial) {
   const Imports::Request request{Action::kUnmap, peer_table_.rank(), serial};
   for (int peer = 0; peer < peer_table_.size(); ++peer) {
-    if (peer_table_.is_local(peer)) continue;
+    if (peer_table_.in_this_process(peer)) continue;
     try {
       auto rpc = bootstrap::Session::rpc(peer_table_.info(peer).listener, {kUnmapTimeout});
       if (awaits_unmapping_) {
@@ -163,7 +163,7 @@ Registry::Serial Registry::add_window(std::span<std::byte> buffer, bootstrap::Se
       Target& target =
           window.emplace_back(Target{nullptr, record.bytes, resources_.imports->find(rank, record.serial)});
       if (target.mapping) target.address = target.mapping.get() + record.offset;
-      if (rank == peer_table_.rank() || (record.serial != 0 && peer_table_.is_local(rank)))
+      if (rank == peer_table_.rank() || (record.serial != 0 && peer_table_.in_this_process(rank)))
         target.address = record.address;
     }
   } catch (const Error&) {
@@ -197,9 +197,10 @@ void Registry::remove(Serial serial) {
 bool Registry::is_unused(const Entry& entry) const {
   KernelStatus& status = *resources_.device_comm.status;
   const auto is_done = [&](std::uint64_t& number) {
-    return std::atomic_ref(number).load() >= entry.latest_use.offer_number;
+    return std::atomic_ref(number).load() >= entry.latest_use.zero_copy_launch;
   };
-  return std::ranges::all_of(std::span(status.completed_offers).first(entry.latest_use.blocks), is_done) &&
+  return std::ranges::all_of(std::span(status.completed_zero_copy_launches).first(entry.latest_use.blocks),
+                             is_done) &&
          std::atomic_ref(status.completed_puts).load() >= entry.puts;
 }
 
@@ -280,7 +281,7 @@ std::optional<Registry::Serial> Registry::find(const std::byte* begin, std::uint
   return std::nullopt;
 }
 
-std::optional<Offer> Registry::offer(const std::byte* begin, std::uint64_t bytes) {
+std::optional<RegisteredRange> Registry::offer(const std::byte* begin, std::uint64_t bytes) {
   std::unique_lock lock(mutex_);
   const std::optional<Serial> serial = find(begin, bytes);
   if (!serial) return std::nullopt;
@@ -293,15 +294,15 @@ std::optional<Offer> Registry::offer(const std::byte* begin, std::uint64_t bytes
   if (found == entries_.end()) return std::nullopt;
   const Entry& entry = found->second;
   if (!entry.row) return std::nullopt;
-  return Offer{static_cast<std::uint64_t>(begin - entry.buffer.data()), *entry.row, *serial};
+  return RegisteredRange{static_cast<std::uint64_t>(begin - entry.buffer.data()), *entry.row, *serial};
 }
 
 /// If another thread has fully deregistered the buffer meanwhile, the copied row tells the kernel so.
-bool Registry::use(const Offer& offer, Use launch) {
+bool Registry::record_use(const RegisteredRange& offer, Use launch) {
   const std::scoped_lock lock(mutex_);
   for (auto* entries : {&entries_, &removed_}) {
     if (const auto found = entries->find(offer.serial); found != entries->end())
-      return std::exchange(found->second.latest_use, launch).offer_number == 0;
+      return std::exchange(found->second.latest_use, launch).zero_copy_launch == 0;
   }
   return true;
 }

@@ -29,7 +29,7 @@ class Registry {
 
   /// An eager launch that offers a buffer.
   struct Use {
-    std::uint64_t offer_number = 0;
+    std::uint64_t zero_copy_launch = 0;
     std::uint32_t blocks = 0;
   };
 
@@ -56,9 +56,10 @@ class Registry {
   [[nodiscard]] std::byte* target(Serial window, int peer, std::uint64_t offset, std::uint64_t bytes) const;
 
   /// The offer for a registered buffer that holds the range, if any. The first offer maps it in the peers.
-  [[nodiscard]] std::optional<Offer> offer(const std::byte* begin, std::uint64_t bytes);
-  /// Keeps the buffer mapped for `launch`. True if the buffer's row must first be copied to the device table.
-  [[nodiscard]] bool use(const Offer& offer, Use launch);
+  [[nodiscard]] std::optional<RegisteredRange> offer(const std::byte* begin, std::uint64_t bytes);
+  /// Records that `launch` uses the buffer, which keeps it mapped. Returns true at the buffer's first use:
+  /// the caller must then copy its row to the device table.
+  [[nodiscard]] bool record_use(const RegisteredRange& offer, Use launch);
 
   /// Numbers an eager put. A window stays mapped until all puts made before its removal have completed.
   std::uint64_t count_put() { return ++puts_; }

@@ -18,8 +18,8 @@ namespace {
 StagingSetup setup_for(const Resources& resources, bootstrap::Session& session,
                        std::span<const PeerInfo> infos) {
   return {{session, infos, resources.machine.placement, resources.stream.get()},
-          resources.machine.local_layout().staging_bytes(),
-          resources.locality.affinity.node,
+          resources.machine.neighbour_layout().staging_bytes(),
+          resources.locality.affinity.numa_node,
           resources.connect_peer};
 }
 
@@ -80,10 +80,11 @@ void connect_within_hosts(Resources& resources, MachineFacts facts, bootstrap::S
   if (!may_map || spans_processes) access.exclude_all();
 
   resources.machine = model_machine(facts);
-  resources.staging = std::make_unique<HostStaging>();
+  resources.staging = std::make_unique<IntraHostStaging>();
   connect_staging(setup_for(resources, session, infos), access, *resources.staging);
-  resources.direct = facts.placement.hosts() == 1 && (spans_processes ? all_allowed : access.allows_all());
-  if (resources.direct) {
+  resources.can_map_buffers =
+      facts.placement.hosts() == 1 && (spans_processes ? all_allowed : access.allows_all());
+  if (resources.can_map_buffers) {
     test_zero_copy(setup_for(resources, session, infos), *resources.staging,
                    find_incoherent_peers(infos, rank, peers, resources.locality), resources.zero_copy);
   }
@@ -102,7 +103,7 @@ void connect_hosts(Resources& resources, bootstrap::Session& session) {
           .is_aborted =
               [&resources] { return std::atomic_ref(resources.device_comm.status->abort).load() != 0; },
           .connected = [&resources](std::size_t peers) { resources.connections = peers; }});
-  resources.host_progress = &resources.proxy->host_progress();
+  resources.proxy_hooks = &resources.proxy->proxy_hooks();
 }
 
 /// Calls `place(table, entries)` for each table that DeviceComm keeps in the rank's private device memory.
@@ -110,7 +111,7 @@ void connect_hosts(Resources& resources, bootstrap::Session& session) {
 template <class Place>
 void for_each_table(Resources& resources, Place place) {
   auto& device_comm = resources.device_comm;
-  const std::size_t channels = resources.machine.local_layout().channels();
+  const std::size_t channels = resources.machine.neighbour_layout().channels();
   const auto ranks = static_cast<std::size_t>(device_comm.ranks());
   place(device_comm.channels, channels);
   place(device_comm.fifo_states, channels * 2 * ranks);
@@ -123,7 +124,7 @@ void for_each_table(Resources& resources, Place place) {
   place(device_comm.faulted, 1);
   place(device_comm.counts, 1);
   place(device_comm.weights, channels * ranks);
-  place(device_comm.bounce_buffer, channels * resources.machine.local_layout().slots().fifo);
+  place(device_comm.bounce_buffer, channels * resources.machine.neighbour_layout().slots().fifo);
   place(device_comm.fusion_state, channels);
   place(resources.trace_totals, 1);
   place(device_comm.peer_buffers, channels * 2 * ranks);
@@ -138,7 +139,7 @@ void for_each_table(Resources& resources, Place place) {
 void allocate_state(Resources& resources, int rank) {
   resources.status = backend::allocate_host_visible(sizeof(KernelStatus));
   resources.device_comm = {.rank = rank,
-                           .layout = resources.machine.layout,
+                           .layout = resources.machine.all_pairs_layout,
                            .status = reinterpret_cast<KernelStatus*>(resources.status.get())};
   resources.registration_rows =
       static_cast<std::uint32_t>(std::min(1024, 65536 / resources.device_comm.ranks()));
@@ -165,7 +166,7 @@ void allocate_state(Resources& resources, int rank) {
 /// Zeroes the sequence numbers, to match new staging buffers, and uploads the address tables.
 void publish_tables(const Resources& resources) {
   const DeviceComm& device_comm = resources.device_comm;
-  const HostStaging& staging = *resources.staging;
+  const IntraHostStaging& staging = *resources.staging;
   std::vector<std::byte> image;
   const auto put = [&](const void* table, const auto& entries) {
     const auto bytes = std::as_bytes(std::span(entries));
@@ -185,8 +186,8 @@ void publish_tables(const Resources& resources) {
 }
 
 /// Returns a pointer to `resources` that also keeps alive those of the communicator's ranks in this process.
-std::shared_ptr<Resources> pool_with_local_ranks(std::uint64_t comm_hash,
-                                                 const std::shared_ptr<Resources>& resources) {
+std::shared_ptr<Resources> pool_within_process(std::uint64_t comm_hash,
+                                               const std::shared_ptr<Resources>& resources) {
   using Pool = std::vector<std::shared_ptr<Resources>>;
   static std::mutex mutex;
   static auto& pools = *new std::map<std::uint64_t, std::weak_ptr<Pool>>;  // an init may still run at exit
@@ -202,7 +203,7 @@ std::shared_ptr<Resources> pool_with_local_ranks(std::uint64_t comm_hash,
 }  // namespace
 
 void disconnect_ranks(Resources& resources) {
-  resources.host_progress = nullptr;
+  resources.proxy_hooks = nullptr;
   resources.proxy.reset();
   resources.staging.reset();
 }
@@ -211,7 +212,7 @@ void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::spa
   PeerAccess access = resources.peer_access;
   StagingSetup setup = setup_for(resources, session, infos);
   setup.timeout_is_failure = false;
-  resources.staging = std::make_unique<HostStaging>();
+  resources.staging = std::make_unique<IntraHostStaging>();
   connect_staging(setup, access, *resources.staging);
   if (access != resources.peer_access) fail(ncclSystemError, "peer memory failed on {}", access.reason());
   connect_hosts(resources, session);
@@ -220,7 +221,7 @@ void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::spa
 
 std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<const PeerInfo> infos,
                                          const Settings& settings, PeerConnector connect_peer) {
-  auto resources = pool_with_local_ranks(infos[0].listener.exchange_id, std::make_shared<Resources>());
+  auto resources = pool_within_process(infos[0].listener.exchange_id, std::make_shared<Resources>());
   resources->connect_peer = connect_peer;
   MachineFacts facts = agree_on_machine(*resources, session, infos);
   if (facts.placement.hosts() > 1) agree_on_fabric(*resources, facts, session, infos, settings);
@@ -229,7 +230,7 @@ std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<
   connect_hosts(*resources, session);
   publish_tables(*resources);
   const std::size_t staging = resources->staging->inbox_offsets.empty() ? 1 : 2;
-  resources->staging_bytes = staging * resources->machine.local_layout().staging_bytes() +
+  resources->staging_bytes = staging * resources->machine.neighbour_layout().staging_bytes() +
                              (resources->proxy ? resources->proxy->staging_bytes() : 0);
   resources->transport = resources->peer_access.describe();
   if (resources->proxy) resources->transport += ", and " + resources->proxy->description();

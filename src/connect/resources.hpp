@@ -9,8 +9,8 @@
 
 #include "backend/runtime.hpp"
 #include "bootstrap/session.hpp"
-#include "connect/host_staging.hpp"
 #include "connect/imports.hpp"
+#include "connect/intra_host_staging.hpp"
 #include "connect/workspace.hpp"
 #include "ofi/proxy.hpp"
 #include "plan/machine.hpp"
@@ -31,12 +31,12 @@ struct Resources {
   ErrorSink fabric_errors;
   std::atomic<std::size_t> connections{0};  ///< ranks on other hosts that this rank has connected to
   ZeroCopyTest zero_copy;
-  std::unique_ptr<HostStaging> staging;  ///< null while suspended
-  std::unique_ptr<ofi::Proxy> proxy;     ///< null while suspended, and on a single host
+  std::unique_ptr<IntraHostStaging> staging;  ///< null while suspended
+  std::unique_ptr<ofi::Proxy> proxy;          ///< null while suspended, and on a single host
   Workspace workspace;
   backend::Memory state;
 
-  HostProgress* host_progress = nullptr;  ///< the proxy's
+  ProxyHooks* proxy_hooks = nullptr;  ///< the proxy's
   PeerConnector connect_peer = nullptr;
   DeviceComm device_comm;
   TraceTotals* trace_totals = nullptr;
@@ -44,7 +44,7 @@ struct Resources {
   std::size_t staging_bytes = 0;  ///< staging and net staging, which a suspension frees
   std::uint32_t registration_rows = 0;
   PeerAccess peer_access;
-  bool direct = false;  ///< ranks may map each other's buffers
+  bool can_map_buffers = false;  ///< ranks may map each other's buffers
 
   bool hosts_merged = false;  ///< a rank lacks libfabric, so the hosts of one machine count as one
 

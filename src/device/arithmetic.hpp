@@ -21,16 +21,16 @@ namespace tutti {
 template <class T, class Bits = T>
 struct NativeCodec {
   using Stored = Bits;
-  using Wide = T;
-  static TUTTI_DEVICE Wide widen(Stored code) { return std::bit_cast<Wide>(code); }
-  static TUTTI_DEVICE Stored narrow(Wide value) { return std::bit_cast<Stored>(value); }
+  using Accumulator = T;
+  static TUTTI_DEVICE Accumulator widen(Stored code) { return std::bit_cast<Accumulator>(code); }
+  static TUTTI_DEVICE Stored narrow(Accumulator value) { return std::bit_cast<Stored>(value); }
 };
 
 struct Fp8Codec {
   using Stored = std::uint8_t;
-  using Wide = float;
-  [[nodiscard]] TUTTI_DEVICE Wide widen(Stored code) const { return format.widen(code); }
-  [[nodiscard]] TUTTI_DEVICE Stored narrow(Wide value) const {
+  using Accumulator = float;
+  [[nodiscard]] TUTTI_DEVICE Accumulator widen(Stored code) const { return format.widen(code); }
+  [[nodiscard]] TUTTI_DEVICE Stored narrow(Accumulator value) const {
     return static_cast<Stored>(format.narrow(value));
   }
   Minifloat format;
@@ -39,17 +39,17 @@ struct Fp8Codec {
 template <Context Ctx>
 struct HalfCodec {
   using Stored = std::uint16_t;
-  using Wide = float;
-  static TUTTI_DEVICE Wide widen(Stored code) { return Ctx::widen_half(code); }
-  static TUTTI_DEVICE Stored narrow(Wide value) { return Ctx::narrow_half(value); }
+  using Accumulator = float;
+  static TUTTI_DEVICE Accumulator widen(Stored code) { return Ctx::widen_half(code); }
+  static TUTTI_DEVICE Stored narrow(Accumulator value) { return Ctx::narrow_half(value); }
 };
 
 template <Context Ctx>
 struct Bfloat16Codec {
   using Stored = std::uint16_t;
-  using Wide = float;
-  static TUTTI_DEVICE Wide widen(Stored code) { return widen_bfloat16(code); }
-  static TUTTI_DEVICE Stored narrow(Wide value) { return Ctx::narrow_bfloat16(value); }
+  using Accumulator = float;
+  static TUTTI_DEVICE Accumulator widen(Stored code) { return widen_bfloat16(code); }
+  static TUTTI_DEVICE Stored narrow(Accumulator value) { return Ctx::narrow_bfloat16(value); }
 };
 
 /// One operator on one type, applied to one element, or to all in a word or a pack.
@@ -57,40 +57,40 @@ template <class Codec, Operator kOp>
 class Math {
  public:
   using Stored = typename Codec::Stored;
-  using Wide = typename Codec::Wide;
+  using Accumulator = typename Codec::Accumulator;
   template <class Unit>
-  using Total = std::array<Wide, sizeof(Unit) / sizeof(Stored)>;
+  using Total = std::array<Accumulator, sizeof(Unit) / sizeof(Stored)>;
 
   static constexpr bool kWeighted = kOp == Operator::kWeightedSum;
 
   TUTTI_DEVICE Math(Codec codec, Arithmetic arithmetic) : codec_(codec), arithmetic_(arithmetic) {}
 
-  [[nodiscard]] TUTTI_DEVICE Wide weight(std::uint64_t bits) const {
+  [[nodiscard]] TUTTI_DEVICE Accumulator weight(std::uint64_t bits) const {
     return codec_.widen(static_cast<Stored>(bits));
   }
 
-  [[nodiscard]] TUTTI_DEVICE Wide identity() const {
+  [[nodiscard]] TUTTI_DEVICE Accumulator identity() const {
     if constexpr (kOp == Operator::kProduct) {
       return 1;
     } else if constexpr (kOp != Operator::kMinMax) {
-      return static_cast<Wide>(-Wide{0});  // -0 + x is x, even where x is -0
+      return static_cast<Accumulator>(-Accumulator{0});  // -0 + x is x, even where x is -0
     } else if constexpr (kInteger) {
-      return static_cast<Wide>(~order_mask());
+      return static_cast<Accumulator>(~order_mask());
     } else {
-      return std::numeric_limits<Wide>::quiet_NaN();
+      return std::numeric_limits<Accumulator>::quiet_NaN();
     }
   }
 
-  [[nodiscard]] TUTTI_DEVICE Wide add_one(Wide total, Stored code, Wide weight) const {
+  [[nodiscard]] TUTTI_DEVICE Accumulator add_one(Accumulator total, Stored code, Accumulator weight) const {
     return reduce(total, codec_.widen(code), weight);
   }
 
   /// Adds a partial result, whose weights are already applied.
-  [[nodiscard]] TUTTI_DEVICE Wide merge_one(Wide total, Wide partial) const {
+  [[nodiscard]] TUTTI_DEVICE Accumulator merge_one(Accumulator total, Accumulator partial) const {
     return reduce(total, partial, 1);
   }
 
-  [[nodiscard]] TUTTI_DEVICE Stored finish_one(Wide total) const {
+  [[nodiscard]] TUTTI_DEVICE Stored finish_one(Accumulator total) const {
     if constexpr (kWeighted) {
       if (arithmetic_.divisor != 1) total = divide(total);
     }
@@ -106,7 +106,7 @@ class Math {
   }
 
   template <class Unit>
-  TUTTI_DEVICE void add(Total<Unit>& total, Unit unit, Wide weight) const {
+  TUTTI_DEVICE void add(Total<Unit>& total, Unit unit, Accumulator weight) const {
     const auto codes = std::bit_cast<Codes<Unit>>(unit);
     TUTTI_UNROLL
     for (std::size_t i = 0; i < total.size(); ++i) total[i] = add_one(total[i], codes[i], weight);
@@ -131,43 +131,44 @@ class Math {
   template <class Unit>
   using Codes = std::array<Stored, sizeof(Unit) / sizeof(Stored)>;
 
-  static constexpr bool kInteger = std::is_integral_v<Wide>;
+  static constexpr bool kInteger = std::is_integral_v<Accumulator>;
 
-  [[nodiscard]] TUTTI_DEVICE Wide sign_bit() const {
-    return static_cast<Wide>(Wide{arithmetic_.is_signed} << (8 * sizeof(Wide) - 1));
+  [[nodiscard]] TUTTI_DEVICE Accumulator sign_bit() const {
+    return static_cast<Accumulator>(Accumulator{arithmetic_.is_signed} << (8 * sizeof(Accumulator) - 1));
   }
 
   /// XOR with this mask turns a signed or unsigned minimum or maximum into an unsigned minimum.
-  [[nodiscard]] TUTTI_DEVICE Wide order_mask() const {
-    return static_cast<Wide>(arithmetic_.maximum ? ~sign_bit() : sign_bit());
+  [[nodiscard]] TUTTI_DEVICE Accumulator order_mask() const {
+    return static_cast<Accumulator>(arithmetic_.maximum ? ~sign_bit() : sign_bit());
   }
 
-  [[nodiscard]] TUTTI_DEVICE Wide reduce(Wide total, Wide value, [[maybe_unused]] Wide weight) const {
+  [[nodiscard]] TUTTI_DEVICE Accumulator reduce(Accumulator total, Accumulator value,
+                                                [[maybe_unused]] Accumulator weight) const {
     if constexpr (kOp == Operator::kSum) {
-      return static_cast<Wide>(total + value);
+      return static_cast<Accumulator>(total + value);
     } else if constexpr (kOp == Operator::kWeightedSum) {
-      return static_cast<Wide>(total + value * weight);
+      return static_cast<Accumulator>(total + value * weight);
     } else if constexpr (kOp == Operator::kProduct) {
-      return static_cast<Wide>(total * value);
+      return static_cast<Accumulator>(total * value);
     } else if constexpr (kInteger) {
-      const Wide mask = order_mask();
-      return static_cast<Wide>(value ^ mask) < static_cast<Wide>(total ^ mask) ? value : total;
+      const Accumulator mask = order_mask();
+      return static_cast<Accumulator>(value ^ mask) < static_cast<Accumulator>(total ^ mask) ? value : total;
     } else {  // as fmin and fmax: a NaN loses to any number
-      const Wide direction = arithmetic_.maximum ? -1 : 1;
-      const Wide best = value * direction < total * direction ? value : total;
+      const Accumulator direction = arithmetic_.maximum ? -1 : 1;
+      const Accumulator best = value * direction < total * direction ? value : total;
       return total == total ? best : value;
     }
   }
 
-  [[nodiscard]] TUTTI_DEVICE Wide divide(Wide total) const {
+  [[nodiscard]] TUTTI_DEVICE Accumulator divide(Accumulator total) const {
     if constexpr (kInteger) {  // towards zero
       const bool negative = (total & sign_bit()) != 0;
-      const auto magnitude = static_cast<Wide>(negative ? -total : total);
-      const auto quotient = static_cast<Wide>(magnitude / std::uint32_t{arithmetic_.divisor});
-      return static_cast<Wide>(negative ? -quotient : quotient);
+      const auto magnitude = static_cast<Accumulator>(negative ? -total : total);
+      const auto quotient = static_cast<Accumulator>(magnitude / std::uint32_t{arithmetic_.divisor});
+      return static_cast<Accumulator>(negative ? -quotient : quotient);
     } else {
-      constexpr Wide kUnit = sizeof(Stored) == 1 ? 1 : 0x1p-16;
-      return total / (static_cast<Wide>(arithmetic_.divisor) * kUnit);
+      constexpr Accumulator kUnit = sizeof(Stored) == 1 ? 1 : 0x1p-16;
+      return total / (static_cast<Accumulator>(arithmetic_.divisor) * kUnit);
     }
   }
 

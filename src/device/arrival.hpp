@@ -25,7 +25,7 @@ TUTTI_DEVICE void announce_arrival(Ctx& ctx, const DeviceComm& comm, std::uint64
        position < rank_map.host_start[host + 1]; position += static_cast<int>(ctx.threads())) {
     const int peer = rank_map.ring[position];
     if (peer != comm.rank) {
-      ctx.store_word(&comm.p2p_fifo(peer).remote_control().arrived, call);
+      ctx.store_word(&comm.message_fifo(peer).remote_control().arrived, call);
     } else if (rank_map.hosts > 1) {
       ctx.store_word(comm.proxy_fifos[0].arrived, call);
     }
@@ -36,7 +36,7 @@ TUTTI_DEVICE void announce_arrival(Ctx& ctx, const DeviceComm& comm, std::uint64
 template <Context Ctx>
 TUTTI_DEVICE void ask_for_arrival(Ctx& ctx, const DeviceComm& comm, Waiter<Ctx>& waiter, int peer,
                                   std::uint64_t call) {
-  if (comm.p2p_fifo(peer).remote != nullptr) return;
+  if (comm.message_fifo(peer).remote != nullptr) return;
   waiter.wait([&] { return has_room_for_signal(ctx, comm) ? kNoRank : peer; });
   if (!waiter.failed()) post_to_proxy(ctx, comm, {ProxyRequest::Type::kQuery, peer}, 0, {.call = call});
 }
@@ -44,7 +44,7 @@ TUTTI_DEVICE void ask_for_arrival(Ctx& ctx, const DeviceComm& comm, Waiter<Ctx>&
 /// Whether `peer` has arrived at the next collective. `state` is the state of channel 0.
 template <Context Ctx>
 TUTTI_DEVICE bool has_arrived(Ctx& ctx, const DeviceComm& comm, int peer, ChannelState state) {
-  if (ctx.load_word(&comm.p2p_fifo(peer).local_control().arrived) > state.calls) return true;
+  if (ctx.load_word(&comm.message_fifo(peer).local_control().arrived) > state.calls) return true;
   if (comm.rank_map.hosts > 1) return false;
   const std::uint32_t round = state.rounds + 1;
   const std::byte* header = comm.staging[comm.rank] + comm.layout.header(0, round, peer);

@@ -89,7 +89,7 @@ class Channel {
   }
 
   /// Sends this round's header to every peer, unless the thread has failed. With `kRelease`, the header also
-  /// publishes the stores that the block made before its last flush().
+  /// publishes the stores that the block made before its last drain_and_barrier().
   template <bool kRelease>
   TUTTI_DEVICE void send_header(std::uint64_t offering = 0) {
     for_thread_peers([&](int peer) TUTTI_INLINE {
@@ -105,7 +105,7 @@ class Channel {
 
   /// Waits for every peer's header of this round, and checks its signature. One thread polls each header; the
   /// rest of the block may rely on it only after the next barrier. A peer whose kOffering bit differs from
-  /// `offering` or, with `compares_hash`, whose fusion hash differs makes must_restart() true.
+  /// `offering` or, with `compares_hash`, whose fusion hash differs makes peers_disagreed_at_start() true.
   template <bool kAcquire>
   TUTTI_DEVICE void wait_for_headers(std::uint64_t offering = 0, bool compares_hash = false) {
     tracing::start_waiting(ctx, comm);
@@ -136,7 +136,7 @@ class Channel {
 
   /// Ends the round, at a block barrier. False if the collective has failed.
   [[nodiscard]] TUTTI_DEVICE bool advance() {
-    if (!waiter.sync_ok()) return false;
+    if (!waiter.report_and_sync()) return false;
     if (needs_scrub()) scrub();
     ++state_.rounds;
     return true;
@@ -144,30 +144,30 @@ class Channel {
 
   /// Whether the headers just received were the call's first, and the ranks disagreed on zero copy or on the
   /// fusion hash. The first call of this function is a block barrier; later calls return false.
-  [[nodiscard]] TUTTI_DEVICE bool must_restart() {
-    if (!first_exchange_) return false;
-    first_exchange_ = false;
+  [[nodiscard]] TUTTI_DEVICE bool peers_disagreed_at_start() {
+    if (!at_start_) return false;
+    at_start_ = false;
     return ctx.any(peer_disagrees_);
   }
 
   /// Counts `calls` collectives as completed and saves the state for the next launch. Thread 0 can overwrite
   /// the saved state safely: all threads loaded it before the barrier that ended a round.
-  TUTTI_DEVICE void close(int calls = 1) {
+  TUTTI_DEVICE void commit(int calls = 1) {
     state_.calls += static_cast<std::uint64_t>(calls);
     if (ctx.thread() == 0 && !waiter.failed())
       comm.channels[ctx.block()] = {state_.rounds, false, state_.calls};
   }
-  /// A fast advance() plus close(), at a block barrier. Returns false, and leaves the round open, unless all
+  /// A fast advance() plus commit(), at a block barrier. Returns false, and leaves the round open, unless all
   /// threads are `done`, none has failed and no scrub is due. The state is saved whatever the result, which
   /// avoids a branch.
-  [[nodiscard]] TUTTI_DEVICE bool try_close(bool done) {
+  [[nodiscard]] TUTTI_DEVICE bool try_commit(bool done) {
     const int ended = ctx.any(!done || waiter.failed() || needs_scrub()) ? 0 : 1;
     state_.rounds += ended;
-    close(ended);
+    commit(ended);
     return ended != 0;
   }
-  /// Like close(), but increments the call count in memory, for a kernel with no register to spare.
-  TUTTI_DEVICE void close_and_count_in_memory() { save(false, 1); }
+  /// Like commit(), but increments the call count in memory, for a kernel with no register to spare.
+  TUTTI_DEVICE void commit_and_count_in_memory() { save(false, 1); }
   /// Saves the state but leaves the call to the next kernel, which reads `done` as done_by_zero_copy().
   TUTTI_DEVICE void leave_to_next_kernel(bool done) { save(done, 0); }
   [[nodiscard]] TUTTI_DEVICE bool done_by_zero_copy() const { return state_.done_by_zero_copy; }
@@ -209,7 +209,7 @@ class Channel {
 
   ChannelState state_;
   std::uint64_t weight_;
-  bool first_exchange_ = true;
+  bool at_start_ = true;
   bool peer_disagrees_ = false;  ///< this thread saw an offer bit or a fusion hash that differs from ours
 };
 

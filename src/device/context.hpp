@@ -12,8 +12,8 @@
 
 namespace tutti {
 
-/// A cache hint for data accesses. User buffers are touched once and should not evict staging from the cache.
-enum class BufferKind : std::uint8_t { kUser, kStaging };
+/// kStreaming is for data that is touched once, and should not evict staging from the cache.
+enum class CacheHint : std::uint8_t { kStreaming, kCached };
 
 template <class Ctx>
 concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, typename Ctx::Pack pack) {
@@ -26,11 +26,11 @@ concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, typen
   { Ctx::kWarpSize } -> std::same_as<const std::uint32_t&>;
   { Ctx::log2(1U) } -> std::same_as<int>;  // rounded down
 
-  // Block barriers. any() also returns the OR of its arguments. flush() also waits for each thread's stores,
-  // so that a later release() by any one thread covers the stores of the whole block.
+  // Block barriers. any() also returns the OR of its arguments. drain_and_barrier() also waits for each
+  // thread's stores, so that a later release() by any one thread covers the stores of the whole block.
   ctx.barrier();
   { ctx.any(true) } -> std::same_as<bool>;
-  ctx.flush();
+  ctx.drain_and_barrier();
 
   // System-scope fences, and relaxed system-scope accesses to flags.
   ctx.release();
@@ -50,14 +50,14 @@ concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, typen
   // write to an address; and vectorised(), which runs a loop on the CPU's best vector unit.
   { Ctx::kPackAlignment } -> std::same_as<const std::size_t&>;
   { Ctx::kSingleThread } -> std::same_as<const bool&>;
-  { ctx.template load<BufferKind::kUser, typename Ctx::Pack>(bytes) } -> std::same_as<typename Ctx::Pack>;
-  ctx.template store<BufferKind::kStaging>(bytes, pack);
+  { ctx.template load<CacheHint::kStreaming, typename Ctx::Pack>(bytes) } -> std::same_as<typename Ctx::Pack>;
+  ctx.template store<CacheHint::kCached>(bytes, pack);
   { Ctx::widen_half(std::uint16_t{}) } -> std::same_as<float>;
   { Ctx::narrow_half(0.0F) } -> std::same_as<std::uint16_t>;
   { Ctx::narrow_bfloat16(0.0F) } -> std::same_as<std::uint16_t>;
 
   // Called after posting to the proxy FIFO. A CPU context then does the proxy's work itself, and can also
-  // send straight from user buffers (kernels/host/host_progress.hpp).
+  // send straight from user buffers (kernels/host/proxy_hooks.hpp).
   ctx.progress_proxy();
 
   // Call pause(n) after the n-th failed poll. It returns true when the timeout and abort checks are due.

@@ -30,13 +30,13 @@ TUTTI_DEVICE ThreadGroup whole_block(Ctx& ctx) {
 
 /// `group` with its warps reversed, so that a short span goes to warps that the previous step left idle.
 template <Context Ctx>
-TUTTI_DEVICE ThreadGroup reversed(ThreadGroup group) {
+TUTTI_DEVICE ThreadGroup with_warps_reversed(ThreadGroup group) {
   return {group.thread ^ (group.threads - Ctx::kWarpSize), group.threads};
 }
 
 /// `group` rotated to start at the first warp that a copy() of `bytes` bytes leaves idle.
 template <Context Ctx>
-TUTTI_DEVICE ThreadGroup past(ThreadGroup group, std::uint32_t bytes) {
+TUTTI_DEVICE ThreadGroup after_busy_warps(ThreadGroup group, std::uint32_t bytes) {
   const std::uint32_t busy_warps = ceil_div(bytes, Ctx::kWarpSize * kCopyDepth * sizeof(typename Ctx::Pack));
   return {(group.thread - busy_warps * Ctx::kWarpSize) & (group.threads - 1), group.threads};
 }
@@ -69,7 +69,7 @@ struct Tiling {
   static TUTTI_DEVICE std::uint32_t stride(ThreadGroup group) { return group.threads * kDepth * kSize; }
 
   // `left` is the number of bytes from the thread's first unit to the end of the span. It must not be 0.
-  template <BufferKind kFrom>
+  template <CacheHint kFrom>
   static TUTTI_DEVICE std::array<Unit, kDepth> load(Ctx& ctx, const std::byte* from, std::uint32_t left) {
     std::array<Unit, kDepth> units{};
     TUTTI_UNROLL
@@ -80,7 +80,7 @@ struct Tiling {
     }
     return units;
   }
-  template <BufferKind kTo>
+  template <CacheHint kTo>
   static TUTTI_DEVICE void store(Ctx& ctx, std::byte* to, std::uint32_t left,
                                  const std::array<Unit, kDepth>& units) {
     TUTTI_UNROLL
@@ -117,7 +117,7 @@ template <Context Ctx>
 TUTTI_DEVICE std::uint64_t load_payload(Ctx& ctx, Source span, std::uint32_t at) {
   const std::uint32_t left = span.bytes - at;
   if (kSpecialized<Ctx> || (left >= kPayloadBytes && is_aligned(span.data, kPayloadBytes))) {
-    return ctx.template load<BufferKind::kUser, std::uint64_t>(span.data + at);
+    return ctx.template load<CacheHint::kStreaming, std::uint64_t>(span.data + at);
   }
   return load_bytes(span.data + at, min_of(left, kPayloadBytes));
 }
@@ -126,14 +126,14 @@ template <Context Ctx>
 TUTTI_DEVICE void store_payload(Ctx& ctx, Sink span, std::uint32_t at, std::uint64_t word) {
   const std::uint32_t left = span.bytes - at;
   if (kSpecialized<Ctx> || (left >= kPayloadBytes && is_aligned(span.data, kPayloadBytes))) {
-    ctx.template store<BufferKind::kUser>(span.data + at, word);
+    ctx.template store<CacheHint::kStreaming>(span.data + at, word);
   } else {
     store_bytes(span.data + at, min_of(left, kPayloadBytes), word);
   }
 }
 
 /// Copies the whole units between `begin` and `end`, and returns where they end.
-template <class Unit, int kDepth, BufferKind kTo, BufferKind kFrom, Context Ctx>
+template <class Unit, int kDepth, CacheHint kTo, CacheHint kFrom, Context Ctx>
 TUTTI_DEVICE std::uint32_t copy_units(Ctx& ctx, ThreadGroup group, std::byte* to, const std::byte* from,
                                       std::uint32_t begin, std::uint32_t end) {
   using Tile = Tiling<Ctx, Unit, kDepth>;
@@ -146,7 +146,7 @@ TUTTI_DEVICE std::uint32_t copy_units(Ctx& ctx, ThreadGroup group, std::byte* to
 }
 
 /// Copies in the widest units that both addresses allow.
-template <BufferKind kTo, BufferKind kFrom, int kDepth = kCopyDepth, Context Ctx>
+template <CacheHint kTo, CacheHint kFrom, int kDepth = kCopyDepth, Context Ctx>
 TUTTI_DEVICE void copy_anywhere(Ctx& ctx, ThreadGroup group, std::byte* to, Source from) {
   if constexpr (Ctx::kSingleThread) {
     if (from.bytes != 0) ctx.copy(to, from.data, from.bytes);
@@ -162,7 +162,7 @@ TUTTI_DEVICE void copy_anywhere(Ctx& ctx, ThreadGroup group, std::byte* to, Sour
 }
 
 /// Copies between staging and this rank's user buffers. A specialized kernel assumes whole aligned packs.
-template <BufferKind kTo, BufferKind kFrom, int kDepth = kCopyDepth, Context Ctx>
+template <CacheHint kTo, CacheHint kFrom, int kDepth = kCopyDepth, Context Ctx>
 TUTTI_DEVICE void copy(Ctx& ctx, ThreadGroup group, std::byte* to, Source from) {
   if constexpr (kSpecialized<Ctx>) {
     copy_units<typename Ctx::Pack, kDepth, kTo, kFrom>(ctx, group, to, from.data, 0, from.bytes);

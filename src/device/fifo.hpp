@@ -2,7 +2,7 @@
 //
 // Piece n uses slot n % depth on lap n / depth. Each slot has a ready flag and a credit, both initially 0:
 //   sender:    waits for credit == lap (has_room), fills the slot, sets ready flag = lap + 1 (post);
-//   receiver:  waits for ready flag == lap + 1 (has_arrived), reads the slot, sets credit = lap + 1 (credit).
+//   receiver:  waits for ready flag == lap + 1 (has_piece), reads the slot, sets credit = lap + 1 (credit).
 //
 // So a slot is safe to reuse: the sender cannot refill it until the receiver has read the previous lap's
 // piece. Flags and credits are rewritten on every lap, so pieces may move out of order and the 32-bit values
@@ -58,13 +58,13 @@ TUTTI_DEVICE bool has_room_for_signal(Ctx& ctx, const DeviceComm& comm) {
 
 /// The slot and flags of one piece in a FIFO, for the sender or the receiver.
 template <Context Ctx, Traffic kTraffic>
-class FifoStep {
+class FifoSlot {
  public:
-  TUTTI_DEVICE FifoStep(Ctx& ctx, const DeviceComm& comm, int peer, std::uint64_t piece)
-      : FifoStep(ctx, comm, comm.fifo_ends[comm.fifo_index(kTraffic, peer)], peer, piece) {}
+  TUTTI_DEVICE FifoSlot(Ctx& ctx, const DeviceComm& comm, int peer, std::uint64_t piece)
+      : FifoSlot(ctx, comm, comm.fifo_ends[comm.fifo_index(kTraffic, peer)], peer, piece) {}
 
   /// For a caller that already has the peer's FifoEnd.
-  TUTTI_DEVICE FifoStep(Ctx& ctx, const DeviceComm& comm, const FifoEnd& end, int peer, std::uint64_t piece)
+  TUTTI_DEVICE FifoSlot(Ctx& ctx, const DeviceComm& comm, const FifoEnd& end, int peer, std::uint64_t piece)
       : ctx_(ctx),
         comm_(comm),
         end_(end),
@@ -72,7 +72,7 @@ class FifoStep {
         slot_(static_cast<std::uint32_t>(goes_through_proxy() ? piece % kNetFifoDepth : piece % kFifoDepth)),
         lap_(static_cast<std::uint32_t>(goes_through_proxy() ? piece / kNetFifoDepth : piece / kFifoDepth)) {}
 
-  /// has_room() or has_arrived() as a single load, so that sending and receiving threads do not diverge.
+  /// has_room() or has_piece() as a single load, so that sending and receiving threads do not diverge.
   [[nodiscard]] TUTTI_DEVICE bool can_move(bool sending, std::uint64_t& tag) const {
     static_assert(kTraffic == Traffic::kMessages);
     const FifoControl& own = end_.local_control(ctx_.block());
@@ -100,7 +100,7 @@ class FifoStep {
 
   // The receiver's end.
 
-  [[nodiscard]] TUTTI_DEVICE bool has_arrived(PieceHeader& piece_header) const {
+  [[nodiscard]] TUTTI_DEVICE bool has_piece(PieceHeader& piece_header) const {
     const ReadyFlag& ready_flag = end_.local_control(ctx_.block()).ready_flags[slot_];
     const bool has_tag = load_line(ctx_, ready_flag.tag, piece_header.tag, lap_ + 1);
     const bool has_call = load_line(ctx_, ready_flag.call, piece_header.call, lap_ + 1);

@@ -27,16 +27,16 @@ class PartialReducer {
  public:
   /// With `partial`, the result stays in fp32.
   TUTTI_DEVICE PartialReducer(Ctx& ctx, const M& math, const ReduceCopyArgs& args, bool partial)
-      : ctx_(ctx), math_(math), args_(args), step_(args.step), partial_(partial) {}
+      : ctx_(ctx), math_(math), args_(args), spec_(args.spec), partial_(partial) {}
 
   TUTTI_DEVICE void run() const {
     if constexpr (Ctx::kSingleThread) {
       ctx_.vectorised([this] {
-        for (std::uint32_t at = 0; at < step_.bytes; at += kTileBytes) reduce_tile(at);
+        for (std::uint32_t at = 0; at < spec_.bytes; at += kTileBytes) reduce_tile(at);
       });
     } else {
       TUTTI_NO_UNROLL
-      for (std::uint32_t at = ctx_.thread() * kPayloadBytes; at < step_.bytes;
+      for (std::uint32_t at = ctx_.thread() * kPayloadBytes; at < spec_.bytes;
            at += ctx_.threads() * kPayloadBytes)
         reduce_word(at);
     }
@@ -59,24 +59,24 @@ class PartialReducer {
   template <class Body>
   TUTTI_DEVICE void for_each_output(Body body) const {
     TUTTI_NO_UNROLL
-    for (int target = step_.out != nullptr ? -1 : 0; target < step_.targets.count; ++target)
-      body(target < 0 ? step_.out : args_.outputs[target]);
+    for (int target = spec_.out != nullptr ? -1 : 0; target < spec_.targets.count; ++target)
+      body(target < 0 ? spec_.out : args_.outputs[target]);
   }
 
   TUTTI_DEVICE void reduce_word(std::uint32_t at) const {
     Total total = math_.template start<std::uint64_t>();
     TUTTI_NO_UNROLL
-    for (int source = 0; source < step_.sources.count; ++source) {
+    for (int source = 0; source < spec_.sources.count; ++source) {
       const std::byte* from = args_.source(source);
       const std::uint64_t weight = weight_of(source);
       if ((weight & kPartial) == 0) {
-        math_.add(total, load_payload(ctx_, {from, step_.bytes}, at), math_.weight(weight));
+        math_.add(total, load_payload(ctx_, {from, spec_.bytes}, at), math_.weight(weight));
         continue;
       }
       Packs packs;
       TUTTI_UNROLL
       for (std::size_t i = 0; i < packs.size(); ++i)
-        packs[i] = ctx_.template load<BufferKind::kUser, Pack>(from + at * kWidening + i * sizeof(Pack));
+        packs[i] = ctx_.template load<CacheHint::kStreaming, Pack>(from + at * kWidening + i * sizeof(Pack));
       const auto values = std::bit_cast<Total>(packs);
       TUTTI_UNROLL
       for (std::size_t i = 0; i < total.size(); ++i) total[i] = math_.merge_one(total[i], values[i]);
@@ -85,35 +85,36 @@ class PartialReducer {
     if (!partial_) {
       const auto word = math_.template finish<std::uint64_t>(total);
       return for_each_output([&](std::byte* to)
-                                 TUTTI_INLINE { store_payload(ctx_, {to, step_.bytes}, at, word); });
+                                 TUTTI_INLINE { store_payload(ctx_, {to, spec_.bytes}, at, word); });
     }
     const auto packs = std::bit_cast<Packs>(total);
     for_each_output([&](std::byte* to) TUTTI_INLINE {
       TUTTI_UNROLL
       for (std::size_t i = 0; i < packs.size(); ++i)
-        ctx_.template store<BufferKind::kStaging>(to + at * kWidening + i * sizeof(Pack), packs[i]);
+        ctx_.template store<CacheHint::kCached>(to + at * kWidening + i * sizeof(Pack), packs[i]);
     });
   }
 
   /// On a CPU: plain loops over elements, which compilers vectorise.
   TUTTI_DEVICE void reduce_tile(std::uint32_t at) const {
     const M math = math_;
-    const std::size_t count = min_of(step_.bytes - at, kTileBytes) / sizeof(Stored);
+    const std::size_t count = min_of(spec_.bytes - at, kTileBytes) / sizeof(Stored);
     std::array<float, kTileBytes / sizeof(Stored)> totals;
     totals.fill(math.identity());
-    for (int source = 0; source < step_.sources.count; ++source) {
+    for (int source = 0; source < spec_.sources.count; ++source) {
       const std::uint64_t weight = weight_of(source);
       if ((weight & kPartial) != 0) {
         const std::byte* from = args_.source(source) + at * kWidening;
         for (std::size_t i = 0; i < count; ++i)
-          totals[i] = math.merge_one(totals[i],
-                                     Ctx::template load<BufferKind::kUser, float>(from + i * sizeof(float)));
+          totals[i] = math.merge_one(
+              totals[i], Ctx::template load<CacheHint::kStreaming, float>(from + i * sizeof(float)));
       } else {
         const std::byte* from = args_.source(source) + at;
         const float factor = math.weight(weight);
         for (std::size_t i = 0; i < count; ++i)
           totals[i] = math.add_one(
-              totals[i], Ctx::template load<BufferKind::kUser, Stored>(from + i * sizeof(Stored)), factor);
+              totals[i], Ctx::template load<CacheHint::kStreaming, Stored>(from + i * sizeof(Stored)),
+              factor);
       }
     }
 
@@ -130,7 +131,7 @@ class PartialReducer {
   Ctx& ctx_;
   const M& math_;
   const ReduceCopyArgs& args_;
-  const ReduceStep& step_;
+  const ReduceSpec& spec_;
   bool partial_;
 };
 

@@ -32,9 +32,9 @@ struct Peers {
 struct Hop {
   Peers from;
   const std::byte* own = nullptr;
-  int own_index = INT32_MAX;  ///< the position of `own` among the sources, which are reduced in order
-  bool own_weighted = false;  ///< `own` is a partial sum, so its weight is already applied
-  bool completes = false;     ///< the result has every rank's contribution
+  int own_index = INT32_MAX;    ///< the position of `own` among the sources, which are reduced in order
+  bool own_is_partial = false;  ///< `own` is a partial result, so any weight is already applied
+  bool completes = false;       ///< the result has every rank's contribution
   std::byte* out = nullptr;
   Peers to;
   std::uint32_t bytes = 0;  ///< 0 if there is nothing to do

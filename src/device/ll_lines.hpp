@@ -160,7 +160,8 @@ template <Context Ctx>
 [[nodiscard]] TUTTI_DEVICE bool exchange_headers(Channel<Ctx>& channel) {
   channel.template send_header<false>();
   channel.template wait_for_headers<false>();
-  return !channel.work.arithmetic.weights_differ || channel.waiter.sync_ok();  // all threads read weights
+  return !channel.work.arithmetic.weights_differ ||
+         channel.waiter.report_and_sync();  // all threads read weights
 }
 
 }  // namespace tutti

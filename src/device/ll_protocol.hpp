@@ -41,18 +41,18 @@ class LlProtocol {
     });
   }
 
-  [[nodiscard]] TUTTI_DEVICE bool exchange() { return exchange_headers(channel_); }
+  [[nodiscard]] TUTTI_DEVICE bool sync_round() { return exchange_headers(channel_); }
 
   [[nodiscard]] static TUTTI_DEVICE bool must_restart() { return false; }
 
-  TUTTI_DEVICE void reduce(const ReduceStep& step) {
-    for_each_word(step.bytes, [&](std::uint32_t at) TUTTI_INLINE {
+  TUTTI_DEVICE void reduce(const ReduceSpec& spec) {
+    for_each_word(spec.bytes, [&](std::uint32_t at) TUTTI_INLINE {
       const std::uint64_t result =
-          reduce_word(channel_, channel_.work.arithmetic, channel_.weights(channel_.round()), step.sources,
-                      own_word({step.own, step.bytes}, at), at);
-      put_to_all(channel_, step.targets, ll_offset(channel_, Phase::kGather, comm_.rank, at),
+          reduce_word(channel_, channel_.work.arithmetic, channel_.weights(channel_.round()), spec.sources,
+                      own_word({spec.own, spec.bytes}, at), at);
+      put_to_all(channel_, spec.targets, ll_offset(channel_, Phase::kGather, comm_.rank, at),
                  LlLine::of(result, channel_.round()));
-      if (step.out != nullptr) store_payload(ctx_, {step.out, step.bytes}, at, result);
+      if (spec.out != nullptr) store_payload(ctx_, {spec.out, spec.bytes}, at, result);
     });
   }
 
@@ -99,7 +99,7 @@ class LlProtocol {
     if (are_whole_words(parts, at)) {
       const std::byte* from = parts.start_of(batch.first) + at;
       for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) {
-        words[i] = ctx_.template load<BufferKind::kUser, std::uint64_t>(from + i * parts.pitch);
+        words[i] = ctx_.template load<CacheHint::kStreaming, std::uint64_t>(from + i * parts.pitch);
       });
     } else {
       for_each_in_batch<kLlBatch<Ctx>>(
@@ -114,7 +114,7 @@ class LlProtocol {
       std::byte* to = parts.start_of(batch.first) + at;
       for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) {
         if (batch.first + i != skipped_rank)
-          ctx_.template store<BufferKind::kUser>(to + i * parts.pitch, words[i]);
+          ctx_.template store<CacheHint::kStreaming>(to + i * parts.pitch, words[i]);
       });
     } else {
       for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) TUTTI_INLINE {

@@ -47,7 +47,7 @@ TUTTI_DEVICE void end_launch(Ctx& ctx, const DeviceComm& comm, bool succeeded, P
     if (ctx.thread() == 0) count_exit(ctx, comm);
     return;
   }
-  ctx.flush();
+  ctx.drain_and_barrier();
   if (ctx.any(ctx.thread() == 0 && wait_for_other_blocks(ctx, comm))) poison_outputs();
 }
 
@@ -59,11 +59,11 @@ TUTTI_DEVICE void poison(Ctx& ctx, std::byte* out, std::uint64_t bytes, std::byt
     const std::uint64_t words = reinterpret_cast<std::uintptr_t>(out) % 8 == 0 ? bytes / 8 : 0;
     TUTTI_NO_UNROLL
     for (std::uint64_t word = ctx.thread(); word < words; word += ctx.threads())
-      ctx.template store<BufferKind::kStaging>(out + 8 * word,
-                                               static_cast<std::uint64_t>(value) * 0x0101010101010101);
+      ctx.template store<CacheHint::kCached>(out + 8 * word,
+                                             static_cast<std::uint64_t>(value) * 0x0101010101010101);
     TUTTI_NO_UNROLL
     for (std::uint64_t at = 8 * words + ctx.thread(); at < bytes; at += ctx.threads())
-      ctx.template store<BufferKind::kStaging>(out + at, static_cast<std::uint8_t>(value));
+      ctx.template store<CacheHint::kCached>(out + at, static_cast<std::uint8_t>(value));
   }
 }
 

@@ -20,7 +20,7 @@ constexpr Ranks targets_of(const Work& work, const DeviceComm& comm) {
 }
 
 /// The reduction that an algorithm asks a protocol to run.
-struct ReduceStep {
+struct ReduceSpec {
   Ranks sources;
   const std::byte* own = nullptr;  ///< this rank's contribution, if it is among the sources
   std::byte* out = nullptr;        ///< optional
@@ -43,18 +43,19 @@ struct Weights {
   }
 
   template <Context Ctx, class M>
-  [[nodiscard]] TUTTI_DEVICE typename M::Wide of(Ctx& ctx, const M& math, int source, bool is_own) const {
+  [[nodiscard]] TUTTI_DEVICE typename M::Accumulator of(Ctx& ctx, const M& math, int source,
+                                                        bool is_own) const {
     if (!M::kWeighted) return 1;
     return math.weight(bits_of(ctx, source, is_own));
   }
 };
 
-/// A ReduceStep with its addresses resolved.
+/// A ReduceSpec with its addresses resolved.
 struct ReduceCopyArgs {
-  ReduceStep step;
+  ReduceSpec spec;
   Arithmetic arithmetic;
   Weights weights;
-  int own_index = 0;                 ///< the source that is read from step.own
+  int own_index = 0;                 ///< the source that is read from spec.own
   const std::byte* slots = nullptr;  ///< source i is at slots + i * pitch, translated by `inboxes`
   std::uint32_t pitch = 0;
   Inboxes inboxes;
@@ -65,7 +66,7 @@ struct ReduceCopyArgs {
   std::byte* outboxes = nullptr;  ///< CPU only: if set, the result goes to outboxes + i * pitch instead
 
   [[nodiscard]] TUTTI_DEVICE const std::byte* source(int i) const {
-    if (i == own_index) return step.own;
+    if (i == own_index) return spec.own;
     return inputs != nullptr ? inputs[i] + input_offset
                              : inboxes.from(i, slots + static_cast<std::size_t>(i) * pitch);
   }
@@ -75,15 +76,15 @@ struct ReduceCopyArgs {
 template <int kWidth, int kBatch, Context Ctx, class M, class Pack = typename Ctx::Pack>
 TUTTI_DEVICE std::array<Pack, kWidth> reduce_at(Ctx& ctx, const M& math, const ReduceCopyArgs& args,
                                                 std::uint32_t at) {
-  const std::uint32_t left = args.step.bytes - at;
+  const std::uint32_t left = args.spec.bytes - at;
   std::array<typename M::template Total<Pack>, kWidth> totals;
   TUTTI_UNROLL
   for (int i = 0; i < kWidth; ++i) totals[i] = math.template start<Pack>();
 
-  for_each_batch<Ctx, kBatch>(args.step.sources, [&](Ranks batch) TUTTI_INLINE {
+  for_each_batch<Ctx, kBatch>(args.spec.sources, [&](Ranks batch) TUTTI_INLINE {
     std::array<std::array<Pack, kWidth>, kBatch> packs{};
     for_each_in_batch<kBatch>(batch, [&](int j) TUTTI_INLINE {
-      packs[j] = Tiling<Ctx, Pack, kWidth>::template load<BufferKind::kUser>(
+      packs[j] = Tiling<Ctx, Pack, kWidth>::template load<CacheHint::kStreaming>(
           ctx, args.source(batch.first + j) + at, left);
     });
     for_each_in_batch<kBatch>(batch, [&](int j) TUTTI_INLINE {
@@ -105,22 +106,22 @@ template <int kWidth, int kBatch, Context Ctx, class M, class Pack = typename Ct
 TUTTI_DEVICE void reduce_copy_packs(Ctx& ctx, const DeviceComm& comm, const M math,
                                     const ReduceCopyArgs args) {
   using Tile = Tiling<Ctx, Pack, kWidth>;
-  const ReduceStep step = args.step;
+  const ReduceSpec spec = args.spec;
 
   TUTTI_NO_UNROLL
-  for (std::uint32_t at = Tile::first(whole_block(ctx)); at < step.bytes;
+  for (std::uint32_t at = Tile::first(whole_block(ctx)); at < spec.bytes;
        at += Tile::stride(whole_block(ctx))) {
-    const std::uint32_t left = step.bytes - at;
+    const std::uint32_t left = spec.bytes - at;
     const std::array<Pack, kWidth> results = reduce_at<kWidth, kBatch, Ctx, M, Pack>(ctx, math, args, at);
 
     constexpr int kTargets = kSpecialized<Ctx> ? min_of(Ctx::kRanks, 4) : 1;
-    for_each_batch<Ctx, kTargets>(step.targets, [&](Ranks batch) TUTTI_INLINE {
+    for_each_batch<Ctx, kTargets>(spec.targets, [&](Ranks batch) TUTTI_INLINE {
       const auto outputs = addresses_of<kTargets>(args.outputs, comm, batch);
       for_each_in_batch<kTargets>(batch, [&](int i) TUTTI_INLINE {
-        Tile::template store<BufferKind::kStaging>(ctx, outputs[i] + args.target_offset + at, left, results);
+        Tile::template store<CacheHint::kCached>(ctx, outputs[i] + args.target_offset + at, left, results);
       });
     });
-    if (step.out != nullptr) Tile::template store<BufferKind::kUser>(ctx, step.out + at, left, results);
+    if (spec.out != nullptr) Tile::template store<CacheHint::kStreaming>(ctx, spec.out + at, left, results);
   }
 }
 
@@ -129,36 +130,36 @@ TUTTI_DEVICE void reduce_copy_packs(Ctx& ctx, const DeviceComm& comm, const M ma
 template <Context Ctx, class M>
 TUTTI_DEVICE void reduce_copy_tiles(Ctx& ctx, const M math, const ReduceCopyArgs args) {
   using Stored = typename M::Stored;
-  using Wide = typename M::Wide;
-  constexpr std::size_t kTile = 1024 / sizeof(Wide);
-  const Ranks sources = args.step.sources;
-  const std::size_t elements = ceil_div(args.step.bytes, sizeof(Stored));
+  using Accumulator = typename M::Accumulator;
+  constexpr std::size_t kTile = 1024 / sizeof(Accumulator);
+  const Ranks sources = args.spec.sources;
+  const std::size_t elements = ceil_div(args.spec.bytes, sizeof(Stored));
 
-  alignas(kCacheLineBytes) std::array<Wide, kTile> tile;
-  Wide* const totals = tile.data();
+  alignas(kCacheLineBytes) std::array<Accumulator, kTile> tile;
+  Accumulator* const totals = tile.data();
   const auto initial = [start = math.identity()](std::size_t) { return start; };
   const auto load_total = [totals](std::size_t i) { return totals[i]; };
-  const auto store_total = [totals](std::size_t i, Wide total) { totals[i] = total; };
+  const auto store_total = [totals](std::size_t i, Accumulator total) { totals[i] = total; };
 
   for (std::size_t first = 0; first < elements; first += kTile) {
     const std::size_t count = min_of(kTile, elements - first);
     const auto add_source = [&](auto input, int source) {
       return [input, math, from = args.source(source) + first * sizeof(Stored),
               weight = args.weights.of(ctx, math, source, source == args.own_index)](std::size_t i) {
-        return math.add_one(input(i),
-                            Ctx::template load<BufferKind::kUser, Stored>(from + i * sizeof(Stored)), weight);
+        return math.add_one(
+            input(i), Ctx::template load<CacheHint::kStreaming, Stored>(from + i * sizeof(Stored)), weight);
       };
     };
     const auto pass = [count](auto input, auto output) {
       TUTTI_INDEPENDENT
       for (std::size_t i = 0; i < count; ++i) output(i, input(i));
     };
-    const auto write = [math, to = args.step.out + first * sizeof(Stored)](std::size_t i, Wide total) {
-      Ctx::template store<BufferKind::kUser>(to + i * sizeof(Stored), math.finish_one(total));
+    const auto write = [math, to = args.spec.out + first * sizeof(Stored)](std::size_t i, Accumulator total) {
+      Ctx::template store<CacheHint::kStreaming>(to + i * sizeof(Stored), math.finish_one(total));
     };
 
     // Reading both sources in one pass overlaps their cache misses. Widened types are bound by conversion.
-    if constexpr (sizeof(Stored) == sizeof(Wide)) {
+    if constexpr (sizeof(Stored) == sizeof(Accumulator)) {
       if (sources.count == 2) {
         pass(add_source(add_source(initial, sources.first), sources.first + 1), write);
         continue;
@@ -181,7 +182,7 @@ TUTTI_DEVICE void reduce_copy_typed(Ctx& ctx, const DeviceComm& comm, const M& m
                                     const ReduceCopyArgs& args) {
   if constexpr (Ctx::kSingleThread) {
     ctx.vectorised([&] { reduce_copy_tiles(ctx, math, args); });
-  } else if constexpr (sizeof(typename M::Wide) == 4 * sizeof(typename M::Stored)) {
+  } else if constexpr (sizeof(typename M::Accumulator) == 4 * sizeof(typename M::Stored)) {
     // Widening fp8 takes the most registers, so the unit is a word.
     reduce_copy_packs<1, 4, Ctx, M, std::uint64_t>(ctx, comm, math, args);
   } else if constexpr (sizeof(typename M::Stored) == 1) {  // a pack's totals take 16 registers
@@ -200,50 +201,50 @@ TUTTI_DEVICE void reduce_copy_any_type(Ctx& ctx, const DeviceComm& comm, const R
   with_math<Ctx>(args.arithmetic, [&](auto math) TUTTI_INLINE { reduce_copy_typed(ctx, comm, math, args); });
 }
 
-/// Runs the step in `args`. A user span that is not whole aligned packs goes through `bounce_buffer`, a slot
+/// Runs `args.spec`. A user span that is not whole aligned packs goes through `bounce_buffer`, a slot
 /// that nothing else is using. All threads of the block must call this together.
 template <Context Ctx>
 TUTTI_DEVICE void reduce_copy(Ctx& ctx, const DeviceComm& comm, ReduceCopyArgs args,
                               std::byte* bounce_buffer) {
   constexpr int kBounceDepth = 4;
-  ReduceStep& step = args.step;
-  if (step.bytes == 0) return;
+  ReduceSpec& spec = args.spec;
+  if (spec.bytes == 0) return;
   const auto needs_bounce = [&](const std::byte* span) {
     return !kSpecialized<Ctx> &&
-           (step.bytes % sizeof(typename Ctx::Pack) != 0 || !is_aligned(span, Ctx::kPackAlignment));
+           (spec.bytes % sizeof(typename Ctx::Pack) != 0 || !is_aligned(span, Ctx::kPackAlignment));
   };
 
-  if (step.sources.contains(args.own_index) && needs_bounce(step.own)) {
-    copy<BufferKind::kStaging, BufferKind::kUser, kBounceDepth>(ctx, whole_block(ctx), bounce_buffer,
-                                                                {step.own, step.bytes});
-    step.own = bounce_buffer;
+  if (spec.sources.contains(args.own_index) && needs_bounce(spec.own)) {
+    copy<CacheHint::kCached, CacheHint::kStreaming, kBounceDepth>(ctx, whole_block(ctx), bounce_buffer,
+                                                                  {spec.own, spec.bytes});
+    spec.own = bounce_buffer;
     ctx.barrier();
   }
-  std::byte* const out = step.out;
-  if (out != nullptr && needs_bounce(out)) step.out = bounce_buffer;
+  std::byte* const out = spec.out;
+  if (out != nullptr && needs_bounce(out)) spec.out = bounce_buffer;
   if constexpr (Ctx::kSingleThread) {
-    if (ctx.streams(out)) step.out = bounce_buffer;
+    if (ctx.streams(out)) spec.out = bounce_buffer;
   }
   // A CPU sends the result with memcpy, which can write whole cache lines without first fetching them from
   // the peer's cache. Between core complexes that is twice as fast.
-  const Ranks copy_targets = Ctx::kSingleThread ? step.targets : Ranks{};
+  const Ranks copy_targets = Ctx::kSingleThread ? spec.targets : Ranks{};
   if (copy_targets.count != 0) {
-    step.targets = {};
-    if (out == nullptr) step.out = bounce_buffer;
+    spec.targets = {};
+    if (out == nullptr) spec.out = bounce_buffer;
   }
 
   reduce_copy_any_type(ctx, comm, args);
 
-  const Source result{step.out, step.bytes};
+  const Source result{spec.out, spec.bytes};
   for (int target = 0; target < copy_targets.count; ++target) {
     const auto rank = static_cast<std::size_t>(copy_targets.wrapped(target, comm.ranks()));
     std::byte* to = args.outboxes != nullptr ? args.outboxes + rank * args.pitch
                                              : args.outputs[rank] + args.target_offset;
-    copy<BufferKind::kStaging, BufferKind::kUser>(ctx, whole_block(ctx), to, result);
+    copy<CacheHint::kCached, CacheHint::kStreaming>(ctx, whole_block(ctx), to, result);
   }
-  if (out != nullptr && step.out != out) {
+  if (out != nullptr && spec.out != out) {
     ctx.barrier();
-    copy<BufferKind::kUser, BufferKind::kStaging, kBounceDepth>(ctx, whole_block(ctx), out, result);
+    copy<CacheHint::kStreaming, CacheHint::kCached, kBounceDepth>(ctx, whole_block(ctx), out, result);
   }
 }
 

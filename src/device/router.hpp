@@ -39,7 +39,7 @@ class Router {
   }
 
  private:
-  using Step = FifoStep<Ctx, Traffic::kCollectives>;
+  using Slot = FifoSlot<Ctx, Traffic::kCollectives>;
 
   // The steps of compare_calls().
   static constexpr int kUp = 0;
@@ -49,7 +49,7 @@ class Router {
   /// Ranks in mismatched calls might never send each other a piece, so on one host they first exchange round
   /// headers. Across hosts that would connect all pairs, so the call is recorded in the CallHistory instead.
   [[nodiscard]] TUTTI_DEVICE bool announce_call() {
-    if (comm_.rank_map.hosts == 1) return SimpleProtocol<Ctx>(channel_).exchange();
+    if (comm_.rank_map.hosts == 1) return SimpleProtocol<Ctx>(channel_).sync_round();
     if (ctx_.block() != 0) return true;
     announce_arrival(ctx_, comm_, channel_.call());
     if (ctx_.thread() != 0) return true;
@@ -86,7 +86,7 @@ class Router {
 
   TUTTI_DEVICE void expose_output([[maybe_unused]] std::uint64_t bytes) {
     if constexpr (Ctx::kSingleThread) {
-      if (ctx_.host_progress() != nullptr) ctx_.host_progress()->expose_output({work_.out, bytes});
+      if (ctx_.proxy_hooks() != nullptr) ctx_.proxy_hooks()->expose_output({work_.out, bytes});
     }
   }
 
@@ -95,13 +95,13 @@ class Router {
   }
   static constexpr int sources(const Hop& hop) { return hop.from.count() + (hop.own != nullptr ? 1 : 0); }
   [[nodiscard]] TUTTI_DEVICE std::uint64_t own_weight(const Hop& hop) const {
-    return hop.own_weighted ? partial_weight() : channel_.weights(0).own;
+    return hop.own_is_partial ? partial_weight() : channel_.weights(0).own;
   }
   [[nodiscard]] TUTTI_DEVICE std::uint64_t partial_weight() const {
-    return work_.wide_partials ? kPartial : work_.unit_weight;
+    return work_.fp32_partials ? kPartial : work_.unit_weight;
   }
-  [[nodiscard]] TUTTI_DEVICE bool makes_wide_partial(const Hop& hop) const {
-    return work_.wide_partials && sources(hop) > 1 && !hop.completes;
+  [[nodiscard]] TUTTI_DEVICE bool makes_fp32_partial(const Hop& hop) const {
+    return work_.fp32_partials && sources(hop) > 1 && !hop.completes;
   }
 
   // This block's tables for the current hop: inputs() and weights() by source, outputs() by target.
@@ -130,7 +130,7 @@ class Router {
   [[nodiscard]] TUTTI_DEVICE bool run_hop(const Hop& hop) {
     if (!wait_peers(hop)) return false;
     if constexpr (Ctx::kSingleThread) {
-      if (!makes_wide_partial(hop)) return run_hop_on_cpu(hop);
+      if (!makes_fp32_partial(hop)) return run_hop_on_cpu(hop);
     }
     reduce(hop, hop.out, hop.to.count());
     post_peers(hop);
@@ -142,27 +142,27 @@ class Router {
     Waiter<Ctx>& waiter = channel_.waiter;
     tracing::start_waiting(ctx_, comm_);
     for_each_fifo(hop, [&](int peer, bool inbound, int table_index, std::uint64_t pieces) {
-      const Step step(ctx_, comm_, peer, pieces);
+      const Slot fifo_slot(ctx_, comm_, peer, pieces);
       PieceHeader piece_header;
       waiter.wait([&] {
-        const bool ready = inbound ? step.has_arrived(piece_header) : step.has_room();
+        const bool ready = inbound ? fifo_slot.has_piece(piece_header) : fifo_slot.has_room();
         return ready ? kNoRank : peer;
       });
       ctx_.acquire();  // pairs with the release in the peer's post_peers(), or in our proxy
       if (!inbound) {
-        outputs()[table_index] = step.outbox();
+        outputs()[table_index] = fifo_slot.outbox();
         return;
       }
       if (!waiter.failed() && (piece_header.tag != work_.signature || piece_header.call != channel_.call())) {
         waiter.report(Fault::kCallMismatch, peer, work_.signature, piece_header.tag);
       }
-      inputs()[table_index] = step.inbox();
+      inputs()[table_index] = fifo_slot.inbox();
       weights()[table_index].weight = LlLine::of(piece_header.weight, 0);
     });
     tracing::stop_waiting(ctx_, comm_);
-    if (work_.arithmetic.op == Operator::kWeightedSum || work_.wide_partials)
-      ctx_.flush();  // weights are loaded with load_line(), which bypasses the cache
-    return waiter.sync_ok();
+    if (work_.arithmetic.op == Operator::kWeightedSum || work_.fp32_partials)
+      ctx_.drain_and_barrier();  // weights are loaded with load_line(), which bypasses the cache
+    return waiter.report_and_sync();
   }
 
   /// Reduces the hop's sources into `out`, and into the outboxes of the first `targets` targets.
@@ -170,71 +170,71 @@ class Router {
     Arithmetic arithmetic = sources(hop) > 1 ? work_.arithmetic : Arithmetic{};
     if (!hop.completes) arithmetic.divisor = 1;
     ReduceCopyArgs args{
-        .step = {{0, sources(hop)}, hop.own, out, {0, targets}, hop.bytes},
+        .spec = {{0, sources(hop)}, hop.own, out, {0, targets}, hop.bytes},
         .arithmetic = arithmetic,
         .weights = {own_weight(hop), reinterpret_cast<const std::byte*>(weights()), sizeof(RoundHeader)},
         .own_index = own_index(hop),
         .inputs = inputs(),
         .outputs = outputs()};
     const std::uint32_t pitch =
-        work_.wide_partials ? widened_bytes(work_.piece, work_.element_bytes) : work_.piece;
+        work_.fp32_partials ? widened_bytes(work_.piece, work_.element_bytes) : work_.piece;
     std::byte* const bounce_buffer = comm_.bounce_buffer + std::size_t{ctx_.block()} * pitch;
-    if (!work_.wide_partials || sources(hop) == 1) return reduce_copy(ctx_, comm_, args, bounce_buffer);
+    if (!work_.fp32_partials || sources(hop) == 1) return reduce_copy(ctx_, comm_, args, bounce_buffer);
 
     // An fp32 partial result that stays on this rank does not fit the output, so it uses the bounce buffer.
-    if (hop.own_weighted) args.step.own = bounce_buffer;
-    if (!hop.completes && out != nullptr) args.step.out = bounce_buffer;
+    if (hop.own_is_partial) args.spec.own = bounce_buffer;
+    if (!hop.completes && out != nullptr) args.spec.out = bounce_buffer;
     reduce_partials(ctx_, args, !hop.completes);
   }
 
-  /// A CPU computes the result once and then copies it to each destination. Direct I/O avoids a copy where
-  /// the transport can send from the user buffer, or has already received into the output.
+  /// A CPU computes the result once and then copies it to each destination. User-buffer I/O avoids a copy
+  /// where the transport can send from the user buffer, or has already received into the output.
   [[nodiscard]] bool run_hop_on_cpu(const Hop& hop) {
-    constexpr std::uint32_t kMinDirectBytes = 8 * kKiB;
-    auto* const host_progress = ctx_.host_progress();
+    constexpr std::uint32_t kMinUserBufferIoBytes = 8 * kKiB;
+    auto* const proxy_hooks = ctx_.proxy_hooks();
     const std::byte* result = hop.own != nullptr ? hop.own : inputs()[0];
     if (sources(hop) > 1) {
       std::byte* const to = hop.out != nullptr ? hop.out : outputs()[0];
       reduce(hop, to, 0);
       result = to;
-    } else if (host_progress != nullptr && hop.own == nullptr && host_progress->arrived_in_output(result)) {
+    } else if (proxy_hooks != nullptr && hop.own == nullptr && proxy_hooks->arrived_in_output(result)) {
       result = hop.out;
     }
     const auto copy_to = [&](std::byte* to) {
       if (to != nullptr && to != result)
-        copy<BufferKind::kStaging, BufferKind::kUser>(ctx_, whole_block(ctx_), to, {result, hop.bytes});
+        copy<CacheHint::kCached, CacheHint::kStreaming>(ctx_, whole_block(ctx_), to, {result, hop.bytes});
     };
-    const bool may_send_direct =
-        host_progress != nullptr && hop.bytes >= kMinDirectBytes && (result == hop.own || result == hop.out);
-    int direct_peer = kNoRank;
+    const bool may_send_direct = proxy_hooks != nullptr && hop.bytes >= kMinUserBufferIoBytes &&
+                                 (result == hop.own || result == hop.out);
+    int sending_to = kNoRank;
     for (int target = 0; target < hop.to.count(); ++target) {
       if (may_send_direct &&
-          host_progress->send_direct(outputs()[target], result, hop.completes && sources(hop) > 1)) {
-        direct_peer = hop.to[target];
+          proxy_hooks->send_user_buffer(outputs()[target], result, hop.completes && sources(hop) > 1)) {
+        sending_to = hop.to[target];
       } else {
         copy_to(outputs()[target]);
       }
     }
     copy_to(hop.out);
     post_peers(hop);
-    if (direct_peer != kNoRank)
-      channel_.waiter.wait([&] { return host_progress->is_sending_direct() ? direct_peer : kNoRank; });
-    return channel_.waiter.sync_ok();
+    if (sending_to != kNoRank)
+      channel_.waiter.wait([&] { return proxy_hooks->is_sending_user_buffer() ? sending_to : kNoRank; });
+    return channel_.waiter.report_and_sync();
   }
 
   TUTTI_DEVICE void post_peers(const Hop& hop) {
     const PieceHeader piece_header{work_.signature, channel_.call(),
                                    sources(hop) > 1 ? partial_weight() : own_weight(hop)};
     const std::uint32_t bytes =
-        makes_wide_partial(hop) ? widened_bytes(hop.bytes, work_.element_bytes) : hop.bytes;
-    ctx_.flush();
+        makes_fp32_partial(hop) ? widened_bytes(hop.bytes, work_.element_bytes) : hop.bytes;
+    ctx_.drain_and_barrier();
     for_each_fifo(hop, [&](int peer, bool inbound, int /*table_index*/, std::uint64_t& pieces) {
-      const Step step(ctx_, comm_, peer, pieces++);
+      const Slot fifo_slot(ctx_, comm_, peer, pieces++);
       ctx_.release();  // pairs with the acquire in the peer's wait_peers(), or in our proxy
       if (inbound) {
-        step.credit();
+        fifo_slot.credit();
       } else {
-        step.post(piece_header, bytes);
+        fifo_slot.post(piece_header, bytes);
       }
     });
     if (hop.to.count() != 0) ctx_.progress_proxy();

@@ -1,8 +1,8 @@
 // The Simple protocol: plain wide stores into peers' slots, then a fence, then the round header as the flag.
 // Every byte on the link is payload; each round costs a fence and two barriers.
 //
-// A protocol has send(), exchange(), reduce(), receive() and finish(). Here exchange() ends the round, so
-// reduce() and receive() read what was sent before the last exchange().
+// A protocol has send(), sync_round(), reduce(), receive() and finish(). Here sync_round() ends the round, so
+// reduce() and receive() read what was sent before the last sync_round().
 //
 // On a CPU, writing a cache line that another core has read is slow, and writing one that this core has just
 // read is fast. So two CPU ranks swap their slots in every round: each writes to the slot that the other just
@@ -29,8 +29,8 @@ class SimpleProtocol {
   TUTTI_DEVICE void send(const SourceParts& parts) {
     for_each_rank(ctx_, comm_, peers_among(parts.ranks, comm_),
                   [&](int peer, ThreadGroup group) TUTTI_INLINE {
-                    copy<BufferKind::kStaging, BufferKind::kUser, kDepth>(
-                        ctx_, reversed<Ctx>(group), outbox(Phase::kScatter, peer), parts.of(peer));
+                    copy<CacheHint::kCached, CacheHint::kStreaming, kDepth>(
+                        ctx_, with_warps_reversed<Ctx>(group), outbox(Phase::kScatter, peer), parts.of(peer));
                   });
   }
 
@@ -42,36 +42,36 @@ class SimpleProtocol {
   }
 
   /// Publishes what this block has pushed and waits until every peer has done so. False on failure.
-  [[nodiscard]] TUTTI_DEVICE bool exchange() {
-    ctx_.flush();
+  [[nodiscard]] TUTTI_DEVICE bool sync_round() {
+    ctx_.drain_and_barrier();
     channel_.template send_header<true>();
     channel_.template wait_for_headers<true>();
     return channel_.advance();
   }
 
-  /// After exchange(): true if some ranks offered zero copy and sent no data, so the round must be redone.
-  [[nodiscard]] TUTTI_DEVICE bool must_restart() { return channel_.must_restart(); }
+  /// After sync_round(): true if some ranks offered zero copy and sent no data, so the round must be redone.
+  [[nodiscard]] TUTTI_DEVICE bool must_restart() { return channel_.peers_disagreed_at_start(); }
 
-  /// Resolves `step` to addresses. Its sources are the data that peers scattered in the previous round.
-  [[nodiscard]] TUTTI_DEVICE ReduceCopyArgs resolve(const ReduceStep& step) const {
+  /// Resolves `spec` to addresses. Its sources are the data that peers scattered in the previous round.
+  [[nodiscard]] TUTTI_DEVICE ReduceCopyArgs resolve(const ReduceSpec& spec) const {
     const std::uint32_t round = channel_.round();
-    const std::uint32_t arrived = round - 1;
-    return {.step = step,
+    const std::uint32_t previous_round = round - 1;
+    return {.spec = spec,
             .arithmetic = channel_.work.arithmetic,
-            .weights = channel_.weights(arrived),
+            .weights = channel_.weights(previous_round),
             .own_index = comm_.rank,
-            .slots = channel_.staging + slot(arrived, Phase::kScatter, 0),
+            .slots = channel_.staging + slot(previous_round, Phase::kScatter, 0),
             .pitch = comm_.layout.slots().simple,
             .inboxes = channel_.inboxes(),
-            .inputs = swapped(arrived) ? comm_.staging : nullptr,
-            .input_offset = slot(arrived, Phase::kScatter, comm_.rank),
+            .inputs = swapped(previous_round) ? comm_.staging : nullptr,
+            .input_offset = slot(previous_round, Phase::kScatter, comm_.rank),
             .outputs = comm_.staging,
             .target_offset = slot(round, Phase::kGather, comm_.rank),
             .outboxes = swapped(round) ? channel_.staging + slot(round, Phase::kGather, 0) : nullptr};
   }
 
-  TUTTI_DEVICE void reduce(const ReduceStep& step) {
-    reduce_copy(ctx_, comm_, resolve(step),
+  TUTTI_DEVICE void reduce(const ReduceSpec& spec) {
+    reduce_copy(ctx_, comm_, resolve(spec),
                 channel_.staging + slot(channel_.round() - 1, Phase::kScatter, comm_.rank));
   }
 
@@ -81,23 +81,23 @@ class SimpleProtocol {
     if (own != nullptr && own != parts.start_of(comm_.rank)) ++sources.count;  // this rank comes next
     for_each_rank(ctx_, comm_, sources, [&](int source, ThreadGroup group) TUTTI_INLINE {
       const Sink to = parts.of(source);
-      copy<BufferKind::kUser, BufferKind::kUser, kDepth>(
+      copy<CacheHint::kStreaming, CacheHint::kStreaming, kDepth>(
           ctx_, group, to.data, {source == comm_.rank ? own : inbox(phase, source), to.bytes});
     });
   }
 
-  /// Nothing is left to do: the next exchange() begins with a barrier.
+  /// Nothing is left to do: the next sync_round() begins with a barrier.
   [[nodiscard]] static TUTTI_DEVICE bool finish() { return true; }
 
  private:
   /// Whether the data of `round` is in the sender's staging buffer rather than the receiver's.
   static constexpr bool swapped(std::uint32_t round) { return Ctx::kSingleThread && round % 2 == 1; }
 
-  /// The address of the data that `peer` sent before the last exchange().
+  /// The address of the data that `peer` sent before the last sync_round().
   [[nodiscard]] TUTTI_DEVICE const std::byte* inbox(Phase phase, int peer) const {
-    const std::uint32_t arrived = channel_.round() - 1;
-    return swapped(arrived) ? comm_.staging[peer] + slot(arrived, phase, comm_.rank)
-                            : channel_.inbox(peer, slot(arrived, phase, peer));
+    const std::uint32_t previous_round = channel_.round() - 1;
+    return swapped(previous_round) ? comm_.staging[peer] + slot(previous_round, phase, comm_.rank)
+                                   : channel_.inbox(peer, slot(previous_round, phase, peer));
   }
 
   [[nodiscard]] TUTTI_DEVICE std::uint32_t slot(std::uint32_t round, Phase phase, int source) const {

@@ -1,12 +1,12 @@
 // Spin waits that end when the data arrives, the host aborts, another thread faults, or the timeout expires.
 //
 // A timeout is raised in two steps. check_timeout_and_abort() detects it inside the wait and only marks the
-// thread as failed. The thread's next sync_ok() reports Fault::kTimeout to the host through KernelStatus, and
-// fails the rest of the block. Other blocks see DeviceComm::faulted in their own waits.
+// thread as failed. The thread's next report_and_sync() reports Fault::kTimeout to the host through
+// KernelStatus, and fails the rest of the block. Other blocks see DeviceComm::faulted in their own waits.
 //
-// A failed thread runs on to that sync_ok() without waiting or signalling again, so barriers stay matched and
-// the block exits together. In later kernels all threads start as failed: their input may be the output of
-// the failed call, and a healthy peer must not receive that as data.
+// A failed thread runs on to that report_and_sync() without waiting or signalling again, so barriers stay
+// matched and the block exits together. In later kernels all threads start as failed: their input may be the
+// output of the failed call, and a healthy peer must not receive that as data.
 #pragma once
 
 #include <cstdint>
@@ -57,14 +57,14 @@ class Waiter {
   }
 
   /// Fails this thread. Only the first thread of the rank to fail writes the reason to KernelStatus.
-  TUTTI_DEVICE void report(Fault fault, int peer, std::uint64_t ours, std::uint64_t theirs) {
+  TUTTI_DEVICE void report(Fault fault, int peer, std::uint64_t own_value, std::uint64_t peer_value) {
     failed_ = true;
     if (ctx_.increment(comm_.faulted) != 0) return;
     KernelStatus* status = comm_.status;
     ctx_.store_word(&status->peer, static_cast<std::uint64_t>(peer));
     ctx_.store_word(&status->calls, ctx_.load_word(&comm_.channels[0].calls));
-    ctx_.store_word(&status->ours, ours);
-    ctx_.store_word(&status->theirs, theirs);
+    ctx_.store_word(&status->own_value, own_value);
+    ctx_.store_word(&status->peer_value, peer_value);
     ctx_.release();  // pairs with the host's acquire load of `fault`
     ctx_.store_word(&status->fault, static_cast<std::uint64_t>(fault));
   }
@@ -72,7 +72,7 @@ class Waiter {
   /// A block barrier, after which either all threads have failed or none has; returns true if none has.
   /// Timeouts are reported here because check_timeout_and_abort() is inlined into every reduce loop and must
   /// stay small. An abort is reported as Fault::kNone, since the host knows of it already.
-  [[nodiscard]] TUTTI_DEVICE bool sync_ok() {
+  [[nodiscard]] TUTTI_DEVICE bool report_and_sync() {
     if (failed_)
       report(timed_out_peer_ != kNoRank ? Fault::kTimeout : Fault::kNone, timed_out_peer_, signature_, 0);
     failed_ = ctx_.any(failed_);
@@ -96,10 +96,10 @@ class Waiter {
   TUTTI_DEVICE void report_stall(int peer) {
     KernelStatus* status = comm_.status;
     if constexpr (!kInReduceLoop) {
-      ctx_.store_word(&status->stalled_in, signature_);
+      ctx_.store_word(&status->stalled_signature, signature_);
       ctx_.store_word(&status->stalled_call, ctx_.load_word(&comm_.channels[0].calls) + 1);
     }
-    ctx_.store_word(&status->awaited, static_cast<std::uint32_t>(peer) + 1);
+    ctx_.store_word(&status->awaited_rank_plus_1, static_cast<std::uint32_t>(peer) + 1);
   }
 
   Ctx& ctx_;

@@ -59,17 +59,17 @@ std::optional<Error> diagnose(KernelStatus& status, const PeerTable& peer_table,
   if (fault == Fault::kNone) return std::nullopt;
   const auto peer = static_cast<int>(status.peer);
   if (fault == Fault::kCallMismatch)
-    return call_mismatch(status.calls + 1, peer_table.rank(), status.ours, peer, status.theirs);
+    return call_mismatch(status.calls + 1, peer_table.rank(), status.own_value, peer, status.peer_value);
   if (fault == Fault::kSizeMismatch) {
     return Error(
         ncclInvalidUsage,
         fmt::format(
             "a receive of {} bytes on rank {} met a send of {} bytes from rank {}, after {} collectives",
-            status.ours, peer_table.rank(), status.theirs, peer, status.calls));
+            status.own_value, peer_table.rank(), status.peer_value, peer, status.calls));
   }
   return Error(ncclTimeout, fmt::format("waited more than {} s (TUTTI_TIMEOUT) {}; {}",
                                         settings.timeout.value_or(std::chrono::seconds(0)).count(),
-                                        Wait{peer, status.calls, status.ours}.text(),
+                                        Wait{peer, status.calls, status.own_value}.text(),
                                         describe_straggler(peer_table, peer)));
 }
 

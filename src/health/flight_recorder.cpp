@@ -12,18 +12,18 @@ struct FlightRecordQuery {
 std::string LoggedCall::text() const {
   switch (type) {
     case Type::kCollective:
-      if (number == 0) return describe_signature(detail);
-      return fmt::format("collective {}, {}", number, describe_signature(detail));
+      if (number_or_peer == 0) return describe_signature(signature_or_count);
+      return fmt::format("collective {}, {}", number_or_peer, describe_signature(signature_or_count));
     case Type::kSend:
-      return fmt::format("a send of {} bytes to rank {}", detail, number);
+      return fmt::format("a send of {} bytes to rank {}", signature_or_count, number_or_peer);
     case Type::kReceive:
-      return fmt::format("a receive of {} bytes from rank {}", detail, number);
+      return fmt::format("a receive of {} bytes from rank {}", signature_or_count, number_or_peer);
     case Type::kSignal:
-      return fmt::format("a signal with {} bytes to rank {}", detail, number);
+      return fmt::format("a signal with {} bytes to rank {}", signature_or_count, number_or_peer);
     case Type::kWait:
       break;
   }
-  return fmt::format("a wait for {} signals from rank {}", detail, number);
+  return fmt::format("a wait for {} signals from rank {}", signature_or_count, number_or_peer);
 }
 
 void FlightRecorder::record(const Message& message) {
@@ -32,7 +32,8 @@ void FlightRecorder::record(const Message& message) {
 }
 
 void FlightRecorder::record(const OneSided& call) {
-  if (call.signal.awaited != 0) return record(LoggedCall::Type::kWait, call.signal.peer, call.signal.awaited);
+  if (call.signal.wait_count != 0)
+    return record(LoggedCall::Type::kWait, call.signal.peer, call.signal.wait_count);
   record(LoggedCall::Type::kSignal, call.signal.peer, call.bytes);
 }
 
@@ -45,7 +46,7 @@ FlightRecord FlightRecorder::read() const {
       const std::uint64_t number_and_type = slot.number_and_type;
       const auto type = static_cast<LoggedCall::Type>(number_and_type % 256);
       const bool unknown = type == LoggedCall::Type::kCollective && !numbered_;
-      record.latest.at(record.count++) = {type, unknown ? 0 : number_and_type >> 8, slot.detail};
+      record.latest.at(record.count++) = {type, unknown ? 0 : number_and_type >> 8, slot.signature_or_count};
     }
     if (count_ - end < FlightRecord::kCapacity) return record;  // no slot that we read has been overwritten
   }

@@ -23,8 +23,9 @@ struct LoggedCall {
   enum class Type : std::uint8_t { kCollective, kSend, kReceive, kSignal, kWait };
 
   Type type = Type::kCollective;
-  std::uint64_t number = 0;  ///< a collective's number from 1 (0 if unknown); for other types, the peer
-  std::uint64_t detail = 0;  ///< a signature, bytes or a count of signals
+  std::uint64_t number_or_peer =
+      0;  ///< a collective's number from 1 (0 if unknown); for other types, the peer
+  std::uint64_t signature_or_count = 0;  ///< a signature, bytes or a count of signals
 
   /// For example "collective 640, AllReduce(count 8, float, sum)".
   [[nodiscard]] std::string text() const;
@@ -66,14 +67,15 @@ class FlightRecorder {
  private:
   struct Slot {
     std::atomic<std::uint64_t> number_and_type;
-    std::atomic<std::uint64_t> detail;
+    std::atomic<std::uint64_t> signature_or_count;
   };
 
-  void record(LoggedCall::Type type, std::uint64_t number, std::uint64_t detail) {
+  void record(LoggedCall::Type type, std::uint64_t number_or_peer, std::uint64_t signature_or_count) {
     const std::uint64_t count = count_.load(std::memory_order_relaxed);
     Slot& slot = slots_[count % slots_.size()];
-    slot.number_and_type.store(number << 8 | static_cast<std::uint8_t>(type), std::memory_order_release);
-    slot.detail.store(detail, std::memory_order_release);
+    slot.number_and_type.store(number_or_peer << 8 | static_cast<std::uint8_t>(type),
+                               std::memory_order_release);
+    slot.signature_or_count.store(signature_or_count, std::memory_order_release);
     count_.store(count + 1, std::memory_order_release);
   }
 

@@ -64,12 +64,12 @@ void Watchdog::stop(const Error& error, const std::optional<GossipMessage>& mess
 }
 
 void Watchdog::fail_with(const Error& error) {
-  if (error.code() != ncclInvalidUsage && error.code() != ncclTimeout) return fail_locally(error);
+  if (error.code() != ncclInvalidUsage && error.code() != ncclTimeout) return fail_as_remote_error(error);
   stop(error, GossipMessage{GossipMessage::Kind::kFailure, peer_table_.rank(),
                             fmt::format("failed: {}", error.what()), error.code()});
 }
 
-void Watchdog::fail_locally(const Error& error) {
+void Watchdog::fail_as_remote_error(const Error& error) {
   stop(error, GossipMessage{GossipMessage::Kind::kFailure, peer_table_.rank(),
                             fmt::format("failed: {}", error.what())});
 }
@@ -104,7 +104,7 @@ void Watchdog::print_failure(const Error& error) {
 
 void Watchdog::leave(const std::string& how) {
   if (const auto error = diagnose_failure()) print_failure(*error);
-  send_heartbeat();
+  publish_call_history();
   gossip_.send({GossipMessage::Kind::kDeparture, peer_table_.rank(), how});
   gossip_.send({GossipMessage::Kind::kClose, peer_table_.rank()});
 }
@@ -112,19 +112,19 @@ void Watchdog::leave(const std::string& how) {
 void Watchdog::reset_call_numbers() {
   const std::scoped_lock lock(mutex_);
   status_.call_history = {};
-  own_heartbeat_ = {.epoch = own_heartbeat_.epoch + 1};
+  own_update_ = {.epoch = own_update_.epoch + 1};
 }
 
-Watchdog::Heartbeat Watchdog::send_heartbeat() {
+Watchdog::CallHistoryUpdate Watchdog::publish_call_history() {
   const std::scoped_lock lock(mutex_);
   const CallHistory call_history = read_call_history(status_);
-  if (std::memcmp(&call_history, &own_heartbeat_.call_history, sizeof call_history) != 0) {
-    own_heartbeat_.call_history = call_history;
-    gossip_.send({GossipMessage::Kind::kHeartbeat,
+  if (std::memcmp(&call_history, &own_update_.call_history, sizeof call_history) != 0) {
+    own_update_.call_history = call_history;
+    gossip_.send({GossipMessage::Kind::kCallHistory,
                   peer_table_.rank(),
-                  {reinterpret_cast<const char*>(&own_heartbeat_), sizeof own_heartbeat_}});
+                  {reinterpret_cast<const char*>(&own_update_), sizeof own_update_}});
   }
-  return own_heartbeat_;
+  return own_update_;
 }
 
 void Watchdog::run(const std::stop_token& stop_token) {
@@ -143,7 +143,7 @@ void Watchdog::run(const std::stop_token& stop_token) {
         continue;
       }
       if (const auto losses = gossip_.losses(); !losses.empty()) stop(losses.front().as_error());
-      compare_heartbeats();
+      compare_with_peers();
       check_stall();
     } catch (...) {
       stop(Error::current());  // sends no gossip, because memory may have run out
@@ -157,8 +157,9 @@ void Watchdog::handle_message(const GossipMessage& message) {
     stop(message.as_error());
   } else if (message.kind == GossipMessage::Kind::kDeparture) {
     departed_.try_emplace(message.rank, message.body, Clock::now());
-  } else if (message.body.size() == sizeof(Heartbeat)) {
-    std::memcpy(static_cast<void*>(&peer_heartbeats_[message.rank]), message.body.data(), sizeof(Heartbeat));
+  } else if (message.body.size() == sizeof(CallHistoryUpdate)) {
+    std::memcpy(static_cast<void*>(&peer_updates_[message.rank]), message.body.data(),
+                sizeof(CallHistoryUpdate));
   }
 }
 
@@ -191,19 +192,19 @@ void Watchdog::check_peer_in_buffers() {
     std::atomic_ref(status_.dead_peer).store(peer_plus_one);
 }
 
-void Watchdog::compare_heartbeats() {
-  const Heartbeat own = send_heartbeat();
-  for (const auto& [peer, heartbeat] : peer_heartbeats_) {
-    if (heartbeat.epoch != own.epoch) continue;
+void Watchdog::compare_with_peers() {
+  const CallHistoryUpdate own = publish_call_history();
+  for (const auto& [peer, update] : peer_updates_) {
+    if (update.epoch != own.epoch) continue;
     if (const auto mismatch =
-            compare_call_histories(own.call_history, peer_table_.rank(), heartbeat.call_history, peer))
+            compare_call_histories(own.call_history, peer_table_.rank(), update.call_history, peer))
       fail_with(*mismatch);
   }
 }
 
 void Watchdog::check_stall() {
   const Clock::time_point now = Clock::now();
-  const std::uint64_t awaited = std::atomic_ref(status_.awaited).exchange(0);
+  const std::uint64_t awaited = std::atomic_ref(status_.awaited_rank_plus_1).exchange(0);
   const std::uint64_t call = std::atomic_ref(status_.stalled_call).exchange(0);
   if (awaited == 0) {
     if (stall_ && now - stall_->seen > kStallGap) stall_.reset();
@@ -212,7 +213,7 @@ void Watchdog::check_stall() {
   }
   const Wait wait{.peer = static_cast<int>(awaited - 1),
                   .calls = call != 0 ? std::optional(call - 1) : std::nullopt,
-                  .signature = read_status(status_.stalled_in)};
+                  .signature = read_status(status_.stalled_signature)};
   // Threads that wait for different ranks overwrite each other's `awaited`, so a new peer is not a new stall.
   if (!stall_ || (wait.calls && stall_->wait.calls && wait.calls != stall_->wait.calls))
     stall_ = Stall{.since = now - kStallThreshold};

@@ -41,7 +41,7 @@ class Watchdog {
 
   // Each stops the kernels and tells the other ranks. comm/communicator.hpp says how they differ.
   void fail_with(const Error& error);
-  void fail_locally(const Error& error);
+  void fail_as_remote_error(const Error& error);
   void abort();
   void revoke();
 
@@ -55,7 +55,7 @@ class Watchdog {
  private:
   using Clock = std::chrono::steady_clock;
 
-  struct Heartbeat {
+  struct CallHistoryUpdate {
     std::uint64_t epoch = 0;  ///< counts the calls of reset_call_numbers()
     CallHistory call_history{};
   };
@@ -71,7 +71,7 @@ class Watchdog {
   std::optional<Error> diagnose_failure();
   /// Unless there is a failure already, sends `message`, stores `error` and stops the kernels.
   void stop(const Error& error, const std::optional<bootstrap::GossipMessage>& message = {});
-  Heartbeat send_heartbeat();
+  CallHistoryUpdate publish_call_history();
   void print_failure(const Error& error);
 
   // These run on the watchdog thread.
@@ -79,7 +79,7 @@ class Watchdog {
   void handle_message(const bootstrap::GossipMessage& message);
   void limit_failed_replays(const Error& error);
   void check_peer_in_buffers();
-  void compare_heartbeats();
+  void compare_with_peers();
   void check_stall();
   void handle_stall(Stall& stall);
 
@@ -93,11 +93,11 @@ class Watchdog {
   std::mutex diagnosis_mutex_;  ///< may be held for half a second
   std::mutex mutex_;
   std::optional<Error> failure_;
-  Heartbeat own_heartbeat_;  ///< the latest that was sent
+  CallHistoryUpdate own_update_;  ///< the latest that was sent
   std::atomic<bool> collected_{false};
   std::atomic<bool> printed_{false};
 
-  std::map<int, Heartbeat> peer_heartbeats_;
+  std::map<int, CallHistoryUpdate> peer_updates_;
   /// By rank: the `how` of its leave(), and when this rank received it.
   std::map<int, std::pair<std::string, Clock::time_point>> departed_;
   std::optional<Stall> stall_;

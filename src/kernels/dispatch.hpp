@@ -51,15 +51,15 @@ TUTTI_DEVICE bool run_call(Ctx& ctx, const DeviceComm& comm, const Work& work) {
     Channel<Ctx> channel(ctx, comm, work, load_saved_state(ctx, comm));
     if (kFamily == KernelFamily::kLl) start_together(ctx);
     // A rank that has failed must send nothing. The LL protocol checks for failure at each store.
-    if (kFamily == KernelFamily::kLl || (channel.waiter.sync_ok() && !channel.done_by_zero_copy())) {
+    if (kFamily == KernelFamily::kLl || (channel.waiter.report_and_sync() && !channel.done_by_zero_copy())) {
       run_variant<kFamily>(channel);
     }
     if constexpr (kFamily == KernelFamily::kSimple) {
-      channel.close_and_count_in_memory();
+      channel.commit_and_count_in_memory();
     } else {
-      channel.close();
+      channel.commit();
     }
-    return channel.waiter.sync_ok();
+    return channel.waiter.report_and_sync();
   }
 }
 
@@ -87,7 +87,7 @@ bool run_any_call(Ctx& ctx, const DeviceComm& comm, const Work& work) {
 /// The body of the kernel of family kFamily, which contains only that family's variants.
 template <KernelFamily kFamily, Context Ctx>
 TUTTI_DEVICE void run_family(Ctx& ctx, const DeviceComm& comm, const Work& work) {
-  if (kFamily != KernelFamily::kSimple || !work.offers) tracing::start(ctx, comm);
+  if (kFamily != KernelFamily::kSimple || !work.offers_zero_copy) tracing::start(ctx, comm);
   end_call(ctx, comm, work, run_call<kFamily>(ctx, comm, work));
   tracing::finish(ctx, comm);
 }
@@ -98,20 +98,20 @@ template <Context Ctx>
 TUTTI_DEVICE void run_zero_copy(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   tracing::start(ctx, comm);
   Channel<Ctx> channel(ctx, comm, work, load_saved_state(ctx, comm));
-  if (channel.waiter.sync_ok()) {
+  if (channel.waiter.report_and_sync()) {
     const bool done = ZeroCopy<Ctx>(channel).run();
     channel.leave_to_next_kernel(done);
     if (done) tracing::note_zero_copy(ctx, comm);
   }
   ctx.barrier();
-  if (ctx.thread() == 0 && work.offer_number != 0)
-    ctx.store_word(&comm.status->completed_offers[ctx.block()], work.offer_number);
+  if (ctx.thread() == 0 && work.zero_copy_launch != 0)
+    ctx.store_word(&comm.status->completed_zero_copy_launches[ctx.block()], work.zero_copy_launch);
 }
 
 /// The body of a specialized kernel, which has enough registers to include zero copy.
 template <KernelFamily kFamily, Context Ctx>
 TUTTI_DEVICE void run_specialized(Ctx& ctx, const DeviceComm& comm, const Work& work) {
-  if (kFamily == KernelFamily::kSimple && work.offers) run_zero_copy(ctx, comm, work);
+  if (kFamily == KernelFamily::kSimple && work.offers_zero_copy) run_zero_copy(ctx, comm, work);
   bool succeeded = false;
   if constexpr (kFamily == KernelFamily::kLl) {
     with_known_kind(work,
@@ -125,7 +125,7 @@ TUTTI_DEVICE void run_specialized(Ctx& ctx, const DeviceComm& comm, const Work& 
 /// Does the work of the zero-copy kernel and of run_family(), for contexts that have no separate kernels.
 template <Context Ctx>
 void run_collective(Ctx& ctx, const DeviceComm& comm, const Work& work) {
-  if (work.offers) {
+  if (work.offers_zero_copy) {
     run_zero_copy(ctx, comm, work);
   } else {
     tracing::start(ctx, comm);
@@ -141,7 +141,7 @@ TUTTI_DEVICE void run_transfers(Ctx& ctx, const DeviceComm& comm, const Transfer
   tracing::start(ctx, comm);
   switch (transfers.action) {
     case Transfers::Action::kRunItems:
-      SendReceive<Ctx>(ctx, comm, transfers.items.data(), transfers.count, table.data(), {}).run();
+      TransferRunner<Ctx>(ctx, comm, transfers.items.data(), transfers.count, table.data(), {}).run();
       break;
     case Transfers::Action::kAppendToBacklog:  // traced as part of the launch that runs the backlog
       TUTTI_NO_UNROLL
@@ -152,7 +152,7 @@ TUTTI_DEVICE void run_transfers(Ctx& ctx, const DeviceComm& comm, const Transfer
       return;
     case Transfers::Action::kRunBacklog:
       Progress* progress = transfers.progress + std::size_t{ctx.block()} * transfers.backlog_count;
-      SendReceive<Ctx>(ctx, comm, transfers.backlog, transfers.backlog_count, progress, transfers.stage)
+      TransferRunner<Ctx>(ctx, comm, transfers.backlog, transfers.backlog_count, progress, transfers.stage)
           .run();
       break;
   }
@@ -160,10 +160,10 @@ TUTTI_DEVICE void run_transfers(Ctx& ctx, const DeviceComm& comm, const Transfer
 }
 
 template <Context Ctx>
-TUTTI_DEVICE void run_send_recv_pair(Ctx& ctx, const DeviceComm& comm, const SendRecvPair& pair) {
+TUTTI_DEVICE void run_transfer_pair(Ctx& ctx, const DeviceComm& comm, const TransferPair& pair) {
   tracing::start(ctx, comm);
   const Transfer& receive = pair.receive;
-  end_launch(ctx, comm, SendRecvPairRunner<Ctx>(ctx, comm, pair).run(),
+  end_launch(ctx, comm, TransferPairRunner<Ctx>(ctx, comm, pair).run(),
              [&]() TUTTI_INLINE { poison(ctx, receive.out, receive.bytes, receive.poison); });
   tracing::finish(ctx, comm);
 }

@@ -15,9 +15,9 @@ TUTTI_DEVICE void run_fusion(Ctx& ctx, const DeviceComm& comm, const Fusion& fus
     fused_simple(ctx, comm, fusion, [&](const Work& work) { run_any_call(ctx, comm, work); });
     succeeded = ctx.load_word(comm.faulted) == 0;
   } else {
-    Work header;
-    Channel<Ctx> channel(ctx, comm, header, load_saved_state(ctx, comm));
-    succeeded = FusedLl<Ctx>(channel, header, fusion).run();
+    Work header_work;
+    Channel<Ctx> channel(ctx, comm, header_work, load_saved_state(ctx, comm));
+    succeeded = FusedLl<Ctx>(channel, header_work, fusion).run();
   }
   end_launch(ctx, comm, succeeded, [&]() TUTTI_INLINE {
     TUTTI_NO_UNROLL

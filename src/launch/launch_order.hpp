@@ -27,8 +27,8 @@ class LaunchOrder {
   template <class Launch>
   void run_in_order(backend::Stream stream, Launch launch) {
     const std::uint64_t id = backend::capture_id(stream);
-    const bool marks_stride = shares_device_ && id == 0 && ++launches_ % kStride == 0;
-    if (marks_stride) stride_.synchronize();
+    const bool throttles = shares_device_ && id == 0 && ++launches_ % kThrottlePeriod == 0;
+    if (throttles) throttle_.synchronize();
     const auto submission_lock = lock_submission();
     Tail& tail = id == 0 ? eager_ : tail_of_capture(id, stream);
     const bool changes_queue = tail.stream && !backend::same_queue(*tail.stream, stream);
@@ -36,7 +36,7 @@ class LaunchOrder {
     launch(tail.event, id != 0);
     tail.stream = stream;
     if (tail.replays) tail.replays->extend(stream);
-    if (marks_stride) stride_.record(stream);
+    if (throttles) throttle_.record(stream);
   }
 
   /// Runs `enqueue`, which captures a graph that will be launched through run_in_order().
@@ -58,9 +58,9 @@ class LaunchOrder {
 
  private:
   /// A launch blocks when the device queue (1023 entries) is full, and must not block while holding the
-  /// submission lock. So every kStride launches we wait for the previous kStride, and run at most 2 * kStride
-  /// ahead of the device. One launch here can take two queue entries.
-  static constexpr std::uint32_t kStride = 128;
+  /// submission lock. So every kThrottlePeriod launches we wait for the previous kThrottlePeriod, and run at
+  /// most 2 * kThrottlePeriod ahead of the device. One launch here can take two queue entries.
+  static constexpr std::uint32_t kThrottlePeriod = 128;
 
   /// The runtime does not report the end of a capture, so only this many recent captures are tracked.
   static constexpr std::size_t kCaptures = 16;
@@ -97,7 +97,7 @@ class LaunchOrder {
   bool mixes_graphs_;
   bool has_graphs_ = false;
   std::uint32_t launches_ = 0;
-  backend::Event stride_;
+  backend::Event throttle_;
 };
 
 }  // namespace tutti

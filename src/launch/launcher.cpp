@@ -15,7 +15,7 @@ using Type = TraceTag::Type;
 }  // namespace
 
 Launcher::Launcher(Options options, Resources& resources, Registry& registry, FlightRecorder& flight_recorder,
-                   std::unique_ptr<trace::Recorder> recorder)
+                   std::unique_ptr<trace::Recorder> tracer)
     : options_(std::move(options)),
       machine_(resources.machine),
       device_comm_(resources.device_comm),
@@ -23,7 +23,7 @@ Launcher::Launcher(Options options, Resources& resources, Registry& registry, Fl
       workspace_(resources.workspace),
       registry_(registry),
       flight_recorder_(flight_recorder),
-      recorder_(std::move(recorder)),
+      tracer_(std::move(tracer)),
       order_(options_.shares_device, options_.mixes_graphs),
       deregistration_retrier_([this] {
         backend::set_thread_device(options_.device);
@@ -42,11 +42,11 @@ template <class Descriptor>
 void Launcher::submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag) {
   if (proxy_) proxy_->wake_up(grid.blocks);
   DeviceComm device_comm = device_comm_;
-  if (recorder_) device_comm.trace = recorder_->trace(tag, backend::capture_id(stream) != 0);
+  if (tracer_) device_comm.trace = tracer_->trace(tag, backend::capture_id(stream) != 0);
   order_.run_in_order(stream, [&](backend::Event& done, bool captured) {
     if (captured) {
       flight_recorder_.record_capture();
-      device_comm.replayed = !recording_;
+      device_comm.replayed = !in_own_graph_;
       device_comm.registrations = registry_.host_table();  // the device table misses deregistrations
     }
     backend::launch(device_comm, descriptor, {grid, stream, options_.environment, &done});
@@ -69,11 +69,12 @@ std::byte* Launcher::reserve_workspace(std::size_t bytes) {
 void Launcher::offer_buffers(Work& work, backend::Stream stream) {
   add_offers(work, device_comm_.rank, device_comm_.ranks(),
              [this](const std::byte* begin, std::uint64_t bytes) { return registry_.offer(begin, bytes); });
-  if (!work.offers || backend::capture_id(stream) != 0) return;
-  work.offer_number = ++offers_;
+  if (!work.offers_zero_copy || backend::capture_id(stream) != 0) return;
+  work.zero_copy_launch = ++zero_copy_launches_;
   const std::size_t row_words = device_comm_.ranks() + 1;
-  for (const Offer& offer : {work.in_offer, work.out_offer}) {
-    if (offer.serial == 0 || !registry_.use(offer, {work.offer_number, plan_.grid.blocks})) continue;
+  for (const RegisteredRange& offer : {work.in_offer, work.out_offer}) {
+    if (offer.serial == 0 || !registry_.record_use(offer, {work.zero_copy_launch, plan_.grid.blocks}))
+      continue;
     copy(reinterpret_cast<std::byte*>(device_comm_.registrations + offer.row * row_words),
          reinterpret_cast<const std::byte*>(registry_.host_table() + offer.row * row_words),
          row_words * sizeof(std::uint64_t), stream);
@@ -88,9 +89,9 @@ void Launcher::launch(const Collective& call, backend::Stream stream) {
   if (device_comm_.ranks() == 1 && call.count == 0) return;
   if (device_comm_.ranks() > 1 || call.reduction.op == kPreMulSum) {
     const bool repeated = std::exchange(planned_signature_, signature) == signature;
-    if (!repeated) plan_ = plan_call(machine_, call);
+    if (!repeated) plan_ = plan_collective(machine_, call);
     Work work = lower(machine_, call, plan_);
-    if (!recording_) offer_buffers(work, stream);
+    if (!in_own_graph_) offer_buffers(work, stream);
     log_call(work, repeated);
     submit(work, plan_.grid, stream,
            {.signature = signature, .bytes = work.bytes, .variant = static_cast<std::uint8_t>(work.variant)});
@@ -147,10 +148,10 @@ void Launcher::launch(const OneSided& call, backend::Stream stream) {
   Signal signal = call.signal;
   if (call.bytes != 0 && backend::capture_id(stream) == 0) signal.put_number = registry_.count_put();
   submit(signal, {}, stream,
-         {.bytes = call.bytes, .type = call.signal.awaited != 0 ? Type::kWait : Type::kSignal});
+         {.bytes = call.bytes, .type = call.signal.wait_count != 0 ? Type::kWait : Type::kSignal});
 }
 
-void Launcher::launch(const FusedNormLaunch& launch, backend::Stream stream) {
+void Launcher::launch(const AllReduceNormLaunch& launch, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
   const Work& work = launch.fused.work;
   latest_.store(work.signature, std::memory_order_relaxed);
@@ -164,14 +165,14 @@ void Launcher::launch(const TileWait& wait, backend::Stream stream) {
   submit(wait, {}, stream, {});
 }
 
-void Launcher::record(const std::function<void()>& enqueue) {
-  const ScopedValue recording(recording_, true);
+void Launcher::capture_own_graph(const std::function<void()>& enqueue) {
+  const ScopedValue in_own_graph(in_own_graph_, true);
   order_.without_replay_order(enqueue);
 }
 
 void Launcher::launch(const backend::Graph& graph, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
-  if (proxy_) proxy_->wake_up(machine_.local_layout().channels());
+  if (proxy_) proxy_->wake_up(machine_.neighbour_layout().channels());
   order_.run_in_order(stream, [&](backend::Event& done, bool /*captured*/) {
     graph.launch(stream);
     done.record(stream);
@@ -199,8 +200,9 @@ void Launcher::log_call(const Work& work, bool repeated) const {
   log(level, LogSubsystem::kCollectives,
       fmt::format("{} takes {}{}: {} blocks of {} threads, pieces of {} bytes{}",
                   describe_signature(work.signature),
-                  work.offers ? "zero-copy if all ranks have registered, else " : "", name_of(plan_.variant),
-                  plan_.grid.blocks, plan_.grid.threads, plan_.piece, plan_.tuned ? ", as tuned" : ""));
+                  work.offers_zero_copy ? "zero-copy if all ranks have registered, else " : "",
+                  name_of(plan_.variant), plan_.grid.blocks, plan_.grid.threads, plan_.piece,
+                  plan_.tuned ? ", as tuned" : ""));
 }
 
 void Launcher::log(LogLevel level, LogSubsystem subsystem, std::string_view message) const {

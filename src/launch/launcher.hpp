@@ -33,9 +33,9 @@ class Launcher {
     bool mixes_graphs = true;
   };
 
-  /// Expects the device to be current. `recorder` may be null.
+  /// Expects the device to be current. `tracer` may be null.
   Launcher(Options options, Resources& resources, Registry& registry, FlightRecorder& flight_recorder,
-           std::unique_ptr<trace::Recorder> recorder);
+           std::unique_ptr<trace::Recorder> tracer);
   Launcher(const Launcher&) = delete;
   Launcher& operator=(const Launcher&) = delete;
   /// Waits for its launches.
@@ -46,7 +46,7 @@ class Launcher {
   std::size_t launch_fusable(std::span<const Collective* const> calls, backend::Stream stream);
   void launch(const TransferLaunch& launch, backend::Stream stream);
   void launch(const OneSided& call, backend::Stream stream);
-  void launch(const FusedNormLaunch& launch, backend::Stream stream);
+  void launch(const AllReduceNormLaunch& launch, backend::Stream stream);
   void launch(const TileWait& wait, backend::Stream stream);
   void copy(std::byte* to, const std::byte* from, std::size_t bytes, backend::Stream stream);
 
@@ -55,7 +55,7 @@ class Launcher {
 
   /// Runs `enqueue`, whose calls go into one of Tutti's own graphs. These calls never use zero copy: without
   /// the caller knowing, the graph may outlive a buffer and be replayed for another at the same address.
-  void record(const std::function<void()>& enqueue);
+  void capture_own_graph(const std::function<void()>& enqueue);
   void launch(const backend::Graph& graph, backend::Stream stream);
 
   /// Makes work that is put on `later` from now on wait for the work that is on `earlier` now.
@@ -82,14 +82,14 @@ class Launcher {
   Workspace& workspace_;
   Registry& registry_;
   FlightRecorder& flight_recorder_;
-  std::unique_ptr<trace::Recorder> recorder_;
+  std::unique_ptr<trace::Recorder> tracer_;
   LaunchOrder order_;
   std::atomic<std::uint64_t> latest_{0};
   std::uint64_t planned_signature_ = 0;  ///< the signature that plan_ is for; no call has 0
   Plan plan_;
-  bool recording_ = false;
+  bool in_own_graph_ = false;
   std::uint64_t latest_fusion_hash_ = 0;  ///< the hash of the latest fusion
-  std::uint64_t offers_ = 0;              ///< the latest Work::offer_number
+  std::uint64_t zero_copy_launches_ = 0;  ///< the latest Work::zero_copy_launch
   Retrier deregistration_retrier_;
 };
 

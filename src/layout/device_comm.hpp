@@ -63,15 +63,16 @@ struct KernelStatus {
   std::uint64_t abort;  ///< written by the host
   std::uint64_t fault;  ///< a Fault, written after the fields below
   std::uint64_t peer;
-  std::uint64_t calls;   ///< collectives completed before the fault
-  std::uint64_t ours;    ///< this rank's signature or size
-  std::uint64_t theirs;  ///< the peer's signature or size
+  std::uint64_t calls;       ///< collectives completed before the fault
+  std::uint64_t own_value;   ///< this rank's signature or size
+  std::uint64_t peer_value;  ///< the peer's signature or size
 
   // A wait that has lasted longer than DeviceComm::stall_ticks keeps rewriting these three fields, and the
-  // host clears `awaited` and `stalled_call`. Waiter::wait_for_data() writes only `awaited`.
-  std::uint64_t awaited;       ///< the awaited rank + 1
-  std::uint64_t stalled_call;  ///< the number of collectives completed + 1
-  std::uint64_t stalled_in;    ///< the signature, or 0 outside collectives
+  // host clears `awaited_rank_plus_1` and `stalled_call`. Waiter::wait_for_data() writes only
+  // `awaited_rank_plus_1`.
+  std::uint64_t awaited_rank_plus_1;
+  std::uint64_t stalled_call;       ///< the number of collectives completed + 1
+  std::uint64_t stalled_signature;  ///< the signature, or 0 outside collectives
 
   // A failed launch sets `failed_launch`, and `failed_replay` too if it ran from a graph. Of the two, the
   // host clears only `failed_replay`.
@@ -82,8 +83,8 @@ struct KernelStatus {
   std::uint64_t peer_in_buffers;  ///< a peer that may still be using the buffers of a failed call
   std::uint64_t dead_peer;        ///< the host's reply, once that peer has no running kernels
 
-  /// By channel: the latest Work::offer_number whose buffers no peer uses any more.
-  std::array<std::uint64_t, kMaxChannels> completed_offers;
+  /// By channel: the latest Work::zero_copy_launch whose buffers no peer uses any more.
+  std::array<std::uint64_t, kMaxChannels> completed_zero_copy_launches;
   std::uint64_t completed_puts;  ///< the latest Signal::put_number
 
   CallHistory call_history;
@@ -149,7 +150,7 @@ struct DeviceComm {
   [[nodiscard]] constexpr int fifo_index(Traffic traffic, int peer) const {
     return static_cast<int>(traffic) * ranks() + peer;
   }
-  [[nodiscard]] constexpr const FifoEnd& p2p_fifo(int peer) const {
+  [[nodiscard]] constexpr const FifoEnd& message_fifo(int peer) const {
     return fifo_ends[fifo_index(Traffic::kMessages, peer)];
   }
   [[nodiscard]] constexpr FifoState& fifo_state(std::uint32_t channel, Traffic traffic, int peer) const {

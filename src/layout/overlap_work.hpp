@@ -36,7 +36,7 @@ struct LayerNorm {
   [[nodiscard]] constexpr bool is_narrow(std::uint32_t threads) const { return row_bytes <= threads * 16; }
 
   /// The same operation on the `length` bytes at offset `at`, which must be whole rows.
-  [[nodiscard]] constexpr LayerNorm part(std::uint64_t at, std::uint64_t length) const {
+  [[nodiscard]] constexpr LayerNorm rows_at(std::uint64_t at, std::uint64_t length) const {
     return {sum + at, out + at,  residual != nullptr ? residual + at : nullptr,
             bias,     scale,     shift,
             length,   row_bytes, epsilon,
@@ -45,7 +45,7 @@ struct LayerNorm {
 };
 
 /// An all-reduce from `norm.sum` to `norm.out`, whose pieces are whole rows.
-struct FusedNorm {
+struct AllReduceNorm {
   Work work;
   LayerNorm norm;
 };

@@ -75,14 +75,14 @@ struct Transfers {
 };
 
 /// At most one send and one receive (algorithms/p2p/send_receive_pair.hpp). An absent one has no stripes.
-struct SendRecvPair {
+struct TransferPair {
   Transfer send{.stripes = 0};
   Transfer receive{.stripes = 0};
 };
 
-inline std::optional<SendRecvPair> as_send_recv_pair(const Transfers& transfers) {
+inline std::optional<TransferPair> as_transfer_pair(const Transfers& transfers) {
   if (transfers.action != Transfers::Action::kRunItems || transfers.count == 0) return std::nullopt;
-  SendRecvPair pair;
+  TransferPair pair;
   for (const Transfer& transfer : std::span(transfers.items).first(transfers.count)) {
     Transfer& side = transfer.role == Transfer::Role::kSend ? pair.send : pair.receive;
     if (transfer.role == Transfer::Role::kCopy || side.stripes != 0) return std::nullopt;

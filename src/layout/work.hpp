@@ -80,7 +80,7 @@ constexpr bool reads_peer_input(Kind kind) { return reduces(kind) || kind == Kin
 constexpr bool writes_peer_output(Kind kind) { return kind != Kind::kReduceScatter; }
 
 /// The location of a user buffer within a registered buffer, which a rank offers to its peers for zero copy.
-struct Offer {
+struct RegisteredRange {
   std::uint64_t offset = 0;
   std::uint32_t row = 0;     ///< in DeviceComm::registrations
   std::uint32_t serial = 0;  ///< the registration that `row` must still hold; 0 if no peer needs the buffer
@@ -103,11 +103,11 @@ struct Work {
   Kind kind = Kind::kAllReduce;
   Variant variant{};
   std::uint8_t element_bytes = 1;
-  bool offers = false;         ///< this rank offers zero copy (algorithms/direct/zero_copy.hpp)
-  bool wide_partials = false;  ///< partial results are sent in fp32 (device/fp32_partials.hpp)
-  Offer in_offer;
-  Offer out_offer;
-  std::uint64_t offer_number = 0;  ///< counts the eager launches with offers, from 1
+  bool offers_zero_copy = false;  ///< this rank offers zero copy (algorithms/direct/zero_copy.hpp)
+  bool fp32_partials = false;     ///< partial results are sent in fp32 (device/fp32_partials.hpp)
+  RegisteredRange in_offer;
+  RegisteredRange out_offer;
+  std::uint64_t zero_copy_launch = 0;  ///< counts the eager launches with offers, from 1
   /// Fusion::hash, if this is the first call of a fusion. Round headers carry it in place of a weight.
   std::uint64_t fusion_hash = 0;
   std::uint64_t unit_weight = 0;  ///< 1 in the bits of an element: the weight of a partial sum
@@ -147,10 +147,10 @@ struct Fusion {
   std::array<Call, kCapacity> calls{};
 };
 
-/// Sends a one-sided signal to `peer` or, if `awaited` is not 0, waits for that many signals from `peer`.
+/// Sends a one-sided signal to `peer` or, if `wait_count` is not 0, waits for that many signals from `peer`.
 struct Signal {
   int peer = 0;
-  std::uint32_t awaited = 0;
+  std::uint32_t wait_count = 0;
   std::uint64_t put_number = 0;  ///< if the signal follows an eager put: that put's number, from 1
 };
 

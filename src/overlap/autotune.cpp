@@ -23,7 +23,7 @@ std::size_t rows_for_chunks(std::size_t rows, std::size_t chunks) {
 
 std::vector<OverlapSchedule> serial_schedules(const OverlapOptions& options) {
   std::vector<OverlapSchedule> candidates{{options.shape.rows}};
-  if (options.has_norm) candidates.push_back({.chunk_rows = options.shape.rows, .fuses = true});
+  if (options.has_norm) candidates.push_back({.chunk_rows = options.shape.rows, .norm_in_kernel = true});
   return candidates;
 }
 
@@ -98,7 +98,7 @@ class ScheduleTimer {
     };
     if (!graphs_) return plain;
     const auto graph = std::make_shared<backend::Graph>();
-    graph->build(pass.stream, [&] { communicator_.launcher().record(plain); });
+    graph->build(pass.stream, [&] { communicator_.launcher().capture_own_graph(plain); });
     return [this, graph, stream = pass.stream] { communicator_.launcher().launch(*graph, stream); };
   }
 
@@ -187,7 +187,7 @@ TunedSchedules autotune(const OverlapOptions& options, Pipeline& pipeline, Commu
   ScheduleTimer timer(pipeline, communicator, session, options.graphs && on_gpu);
   Operands without_gemm = operands;
   without_gemm.gemm = nullptr;
-  return choose_schedules(options, communicator.machine().layout.channels(),
+  return choose_schedules(options, communicator.machine().all_pairs_layout.channels(),
                           [&](std::span<const OverlapSchedule> schedules, bool with_gemm) {
                             return timer.time(schedules, with_gemm ? operands : without_gemm, stream);
                           });

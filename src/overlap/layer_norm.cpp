@@ -12,7 +12,7 @@ void normalise(const Communicator& communicator, const LayerNorm& norm, backend:
 void sum_and_normalise(Communicator& communicator, const Collective& call, const LayerNorm& norm,
                        bool may_fuse, backend::Stream stream) {
   Launcher& launcher = communicator.launcher();
-  const auto fused = may_fuse ? plan_fused_norm(communicator.machine(), call, norm) : std::nullopt;
+  const auto fused = may_fuse ? plan_all_reduce_norm(communicator.machine(), call, norm) : std::nullopt;
   communicator.flight_recorder().record(fused ? fused->fused.work.signature : signature_of(call));
   if (fused) return launcher.launch(*fused, stream);
   launcher.launch(call, stream);

@@ -13,7 +13,7 @@ void run_gemms(const Pass& pass, std::span<const tuttiRows_t> ranges) {
   try {
     for (const tuttiRows_t& rows : ranges) pass.operands.gemm(rows, pass.stream);
   } catch (const Error&) {
-    pass.communicator.fail_locally(
+    pass.communicator.fail_as_remote_error(
         {ncclInvalidUsage, fmt::format("a GEMM callback failed on rank {}", pass.communicator.rank())});
     throw;
   }
@@ -40,7 +40,8 @@ std::byte* Pipeline::address_of(const Pass& pass, Chunk chunk) const {
 }
 
 LayerNorm Pipeline::norm_of(const Pass& pass, Chunk chunk) const {
-  return pass.operands.norm.value_or(LayerNorm{}).part(shape_.bytes(chunk.first), shape_.bytes(chunk.count));
+  return pass.operands.norm.value_or(LayerNorm{})
+      .rows_at(shape_.bytes(chunk.first), shape_.bytes(chunk.count));
 }
 
 tuttiRows_t Pipeline::whole(const Pass& pass) const {
@@ -120,7 +121,7 @@ void Pipeline::end(const Pass& pass) {
   for (const Chunk chunk : chunks(pass.schedule)) {
     await(pass, chunk);
     if (shape_.kind == Kind::kAllGather) run_gemms(pass, rows_of(pass, chunk));
-    if (pass.operands.norm && !pass.schedule.fuses)
+    if (pass.operands.norm && !pass.schedule.norm_in_kernel)
       normalise(pass.communicator, norm_of(pass, chunk), pass.stream);
   }
   pass.communicator.throw_if_stopped();
@@ -137,7 +138,7 @@ void Pipeline::launch_collective(const Pass& pass, Chunk chunk) {
                         .count = chunk.count * shape_.columns,
                         .type = shape_.type,
                         .max_blocks = schedule.blocks};
-  if (schedule.fuses) {
+  if (schedule.norm_in_kernel) {
     sum_and_normalise(communicator, call, norm_of(pass, chunk), true, collective_stream);
   } else {
     communicator.flight_recorder().record(call);

@@ -41,7 +41,8 @@ struct Operands {
 struct OverlapSchedule {
   std::size_t chunk_rows = 0;  ///< of each part
   std::uint32_t blocks = 0;    ///< the limit for a collective; 0 for the serial order, on the caller's stream
-  bool fuses = false;  ///< fuse the LayerNorm where possible; otherwise it runs on the caller's stream
+  bool norm_in_kernel =
+      false;  ///< fuse the LayerNorm where possible; otherwise it runs on the caller's stream
 
   bool operator==(const OverlapSchedule&) const = default;
 };

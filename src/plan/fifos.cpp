@@ -5,7 +5,7 @@ namespace tutti {
 std::vector<FifoEnd> fill_fifo_ends(const MachineModel& machine, int rank,
                                     std::span<std::byte* const> staging, Inboxes inboxes) {
   const Placement& placement = machine.placement;
-  const StagingLayout& layout = machine.local_layout();
+  const StagingLayout& layout = machine.neighbour_layout();
   // On one host the only routed variant is the ring, where a rank receives from a single peer. A rank never
   // sends itself messages through a FIFO, so the ring uses the FIFO at the owner's own index.
   const auto entry = [&](Traffic traffic, int owner, int peer) {

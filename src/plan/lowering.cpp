@@ -43,7 +43,7 @@ void make_average(Work& work, int ranks) {
     work.arithmetic.divisor = static_cast<std::uint16_t>(scaled ? 65536 / scale * ranks : ranks);
 }
 
-bool needs_wide_partials(const Work& work) {
+bool needs_fp32_partials(const Work& work) {
   const Element element = work.arithmetic.element;
   return (element == Element::kHalf || element == Element::kFp8) && work.arithmetic.op != Operator::kMinMax &&
          info_of(work.variant).rounding != Rounding::kOnce;
@@ -88,11 +88,11 @@ Work lower(const MachineModel& machine, const Collective& call, const Plan& plan
   if (!reduces(call.kind)) return work;
 
   work.arithmetic = arithmetic_of(machine, call.type, call.reduction.op);
-  if (call.reduction.op == ncclAvg) make_average(work, machine.layout.ranks());
+  if (call.reduction.op == ncclAvg) make_average(work, machine.all_pairs_layout.ranks());
   if (work.arithmetic.op == Operator::kWeightedSum) work.unit_weight = reciprocal(work.arithmetic, 1);
-  work.wide_partials = needs_wide_partials(work);
-  if (work.wide_partials)
-    work.piece = std::min(work.piece, machine.local_layout().slots().fifo / 4 * type.bytes);
+  work.fp32_partials = needs_fp32_partials(work);
+  if (work.fp32_partials)
+    work.piece = std::min(work.piece, machine.neighbour_layout().slots().fifo / 4 * type.bytes);
   return work;
 }
 
@@ -102,7 +102,7 @@ Bias lower_bias(const MachineModel& machine, const Collective& call) {
   return {call.bias, call.out, call.bytes(), arithmetic_of(machine, call.type, op)};
 }
 
-void add_offers(Work& work, int rank, int ranks, const FindOffer& find) {
+void add_offers(Work& work, int rank, int ranks, const FindRegisteredRange& find) {
   if (ranks == 1 || family_of(work.variant) != KernelFamily::kSimple) return;
   if (work.kind == Kind::kAllToAll && work.in == work.out) return;
   if (reads_peer_input(work.kind)) {  // the reduce loop handles only whole, aligned packs
@@ -112,7 +112,8 @@ void add_offers(Work& work, int rank, int ranks, const FindOffer& find) {
   }
 
   const auto offer = [&](bool needed, const std::byte* buffer, bool split) {
-    return needed ? find(buffer, work.bytes * static_cast<std::uint64_t>(split ? ranks : 1)) : Offer{};
+    return needed ? find(buffer, work.bytes * static_cast<std::uint64_t>(split ? ranks : 1))
+                  : RegisteredRange{};
   };
   // No peer reads the input of a gather. But a non-root rank has no output, so it takes a registered input as
   // the hint that the root's output may be registered too.
@@ -121,7 +122,7 @@ void add_offers(Work& work, int rank, int ranks, const FindOffer& find) {
   const auto out =
       offer(writes_peer_output(work.kind) && work.has_output(rank), work.out, output_is_split(work.kind));
   if (!in || !out) return;
-  work.offers = true;
+  work.offers_zero_copy = true;
   work.in_offer = *in;
   work.out_offer = *out;
 }

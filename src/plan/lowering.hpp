@@ -19,9 +19,10 @@ Work lower(const MachineModel& machine, const Collective& call, const Plan& plan
 Bias lower_bias(const MachineModel& machine, const Collective& call);
 
 /// Finds the registered buffer that contains [begin, begin + bytes).
-using FindOffer = std::function<std::optional<Offer>(const std::byte* begin, std::uint64_t bytes)>;
+using FindRegisteredRange =
+    std::function<std::optional<RegisteredRange>(const std::byte* begin, std::uint64_t bytes)>;
 
 /// Adds zero-copy offers for the buffers of `rank` to `work`, if the call and the buffers allow zero copy.
-void add_offers(Work& work, int rank, int ranks, const FindOffer& find);
+void add_offers(Work& work, int rank, int ranks, const FindRegisteredRange& find);
 
 }  // namespace tutti

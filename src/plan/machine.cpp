@@ -47,9 +47,9 @@ std::uint32_t channel_count(const MachineFacts& facts, int ranks, std::uint32_t 
   return std::max(std::min({wanted, kMaxChannels, facts.compute_units, memory_limit}), 1U);
 }
 
-/// The largest power of two at which `parts` slots fit in `budget`, clamped to [1 KiB, `max_slot`].
-std::uint32_t slot_bytes(std::uint32_t budget, std::uint32_t parts, std::uint32_t max_slot) {
-  return std::clamp(std::bit_floor(budget / parts), kKiB, max_slot);
+/// The largest power of two at which `slots` slots fit in `budget`, clamped to [1 KiB, `max_slot`].
+std::uint32_t slot_bytes(std::uint32_t budget, std::uint32_t slots, std::uint32_t max_slot) {
+  return std::clamp(std::bit_floor(budget / slots), kKiB, max_slot);
 }
 
 StagingLayout::Slots size_slots(const MachineFacts& facts, std::uint32_t channels) {
@@ -88,7 +88,7 @@ void add_fabric(MachineModel& machine, const MachineFacts& facts) {
 
   const std::uint32_t narrow_channels = std::min(channel_count(facts, facts.ranks, channels), channels);
   const std::uint32_t narrow = slot_bytes(kBudget, narrow_channels * facts.ranks * 2 * kNetFifoDepth, wide);
-  machine.layout = StagingLayout(facts.ranks, narrow_channels, {.fifo = narrow});
+  machine.all_pairs_layout = StagingLayout(facts.ranks, narrow_channels, {.fifo = narrow});
 }
 
 }  // namespace
@@ -99,7 +99,7 @@ MachineModel model_machine(const MachineFacts& facts) {
   // rank's GEMM, or a second communicator's blocks, from ever running.
   const std::uint32_t channels =
       channel_count(facts, facts.ranks, facts.shares_devices ? facts.compute_units / 2 : 32);
-  MachineModel machine{.layout = StagingLayout(facts.ranks, channels, size_slots(facts, channels)),
+  MachineModel machine{.all_pairs_layout = StagingLayout(facts.ranks, channels, size_slots(facts, channels)),
                        .threads = facts.threads,
                        .link_model = link_model_of(facts),
                        .fnuz = facts.fnuz,

@@ -61,28 +61,31 @@ struct LinkModel {
   double ring_rate = 0;  ///< from a rank to the next in the ring; 0 means link_rate
 };
 
-/// The extra model of a communicator that spans hosts. MachineModel::layout then describes only the narrow
-/// FIFOs between all pairs of ranks. Neighbours, and ranks of one host, have wider FIFOs for collectives.
+/// The extra model of a communicator that spans hosts. MachineModel::all_pairs_layout then describes only the
+/// narrow FIFOs between all pairs of ranks. Neighbours, and ranks of one host, have wider FIFOs for
+/// collectives.
 struct FabricModel {
-  StagingLayout local_layout;  ///< of the wide FIFOs, with two entries for each rank of a host
-  double latency;              ///< from setting a ready flag on one host until another host sees it
-  double rate;                 ///< outgoing, for one rank
+  StagingLayout neighbour_layout;  ///< of the wide FIFOs, with two entries for each rank of a host
+  double latency;                  ///< from setting a ready flag on one host until another host sees it
+  double rate;                     ///< outgoing, for one rank
 };
 
 struct MachineModel {
-  StagingLayout layout;
+  StagingLayout all_pairs_layout;
   std::uint32_t threads = 1;
   LinkModel link_model{};
   bool fnuz = false;
   VariantChoice choice;
   Interconnect interconnect = Interconnect::kCpuMemory;
   std::vector<TuningRule> rules{};
-  Placement placement{layout.ranks()};
+  Placement placement{all_pairs_layout.ranks()};
   std::optional<FabricModel> fabric{};
   std::uint32_t proxy_threads = 1;  ///< used only with a fabric
 
   /// The layout of the staging buffers that the ranks of one host share.
-  [[nodiscard]] const StagingLayout& local_layout() const { return fabric ? fabric->local_layout : layout; }
+  [[nodiscard]] const StagingLayout& neighbour_layout() const {
+    return fabric ? fabric->neighbour_layout : all_pairs_layout;
+  }
 };
 
 /// The user's limits on a communicator's resources.

@@ -97,7 +97,7 @@ inline bool is_collective(const Operation& operation) {
 /// Whether `operation` is a wait for signals.
 inline bool is_wait(const Operation& operation) {
   const auto* one_sided = std::get_if<OneSided>(&operation);
-  return one_sided != nullptr && one_sided->signal.awaited != 0;
+  return one_sided != nullptr && one_sided->signal.wait_count != 0;
 }
 
 }  // namespace tutti

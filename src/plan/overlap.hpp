@@ -1,4 +1,4 @@
-// Plans collectives that have a block limit, and all-reduces that are followed by a LayerNorm.
+// Plans all-reduces that are followed by a LayerNorm.
 #pragma once
 
 #include <optional>
@@ -9,18 +9,15 @@
 
 namespace tutti {
 
-/// Like plan_collective(), but respects Collective::max_blocks.
-Plan plan_call(const MachineModel& machine, const Collective& call);
-
-struct FusedNormLaunch {
-  FusedNorm fused;
+struct AllReduceNormLaunch {
+  AllReduceNorm fused;
   Grid grid;
 };
 
 /// Plans one kernel for both `call`, an in-place all-reduce of `norm.sum`, and `norm`. Returns nullopt if
 /// they should run as two kernels.
-std::optional<FusedNormLaunch> plan_fused_norm(const MachineModel& machine, const Collective& call,
-                                               const LayerNorm& norm);
+std::optional<AllReduceNormLaunch> plan_all_reduce_norm(const MachineModel& machine, const Collective& call,
+                                                        const LayerNorm& norm);
 
 /// The LayerNorm kernel waits for no peer, so its grid may have more blocks than there are channels.
 Grid plan_layer_norm(const MachineModel& machine, const LayerNorm& norm);

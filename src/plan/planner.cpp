@@ -13,7 +13,7 @@ namespace {
 
 /// The layout whose slots and channels `variant` uses.
 const StagingLayout& layout_for(const MachineModel& machine, Variant variant) {
-  return info_of(variant).connects_all_pairs ? machine.layout : machine.local_layout();
+  return info_of(variant).connects_all_pairs ? machine.all_pairs_layout : machine.neighbour_layout();
 }
 
 /// The maximum bytes that a block can send to one peer in one step.
@@ -42,16 +42,16 @@ constexpr std::uint32_t kMinNetPieceBytes = 64 * kKiB;
 struct Partition {
   Grid grid;
   std::uint32_t piece;
-  std::uint64_t rounds;
+  std::uint64_t passes;
 };
 
-/// Divides `slice`, the bytes for one peer, evenly among blocks and rounds. The block count comes from
+/// Divides `slice`, the bytes for one peer, evenly among blocks and passes. The block count comes from
 /// `tuned` if that is set; otherwise blocks are added while each still gets about `min_piece` bytes.
 Partition partition_slice(const MachineModel& machine, Variant variant, std::uint64_t slice,
                           std::optional<Grid> tuned) {
   const KernelFamily family = family_of(variant);
   const bool simple = uses_simple_protocol(family);
-  const auto peers = static_cast<std::uint32_t>(std::max(machine.layout.ranks() - 1, 1));
+  const auto peers = static_cast<std::uint32_t>(std::max(machine.all_pairs_layout.ranks() - 1, 1));
   const std::uint32_t groups = family == KernelFamily::kWord ? 1 : std::bit_ceil(peers);
   const std::uint32_t threads =
       std::min(tuned ? std::max(tuned->threads, simple ? kWarpSize : 1) : machine.threads, machine.threads);
@@ -63,9 +63,9 @@ Partition partition_slice(const MachineModel& machine, Variant variant, std::uin
 
   const std::uint64_t wanted = tuned ? tuned->blocks : ceil_div(slice, min_piece);
   const std::uint64_t blocks = std::min<std::uint64_t>(wanted, layout_for(machine, variant).channels());
-  const std::uint64_t rounds = ceil_div(slice, blocks * max_piece);
+  const std::uint64_t passes = ceil_div(slice, blocks * max_piece);
   const std::uint64_t piece =
-      round_up(ceil_div(slice, blocks * rounds), simple ? kCacheLineBytes : kPayloadBytes);
+      round_up(ceil_div(slice, blocks * passes), simple ? kCacheLineBytes : kPayloadBytes);
   // LL needs one thread for each word and as many again for round headers. Further, idle threads cost time.
   const std::uint64_t useful_threads =
       std::bit_ceil(std::max<std::uint64_t>(2 * piece / kPayloadBytes, Grid::kTwoWaves));
@@ -74,21 +74,21 @@ Partition partition_slice(const MachineModel& machine, Variant variant, std::uin
                        ? threads
                        : static_cast<std::uint32_t>(std::min<std::uint64_t>(useful_threads, threads))},
           .piece = static_cast<std::uint32_t>(piece),
-          .rounds = rounds};
+          .passes = passes};
 }
 
 /// In microseconds.
 double predict_time(const MachineModel& machine, const VariantCost& cost, bool simple,
                     const Partition& partition, double bytes) {
   const LinkModel& links = machine.link_model;
-  const auto rounds = static_cast<double>(partition.rounds);
+  const auto passes = static_cast<double>(partition.passes);
   const double latency_time =
-      (cost.steps * rounds + cost.startup_steps) * (simple ? links.simple_round : links.ll_hop);
+      (cost.steps * passes + cost.startup_steps) * (simple ? links.simple_round : links.ll_hop);
 
   double link_bytes = (simple ? bytes : 2 * bytes) * (links.one_port ? cost.rank_bytes : cost.link_bytes);
   // With host staging, a rank both writes and reads over its link. While the pipeline fills and drains, one
   // direction is idle, which costs one extra piece for each block.
-  if (machine.interconnect == Interconnect::kHostStaged && cost.is_pipelined && partition.rounds > 1)
+  if (machine.interconnect == Interconnect::kHostStaged && cost.is_pipelined && partition.passes > 1)
     link_bytes += static_cast<double>(partition.grid.blocks) * partition.piece;
   const double link_rate = cost.uses_ring_links && links.ring_rate > 0 ? links.ring_rate : links.link_rate;
   const double memory_rate = partition.grid.blocks * (simple ? links.simple_rate : links.ll_rate);
@@ -99,19 +99,19 @@ double predict_time(const MachineModel& machine, const VariantCost& cost, bool s
   const FabricModel& fabric = *machine.fabric;
   const VariantCost::Network& network = cost.network;
   const double step = fabric.latency + network.fan_out * partition.piece / fabric.rate;
-  return network.startup_steps * step + std::max(latency_time + transfer_time + network.steps * rounds * step,
+  return network.startup_steps * step + std::max(latency_time + transfer_time + network.steps * passes * step,
                                                  bytes * network.bytes / fabric.rate);
 }
 
 std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, Kind kind, std::uint64_t bytes,
                                  std::optional<Grid> tuned = std::nullopt) {
   const Placement& placement = machine.placement;
-  if (!implements(variant, kind, machine.layout.ranks(), placement.hosts())) return std::nullopt;
+  if (!implements(variant, kind, machine.all_pairs_layout.ranks(), placement.hosts())) return std::nullopt;
   const VariantInfo& info = info_of(variant);
   const VariantCost cost = info.cost(
       kind, {placement.ranks(), placement.hosts(), placement.min_local_ranks(), placement.max_local_ranks()});
   const Partition chosen = partition_slice(machine, variant, ceil_div(bytes, cost.slices), tuned);
-  if (info.family == KernelFamily::kWord && chosen.rounds > 1) return std::nullopt;
+  if (info.family == KernelFamily::kWord && chosen.passes > 1) return std::nullopt;
 
   const bool simple = uses_simple_protocol(info.family);
   const auto size = static_cast<double>(bytes);
@@ -180,6 +180,23 @@ Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes
     if (const auto plan = fastest_plan(machine, choice.fallback, kind, bytes)) return *plan;
   }
   return plan_variant(machine, Variant::kAllPairs, kind, bytes).value_or(Plan{});
+}
+
+std::uint32_t channels_for(const MachineModel& machine, const Collective& call) {
+  const std::uint32_t channels = machine.all_pairs_layout.channels();
+  return call.max_blocks != 0 ? std::min(call.max_blocks, channels) : channels;
+}
+
+Plan plan_collective(const MachineModel& machine, const Collective& call) {
+  if (call.max_blocks == 0) return plan_collective(machine, call.kind, call.bytes());
+  MachineModel limited = machine;
+  limited.all_pairs_layout = StagingLayout(machine.all_pairs_layout.ranks(), channels_for(machine, call),
+                                           machine.all_pairs_layout.slots());
+  if (limited.fabric) {
+    StagingLayout& wide = limited.fabric->neighbour_layout;
+    wide = StagingLayout(wide.ranks(), std::min(call.max_blocks, wide.channels()), wide.slots());
+  }
+  return plan_collective(limited, call.kind, call.bytes());
 }
 
 std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64_t bytes) {

@@ -1,5 +1,5 @@
 // The planner: a pure function from a collective and the MachineModel to a variant, a grid and a piece size.
-// It sees nothing rank-local, such as an address or a stream, so all ranks compute the same plan.
+// It uses nothing rank-local, such as an address or a stream, so all ranks compute the same plan.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,7 @@
 
 #include "layout/work.hpp"
 #include "plan/machine.hpp"
+#include "plan/operation.hpp"
 
 namespace tutti {
 
@@ -24,6 +25,12 @@ struct Plan {
 
 /// `bytes` is Work::bytes. If it is 0, the kernel only checks that the ranks' signatures match.
 Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes);
+
+/// The same for a call, within its Collective::max_blocks. Every launch of a single collective starts here.
+Plan plan_collective(const MachineModel& machine, const Collective& call);
+
+/// The channels of MachineModel::all_pairs_layout that `call` may use.
+std::uint32_t channels_for(const MachineModel& machine, const Collective& call);
 
 /// A plan for each variant that can run the collective, fastest first.
 std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64_t bytes);

@@ -28,7 +28,7 @@ struct InitArgs {
   Config config;
   Settings settings;
   /// The maximum number of blocks, if ranks of other communicators use the device too.
-  std::optional<std::uint32_t> block_quota;
+  std::optional<std::uint32_t> compute_unit_quota;
   std::function<void()> check{};  ///< throws if the parent communicator knows that one of the ranks is gone
 
   [[nodiscard]] bool blocking() const { return settings.blocking.value_or(config.blocking); }

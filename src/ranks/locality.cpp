@@ -5,8 +5,8 @@
 #include "ofi/library.hpp"
 #include "support/affinity.hpp"
 #include "topology/discovery.hpp"
+#include "topology/nearest.hpp"
 #include "topology/path.hpp"
-#include "topology/placement.hpp"
 #include "topology/ring.hpp"
 
 namespace tutti {
@@ -39,7 +39,7 @@ void fill_from_topology(Locality& locality, std::span<const PeerInfo> infos, int
   const std::vector<int> ring = ring_order(machine, gpus);
   locality.report.ring_order = static_cast<int>(std::ranges::find(ring, own) - ring.begin());
   locality.report.links = summarize_links(machine, gpus);
-  locality.affinity.node = staging_node(machine, gpus[own]);
+  locality.affinity.numa_node = staging_node(machine, gpus[own]);
   locality.affinity.cpus = proxy_cpus(machine, gpus[own], allowed_cpus());
   if (const int nic = assign_nics(machine, gpus)[own]; nic != topology::kNone) {
     locality.affinity.nic = machine.devices[nic].address;

@@ -18,7 +18,7 @@ std::uint32_t ranks_on_device_of(std::span<const PeerInfo> infos, const PeerInfo
 }
 
 std::uint32_t compute_units_per_rank(std::uint32_t ranks_on_device, const PeerInfo& info) {
-  return std::min(info.block_quota, info.device.compute_units / std::max(ranks_on_device, 1U));
+  return std::min(info.compute_unit_quota, info.device.compute_units / std::max(ranks_on_device, 1U));
 }
 
 void check_compatible(const PeerInfo& first, const PeerInfo& info, std::ptrdiff_t rank) {
@@ -74,7 +74,7 @@ PeerInfo describe_self(const InitArgs& init_args, const backend::DeviceInfo& dev
       .limits = {.min_blocks = settings.min_blocks.value_or(config.min_blocks.value_or(1)),
                  .max_blocks = settings.max_blocks.value_or(config.max_blocks.value_or(CommLimits::kNone)),
                  .buff_size = settings.buff_size.value_or(CommLimits::kNone)},
-      .block_quota = init_args.block_quota.value_or(CommLimits::kNone),
+      .compute_unit_quota = init_args.compute_unit_quota.value_or(CommLimits::kNone),
       .peer_memory = settings.peer_memory};
   if (sched_getaffinity(0, sizeof self.cores, reinterpret_cast<cpu_set_t*>(self.cores.data())) != 0) {
     self.cores.fill(~std::uint64_t{0});  // the machine has more cores than the mask holds

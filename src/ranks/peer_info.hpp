@@ -22,10 +22,10 @@ struct PeerInfo {
   VariantChoice choice;
   std::uint64_t tuning = 0;  ///< Tuning::hash()
   CommLimits limits;
-  std::uint32_t block_quota = CommLimits::kNone;  ///< InitArgs::block_quota
+  std::uint32_t compute_unit_quota = CommLimits::kNone;  ///< InitArgs::compute_unit_quota
   bool peer_memory = true;
 
-  [[nodiscard]] std::uint64_t machine() const { return listener.host; }
+  [[nodiscard]] std::uint64_t machine() const { return listener.machine; }
   /// NCCL_HOSTID can split one machine into several hosts.
   [[nodiscard]] std::uint64_t host() const { return hash_combine(machine(), host_id); }
   [[nodiscard]] bool shares_device_with(const PeerInfo& other) const {

@@ -31,7 +31,7 @@ class PeerTable {
   [[nodiscard]] const PeerInfo& info(int rank) const { return infos_.at(static_cast<std::size_t>(rank)); }
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return static_cast<int>(infos_.size()); }
-  [[nodiscard]] bool is_local(int rank) const { return info(rank).process == info(rank_).process; }
+  [[nodiscard]] bool in_this_process(int rank) const { return info(rank).process == info(rank_).process; }
 
   /// The handle for the next exchange among `ranks`, at the listener of ranks[0]. Each of `ranks` computes
   /// the same handle without communicating, so ranks that are not listed may be dead.

@@ -18,7 +18,7 @@
 namespace tutti {
 
 /// How ranks listen for and connect to each other.
-struct Network {
+struct SocketSettings {
   std::string interfaces;  ///< in the syntax of NCCL_SOCKET_IFNAME
   std::optional<bool> ipv6;
   std::string root_host;  ///< from NCCL_COMM_ID
@@ -32,7 +32,7 @@ enum class BatchPath : std::uint8_t { kPlain, kGraph };
 
 struct Settings {
   LogOptions log;
-  Network network;
+  SocketSettings network;
   VariantChoice choice;
   bool peer_memory = true;
   std::optional<topology::Level> p2p_level;

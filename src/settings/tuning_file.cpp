@@ -90,7 +90,7 @@ Json parse_json(std::string_view text) {
   }
 }
 
-TunedRule parse_rule(const Field& field) {
+MeasuredRule parse_rule(const Field& field) {
   TuningRule rule{.kind = field["collective"].one_of<Kind>(kKindNames),
                   .min_bytes = field["min_bytes"].integer<std::uint64_t>(0, UINT64_MAX),
                   .variant = field["variant"].one_of<Variant>(kVariantNames),
@@ -101,7 +101,7 @@ TunedRule parse_rule(const Field& field) {
           field.optional_number("noise")};
 }
 
-Json format_rule(const TunedRule& tuned) {
+Json format_rule(const MeasuredRule& tuned) {
   const auto rounded = [](double value) { return std::round(value * 1000) / 1000; };
   const TuningRule& rule = tuned.rule;
   return {{"collective", name_of(rule.kind)},
@@ -121,7 +121,7 @@ std::vector<TuningRule> Tuning::rules_for(const TuningKey& key) const {
   std::vector<TuningRule> rules;
   for (const Section& section : sections) {
     if (section.key != key) continue;
-    for (const TunedRule& tuned : section.rules) rules.push_back(tuned.rule);
+    for (const MeasuredRule& tuned : section.rules) rules.push_back(tuned.rule);
   }
   return rules;
 }
@@ -132,7 +132,7 @@ std::uint64_t Tuning::hash() const {
     ((all = hash_combine(all, static_cast<std::uint64_t>(values))), ...);
   };
   for (const auto& [key, rules] : sections) {
-    for (const TunedRule& tuned : rules) {
+    for (const MeasuredRule& tuned : rules) {
       const TuningRule& rule = tuned.rule;
       add(std::hash<std::string>{}(device), key.ranks, key.interconnect, key.channels);
       add(rule.kind, rule.min_bytes, rule.max_bytes, rule.variant, rule.grid.blocks, rule.grid.threads);
@@ -176,7 +176,7 @@ std::string format_tuning(const Tuning& tuning) {
   Json sections = Json::array();
   for (const auto& [key, rules] : tuning.sections) {
     Json formatted = Json::array();
-    for (const TunedRule& rule : rules) formatted.push_back(format_rule(rule));
+    for (const MeasuredRule& rule : rules) formatted.push_back(format_rule(rule));
     sections.push_back({{"ranks", key.ranks},
                         {"medium", name_of(key.interconnect)},
                         {"channels", key.channels},

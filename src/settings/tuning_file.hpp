@@ -10,7 +10,7 @@
 
 namespace tutti {
 
-struct TunedRule {
+struct MeasuredRule {
   TuningRule rule;
   double default_microseconds = 0;
   double tuned_microseconds = 0;
@@ -29,7 +29,7 @@ struct TuningKey {
 struct Tuning {
   struct Section {
     TuningKey key;
-    std::vector<TunedRule> rules;
+    std::vector<MeasuredRule> rules;
   };
 
   std::string device;

@@ -9,11 +9,11 @@
 
 namespace tutti {
 
-void prefer_node(std::span<std::byte> memory, std::optional<int> node) {
+void prefer_numa_node(std::span<std::byte> memory, std::optional<int> numa_node) {
   constexpr std::size_t kBits = 8 * sizeof(unsigned long);
-  if (!node) return;
-  std::vector<unsigned long> mask(*node / kBits + 2);
-  mask[*node / kBits] = 1UL << (*node % kBits);
+  if (!numa_node) return;
+  std::vector<unsigned long> mask(*numa_node / kBits + 2);
+  mask[*numa_node / kBits] = 1UL << (*numa_node % kBits);
   syscall(SYS_mbind, memory.data(), memory.size(), MPOL_PREFERRED, mask.data(), mask.size() * kBits, 0);
 }
 

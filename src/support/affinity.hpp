@@ -8,8 +8,8 @@
 
 namespace tutti {
 
-/// Pages of `memory` that are not yet touched will be allocated on `node` while it has room.
-void prefer_node(std::span<std::byte> memory, std::optional<int> node);
+/// Pages of `memory` that are not yet touched will be allocated on `numa_node` while it has room.
+void prefer_numa_node(std::span<std::byte> memory, std::optional<int> numa_node);
 
 /// The CPUs on which the process's main thread may run.
 std::set<int> allowed_cpus();

@@ -20,7 +20,7 @@ std::string host_name() {
   return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
 }
 
-std::uint64_t host_identity() {
+std::uint64_t machine_identity() {
   std::string boot;
   std::ifstream file("/proc/sys/kernel/random/boot_id");
   if (!(file >> boot) && (errno == EMFILE || errno == ENFILE)) fail_system("read the machine's boot id");

@@ -9,7 +9,7 @@ namespace tutti {
 std::string host_name();
 
 /// Equal for all processes under one running kernel, even if their containers have different host names.
-std::uint64_t host_identity();
+std::uint64_t machine_identity();
 
 /// Equal for the threads of one process. The pid alone would not do: pids repeat across containers.
 std::uint64_t process_identity();

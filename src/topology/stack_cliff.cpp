@@ -27,7 +27,7 @@ WaveSlots find_slots(const GpuFacts& gpu, const Architecture& architecture,
     if (const auto slots = slots_of(node.properties)) return *slots;
   }
   // Where waves have 32 lanes, the runtime counts pairs of compute units.
-  return {std::max(gpu.multiprocessors, 1U) * (64 / architecture.wave), architecture.largest.shader_engines};
+  return {std::max(gpu.compute_units, 1U) * (64 / architecture.wave), architecture.largest.shader_engines};
 }
 
 std::uint64_t runtime_setting(const char* name) {

@@ -14,7 +14,7 @@ namespace tutti {
 struct GpuFacts {
   std::string_view target;
   std::string_view bus_id;  ///< such as "0000:c1:00.0"
-  std::uint32_t multiprocessors = 0;
+  std::uint32_t compute_units = 0;
 };
 
 /// Returns scratch bytes per lane, or nullopt if there is no cliff. Reads what the runtime does not report

@@ -10,7 +10,7 @@
 
 namespace tutti::test {
 
-using CollectiveStep = FifoStep<HostContext, Traffic::kCollectives>;
+using CollectiveSlot = FifoSlot<HostContext, Traffic::kCollectives>;
 
 inline MachineModel two_hosts() {
   return model_machine({.ranks = 2, .placement = Placement(std::array<Placement::Location, 2>{{{1}, {2}}})});
@@ -22,7 +22,7 @@ struct FifoEnds {
   FifoEnds(const MachineModel& machine, int rank, const ofi::NetStaging& staging)
       : proxy_fifos(staging.proxy_fifos()),
         device_comm{.rank = rank,
-                    .layout = machine.layout,
+                    .layout = machine.all_pairs_layout,
                     .fifo_ends = fifo_ends.data(),
                     .proxy_fifos = proxy_fifos.data()} {
     fifo_ends.at(device_comm.fifo_index(Traffic::kCollectives, 1 - rank)) =

@@ -40,8 +40,8 @@ class Relays : public ::testing::TestWithParam<std::tuple<bool, bool>> {
   bool step_until(Condition condition) {
     const auto deadline = ofi::Clock::now() + std::chrono::seconds(30);
     while (!condition() && ofi::Clock::now() < deadline) {
-      sender.relay.step();
-      receiver.relay.step();
+      sender.relay.progress();
+      receiver.relay.progress();
     }
     return condition();
   }
@@ -54,23 +54,26 @@ class Relays : public ::testing::TestWithParam<std::tuple<bool, bool>> {
 
 TEST_P(Relays, CarryPiecesWholeAndGiveRoomOnlyForCredits) {
   ASSERT_EQ(receiver.relay.connect_info().data_on_device, std::get<1>(GetParam()));
-  const auto size_of = [&](std::uint64_t piece) { return machine.local_layout().slots().fifo >> piece % 13; };
+  const auto size_of = [&](std::uint64_t piece) {
+    return machine.neighbour_layout().slots().fifo >> piece % 13;
+  };
   for (std::uint64_t first = 0; first < 10 * std::uint64_t{kNetFifoDepth}; first += kNetFifoDepth) {
     for (std::uint64_t piece = first; piece < first + kNetFifoDepth; ++piece) {
-      const CollectiveStep step(ctx, sender.ends.device_comm, 1, piece);
-      ASSERT_TRUE(step_until([&] { return step.has_room(); }));
-      std::fill_n(step.outbox(), size_of(piece), static_cast<std::byte>(piece + 1));
-      step.post({piece, piece + 1, piece + 2}, size_of(piece));
+      const CollectiveSlot fifo_slot(ctx, sender.ends.device_comm, 1, piece);
+      ASSERT_TRUE(step_until([&] { return fifo_slot.has_room(); }));
+      std::fill_n(fifo_slot.outbox(), size_of(piece), static_cast<std::byte>(piece + 1));
+      fifo_slot.post({piece, piece + 1, piece + 2}, size_of(piece));
     }
     for (std::uint64_t piece = first; piece < first + kNetFifoDepth; ++piece) {
-      const CollectiveStep step(ctx, receiver.ends.device_comm, 0, piece);
+      const CollectiveSlot fifo_slot(ctx, receiver.ends.device_comm, 0, piece);
       PieceHeader piece_header;
-      ASSERT_TRUE(step_until([&] { return step.has_arrived(piece_header); }));
+      ASSERT_TRUE(step_until([&] { return fifo_slot.has_piece(piece_header); }));
       EXPECT_THAT(piece_header, ::testing::FieldsAre(piece, piece + 1, piece + 2));
-      EXPECT_EQ(std::count(step.inbox(), step.inbox() + size_of(piece), static_cast<std::byte>(piece + 1)),
+      EXPECT_EQ(std::count(fifo_slot.inbox(), fifo_slot.inbox() + size_of(piece),
+                           static_cast<std::byte>(piece + 1)),
                 size_of(piece));
-      EXPECT_FALSE(CollectiveStep(ctx, sender.ends.device_comm, 1, piece + kNetFifoDepth).has_room());
-      step.credit();
+      EXPECT_FALSE(CollectiveSlot(ctx, sender.ends.device_comm, 1, piece + kNetFifoDepth).has_room());
+      fifo_slot.credit();
     }
   }
   sender.relay.start_close();

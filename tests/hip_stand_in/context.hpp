@@ -50,7 +50,7 @@ class BlockContext {
   static constexpr auto clock = HostContext::clock;
 
   static void barrier() {}
-  static void flush() {}
+  static void drain_and_barrier() {}
   static void release() {}  // every flag store is a release, and every flag load an acquire
   static void acquire() {}
   static void progress_proxy() {}
@@ -75,12 +75,12 @@ class BlockContext {
     }
   }
 
-  template <BufferKind kBufferKind, class Unit>
+  template <CacheHint kHint, class Unit>
   Unit load(const std::byte* from) {
     mapping_of(from);
-    return HostContext::load<kBufferKind, Unit>(from);
+    return HostContext::load<kHint, Unit>(from);
   }
-  template <BufferKind, class Unit>
+  template <CacheHint, class Unit>
   void store(std::byte* to, Unit unit) {
     if (stores_at_once(to, &unit, sizeof unit, false)) std::memcpy(to, &unit, sizeof unit);
   }

@@ -46,8 +46,8 @@ Body collective(void** arguments, bool zero_copy) {
   return with_descriptor<Work>(arguments, [zero_copy](BlockContext& ctx, const DeviceComm& comm, Work work) {
     if (work.variant == Variant::kOneShotWord)
       work.variant = Variant::kOneShotPacket;  // kOneShotWord needs a thread for each word
-    if (!work.offers) tracing::start(ctx, comm);
-    if (work.offers && zero_copy) run_zero_copy(ctx, comm, work);
+    if (!work.offers_zero_copy) tracing::start(ctx, comm);
+    if (work.offers_zero_copy && zero_copy) run_zero_copy(ctx, comm, work);
     end_call(ctx, comm, work, run_any_call(ctx, comm, work));
     tracing::finish(ctx, comm);
   });
@@ -71,7 +71,7 @@ Body body_of(const std::string& name, void** arguments) {
   if (has("4WorkE")) return collective(arguments, has("tutti_specialized"));
   if (has("6FusionE")) return with_descriptor<Fusion>(arguments, run_fusion<BlockContext>);
   if (has("tutti_send_recv_pair"))
-    return with_descriptor<SendRecvPair>(arguments, run_send_recv_pair<BlockContext>);
+    return with_descriptor<TransferPair>(arguments, run_transfer_pair<BlockContext>);
   if (has("tutti_signal")) return with_descriptor<Signal>(arguments, run_signal<BlockContext>);
   if (has("tutti_tile_wait")) return with_descriptor<TileWait>(arguments, run_tile_wait<BlockContext>);
   if (has("tutti_transfer")) {

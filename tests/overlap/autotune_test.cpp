@@ -22,7 +22,7 @@ struct FakeTimings {
   [[nodiscard]] double time(const OverlapSchedule& schedule, bool with_gemm) const {
     const double blocks = schedule.blocks != 0 ? schedule.blocks : 32;
     const double moving =
-        exchange * std::max(saturating_blocks / blocks, 1.0) - (schedule.fuses ? fusion_gain : 0);
+        exchange * std::max(saturating_blocks / blocks, 1.0) - (schedule.norm_in_kernel ? fusion_gain : 0);
     if (!with_gemm) return moving;
     const auto chunks = static_cast<double>(ceil_div(std::size_t{1024}, schedule.chunk_rows));
     return std::max(gemm, moving) + std::min(gemm, moving) / chunks + per_chunk * chunks;
@@ -56,7 +56,7 @@ TEST(Autotuning, LeavesAtLeastHalfOfTheChannels) {
 }
 
 TEST(Autotuning, DropsAFusionThatLoses) {
-  EXPECT_FALSE(FakeTimings{.fusion_gain = -1}.tuned(1).for_launch.fuses);
+  EXPECT_FALSE(FakeTimings{.fusion_gain = -1}.tuned(1).for_launch.norm_in_kernel);
 }
 
 TEST(Autotuning, HonoursFixedChunksAndBlocks) {

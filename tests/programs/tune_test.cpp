@@ -16,7 +16,7 @@ using ::testing::HasSubstr;
 /// Searches 105 candidates at 12 sizes. `cost(candidate, bytes, comm_index)` is the candidate's time
 /// divided by the default's.
 template <class Cost>
-std::vector<TunedRule> search_planted(std::uint64_t seed, double jitter, Cost cost) {
+std::vector<MeasuredRule> search_planted(std::uint64_t seed, double jitter, Cost cost) {
   std::mt19937_64 random(seed);
   const auto noisy = [&](double time) {  // now and then the machine is busy
     return time * std::exp(std::normal_distribution(0.0, jitter)(random)) * (random() % 20 == 0 ? 3 : 1);

@@ -27,15 +27,14 @@ class SimulatedContext {
     if (scheduler_.flaw() != Flaw::kNoBarrier) any(false);
   }
   bool any(bool vote) { return scheduler_.barrier(thread_, vote); }
-  void flush() { scheduler_.flush(thread_); }
+  void drain_and_barrier() { scheduler_.drain_and_barrier(thread_); }
   void release() { scheduler_.release(thread_); }
   static void acquire() {}
 
   // The two 8-byte halves of an LL line are loaded and stored separately.
   LlLine load_line(const std::byte* from) {
     scheduler_.check_alignment(from, sizeof(LlLine));
-    return {load<BufferKind::kStaging, std::uint64_t>(from),
-            load<BufferKind::kStaging, std::uint64_t>(from + 8)};
+    return {load<CacheHint::kCached, std::uint64_t>(from), load<CacheHint::kCached, std::uint64_t>(from + 8)};
   }
   void store_line(std::byte* to, LlLine line) {
     scheduler_.check_alignment(to, sizeof line);
@@ -57,7 +56,7 @@ class SimulatedContext {
   static void add(std::uint64_t* word, std::uint64_t value) { *word += value; }
   static void atomic_max(std::uint64_t* word, std::uint64_t value) { *word = std::max(*word, value); }
 
-  template <BufferKind, class Unit>
+  template <CacheHint, class Unit>
   Unit load(const std::byte* from) {
     scheduler_.check_alignment(from, sizeof(Unit));
     scheduler_.maybe_yield(thread_);
@@ -65,7 +64,7 @@ class SimulatedContext {
     std::memcpy(&unit, from, sizeof unit);
     return unit;
   }
-  template <BufferKind, class Unit>
+  template <CacheHint, class Unit>
   void store(std::byte* to, Unit unit) {
     scheduler_.check_alignment(to, sizeof unit);
     scheduler_.maybe_yield(thread_);
@@ -119,8 +118,8 @@ void run_thread(Scheduler& scheduler, Thread& thread, const DeviceComm& comm, co
     run_collective(ctx, comm, collective->work);
   } else if (const auto* fused = std::get_if<FusionLaunch>(&launch)) {
     run_fusion(ctx, comm, fused->fusion);
-  } else if (const auto exchange = as_send_recv_pair(std::get<TransferLaunch>(launch).transfers)) {
-    run_send_recv_pair(ctx, comm, *exchange);
+  } else if (const auto exchange = as_transfer_pair(std::get<TransferLaunch>(launch).transfers)) {
+    run_transfer_pair(ctx, comm, *exchange);
   } else {
     run_transfers(ctx, comm, std::get<TransferLaunch>(launch).transfers, thread.block->shared);
   }

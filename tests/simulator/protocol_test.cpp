@@ -16,7 +16,7 @@ constexpr std::size_t kOneHostVariants = static_cast<std::size_t>(Variant::kRing
 
 /// Slots so small that a few hundred bytes take several blocks and rounds.
 MachineModel tiny_machine(int ranks, std::uint32_t threads, bool fnuz) {
-  return {.layout = StagingLayout(ranks, 3, {.ll = 128, .simple = 256, .fifo = 256}),
+  return {.all_pairs_layout = StagingLayout(ranks, 3, {.ll = 128, .simple = 256, .fifo = 256}),
           .threads = threads,
           .link_model = {1, 1, 1, 1, 1, false},
           .fnuz = fnuz};
@@ -24,13 +24,14 @@ MachineModel tiny_machine(int ranks, std::uint32_t threads, bool fnuz) {
 
 MachineModel over_hosts(MachineModel machine, int hosts) {
   if (hosts == 1) return machine;
-  const int ranks = machine.layout.ranks();
+  const int ranks = machine.all_pairs_layout.ranks();
   std::vector<Placement::Location> places;
   for (int rank = 0; rank < ranks; ++rank)
     places.push_back({static_cast<std::uint64_t>(rank % hosts), -rank});
   machine.placement = Placement(places);
-  machine.fabric = {
-      StagingLayout(2 * ranks, machine.layout.channels(), {.fifo = machine.layout.slots().fifo}), 1, 1};
+  machine.fabric = {StagingLayout(2 * ranks, machine.all_pairs_layout.channels(),
+                                  {.fifo = machine.all_pairs_layout.slots().fifo}),
+                    1, 1};
   return machine;
 }
 
@@ -56,7 +57,7 @@ class Program {
       if ((registered >> rank & 1) != 0) {
         simulator.rank(rank).buffers.emplace_back(trial.rank(rank).allocation);
         add_offers(work, rank, ranks_, [](const std::byte* begin, std::uint64_t) {
-          return Offer{reinterpret_cast<std::uintptr_t>(begin), 0, 1};
+          return RegisteredRange{reinterpret_cast<std::uintptr_t>(begin), 0, 1};
         });
       }
       simulator.rank(rank).launches.emplace_back(CollectiveLaunch{work, plan.grid});
@@ -351,7 +352,7 @@ TEST(Simulated, NothingIsStagedWhenAllRanksHaveRegisteredAndOnlyThen) {
 }
 
 TEST(Simulated, PlantedFlawsAreNoticed) {
-  for (const Flaw flaw : {Flaw::kNoRelease, Flaw::kNoBarrier, Flaw::kNoFlush}) {
+  for (const Flaw flaw : {Flaw::kNoRelease, Flaw::kNoBarrier, Flaw::kNoDrain}) {
     bool noticed = false;
     for (std::uint64_t seed = 0; seed < 30 && !noticed; ++seed) {
       Program program(seed, flaw);

@@ -135,7 +135,7 @@ class ScheduleRunner {
     }
     Number sum = 0;
     if (hop.own != nullptr)
-      sum = hop.own_weighted ? state.results.at(hop.own - work_.out) : input(rank, hop.own - work_.in);
+      sum = hop.own_is_partial ? state.results.at(hop.own - work_.out) : input(rank, hop.own - work_.in);
     for (int i = 0; i < hop.from.count(); ++i) {
       Fifo& in = fifo(hop.from[i], rank);
       sum += in.slots.at(in.received++ % kFifoDepth);

@@ -19,14 +19,14 @@ void deliver(const Block::Store& store) { std::memcpy(store.to, store.data.data(
 Simulator::Simulator(const MachineModel& machine, std::uint64_t seed, Flaw flaw)
     : seed_(seed),
       flaw_(flaw),
-      ranks_(static_cast<std::size_t>(machine.layout.ranks())),
+      ranks_(static_cast<std::size_t>(machine.all_pairs_layout.ranks())),
       staging_(ranks_.size()) {
-  const StagingLayout& layout = machine.layout;
+  const StagingLayout& layout = machine.all_pairs_layout;
   MachineModel one_host = machine;
   one_host.placement = Placement(layout.ranks());
   for (int number = 0; number < layout.ranks(); ++number) {
     SimulatedRank& own = rank(number);
-    own.staging.resize(machine.local_layout().staging_bytes() / sizeof(LlLine));
+    own.staging.resize(machine.neighbour_layout().staging_bytes() / sizeof(LlLine));
     own.channels.resize(layout.channels());
     own.fifo_states.resize(layout.channels() * ranks_.size() * 2);
     staging_[number] = reinterpret_cast<std::byte*>(own.staging.data());
@@ -156,16 +156,16 @@ bool Scheduler::barrier(Thread& thread, bool vote) {
   return block.any_vote;
 }
 
-void Scheduler::flush(Thread& thread) {
+void Scheduler::drain_and_barrier(Thread& thread) {
   for (Block::Store& store : thread.block->in_flight)
-    store.flushed |= store.thread == &thread && flaw_ != Flaw::kNoFlush;
+    store.drained |= store.thread == &thread && flaw_ != Flaw::kNoDrain;
   barrier(thread, false);
 }
 
 void Scheduler::release(const Thread& thread) {
   if (flaw_ == Flaw::kNoRelease) return;
   std::erase_if(thread.block->in_flight, [&](const Block::Store& store) {
-    const bool covered = store.flushed || store.thread == &thread;
+    const bool covered = store.drained || store.thread == &thread;
     if (covered) deliver(store);
     return covered;
   });

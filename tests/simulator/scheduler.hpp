@@ -28,7 +28,7 @@ struct Block {
     std::array<std::byte, 16> data;
     std::size_t size;
     const Thread* thread;
-    bool flushed;
+    bool drained;
   };
 
   int rank = 0;
@@ -64,7 +64,7 @@ class Scheduler {
   void yield(Thread& thread);
   void maybe_yield(Thread& thread);
   bool barrier(Thread& thread, bool vote);
-  void flush(Thread& thread);
+  void drain_and_barrier(Thread& thread);
   void release(const Thread& thread);
   static void send(Thread& thread, std::byte* to, std::span<const std::byte> data);
   void check_alignment(const std::byte* address, std::size_t size);

@@ -26,7 +26,7 @@ struct CollectiveLaunch {
 using SimulatedLaunch = std::variant<CollectiveLaunch, FusionLaunch, TransferLaunch>;
 
 /// A primitive disabled in the simulated GPU, to show that the tests would notice a kernel that omits it.
-enum class Flaw : std::uint8_t { kNone, kNoRelease, kNoBarrier, kNoFlush };
+enum class Flaw : std::uint8_t { kNone, kNoRelease, kNoBarrier, kNoDrain };
 
 struct SimulatedRank {
   std::vector<LlLine> staging;

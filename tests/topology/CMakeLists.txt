@@ -4,7 +4,7 @@ add_executable(topology_tests
   discovery_test.cpp
   machines.cpp
   path_test.cpp
-  placement_test.cpp
+  nearest_test.cpp
   ring_test.cpp)
 target_include_directories(topology_tests PRIVATE ..)
 target_link_libraries(topology_tests PRIVATE tutti_topology fmt::fmt GTest::gmock GTest::gtest_main)

@@ -6,7 +6,7 @@
 #include "topology/discovery.hpp"
 #include "topology/links.hpp"
 #include "topology/machines.hpp"
-#include "topology/placement.hpp"
+#include "topology/nearest.hpp"
 #include "topology/ring.hpp"
 
 namespace tutti::test {

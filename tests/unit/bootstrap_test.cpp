@@ -57,7 +57,7 @@ TEST(Bootstrap, AnIdOfAnotherMachineOrVersionIsRefused) {
     std::memcpy(&id, &handle, sizeof handle);
     EXPECT_THAT([&] { bootstrap::handle_from_id(id); }, ThrowsMessage<Error>(HasSubstr(phrase)));
   };
-  expect_refusal({.host = 1, .address = bootstrap::Address::loopback()}, "another machine");
+  expect_refusal({.machine = 1, .address = bootstrap::Address::loopback()}, "another machine");
   expect_refusal({.version = bootstrap::kProtocolVersion + 1}, "one Tutti version");
 }
 
@@ -208,7 +208,7 @@ TEST(RankInfos, CoresAreCountedOverAllRanks) {
   EXPECT_FALSE(outnumber_cores(infos, infos[0]));
   infos.push_back({.cores = {3}});
   EXPECT_TRUE(outnumber_cores(infos, infos[0]));
-  infos[2].listener.host = 7;  // on another machine
+  infos[2].listener.machine = 7;  // on another machine
   EXPECT_FALSE(outnumber_cores(infos, infos[0]));
 }
 

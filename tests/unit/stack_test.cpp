@@ -42,8 +42,8 @@ TEST(Cliff, ComesFromTheDriversFactsAndTheRuntimesSettings) {
         << "simd_count " << simds << "\narray_count 8\nsimd_arrays_per_engine 1\nsimd_per_cu 4\n"
         << "max_slots_scratch_cu 32\nlocation_id " << (bus << 8) << "\ndomain 0\n";
   }
-  const auto cliff = [&](const char* target, const char* bus_id, std::uint32_t multiprocessors = 1) {
-    return predict_cliff({target, bus_id, multiprocessors}, nodes.folder);
+  const auto cliff = [&](const char* target, const char* bus_id, std::uint32_t compute_units = 1) {
+    return predict_cliff({target, bus_id, compute_units}, nodes.folder);
   };
   EXPECT_EQ(cliff("gfx90a", "0000:C1:00.0"), 688U);
   EXPECT_EQ(cliff("gfx90a", "0000:c6:00.0"), 640U);

@@ -15,7 +15,7 @@ using ::testing::HasSubstr;
 
 class WatchdogCluster {
  public:
-  explicit WatchdogCluster(int ranks, const Network& network = {}) : settings_{.network = network} {
+  explicit WatchdogCluster(int ranks, const SocketSettings& network = {}) : settings_{.network = network} {
     std::vector<PeerInfo> infos;
     for (int rank = 0; rank < ranks; ++rank) {
       infos.push_back({.listener = ranks_.emplace_back(rank, ranks, network).listener->handle()});
@@ -37,7 +37,7 @@ class WatchdogCluster {
     std::atomic_ref(entry.call) = call;
   }
 
-  void stall(int rank, int peer) { std::atomic_ref(ranks_.at(rank).status.awaited) = peer + 1; }
+  void stall(int rank, int peer) { std::atomic_ref(ranks_.at(rank).status.awaited_rank_plus_1) = peer + 1; }
 
   void destroy(int rank) {
     ranks_.at(rank).watchdog.reset();
@@ -57,7 +57,7 @@ class WatchdogCluster {
 
  private:
   struct Rank {
-    Rank(int rank, int ranks, const Network& network)
+    Rank(int rank, int ranks, const SocketSettings& network)
         : gossip(std::make_unique<bootstrap::Gossip>(rank, ranks, network.host_timeout)),
           listener(std::make_unique<bootstrap::Listener>(
               bootstrap::Listener::Options{bootstrap::listening_addresses(network).front(),

@@ -6,7 +6,7 @@
 #include <ranges>
 
 #include "support/math.hpp"
-#include "topology/placement.hpp"
+#include "topology/nearest.hpp"
 #include "topology/ring.hpp"
 
 namespace tutti::command {

@@ -96,35 +96,33 @@ fi_addr_t Endpoints::insert_address(const EndpointName& name) {
   return address;
 }
 
-int Endpoints::post(Transfer& transfer) {
-  fid_ep* const from = endpoint(transfer.endpoint_id);
-  std::array<iovec, 2> local{{{transfer.local->base + transfer.local_offset, transfer.bytes},
-                              {const_cast<std::byte*>(transfer.tail.data()), transfer.tail.size()}}};
-  std::array<void*, 2> descriptors{transfer.local->descriptor};
-  std::array<fi_rma_iov, 2> remote{
-      {{transfer.remote.base + transfer.remote_offset, transfer.bytes, transfer.remote.key}}};
-  if (const auto& target = transfer.tail_target) {
-    remote[1] = {target->base, transfer.tail.size(), target->key};
+int Endpoints::post(RmaOp& op) {
+  fid_ep* const from = endpoint(op.endpoint_id);
+  std::array<iovec, 2> local{{{op.local->base + op.local_offset, op.bytes},
+                              {const_cast<std::byte*>(op.tail.data()), op.tail.size()}}};
+  std::array<void*, 2> descriptors{op.local->descriptor};
+  std::array<fi_rma_iov, 2> remote{{{op.remote.base + op.remote_offset, op.bytes, op.remote.key}}};
+  if (const auto& target = op.tail_target) {
+    remote[1] = {target->base, op.tail.size(), target->key};
   } else {
-    remote[0].len += transfer.tail.size();
+    remote[0].len += op.tail.size();
   }
   const fi_msg_rma message{.msg_iov = local.data(),
                            .desc = descriptors.data(),
-                           .iov_count = transfer.tail.empty() ? 1U : 2U,
-                           .addr = transfer.peer,
+                           .iov_count = op.tail.empty() ? 1U : 2U,
+                           .addr = op.peer,
                            .rma_iov = remote.data(),
-                           .rma_iov_count = transfer.tail_target ? 2U : 1U,
-                           .context = &transfer.context,
-                           .data = transfer.cq_data};
-  if (transfer.mode == Transfer::Mode::kRead)
-    return static_cast<int>(-fi_readmsg(from, &message, FI_COMPLETION));
+                           .rma_iov_count = op.tail_target ? 2U : 1U,
+                           .context = &op.context,
+                           .data = op.cq_data};
+  if (op.mode == RmaOp::Mode::kRead) return static_cast<int>(-fi_readmsg(from, &message, FI_COMPLETION));
 
   const std::uint64_t completion_flag =
-      transfer.mode == Transfer::Mode::kDeliveredWrite ? FI_DELIVERY_COMPLETE : write_flags_;
+      op.mode == RmaOp::Mode::kDeliveredWrite ? FI_DELIVERY_COMPLETE : write_flags_;
   ssize_t result = fi_writemsg(from, &message, FI_COMPLETION | FI_REMOTE_CQ_DATA | completion_flag);
   if (result == -FI_EBADFLAGS) {  // cxi accepts completion data only in fi_writedata()
-    result = fi_writedata(from, local[0].iov_base, transfer.bytes, descriptors[0], transfer.cq_data,
-                          transfer.peer, remote[0].addr, remote[0].key, &transfer.context);
+    result = fi_writedata(from, local[0].iov_base, op.bytes, descriptors[0], op.cq_data, op.peer,
+                          remote[0].addr, remote[0].key, &op.context);
   }
   return static_cast<int>(-result);
 }
@@ -141,13 +139,13 @@ std::span<const Completion> Endpoints::poll() {
       if (error != FI_ECANCELED && !provider_.is_tcp())
         check(-error, "take a peer's write");  // on TCP the error only means that the peer has left
     } else if (failure.op_context != nullptr) {
-      completions_.push_back({static_cast<Transfer*>(failure.op_context), 0, error});
+      completions_.push_back({static_cast<RmaOp*>(failure.op_context), 0, error});
     }
   } else if (count != -FI_EAGAIN) {
     check(count, "read the fabric's completions");
     for (const fi_cq_data_entry& entry : std::span(entries).first(static_cast<std::size_t>(count))) {
       if ((entry.flags & FI_REMOTE_WRITE) == 0) {
-        completions_.push_back({static_cast<Transfer*>(entry.op_context)});
+        completions_.push_back({static_cast<RmaOp*>(entry.op_context)});
       } else if ((entry.flags & FI_REMOTE_CQ_DATA) != 0) {
         completions_.push_back({nullptr, static_cast<std::uint32_t>(entry.data)});
       }

@@ -1,4 +1,4 @@
-// A rank's libfabric endpoints: one-sided transfers and their completions. Not thread-safe.
+// A rank's libfabric endpoints: one-sided operations and their completions. Not thread-safe.
 #pragma once
 
 #include <rdma/fabric.h>
@@ -35,14 +35,14 @@ struct Region {
 };
 
 /// One RMA operation. It must not move in memory until it has completed.
-struct Transfer {
+struct RmaOp {
   enum class Mode : std::uint8_t {
     kWrite,           ///< complete when the source may be reused
     kDeliveredWrite,  ///< complete when the data has reached the target
     kRead,
   };
 
-  fi_context2 context{};  ///< for the provider; first, so that its address is the Transfer's
+  fi_context2 context{};  ///< for the provider; first, so that its address is the RmaOp's
   Mode mode = Mode::kWrite;
   EndpointId endpoint_id = EndpointId::kMain;
   fi_addr_t peer = 0;
@@ -51,13 +51,13 @@ struct Transfer {
   RemoteRegion remote;
   std::size_t remote_offset = 0;
   std::size_t bytes = 0;
-  std::span<const std::byte> tail;          ///< direct I/O: written after the first `bytes`
+  std::span<const std::byte> tail;          ///< user-buffer I/O: written after the first `bytes`
   std::optional<RemoteRegion> tail_target;  ///< destination of `tail`, if not contiguous
   std::uint32_t cq_data = 0;                ///< given to the target once the data has arrived
 };
 
 struct Completion {
-  Transfer* transfer = nullptr;  ///< null for an incoming write from a peer
+  RmaOp* op = nullptr;  ///< null for an incoming write from a peer
   std::uint32_t cq_data = 0;
   int error = 0;
 };
@@ -87,13 +87,13 @@ class Endpoints {
   /// The region stays registered until this object is destroyed, and `memory` must outlive this object.
   Region register_staging(std::span<std::byte> memory,
                           backend::HmemInterface hmem = backend::HmemInterface::kNone, int device = 0);
-  /// Requires Provider::supports_direct_io(). This object must outlive the Registration.
+  /// Requires Provider::supports_user_buffer_io(). This object must outlive the Registration.
   Registration register_output(std::span<std::byte> memory);
-  /// Adds a peer to the address vector. No connection is made before the first transfer.
+  /// Adds a peer to the address vector. No connection is made before the first operation.
   fi_addr_t insert_address(const EndpointName& name);
 
-  /// Returns 0, FI_EAGAIN if the transfer must be retried after a poll(), or another error.
-  [[nodiscard]] int post(Transfer& transfer);
+  /// Returns 0, FI_EAGAIN if the operation must be retried after a poll(), or another error.
+  [[nodiscard]] int post(RmaOp& op);
   /// Also drives the provider's progress. The result is valid until the next call.
   std::span<const Completion> poll();
 

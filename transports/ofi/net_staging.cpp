@@ -15,8 +15,8 @@ NetLayout::NetLayout(const MachineModel& machine, int rank)
   const auto fifo_for = [](const StagingLayout& layout) {
     return Fifo{0, layout.channels(), kCacheLineBytes + layout.slots().fifo};
   };
-  narrow_ = fifo_for(machine.layout);
-  wide_ = fifo_for(machine.local_layout());
+  narrow_ = fifo_for(machine.all_pairs_layout);
+  wide_ = fifo_for(machine.neighbour_layout());
 
   // Each slot has at most two entries in the proxy FIFO: one piece and one credit.
   const std::size_t narrow_fifos = 2 * (placement_.ranks() - placement_.ranks_on(host_index_).size());
@@ -44,9 +44,9 @@ NetLayout::Fifo NetLayout::fifo(Traffic traffic, int peer) const {
   return found;
 }
 
-NetStaging::NetStaging(const MachineModel& machine, int rank, std::optional<int> node)
+NetStaging::NetStaging(const MachineModel& machine, int rank, std::optional<int> numa_node)
     : layout_(machine, rank), host_(allocate_pages(layout_.bytes())) {
-  prefer_node(host(), node);
+  prefer_numa_node(host(), numa_node);
   madvise(host_.get(), layout_.bytes(), MADV_HUGEPAGE);  // copies to and from sockets are faster
   mapped_ = backend::map_host_memory(host());
 }

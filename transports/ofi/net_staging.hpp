@@ -19,7 +19,7 @@ namespace tutti::ofi {
 /// Offsets into one rank's net staging. Every rank can compute the layout of every other rank.
 class NetLayout {
  public:
-  /// Scratch space: the source and target of transfers that carry no data.
+  /// Scratch space: the source and target of operations that carry no data.
   static constexpr std::size_t kDummyWord = 0;
   static constexpr std::size_t kArrived = kCacheLineBytes / 2;  ///< ProxyFifo::arrived
 
@@ -73,7 +73,7 @@ class NetLayout {
 /// Expects the rank's device to be current.
 class NetStaging {
  public:
-  NetStaging(const MachineModel& machine, int rank, std::optional<int> node);
+  NetStaging(const MachineModel& machine, int rank, std::optional<int> numa_node);
 
   void add_device_memory(backend::Stream stream) {
     device_ = backend::allocate_staging(layout_.bytes(), stream);

@@ -4,33 +4,33 @@
 
 namespace tutti::ofi {
 
-void PostQueue::add(const PendingTransfer& pending) {
+void PostQueue::add(const PendingRma& pending) {
   if (free_.empty()) free_.push_back(&pool_.emplace_back());
   *waiting_.emplace_back(free_.back()) = pending;
   free_.pop_back();
 }
 
-bool PostQueue::step() {
+bool PostQueue::progress() {
   const bool posted = post_waiting();
   const std::span<const Completion> completions = endpoints_.poll();
   for (const Completion& completion : completions) {
-    if (completion.transfer == nullptr) {
+    if (completion.op == nullptr) {
       handlers_.arrived(ProxyRequest::unpack(completion.cq_data));
     } else {
-      complete(reinterpret_cast<PendingTransfer*>(completion.transfer), completion.error);
+      complete(reinterpret_cast<PendingRma*>(completion.op), completion.error);
     }
   }
   return posted || !completions.empty();
 }
 
-/// A transfer that gets FI_EAGAIN, such as to a peer that is still connecting, does not block later
-/// transfers. Nothing depends on the order of transfers.
+/// An operation that gets FI_EAGAIN, such as to a peer that is still connecting, does not block later
+/// operations. Nothing depends on the order of operations.
 bool PostQueue::post_waiting() {
   bool posted = false;
   posting_.clear();
   posting_.swap(waiting_);
-  for (PendingTransfer* pending : posting_) {
-    const int error = endpoints_.post(pending->transfer);
+  for (PendingRma* pending : posting_) {
+    const int error = endpoints_.post(pending->op);
     posted = posted || error == 0;
     if (error == FI_EAGAIN && Clock::now() < pending->deadline) {
       waiting_.push_back(pending);
@@ -41,7 +41,7 @@ bool PostQueue::post_waiting() {
   return posted;
 }
 
-void PostQueue::complete(PendingTransfer* pending, int error) {
+void PostQueue::complete(PendingRma* pending, int error) {
   handlers_.completed(*pending, error);
   free_.push_back(pending);
 }

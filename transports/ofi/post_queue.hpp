@@ -1,4 +1,4 @@
-// Owns pending transfers: those that wait to be posted, and those that are posted but not complete.
+// Owns pending operations: those that wait to be posted, and those that are posted but not complete.
 #pragma once
 
 #include <chrono>
@@ -14,8 +14,8 @@ namespace tutti::ofi {
 
 using Clock = std::chrono::steady_clock;
 
-struct PendingTransfer {
-  Transfer transfer;     ///< first, so that a Transfer* converts to a PendingTransfer*
+struct PendingRma {
+  RmaOp op;              ///< first, so that an RmaOp* converts to a PendingRma*
   ProxyRequest request;  ///< `peer` is the remote rank
   Clock::time_point deadline = Clock::time_point::max();  ///< for posting; fails afterwards
 };
@@ -24,27 +24,27 @@ class PostQueue {
  public:
   struct Handlers {
     std::function<void(ProxyRequest)> arrived;
-    std::function<void(const PendingTransfer&, int error)> completed;
+    std::function<void(const PendingRma&, int error)> completed;
   };
 
   PostQueue(Endpoints& endpoints, Handlers handlers)
       : endpoints_(endpoints), handlers_(std::move(handlers)) {}
 
-  void add(const PendingTransfer& pending);
-  /// Posts waiting transfers, polls, and calls the handlers, which may call add(). True
+  void add(const PendingRma& pending);
+  /// Posts waiting operations, polls, and calls the handlers, which may call add(). True
   /// if there was progress.
-  bool step();
+  bool progress();
 
  private:
   bool post_waiting();
-  void complete(PendingTransfer* pending, int error);
+  void complete(PendingRma* pending, int error);
 
   Endpoints& endpoints_;
   Handlers handlers_;
-  std::deque<PendingTransfer> pool_;
-  std::vector<PendingTransfer*> free_;
-  std::vector<PendingTransfer*> waiting_;
-  std::vector<PendingTransfer*> posting_;
+  std::deque<PendingRma> pool_;
+  std::vector<PendingRma*> free_;
+  std::vector<PendingRma*> waiting_;
+  std::vector<PendingRma*> posting_;
 };
 
 }  // namespace tutti::ofi

@@ -104,8 +104,8 @@ bool Provider::is_tcp() const { return class_of(*this) == ProviderClass::kTcp; }
 
 bool Provider::is_plain_tcp() const { return is_tcp() && !is_layered(*this); }
 
-bool Provider::supports_direct_io() const {
-  // A rank that fails truncates a direct write, which the peer's rxm layer does not survive.
+bool Provider::supports_user_buffer_io() const {
+  // A rank that fails truncates a write from a user buffer, which the peer's rxm layer does not survive.
   return is_plain_tcp() && (info->domain_attr->mr_mode & (FI_MR_LOCAL | FI_MR_ENDPOINT)) == 0 &&
          std::min(info->tx_attr->iov_limit, info->tx_attr->rma_iov_limit) >= 2;
 }

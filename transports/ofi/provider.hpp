@@ -28,7 +28,7 @@ struct Provider {
   [[nodiscard]] bool is_plain_tcp() const;
   /// Whether a write can take a second segment from unregistered memory and put it into a second remote
   /// region, and registering that region is nearly free.
-  [[nodiscard]] bool supports_direct_io() const;
+  [[nodiscard]] bool supports_user_buffer_io() const;
   [[nodiscard]] bool supports_hmem() const { return (info->caps & FI_HMEM) != 0; }
 };
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ofi/progress_thread.hpp"
+#include "ofi/proxy_thread.hpp"
 
 namespace tutti::ofi {
 
@@ -32,7 +32,7 @@ Provider agree_on_provider(bootstrap::Session& session, const ProviderRequest& r
 Proxy::Proxy(const Request& request, const Callbacks& callbacks)
     : machine_(request.machine),
       rank_(request.session.rank()),
-      staging_(std::make_unique<NetStaging>(machine_, rank_, request.affinity.node)) {
+      staging_(std::make_unique<NetStaging>(machine_, rank_, request.affinity.numa_node)) {
   const DeviceAffinity& affinity = request.affinity;
   const Provider& provider = request.provider;
   if (affinity.nic_has_access && provider.supports_hmem() && backend::coherent_memory_problem().empty())
@@ -43,7 +43,7 @@ Proxy::Proxy(const Request& request, const Callbacks& callbacks)
     Callbacks thread_callbacks = callbacks;
     // Only thread 0 reports connections: its peers include those of every other thread.
     if (index != 0) thread_callbacks.connected = [](std::size_t) {};
-    ProgressThread& thread = *threads_.emplace_back(std::make_unique<ProgressThread>(
+    ProxyThread& thread = *threads_.emplace_back(std::make_unique<ProxyThread>(
         machine_, rank_, provider, *staging_, Relay::ChannelSlice{index, count}, thread_callbacks));
     thread.start(request.session.all_gather(thread.connect_info()), affinity.cpus,
                  machine_.interconnect == Interconnect::kCpuMemory);
@@ -69,15 +69,15 @@ std::vector<ProxyFifo> Proxy::proxy_fifos() const { return staging_->proxy_fifos
 std::size_t Proxy::staging_bytes() const { return staging_->host().size() + staging_->device().size(); }
 
 void Proxy::wake_up(std::uint32_t blocks) {
-  if (machine_.interconnect == Interconnect::kCpuMemory) return;  // CPU kernels step the relay themselves
+  if (machine_.interconnect == Interconnect::kCpuMemory) return;  // CPU kernels drive the relay themselves
   for (const auto& thread : std::span(threads_).first(std::min<std::size_t>(blocks, threads_.size())))
     thread->wake_up();
 }
 
-void Proxy::flush_sends() {
-  for (const auto& thread : threads_) thread->flush_sends();
+void Proxy::finish_sends_and_close() {
+  for (const auto& thread : threads_) thread->finish_sends_and_close();
 }
 
-HostProgress& Proxy::host_progress() const { return *threads_.front(); }
+ProxyHooks& Proxy::proxy_hooks() const { return *threads_.front(); }
 
 }  // namespace tutti::ofi

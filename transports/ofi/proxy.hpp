@@ -1,4 +1,4 @@
-// The fabric transport: a rank's net staging, and the progress threads that carry its FIFOs to other hosts.
+// The fabric transport: a rank's net staging, and the proxy threads that carry its FIFOs to other hosts.
 #pragma once
 
 #include <memory>
@@ -16,7 +16,7 @@
 namespace tutti::ofi {
 
 class NetStaging;
-class ProgressThread;
+class ProxyThread;
 struct Provider;
 struct ProviderRequest;
 
@@ -24,7 +24,7 @@ struct ProviderRequest;
 struct DeviceAffinity {
   std::string nic;              ///< the NIC's PCI address
   bool nic_has_access = false;  ///< to the device's memory
-  std::optional<int> node;
+  std::optional<int> numa_node;
   std::set<int> cpus;
 };
 
@@ -54,21 +54,21 @@ class Proxy {
   /// Such as "tcp on eth0".
   [[nodiscard]] const std::string& description() const { return description_; }
 
-  /// Wakes the progress threads that a launch of `blocks` blocks needs.
+  /// Wakes the proxy threads that a launch of `blocks` blocks needs.
   void wake_up(std::uint32_t blocks);
 
   /// Waits until the peers have received everything that this rank sent. Nothing may be sent afterwards.
-  void flush_sends();
+  void finish_sends_and_close();
 
   /// For kernels on a CPU.
-  [[nodiscard]] HostProgress& host_progress() const;
+  [[nodiscard]] ProxyHooks& proxy_hooks() const;
 
  private:
   const MachineModel& machine_;
   int rank_;
   std::string description_;
   std::unique_ptr<NetStaging> staging_;
-  std::vector<std::unique_ptr<ProgressThread>> threads_;  ///< exactly one if kernels run on a CPU
+  std::vector<std::unique_ptr<ProxyThread>> threads_;  ///< exactly one if kernels run on a CPU
 };
 
 }  // namespace tutti::ofi

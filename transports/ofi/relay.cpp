@@ -49,9 +49,9 @@ Relay::Relay(const MachineModel& machine, int rank, const Provider& provider, Ne
       readers_(make_readers(staging.layout(), slice)),
       post_queue_(endpoints_,
                   {[this](ProxyRequest request) { on_arrival(request); },
-                   [this](const PendingTransfer& pending, int error) { on_completion(pending, error); }}),
+                   [this](const PendingRma& pending, int error) { on_completion(pending, error); }}),
       endpoints_(provider, cq_size()),
-      direct_io_(endpoints_, provider, staging.host()),
+      user_buffer_io_(endpoints_, provider, staging.host()),
       host_(endpoints_.register_staging(staging.host())),
       data_(host_) {
   if (!data_on_device()) return;
@@ -85,12 +85,12 @@ ConnectInfo Relay::connect_info() const {
           host_.remote, data_.remote, data_on_device()};
 }
 
-bool Relay::step() {
+bool Relay::progress() {
   bool had_requests = false;
   for (ProxyFifoReader& reader : readers_) had_requests = consume_requests(reader) || had_requests;
   send_credits();
   send_answers();
-  return post_queue_.step() || had_requests;
+  return post_queue_.progress() || had_requests;
 }
 
 bool Relay::has_pending_sends() const {
@@ -202,16 +202,16 @@ void Relay::send_piece(ProxyRequest request, std::uint32_t bytes, const PieceHea
                    .bytes = bytes});
   }
   request.credits = std::exchange(state.pending_credits, 0);
-  Transfer transfer{.endpoint_id = endpoint_for(request.peer, bytes),
-                    .local = &host_,
-                    .local_offset = from,
-                    .remote = connect_info.host,
-                    .remote_offset = to,
-                    .bytes = kCacheLineBytes + (is_split ? 0 : bytes)};
+  RmaOp op{.endpoint_id = endpoint_for(request.peer, bytes),
+           .local = &host_,
+           .local_offset = from,
+           .remote = connect_info.host,
+           .remote_offset = to,
+           .bytes = kCacheLineBytes + (is_split ? 0 : bytes)};
   WireHeader header{piece_header};
-  direct_io_.redirect(request.peer, host_.base + from + kCacheLineBytes, header, transfer);
+  user_buffer_io_.redirect(request.peer, host_.base + from + kCacheLineBytes, header, op);
   std::memcpy(host_.base + from, &header, sizeof header);
-  send(request, transfer);
+  send(request, op);
 }
 
 void Relay::send_credits() {
@@ -258,19 +258,19 @@ void Relay::send_word(ProxyRequest request, std::size_t from, std::size_t to) {
                  .bytes = sizeof(std::uint64_t)});
 }
 
-void Relay::send(ProxyRequest request, Transfer transfer) {
-  const Route& peer_route = route(request.peer, transfer.endpoint_id);
+void Relay::send(ProxyRequest request, RmaOp op) {
+  const Route& peer_route = route(request.peer, op.endpoint_id);
   ProxyRequest remote_request = request;
   remote_request.peer = rank_;
-  transfer.peer = peer_route.address;
-  transfer.cq_data = remote_request.packed();
+  op.peer = peer_route.address;
+  op.cq_data = remote_request.packed();
   payloads_in_flight_ += is_payload(request.type) ? 1 : 0;
-  post_queue_.add({transfer, request,
-                   peer_route.connected ? Clock::time_point::max() : Clock::now() + kFirstContactTimeout});
+  post_queue_.add(
+      {op, request, peer_route.connected ? Clock::time_point::max() : Clock::now() + kFirstContactTimeout});
 }
 
 /// Sends only `request`, as the completion data of a dummy write.
-void Relay::send_control(ProxyRequest request, Transfer::Mode mode, EndpointId endpoint_id) {
+void Relay::send_control(ProxyRequest request, RmaOp::Mode mode, EndpointId endpoint_id) {
   send(request, {.mode = mode,
                  .endpoint_id = endpoint_id,
                  .local = &host_,
@@ -286,7 +286,7 @@ void Relay::start_close() {
     route(rank, EndpointId::kMain);  // also close peers that we have only received from
     for (const auto& [endpoint_id, used] : remote_peer.routes) {
       ++remote_peer.closes_in_flight;
-      send_control({Type::kClose, rank}, Transfer::Mode::kDeliveredWrite, endpoint_id);
+      send_control({Type::kClose, rank}, RmaOp::Mode::kDeliveredWrite, endpoint_id);
     }
   }
 }
@@ -315,7 +315,7 @@ void Relay::on_arrival(ProxyRequest request) {
       return set_ready_flag(request);
     case Type::kSplitPiece:
       if (++state.slots.at(request.slot).split_writes % 2 != 0) return;
-      return data_on_device() ? flush(request) : set_ready_flag(request);
+      return data_on_device() ? read_back(request) : set_ready_flag(request);
     case Type::kSignal:
       std::atomic_ref(control(state).signals).fetch_add(1, std::memory_order_release);
       return;
@@ -339,10 +339,10 @@ void Relay::on_answer(ProxyRequest request) {
 }
 
 /// A completion does not prove that a write has crossed PCIe to the device. A later read of the slot does.
-void Relay::flush(ProxyRequest request) {
+void Relay::read_back(ProxyRequest request) {
   if (!own_address_) own_address_ = endpoints_.insert_address(connect_infos_[rank_].name);
   post_queue_.add(
-      {{.mode = Transfer::Mode::kRead,
+      {{.mode = RmaOp::Mode::kRead,
         .peer = *own_address_,
         .local = &host_,
         .local_offset = NetLayout::kDummyWord + 2 * std::size_t{kPayloadBytes},
@@ -352,20 +352,20 @@ void Relay::flush(ProxyRequest request) {
        request});
 }
 
-void Relay::on_completion(const PendingTransfer& pending, int error) {
+void Relay::on_completion(const PendingRma& pending, int error) {
   const ProxyRequest request = pending.request;
   // Errors on credits, queries, answers and kClose are ignored: the peer may have left already.
   if (error != 0 && is_payload(request.type)) {
     fail(ncclRemoteError, "the fabric cannot reach rank {}: {}", request.peer, library().strerror(error));
   }
-  if (pending.transfer.mode == Transfer::Mode::kRead) return set_ready_flag(request);
+  if (pending.op.mode == RmaOp::Mode::kRead) return set_ready_flag(request);
 
   Peer& receiver = peer(request.peer);
-  if (error == 0) route(request.peer, pending.transfer.endpoint_id).connected = true;
+  if (error == 0) route(request.peer, pending.op.endpoint_id).connected = true;
   if (request.type == Type::kClose && --receiver.closes_in_flight == 0) receiver.closed = true;
   payloads_in_flight_ -= is_payload(request.type) ? 1 : 0;
   signals_in_flight_ -= request.type == Type::kSignal ? 1 : 0;
-  direct_io_.on_completion(pending.transfer);
+  user_buffer_io_.on_completion(pending.op);
   if (request.type == Type::kPiece || request.type == Type::kSplitPiece)
     release_slot(net_fifo(request), request.slot);
 }
@@ -374,7 +374,7 @@ void Relay::set_ready_flag(ProxyRequest request) {
   NetFifo& state = net_fifo(request);
   const WireHeader header =
       WireHeader::before(host_.base + state.fifo.inbox(request.channel, request.slot) + kCacheLineBytes);
-  direct_io_.on_arrival(request.peer, header);
+  user_buffer_io_.on_arrival(request.peer, header);
   const std::uint32_t lap = ++state.slots.at(request.slot).ready_laps;
   ReadyFlag& ready_flag = control(state).ready_flags.at(request.slot);
   publish_line(ready_flag.weight, header.piece_header.weight, lap);

@@ -17,13 +17,13 @@
 #include <optional>
 #include <vector>
 
-#include "ofi/direct_io.hpp"
 #include "ofi/net_staging.hpp"
 #include "ofi/post_queue.hpp"
+#include "ofi/user_buffer_io.hpp"
 
 namespace tutti::ofi {
 
-/// A peer's relay answers even when its rank is not in a call, so the first transfer can
+/// A peer's relay answers even when its rank is not in a call, so the first operation can
 /// have a short timeout.
 inline constexpr std::chrono::seconds kFirstContactTimeout{20};
 
@@ -53,15 +53,15 @@ class Relay {
   void set_peers(std::vector<ConnectInfo> connect_infos) { connect_infos_ = std::move(connect_infos); }
 
   /// Does not block. True if there was progress. Throws if a piece or a signal cannot be delivered.
-  bool step();
+  bool progress();
   /// Whether a proxy FIFO has an unread request, or the write of a piece or a signal has not completed.
   [[nodiscard]] bool has_pending_sends() const;
   [[nodiscard]] std::size_t connections() const { return peers_.size(); }
 
-  [[nodiscard]] DirectIo& direct_io() { return direct_io_; }
+  [[nodiscard]] UserBufferIo& user_buffer_io() { return user_buffer_io_; }
 
   /// Closing an endpoint may lose data in flight. So once has_pending_sends() is false, call this,
-  /// then step() until is_closed().
+  /// then progress() until is_closed().
   void start_close();
   [[nodiscard]] bool is_closed() const;
 
@@ -121,14 +121,14 @@ class Relay {
   void send_query(int rank);
   void send_answers();
   void send_word(ProxyRequest request, std::size_t from, std::size_t to);
-  void send(ProxyRequest request, Transfer transfer);
-  void send_control(ProxyRequest request, Transfer::Mode mode = Transfer::Mode::kWrite,
+  void send(ProxyRequest request, RmaOp op);
+  void send_control(ProxyRequest request, RmaOp::Mode mode = RmaOp::Mode::kWrite,
                     EndpointId endpoint_id = EndpointId::kMain);
 
   void on_arrival(ProxyRequest request);
-  void on_completion(const PendingTransfer& pending, int error);
+  void on_completion(const PendingRma& pending, int error);
   void on_answer(ProxyRequest request);
-  void flush(ProxyRequest request);
+  void read_back(ProxyRequest request);
   void set_ready_flag(ProxyRequest request);
   void release_slot(NetFifo& state, std::uint32_t slot) const;
 
@@ -138,9 +138,9 @@ class Relay {
   std::vector<ProxyFifoReader> readers_;
   std::map<int, Peer> peers_;
   std::map<std::uint32_t, NetFifo> net_fifos_;
-  PostQueue post_queue_;  ///< declared before `endpoints_`, so that its transfers outlive the endpoints
+  PostQueue post_queue_;  ///< declared before `endpoints_`, so that its operations outlive the endpoints
   Endpoints endpoints_;
-  DirectIo direct_io_;
+  UserBufferIo user_buffer_io_;
   Region host_;
   Region data_;
   std::optional<fi_addr_t> own_address_;

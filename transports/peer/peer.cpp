@@ -18,26 +18,26 @@ struct ConnectInfo {
 }  // namespace
 
 Mappings connect_peer(const Request& request, backend::Memory own) {
-  const auto is_local = [&](int rank) {
+  const auto in_this_process = [&](int rank) {
     return request.processes[rank] == request.processes[request.session.rank()];
   };
   Mappings mappings{.addresses = std::vector<std::byte*>(request.processes.size())};
   ConnectInfo connect_info{.address = mappings.memory.emplace_back(std::move(own)).get(),
                            .device = backend::current_device()};
   try {
-    if (!std::ranges::all_of(request.ranks, is_local))
+    if (!std::ranges::all_of(request.ranks, in_this_process))
       connect_info.handle = backend::export_memory(connect_info.address);
     connect_info.exported = 1;
   } catch (const Error& error) {
     for (const int rank : request.ranks) {
-      if (!is_local(rank)) mappings.problems[rank] = error.what();
+      if (!in_this_process(rank)) mappings.problems[rank] = error.what();
     }
   }
 
   const std::vector<ConnectInfo> connect_infos = request.session.all_gather(connect_info);
   for (const int rank : request.ranks) {
     try {
-      if (is_local(rank)) {
+      if (in_this_process(rank)) {
         backend::enable_peer_access(connect_infos[rank].device);
         mappings.addresses[rank] = connect_infos[rank].address;
       } else if (connect_infos[rank].exported != 0) {  // otherwise `rank` reports the problem

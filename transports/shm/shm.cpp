@@ -19,9 +19,9 @@ Attachment attach_staging(const SegmentName& name, int owner) {
 
 }  // namespace
 
-Mappings connect_shm(const Request& request, std::size_t bytes, std::optional<int> node) {
+Mappings connect_shm(const Request& request, std::size_t bytes, std::optional<int> numa_node) {
   const Segment own = request.ranks.empty() ? Segment{} : create_segment(bytes);
-  if (own.memory) prefer_node({own.memory.get(), bytes}, node);
+  if (own.memory) prefer_numa_node({own.memory.get(), bytes}, numa_node);
   const std::vector<SegmentName> names = request.session.all_gather(own.name);
   Mappings mappings{.addresses = std::vector<std::byte*>(names.size())};
   for (const int rank : request.ranks) {

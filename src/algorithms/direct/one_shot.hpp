@@ -4,8 +4,8 @@
 // Steps:  one round for each piece: send, then reduce or copy out what arrived.
 // Bytes:  one part (Work::bytes) on each link that is used. That is the minimum for the split collectives,
 //         and P/2 times the minimum for all-reduce, in return for a single step.
-// Reuse:  by rounds (device/channel.hpp). In place, the same block sends a piece before exchange() and
-//         overwrites the piece after exchange().
+// Reuse:  by rounds (device/channel.hpp). In place, the same block sends a piece before sync_round() and
+//         overwrites the piece after sync_round().
 #pragma once
 
 #include <cstdint>
@@ -62,12 +62,12 @@ TUTTI_DEVICE void one_shot(Channel<Ctx>& channel, Protocol protocol) {
   const std::uint64_t stride = std::uint64_t{channel.ctx.blocks()} * work.piece;
   TUTTI_NO_UNROLL
   for (std::uint64_t at = std::uint64_t{channel.ctx.block()} * work.piece; at < work.bytes; at += stride) {
-    const OneShot stages(channel.comm, work, at);
+    const OneShot call(channel.comm, work, at);
     do {
-      stages.send(protocol);
-      if (!protocol.exchange()) return;
+      call.send(protocol);
+      if (!protocol.sync_round()) return;
     } while (protocol.must_restart());
-    stages.deliver(protocol);
+    call.deliver(protocol);
     if (!protocol.finish()) return;
   }
 }

@@ -37,7 +37,7 @@ class OneShotWord {
   /// Ends at a barrier. Returns false on failure.
   [[nodiscard]] TUTTI_DEVICE bool run() {
     if constexpr (kSpecialized<Ctx>) {
-      if (channel_.try_close(try_fast_path())) return true;
+      if (channel_.try_commit(try_fast_path())) return true;
       channel_.template wait_for_headers<false>();
       if (has_word()) deliver();
     } else {
@@ -46,7 +46,7 @@ class OneShotWord {
       if (exchange_headers(channel_) && has_word()) deliver();
     }
     if (!channel_.advance()) return false;
-    channel_.close();
+    channel_.commit();
     return true;
   }
 

@@ -74,37 +74,37 @@ template <Context Ctx>
 TUTTI_DEVICE void two_shot_ll(Channel<Ctx>& channel) {
   // Never planned for a split collective. The check lets a kernel specialized for one omit the code below.
   if (is_split(channel.work.kind)) return;
-  TwoShot<Ctx, LlProtocol<Ctx>> stages(channel);
+  TwoShot<Ctx, LlProtocol<Ctx>> two_shot(channel);
   TUTTI_NO_UNROLL
-  for (std::uint64_t chunk = stages.first; chunk < channel.work.bytes; chunk += stages.stride) {
-    stages.scatter(chunk);
-    if (!stages.protocol.exchange()) return;
-    stages.reduce(chunk);
-    stages.gather(chunk);
-    if (!stages.protocol.finish()) return;
+  for (std::uint64_t chunk = two_shot.first; chunk < channel.work.bytes; chunk += two_shot.stride) {
+    two_shot.scatter(chunk);
+    if (!two_shot.protocol.sync_round()) return;
+    two_shot.reduce(chunk);
+    two_shot.gather(chunk);
+    if (!two_shot.protocol.finish()) return;
   }
 }
 
 template <Context Ctx>
 TUTTI_DEVICE void two_shot_simple(Channel<Ctx>& channel) {
-  TwoShot<Ctx, SimpleProtocol<Ctx>> stages(channel);
+  TwoShot<Ctx, SimpleProtocol<Ctx>> two_shot(channel);
   const std::uint64_t end = channel.work.bytes;
   // The offset of each stage's chunk. A stage is idle while its offset is `end` or more.
-  std::uint64_t scattering = stages.first;
+  std::uint64_t scattering = two_shot.first;
   std::uint64_t reducing = end;
   std::uint64_t gathering = end;
   TUTTI_NO_UNROLL
   while (true) {
     // Reading before writing keeps less of the staging buffer live in the cache.
-    stages.gather(gathering);
-    stages.reduce(reducing);
-    stages.scatter(scattering);
+    two_shot.gather(gathering);
+    two_shot.reduce(reducing);
+    two_shot.scatter(scattering);
     if (scattering >= end && reducing >= end) return;
-    if (!stages.protocol.exchange()) return;
-    if (stages.protocol.must_restart()) continue;
+    if (!two_shot.protocol.sync_round()) return;
+    if (two_shot.protocol.must_restart()) continue;
     gathering = reducing;
     reducing = scattering;
-    scattering += stages.stride;
+    scattering += two_shot.stride;
   }
 }
 

@@ -2,7 +2,7 @@
 //
 // The planner cannot choose zero copy, since a rank does not know what its peers have registered. Zero copy
 // replaces a Simple variant when all ranks offer their buffers in the first round header. If only some ranks
-// offer, every rank sees the disagreement and the staged variant restarts from its beginning.
+// offer, every rank sees the disagreement and the Simple variant restarts from its beginning.
 //
 // Steps:  a round of offers, a round that confirms them, all the data, and a round that signals completion.
 //         Without the confirmation, a late peer could use the offer of a rank that has since failed.
@@ -36,14 +36,14 @@ class ZeroCopy {
         inputs_(comm_.peer_buffers + std::size_t{2} * ctx_.block() * comm_.ranks()),
         outputs_(inputs_ + comm_.ranks()) {}
 
-  /// Returns false if the staged variant must still run the collective.
+  /// Returns false if the Simple variant must still run the collective.
   [[nodiscard]] TUTTI_DEVICE bool run() {
     if (!is_registered(work_.in_offer) || !is_registered(work_.out_offer)) return false;
     if (!exchange_offers()) {
       announce_failure();
       return true;
     }
-    if (channel_.must_restart()) return false;
+    if (channel_.peers_disagreed_at_start()) return false;
 
     channel_.template send_header<false>();
     channel_.template wait_for_headers<false>();
@@ -56,17 +56,17 @@ class ZeroCopy {
     } else {
       push_parts();
     }
-    if (!SimpleProtocol<Ctx>(channel_).exchange()) wait_for_peers_to_leave(channel_.round());
+    if (!SimpleProtocol<Ctx>(channel_).sync_round()) wait_for_peers_to_leave(channel_.round());
     return true;
   }
 
  private:
-  [[nodiscard]] TUTTI_DEVICE const std::uint64_t* row(Offer offer) const {
+  [[nodiscard]] TUTTI_DEVICE const std::uint64_t* row(RegisteredRange offer) const {
     return comm_.registrations + std::size_t{offer.row} * (comm_.ranks() + 1);
   }
 
   /// Whether the offered buffer is still registered: a graph may outlive a registration.
-  [[nodiscard]] TUTTI_DEVICE bool is_registered(Offer offer) const {
+  [[nodiscard]] TUTTI_DEVICE bool is_registered(RegisteredRange offer) const {
     return offer.serial == 0 || row(offer)[comm_.ranks()] == offer.serial;
   }
 
@@ -78,7 +78,7 @@ class ZeroCopy {
       put_word(channel_, slot, row(work_.in_offer)[peer] + work_.in_offer.offset);
       put_word(channel_, slot + sizeof(LlLine), row(work_.out_offer)[peer] + work_.out_offer.offset);
     });
-    ctx_.flush();
+    ctx_.drain_and_barrier();
     channel_.template send_header<true>(kOffering);
     channel_.template wait_for_headers<true>(kOffering);
     ctx_.barrier();
@@ -93,10 +93,10 @@ class ZeroCopy {
 
   /// Tells the peers that this block has failed and will not access their buffers again.
   TUTTI_DEVICE void announce_failure() const {
-    ctx_.flush();
+    ctx_.drain_and_barrier();
     channel_.for_thread_peers([&](int peer) {
       ctx_.release();
-      ctx_.store_word(&comm_.p2p_fifo(peer).remote_control(ctx_.block()).failed, 1);
+      ctx_.store_word(&comm_.message_fifo(peer).remote_control(ctx_.block()).failed, 1);
     });
   }
 
@@ -107,7 +107,7 @@ class ZeroCopy {
     const std::uint64_t start = ctx_.clock();
     channel_.for_thread_peers([&](int peer) {
       const std::byte* header = channel_.staging + comm_.layout.header(ctx_.block(), last_round, peer);
-      const std::uint64_t* failed = &comm_.p2p_fifo(peer).local_control(ctx_.block()).failed;
+      const std::uint64_t* failed = &comm_.message_fifo(peer).local_control(ctx_.block()).failed;
       const auto peer_plus_one = static_cast<std::uint64_t>(peer) + 1;
       TUTTI_NO_UNROLL
       for (std::uint32_t polls = 1;
@@ -142,7 +142,7 @@ class ZeroCopy {
       const std::uint32_t bytes = clip(at, static_cast<std::uint32_t>(piece), end);
       reduce_copy_aligned(
           ctx_, comm_,
-          ReduceCopyArgs{.step = {.sources = input_ranks(work_, comm_),
+          ReduceCopyArgs{.spec = {.sources = input_ranks(work_, comm_),
                                   .own = work_.has_input(comm_.rank) ? work_.in + part + at : nullptr,
                                   .out = work_.has_output(comm_.rank) ? work_.out + at : nullptr,
                                   .targets = targets_of(work_, comm_),
@@ -180,7 +180,7 @@ class ZeroCopy {
         std::byte* out = (to == comm_.rank ? work_.out : outputs_[to]) + part + at;
         const std::byte* from = work_.in + to * in_pitch + at;
         if (from != out)
-          copy_anywhere<BufferKind::kUser, BufferKind::kStaging, 8>(ctx_, group, out, {from, bytes});
+          copy_anywhere<CacheHint::kStreaming, CacheHint::kCached, 8>(ctx_, group, out, {from, bytes});
       });
     }
   }

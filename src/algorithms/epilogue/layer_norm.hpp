@@ -34,10 +34,10 @@ TUTTI_DEVICE void with_norm_codec(Element element, Body body) {
   body(NativeCodec<float, std::uint32_t>{});
 }
 
-/// Returns zeros if `buffer` is null. Loads as BufferKind::kStaging, so that the data stays in the cache.
+/// Returns zeros if `buffer` is null. Loads as CacheHint::kCached, so that the data stays in the cache.
 template <class Unit, Context Ctx>
 TUTTI_DEVICE Unit load_optional(Ctx& ctx, const std::byte* buffer, std::uint64_t at) {
-  return buffer != nullptr ? ctx.template load<BufferKind::kStaging, Unit>(buffer + at) : Unit{};
+  return buffer != nullptr ? ctx.template load<CacheHint::kCached, Unit>(buffer + at) : Unit{};
 }
 
 /// The parameters that all rows share at one offset. A Unit is a Pack, or one element if a row is not a
@@ -71,8 +71,8 @@ struct RowPosition {
   Column<Unit> column;  ///< the parameters at `first`
 };
 
-/// Without kWide, a thread has at most one unit of a row.
-template <NormContext Ctx, class Codec, class Unit, bool kWide>
+/// Without kLongRows, a thread has at most one unit of a row.
+template <NormContext Ctx, class Codec, class Unit, bool kLongRows>
 class RowNorm {
  public:
   TUTTI_DEVICE RowNorm(Ctx& ctx, const LayerNorm& norm, const RowPosition<Unit>& position)
@@ -135,7 +135,7 @@ class RowNorm {
       for (std::size_t i = 0; i < kCount; ++i)
         codes[i] = Codec::narrow((values[i] - mean) * inverse * scale[i] + shift[i]);
       const auto result = std::bit_cast<Unit>(codes);
-      ctx_.template store<BufferKind::kStaging>(norm_.out + at, result);
+      ctx_.template store<CacheHint::kCached>(norm_.out + at, result);
       on_result(at, result);
     });
   }
@@ -160,7 +160,7 @@ class RowNorm {
     if (!row.has_work) return;
     body(row.offset + position_.first, row.first, position_.column);
     TUTTI_NO_UNROLL
-    for (std::uint32_t at = position_.first + position_.group * kSize; kWide && at < norm_.row_bytes;
+    for (std::uint32_t at = position_.first + position_.group * kSize; kLongRows && at < norm_.row_bytes;
          at += position_.group * kSize) {
       const Column<Unit> column(ctx_, norm_, at);
       body(row.offset + at, input(row.offset + at, column, stored_sum()), column);
@@ -168,8 +168,7 @@ class RowNorm {
   }
 
   [[nodiscard]] TUTTI_DEVICE auto stored_sum() const {
-    return
-        [this](std::uint64_t at) { return ctx_.template load<BufferKind::kStaging, Unit>(norm_.sum + at); };
+    return [this](std::uint64_t at) { return ctx_.template load<CacheHint::kCached, Unit>(norm_.sum + at); };
   }
 
   template <class Sum>
@@ -201,7 +200,7 @@ template <NormContext Ctx>
 TUTTI_DEVICE void run_layer_norm(Ctx& ctx, const LayerNorm& norm) {
   const std::uint64_t block_bytes = ceil_div(norm.bytes / norm.row_bytes, ctx.blocks()) * norm.row_bytes;
   const std::uint64_t at = min_of(ctx.block() * block_bytes, norm.bytes);
-  const LayerNorm own = norm.part(at, min_of(norm.bytes - at, block_bytes));
+  const LayerNorm own = norm.rows_at(at, min_of(norm.bytes - at, block_bytes));
   with_norm_codec<Ctx>(norm.element, [&]<class Codec>(Codec) TUTTI_INLINE {
     const auto run = [&]<class Unit>(Unit) TUTTI_INLINE {
       RowNorm<Ctx, Codec, Unit, true>(ctx, own, {ctx, own}).run([](std::uint64_t /*offset*/, Unit) {});

@@ -35,12 +35,12 @@ class TwoShotNorm : public TwoShot<Ctx, NormProtocol<Ctx>> {
   /// GEMM the code is in no cache, so each jump waits for memory.
   TUTTI_DEVICE void run() {
     this->scatter(this->first);
-    if (!this->protocol.exchange()) return;
+    if (!this->protocol.sync_round()) return;
     TUTTI_NO_UNROLL
     for (std::uint64_t chunk = this->first; chunk < norm_.bytes; chunk += this->stride) {
       reduce(chunk);
       this->scatter(chunk + this->stride);
-      if (!this->protocol.exchange()) return;
+      if (!this->protocol.sync_round()) return;
       this->gather(chunk);
     }
   }
@@ -59,7 +59,7 @@ class TwoShotNorm : public TwoShot<Ctx, NormProtocol<Ctx>> {
 
     with_norm_codec<Ctx>(norm_.element, [&]<class Codec>(Codec codec) TUTTI_INLINE {
       const Math<Codec, Operator::kSum> math(codec, {});
-      const RowNorm<Ctx, Codec, Pack, !kSpecialized<Ctx>> rows(ctx_, norm_.part(at, bytes), position_);
+      const RowNorm<Ctx, Codec, Pack, !kSpecialized<Ctx>> rows(ctx_, norm_.rows_at(at, bytes), position_);
       if constexpr (kSpecialized<Ctx>) {
         const auto sum = [&](std::uint64_t offset) TUTTI_INLINE {
           return reduce_at<1, Ctx::kRanks>(ctx_, math, args, static_cast<std::uint32_t>(offset))[0];
@@ -84,9 +84,7 @@ class TwoShotNorm : public TwoShot<Ctx, NormProtocol<Ctx>> {
     std::array<std::byte*, kPreloaded> preloaded{};
     for_each_in_batch<kPreloaded>(peers, [&](int i) { preloaded[i] = outbox(i); });
     return [this, peers, outbox, preloaded](std::uint64_t offset, Pack result) TUTTI_INLINE {
-      const auto send = [&](std::byte* to) {
-        ctx_.template store<BufferKind::kStaging>(to + offset, result);
-      };
+      const auto send = [&](std::byte* to) { ctx_.template store<CacheHint::kCached>(to + offset, result); };
       for_each_in_batch<kPreloaded>(peers, [&](int i) { send(preloaded[i]); });
       TUTTI_NO_UNROLL
       for (int i = kPreloaded; i < peers.count; ++i) send(outbox(i));
@@ -102,12 +100,12 @@ class TwoShotNorm : public TwoShot<Ctx, NormProtocol<Ctx>> {
 
 /// The body of the fused all-reduce and LayerNorm kernel.
 template <NormContext Ctx>
-TUTTI_DEVICE void run_fused_norm(Ctx& ctx, const DeviceComm& comm, const FusedNorm& fused) {
+TUTTI_DEVICE void run_all_reduce_norm(Ctx& ctx, const DeviceComm& comm, const AllReduceNorm& fused) {
   tracing::start(ctx, comm);
   Channel<Ctx> channel(ctx, comm, fused.work, load_saved_state(ctx, comm));
-  if (channel.waiter.sync_ok()) TwoShotNorm<Ctx>(channel, fused.norm).run();
-  channel.close_and_count_in_memory();
-  end_launch(ctx, comm, channel.waiter.sync_ok(),
+  if (channel.waiter.report_and_sync()) TwoShotNorm<Ctx>(channel, fused.norm).run();
+  channel.commit_and_count_in_memory();
+  end_launch(ctx, comm, channel.waiter.report_and_sync(),
              [&]() TUTTI_INLINE { poison_output(ctx, comm, fused.work); });
   tracing::finish(ctx, comm);
 }

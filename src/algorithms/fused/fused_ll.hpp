@@ -30,9 +30,13 @@ namespace tutti {
 template <Context Ctx>
 class FusedLl {
  public:
-  /// `header` must be `channel.work`. send_header() stores each round's signature and fusion hash in it.
-  TUTTI_DEVICE FusedLl(Channel<Ctx>& channel, Work& header, const Fusion& fusion)
-      : channel_(channel), ctx_(channel.ctx), comm_(channel.comm), header_(header), fusion_(fusion) {}
+  /// `header_work` must be `channel.work`. send_header() stores each round's signature and fusion hash in it.
+  TUTTI_DEVICE FusedLl(Channel<Ctx>& channel, Work& header_work, const Fusion& fusion)
+      : channel_(channel),
+        ctx_(channel.ctx),
+        comm_(channel.comm),
+        header_work_(header_work),
+        fusion_(fusion) {}
 
   /// Returns false on failure.
   [[nodiscard]] TUTTI_DEVICE bool run() {
@@ -92,7 +96,7 @@ class FusedLl {
     Channel<Ctx> data = read_view(piece.flag_offset);
     deliver(data, piece);
     const bool rejected = !peers_agree(piece);
-    if (!data.waiter.sync_ok()) return false;
+    if (!data.waiter.report_and_sync()) return false;
     if (rejected) return erase_piece(piece);
 
     const bool has_data = piece.bytes != 0;
@@ -113,8 +117,8 @@ class FusedLl {
     ctx_.barrier();  // or a mismatch report could stop a thread that has yet to send its header
     send(piece);
     channel_.template wait_for_headers<false>(0, calls_done_ == 0);
-    if (ctx_.block() == 0 && channel_.waiter.sync_ok()) {
-      unfused_ = calls_done_ != 0 || channel_.must_restart();
+    if (ctx_.block() == 0 && channel_.waiter.report_and_sync()) {
+      unfused_ = calls_done_ != 0 || channel_.peers_disagreed_at_start();
       publish_status(unfused_ ? calls_done_ + 1 : kHashesMatch);
     }
     return piece;
@@ -133,8 +137,8 @@ class FusedLl {
   }
 
   TUTTI_DEVICE void send_header() {
-    header_.signature = fusion_.calls[calls_done_].signature;
-    header_.fusion_hash = calls_done_ == 0 ? fusion_.hash : 0;
+    header_work_.signature = fusion_.calls[calls_done_].signature;
+    header_work_.fusion_hash = calls_done_ == 0 ? fusion_.hash : 0;
     channel_.template send_header<false>();
   }
 
@@ -156,7 +160,7 @@ class FusedLl {
     const bool last = status_ == kHashesMatch && fused_offset_ >= fusion_.starts[fusion_.count];
     const int completed = last ? fusion_.count - calls_done_ : unfused_calls;
     calls_done_ += completed;
-    if (has_data || ctx_.block() == 0) channel_.close(completed);
+    if (has_data || ctx_.block() == 0) channel_.commit(completed);
   }
 
   [[nodiscard]] TUTTI_DEVICE std::uint32_t stride() const { return ctx_.threads() * kPayloadBytes; }
@@ -214,7 +218,7 @@ class FusedLl {
   /// A Channel for reading only, whose scatter phase has the slots and the flag that `flag_offset` selects.
   [[nodiscard]] TUTTI_DEVICE Channel<Ctx> read_view(FlagOffset flag_offset) const {
     const ChannelState state{.rounds = channel_.round() - 1 + flag_offset};
-    return {ctx_, comm_, header_, {state, 0, channel_.staging + phase_offset(flag_offset)}};
+    return {ctx_, comm_, header_work_, {state, 0, channel_.staging + phase_offset(flag_offset)}};
   }
 
   /// put_to_all(), with the slots and the flag that `flag_offset` selects.
@@ -302,7 +306,7 @@ class FusedLl {
   Channel<Ctx>& channel_;
   Ctx& ctx_;
   const DeviceComm& comm_;
-  Work& header_;
+  Work& header_work_;
   const Fusion& fusion_;
   std::uint32_t fused_offset_ = 0;  ///< of this block's next piece of the fused range
   int calls_done_ = 0;

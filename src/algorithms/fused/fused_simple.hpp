@@ -61,10 +61,10 @@ int run_fused_round(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion, int 
   };
 
   const int end = for_each_call([](const OneShot& call, auto& protocol) { call.send(protocol); });
-  const Work header{.signature = fusion.calls[first].signature};
-  Channel<Ctx> channel(ctx, comm, header, load_saved_state(ctx, comm));
-  if (!SimpleProtocol<Ctx>(channel).exchange()) return fusion.count;
-  channel.close(end - first);
+  const Work header_work{.signature = fusion.calls[first].signature};
+  Channel<Ctx> channel(ctx, comm, header_work, load_saved_state(ctx, comm));
+  if (!SimpleProtocol<Ctx>(channel).sync_round()) return fusion.count;
+  channel.commit(end - first);
   return for_each_call([](const OneShot& call, auto& protocol) { call.deliver(protocol); });
 }
 

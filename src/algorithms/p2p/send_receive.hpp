@@ -33,10 +33,10 @@ using ProgressTable = std::array<Progress, Transfers::kCapacity>;
 
 /// Each transfer is owned by one thread, which updates its Progress in `table`. The block shares `table`.
 template <Context Ctx>
-class SendReceive {
+class TransferRunner {
  public:
-  TUTTI_DEVICE SendReceive(Ctx& ctx, const DeviceComm& comm, const Transfer* transfers, int count,
-                           Progress* table, TransferStage stage)
+  TUTTI_DEVICE TransferRunner(Ctx& ctx, const DeviceComm& comm, const Transfer* transfers, int count,
+                              Progress* table, TransferStage stage)
       : ctx_(ctx),
         comm_(comm),
         transfers_(transfers),
@@ -64,7 +64,7 @@ class SendReceive {
 
  private:
   using Role = Transfer::Role;
-  using Step = FifoStep<Ctx, Traffic::kMessages>;
+  using Slot = FifoSlot<Ctx, Traffic::kMessages>;
 
   /// Calls `body(transfer, progress)` for the transfers that this thread owns.
   template <class Body>
@@ -82,8 +82,8 @@ class SendReceive {
     return transfer.role == Role::kSend ? counts.sent : counts.received;
   }
 
-  [[nodiscard]] TUTTI_DEVICE Step step(const Transfer& transfer, const Progress& progress) const {
-    return Step(ctx_, comm_, transfer.peer, progress.base + progress.moved);
+  [[nodiscard]] TUTTI_DEVICE Slot fifo_slot(const Transfer& transfer, const Progress& progress) const {
+    return Slot(ctx_, comm_, transfer.peer, progress.base + progress.moved);
   }
 
   [[nodiscard]] TUTTI_DEVICE bool is_active(const Transfer& transfer, const Progress& progress) const {
@@ -98,8 +98,9 @@ class SendReceive {
     // Another block still has transfers due, and its peer may need a piece from this block first.
     if (ctx_.load_word(&comm_.counts->due_complete) != 0) return true;
     if (stage_.precedes_collective) return !has_arrived(ctx_, comm_, transfer.peer, comm_.channels[0]);
-    return stage_.signals != 0 && ctx_.load_word(&comm_.p2p_fifo(stage_.signaller).local_control().signals) <
-                                      comm_.signals[stage_.signaller].received + stage_.signals;
+    return stage_.signals != 0 &&
+           ctx_.load_word(&comm_.message_fifo(stage_.signaller).local_control().signals) <
+               comm_.signals[stage_.signaller].received + stage_.signals;
   }
 
   /// Whether is_awaited() holds for any transfer. Ends at a barrier.
@@ -158,7 +159,7 @@ class SendReceive {
       tracing::stop_waiting(ctx_, comm_);
       if (!healthy) return false;
       move_ready();
-      signal_ready();
+      post_ready();
       awaits = has_awaited();  // also a barrier: is_ready() reads the Progress of another thread's send
     }
     return true;
@@ -167,13 +168,13 @@ class SendReceive {
   /// Whether the next piece can move. Stores the piece's FIFO slot in `progress.slot`.
   [[nodiscard]] TUTTI_DEVICE bool is_ready(const Transfer& transfer, Progress& progress) {
     if (transfer.role == Role::kCopy) return true;
-    const Step next = step(transfer, progress);
+    const Slot next = fifo_slot(transfer, progress);
     const bool sending = transfer.role == Role::kSend;
     progress.slot = sending ? next.outbox() : next.inbox();
     std::uint64_t sent = 0;
     if (!next.can_move(sending, sent)) return false;
     if (sending) return true;
-    ctx_.acquire();  // pairs with the release in the peer's signal_ready()
+    ctx_.acquire();  // pairs with the release in the peer's post_ready()
     if (sent != transfer.bytes) waiter_.report(Fault::kSizeMismatch, transfer.peer, transfer.bytes, sent);
     return transfer.after_send == Transfer::kNone || table_[transfer.after_send].moved > progress.moved;
   }
@@ -192,7 +193,7 @@ class SendReceive {
       });
       if (!some_ready && awaited != kNoRank) waiter_.idle(awaited, polls, since);
       if (ctx_.any(some_ready || waiter_.failed()) || (due_complete_ && !ctx_.any(awaited != kNoRank)))
-        return waiter_.sync_ok();
+        return waiter_.report_and_sync();
     }
   }
 
@@ -206,26 +207,27 @@ class SendReceive {
       const std::uint64_t at = stripe(transfer).offset(progress.moved);
       const std::uint32_t bytes = stripe(transfer).bytes(progress.moved);
       if (transfer.role == Role::kSend) {
-        copy<BufferKind::kStaging, BufferKind::kUser>(ctx_, group, progress.slot, {transfer.in + at, bytes});
+        copy<CacheHint::kCached, CacheHint::kStreaming>(ctx_, group, progress.slot,
+                                                        {transfer.in + at, bytes});
       } else {
         const std::byte* from = transfer.role == Role::kCopy ? transfer.in + at : progress.slot;
-        copy<BufferKind::kUser, BufferKind::kStaging>(ctx_, group, transfer.out + at, {from, bytes});
+        copy<CacheHint::kStreaming, CacheHint::kCached>(ctx_, group, transfer.out + at, {from, bytes});
       }
-      group = past<Ctx>(group, bytes);
+      group = after_busy_warps<Ctx>(group, bytes);
     }
   }
 
   /// A credit needs no fences: the data loaded from its slot has already been stored to the output, and the
   /// sender stores nothing to the slot before seeing the credit.
-  TUTTI_DEVICE void signal_ready() {
-    ctx_.flush();
+  TUTTI_DEVICE void post_ready() {
+    ctx_.drain_and_barrier();
     for_each_owned([&](const Transfer& transfer, Progress& progress) {
       if (progress.ready && transfer.role == Role::kSend) {
-        const Step sent = step(transfer, progress);
+        const Slot sent = fifo_slot(transfer, progress);
         ctx_.release();  // pairs with the acquire in the peer's is_ready()
         sent.post({transfer.bytes}, stripe(transfer).bytes(progress.moved));
       }
-      if (progress.ready && transfer.role == Role::kReceive) step(transfer, progress).credit();
+      if (progress.ready && transfer.role == Role::kReceive) fifo_slot(transfer, progress).credit();
       if (progress.ready) ++progress.moved;
     });
     ctx_.progress_proxy();

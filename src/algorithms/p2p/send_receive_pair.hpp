@@ -17,9 +17,9 @@
 namespace tutti {
 
 template <Context Ctx>
-class SendRecvPairRunner {
+class TransferPairRunner {
  public:
-  TUTTI_DEVICE SendRecvPairRunner(Ctx& ctx, const DeviceComm& comm, const SendRecvPair& pair)
+  TUTTI_DEVICE TransferPairRunner(Ctx& ctx, const DeviceComm& comm, const TransferPair& pair)
       : ctx_(ctx),
         comm_(comm),
         send_(ctx, comm, pair.send, &FifoState::sent),
@@ -33,11 +33,11 @@ class SendRecvPairRunner {
       tracing::start_waiting(ctx_, comm_);
       const Ready found = ctx_.thread() == 0 ? await_either() : Ready{};
       tracing::stop_waiting(ctx_, comm_);
-      if (!waiter_.sync_ok()) return false;
+      if (!waiter_.report_and_sync()) return false;
       const Ready ready{ctx_.any(found.send), ctx_.any(found.receive)};
       move(ready);
-      ctx_.flush();
-      if (ctx_.thread() == 0) signal(ready);
+      ctx_.drain_and_barrier();
+      if (ctx_.thread() == 0) post(ready);
       send_.moved += ready.send ? 1 : 0;
       receive_.moved += ready.receive ? 1 : 0;
     }
@@ -45,7 +45,7 @@ class SendRecvPairRunner {
   }
 
  private:
-  using Step = FifoStep<Ctx, Traffic::kMessages>;
+  using Slot = FifoSlot<Ctx, Traffic::kMessages>;
 
   struct Ready {
     bool send = false;
@@ -56,7 +56,7 @@ class SendRecvPairRunner {
     TUTTI_DEVICE Side(Ctx& ctx, const DeviceComm& comm, const Transfer& own, std::uint64_t FifoState::* count)
         : transfer(own),
           stripe(ctx, comm, own),
-          end(comm.p2p_fifo(own.peer)),
+          end(comm.message_fifo(own.peer)),
           counter(comm.fifo_state(ctx.block(), Traffic::kMessages, own.peer).*count),
           base(counter) {}
 
@@ -70,8 +70,8 @@ class SendRecvPairRunner {
     std::uint32_t moved = 0;
   };
 
-  [[nodiscard]] TUTTI_DEVICE Step step(const Side& side) const {
-    return Step(ctx_, comm_, side.end, side.transfer.peer, side.base + side.moved);
+  [[nodiscard]] TUTTI_DEVICE Slot fifo_slot(const Side& side) const {
+    return Slot(ctx_, comm_, side.end, side.transfer.peer, side.base + side.moved);
   }
 
   [[nodiscard]] TUTTI_DEVICE Ready await_either() {
@@ -81,8 +81,8 @@ class SendRecvPairRunner {
     Ready ready;
     std::uint64_t sent = 0;
     waiter_.wait([&] {
-      ready = {send_.is_active() && step(send_).has_room(),
-               receiving && step(receive_).can_move(false, sent)};
+      ready = {send_.is_active() && fifo_slot(send_).has_room(),
+               receiving && fifo_slot(receive_).can_move(false, sent)};
       const int awaited = receiving ? receive.peer : send_.transfer.peer;
       return ready.send || ready.receive ? kNoRank : awaited;
     });
@@ -97,24 +97,24 @@ class SendRecvPairRunner {
     if (ready.send) {
       const Source from{send_.transfer.in + send_.stripe.offset(send_.moved),
                         send_.stripe.bytes(send_.moved)};
-      copy<BufferKind::kStaging, BufferKind::kUser>(ctx_, group, step(send_).outbox(), from);
-      group = past<Ctx>(group, from.bytes);
+      copy<CacheHint::kCached, CacheHint::kStreaming>(ctx_, group, fifo_slot(send_).outbox(), from);
+      group = after_busy_warps<Ctx>(group, from.bytes);
     }
     if (ready.receive) {
       std::byte* to = receive_.transfer.out + receive_.stripe.offset(receive_.moved);
-      copy<BufferKind::kUser, BufferKind::kStaging>(
-          ctx_, group, to, {step(receive_).inbox(), receive_.stripe.bytes(receive_.moved)});
+      copy<CacheHint::kStreaming, CacheHint::kCached>(
+          ctx_, group, to, {fifo_slot(receive_).inbox(), receive_.stripe.bytes(receive_.moved)});
     }
   }
 
-  TUTTI_DEVICE void signal(Ready ready) {
+  TUTTI_DEVICE void post(Ready ready) {
     if (ready.send) {
       ctx_.release();  // pairs with the acquire that follows the peer's poll
-      step(send_).post({send_.transfer.bytes}, send_.stripe.bytes(send_.moved));
+      fifo_slot(send_).post({send_.transfer.bytes}, send_.stripe.bytes(send_.moved));
       send_.counter = send_.base + send_.moved + 1;
     }
     if (ready.receive) {
-      step(receive_).credit();
+      fifo_slot(receive_).credit();
       receive_.counter = receive_.base + receive_.moved + 1;
     }
     ctx_.progress_proxy();

@@ -17,13 +17,13 @@ namespace tutti {
 /// Runs in a single thread.
 template <Context Ctx>
 TUTTI_DEVICE void run_signal(Ctx& ctx, const DeviceComm& comm, const Signal& signal) {
-  const FifoEnd& end = comm.p2p_fifo(signal.peer);
+  const FifoEnd& end = comm.message_fifo(signal.peer);
   tracing::start(ctx, comm);
   if (signal.put_number != 0) ctx.store_word(&comm.status->completed_puts, signal.put_number);
   Waiter<Ctx> waiter(ctx, comm, ctx.load_word(comm.faulted));
   FifoState& counts = comm.signals[signal.peer];
-  if (signal.awaited != 0) {
-    const std::uint64_t wanted = counts.received += signal.awaited;
+  if (signal.wait_count != 0) {
+    const std::uint64_t wanted = counts.received += signal.wait_count;
     tracing::start_waiting(ctx, comm);
     waiter.wait(
         [&] { return ctx.load_word(&end.local_control().signals) >= wanted ? kNoRank : signal.peer; });
@@ -32,8 +32,8 @@ TUTTI_DEVICE void run_signal(Ctx& ctx, const DeviceComm& comm, const Signal& sig
   } else if (end.remote == nullptr) {
     waiter.wait([&] { return has_room_for_signal(ctx, comm) ? kNoRank : signal.peer; });
   }
-  const bool succeeded = waiter.sync_ok();
-  if (succeeded && signal.awaited == 0) {
+  const bool succeeded = waiter.report_and_sync();
+  if (succeeded && signal.wait_count == 0) {
     ctx.release();  // pairs with the peer's acquire above
     if (end.remote == nullptr) {
       post_to_proxy(ctx, comm, {ProxyRequest::Type::kSignal, signal.peer});

@@ -1,11 +1,11 @@
-// Ring and hierarchical: data travels around a ring of nodes. In the ring variant, for links that are not
-// all-to-all, each rank is a node. In the hierarchical variant each host is a node, and there are as many
+// Ring and hierarchical: data travels around a ring of members. In the ring variant, for links that are not
+// all-to-all, each rank is a member. In the hierarchical variant each host is a member, and there are as many
 // parallel rings (rails) as the smallest host has ranks. Rail r runs through the r-th rank of each host, the
 // rail rank, which reduces the inputs of the host's ranks and distributes the results to them.
 //
-// Steps:  with N nodes, N - 1 to reduce a chunk and N - 1 to broadcast it. Broadcast and reduce pass each
-//         piece once along the chain that starts or ends at the root's node.
-// Bytes:  from one node to the next, 2(N-1)/N of the buffer for all-reduce, (N-1)/N for all-gather and
+// Steps:  with N members, N - 1 to reduce a chunk and N - 1 to broadcast it. Broadcast and reduce pass each
+//         piece once along the chain that starts or ends at the root's member.
+// Bytes:  from one member to the next, 2(N-1)/N of the buffer for all-reduce, (N-1)/N for all-gather and
 //         reduce-scatter, and the whole buffer for broadcast and reduce, divided equally among the rails.
 // Reuse:  by credits (device/fifo.hpp). A hop waits only for earlier hops of the schedule, and at most two
 //         pieces enter a FIFO before one is consumed, so the ranks cannot deadlock. In place, a piece is
@@ -24,7 +24,7 @@
 
 namespace tutti {
 
-/// A step has 2 * rails + 1 hops: a send to each rail rank of the node, the ring_hop() of this rank's own
+/// A step has 2 * rails + 1 hops: a send to each rail rank of the member, the ring_hop() of this rank's own
 /// rail, and a receive from each rail rank. A hop that does not apply to this rank is empty.
 template <bool kFlat>
 class BasicRingSchedule {
@@ -32,14 +32,14 @@ class BasicRingSchedule {
   constexpr BasicRingSchedule(const DeviceComm& comm, const Work& work)
       : rank_map_(comm.rank_map),
         work_(work),
-        nodes_(kFlat ? comm.ranks() : rank_map_.hosts),
+        members_(kFlat ? comm.ranks() : rank_map_.hosts),
         rails_(kFlat ? 1 : rank_map_.min_local_ranks),
-        node_(node_of(comm.rank)),
-        local_index_(rank_map_.ring_index[comm.rank] - node_start(node_)) {}
+        member_(member_of(comm.rank)),
+        local_index_(rank_map_.ring_index[comm.rank] - member_start(member_)) {}
 
   [[nodiscard]] constexpr std::uint64_t chunk_bytes() const {
     if (is_split()) return work_.piece;
-    return std::uint64_t{work_.piece} * rails_ * (work_.kind == Kind::kAllReduce ? nodes_ : 1);
+    return std::uint64_t{work_.piece} * rails_ * (work_.kind == Kind::kAllReduce ? members_ : 1);
   }
 
   [[nodiscard]] constexpr int hops() const { return steps() * (2 * rails_ + 1); }
@@ -53,7 +53,7 @@ class BasicRingSchedule {
     if (piece.bytes == 0) return {};
     if (is_ring_hop) return ring_hop(piece);
 
-    const Peers rail_rank = Peers::only(rank_at(node_, rail));
+    const Peers rail_rank = Peers::only(rank_at(member_, rail));
     if (hop_in_step < rails_) {
       if (!piece.reducing && !owns(piece)) return {};
       return {.own = work_.in + piece.in, .to = rail_rank, .bytes = piece.bytes};
@@ -63,9 +63,9 @@ class BasicRingSchedule {
   }
 
  private:
-  /// A piece's reduction ends, and its broadcast begins, at its owner: rank `owner_index` of `owner_node`.
+  /// A piece's reduction ends, and its broadcast begins, at its owner: rank `owner_index` of `owner_member`.
   struct Piece {
-    int owner_node = 0;
+    int owner_member = 0;
     int owner_index = 0;
     bool reducing = false;
     bool broadcasting = false;
@@ -77,24 +77,30 @@ class BasicRingSchedule {
   [[nodiscard]] constexpr bool is_split() const {
     return input_is_split(work_.kind) || output_is_split(work_.kind);
   }
-  [[nodiscard]] constexpr int node_of(int rank) const {
+  [[nodiscard]] constexpr int member_of(int rank) const {
     return kFlat ? rank_map_.ring_index[rank] : rank_map_.host_of[rank];
   }
-  [[nodiscard]] constexpr int node_start(int node) const { return kFlat ? node : rank_map_.host_start[node]; }
-  [[nodiscard]] constexpr int node_size(int node) const { return node_start(node + 1) - node_start(node); }
-  [[nodiscard]] constexpr int rank_at(int node, int index) const {
-    return rank_map_.ring[node_start(node) + index];
+  [[nodiscard]] constexpr int member_start(int member) const {
+    return kFlat ? member : rank_map_.host_start[member];
   }
-  /// The node `steps` places before this one in the ring, for `steps` up to 2 * nodes_.
-  [[nodiscard]] constexpr int node_before(int steps) const { return (node_ + 2 * nodes_ - steps) % nodes_; }
+  [[nodiscard]] constexpr int member_size(int member) const {
+    return member_start(member + 1) - member_start(member);
+  }
+  [[nodiscard]] constexpr int rank_at(int member, int index) const {
+    return rank_map_.ring[member_start(member) + index];
+  }
+  /// The member `steps` places before this one in the ring, for `steps` up to 2 * members_.
+  [[nodiscard]] constexpr int member_before(int steps) const {
+    return (member_ + 2 * members_ - steps) % members_;
+  }
   [[nodiscard]] constexpr bool owns(const Piece& piece) const {
-    return piece.owner_node == node_ && piece.owner_index == local_index_;
+    return piece.owner_member == member_ && piece.owner_index == local_index_;
   }
 
   /// If a host has more ranks than there are rails, a split collective takes several laps of the ring.
   [[nodiscard]] constexpr int steps() const {
-    if (is_split()) return nodes_ * (kFlat ? 1 : ceil_div(rank_map_.max_local_ranks, rails_));
-    return has_root(work_.kind) ? 1 : 2 * nodes_ - 1;
+    if (is_split()) return members_ * (kFlat ? 1 : ceil_div(rank_map_.max_local_ranks, rails_));
+    return has_root(work_.kind) ? 1 : 2 * members_ - 1;
   }
 
   [[nodiscard]] constexpr Piece piece_of(std::uint64_t chunk, int step, int rail) const {
@@ -102,17 +108,17 @@ class BasicRingSchedule {
     std::uint64_t at = chunk;
     std::uint64_t part = 0;
     if (has_root(work_.kind)) {
-      piece.owner_node = node_of(work_.root);
-      piece.owner_index = rank_map_.ring_index[work_.root] - node_start(piece.owner_node);
+      piece.owner_member = member_of(work_.root);
+      piece.owner_index = rank_map_.ring_index[work_.root] - member_start(piece.owner_member);
       at += static_cast<std::uint64_t>(rail) * work_.piece;
     } else if (is_split()) {
-      piece.owner_node = node_before(step % nodes_ + (piece.reducing ? 1 : 0));
-      piece.owner_index = step / nodes_ * rails_ + rail;
-      if (piece.owner_index >= node_size(piece.owner_node)) return {};
-      part = rank_at(piece.owner_node, piece.owner_index) * work_.bytes;
+      piece.owner_member = member_before(step % members_ + (piece.reducing ? 1 : 0));
+      piece.owner_index = step / members_ * rails_ + rail;
+      if (piece.owner_index >= member_size(piece.owner_member)) return {};
+      part = rank_at(piece.owner_member, piece.owner_index) * work_.bytes;
     } else {  // all-reduce: a lap that reduces and ends at the owner, then a lap that broadcasts
-      piece = {node_before(step + 1), rail, step < nodes_, step >= nodes_ - 1};
-      at += static_cast<std::uint64_t>(piece.owner_node * rails_ + rail) * work_.piece;
+      piece = {member_before(step + 1), rail, step < members_, step >= members_ - 1};
+      at += static_cast<std::uint64_t>(piece.owner_member * rails_ + rail) * work_.piece;
     }
     piece.in = at + (input_is_split(work_.kind) ? part : 0);
     piece.out = at + (output_is_split(work_.kind) ? part : 0);
@@ -121,23 +127,23 @@ class BasicRingSchedule {
   }
 
   [[nodiscard]] constexpr Hop ring_hop(const Piece& piece) const {
-    const Peers node_peers{rank_map_.ring + node_start(node_), node_size(node_), local_index_};
-    const int previous = rank_at(node_before(1), local_index_);
-    const int next = rank_at(node_before(nodes_ - 1), local_index_);
-    const bool at_owner_node = piece.owner_node == node_;
+    const Peers member_peers{rank_map_.ring + member_start(member_), member_size(member_), local_index_};
+    const int previous = rank_at(member_before(1), local_index_);
+    const int next = rank_at(member_before(members_ - 1), local_index_);
+    const bool at_owner_member = piece.owner_member == member_;
 
-    Hop hop{.completes = at_owner_node, .bytes = piece.bytes};
+    Hop hop{.completes = at_owner_member, .bytes = piece.bytes};
     if (piece.reducing) {
-      hop.from = node_peers;
-      if (node_before(1) != piece.owner_node) hop.from.also = previous;
+      hop.from = member_peers;
+      if (member_before(1) != piece.owner_member) hop.from.also = previous;
     } else if (!owns(piece)) {
-      hop.from.also = at_owner_node ? rank_at(node_, piece.owner_index) : previous;
+      hop.from.also = at_owner_member ? rank_at(member_, piece.owner_index) : previous;
     }
     if (piece.broadcasting) {
-      hop.to = node_peers;
-      if (node_before(nodes_ - 1) != piece.owner_node) hop.to.also = next;
+      hop.to = member_peers;
+      if (member_before(members_ - 1) != piece.owner_member) hop.to.also = next;
     } else if (!owns(piece)) {
-      hop.to.also = at_owner_node ? rank_at(node_, piece.owner_index) : next;
+      hop.to.also = at_owner_member ? rank_at(member_, piece.owner_index) : next;
     }
     if (piece.reducing || owns(piece)) hop.own = work_.in + piece.in;
     if (piece.broadcasting || owns(piece)) hop.out = work_.out + piece.out;
@@ -146,10 +152,10 @@ class BasicRingSchedule {
 
   const RankMap& rank_map_;
   const Work& work_;
-  int nodes_;
+  int members_;
   int rails_;
-  int node_;
-  int local_index_;  ///< this rank's index within its node
+  int member_;
+  int local_index_;  ///< this rank's index within its member
 };
 
 using RingSchedule = BasicRingSchedule<true>;

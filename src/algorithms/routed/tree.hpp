@@ -50,7 +50,7 @@ class TreeSchedule {
     } else {
       hop.own = has_children ? work_.out + at : work_.in + at;
       hop.own_index = host();
-      hop.own_weighted = has_children;
+      hop.own_is_partial = has_children;
       hop.completes = true;
     }
     return hop;

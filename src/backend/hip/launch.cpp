@@ -73,7 +73,7 @@ std::size_t load_kernels() {
 void launch(const DeviceComm& comm, const Work& work, const Launch& config) {
   if (can_specialize(comm, work, config.grid))
     return launch_kernel(specialized_kernel_of(work, comm.ranks()), comm, &work, config);
-  if (work.offers) launch_kernel(zero_copy_kernel(), comm, &work, {config.grid, config.stream});
+  if (work.offers_zero_copy) launch_kernel(zero_copy_kernel(), comm, &work, {config.grid, config.stream});
   Work general = work;
   // The word kernel has no tracing code. Peers cannot tell one-shot-packet from one-shot-word.
   if (work.variant == Variant::kOneShotWord && comm.trace.totals != nullptr)
@@ -88,7 +88,7 @@ void launch(const DeviceComm& comm, const Fusion& fusion, const Launch& config) 
 }
 
 void launch(const DeviceComm& comm, const Transfers& transfers, const Launch& config) {
-  if (const auto pair = as_send_recv_pair(transfers))
+  if (const auto pair = as_transfer_pair(transfers))
     return launch_kernel(send_recv_pair_kernel(), comm, &*pair, config);
   launch_kernel(transfer_kernel(), comm, &transfers, config);
 }
@@ -101,7 +101,7 @@ void launch(const DeviceComm& comm, const Bias& bias, const Launch& config) {
   launch_kernel(bias_kernel(), comm, &bias, config);
 }
 
-void launch(const DeviceComm& comm, const FusedNorm& fused, const Launch& config) {
+void launch(const DeviceComm& comm, const AllReduceNorm& fused, const Launch& config) {
   const bool specialized =
       can_specialize(comm, fused.work, config.grid) && fused.norm.is_narrow(config.grid.threads);
   launch_kernel(specialized ? specialized_norm_kernel(comm.ranks()) : fused_norm_kernel(), comm, &fused,

@@ -54,9 +54,9 @@ PeerLink link_to(const DeviceInfo& peer) {
   int possible = 0;
   check(hipDeviceCanAccessPeer(&possible, current_device(), device), "ask about peer access");
   if (possible == 0) return PeerLink::kNone;
-  bool direct = false;
-  discard(vendor::is_direct_link(&direct, current_device(), device));
-  return direct ? PeerLink::kDirect : PeerLink::kPcie;
+  bool gpu_link = false;
+  discard(vendor::is_direct_link(&gpu_link, current_device(), device));
+  return gpu_link ? PeerLink::kGpuLink : PeerLink::kPcie;
 }
 
 /// Ignores errors: a later call reports them.

@@ -133,7 +133,7 @@ void launch(const DeviceComm& comm, const Bias& bias, const Launch& config) {
   launch_kernel(comm, bias, config);
 }
 
-void launch(const DeviceComm& comm, const FusedNorm& fused, const Launch& config) {
+void launch(const DeviceComm& comm, const AllReduceNorm& fused, const Launch& config) {
   launch_kernel(comm, fused, config);
 }
 

@@ -25,7 +25,7 @@ struct GpuContext {
 
   static TUTTI_DEVICE void barrier() { __syncthreads(); }
   static TUTTI_DEVICE bool any(bool vote) { return __syncthreads_or(vote ? 1 : 0) != 0; }
-  static TUTTI_DEVICE void flush() {
+  static TUTTI_DEVICE void drain_and_barrier() {
     intrinsics::drain();
     __syncthreads();
   }
@@ -54,15 +54,15 @@ struct GpuContext {
     atomicMax(reinterpret_cast<unsigned long long*>(word), value);
   }
 
-  template <BufferKind kBufferKind, class Unit>
+  template <CacheHint kHint, class Unit>
   static TUTTI_DEVICE Unit load(const std::byte* from) {
     const auto* unit = reinterpret_cast<const Unit*>(from);
     intrinsics::assume_global(from);
-    return kBufferKind == BufferKind::kUser ? intrinsics::load_streaming(unit) : *unit;
+    return kHint == CacheHint::kStreaming ? intrinsics::load_streaming(unit) : *unit;
   }
-  template <BufferKind kBufferKind, class Unit>
+  template <CacheHint kHint, class Unit>
   static TUTTI_DEVICE void store(std::byte* to, Unit unit) {
-    if constexpr (kBufferKind == BufferKind::kUser) {
+    if constexpr (kHint == CacheHint::kStreaming) {
       intrinsics::store_streaming(reinterpret_cast<Unit*>(to), unit);
     } else {
       intrinsics::assume_global(to);

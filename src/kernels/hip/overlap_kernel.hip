@@ -36,18 +36,19 @@ struct GpuNormContext : Base {
 };
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    tutti_fused_norm(const TUTTI_GRID_CONSTANT DeviceComm comm, const TUTTI_GRID_CONSTANT FusedNorm fused) {
+    tutti_fused_norm(const TUTTI_GRID_CONSTANT DeviceComm comm,
+                     const TUTTI_GRID_CONSTANT AllReduceNorm fused) {
   GpuNormContext<> ctx;
-  run_fused_norm(ctx, comm, fused);
+  run_all_reduce_norm(ctx, comm, fused);
 }
 
 template <int kRanks>
 __global__ void __launch_bounds__(kMaxThreads, 1)
     tutti_specialized_norm(const TUTTI_GRID_CONSTANT DeviceComm comm,
-                           const TUTTI_GRID_CONSTANT FusedNorm fused) {
+                           const TUTTI_GRID_CONSTANT AllReduceNorm fused) {
   GpuNormContext<SpecializedContext<kRanks>> ctx;
-  run_fused_norm(ctx, with_ranks(comm, kRanks),
-                 {with_kind(as_specialized(fused.work), Kind::kAllReduce), fused.norm});
+  run_all_reduce_norm(ctx, with_ranks(comm, kRanks),
+                      {with_kind(as_specialized(fused.work), Kind::kAllReduce), fused.norm});
 }
 
 __global__ void __launch_bounds__(kMaxThreads)

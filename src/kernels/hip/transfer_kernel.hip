@@ -14,9 +14,9 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
     tutti_send_recv_pair(const TUTTI_GRID_CONSTANT DeviceComm comm,
-                         const TUTTI_GRID_CONSTANT SendRecvPair pair) {
+                         const TUTTI_GRID_CONSTANT TransferPair pair) {
   GpuContext ctx;
-  run_send_recv_pair(ctx, comm, pair);
+  run_transfer_pair(ctx, comm, pair);
 }
 
 const void* transfer_kernel() { return reinterpret_cast<const void*>(tutti_transfer); }

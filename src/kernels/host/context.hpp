@@ -12,7 +12,7 @@
 #include <thread>
 
 #include "device/context.hpp"
-#include "kernels/host/host_progress.hpp"
+#include "kernels/host/proxy_hooks.hpp"
 #include "kernels/host/streaming.hpp"
 #include "kernels/host/vector_unit.hpp"
 #include "support/minifloat.hpp"
@@ -34,11 +34,11 @@ class HostContext {
   HostContext(HostEnvironment environment, VectorUnit unit)
       : spins_(environment.oversubscribed ? 0 : kSpins),
         unit_(unit),
-        host_progress_(environment.host_progress != nullptr ? *environment.host_progress : nullptr) {}
+        proxy_hooks_(environment.proxy_hooks != nullptr ? *environment.proxy_hooks : nullptr) {}
   HostContext(const HostContext&) = delete;
   HostContext& operator=(const HostContext&) = delete;
   ~HostContext() {
-    if (host_progress_ != nullptr) host_progress_->finish();
+    if (proxy_hooks_ != nullptr) proxy_hooks_->finish();
   }
 
   static std::uint32_t thread() { return 0; }
@@ -49,7 +49,7 @@ class HostContext {
 
   static void barrier() {}
   static bool any(bool vote) { return vote; }
-  static void flush() {}
+  static void drain_and_barrier() {}
   static void release() {}
   static void acquire() {}
 
@@ -72,13 +72,13 @@ class HostContext {
   static void add(std::uint64_t* word, std::uint64_t value) { std::atomic_ref(*word) += value; }
   static void atomic_max(std::uint64_t* word, std::uint64_t value) { *word = std::max(*word, value); }
 
-  template <BufferKind, class Unit>
+  template <CacheHint, class Unit>
   static Unit load(const std::byte* from) {
     Unit unit;
     std::memcpy(&unit, from, sizeof unit);
     return unit;
   }
-  template <BufferKind, class Unit>
+  template <CacheHint, class Unit>
   static void store(std::byte* to, Unit unit) {
     std::memcpy(to, &unit, sizeof unit);
   }
@@ -104,11 +104,11 @@ class HostContext {
   static std::uint16_t narrow_bfloat16(float value) { return tutti::narrow_bfloat16(value); }
 
   void progress_proxy() const {
-    if (host_progress_ != nullptr) host_progress_->step();
+    if (proxy_hooks_ != nullptr) proxy_hooks_->progress();
   }
 
   /// Null if the communicator is on one host.
-  [[nodiscard]] HostProgress* host_progress() const { return host_progress_; }
+  [[nodiscard]] ProxyHooks* proxy_hooks() const { return proxy_hooks_; }
 
   /// Spins, then yields, then sleeps: a peer that is minutes late should not cost a core.
   [[nodiscard]] bool pause(std::uint32_t polls) const {
@@ -138,7 +138,7 @@ class HostContext {
 
   std::uint32_t spins_;
   VectorUnit unit_;
-  HostProgress* host_progress_;
+  ProxyHooks* proxy_hooks_;
   std::span<const std::byte> streamed_;
 };
 

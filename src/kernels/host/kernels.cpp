@@ -25,7 +25,7 @@ std::span<const std::byte> output_to_stream(const DeviceComm& comm, const Work& 
 void run_kernel(const DeviceComm& comm, const Work& work, HostEnvironment environment, VectorUnit unit) {
   HostContext ctx(environment, unit);
   // Across hosts the output is read again to be forwarded, so it should stay in the cache.
-  if (environment.host_progress == nullptr) ctx.stream_into(output_to_stream(comm, work));
+  if (environment.proxy_hooks == nullptr) ctx.stream_into(output_to_stream(comm, work));
   run_collective(ctx, comm, work);
 }
 
@@ -37,7 +37,7 @@ void run_kernel(const DeviceComm& comm, const Fusion& fusion, HostEnvironment en
 void run_kernel(const DeviceComm& comm, const Transfers& transfers, HostEnvironment environment,
                 VectorUnit unit) {
   HostContext ctx(environment, unit);
-  if (const auto pair = as_send_recv_pair(transfers)) return run_send_recv_pair(ctx, comm, *pair);
+  if (const auto pair = as_transfer_pair(transfers)) return run_transfer_pair(ctx, comm, *pair);
   ProgressTable table;
   run_transfers(ctx, comm, transfers, table);
 }

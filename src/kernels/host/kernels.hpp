@@ -1,7 +1,7 @@
 // The host back end's kernels: they run on the calling thread.
 #pragma once
 
-#include "kernels/host/host_progress.hpp"
+#include "kernels/host/proxy_hooks.hpp"
 #include "kernels/host/vector_unit.hpp"
 #include "layout/device_comm.hpp"
 #include "layout/link_test.hpp"
@@ -16,7 +16,8 @@ void run_kernel(const DeviceComm& comm, const Transfers& transfers, HostEnvironm
                 VectorUnit unit);
 void run_kernel(const DeviceComm& comm, const Signal& signal, HostEnvironment environment, VectorUnit unit);
 void run_kernel(const DeviceComm& comm, const Bias& bias, HostEnvironment environment, VectorUnit unit);
-void run_kernel(const DeviceComm& comm, const FusedNorm& fused, HostEnvironment environment, VectorUnit unit);
+void run_kernel(const DeviceComm& comm, const AllReduceNorm& fused, HostEnvironment environment,
+                VectorUnit unit);
 void run_kernel(const DeviceComm& comm, const LayerNorm& norm, HostEnvironment environment, VectorUnit unit);
 void run_kernel(const DeviceComm& comm, const TileWait& wait, HostEnvironment environment, VectorUnit unit);
 void run_kernel(const DeviceComm& comm, const LinkTest& test, HostEnvironment environment, VectorUnit unit);

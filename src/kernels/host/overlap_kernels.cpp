@@ -14,10 +14,10 @@ struct HostNormContext : HostContext {
 
 }  // namespace
 
-void run_kernel(const DeviceComm& comm, const FusedNorm& fused, HostEnvironment environment,
+void run_kernel(const DeviceComm& comm, const AllReduceNorm& fused, HostEnvironment environment,
                 VectorUnit unit) {
   HostNormContext ctx(environment, unit);
-  run_fused_norm(ctx, comm, fused);
+  run_all_reduce_norm(ctx, comm, fused);
 }
 
 void run_kernel(const DeviceComm& /*comm*/, const LayerNorm& norm, HostEnvironment environment,

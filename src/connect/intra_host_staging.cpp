@@ -1,4 +1,4 @@
-#include "connect/host_staging.hpp"
+#include "connect/intra_host_staging.hpp"
 
 #include <algorithm>
 
@@ -30,7 +30,7 @@ void try_peer_memory(const StagingSetup& setup, PeerAccess& access, transport::M
 void use_shared_memory(StagingSetup setup, const PeerAccess& access, transport::Mappings& staging) {
   setup.timeout_is_failure = false;
   const transport::Request request = request_for(setup, access.shared_ranks(setup.session.rank()));
-  staging = transport::connect_shm(request, setup.bytes, setup.node);
+  staging = transport::connect_shm(request, setup.bytes, setup.numa_node);
   PeerAccess working(setup.placement);
   working.exclude(setup.session, test_links(setup, request.ranks, staging));
   if (!working.allows_all()) fail(ncclSystemError, "shared memory failed on {}", working.reason());
@@ -38,25 +38,25 @@ void use_shared_memory(StagingSetup setup, const PeerAccess& access, transport::
 
 }  // namespace
 
-void connect_staging(const StagingSetup& setup, PeerAccess& access, HostStaging& staging) {
+void connect_staging(const StagingSetup& setup, PeerAccess& access, IntraHostStaging& staging) {
   const int rank = setup.session.rank();
   if (!access.allows_none()) try_peer_memory(setup, access, staging.peer);
   if (!access.allows_all()) use_shared_memory(setup, access, staging.shared);
   staging.addresses.resize(setup.infos.size());
-  const std::vector<int> staged = access.shared_ranks(rank);
-  const std::vector<int> direct = access.peer_ranks(rank);
-  for (const int other : staged) staging.addresses[other] = staging.shared.addresses[other];
-  for (const int other : direct) staging.addresses[other] = staging.peer.addresses[other];
-  if (staged.empty() || direct.empty()) return;
+  const std::vector<int> via_shared_memory = access.shared_ranks(rank);
+  const std::vector<int> via_peer_memory = access.peer_ranks(rank);
+  for (const int other : via_shared_memory) staging.addresses[other] = staging.shared.addresses[other];
+  for (const int other : via_peer_memory) staging.addresses[other] = staging.peer.addresses[other];
+  if (via_shared_memory.empty() || via_peer_memory.empty()) return;
 
   staging.inbox_offsets.resize(setup.infos.size());
-  for (const int other : staged) {
+  for (const int other : via_shared_memory) {
     if (other != rank)
       staging.inbox_offsets[other] = staging.shared.addresses[rank] - staging.peer.addresses[rank];
   }
 }
 
-void test_zero_copy(const StagingSetup& setup, const HostStaging& staging,
+void test_zero_copy(const StagingSetup& setup, const IntraHostStaging& staging,
                     const transport::Problems& known_problems, ZeroCopyTest& test) {
   if (std::ranges::all_of(setup.infos,
                           [&](const PeerInfo& one) { return one.shares_device_with(setup.infos[0]); }))

@@ -1,8 +1,9 @@
-// Direct I/O bypasses the net staging, when kernels run on a CPU and the provider supports_direct_io().
+// User-buffer I/O bypasses the net staging, when kernels run on a CPU and the provider
+// supports_user_buffer_io().
 //
 // A piece can be sent straight from the user's buffer. A piece that is a result can also be written straight
 // into the receiver's output, at the offset that it has in the sender's output. The OutputKey for that write
-// travels with directly sent pieces and is valid for one call. So a rank writes only into the output of a
+// travels with such pieces and is valid for one call. So a rank writes only into the output of a
 // peer that has sent it a piece in the same call, as happens between two hosts. This is safe for in-place
 // calls too: a result cannot exist before the input bytes that it overwrites have been read.
 #pragma once
@@ -40,36 +41,38 @@ struct WireHeader {
 };
 static_assert(sizeof(WireHeader) <= kCacheLineBytes);
 
-class DirectIo {
+class UserBufferIo {
  public:
   /// `staging` is the net staging in host memory.
-  DirectIo(Endpoints& endpoints, const Provider& provider, std::span<const std::byte> staging)
+  UserBufferIo(Endpoints& endpoints, const Provider& provider, std::span<const std::byte> staging)
       : endpoints_(endpoints),
-        staging_(provider.supports_direct_io() ? staging : std::span<const std::byte>{}) {}
+        staging_(provider.supports_user_buffer_io() ? staging : std::span<const std::byte>{}) {}
 
-  // See HostProgress.
-  bool send_direct(const std::byte* outbox, const std::byte* data, bool is_result);
-  [[nodiscard]] bool is_sending_direct() const { return unfinished_sends_ != 0; }
+  // See ProxyHooks.
+  bool send_user_buffer(const std::byte* outbox, const std::byte* data, bool is_result);
+  [[nodiscard]] bool is_sending_user_buffer() const { return unfinished_sends_ != 0; }
   void expose_output(std::span<std::byte> output);
   [[nodiscard]] bool arrived_in_output(const std::byte* inbox) const;
 
   /// Whether the fabric may still read or write a user buffer.
-  [[nodiscard]] bool holds_user_buffers() const { return is_sending_direct() || registration_.has_value(); }
+  [[nodiscard]] bool holds_user_buffers() const {
+    return is_sending_user_buffer() || registration_.has_value();
+  }
 
-  /// If send_direct() was called for `outbox`, rewrites `transfer` and `header` to use the user's buffers.
-  void redirect(int peer, const std::byte* outbox, WireHeader& header, Transfer& transfer);
+  /// If send_user_buffer() was called for `outbox`, rewrites `op` and `header` to use the user's buffers.
+  void redirect(int peer, const std::byte* outbox, WireHeader& header, RmaOp& op);
   void on_arrival(int peer, const WireHeader& header);
-  void on_completion(const Transfer& transfer) { unfinished_sends_ -= transfer.tail.empty() ? 0 : 1; }
+  void on_completion(const RmaOp& op) { unfinished_sends_ -= op.tail.empty() ? 0 : 1; }
 
  private:
-  struct DirectSend {
+  struct UserBufferSend {
     const std::byte* data;
     bool is_result;
   };
 
   Endpoints& endpoints_;
-  std::span<const std::byte> staging_;                   ///< empty if the provider cannot do direct I/O
-  std::map<const std::byte*, DirectSend> direct_sends_;  ///< by outbox, until the piece is sent
+  std::span<const std::byte> staging_;  ///< empty if the provider cannot do user-buffer I/O
+  std::map<const std::byte*, UserBufferSend> user_sends_;  ///< by outbox, until the piece is sent
   std::size_t unfinished_sends_ = 0;
   std::span<std::byte> output_;
   std::optional<Registration> registration_;  ///< of `output_`, once a peer is sent its key

@@ -14,20 +14,20 @@ namespace tutti {
 
 /// All the work runs on launch_stream. That stream first waits for the caller's `streams`, and those
 /// wait for launch_stream afterwards.
-class GroupPart {
+class CommunicatorCalls {
  public:
-  explicit GroupPart(Communicator* owner) : communicator(owner) {}
+  explicit CommunicatorCalls(Communicator* owner) : communicator(owner) {}
 
   /// Launches nothing. Throws if the calls do not fit together.
   void prepare(GroupPlan plan);
 
-  // `all` is every part of the group. Stages of other parts are launched when this part depends on them.
+  // `all` has the calls of each communicator in the group. Others' stages are launched when these need them.
 
   /// Launches the snapshots and puts of the next stage.
-  void open_stage(std::span<GroupPart> all);
+  void open_stage(std::span<CommunicatorCalls> all);
   /// Launches the stages up to the next collective, fused with any later ones numbered below `end`.
-  void launch_collectives(std::size_t end, std::span<GroupPart> all);
-  void launch_rest(std::span<GroupPart> all);
+  void launch_collectives(std::size_t end, std::span<CommunicatorCalls> all);
+  void launch_rest(std::span<CommunicatorCalls> all);
 
   [[nodiscard]] std::size_t launched_collectives() const { return launched_; }
   [[nodiscard]] bool has_messages() const { return !plan_.messages.empty(); }
@@ -44,7 +44,7 @@ class GroupPart {
     const std::byte* from;
   };
 
-  void launch_stage(std::size_t max_collectives, std::span<GroupPart> all);
+  void launch_stage(std::size_t max_collectives, std::span<CommunicatorCalls> all);
   [[nodiscard]] std::size_t fusable_collectives(std::size_t limit) const;
 
   GroupPlan plan_;

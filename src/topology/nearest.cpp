@@ -1,4 +1,4 @@
-#include "topology/placement.hpp"
+#include "topology/nearest.hpp"
 
 #include <algorithm>
 #include <iterator>

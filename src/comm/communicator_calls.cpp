@@ -1,4 +1,4 @@
-#include "comm/group_part.hpp"
+#include "comm/communicator_calls.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -7,7 +7,7 @@
 
 namespace tutti {
 
-void GroupPart::prepare(GroupPlan plan) {
+void CommunicatorCalls::prepare(GroupPlan plan) {
   plan_ = std::move(plan);
   if (!has_messages()) return;
   const MachineModel& machine = communicator->machine();
@@ -30,12 +30,12 @@ void GroupPart::prepare(GroupPlan plan) {
 }
 
 // NOLINTBEGIN(misc-no-recursion): a stage waits only for those of earlier calls
-void GroupPart::open_stage(std::span<GroupPart> all) {
+void CommunicatorCalls::open_stage(std::span<CommunicatorCalls> all) {
   if (std::exchange(stage_is_open_, true)) return;
   const GroupStage& stage = plan_.stages[next_stage_];
   Launcher& launcher = communicator->launcher();
   for (const auto& [index, number] : stage.after) {
-    GroupPart& other = all[index];
+    CommunicatorCalls& other = all[index];
     while (other.next_stage_ <= number) other.launch_stage(1, all);
     if (other.launch_stream != launch_stream)
       other.communicator->launcher().add_dependency(other.launch_stream, launch_stream);
@@ -47,15 +47,16 @@ void GroupPart::open_stage(std::span<GroupPart> all) {
   for (const OneSided* put : stage.puts) launcher.launch(*put, launch_stream);
 }
 
-void GroupPart::launch_stage(std::size_t max_collectives, std::span<GroupPart> all) {
+void CommunicatorCalls::launch_stage(std::size_t max_collectives, std::span<CommunicatorCalls> all) {
   open_stage(all);
   const GroupStage& stage = plan_.stages[next_stage_];
   Launcher& launcher = communicator->launcher();
   const auto move_messages = [&](Signal next_wait) {
     if (!stage.moves_messages) return;
-    const TransferStage part{next_stage_, std::exchange(transfers_begun_, true), stage.collective != nullptr,
-                             next_wait.peer, next_wait.awaited};
-    for (const TransferLaunch& launch : plan_transfers(communicator->machine(), transfers_, part, backlog_))
+    const TransferStage transfer_stage{next_stage_, std::exchange(transfers_begun_, true),
+                                       stage.collective != nullptr, next_wait.peer, next_wait.wait_count};
+    for (const TransferLaunch& launch :
+         plan_transfers(communicator->machine(), transfers_, transfer_stage, backlog_))
       launcher.launch(launch, launch_stream);
   };
   const bool last = next_stage_ + 1 == plan_.stages.size();  // all messages are due in the last stage
@@ -76,7 +77,7 @@ void GroupPart::launch_stage(std::size_t max_collectives, std::span<GroupPart> a
 // NOLINTEND(misc-no-recursion)
 
 /// Counts the next stage's collective and those that follow with no other work between, up to `limit`.
-std::size_t GroupPart::fusable_collectives(std::size_t limit) const {
+std::size_t CommunicatorCalls::fusable_collectives(std::size_t limit) const {
   std::size_t count = 1;
   for (; count < std::min<std::size_t>(limit, Fusion::kCapacity); ++count) {
     const GroupStage& stage = plan_.stages[next_stage_ + count];
@@ -88,11 +89,11 @@ std::size_t GroupPart::fusable_collectives(std::size_t limit) const {
   return count;
 }
 
-void GroupPart::launch_collectives(std::size_t end, std::span<GroupPart> all) {
+void CommunicatorCalls::launch_collectives(std::size_t end, std::span<CommunicatorCalls> all) {
   for (const std::size_t before = launched_; launched_ == before;) launch_stage(end - before, all);
 }
 
-void GroupPart::launch_rest(std::span<GroupPart> all) {
+void CommunicatorCalls::launch_rest(std::span<CommunicatorCalls> all) {
   while (next_stage_ < plan_.stages.size()) launch_stage(1, all);
 }
 

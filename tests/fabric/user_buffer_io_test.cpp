@@ -1,15 +1,15 @@
-// Direct I/O: pieces that bypass net staging. The test stands in for the kernels of two ranks.
+// User-buffer I/O: pieces that bypass net staging. The test stands in for the kernels of two ranks.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "fabric/fifo_ends.hpp"
-#include "ofi/progress_thread.hpp"
+#include "ofi/proxy_thread.hpp"
 
 namespace tutti::test {
 namespace {
 
-class DirectIo : public ::testing::Test {
+class UserBufferIo : public ::testing::Test {
  protected:
   static constexpr std::uint32_t kPiece = 16 * kKiB;
   static constexpr std::uint64_t kCall = 7;
@@ -18,12 +18,12 @@ class DirectIo : public ::testing::Test {
   struct Rank {
     Rank(const MachineModel& machine, int number, const ofi::Provider& provider, std::string_view letters)
         : staging(machine, number, {}),
-          progress(machine, number, provider, staging, {},
-                   {[](const Error& error) { ADD_FAILURE() << error.what(); }, [] { return false; },
-                    [](std::size_t) {}}),
+          proxy_thread(machine, number, provider, staging, {},
+                       {[](const Error& error) { ADD_FAILURE() << error.what(); }, [] { return false; },
+                        [](std::size_t) {}}),
           ends(machine, number, staging) {
       for (const char letter : letters) output.insert(output.end(), kPiece, static_cast<std::byte>(letter));
-      progress.expose_output(output);
+      proxy_thread.expose_output(output);
     }
 
     [[nodiscard]] std::string letters() const {
@@ -34,7 +34,7 @@ class DirectIo : public ::testing::Test {
 
     std::vector<std::byte> output;
     ofi::NetStaging staging;
-    ofi::ProgressThread progress;
+    ofi::ProxyThread proxy_thread;
     FifoEnds ends;
     std::uint64_t sent = 0;
   };
@@ -43,11 +43,11 @@ class DirectIo : public ::testing::Test {
     const ofi::Provider provider = ofi::find_providers({bootstrap::Address::loopback()}).at(0);
     if (const std::string_view name = provider.info->fabric_attr->prov_name; name != "tcp" && name != "net")
       GTEST_SKIP() << "needs libfabric's TCP with no layer on top, and has " << name;
-    ASSERT_TRUE(provider.supports_direct_io());
+    ASSERT_TRUE(provider.supports_user_buffer_io());
     rank0 = std::make_unique<Rank>(machine, 0, provider, "abc");
     rank1 = std::make_unique<Rank>(machine, 1, provider, "xyz");
-    const std::vector connect_infos{rank0->progress.connect_info(), rank1->progress.connect_info()};
-    for (Rank* rank : {rank0.get(), rank1.get()}) rank->progress.start(connect_infos, {}, true);
+    const std::vector connect_infos{rank0->proxy_thread.connect_info(), rank1->proxy_thread.connect_info()};
+    for (Rank* rank : {rank0.get(), rank1.get()}) rank->proxy_thread.start(connect_infos, {}, true);
   }
 
   /// '?' unless the piece is all one letter.
@@ -55,27 +55,28 @@ class DirectIo : public ::testing::Test {
     return std::count(piece, piece + kPiece, *piece) == kPiece ? static_cast<char>(*piece) : '?';
   }
 
-  /// Sends the middle piece of `from`'s output direct. Returns its inbox at `to`, or null after `timeout`.
-  const std::byte* send_direct(Rank& from, Rank& to, std::uint64_t call, bool is_result,
-                               std::chrono::milliseconds timeout = std::chrono::seconds(30)) {
-    const CollectiveStep sending(ctx, from.ends.device_comm, to.ends.device_comm.rank, from.sent);
-    const CollectiveStep receiving(ctx, to.ends.device_comm, from.ends.device_comm.rank, from.sent++);
-    EXPECT_TRUE(from.progress.send_direct(sending.outbox(), &from.output[kPiece], is_result));
+  /// Sends the middle piece of `from`'s output unstaged. Returns its inbox at `to`, or null after `timeout`.
+  const std::byte* send_user_buffer(Rank& from, Rank& to, std::uint64_t call, bool is_result,
+                                    std::chrono::milliseconds timeout = std::chrono::seconds(30)) {
+    const CollectiveSlot sending(ctx, from.ends.device_comm, to.ends.device_comm.rank, from.sent);
+    const CollectiveSlot receiving(ctx, to.ends.device_comm, from.ends.device_comm.rank, from.sent++);
+    EXPECT_TRUE(from.proxy_thread.send_user_buffer(sending.outbox(), &from.output[kPiece], is_result));
     sending.post({.call = call}, kPiece);
     PieceHeader piece_header;
     for (const auto deadline = ofi::Clock::now() + timeout; ofi::Clock::now() < deadline;) {
-      from.progress.step();
-      to.progress.step();
-      if (receiving.has_arrived(piece_header) && !from.progress.is_sending_direct()) return receiving.inbox();
+      from.proxy_thread.progress();
+      to.proxy_thread.progress();
+      if (receiving.has_piece(piece_header) && !from.proxy_thread.is_sending_user_buffer())
+        return receiving.inbox();
     }
     return nullptr;
   }
 
   /// Rank 1's piece must arrive in rank 0's inbox and leave rank 0's output unchanged.
   void expect_only_in_inbox(std::uint64_t call, bool is_result) {
-    const std::byte* inbox = send_direct(*rank1, *rank0, call, is_result);
+    const std::byte* inbox = send_user_buffer(*rank1, *rank0, call, is_result);
     ASSERT_NE(inbox, nullptr);
-    EXPECT_FALSE(rank0->progress.arrived_in_output(inbox));
+    EXPECT_FALSE(rank0->proxy_thread.arrived_in_output(inbox));
     EXPECT_EQ(letter_at(inbox), 'y');
     EXPECT_EQ(rank0->letters(), "abc");
   }
@@ -86,26 +87,26 @@ class DirectIo : public ::testing::Test {
   std::unique_ptr<Rank> rank1;
 };
 
-TEST_F(DirectIo, AResultIsWrittenIntoTheOutputOfARankThatSentDirect) {
-  ASSERT_NE(send_direct(*rank0, *rank1, kCall, false), nullptr);
-  const std::byte* inbox = send_direct(*rank1, *rank0, kCall, true);
+TEST_F(UserBufferIo, AResultIsWrittenIntoTheOutputOfARankThatSentFromItsBuffer) {
+  ASSERT_NE(send_user_buffer(*rank0, *rank1, kCall, false), nullptr);
+  const std::byte* inbox = send_user_buffer(*rank1, *rank0, kCall, true);
   ASSERT_NE(inbox, nullptr);
-  EXPECT_TRUE(rank0->progress.arrived_in_output(inbox));
+  EXPECT_TRUE(rank0->proxy_thread.arrived_in_output(inbox));
   EXPECT_EQ(rank0->letters(), "ayc");
   EXPECT_EQ(letter_at(inbox), '\0');
 }
 
-TEST_F(DirectIo, NothingElseIsWrittenIntoTheOutput) {
+TEST_F(UserBufferIo, NothingElseIsWrittenIntoTheOutput) {
   expect_only_in_inbox(kCall, true);
-  ASSERT_NE(send_direct(*rank0, *rank1, kCall, false), nullptr);
+  ASSERT_NE(send_user_buffer(*rank0, *rank1, kCall, false), nullptr);
   expect_only_in_inbox(kCall, false);
   expect_only_in_inbox(kCall + 1, true);
 }
 
-TEST_F(DirectIo, AFailedCallsOutputIsLeftAlone) {
-  ASSERT_NE(send_direct(*rank0, *rank1, kCall, false), nullptr);
-  rank0->progress.finish();  // with the output still exposed
-  EXPECT_EQ(send_direct(*rank1, *rank0, kCall, true, std::chrono::milliseconds(200)), nullptr);
+TEST_F(UserBufferIo, AFailedCallsOutputIsLeftAlone) {
+  ASSERT_NE(send_user_buffer(*rank0, *rank1, kCall, false), nullptr);
+  rank0->proxy_thread.finish();  // with the output still exposed
+  EXPECT_EQ(send_user_buffer(*rank1, *rank0, kCall, true, std::chrono::milliseconds(200)), nullptr);
   EXPECT_EQ(rank0->letters(), "abc");
 }
 

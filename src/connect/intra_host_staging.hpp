@@ -17,12 +17,12 @@ using PeerConnector = decltype(&transport::connect_peer);
 
 struct StagingSetup : LinkSetup {
   std::size_t bytes;
-  std::optional<int> node;  ///< the NUMA node for host memory
+  std::optional<int> numa_node;  ///< the NUMA node for host memory
   PeerConnector connect_peer;
 };
 
 /// A rank's staging buffer in each transport that the rank needs, and its mappings of its peers' buffers.
-struct HostStaging {
+struct IntraHostStaging {
   transport::Mappings peer;
   transport::Mappings shared;
   /// By rank: the staging buffer that this rank writes to. If this rank uses both transports, its own entry
@@ -33,7 +33,7 @@ struct HostStaging {
 
 /// Collective. Excludes from `access` the pairs for which peer memory fails. Throws if shared memory fails.
 /// The caller owns `staging` even then, because a kernel of a rank in this process may still write to it.
-void connect_staging(const StagingSetup& setup, PeerAccess& access, HostStaging& staging);
+void connect_staging(const StagingSetup& setup, PeerAccess& access, IntraHostStaging& staging);
 
 /// Whether zero copy works on ordinary device memory, which is what applications register.
 struct ZeroCopyTest {
@@ -44,7 +44,7 @@ struct ZeroCopyTest {
 
 /// Collective; call it only if all pairs use peer memory. `known_problems` are the ones that this rank has
 /// found without a test.
-void test_zero_copy(const StagingSetup& setup, const HostStaging& staging,
+void test_zero_copy(const StagingSetup& setup, const IntraHostStaging& staging,
                     const transport::Problems& known_problems, ZeroCopyTest& test);
 
 }  // namespace tutti

@@ -1,5 +1,5 @@
 // The NIC, the staging NUMA node and the proxy CPUs that each GPU gets.
-#include "topology/placement.hpp"
+#include "topology/nearest.hpp"
 
 #include <gmock/gmock.h>
 
