@@ -29,7 +29,7 @@ std::variant<Options, int> parse_options(int argc, char** argv, bool prints_mess
   app.add_option("--blocks", options.blocks, "The most for an overlapped all-reduce; 0 to measure")
       ->check(at_least(0));
   app.add_option("--timeline", options.timeline,
-                 "Write to this file when rank 0 computes, in a pass of each way");
+                 "Write to this file when rank 0 computes, in a pass of each overlap mode");
   app.add_option("--vs", options.versus, "Also run on LIB.so, and print its time over Tutti's");
   CLI::Option* save =
       app.add_option("--save", options.save, "Only write the seeded model as a Hugging Face folder");

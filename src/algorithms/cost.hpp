@@ -16,7 +16,8 @@ struct RankCounts {
   int max_local_ranks = 1;
 };
 
-/// Bytes are in multiples of Work::bytes, for the busiest rank or link.
+/// Bytes are payload, in multiples of Work::bytes, for the busiest rank or link. The planner doubles link
+/// traffic for LL.
 struct VariantCost {
   /// The traffic between hosts.
   struct Network {

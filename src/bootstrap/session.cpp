@@ -95,7 +95,8 @@ Socket Session::connect_to_server() {
   }
 }
 
-/// Ranks on the server's host reach all of its addresses, so the highest address index of any rank decides.
+/// Each rank takes the first address that it can reach. Ranks beside the server reach all, so the highest
+/// index is the one that remote ranks need.
 Address Session::agree_on_address() {
   const std::vector<Address> addresses = handle_.addresses();
   return addresses.at(addresses.size() > 1 ? std::ranges::max(all_gather(address_index_)) : 0);

@@ -297,7 +297,8 @@ std::optional<RegisteredRange> Registry::offer(const std::byte* begin, std::uint
   return RegisteredRange{static_cast<std::uint64_t>(begin - entry.buffer.data()), *entry.row, *serial};
 }
 
-/// If another thread has fully deregistered the buffer meanwhile, the copied row tells the kernel so.
+/// Returns true too if another thread has fully deregistered the buffer meanwhile. The row that is then
+/// copied no longer has its serial, so the kernel does not use zero copy.
 bool Registry::record_use(const RegisteredRange& offer, Use launch) {
   const std::scoped_lock lock(mutex_);
   for (auto* entries : {&entries_, &removed_}) {

@@ -21,7 +21,8 @@
 namespace tutti {
 
 struct Resources {
-  // `state` ends this block and so is freed first: freeing device memory waits for the running kernels.
+  // Members are destroyed in reverse order. `state` must go before those above it: freeing it waits for the
+  // kernels that use them.
   backend::OwnedStream stream = backend::create_stream();  ///< the rank's internal stream
   backend::Memory status;
   backend::Memory registrations;  ///< the registration table in host memory; DeviceComm has a copy

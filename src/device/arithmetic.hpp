@@ -112,7 +112,7 @@ class Math {
     for (std::size_t i = 0; i < total.size(); ++i) total[i] = add_one(total[i], codes[i], weight);
   }
 
-  /// Applies the divisor and rounds to the stored type. This is the only rounding to that type.
+  /// Applies the divisor and rounds to the stored type.
   template <class Unit>
   [[nodiscard]] TUTTI_DEVICE Unit finish(Total<Unit> total) const {
     if constexpr (kWeighted) {
@@ -216,7 +216,7 @@ TUTTI_DEVICE void with_any_math(Arithmetic arithmetic, Body& body) {
 /// single source passes through unchanged.
 template <Context Ctx, class Body>
 TUTTI_DEVICE void with_specialized_math(Arithmetic arithmetic, Body& body) {
-  arithmetic.divisor = 1;  // no change: it is 1 whenever the number of ranks is a power of two
+  arithmetic.divisor = 1;  // already 1: these types need no division at 2, 4 or 8 ranks
   const auto with_codec = [&]<class Codec>(Codec codec) TUTTI_INLINE {
     if (arithmetic.op == Operator::kSum) return body(Math<Codec, Operator::kSum>(codec, arithmetic));
     body(Math<Codec, Operator::kWeightedSum>(codec, arithmetic));

@@ -7,6 +7,8 @@
 // Why staging is safe to reuse without credits. Round r + 2 overwrites the slots of round r, and:
 //   1. a rank sends its header of round r + 1 only after its whole block has finished reading round r;
 //   2. a rank writes for round r + 2 only after it has received every peer's header of round r + 1.
+// This needs launches to run one at a time (launch/launch_order.hpp). Simple on a CPU uses only set 0
+// (device/simple_protocol.hpp), and a fusion may skip a header (algorithms/fused/fused_ll.hpp).
 //
 // A wait that times out only marks its thread as failed. advance() then reports the timeout to the host and
 // returns false in all threads of the block (device/waiter.hpp).
@@ -30,8 +32,8 @@ struct SavedState {
   std::byte* staging;
 };
 
-/// With `kFirstRead`, the kernel has not read DeviceComm::faulted yet. No cache can then hold a value from
-/// before a fault, so a GPU uses a plain load.
+/// Set `kFirstRead` if this is the kernel's first read of DeviceComm::faulted. No stale copy can be cached
+/// then, so a GPU uses a plain load.
 template <bool kFirstRead = false, Context Ctx>
 TUTTI_DEVICE SavedState load_saved_state(Ctx& ctx, const DeviceComm& comm) {
   return {comm.channels[ctx.block()],
@@ -157,9 +159,8 @@ class Channel {
     if (ctx.thread() == 0 && !waiter.failed())
       comm.channels[ctx.block()] = {state_.rounds, false, state_.calls};
   }
-  /// A fast advance() plus commit(), at a block barrier. Returns false, and leaves the round open, unless all
-  /// threads are `done`, none has failed and no scrub is due. The state is saved whatever the result, which
-  /// avoids a branch.
+  /// A block barrier. If all threads are `done`, none has failed and no scrub is due, ends the round and the
+  /// call and returns true. Otherwise it saves the unchanged state, which avoids a branch.
   [[nodiscard]] TUTTI_DEVICE bool try_commit(bool done) {
     const int ended = ctx.any(!done || waiter.failed() || needs_scrub()) ? 0 : 1;
     state_.rounds += ended;

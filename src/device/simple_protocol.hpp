@@ -5,8 +5,8 @@
 // reduce() and receive() read what was sent before the last sync_round().
 //
 // On a CPU, writing a cache line that another core has read is slow, and writing one that this core has just
-// read is fast. So two CPU ranks swap their slots in every round: each writes to the slot that the other just
-// filled. This is safe as long as a round reads a phase's incoming data before it writes for that phase.
+// read is fast. So on CPUs each pair of ranks swaps its two slots in every round, and only set 0 is used. A
+// rank writes to the slot that it has just read, so it must read a phase before it writes that phase.
 #pragma once
 
 #include <cstddef>

@@ -33,7 +33,8 @@ struct Wait {
 /// at most half a second.
 std::string describe_straggler(const PeerTable& peer_table, int peer);
 
-/// The fault that a kernel has reported, if any.
+/// The fault that a kernel has reported, if any. For a timeout it queries other ranks, for up to half a
+/// second.
 std::optional<Error> diagnose(KernelStatus& status, const PeerTable& peer_table, const Settings& settings);
 
 /// A consistent copy of the call history, which kernels may be writing.

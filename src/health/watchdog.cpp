@@ -75,7 +75,8 @@ void Watchdog::fail_as_remote_error(const Error& error) {
 }
 
 void Watchdog::abort() {
-  if (read_status(status_.failed_launch) == 0) printed_ = true;  // the program knows why its launches fail
+  // If no launch has failed yet, later failures come from this abort and need no message.
+  if (read_status(status_.failed_launch) == 0) printed_ = true;
   collected_ = true;
   // A mismatch that a kernel has reported is a more useful error than the abort.
   if (static_cast<Fault>(read_status(status_.fault)) > Fault::kTimeout) diagnose_failure();

@@ -23,8 +23,8 @@ inline constexpr KernelFamily kFamilyOf = family_of(kVariant);
 template <KernelFamily kFamily, Context Ctx>
 TUTTI_DEVICE void run_variant(Channel<Ctx>& channel) {
   if constexpr (kFamily == KernelFamily::kRouted) {
-    // A peer can write into the output only if this rank has sent it a piece, which carries the output's key.
-    // In a tree, results seldom come from such a peer.
+    // User-buffer I/O (ofi/user_buffer_io.hpp) writes results only into the output of a peer that has sent a
+    // piece in this call. That is rare in a tree, so the tree does not expose its output.
     const bool exposes_output =
         channel.work.kind == Kind::kAllReduce && channel.work.variant != Variant::kTree;
     Router<Ctx>(channel).run(RoutedSchedule(channel.comm, channel.work), exposes_output);

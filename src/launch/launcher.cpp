@@ -47,7 +47,8 @@ void Launcher::submit(const Descriptor& descriptor, Grid grid, backend::Stream s
     if (captured) {
       flight_recorder_.record_capture();
       device_comm.replayed = !in_own_graph_;
-      device_comm.registrations = registry_.host_table();  // the device table misses deregistrations
+      // A graph may be replayed after a deregistration, which only the host table shows.
+      device_comm.registrations = registry_.host_table();
     }
     backend::launch(device_comm, descriptor, {grid, stream, options_.environment, &done});
   });

@@ -117,7 +117,7 @@ struct Inboxes {
 struct DeviceComm {
   std::byte* const* staging = nullptr;  ///< every rank's staging buffer, as this device maps it
   ChannelState* channels = nullptr;
-  std::uint64_t* faulted = nullptr;  ///< in device memory; counts the threads that have failed
+  std::uint64_t* faulted = nullptr;  ///< in device memory; nonzero once any thread has failed
   BlockCounts* counts = nullptr;
   int rank = 0;
   StagingLayout layout;

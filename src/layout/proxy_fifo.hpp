@@ -16,7 +16,8 @@ inline constexpr std::uint32_t kMaxNetChannels = 16;
 struct ProxyRequest {
   enum class Type : std::uint8_t {
     kPiece,
-    kSplitPiece,  ///< for a piece whose ready flag and data are sent separately
+    /// A piece whose WireHeader and data are separate writes, because one end has its data in device memory.
+    kSplitPiece,
     kCredit,
     kSignal,
     kClose,

@@ -3,6 +3,7 @@
 // The buffer is divided into channels. Block b of a kernel uses channel b and communicates only with block b
 // of its peers. For each peer, a channel has four LL slots and four Simple slots (two phases, double-buffered
 // so that consecutive rounds alternate) and a FIFO with credits, for sends and routed collectives.
+// device/channel.hpp says why slots are safe to reuse. Simple on a CPU uses only the first set.
 #pragma once
 
 #include <array>

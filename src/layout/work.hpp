@@ -44,7 +44,8 @@ struct Arithmetic {
   bool maximum = false;
   bool weights_differ = false;  ///< each rank has its own weight, sent in its round header
   Fp8 fp8 = Fp8::kE4M3;
-  /// Divides a weighted sum, unless it is 1. For floats wider than fp8 its unit is 2^-16.
+  /// A weighted sum is divided by this; 1 means no division. For half, bfloat16, float and double, any other
+  /// value is in units of 2^-16.
   std::uint16_t divisor = 1;
 
   /// The fill byte that turns any floating-point element into a NaN.

@@ -1,7 +1,7 @@
 // A GEMM and its collective, chunk by chunk: the GEMMs on the caller's stream, the collectives on another.
 //
 // Where the matrix has a part for each rank, a chunk is the same rows of every part. A chunk's rows are
-// contiguous in the workspace, so that each chunk needs only an ordinary collective.
+// contiguous in Operands::matrix, so that each chunk needs only an ordinary collective.
 #pragma once
 
 #include <tutti/overlap.h>

@@ -6,8 +6,8 @@ std::vector<FifoEnd> fill_fifo_ends(const MachineModel& machine, int rank,
                                     std::span<std::byte* const> staging, Inboxes inboxes) {
   const Placement& placement = machine.placement;
   const StagingLayout& layout = machine.neighbour_layout();
-  // On one host the only routed variant is the ring, where a rank receives from a single peer. A rank never
-  // sends itself messages through a FIFO, so the ring uses the FIFO at the owner's own index.
+  // On one host, staging has one FIFO for each rank. FIFO p carries messages from rank p. The owner's own
+  // FIFO is free, so it carries the ring, which has only one sender.
   const auto entry = [&](Traffic traffic, int owner, int peer) {
     if (!machine.fabric) return traffic == Traffic::kMessages ? peer : owner;
     return static_cast<int>(traffic) * placement.max_local_ranks() + placement.local_rank(peer);

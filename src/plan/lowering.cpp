@@ -115,8 +115,8 @@ void add_offers(Work& work, int rank, int ranks, const FindRegisteredRange& find
     return needed ? find(buffer, work.bytes * static_cast<std::uint64_t>(split ? ranks : 1))
                   : RegisteredRange{};
   };
-  // No peer reads the input of a gather. But a non-root rank has no output, so it takes a registered input as
-  // the hint that the root's output may be registered too.
+  // In a gather, a rank without an output has nothing that peers need. It offers if its input is registered,
+  // as a guess that the root will offer too.
   const bool in_counts = work.has_input(rank) && (reads_peer_input(work.kind) || !work.has_output(rank));
   const auto in = offer(in_counts, work.in, input_is_split(work.kind));
   const auto out =

@@ -61,9 +61,9 @@ struct LinkModel {
   double ring_rate = 0;  ///< from a rank to the next in the ring; 0 means link_rate
 };
 
-/// The extra model of a communicator that spans hosts. MachineModel::all_pairs_layout then describes only the
-/// narrow FIFOs between all pairs of ranks. Neighbours, and ranks of one host, have wider FIFOs for
-/// collectives.
+/// The extra model of a communicator that spans hosts, which has two FIFO sizes.
+/// MachineModel::all_pairs_layout has the narrow ones, between all pairs. neighbour_layout has the wide ones,
+/// within a host and to ring and tree neighbours.
 struct FabricModel {
   StagingLayout neighbour_layout;  ///< of the wide FIFOs, with two entries for each rank of a host
   double latency;                  ///< from setting a ready flag on one host until another host sees it

@@ -66,7 +66,8 @@ Partition partition_slice(const MachineModel& machine, Variant variant, std::uin
   const std::uint64_t passes = ceil_div(slice, blocks * max_piece);
   const std::uint64_t piece =
       round_up(ceil_div(slice, blocks * passes), simple ? kCacheLineBytes : kPayloadBytes);
-  // LL needs one thread for each word and as many again for round headers. Further, idle threads cost time.
+  // LL needs a thread for each word and as many again for round headers. More threads would be idle and cost
+  // time.
   const std::uint64_t useful_threads =
       std::bit_ceil(std::max<std::uint64_t>(2 * piece / kPayloadBytes, Grid::kTwoWaves));
   return {.grid = {static_cast<std::uint32_t>(std::min(blocks, ceil_div(slice, piece))),
@@ -126,7 +127,8 @@ std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, K
               .tuned = tuned.has_value()};
 }
 
-/// Whether the planner may choose `variant` from `among`. Some variants qualify only as the sole candidate.
+/// Whether `variant` is in `among` and not excluded. All-pairs, and the ring for reductions, qualify only if
+/// `among` has nothing else.
 bool may_choose(const MachineModel& machine, VariantSet among, Variant variant, Kind kind) {
   const bool forced = among.count() == 1;
   return among[index_of(variant)] && why_excluded(machine, variant, kind, forced).empty();
@@ -172,7 +174,8 @@ Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes
   const VariantChoice& choice = machine.choice;
   if (const auto plan = plan_from_rules(machine, kind, bytes)) return *plan;
   if (const auto plan = fastest_plan(machine, choice.preferred, kind, bytes)) return *plan;
-  // Across hosts, all-pairs replaces the one-shot and two-shot variants, and is the last resort.
+  // Try the fallback set, unless the ranks span hosts and only one-host variants were asked for. In that
+  // case, or if nothing else applies, use all-pairs.
   const auto is_wanted_across_hosts = [&](Variant variant) {
     return choice.preferred[index_of(variant)] && info_of(variant).hosts != HostCount::kOne;
   };

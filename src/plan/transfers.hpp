@@ -13,7 +13,7 @@ namespace tutti {
 struct TransferLaunch {
   Transfers transfers;
   Grid grid;
-  std::uint64_t bytes = 0;  ///< total sent, received and copied
+  std::uint64_t bytes = 0;  ///< of the transfers that complete in this stage
 };
 
 /// Splits the messages into pieces. Throws if the rank's sends to itself do not match its receives.

@@ -31,7 +31,7 @@ void write_log(LogLevel level, LogSubsystem subsystem, std::string_view message)
 /// Writes a warning that no setting can suppress or redirect.
 void write_to_stderr(std::string_view message);
 
-/// Reports a mistake in the user's settings once per process: to the log if WARN is enabled, else to stderr.
+/// Writes each distinct warning once per process: to the log if WARN is enabled, else to stderr.
 void warn_once(const std::string& message);
 
 }  // namespace tutti

@@ -1,10 +1,11 @@
 // Carries a rank's FIFOs (device/fifo.hpp) across the fabric. Not thread-safe.
 //
-// A piece is one write into the peer's slot, with a packed ProxyRequest as completion data. The peer's relay
-// sets the slot's ready flag only on that completion, so neither writes nor their bytes need to arrive in
-// order. Credits are piggybacked on pieces in the opposite direction, and are sent alone only when half of
-// the slots are owed or after kMaxCreditDelay. A kernel gets a credit once the peer has returned it and the
-// write from the local outbox slot has completed.
+// A piece is one write into the peer's slot, or two if either end keeps its data in device memory. A write
+// has a packed ProxyRequest as completion data. The peer's relay sets the slot's ready flag only once the
+// piece's writes have completed, so neither writes nor their bytes need to arrive in order. Credits are
+// piggybacked on pieces in the opposite direction, and are sent alone only when half of the slots are owed or
+// after kMaxCreditDelay. A kernel gets a credit once the peer has returned it and the write from the local
+// outbox slot has completed.
 //
 // One TCP socket that is busy in both directions is slower than two sockets. So the higher rank of a pair
 // sends its large pieces on the secondary endpoint. All other traffic shares one connection, where TCP can

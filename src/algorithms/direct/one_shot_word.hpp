@@ -4,7 +4,7 @@
 // pieces or words, and all loads are issued before the first result is needed.
 //
 // Steps:  one round.
-// Bytes:  twice the buffer on each link.
+// Bytes:  the buffer on each link, and as much again in flags.
 // Reuse:  by rounds (device/channel.hpp). In place, the same thread reads and writes a word.
 #pragma once
 

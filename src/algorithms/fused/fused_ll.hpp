@@ -271,8 +271,8 @@ class FusedLl {
     });
   }
 
-  /// Only block 0 publishes. kHashesMatch is final, so all threads of a block agree on
-  /// whether it was published.
+  /// Only block 0 publishes. Nothing replaces kHashesMatch, not even kFailed, so threads that read at
+  /// different times agree.
   TUTTI_DEVICE void publish_status(int status) {
     if (ctx_.block() != 0 || status_ == kHashesMatch) return;
     status_ = status;
