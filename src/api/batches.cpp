@@ -25,10 +25,8 @@ struct BatchEntry {
 };
 using Batches = Table<tuttiBatch, BatchEntry>;
 
-void check_outside_group() {
-  if (group::is_open())
-    fail(ncclInvalidUsage, "a group would separate a batch's collectives from its kernels");
-}
+constexpr std::string_view kWhyNoBatchInGroup =
+    "a group would separate a batch's collectives from its kernels";
 
 Batch::Body checked_body(tuttiBatchBody_t body, void* user) {
   return [body, user](const Buffers& buffers, backend::Stream stream) {
@@ -65,7 +63,7 @@ ncclResult_t tuttiBatchCreate(tuttiBatch_t* batch, ncclComm_t comm, tuttiBatchBo
     required(body, "body");
     if (count > kMaxBuffers) fail(ncclInvalidArgument, "count is {}, and more than {}", count, kMaxBuffers);
     check_buffer("buffers", static_cast<const void*>(buffers), count);
-    check_outside_group();
+    group::refuse_if_open(kWhyNoBatchInGroup);
     const auto communicator = handles::find(comm);
     const backend::DeviceScope scope(communicator->device());
     auto made =
@@ -77,7 +75,7 @@ ncclResult_t tuttiBatchCreate(tuttiBatch_t* batch, ncclComm_t comm, tuttiBatchBo
 ncclResult_t tuttiBatchLaunch(tuttiBatch_t batch, tuttiStream_t stream) {
   return guard(__func__, [&] {
     const BatchEntry entry = Batches::instance().find(batch);
-    check_outside_group();
+    group::refuse_if_open(kWhyNoBatchInGroup);
     const backend::DeviceScope scope(entry.device);
     entry.batch->launch(*handles::find(entry.comm), stream);
   });

@@ -1,6 +1,7 @@
 #include "api/checks.hpp"
 
 #include "support/error.hpp"
+#include "support/spans.hpp"
 
 namespace tutti::api {
 
@@ -51,13 +52,11 @@ void check_buffers(const Collective& call, int rank, int ranks) {
 
   const auto in = reinterpret_cast<std::uintptr_t>(call.in);
   const auto out = reinterpret_cast<std::uintptr_t>(call.out);
-  const auto bias = reinterpret_cast<std::uintptr_t>(call.bias);
-  if (bias != 0 && bias < out + out_bytes && out < bias + out_bytes)
+  if (call.bias != nullptr && buffers_overlap(call.bias, out_bytes, call.out, out_bytes))
     fail(ncclInvalidArgument, "acc and recvbuff overlap");
   const std::uint64_t own_part = static_cast<std::uint64_t>(rank) * call.bytes();
-  const bool disjoint = in + in_bytes <= out || out + out_bytes <= in;
   const bool in_place = in + (split_in ? own_part : 0) == out + (split_out ? own_part : 0);
-  if (!disjoint && !in_place) {
+  if (buffers_overlap(call.in, in_bytes, call.out, out_bytes) && !in_place) {
     fail(ncclInvalidArgument, "sendbuff and recvbuff overlap, but not in the way that is in place for {}",
          name_of(call.kind));
   }

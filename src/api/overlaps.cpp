@@ -7,6 +7,7 @@
 #include "api/table.hpp"
 #include "overlap/layer_norm.hpp"
 #include "overlap/overlap.hpp"
+#include "support/spans.hpp"
 
 namespace {
 
@@ -22,9 +23,7 @@ struct OverlapEntry {
 };
 using Overlaps = Table<tuttiOverlap, OverlapEntry>;
 
-void refuse_group() {
-  if (group::is_open()) fail(ncclInvalidUsage, "a group would separate the collective from its kernels");
-}
+constexpr std::string_view kWhyNoOverlapInGroup = "a group would separate the collective from its kernels";
 
 void check_matrix(std::size_t rows, std::size_t columns, ncclDataType_t type) {
   constexpr std::size_t kMaxColumns = std::size_t{1} << 28;
@@ -61,12 +60,6 @@ OverlapOptions checked_options(const tuttiOverlapConfig_t& config, const tuttiOv
           .has_norm = args.norm != nullptr};
 }
 
-bool intersect(const void* one, std::size_t bytes, const void* other, std::size_t other_bytes) {
-  const auto first = reinterpret_cast<std::uintptr_t>(one);
-  const auto second = reinterpret_cast<std::uintptr_t>(other);
-  return first < second + other_bytes && second < first + bytes;
-}
-
 LayerNorm checked_norm(const tuttiLayerNorm_t& norm, void* matrix, const MatrixShape& shape) {
   if (shape.type != ncclFloat && shape.type != ncclHalf && shape.type != ncclBfloat16) {
     fail(ncclInvalidArgument, "a LayerNorm is for float, half or bfloat16, not {}",
@@ -82,11 +75,11 @@ LayerNorm checked_norm(const tuttiLayerNorm_t& norm, void* matrix, const MatrixS
     return static_cast<std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>*>(buffer);
   };
   const auto partly_overlaps_out = [&](const void* other) {
-    return other != nullptr && other != norm.out && intersect(other, bytes, norm.out, bytes);
+    return other != nullptr && other != norm.out && buffers_overlap(other, bytes, norm.out, bytes);
   };
   if (partly_overlaps_out(matrix) || partly_overlaps_out(norm.residual))
     fail(ncclInvalidArgument, "out overlaps matrix or residual, but is not the same");
-  if (norm.residual != nullptr && intersect(matrix, bytes, norm.residual, bytes))
+  if (norm.residual != nullptr && buffers_overlap(matrix, bytes, norm.residual, bytes))
     fail(ncclInvalidArgument, "matrix and residual overlap");
   return {.sum = aligned("matrix", matrix),
           .out = aligned("out", norm.out),
@@ -106,7 +99,7 @@ Operands checked_operands(const tuttiOverlapArgs_t* given, const MatrixShape& sh
   check_buffer("matrix", args.matrix, part);
   if (shape.kind != Kind::kAllReduce) {
     check_buffer("shard", args.shard, part);
-    if (intersect(args.matrix, part * shape.parts, args.shard, part))
+    if (buffers_overlap(args.matrix, part * shape.parts, args.shard, part))
       fail(ncclInvalidArgument, "matrix and shard overlap");
   }
   Operands operands{.matrix = static_cast<std::byte*>(args.matrix),
@@ -124,7 +117,7 @@ template <class Body>
 ncclResult_t with_overlap(const char* function, tuttiOverlap_t handle, Body body) {
   return guard(function, [&] {
     const OverlapEntry entry = Overlaps::instance().find(handle);
-    refuse_group();
+    group::refuse_if_open(kWhyNoOverlapInGroup);
     const backend::DeviceScope scope(entry.device);
     body(*entry.overlap, *handles::find(entry.comm));
   });
@@ -151,7 +144,7 @@ ncclResult_t tuttiOverlapCreate(tuttiOverlap_t* overlap, ncclComm_t comm, const 
                                 const tuttiOverlapArgs_t* args, tuttiStream_t stream) {
   return guard(__func__, [&] {
     required(overlap, "overlap") = nullptr;
-    refuse_group();
+    group::refuse_if_open(kWhyNoOverlapInGroup);
     const auto create = [&](Communicator& communicator, const std::stop_token& stop) {
       const backend::DeviceScope scope(communicator.device());
       const OverlapOptions options =
@@ -205,7 +198,7 @@ ncclResult_t tuttiOverlapDestroy(tuttiOverlap_t overlap) {
 ncclResult_t tuttiAllReduceLayerNorm(void* matrix, size_t rows, size_t columns, ncclDataType_t datatype,
                                      const tuttiLayerNorm_t* norm, ncclComm_t comm, tuttiStream_t stream) {
   return guard(__func__, [&] {
-    refuse_group();
+    group::refuse_if_open(kWhyNoOverlapInGroup);
     const auto communicator = handles::find(comm);
     check_matrix(rows, columns, datatype);
     check_buffer("matrix", matrix, rows);

@@ -13,8 +13,6 @@ struct Header {
   std::uint32_t size;
 };
 
-bool is_unreachable(int error) { return error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH; }
-
 }  // namespace
 
 std::vector<Address> BootstrapHandle::addresses() const {

@@ -110,9 +110,8 @@ std::optional<Socket> Socket::connect(const Address& address, std::chrono::milli
   if (error == EINPROGRESS) error = await_connection(socket.descriptor_, time);
   if (error == ECONNREFUSED || error == ECONNRESET) return std::nullopt;
   if (error != 0) {
-    const bool unreachable = error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
-    fail(unreachable ? ncclRemoteError : ncclSystemError, "cannot connect to {}: {}", address.text(),
-         std::generic_category().message(error));
+    fail(is_unreachable(error) ? ncclRemoteError : ncclSystemError, "cannot connect to {}: {}",
+         address.text(), std::generic_category().message(error));
   }
   // A TCP socket that connects to an unused local port can end up connected to itself.
   if (socket.address().text() == address.text()) return std::nullopt;

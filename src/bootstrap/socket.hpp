@@ -1,6 +1,7 @@
 // A TCP socket, and an eventfd that wakes a thread from poll().
 #pragma once
 
+#include <cerrno>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -11,6 +12,11 @@
 #include "bootstrap/address.hpp"
 
 namespace tutti::bootstrap {
+
+/// Whether an errno value means that the other host cannot be reached.
+inline bool is_unreachable(int error) {
+  return error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
+}
 
 /// A forked child does not inherit a Socket, because peers detect this process's exit by the socket closing.
 class Socket {

@@ -56,6 +56,10 @@ void discard() {
   withdraw_handles(std::exchange(pending, {}).jobs);
 }
 
+void refuse_if_open(std::string_view message) {
+  if (is_open()) fail(ncclInvalidUsage, "{}", message);
+}
+
 void mark_failed(const Error& error) {
   if (depth > 0 && !pending.error) pending.error = error;
 }

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "comm/async_job.hpp"
@@ -22,6 +23,9 @@ double simulate();
 
 /// Ends the group, however deeply it is nested, and starts nothing.
 void discard();
+
+/// Throws ncclInvalidUsage with `message` if this thread has an open group.
+void refuse_if_open(std::string_view message);
 
 /// Makes the open group, if there is one, end with `error` and start nothing.
 void mark_failed(const Error& error);

@@ -96,7 +96,7 @@ class Registry {
   void map_and_assign_row(Serial serial);
   void invalidate_row(std::uint32_t row) const;
   [[nodiscard]] std::uint64_t* row_at(std::uint32_t row) const {
-    return host_table() + row * (peer_table_.infos().size() + 1);
+    return host_table() + row * registration_row_words(resources_.device_comm.ranks());
   }
   [[nodiscard]] bool is_unused(const Entry& entry) const;
   [[nodiscard]] std::optional<Serial> find(const std::byte* begin, std::uint64_t bytes) const;

@@ -128,7 +128,7 @@ void for_each_table(Resources& resources, Place place) {
   place(device_comm.fusion_state, channels);
   place(resources.trace_totals, 1);
   place(device_comm.peer_buffers, channels * 2 * ranks);
-  place(device_comm.registrations, resources.registration_rows * (ranks + 1));
+  place(device_comm.registrations, resources.registration_rows * registration_row_words(device_comm.ranks()));
   std::byte* workspace = nullptr;
   const std::size_t workspace_bytes =
       backlog_bytes(resources.machine, ranks == 1 ? 2 * Transfers::kCapacity : 1024);
@@ -143,8 +143,9 @@ void allocate_state(Resources& resources, int rank) {
                            .status = reinterpret_cast<KernelStatus*>(resources.status.get())};
   resources.registration_rows =
       static_cast<std::uint32_t>(std::min(1024, 65536 / resources.device_comm.ranks()));
-  resources.registrations = backend::allocate_host_visible(
-      sizeof(std::uint64_t) * resources.registration_rows * (resources.device_comm.ranks() + 1));
+  resources.registrations =
+      backend::allocate_host_visible(sizeof(std::uint64_t) * resources.registration_rows *
+                                     registration_row_words(resources.device_comm.ranks()));
 
   const auto padded_bytes = []<class T>(T*, std::size_t entries) {
     // NOLINTNEXTLINE(bugprone-sizeof-expression): some tables hold pointers
@@ -235,7 +236,7 @@ std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<
   resources->transport = resources->peer_access.describe();
   if (resources->proxy) resources->transport += ", and " + resources->proxy->description();
   const auto rate = infos[static_cast<std::size_t>(session.rank())].device.ticks_per_second;
-  resources->device_comm.stall_ticks = rate / 2;
+  resources->device_comm.stall_ticks = rate * kStallMilliseconds / 1000;
   if (settings.timeout) {
     resources->device_comm.timeout_ticks =
         static_cast<std::uint64_t>(std::ceil(settings.timeout->count() * static_cast<double>(rate)));

@@ -72,9 +72,12 @@ constexpr Ranks output_ranks(const Work& work, const DeviceComm& comm) {
   return only_root_has_output(work.kind) ? Ranks{work.root, 1} : Ranks{0, comm.ranks()};
 }
 
-/// `ranks` without this rank. `ranks` must be one rank or all; all peers start at the next rank and wrap.
+/// All ranks but this one. They start at the next rank and wrap.
+constexpr Ranks all_peers(const DeviceComm& comm) { return {comm.rank + 1, comm.ranks() - 1}; }
+
+/// `ranks` without this rank. `ranks` must be one rank or all.
 constexpr Ranks peers_among(Ranks ranks, const DeviceComm& comm) {
-  if (ranks.count > 1) return {comm.rank + 1, comm.ranks() - 1};
+  if (ranks.count > 1) return all_peers(comm);
   return {ranks.first, ranks.first == comm.rank ? 0 : ranks.count};
 }
 

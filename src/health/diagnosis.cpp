@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plan/signature.hpp"
+#include "support/atomics.hpp"
 #include "support/text.hpp"
 
 namespace tutti {
@@ -55,7 +56,7 @@ std::string describe_straggler(const PeerTable& peer_table, int peer) {
 
 std::optional<Error> diagnose(KernelStatus& status, const PeerTable& peer_table, const Settings& settings) {
   // Pairs with the release in Waiter::report().
-  const auto fault = static_cast<Fault>(read_status(status.fault));
+  const auto fault = static_cast<Fault>(load_acquire(status.fault));
   if (fault == Fault::kNone) return std::nullopt;
   const auto peer = static_cast<int>(status.peer);
   if (fault == Fault::kCallMismatch)
@@ -77,8 +78,8 @@ CallHistory read_call_history(KernelStatus& status) {
   CallHistory copy{};
   for (std::size_t i = 0; i < copy.size(); ++i) {
     CallRecord& entry = status.call_history.at(i);
-    const CallRecord found{read_status(entry.call), read_status(entry.signature)};
-    if (found.call != 0 && read_status(entry.call) == found.call) copy.at(i) = found;
+    const CallRecord found{load_acquire(entry.call), load_acquire(entry.signature)};
+    if (found.call != 0 && load_acquire(entry.call) == found.call) copy.at(i) = found;
   }
   return copy;
 }

@@ -1,7 +1,6 @@
 // Turns the faults that kernels report, and the flight records of other ranks, into error messages.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -13,11 +12,6 @@
 #include "support/error.hpp"
 
 namespace tutti {
-
-/// Reads a KernelStatus word that kernels may be writing. The acquire pairs with their release.
-inline std::uint64_t read_status(std::uint64_t& word) {
-  return std::atomic_ref(word).load(std::memory_order_acquire);
-}
 
 /// A wait in a kernel.
 struct Wait {

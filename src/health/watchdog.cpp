@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "bootstrap/socket.hpp"
+#include "support/atomics.hpp"
 
 namespace tutti {
 namespace {
@@ -11,8 +12,7 @@ namespace {
 using bootstrap::GossipMessage;
 
 constexpr std::chrono::milliseconds kTick{100};
-/// A kernel reports a wait once it has lasted this long. Matches DeviceComm::stall_ticks.
-constexpr std::chrono::milliseconds kStallThreshold{500};
+constexpr std::chrono::milliseconds kStallThreshold{kStallMilliseconds};
 /// A stall is over when the kernel has not reported it for this long.
 constexpr std::chrono::milliseconds kStallGap{350};
 
@@ -49,7 +49,7 @@ std::optional<Error> Watchdog::diagnose_failure() {
   if (auto error = known()) return error;
   const std::scoped_lock lock(diagnosis_mutex_);
   if (auto error = known()) return error;
-  if (static_cast<Fault>(read_status(status_.fault)) == Fault::kTimeout)
+  if (static_cast<Fault>(load_acquire(status_.fault)) == Fault::kTimeout)
     flight_recorder_.set_awaited(static_cast<int>(status_.peer));  // other ranks that time out will ask
   if (const auto fault = diagnose(status_, peer_table_, settings_)) fail_with(*fault);
   return known();
@@ -76,16 +76,16 @@ void Watchdog::fail_as_remote_error(const Error& error) {
 
 void Watchdog::abort() {
   // If no launch has failed yet, later failures come from this abort and need no message.
-  if (read_status(status_.failed_launch) == 0) printed_ = true;
+  if (load_acquire(status_.failed_launch) == 0) printed_ = true;
   collected_ = true;
   // A mismatch that a kernel has reported is a more useful error than the abort.
-  if (static_cast<Fault>(read_status(status_.fault)) > Fault::kTimeout) diagnose_failure();
+  if (static_cast<Fault>(load_acquire(status_.fault)) > Fault::kTimeout) diagnose_failure();
   stop(Error(ncclInvalidUsage, "aborted by ncclCommAbort"));
   gossip_.send({GossipMessage::Kind::kLoss, peer_table_.rank(), std::string(kAborted)});
 }
 
 void Watchdog::revoke() {
-  if (read_status(status_.failed_launch) == 0) printed_ = true;
+  if (load_acquire(status_.failed_launch) == 0) printed_ = true;
   collected_ = true;
   stop(Error(ncclInvalidUsage, "revoked"));
   gossip_.send({GossipMessage::Kind::kDeparture, peer_table_.rank(), "has revoked its communicator"});
@@ -94,11 +94,11 @@ void Watchdog::revoke() {
 bool Watchdog::has_uncollected_failure() {
   const std::optional<Error> error = failure();
   return error && !collected_ &&
-         (read_status(status_.failed_launch) != 0 || error->code() == ncclInvalidUsage);
+         (load_acquire(status_.failed_launch) != 0 || error->code() == ncclInvalidUsage);
 }
 
 void Watchdog::print_failure(const Error& error) {
-  if (read_status(status_.failed_launch) != 0 && !printed_.exchange(true))
+  if (load_acquire(status_.failed_launch) != 0 && !printed_.exchange(true))
     write_to_stderr(
         fmt::format("{}: a call has failed, and its output is no result: {}", label_, error.what()));
 }
@@ -214,7 +214,7 @@ void Watchdog::check_stall() {
   }
   const Wait wait{.peer = static_cast<int>(awaited - 1),
                   .calls = call != 0 ? std::optional(call - 1) : std::nullopt,
-                  .signature = read_status(status_.stalled_signature)};
+                  .signature = load_acquire(status_.stalled_signature)};
   // Threads that wait for different ranks overwrite each other's `awaited`, so a new peer is not a new stall.
   if (!stall_ || (wait.calls && stall_->wait.calls && wait.calls != stall_->wait.calls))
     stall_ = Stall{.since = now - kStallThreshold};

@@ -14,6 +14,7 @@
 
 #include "bootstrap/gossip.hpp"
 #include "health/diagnosis.hpp"
+#include "support/atomics.hpp"
 
 namespace tutti {
 
@@ -30,7 +31,7 @@ class Watchdog {
 
   /// The first failure, if there has been one.
   [[nodiscard]] std::optional<Error> failure() {
-    if ((read_status(status_.fault) | read_status(status_.abort)) == 0) return std::nullopt;
+    if ((load_acquire(status_.fault) | load_acquire(status_.abort)) == 0) return std::nullopt;
     return diagnose_failure();
   }
 

@@ -72,7 +72,7 @@ void Launcher::offer_buffers(Work& work, backend::Stream stream) {
              [this](const std::byte* begin, std::uint64_t bytes) { return registry_.offer(begin, bytes); });
   if (!work.offers_zero_copy || backend::capture_id(stream) != 0) return;
   work.zero_copy_launch = ++zero_copy_launches_;
-  const std::size_t row_words = device_comm_.ranks() + 1;
+  const std::size_t row_words = registration_row_words(device_comm_.ranks());
   for (const RegisteredRange& offer : {work.in_offer, work.out_offer}) {
     if (offer.serial == 0 || !registry_.record_use(offer, {work.zero_copy_launch, plan_.grid.blocks}))
       continue;

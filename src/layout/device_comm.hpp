@@ -112,6 +112,12 @@ struct Inboxes {
   }
 };
 
+/// A kernel reports a wait to the host once it has lasted this long.
+inline constexpr std::uint32_t kStallMilliseconds = 500;
+
+/// The width of a row of DeviceComm::registrations.
+constexpr std::size_t registration_row_words(int ranks) { return ranks + 1; }
+
 /// Passed to kernels by value. Graphs hold copies, so whatever can change, such as a staging address, is
 /// behind a pointer. The fields that the smallest call reads come first, next to each other.
 struct DeviceComm {
@@ -124,7 +130,7 @@ struct DeviceComm {
   FifoState* fifo_states = nullptr;  ///< [channel][traffic][peer]
   KernelStatus* status = nullptr;
   std::uint64_t timeout_ticks = 0;  ///< clock ticks that one wait may last; 0 is no limit
-  std::uint64_t stall_ticks = 0;    ///< ticks after which a wait is reported to the host
+  std::uint64_t stall_ticks = 0;    ///< kStallMilliseconds in clock ticks
   bool replayed = false;            ///< the launch is part of an application's graph
 
   FifoState* signals = nullptr;  ///< [peer]: one-sided signals sent and awaited

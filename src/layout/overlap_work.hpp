@@ -11,7 +11,7 @@ namespace tutti {
 
 /// out = LayerNorm(sum + bias + residual) * scale + shift, for each row.
 struct LayerNorm {
-  static constexpr std::uint32_t kMinRowThreads = 32;
+  static constexpr std::uint32_t kMinRowThreads = Grid::kWarpSize;
 
   std::byte* sum = nullptr;
   std::byte* out = nullptr;

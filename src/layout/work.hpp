@@ -164,6 +164,7 @@ struct Bias {
 };
 
 struct Grid {
+  static constexpr std::uint32_t kWarpSize = 32;   ///< threads, on a GPU: a wave, or half of one
   static constexpr std::uint32_t kTwoWaves = 128;  ///< threads: two waves of 64, or four warps of 32
 
   std::uint32_t blocks = 1;

@@ -10,9 +10,9 @@ void normalise(const Communicator& communicator, const LayerNorm& norm, backend:
 }
 
 void sum_and_normalise(Communicator& communicator, const Collective& call, const LayerNorm& norm,
-                       bool may_fuse, backend::Stream stream) {
+                       backend::Stream stream) {
   Launcher& launcher = communicator.launcher();
-  const auto fused = may_fuse ? plan_all_reduce_norm(communicator.machine(), call, norm) : std::nullopt;
+  const auto fused = plan_all_reduce_norm(communicator.machine(), call, norm);
   communicator.flight_recorder().record(fused ? fused->fused.work.signature : signature_of(call));
   if (fused) return launcher.launch(*fused, stream);
   launcher.launch(call, stream);
@@ -27,11 +27,11 @@ void all_reduce_layer_norm(Communicator& communicator, const LayerNorm& norm, nc
   communicator.throw_if_stopped();
   if (communicator.contends_for(stream)) {  // on a shared queue, the kernel would block its peers' kernels
     communicator.launcher().add_dependency(stream, communicator.own_stream());
-    sum_and_normalise(communicator, call, norm, true, communicator.own_stream());
+    sum_and_normalise(communicator, call, norm, communicator.own_stream());
     communicator.launcher().drain();
     communicator.launcher().add_dependency(communicator.own_stream(), stream);
   } else {
-    sum_and_normalise(communicator, call, norm, true, stream);
+    sum_and_normalise(communicator, call, norm, stream);
   }
   communicator.throw_if_stopped();
 }

@@ -9,9 +9,9 @@ namespace tutti {
 /// The LayerNorm alone. It uses no communicator state, and so is not ordered with the collectives.
 void normalise(const Communicator& communicator, const LayerNorm& norm, backend::Stream stream);
 
-/// `call` sums `norm.sum` in place. Fused or not, the bits are the same. All ranks must agree on `may_fuse`.
+/// `call` sums `norm.sum` in place. Fused or not, the bits are the same.
 void sum_and_normalise(Communicator& communicator, const Collective& call, const LayerNorm& norm,
-                       bool may_fuse, backend::Stream stream);
+                       backend::Stream stream);
 
 /// Implements tuttiAllReduceLayerNorm, on any application stream.
 void all_reduce_layer_norm(Communicator& communicator, const LayerNorm& norm, ncclDataType_t type,

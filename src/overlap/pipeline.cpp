@@ -139,7 +139,7 @@ void Pipeline::launch_collective(const Pass& pass, Chunk chunk) {
                         .type = shape_.type,
                         .max_blocks = schedule.blocks};
   if (schedule.norm_in_kernel) {
-    sum_and_normalise(communicator, call, norm_of(pass, chunk), true, collective_stream);
+    sum_and_normalise(communicator, call, norm_of(pass, chunk), collective_stream);
   } else {
     communicator.flight_recorder().record(call);
     communicator.launcher().launch(call, collective_stream);

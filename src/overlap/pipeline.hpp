@@ -61,8 +61,6 @@ class Pipeline {
   /// `side` is the stream for collectives.
   Pipeline(const MatrixShape& shape, std::shared_ptr<const backend::OwnedStream> side);
 
-  [[nodiscard]] const MatrixShape& shape() const { return shape_; }
-
   /// Runs only the GEMMs. A GEMM that fails here does not stop the communicator.
   void warm_up(const Pass& pass) const;
 

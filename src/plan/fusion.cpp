@@ -7,17 +7,10 @@
 #include "plan/lowering.hpp"
 #include "plan/signature.hpp"
 #include "support/math.hpp"
+#include "support/spans.hpp"
 
 namespace tutti {
 namespace {
-
-/// The addresses [begin, end). Empty by default.
-struct AddressRange {
-  std::uintptr_t begin = UINTPTR_MAX;
-  std::uintptr_t end = 0;
-
-  [[nodiscard]] bool overlaps(AddressRange other) const { return begin < other.end && other.begin < end; }
-};
 
 class AddressRangeSet {
  public:
@@ -38,8 +31,7 @@ class AddressRangeSet {
 };
 
 AddressRange address_range_of(bool exists, const std::byte* buffer, std::uint64_t bytes) {
-  const auto begin = reinterpret_cast<std::uintptr_t>(buffer);
-  return exists ? AddressRange{begin, begin + bytes} : AddressRange{};
+  return exists ? AddressRange::of(buffer, bytes) : AddressRange{};
 }
 
 /// True on CPUs, where a block is one thread and fusion uses the Simple protocol.
@@ -68,7 +60,7 @@ void partition_fusion(const MachineModel& machine, FusionLaunch& launch, std::ui
 
   // The last threads exchange the round headers. In a warp shared with data threads, the two would serialize.
   const std::uint32_t header_threads =
-      round_up(static_cast<std::uint32_t>(machine.all_pairs_layout.ranks()), 32);
+      round_up(static_cast<std::uint32_t>(machine.all_pairs_layout.ranks()), Grid::kWarpSize);
   const std::uint32_t threads =
       std::bit_ceil(std::max(max_piece, fusion.piece) / kPayloadBytes + header_threads);
   launch.grid = {std::max(launch.grid.blocks, std::min(data_blocks + 1, channels)),

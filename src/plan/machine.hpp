@@ -11,6 +11,7 @@
 #include "layout/staging.hpp"
 #include "layout/work.hpp"
 #include "plan/placement.hpp"
+#include "support/math.hpp"
 #include "topology/links.hpp"
 
 namespace tutti {
@@ -60,6 +61,9 @@ struct LinkModel {
   bool one_port;         ///< all of a rank's traffic shares link_rate; if false, each pair gets link_rate
   double ring_rate = 0;  ///< from a rank to the next in the ring; 0 means link_rate
 };
+
+/// Between hosts, a smaller piece does not pay for its network message.
+inline constexpr std::uint32_t kMinNetPieceBytes = 64 * kKiB;
 
 /// The extra model of a communicator that spans hosts, which has two FIFO sizes.
 /// MachineModel::all_pairs_layout has the narrow ones, between all pairs. neighbour_layout has the wide ones,

@@ -32,12 +32,8 @@ std::uint32_t largest_piece(const MachineModel& machine, Variant variant, std::u
   return slots.fifo;
 }
 
-constexpr std::uint32_t kWarpSize = 32;  ///< on a GPU (device/context.hpp)
-
 /// Indexed by KernelFamily: with fewer bytes for each thread, another block does not pay off.
 constexpr std::array<std::uint32_t, 4> kMinBytesPerThread{2, 4, 16, 16};
-/// Between hosts, a smaller piece does not pay for its network message.
-constexpr std::uint32_t kMinNetPieceBytes = 64 * kKiB;
 
 struct Partition {
   Grid grid;
@@ -53,8 +49,8 @@ Partition partition_slice(const MachineModel& machine, Variant variant, std::uin
   const bool simple = uses_simple_protocol(family);
   const auto peers = static_cast<std::uint32_t>(std::max(machine.all_pairs_layout.ranks() - 1, 1));
   const std::uint32_t groups = family == KernelFamily::kWord ? 1 : std::bit_ceil(peers);
-  const std::uint32_t threads =
-      std::min(tuned ? std::max(tuned->threads, simple ? kWarpSize : 1) : machine.threads, machine.threads);
+  const std::uint32_t threads = std::min(
+      tuned ? std::max(tuned->threads, simple ? Grid::kWarpSize : 1) : machine.threads, machine.threads);
   const std::uint32_t max_piece = largest_piece(machine, variant, threads);
   const std::uint32_t per_thread = kMinBytesPerThread.at(static_cast<std::size_t>(family));
   const std::uint32_t min_piece =

@@ -62,8 +62,8 @@ Transfer make_transfer(const MachineModel& machine, int rank, const Message& mes
   // An empty message is still one piece, so that it pairs with its receive.
   const std::uint64_t bytes = std::max<std::uint64_t>(message.bytes, 1);
   const bool crosses_hosts = machine.placement.host_of(rank) != machine.placement.host_of(message.peer);
-  const std::uint32_t min_piece =
-      crosses_hosts ? std::min(max_piece, 64 * kKiB) : std::max(machine.threads * 16, kCacheLineBytes);
+  const std::uint32_t min_piece = crosses_hosts ? std::min(max_piece, kMinNetPieceBytes)
+                                                : std::max(machine.threads * 16, kCacheLineBytes);
   const std::uint64_t stripes = std::min<std::uint64_t>(ceil_div(bytes, min_piece), channels);
   const std::uint64_t piece =
       round_up(ceil_div(bytes, stripes * ceil_div(bytes, stripes * max_piece)), kCacheLineBytes);

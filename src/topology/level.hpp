@@ -1,9 +1,7 @@
 // The distances that NCCL_P2P_LEVEL names.
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <string_view>
 
 #include "topology/path.hpp"
 
@@ -19,10 +17,6 @@ enum class Level : std::uint8_t {
   kPhb,  ///< the CPUs of one NUMA node
   kSys,  ///< from one NUMA node to another
 };
-
-inline constexpr std::array<std::string_view, 7> kLevelNames{"LOC", "NVL", "NVB", "PIX", "PXB", "PHB", "SYS"};
-
-constexpr std::string_view name_of(Level level) { return kLevelNames.at(static_cast<std::size_t>(level)); }
 
 /// As in RCCL, two partitions of one GPU, and an xGMI route through one other GPU, count as directly linked.
 constexpr Level level_of(const Path& path) {

@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 
+#include "support/atomics.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 #include "support/process.hpp"
@@ -19,10 +20,6 @@ using Clock = std::chrono::steady_clock;
 
 std::uint64_t host_now() {
   return static_cast<std::uint64_t>(std::chrono::nanoseconds(Clock::now().time_since_epoch()).count());
-}
-
-std::uint64_t load_shared(std::uint64_t& word) {
-  return std::atomic_ref(word).load(std::memory_order_acquire);
 }
 
 /// The running recorders, each with its process. Never destroyed: stop_all() needs the table at exit.
@@ -97,14 +94,14 @@ void Recorder::run(const std::stop_token& stop) {
 /// The host always sees a device timestamp late, so of three attempts keep the one with the least delay.
 void Recorder::sync_clocks(std::chrono::microseconds timeout) {
   std::uint64_t& reading = memory_.log->clock;
-  if (timestamp_pending_ && load_shared(reading) == 0) return;
+  if (timestamp_pending_ && load_acquire(reading) == 0) return;
   for (int attempt = 0; attempt < 3; ++attempt) {
     std::atomic_ref(reading).store(0);
     backend::record_timestamp(&reading, stream_.get());
     const Clock::time_point deadline = Clock::now() + timeout;
-    while (load_shared(reading) == 0 && Clock::now() < deadline) {
+    while (load_acquire(reading) == 0 && Clock::now() < deadline) {
     }
-    const ClockSync seen{load_shared(reading), host_now()};
+    const ClockSync seen{load_acquire(reading), host_now()};
     timestamp_pending_ = seen.ticks == 0;
     if (timestamp_pending_) return;
     if (attempt == 0 || seen.nanoseconds < host_time(seen.ticks)) sync_ = seen;
@@ -118,9 +115,9 @@ std::uint64_t Recorder::host_time(std::uint64_t ticks) const {
 
 void Recorder::read_log() {
   TraceLog& log = *memory_.log;
-  const std::uint64_t written = load_shared(log.written);  // pairs with the release in tracing::finish()
+  const std::uint64_t written = load_acquire(log.written);  // pairs with the release in tracing::finish()
   // Drop a record if kernels are within half the ring buffer of overwriting it.
-  const auto is_safe = [&] { return load_shared(log.written) - read_ <= TraceLog::kCapacity / 2; };
+  const auto is_safe = [&] { return load_acquire(log.written) - read_ <= TraceLog::kCapacity / 2; };
   std::uint64_t lost = 0;
   for (; read_ < written; ++read_) {
     const bool was_safe = is_safe();

@@ -3,6 +3,9 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
+#include <string_view>
+
 #include "topology/discovery.hpp"
 #include "topology/level.hpp"
 #include "topology/machines.hpp"
@@ -12,6 +15,8 @@ namespace {
 
 using namespace topology;
 using enum PathKind;
+
+constexpr std::array<std::string_view, 7> kLevelNames{"LOC", "NVL", "NVB", "PIX", "PXB", "PHB", "SYS"};
 
 /// From GPU 0, each of the others is a step further away.
 Topology ladder(Cpu cpu) {
@@ -35,7 +40,8 @@ TEST(Path, HasTheLevelThatRcclWouldGiveIt) {
   const Topology machine = ladder(kEpyc);
   std::string levels;
   for (int gpu = 0; gpu <= 6; ++gpu)
-    levels += std::string(name_of(level_of(find_path(machine, 0, gpu)))) + ' ';
+    levels +=
+        std::string(kLevelNames.at(static_cast<std::size_t>(level_of(find_path(machine, 0, gpu))))) + ' ';
   EXPECT_EQ(levels, "LOC PIX PXB PHB PHB SYS SYS ");
   EXPECT_EQ(level_of(find_path(discover(dgx2_file()), 0, 8)), Level::kNvl);
   EXPECT_EQ(level_of({kPartition, 1}), Level::kNvl);

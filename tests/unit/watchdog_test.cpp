@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "bootstrap/rendezvous.hpp"
+#include "support/atomics.hpp"
 #include "support/faults.hpp"
 #include "support/namespaces.hpp"
 
@@ -49,7 +50,7 @@ class WatchdogCluster {
     std::optional<Error> error;
     eventually([&] { return (error = watchdog(rank).failure()).has_value(); });
     if (!error) return ::testing::AssertionFailure() << "rank " << rank << " has not failed";
-    const bool stopped = read_status(ranks_.at(rank).status.abort) != 0;
+    const bool stopped = load_acquire(ranks_.at(rank).status.abort) != 0;
     return ::testing::AssertionResult(stopped && error->code() == code &&
                                       ::testing::Matches(HasSubstr(phrase))(error->what()))
            << "code " << error->code() << ": " << error->what();

@@ -31,7 +31,7 @@ class OneShotWord {
         own_(has_word() ? load_payload(ctx, {work.in + start_, bytes_}, at_) : 0),
         channel_(ctx, comm, work, load_saved_state<true>(ctx, comm)),
         all_{0, comm.ranks()},
-        peers_{comm.rank + 1, comm.ranks() - 1},
+        peers_(all_peers(comm)),
         staging_(addresses_of<kBatch>(comm.staging, comm, peers_)) {}
 
   /// Ends at a barrier. Returns false on failure.

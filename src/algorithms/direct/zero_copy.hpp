@@ -62,7 +62,7 @@ class ZeroCopy {
 
  private:
   [[nodiscard]] TUTTI_DEVICE const std::uint64_t* row(RegisteredRange offer) const {
-    return comm_.registrations + std::size_t{offer.row} * (comm_.ranks() + 1);
+    return comm_.registrations + offer.row * registration_row_words(comm_.ranks());
   }
 
   /// Whether the offered buffer is still registered: a graph may outlive a registration.

@@ -77,7 +77,7 @@ class TwoShotNorm : public TwoShot<Ctx, NormProtocol<Ctx>> {
   /// here, so that the function does not wait for them.
   [[nodiscard]] TUTTI_DEVICE auto make_sender() const {
     constexpr int kPreloaded = kSpecialized<Ctx> ? min_of(Ctx::kRanks - 1, 3) : 1;
-    const Ranks peers{comm_.rank + 1, comm_.ranks() - 1};
+    const Ranks peers = all_peers(comm_);
     const auto outbox = [this, peers](int i) {
       return this->protocol.outbox(Phase::kGather, peers.wrapped(i, comm_.ranks()));
     };

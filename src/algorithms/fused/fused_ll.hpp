@@ -147,7 +147,7 @@ class FusedLl {
     if (!wait_for_block0(1)) return false;
     TUTTI_NO_UNROLL
     for (std::uint32_t at = piece.first.slot_offset; at < piece.bytes; at += stride()) {
-      put(peers(), kErased, at, 0);
+      put(all_peers(comm_), kErased, at, 0);
     }
     ctx_.release();  // before a later launch's header, after which peers may read these slots again
     unfused_ = true;
@@ -229,12 +229,10 @@ class FusedLl {
                LlLine::of(payload, channel_.round() + flag_offset));
   }
 
-  [[nodiscard]] TUTTI_DEVICE Ranks peers() const { return {comm_.rank + 1, comm_.ranks() - 1}; }
-
   TUTTI_DEVICE void send(const Piece& piece) {
     for_each_word(piece, [&](const Call& call, Word word) {
       if (call.kind == Kind::kAllReduce || call.kind == Kind::kAllGather) {
-        return put(peers(), piece.flag_offset, word.slot_offset, word.own);
+        return put(all_peers(comm_), piece.flag_offset, word.slot_offset, word.own);
       }
       if (!has_input(call.kind, call.root, comm_.rank)) return;
       TUTTI_NO_UNROLL

@@ -17,12 +17,15 @@
 
 namespace tutti {
 
+/// Whether each rank reduces one slice of the buffer, as in two-shot.
+constexpr bool is_sliced(Kind kind) { return reduces(kind) && !input_is_split(kind); }
+
 class AllPairsSchedule {
  public:
   constexpr AllPairsSchedule(const DeviceComm& comm, const Work& work) : comm_(comm), work_(work) {}
 
   [[nodiscard]] constexpr std::uint64_t chunk_bytes() const {
-    return std::uint64_t{work_.piece} * (is_sliced() ? comm_.ranks() : 1);
+    return std::uint64_t{work_.piece} * (is_sliced(work_.kind) ? comm_.ranks() : 1);
   }
   [[nodiscard]] constexpr int hops() const { return 2 * comm_.ranks() - 1; }
 
@@ -33,9 +36,10 @@ class AllPairsSchedule {
     const bool receives = index >= last;
     const int from = sends ? comm_.rank : peer;
     const int to = receives ? comm_.rank : peer;
-    const std::uint64_t at = chunk + (is_sliced() ? static_cast<std::uint64_t>(peer) * work_.piece : 0);
+    const std::uint64_t at =
+        chunk + (is_sliced(work_.kind) ? static_cast<std::uint64_t>(peer) * work_.piece : 0);
 
-    if (!work_.has_input(from) || !(work_.has_output(to) || (sends && is_sliced()))) return {};
+    if (!work_.has_input(from) || !(work_.has_output(to) || (sends && is_sliced(work_.kind)))) return {};
     if (!sends && work_.kind == Kind::kReduceScatter) return {};
     Hop hop{.bytes = clip(at, work_.piece, work_.bytes)};
     if (hop.bytes == 0) return {};
@@ -49,11 +53,6 @@ class AllPairsSchedule {
   }
 
  private:
-  /// Whether each rank reduces one slice of the buffer, as in two-shot.
-  [[nodiscard]] constexpr bool is_sliced() const {
-    return reduces(work_.kind) && !input_is_split(work_.kind);
-  }
-
   constexpr void add_reduction(Hop& hop) const {
     hop.from = {.listed = comm_.ranks(), .gap = comm_.rank};
     hop.own_index = comm_.rank;
@@ -68,7 +67,7 @@ class AllPairsSchedule {
 
 inline VariantCost all_pairs_cost(Kind kind, RankCounts counts) {
   const double p = counts.ranks;
-  const bool sliced = reduces(kind) && !input_is_split(kind);
+  const bool sliced = is_sliced(kind);
   const double to_each = sliced ? 2 / p : 1;
   const double remote_peers = p - counts.min_local_ranks;
   return {.slices = sliced ? static_cast<std::uint32_t>(counts.ranks) : 1,

@@ -38,7 +38,7 @@ class BasicRingSchedule {
         local_index_(rank_map_.ring_index[comm.rank] - member_start(member_)) {}
 
   [[nodiscard]] constexpr std::uint64_t chunk_bytes() const {
-    if (is_split()) return work_.piece;
+    if (is_split(work_.kind)) return work_.piece;
     return std::uint64_t{work_.piece} * rails_ * (work_.kind == Kind::kAllReduce ? members_ : 1);
   }
 
@@ -74,9 +74,6 @@ class BasicRingSchedule {
     std::uint32_t bytes = 0;
   };
 
-  [[nodiscard]] constexpr bool is_split() const {
-    return input_is_split(work_.kind) || output_is_split(work_.kind);
-  }
   [[nodiscard]] constexpr int member_of(int rank) const {
     return kFlat ? rank_map_.ring_index[rank] : rank_map_.host_of[rank];
   }
@@ -99,7 +96,7 @@ class BasicRingSchedule {
 
   /// If a host has more ranks than there are rails, a split collective takes several laps of the ring.
   [[nodiscard]] constexpr int steps() const {
-    if (is_split()) return members_ * (kFlat ? 1 : ceil_div(rank_map_.max_local_ranks, rails_));
+    if (is_split(work_.kind)) return members_ * (kFlat ? 1 : ceil_div(rank_map_.max_local_ranks, rails_));
     return has_root(work_.kind) ? 1 : 2 * members_ - 1;
   }
 
@@ -111,7 +108,7 @@ class BasicRingSchedule {
       piece.owner_member = member_of(work_.root);
       piece.owner_index = rank_map_.ring_index[work_.root] - member_start(piece.owner_member);
       at += static_cast<std::uint64_t>(rail) * work_.piece;
-    } else if (is_split()) {
+    } else if (is_split(work_.kind)) {
       piece.owner_member = member_before(step % members_ + (piece.reducing ? 1 : 0));
       piece.owner_index = step / members_ * rails_ + rail;
       if (piece.owner_index >= member_size(piece.owner_member)) return {};

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <chrono>
+#include <span>
 #include <thread>
 #include <vector>
 
 #include "backend/hip/calls.hpp"
+#include "backend/hip/capture.hpp"
 #include "backend/runtime.hpp"
 #include "kernels/hip/kernels.hpp"
 
@@ -72,11 +74,9 @@ struct Event::State {
   }
 
   hipError_t save_capture_dependencies(Stream stream) {
-    hipStreamCaptureStatus status{};
-    const hipGraphNode_t* latest = nullptr;
-    std::size_t count = 0;
-    const hipError_t result = hipStreamGetCaptureInfo_v2(stream, &status, nullptr, nullptr, &latest, &count);
-    nodes.assign(latest, latest + count);
+    std::span<const hipGraphNode_t> latest;
+    const hipError_t result = vendor::get_capture(stream, nullptr, &latest);
+    nodes.assign(latest.begin(), latest.end());
     captured_on = stream;
     return result;
   }

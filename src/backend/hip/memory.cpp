@@ -134,7 +134,7 @@ void enable_peer_access(int device) {
   }
 }
 
-HmemInterface hmem_interface() { return vendor::kIsAmd ? HmemInterface::kRocr : HmemInterface::kCuda; }
+HmemInterface hmem_interface() { return TUTTI_BACKEND_AMD ? HmemInterface::kRocr : HmemInterface::kCuda; }
 
 IpcHandle export_memory(std::byte* base) {
   const RelaxedCaptureMode relaxed;

@@ -14,7 +14,6 @@ namespace tutti::backend::vendor {
 #if TUTTI_BACKEND_AMD
 
 inline constexpr const char* kQueueSetting = "GPU_MAX_HW_QUEUES";
-inline constexpr bool kIsAmd = true;
 inline constexpr const char* kIpcAdvice = " (in a container, look at HSA_ENABLE_IPC_MODE_LEGACY)";
 
 /// For example "gfx90a", without the features that follow a colon.
@@ -113,7 +112,6 @@ inline bool describe_allocation(const void* address, std::byte** base, std::size
 #else
 
 inline constexpr const char* kQueueSetting = "CUDA_DEVICE_MAX_CONNECTIONS";
-inline constexpr bool kIsAmd = false;
 inline constexpr const char* kIpcAdvice = "";
 
 /// Looks up a driver API function at run time, so that the library loads on machines without a driver.

@@ -6,13 +6,14 @@
 
 #include "device/context.hpp"
 #include "kernels/hip/intrinsics.hpp"
+#include "layout/work.hpp"
 
 namespace tutti {
 
 struct GpuContext {
   using Pack = intrinsics::Pack128;
   static constexpr std::size_t kPackAlignment = sizeof(Pack);
-  static constexpr std::uint32_t kWarpSize = 32;  // a wave, or half of one
+  static constexpr std::uint32_t kWarpSize = Grid::kWarpSize;
   static constexpr bool kSingleThread = false;
   static constexpr bool kCanTrace = true;
   static constexpr int kRanks = 0;
