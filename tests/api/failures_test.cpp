@@ -90,7 +90,8 @@ TEST_F(Failures, ARankWhoseReceiveFailedPassesNothingOn) {
   const ncclResult_t result =
       final_result(world, 2, ncclRecv(data[2].data(), 8, ncclInt, 1, world.comm(2), world.stream(2)));
   EXPECT_TRUE(failed_with(result, ncclTimeout, "rank 1 failed: waited more than 1 s"));
-  EXPECT_THAT(data[2].read(), ::testing::Each(3));
+  // The buffer is untouched if rank 2 had heard of the failure before its call, and poisoned otherwise.
+  EXPECT_THAT(data[2].read(), ::testing::AnyOf(::testing::Each(3), ::testing::Each(-1)));
 }
 
 TEST_F(Failures, CommunicatorsThatAreStuckBehindEachOtherAbortInOneGroup) {
