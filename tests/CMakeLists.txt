@@ -128,6 +128,7 @@ if(TUTTI_BUILD_PERF)
     target_sources(program_tests PRIVATE programs/command_test.cpp programs/doctor_test.cpp programs/trace_test.cpp
       programs/tune_test.cpp)
     target_link_libraries(program_tests PRIVATE tutti_doctor)
+    target_compile_definitions(program_tests PRIVATE TUTTI_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   endif()
   target_link_libraries(program_tests PRIVATE tutti_perf nlohmann_json::nlohmann_json)
 endif()

@@ -43,6 +43,15 @@ TEST(TraceCommand, ReadsVersionOneAndBlamesOnlyARankThatStandsOut) {
   EXPECT_THAT(trace_of({trace_one(0, 3), trace_one(0, 3)}).output, HasSubstr("2 ranks have no trace"));
 }
 
+TEST(TraceCommand, ReadsWhatTheFirstReleaseWrote) {
+  const Outcome outcome = run("", "tutti", "trace '" TUTTI_SOURCE_DIR "/tests/release_0.1.0/traces'");
+  EXPECT_EQ(outcome.code, 0);
+  EXPECT_THAT(outcome.output, HasSubstr("9 collectives on 2 ranks in 69.587 ms"));
+  const std::vector<Row> expected{{"0", "9", "0.007", "4.095", "9", "1.010"},
+                                  {"1", "9", "1.017", "2.838", "0", "0.000"}};
+  EXPECT_THAT(outcome.rows, ::testing::IsSupersetOf(expected));
+}
+
 TEST(TraceCommand, NamesWhatItCannotRead) {
   std::string later = trace_one(0, 1);
   later.replace(later.find("\"version\":1"), 11, "\"version\":2");

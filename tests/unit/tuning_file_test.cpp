@@ -5,6 +5,7 @@
 
 #include "algorithms/variants.hpp"
 #include "support/error.hpp"
+#include "support/files.hpp"
 
 namespace tutti::test {
 namespace {
@@ -57,6 +58,13 @@ TEST(TuningFile, VersionOneOpensWhole) {
   EXPECT_EQ(std::tuple(rule.kind, rule.min_bytes, rule.variant, rule.grid.threads),
             std::tuple(Kind::kAllGather, 725U, Variant::kOneShotBulk, 128U));
   EXPECT_TRUE(tuning.rules_for({4, Interconnect::kHostStaged, 32}).empty());
+}
+
+TEST(TuningFile, OneThatTheFirstReleaseWroteOpensWhole) {
+  const std::string path = TUTTI_SOURCE_DIR "/tests/release_0.1.0/tuning.json";
+  const Tuning tuning = read_tuning(path);
+  EXPECT_EQ(format_tuning(tuning), read_start_of(path, kMiB));
+  EXPECT_EQ(tuning.rules_for({2, Interconnect::kCpuMemory, 1}).size(), 3);
 }
 
 TEST(TuningFile, OnlyWhatHasAnEffectCounts) {
