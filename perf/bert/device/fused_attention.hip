@@ -46,7 +46,7 @@ struct Head {
 
   /// Clamps `position` to the last token.
   TUTTI_DEVICE const T* token(int position) const {
-    return qkv + lesser(position, length - 1) * 3 * context_stride;
+    return qkv + min_of(position, length - 1) * 3 * context_stride;
   }
 
   /// Starts the asynchronous copy of a chunk. All threads of the block must call it.

@@ -186,7 +186,7 @@ void with_access(const Rows& rows, Body body) {
 
 template <class A>
 Grid streaming_grid(const Rows& rows) {
-  return {rows.count, lesser(round_up(rows.width / A::kWidth, kMaxWaveSize), kMaxThreads)};
+  return {rows.count, min_of(round_up(rows.width / A::kWidth, kMaxWaveSize), kMaxThreads)};
 }
 
 template <class A>
