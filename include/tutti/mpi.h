@@ -23,7 +23,7 @@ static inline ncclResult_t tuttiCommInitMpi(ncclComm_t* comm, MPI_Comm mpi, nccl
   if (MPI_Comm_rank(mpi, &rank) != MPI_SUCCESS || MPI_Comm_size(mpi, &ranks) != MPI_SUCCESS)
     return ncclSystemError;
   if (rank == 0) first.result = ncclGetUniqueId(&first.id);
-  if (MPI_Bcast(&first, (int)sizeof first, MPI_BYTE, 0, mpi) != MPI_SUCCESS) return ncclSystemError;
+  if (MPI_Bcast(&first, sizeof first, MPI_BYTE, 0, mpi) != MPI_SUCCESS) return ncclSystemError;
   if (first.result != ncclSuccess) return first.result;
   return ncclCommInitRankConfig(comm, ranks, first.id, rank, config);
 }

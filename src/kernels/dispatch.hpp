@@ -18,7 +18,8 @@ namespace tutti {
 
 /// family_of() as a constant: device code cannot read the table at run time.
 template <Variant kVariant>
-inline constexpr KernelFamily kFamilyOf = family_of(kVariant);
+inline constexpr KernelFamily kFamilyOf =
+    family_of(kVariant);  // NOLINT(modernize-avoid-c-style-cast): no cast
 
 template <KernelFamily kFamily, Context Ctx>
 TUTTI_DEVICE void run_variant(Channel<Ctx>& channel) {

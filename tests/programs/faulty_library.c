@@ -12,6 +12,8 @@
 #include <tutti/overlap.h>
 #include <unistd.h>
 
+/* NOLINTBEGIN(readability-implicit-bool-conversion): C's logical operators give an int */
+
 enum { kMaxWindows = 64, kSlowCount = 16384 };
 static _Atomic(const void*) windows[kMaxWindows];
 static atomic_int window_count;
@@ -112,3 +114,5 @@ ncclResult_t ncclGroupEnd(void) {
   --group_depth;
   return pncclGroupEnd();
 }
+
+/* NOLINTEND(readability-implicit-bool-conversion) */

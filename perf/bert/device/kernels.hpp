@@ -17,10 +17,10 @@ namespace tutti::bert {
 inline constexpr float kMasked = -1e30F;
 
 struct Rows {
-  std::byte* elements;
-  Type type;
-  std::size_t count;
-  std::size_t width;
+  std::byte* elements = nullptr;
+  Type type = Type::kFloat;
+  std::size_t count = 0;
+  std::size_t width = 0;
 };
 
 struct Norm {

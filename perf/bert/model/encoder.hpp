@@ -66,7 +66,7 @@ class Encoder {
   std::vector<harness::Buffer> activations_;  ///< owns the memory of the Rows below
   Rows hidden_;
   Rows qkv_;
-  Rows scores_{};
+  Rows scores_;
   Rows context_;
   Rows expanded_;
   Rows update_;
