@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fmt/core.h>
+#include <algorithm>
 
 #include <filesystem>
 #include <fstream>
