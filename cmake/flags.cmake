@@ -22,7 +22,11 @@ endif()
 # The library has its own copy of fmt, so that it loads beside an application with another version. That costs
 # each source file seconds to compile, so the programs and the tests link fmt's library.
 add_library(tutti_library_fmt INTERFACE)
-target_link_libraries(tutti_library_fmt INTERFACE $<IF:$<BOOL:${TUTTI_SANITIZE}>,fmt::fmt,fmt::fmt-header-only>)
+if(TUTTI_SANITIZE)
+  target_link_libraries(tutti_library_fmt INTERFACE fmt::fmt)
+else()
+  target_link_libraries(tutti_library_fmt INTERFACE fmt::fmt-header-only)
+endif()
 
 set(TUTTI_COLD_OPTIMIZATION -O1 CACHE STRING "For the tools and tests, which take longer to compile than to run")
 mark_as_advanced(TUTTI_COLD_OPTIMIZATION)

@@ -84,6 +84,7 @@ TEST_F(EdgeCases, OutputsThatACpuWritesPastItsCache) {
 }
 
 TEST_F(EdgeCases, ACommunicatorTakesLittleMemory) {
+  SKIP_ACROSS_HOSTS();  // where the FIFOs count too: see Hosts.MemStatsCountStagingAndNetStaging
   for (const auto& [ranks, max_bytes] : {std::pair{1, 1U << 20}, {8, 64U << 20}}) {
     std::uint64_t bytes = 0;
     ASSERT_OK(ncclCommMemStats(TestComm(ranks).comm(0), ncclStatGpuMemTotal, &bytes));

@@ -24,8 +24,7 @@ bool parse(std::string_view input) {
   const Settings settings = read_settings(sources);
   if (!settings.errors.empty()) return false;
   require(!settings.timeout || settings.timeout->count() > 0, "a timeout of no time");
-  require(settings.max_blocks != 0U && settings.staging_bytes != 0U && settings.batch_cache != 0,
-          "a limit of 0");
+  require(settings.max_blocks != 0U && settings.buff_size != 0U && settings.batch_cache != 0, "a limit of 0");
   return true;
 }
 

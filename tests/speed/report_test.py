@@ -99,6 +99,8 @@ class Report(unittest.TestCase):
     def test_ctrl_c_leaves_a_report(self) -> None:
         self.link_the_build()
         pid_file = self.make_topo_hang()
+        # A background job ignores SIGINT, and its children would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         job = self.start("--only", "settings,topo,doctor")
         while not pid_file.exists() and job.poll() is None:
             time.sleep(0.05)

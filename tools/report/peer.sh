@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Finding the RCCL or NCCL that is installed. Tutti has a library of the same name, which may come first.
 
-is_tutti() { [[ $(nm --dynamic --defined-only "$1" 2>/dev/null) == *' tutti'[A-Z]* ]]; }
+is_tutti() { [[ $(nm --dynamic --defined-only "$1" 2>/dev/null) == *' tuttiBatchCreate'* ]]; }
 
 # candidate_paths NAME BUILD_DIRECTORY
 # The runtime that Tutti was built with comes before the others, since both libraries are loaded into one process.
