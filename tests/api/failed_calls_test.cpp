@@ -36,11 +36,17 @@ TEST_F(FailedCalls, LeaveNanInEveryVariant) {
     for (const std::size_t count : {16, 20'000, 1'000'000}) {
       const TestComm world(ranks);
       const auto data = ascending_arrays(ranks, count, 1.0F);
+      std::vector<ncclResult_t> returned(ranks);
       expect_mismatch(world, "max", [&](int rank) {
-        return reduce(world, rank, data[rank], count, rank == 1 ? ncclMax : ncclSum);
+        return returned[rank] = reduce(world, rank, data[rank], count, rank == 1 ? ncclMax : ncclSum);
       });
-      for (const Array<float>& array : data)
-        EXPECT_EQ(std::ranges::count_if(array.read(), [](float value) { return std::isnan(value); }), count);
+      // A third rank may hear of the mismatch before its own call, which then returns the error at once.
+      EXPECT_GE(std::ranges::count(returned, ncclSuccess), 2);
+      for (int rank = 0; rank < ranks; ++rank) {
+        if (returned[rank] != ncclSuccess) continue;
+        EXPECT_EQ(std::ranges::count_if(data[rank].read(), [](float value) { return std::isnan(value); }),
+                  count);
+      }
     }
   }
 }
