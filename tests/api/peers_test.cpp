@@ -204,6 +204,7 @@ TEST_F(Peers, ATimeoutNamesTheRankThatWaitsForNobody) {
   EXPECT_TRUE(
       failed_with(world.outcome(0), ncclTimeout,
                   "rank 1 is held up by rank 2; the last call of rank 2 was a send of 16 bytes to rank 0"));
+  EXPECT_EQ(world.outcome(1), ncclTimeout);
 }
 
 TEST_F(Peers, AnAbortReturnsWithinASecondBehindAnotherCommunicator) {
