@@ -15,7 +15,7 @@ using Registration = DeviceTest;
 TEST_F(Registration, ResultsAreTheSameWhicheverRanksHaveRegistered) {
   const ScopedSetting protocol("NCCL_PROTO", "Simple");
   const ScopedSetting blocks("NCCL_MAX_CTAS", "3");
-  for (const int ranks : {2, 4, 5}) {
+  for (const int ranks : kSanitized ? std::vector{3} : std::vector{2, 4, 5}) {
     std::vector<Scenario> scenarios;
     const auto add = [&](const Case& call, bool misaligned) {
       for (const bool in_place : {false, true})
