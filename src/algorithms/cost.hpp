@@ -27,7 +27,7 @@ struct VariantCost {
     double fan_out = 1;        ///< pieces that a rank sends in one step
   };
 
-  std::uint32_t slices = 1;  ///< pieces in a chunk
+  std::uint32_t pieces_per_chunk = 1;
   double link_bytes = 0;     ///< between two ranks of a host
   double rank_bytes = 0;     ///< sent to, or received from, all other ranks of the host by one rank
   double memory_bytes = 0;   ///< read and written by one rank

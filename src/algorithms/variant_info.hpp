@@ -26,10 +26,10 @@ using KindSet = std::uint8_t;
 constexpr KindSet kind_bit(Kind kind) { return static_cast<KindSet>(1U << static_cast<int>(kind)); }
 
 inline constexpr KindSet kAllKinds = 0xff;
-inline constexpr KindSet kUnsplitKinds =
+inline constexpr KindSet kWholeBufferKinds =
     kind_bit(Kind::kAllReduce) | kind_bit(Kind::kBroadcast) | kind_bit(Kind::kReduce);
 inline constexpr KindSet kRingKinds =
-    kUnsplitKinds | kind_bit(Kind::kAllGather) | kind_bit(Kind::kReduceScatter);
+    kWholeBufferKinds | kind_bit(Kind::kAllGather) | kind_bit(Kind::kReduceScatter);
 
 /// The number of hosts that a variant supports.
 enum class HostCount : std::uint8_t { kOne, kSeveral, kAny };

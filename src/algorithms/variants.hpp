@@ -25,12 +25,12 @@
          .family = KernelFamily::kWord, .cost = one_shot_word_cost, .suits = "the smallest calls, which fit one round") \
   DIRECT(kOneShotPacket, one_shot_ll, .name = "one-shot-packet", .collectives = kAllKinds, \
          .family = KernelFamily::kLl, .cost = one_shot_ll_cost, .suits = "small calls") \
-  DIRECT(kTwoShotPacket, two_shot_ll, .name = "two-shot-packet", .collectives = kUnsplitKinds, \
+  DIRECT(kTwoShotPacket, two_shot_ll, .name = "two-shot-packet", .collectives = kWholeBufferKinds, \
          .family = KernelFamily::kLl, .cost = two_shot_ll_cost, .suits = "calls of middle size") \
   DIRECT(kOneShotBulk, one_shot_simple, .name = "one-shot-bulk", .collectives = kAllKinds, \
          .family = KernelFamily::kSimple, .cost = one_shot_simple_cost, \
          .suits = "large gathers and scatters, and two ranks") \
-  DIRECT(kTwoShotBulk, two_shot_simple, .name = "two-shot-bulk", .collectives = kUnsplitKinds, \
+  DIRECT(kTwoShotBulk, two_shot_simple, .name = "two-shot-bulk", .collectives = kWholeBufferKinds, \
          .family = KernelFamily::kSimple, .cost = two_shot_simple_cost, .suits = "large calls") \
   ROUTED(kRing, RingSchedule, .name = "ring", .collectives = kRingKinds, \
          .family = KernelFamily::kRouted, .cost = ring_cost, .suits = "links that are not all-to-all", \
@@ -38,7 +38,7 @@
   ROUTED(kHierarchical, HierarchicalSchedule, .name = "hierarchical", .collectives = kRingKinds, \
          .family = KernelFamily::kRouted, .cost = hierarchical_cost, .suits = "large calls", \
          .hosts = HostCount::kSeveral, .rounding = Rounding::kPerHost) \
-  ROUTED(kTree, TreeSchedule, .name = "tree", .collectives = kUnsplitKinds, \
+  ROUTED(kTree, TreeSchedule, .name = "tree", .collectives = kWholeBufferKinds, \
          .family = KernelFamily::kRouted, .cost = tree_cost, .suits = "small calls", \
          .hosts = HostCount::kSeveral, .rounding = Rounding::kPerHost) \
   ROUTED(kAllPairs, AllPairsSchedule, .name = "all-pairs", .collectives = kAllKinds, \

@@ -40,7 +40,7 @@ std::optional<GossipMessage> GossipMessage::read(std::span<const std::byte> byte
   GossipHeader header{};
   if (bytes.size() < sizeof header || bytes.size() > kMaxBytes) return std::nullopt;
   std::memcpy(&header, bytes.data(), sizeof header);
-  if (header.kind > static_cast<int>(Kind::kLoss) || header.rank < 0 || header.rank >= ranks)
+  if (header.kind > static_cast<int>(Kind::kRankLost) || header.rank < 0 || header.rank >= ranks)
     return std::nullopt;
   if (header.code != ncclRemoteError && header.code != ncclInvalidUsage && header.code != ncclTimeout)
     return std::nullopt;
@@ -151,7 +151,7 @@ void Gossip::handle_message(Link& link, const GossipMessage& message) {
   if (message.kind == GossipMessage::Kind::kClose) {
     link.closing = true;
     link.connection.mark_closed();
-  } else if (message.kind == GossipMessage::Kind::kLoss) {
+  } else if (message.kind == GossipMessage::Kind::kRankLost) {
     broadcast(message);
   } else if (message.kind != GossipMessage::Kind::kFailure || broadcast(message)) {
     received_.push_back(message);
@@ -162,7 +162,7 @@ void Gossip::report_closed_link(const Link& link) {
   if (link.connection.host_unreachable()) {
     broadcast(unreachable_message(link.peer));
   } else if (link.established) {
-    broadcast({GossipMessage::Kind::kLoss, link.peer,
+    broadcast({GossipMessage::Kind::kRankLost, link.peer,
                "has ended or been killed, without destroying its communicator"});
   } else {
     received_.push_back(departure_message(link.peer));
@@ -170,7 +170,7 @@ void Gossip::report_closed_link(const Link& link) {
 }
 
 GossipMessage Gossip::unreachable_message(int peer) const {
-  return {GossipMessage::Kind::kLoss, peer,
+  return {GossipMessage::Kind::kRankLost, peer,
           fmt::format("is cut off: its host has not answered rank {} for {} s (TUTTI_HOST_TIMEOUT)", rank_,
                       host_timeout_.count())};
 }
@@ -183,7 +183,8 @@ void Gossip::send(const GossipMessage& message) {
 bool Gossip::broadcast(const GossipMessage& message) {
   if (sent_close_) return false;
   if (message.kind == GossipMessage::Kind::kFailure && std::exchange(failed_, true)) return false;
-  if (message.kind == GossipMessage::Kind::kLoss && !loss_times_.emplace(message.rank, Clock::now()).second)
+  if (message.kind == GossipMessage::Kind::kRankLost &&
+      !loss_times_.emplace(message.rank, Clock::now()).second)
     return false;
   sent_close_ = message.kind == GossipMessage::Kind::kClose;
   (message.kind == GossipMessage::Kind::kCallHistory ? history_.front() : history_.emplace_back()) = message;
@@ -194,11 +195,11 @@ bool Gossip::broadcast(const GossipMessage& message) {
   return true;
 }
 
-std::vector<GossipMessage> Gossip::losses() const {
+std::vector<GossipMessage> Gossip::lost_ranks() const {
   const std::scoped_lock lock(mutex_);
   std::vector<GossipMessage> due;
   std::ranges::copy_if(history_, std::back_inserter(due), [&](const GossipMessage& message) {
-    return message.kind == GossipMessage::Kind::kLoss &&
+    return message.kind == GossipMessage::Kind::kRankLost &&
            Clock::now() - loss_times_.at(message.rank) >= kLossDelay;
   });
   return due;

@@ -28,8 +28,8 @@ struct GossipMessage {
     kDeparture,    ///< the sender makes no more calls
     kClose,        ///< the receiver may close the link
     // Forwarded to all ranks.
-    kFailure,  ///< the communicator has failed on `rank`
-    kLoss,     ///< `rank` has died, aborted or become unreachable
+    kFailure,   ///< the communicator has failed on `rank`
+    kRankLost,  ///< `rank` has died, aborted or become unreachable
   };
   static constexpr std::size_t kMaxBytes = 2048;
 
@@ -48,8 +48,8 @@ struct GossipMessage {
 /// Thread-safe, but only one thread at a time may call connect_to_neighbours(), monitor() or listen().
 class Gossip {
  public:
-  /// losses() reports a loss only after this delay, because a rank that exits after its last call must not
-  /// fail the peers that are still finishing that call.
+  /// lost_ranks() reports a loss only after this delay, because a rank that exits after its last call must
+  /// not fail the peers that are still finishing that call.
   static constexpr std::chrono::milliseconds kLossDelay{1000};
 
   Gossip(int rank, int ranks, std::chrono::seconds host_timeout);
@@ -60,7 +60,7 @@ class Gossip {
 
   void connect_to_neighbours(const std::function<const BootstrapHandle&(int rank)>& listener_of);
   /// Keeps a link to `peer`, replacing the link of the previous monitor() call. If `peer` is gone, the result
-  /// is a kDeparture or kLoss message.
+  /// is a kDeparture or kRankLost message.
   void monitor(int peer, const BootstrapHandle& listener);
   /// Takes over a connection that `peer` has opened.
   void adopt(Connection connection, int peer);
@@ -73,8 +73,8 @@ class Gossip {
   /// Sends on all current and future links. Does nothing once kClose has been sent.
   void send(const GossipMessage& message);
 
-  /// The kLoss messages older than kLossDelay, earliest first.
-  [[nodiscard]] std::vector<GossipMessage> losses() const;
+  /// The kRankLost messages older than kLossDelay, earliest first.
+  [[nodiscard]] std::vector<GossipMessage> lost_ranks() const;
   [[nodiscard]] bool knows_of_loss() const;
 
  private:

@@ -234,7 +234,7 @@ std::map<std::string, std::string> Communicator::describe() const {
           {"deviceName", json_string(peer_table_.info(rank()).device.name.data())},
           {"medium", json_string(name_of(machine().interconnect))},
           {"lanes", std::to_string(machine().threads)},
-          {"channels", std::to_string(machine().all_pairs_layout.channels())},
+          {"channels", std::to_string(machine().all_ranks_layout.channels())},
           {"hosts", std::to_string(machine().placement.hosts())},
           {"connections", std::to_string(resources_->connections)},
           {"registrations", std::to_string(registry_->size())},

@@ -37,8 +37,8 @@ void apply_tuning(const Tuning& tuning, std::span<const PeerInfo> infos, Machine
         fmt::format("TUTTI_TUNING_FILE is ignored: it is for another machine, with {} and not {}",
                     tuning.device, info.device.name.data()));
   }
-  const TuningKey key{machine.all_pairs_layout.ranks(), machine.interconnect,
-                      machine.all_pairs_layout.channels()};
+  const TuningKey key{machine.all_ranks_layout.ranks(), machine.interconnect,
+                      machine.all_ranks_layout.channels()};
   machine.rules = tuning.rules_for(key);
   write_log(LogLevel::kInfo, LogSubsystem::kInit,
             fmt::format("{}: TUTTI_TUNING_FILE has {} rules for {} ranks, {} and {} channels", label,

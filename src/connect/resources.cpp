@@ -139,7 +139,7 @@ void for_each_table(Resources& resources, Place place) {
 void allocate_state(Resources& resources, int rank) {
   resources.status = backend::allocate_host_visible(sizeof(KernelStatus));
   resources.device_comm = {.rank = rank,
-                           .layout = resources.machine.all_pairs_layout,
+                           .layout = resources.machine.all_ranks_layout,
                            .status = reinterpret_cast<KernelStatus*>(resources.status.get())};
   resources.registration_rows =
       static_cast<std::uint32_t>(std::min(1024, 65536 / resources.device_comm.ranks()));

@@ -53,7 +53,7 @@ template <Context Ctx>
 TUTTI_DEVICE bool has_room_for_signal(Ctx& ctx, const DeviceComm& comm) {
   const ProxyFifo& proxy_fifo = comm.proxy_fifos[0];
   const std::uint64_t taken = ctx.load_word(proxy_fifo.taken);
-  return ctx.load_word(&proxy_fifo.posted) - taken < ProxyFifo::kSignals;
+  return ctx.load_word(&proxy_fifo.posted) - taken < ProxyFifo::kMaxSignalsAndQueries;
 }
 
 /// The slot and flags of one piece in a FIFO, for the sender or the receiver.

@@ -81,7 +81,7 @@ void Watchdog::abort() {
   // A mismatch that a kernel has reported is a more useful error than the abort.
   if (static_cast<Fault>(load_acquire(status_.fault)) > Fault::kTimeout) diagnose_failure();
   stop(Error(ncclInvalidUsage, "aborted by ncclCommAbort"));
-  gossip_.send({GossipMessage::Kind::kLoss, peer_table_.rank(), std::string(kAborted)});
+  gossip_.send({GossipMessage::Kind::kRankLost, peer_table_.rank(), std::string(kAborted)});
 }
 
 void Watchdog::revoke() {
@@ -143,7 +143,7 @@ void Watchdog::run(const std::stop_token& stop_token) {
         check_peer_in_buffers();
         continue;
       }
-      if (const auto losses = gossip_.losses(); !losses.empty()) stop(losses.front().as_error());
+      if (const auto losses = gossip_.lost_ranks(); !losses.empty()) stop(losses.front().as_error());
       compare_with_peers();
       check_stall();
     } catch (...) {
@@ -188,7 +188,7 @@ void Watchdog::check_peer_in_buffers() {
   const auto is_peer_death = [peer](const GossipMessage& loss) {
     return loss.rank == peer && loss.body != kAborted;
   };
-  if (std::ranges::any_of(gossip_.losses(), is_peer_death) ||
+  if (std::ranges::any_of(gossip_.lost_ranks(), is_peer_death) ||
       !bootstrap::Socket::connect(listener.address, kTick))
     std::atomic_ref(status_.dead_peer).store(peer_plus_one);
 }

@@ -49,9 +49,9 @@ struct ProxyRequest {
 /// A queue in host memory from one channel's kernels to the proxy. An entry is a ReadyFlag whose `request`
 /// has a packed ProxyRequest in its low half and the piece's size in its high half. The entry's flag is the
 /// lap of the queue, from 1. The queue cannot overflow: credits bound the entries for pieces, and there is
-/// room for kSignals signals or queries besides.
+/// room for kMaxSignalsAndQueries besides.
 struct ProxyFifo {
-  static constexpr std::uint64_t kSignals = 64;
+  static constexpr std::uint64_t kMaxSignalsAndQueries = 64;
 
   ReadyFlag* entries = nullptr;
   const std::uint64_t* taken = nullptr;  ///< counts the entries that the proxy has consumed

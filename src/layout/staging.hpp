@@ -38,7 +38,7 @@ inline constexpr std::uint32_t kPayloadBytes = 8;
 /// payloads share its cache line.
 struct RoundHeader {
   LlLine signature;
-  LlLine weight;  ///< the sender's weight if weights differ, else Work::fusion_hash
+  LlLine weight;  ///< the sender's PreMulSum scalar if those differ by rank, else Work::fusion_hash
 };
 
 /// The two halves of a two-shot round. One-shot uses the first.

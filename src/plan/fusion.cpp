@@ -41,7 +41,7 @@ bool is_small_one_shot(const MachineModel& machine, std::uint64_t bytes, const P
   const bool uses_ll = plan.variant == Variant::kOneShotWord || plan.variant == Variant::kOneShotPacket;
   if (!fuses_with_simple(machine)) return uses_ll && bytes <= std::uint64_t{plan.grid.blocks} * plan.piece;
   return (uses_ll || plan.variant == Variant::kOneShotBulk) &&
-         bytes <= std::min(machine.all_pairs_layout.slots().simple, 4 * kKiB);
+         bytes <= std::min(machine.all_ranks_layout.slots().simple, 4 * kKiB);
 }
 
 /// Sets Fusion::piece and the grid for the concatenated payloads of all calls but the first. On entry,
@@ -49,8 +49,8 @@ bool is_small_one_shot(const MachineModel& machine, std::uint64_t bytes, const P
 void partition_fusion(const MachineModel& machine, FusionLaunch& launch, std::uint32_t max_piece) {
   Fusion& fusion = launch.fusion;
   const std::uint32_t total_bytes = fusion.starts.at(fusion.count) - fusion.starts[1];
-  const std::uint32_t channels = machine.all_pairs_layout.channels();
-  const std::uint32_t slot_size = machine.all_pairs_layout.slots().ll;
+  const std::uint32_t channels = machine.all_ranks_layout.channels();
+  const std::uint32_t slot_size = machine.all_ranks_layout.slots().ll;
   // Block 0 runs the first call and so starts late. It gets no piece while the other blocks have room.
   const std::uint32_t extra_blocks =
       std::min(ceil_div(total_bytes, std::max(2 * machine.threads, kCacheLineBytes)), channels - 1);
@@ -60,7 +60,7 @@ void partition_fusion(const MachineModel& machine, FusionLaunch& launch, std::ui
 
   // The last threads exchange the round headers. In a warp shared with data threads, the two would serialize.
   const std::uint32_t header_threads =
-      round_up(static_cast<std::uint32_t>(machine.all_pairs_layout.ranks()), Grid::kWarpSize);
+      round_up(static_cast<std::uint32_t>(machine.all_ranks_layout.ranks()), Grid::kWarpSize);
   const std::uint32_t threads =
       std::bit_ceil(std::max(max_piece, fusion.piece) / kPayloadBytes + header_threads);
   launch.grid = {std::max(launch.grid.blocks, std::min(data_blocks + 1, channels)),
@@ -71,7 +71,7 @@ void partition_fusion(const MachineModel& machine, FusionLaunch& launch, std::ui
 
 std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
                                         std::span<const Collective* const> calls) {
-  const int ranks = machine.all_pairs_layout.ranks();
+  const int ranks = machine.all_ranks_layout.ranks();
   if (ranks == 1 || calls.size() < 2) return std::nullopt;
 
   FusionLaunch launch;

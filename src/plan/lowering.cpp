@@ -88,7 +88,7 @@ Work lower(const MachineModel& machine, const Collective& call, const Plan& plan
   if (!reduces(call.kind)) return work;
 
   work.arithmetic = arithmetic_of(machine, call.type, call.reduction.op);
-  if (call.reduction.op == ncclAvg) make_average(work, machine.all_pairs_layout.ranks());
+  if (call.reduction.op == ncclAvg) make_average(work, machine.all_ranks_layout.ranks());
   if (work.arithmetic.op == Operator::kWeightedSum) work.unit_weight = reciprocal(work.arithmetic, 1);
   work.fp32_partials = needs_fp32_partials(work);
   if (work.fp32_partials)

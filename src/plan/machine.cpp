@@ -70,11 +70,12 @@ StagingLayout::Slots size_slots(const MachineFacts& facts, std::uint32_t channel
 /// Adds the FabricModel. Its latency and rate are those of a 100 Gb/s RDMA network.
 void add_fabric(MachineModel& machine, const MachineFacts& facts) {
   constexpr std::uint32_t kBudget = 32 * kMiB;  // for each kind of FIFO, wide and narrow
-  const int entries = 2 * facts.placement.max_local_ranks();
+  const int fifos_per_channel = 2 * facts.placement.max_local_ranks();
   // A proxy thread needs two blocks to stay busy, and the thread with the most blocks limits the rate.
   const std::uint32_t threads = std::clamp(facts.socket_threads, 1U, kMaxNetChannels / 2);
   const std::uint32_t default_channels = threads * std::max(ceil_div(8U, threads), 2U);
-  const std::uint32_t channels = std::min(channel_count(facts, entries, default_channels), kMaxNetChannels);
+  const std::uint32_t channels =
+      std::min(channel_count(facts, fifos_per_channel, default_channels), kMaxNetChannels);
   // A single block needs larger slots, because no other block hides its per-message cost. A CPU rank needs
   // still larger ones, because it makes the system calls itself.
   const std::uint32_t single_block_slot =
@@ -82,13 +83,14 @@ void add_fabric(MachineModel& machine, const MachineFacts& facts) {
   const std::uint32_t multi_block_slot = facts.socket_threads != 0 ? 256 * kKiB : 128 * kKiB;
   const std::uint32_t max_slot = std::min(channels == 1 ? single_block_slot : multi_block_slot,
                                           std::max(facts.limits.buff_size / 4, kKiB));
-  const std::uint32_t wide = slot_bytes(kBudget, channels * entries * kFifoDepth, std::bit_floor(max_slot));
-  machine.fabric = {StagingLayout(entries, channels, {.fifo = wide}), 10.0, 11'000};
+  const std::uint32_t wide =
+      slot_bytes(kBudget, channels * fifos_per_channel * kFifoDepth, std::bit_floor(max_slot));
+  machine.fabric = {StagingLayout(fifos_per_channel, channels, {.fifo = wide}), 10.0, 11'000};
   machine.proxy_threads = ceil_div(channels, ceil_div(channels, threads));
 
   const std::uint32_t narrow_channels = std::min(channel_count(facts, facts.ranks, channels), channels);
   const std::uint32_t narrow = slot_bytes(kBudget, narrow_channels * facts.ranks * 2 * kNetFifoDepth, wide);
-  machine.all_pairs_layout = StagingLayout(facts.ranks, narrow_channels, {.fifo = narrow});
+  machine.all_ranks_layout = StagingLayout(facts.ranks, narrow_channels, {.fifo = narrow});
 }
 
 }  // namespace
@@ -99,7 +101,7 @@ MachineModel model_machine(const MachineFacts& facts) {
   // rank's GEMM, or a second communicator's blocks, from ever running.
   const std::uint32_t channels =
       channel_count(facts, facts.ranks, facts.shares_devices ? facts.compute_units / 2 : 32);
-  MachineModel machine{.all_pairs_layout = StagingLayout(facts.ranks, channels, size_slots(facts, channels)),
+  MachineModel machine{.all_ranks_layout = StagingLayout(facts.ranks, channels, size_slots(facts, channels)),
                        .threads = facts.threads,
                        .link_model = link_model_of(facts),
                        .fnuz = facts.fnuz,

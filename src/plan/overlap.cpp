@@ -19,8 +19,8 @@ bool exchanges_in_simple_with_all(const Plan& plan) {
 
 std::optional<AllReduceNormLaunch> plan_all_reduce_norm(const MachineModel& machine, const Collective& call,
                                                         const LayerNorm& norm) {
-  const auto ranks = static_cast<std::uint64_t>(machine.all_pairs_layout.ranks());
-  const std::uint64_t max_piece_rows = machine.all_pairs_layout.slots().simple / norm.row_bytes;
+  const auto ranks = static_cast<std::uint64_t>(machine.all_ranks_layout.ranks());
+  const std::uint64_t max_piece_rows = machine.all_ranks_layout.slots().simple / norm.row_bytes;
   if (ranks == 1 || max_piece_rows == 0 || norm.row_bytes % kNormRowUnit != 0) return std::nullopt;
   if ((call.count + 1) >> kNormCountBits != 0) return std::nullopt;
   if (!exchanges_in_simple_with_all(plan_collective(machine, call))) return std::nullopt;

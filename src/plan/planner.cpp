@@ -13,7 +13,7 @@ namespace {
 
 /// The layout whose slots and channels `variant` uses.
 const StagingLayout& layout_for(const MachineModel& machine, Variant variant) {
-  return info_of(variant).connects_all_pairs ? machine.all_pairs_layout : machine.neighbour_layout();
+  return info_of(variant).connects_all_pairs ? machine.all_ranks_layout : machine.neighbour_layout();
 }
 
 /// The maximum bytes that a block can send to one peer in one step.
@@ -38,16 +38,16 @@ constexpr std::array<std::uint32_t, 4> kMinBytesPerThread{2, 4, 16, 16};
 struct Partition {
   Grid grid;
   std::uint32_t piece;
-  std::uint64_t passes;
+  std::uint64_t chunks_per_block;
 };
 
-/// Divides `slice`, the bytes for one peer, evenly among blocks and passes. The block count comes from
+/// Divides `bytes_per_peer` evenly among blocks and their chunks. The block count comes from
 /// `tuned` if that is set; otherwise blocks are added while each still gets about `min_piece` bytes.
-Partition partition_slice(const MachineModel& machine, Variant variant, std::uint64_t slice,
+Partition partition_bytes(const MachineModel& machine, Variant variant, std::uint64_t bytes_per_peer,
                           std::optional<Grid> tuned) {
   const KernelFamily family = family_of(variant);
   const bool simple = uses_simple_protocol(family);
-  const auto peers = static_cast<std::uint32_t>(std::max(machine.all_pairs_layout.ranks() - 1, 1));
+  const auto peers = static_cast<std::uint32_t>(std::max(machine.all_ranks_layout.ranks() - 1, 1));
   const std::uint32_t groups = family == KernelFamily::kWord ? 1 : std::bit_ceil(peers);
   const std::uint32_t threads = std::min(
       tuned ? std::max(tuned->threads, simple ? Grid::kWarpSize : 1) : machine.threads, machine.threads);
@@ -57,35 +57,36 @@ Partition partition_slice(const MachineModel& machine, Variant variant, std::uin
       std::min(machine.fabric ? kMinNetPieceBytes : std::max(threads * per_thread / groups, kCacheLineBytes),
                max_piece);
 
-  const std::uint64_t wanted = tuned ? tuned->blocks : ceil_div(slice, min_piece);
+  const std::uint64_t wanted = tuned ? tuned->blocks : ceil_div(bytes_per_peer, min_piece);
   const std::uint64_t blocks = std::min<std::uint64_t>(wanted, layout_for(machine, variant).channels());
-  const std::uint64_t passes = ceil_div(slice, blocks * max_piece);
+  const std::uint64_t chunks_per_block = ceil_div(bytes_per_peer, blocks * max_piece);
   const std::uint64_t piece =
-      round_up(ceil_div(slice, blocks * passes), simple ? kCacheLineBytes : kPayloadBytes);
+      round_up(ceil_div(bytes_per_peer, blocks * chunks_per_block), simple ? kCacheLineBytes : kPayloadBytes);
   // LL needs a thread for each word and as many again for round headers. More threads would be idle and cost
   // time.
   const std::uint64_t useful_threads =
       std::bit_ceil(std::max<std::uint64_t>(2 * piece / kPayloadBytes, Grid::kTwoWaves));
-  return {.grid = {static_cast<std::uint32_t>(std::min(blocks, ceil_div(slice, piece))),
+  return {.grid = {static_cast<std::uint32_t>(std::min(blocks, ceil_div(bytes_per_peer, piece))),
                    simple || tuned
                        ? threads
                        : static_cast<std::uint32_t>(std::min<std::uint64_t>(useful_threads, threads))},
           .piece = static_cast<std::uint32_t>(piece),
-          .passes = passes};
+          .chunks_per_block = chunks_per_block};
 }
 
 /// In microseconds.
 double predict_time(const MachineModel& machine, const VariantCost& cost, bool simple,
                     const Partition& partition, double bytes) {
   const LinkModel& links = machine.link_model;
-  const auto passes = static_cast<double>(partition.passes);
+  const auto chunks_per_block = static_cast<double>(partition.chunks_per_block);
   const double latency_time =
-      (cost.steps * passes + cost.startup_steps) * (simple ? links.simple_round : links.ll_hop);
+      (cost.steps * chunks_per_block + cost.startup_steps) * (simple ? links.simple_round : links.ll_hop);
 
   double link_bytes = (simple ? bytes : 2 * bytes) * (links.one_port ? cost.rank_bytes : cost.link_bytes);
   // With host staging, a rank both writes and reads over its link. While the pipeline fills and drains, one
   // direction is idle, which costs one extra piece for each block.
-  if (machine.interconnect == Interconnect::kHostStaged && cost.is_pipelined && partition.passes > 1)
+  if (machine.interconnect == Interconnect::kHostStaged && cost.is_pipelined &&
+      partition.chunks_per_block > 1)
     link_bytes += static_cast<double>(partition.grid.blocks) * partition.piece;
   const double link_rate = cost.uses_ring_links && links.ring_rate > 0 ? links.ring_rate : links.link_rate;
   const double memory_rate = partition.grid.blocks * (simple ? links.simple_rate : links.ll_rate);
@@ -96,19 +97,20 @@ double predict_time(const MachineModel& machine, const VariantCost& cost, bool s
   const FabricModel& fabric = *machine.fabric;
   const VariantCost::Network& network = cost.network;
   const double step = fabric.latency + network.fan_out * partition.piece / fabric.rate;
-  return network.startup_steps * step + std::max(latency_time + transfer_time + network.steps * passes * step,
-                                                 bytes * network.bytes / fabric.rate);
+  return network.startup_steps * step +
+         std::max(latency_time + transfer_time + network.steps * chunks_per_block * step,
+                  bytes * network.bytes / fabric.rate);
 }
 
 std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, Kind kind, std::uint64_t bytes,
                                  std::optional<Grid> tuned = std::nullopt) {
   const Placement& placement = machine.placement;
-  if (!implements(variant, kind, machine.all_pairs_layout.ranks(), placement.hosts())) return std::nullopt;
+  if (!implements(variant, kind, machine.all_ranks_layout.ranks(), placement.hosts())) return std::nullopt;
   const VariantInfo& info = info_of(variant);
   const VariantCost cost = info.cost(
       kind, {placement.ranks(), placement.hosts(), placement.min_local_ranks(), placement.max_local_ranks()});
-  const Partition chosen = partition_slice(machine, variant, ceil_div(bytes, cost.slices), tuned);
-  if (info.family == KernelFamily::kWord && chosen.passes > 1) return std::nullopt;
+  const Partition chosen = partition_bytes(machine, variant, ceil_div(bytes, cost.pieces_per_chunk), tuned);
+  if (info.family == KernelFamily::kWord && chosen.chunks_per_block > 1) return std::nullopt;
 
   const bool simple = uses_simple_protocol(info.family);
   const auto size = static_cast<double>(bytes);
@@ -182,15 +184,15 @@ Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes
 }
 
 std::uint32_t channels_for(const MachineModel& machine, const Collective& call) {
-  const std::uint32_t channels = machine.all_pairs_layout.channels();
+  const std::uint32_t channels = machine.all_ranks_layout.channels();
   return call.max_blocks != 0 ? std::min(call.max_blocks, channels) : channels;
 }
 
 Plan plan_collective(const MachineModel& machine, const Collective& call) {
   if (call.max_blocks == 0) return plan_collective(machine, call.kind, call.bytes());
   MachineModel limited = machine;
-  limited.all_pairs_layout = StagingLayout(machine.all_pairs_layout.ranks(), channels_for(machine, call),
-                                           machine.all_pairs_layout.slots());
+  limited.all_ranks_layout = StagingLayout(machine.all_ranks_layout.ranks(), channels_for(machine, call),
+                                           machine.all_ranks_layout.slots());
   if (limited.fabric) {
     StagingLayout& wide = limited.fabric->neighbour_layout;
     wide = StagingLayout(wide.ranks(), std::min(call.max_blocks, wide.channels()), wide.slots());

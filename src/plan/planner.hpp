@@ -29,7 +29,7 @@ Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes
 /// The same for a call, within its Collective::max_blocks. Every launch of a single collective starts here.
 Plan plan_collective(const MachineModel& machine, const Collective& call);
 
-/// The channels of MachineModel::all_pairs_layout that `call` may use.
+/// The channels of MachineModel::all_ranks_layout that `call` may use.
 std::uint32_t channels_for(const MachineModel& machine, const Collective& call);
 
 /// A plan for each variant that can run the collective, fastest first.

@@ -21,7 +21,7 @@ std::function<void()> PeerTable::make_loss_check(std::vector<int> ranks) const {
   return [ranks = std::move(ranks), source = gossip_] {
     const auto gossip = source.lock();
     if (!gossip) return;
-    for (const bootstrap::GossipMessage& loss : gossip->losses()) {
+    for (const bootstrap::GossipMessage& loss : gossip->lost_ranks()) {
       if (std::ranges::find(ranks, loss.rank) != ranks.end()) throw loss.as_error();
     }
   };

@@ -22,7 +22,7 @@ struct FifoEnds {
   FifoEnds(const MachineModel& machine, int rank, const ofi::NetStaging& staging)
       : proxy_fifos(staging.proxy_fifos()),
         device_comm{.rank = rank,
-                    .layout = machine.all_pairs_layout,
+                    .layout = machine.all_ranks_layout,
                     .fifo_ends = fifo_ends.data(),
                     .proxy_fifos = proxy_fifos.data()} {
     fifo_ends.at(device_comm.fifo_index(Traffic::kCollectives, 1 - rank)) =

@@ -42,7 +42,7 @@ bool read_frame(const bootstrap::Frame& frame) {
 std::vector<std::string> seeds() {
   const std::string hello =
       frame_of(bootstrap::bytes_of(Hello{.secret = kSecret, .rank = 1, .ranks = kRanks}));
-  return {hello, hello + frame_of(GossipMessage{GossipMessage::Kind::kLoss, 3, "has ended"}.bytes())};
+  return {hello, hello + frame_of(GossipMessage{GossipMessage::Kind::kRankLost, 3, "has ended"}.bytes())};
 }
 
 bool parse(std::string_view input) {

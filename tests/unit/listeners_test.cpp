@@ -158,7 +158,7 @@ TEST(Listeners, AnIdListensInTheNetworkNamespaceOfItsCaller) {
 
 TEST(Listeners, GossipAboutANonexistentRankIsRefused) {
   using bootstrap::GossipMessage;
-  const GossipMessage message{GossipMessage::Kind::kLoss, 3, std::string(5000, 'x')};
+  const GossipMessage message{GossipMessage::Kind::kRankLost, 3, std::string(5000, 'x')};
   EXPECT_EQ(message.bytes().size(), GossipMessage::kMaxBytes);
   EXPECT_EQ(GossipMessage::read(message.bytes(), 4).value_or(GossipMessage{}).rank, 3);
   EXPECT_FALSE(GossipMessage::read(message.bytes(), 3));

@@ -15,7 +15,7 @@ NetLayout::NetLayout(const MachineModel& machine, int rank)
   const auto fifo_for = [](const StagingLayout& layout) {
     return Fifo{0, layout.channels(), kCacheLineBytes + layout.slots().fifo};
   };
-  narrow_ = fifo_for(machine.all_pairs_layout);
+  narrow_ = fifo_for(machine.all_ranks_layout);
   wide_ = fifo_for(machine.neighbour_layout());
 
   // Each slot has at most two entries in the proxy FIFO: one piece and one credit.
@@ -23,8 +23,8 @@ NetLayout::NetLayout(const MachineModel& machine, int rank)
   std::size_t next = kDummyWord + kCacheLineBytes;
   for (std::uint32_t channel = 0; channel < wide_.channels; ++channel) {
     const std::size_t num_fifos = (channel < narrow_.channels ? narrow_fifos : 0) + neighbours_.size();
-    const ProxyFifoLayout fifo_layout{next,
-                                      std::bit_ceil(num_fifos * 2 * kNetFifoDepth + ProxyFifo::kSignals)};
+    const ProxyFifoLayout fifo_layout{
+        next, std::bit_ceil(num_fifos * 2 * kNetFifoDepth + ProxyFifo::kMaxSignalsAndQueries)};
     proxy_fifos_.push_back(fifo_layout);
     next = fifo_layout.entry(fifo_layout.capacity);
   }

@@ -145,7 +145,7 @@ ReadyFlag& Relay::next_entry(const ProxyFifoReader& reader, std::uint32_t& flag)
 bool Relay::consume_requests(ProxyFifoReader& reader) {
   std::uint64_t& taken = reader.taken;
   const std::uint64_t before = taken;
-  for (; signals_in_flight_ < ProxyFifo::kSignals; ++taken) {
+  for (; signals_in_flight_ < ProxyFifo::kMaxSignalsAndQueries; ++taken) {
     std::uint32_t flag = 0;
     ReadyFlag& entry = next_entry(reader, flag);
     std::uint64_t word = 0;

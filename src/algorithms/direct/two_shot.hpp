@@ -111,7 +111,7 @@ TUTTI_DEVICE void two_shot_simple(Channel<Ctx>& channel) {
 inline VariantCost two_shot_ll_cost(Kind /*kind*/, RankCounts counts) {
   const double p = counts.ranks;
   const double sent = 2 * (p - 1) / p;
-  return {.slices = static_cast<std::uint32_t>(counts.ranks),
+  return {.pieces_per_chunk = static_cast<std::uint32_t>(counts.ranks),
           .link_bytes = 2 / p,
           .rank_bytes = sent,
           .memory_bytes = 2 * sent + 2,

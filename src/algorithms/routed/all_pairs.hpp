@@ -70,7 +70,7 @@ inline VariantCost all_pairs_cost(Kind kind, RankCounts counts) {
   const bool sliced = is_sliced(kind);
   const double to_each = sliced ? 2 / p : 1;
   const double remote_peers = p - counts.min_local_ranks;
-  return {.slices = sliced ? static_cast<std::uint32_t>(counts.ranks) : 1,
+  return {.pieces_per_chunk = sliced ? static_cast<std::uint32_t>(counts.ranks) : 1,
           .link_bytes = counts.max_local_ranks > 1 ? to_each : 0,
           .rank_bytes = to_each * (counts.max_local_ranks - 1),
           .memory_bytes = 4 * to_each * p,

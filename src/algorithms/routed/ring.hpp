@@ -163,7 +163,7 @@ inline VariantCost ring_cost(Kind kind, RankCounts counts) {
   VariantCost cost{.rank_bytes = p - 1, .memory_bytes = 3 * p, .steps = p, .startup_steps = 1};
   if (has_root(kind)) cost = {.rank_bytes = 1, .memory_bytes = 3, .steps = 1, .startup_steps = p - 1};
   if (kind == Kind::kAllReduce) {
-    cost.slices = static_cast<std::uint32_t>(counts.ranks);
+    cost.pieces_per_chunk = static_cast<std::uint32_t>(counts.ranks);
     cost.rank_bytes = 2 * (p - 1) / p;
     cost.memory_bytes = 3 * cost.rank_bytes + 1;
     cost.steps = 2 * p - 1;
@@ -190,7 +190,7 @@ inline VariantCost hierarchical_cost(Kind kind, RankCounts counts) {
             .steps = parts * rails,
             .network = {.bytes = remote_parts, .steps = remote_parts}};
   }
-  VariantCost cost{.slices = static_cast<std::uint32_t>(counts.min_local_ranks),
+  VariantCost cost{.pieces_per_chunk = static_cast<std::uint32_t>(counts.min_local_ranks),
                    .link_bytes = local_peers > 0 ? 2 / rails : 0,
                    .rank_bytes = (local_peers + rails - 1) / rails};
   if (has_root(kind)) {
@@ -198,7 +198,7 @@ inline VariantCost hierarchical_cost(Kind kind, RankCounts counts) {
     cost.memory_bytes = 2 * cost.rank_bytes + 3 / rails;
     cost.steps = rails;
   } else {
-    cost.slices *= static_cast<std::uint32_t>(counts.hosts);
+    cost.pieces_per_chunk *= static_cast<std::uint32_t>(counts.hosts);
     cost.network = {.bytes = 2 * (hosts - 1) / hosts / rails, .steps = 2 * (hosts - 1)};
     cost.memory_bytes = 2 * cost.rank_bytes + 3 * cost.network.bytes + 1 / rails;
     cost.steps = 2 * hosts * rails - 1;
