@@ -93,6 +93,7 @@ TEST(Listeners, NameBothVersionsToAllRanks) {
 }
 
 TEST(Listeners, UnusedIdsShareOneThreadAndStayValid) {
+  std::thread([] {}).join();  // ThreadSanitizer starts a thread of its own with the first
   const auto threads = count_entries("/proc/self/task");
   const auto descriptors = count_entries("/proc/self/fd");
   std::vector<bootstrap::BootstrapHandle> bootstrap_handles;
