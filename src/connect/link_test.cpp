@@ -42,6 +42,7 @@ class LinkTestRun {
     const auto ticks = static_cast<double>(setup_.infos[rank_].device.ticks_per_second);
     launch({.timeout = static_cast<std::uint64_t>(seconds * ticks)});
     finish();
+    setup_.session.barrier();  // until now, a peer that gives up may still write its flag
 
     std::map<int, LinkVerdict> verdicts;
     const std::vector<LinkTest::Slot> slots = read_slots();

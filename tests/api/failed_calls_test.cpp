@@ -40,13 +40,14 @@ TEST_F(FailedCalls, LeaveNanInEveryVariant) {
       expect_mismatch(world, "max", [&](int rank) {
         return returned[rank] = reduce(world, rank, data[rank], count, rank == 1 ? ncclMax : ncclSum);
       });
-      // A third rank may hear of the mismatch before its own call, which then returns the error at once.
-      EXPECT_GE(std::ranges::count(returned, ncclSuccess), 2);
+      // A third rank may hear of the mismatch before its own call, which then returns the error unlaunched.
+      int poisoned = 0;
       for (int rank = 0; rank < ranks; ++rank) {
-        if (returned[rank] != ncclSuccess) continue;
-        EXPECT_EQ(std::ranges::count_if(data[rank].read(), [](float value) { return std::isnan(value); }),
-                  count);
+        const bool all_nan = std::ranges::all_of(data[rank].read(), [](float x) { return std::isnan(x); });
+        EXPECT_TRUE(all_nan || returned[rank] != ncclSuccess) << "rank " << rank << ", count " << count;
+        poisoned += all_nan ? 1 : 0;
       }
+      EXPECT_GE(poisoned, 2);
     }
   }
 }
