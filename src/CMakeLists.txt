@@ -77,16 +77,9 @@ add_library(tutti_core STATIC
 target_include_directories(tutti_core PUBLIC ../transports)
 target_link_libraries(tutti_core PUBLIC tutti_base tutti_topology ${CMAKE_DL_LIBS} PRIVATE tutti_library_fmt)
 
-# Only libfabric's headers are needed: the library is loaded when a job spans hosts.
-find_path(FABRIC_INCLUDE_DIR rdma/fabric.h REQUIRED)
-set(ofi endpoints library net_staging post_queue provider proxy proxy_thread relay user_buffer_io)
-list(TRANSFORM ofi REPLACE ".+" "../transports/ofi/\\0.cpp")
-add_library(tutti_ofi OBJECT ${ofi})
-target_include_directories(tutti_ofi PRIVATE ../transports)
-target_include_directories(tutti_ofi SYSTEM PUBLIC ${FABRIC_INCLUDE_DIR})
-target_link_libraries(tutti_ofi PRIVATE tutti_base tutti_library_fmt)
+add_subdirectory(../transports/ofi ofi)
 target_link_libraries(tutti_core PRIVATE tutti_ofi)
-set_target_properties(tutti_base tutti_core tutti_ofi PROPERTIES CXX_VISIBILITY_PRESET hidden)
+set_target_properties(tutti_base tutti_core PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 add_library(tutti_api OBJECT
   api/batches.cpp

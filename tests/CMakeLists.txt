@@ -81,11 +81,11 @@ target_compile_definitions(unit_tests PRIVATE TUTTI_SOURCE_DIR="${PROJECT_SOURCE
 
 if(TUTTI_BACKEND_HOST)
   target_sources(api_tests PRIVATE api/host_streams_test.cpp)
-  target_sources(unit_tests PRIVATE unit/vector_units_test.cpp fabric/relay_test.cpp fabric/user_buffer_io_test.cpp)
-  target_include_directories(unit_tests SYSTEM PRIVATE ${FABRIC_INCLUDE_DIR})
+  target_sources(unit_tests PRIVATE unit/vector_units_test.cpp)
 endif()
 
 add_subdirectory(audit)
+add_subdirectory(fabric)
 add_subdirectory(overlap)
 if(TUTTI_BUILD_COMMAND)
   target_sources(api_tests PRIVATE api/stragglers_test.cpp)
@@ -101,8 +101,6 @@ tutti_add_tests(simulator_tests simulator/context.cpp simulator/protocol_test.cp
   simulator/scheduler.cpp)
 set_source_files_properties(simulator/schedule_test.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_link_libraries(simulator_tests PRIVATE tutti_core)
-
-add_subdirectory(fabric)
 
 if(TUTTI_BACKEND_AMD)
   add_subdirectory(hip_stand_in)

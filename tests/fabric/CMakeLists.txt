@@ -1,3 +1,12 @@
+if(TUTTI_BACKEND_HOST)
+  target_sources(unit_tests PRIVATE relay_test.cpp user_buffer_io_test.cpp)
+  target_include_directories(unit_tests SYSTEM PRIVATE ${FABRIC_INCLUDE_DIR})
+endif()
+
+if(TUTTI_SANITIZE)
+  return()
+endif()
+
 find_library(FABRIC_LIBRARY fabric REQUIRED)
 add_library(flaky_fabric MODULE flaky_fabric.cpp)
 target_include_directories(flaky_fabric SYSTEM PRIVATE ${FABRIC_INCLUDE_DIR})

@@ -1,0 +1,16 @@
+# Only libfabric's headers are needed: the library is loaded when a job spans hosts.
+find_path(FABRIC_INCLUDE_DIR rdma/fabric.h REQUIRED)
+add_library(tutti_ofi OBJECT
+  endpoints.cpp
+  library.cpp
+  net_staging.cpp
+  post_queue.cpp
+  provider.cpp
+  proxy.cpp
+  proxy_thread.cpp
+  relay.cpp
+  user_buffer_io.cpp)
+target_include_directories(tutti_ofi PRIVATE ..)
+target_include_directories(tutti_ofi SYSTEM PUBLIC ${FABRIC_INCLUDE_DIR})
+target_link_libraries(tutti_ofi PRIVATE tutti_base tutti_library_fmt)
+set_target_properties(tutti_ofi PROPERTIES CXX_VISIBILITY_PRESET hidden)
