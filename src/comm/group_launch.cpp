@@ -167,7 +167,7 @@ double predict_group_time(std::span<const Call> calls) {
     Load& load = loads[call.communicator.get()];
     if (const auto* message = std::get_if<Message>(&call.operation)) load.messages.push_back(*message);
     if (const auto* collective = std::get_if<Collective>(&call.operation))
-      load.time += plan_collective(machine, collective->kind, collective->bytes()).microseconds;
+      load.time += plan_collective(machine, *collective).microseconds;
     if (const auto* one_sided = std::get_if<OneSided>(&call.operation))
       load.time += predict_transfers_time(machine, std::array{Message{.bytes = one_sided->bytes}});
   }

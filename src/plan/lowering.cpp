@@ -9,10 +9,6 @@
 namespace tutti {
 namespace {
 
-bool is_integer(Element element) {
-  return element == Element::kU8 || element == Element::kU32 || element == Element::kU64;
-}
-
 /// 1 / `divisor` in the element type's bits; `divisor` is a power of two. Returns 1 for integer types.
 std::uint64_t reciprocal(Arithmetic arithmetic, int divisor) {
   const float share = 1.0F / static_cast<float>(divisor);

@@ -67,7 +67,6 @@ StagingLayout::Slots size_slots(const MachineFacts& facts, std::uint32_t channel
       .ll = slot_bytes(cpu ? 0 : 16 * kKiB, ranks, 8 * kKiB), .simple = simple, .fifo = std::bit_floor(fifo)};
 }
 
-/// Adds the FabricModel. Its latency and rate are those of a 100 Gb/s RDMA network.
 void add_fabric(MachineModel& machine, const MachineFacts& facts) {
   constexpr std::uint32_t kBudget = 32 * kMiB;  // for each kind of FIFO, wide and narrow
   const int fifos_per_channel = 2 * facts.placement.max_local_ranks();
@@ -85,7 +84,8 @@ void add_fabric(MachineModel& machine, const MachineFacts& facts) {
                                           std::max(facts.limits.buff_size / 4, kKiB));
   const std::uint32_t wide =
       slot_bytes(kBudget, channels * fifos_per_channel * kFifoDepth, std::bit_floor(max_slot));
-  machine.fabric = {StagingLayout(fifos_per_channel, channels, {.fifo = wide}), 10.0, 11'000};
+  machine.fabric = {StagingLayout(fifos_per_channel, channels, {.fifo = wide}), facts.nominal_speed,
+                    facts.measured_speed};
   machine.proxy_threads = ceil_div(channels, ceil_div(channels, threads));
 
   const std::uint32_t narrow_channels = std::min(channel_count(facts, facts.ranks, channels), channels);

@@ -65,13 +65,19 @@ struct LinkModel {
 /// Between hosts, a smaller piece does not pay for its network message.
 inline constexpr std::uint32_t kMinNetPieceBytes = 64 * kKiB;
 
+/// The defaults are those of a 100 Gb/s RDMA network.
+struct FabricSpeed {
+  double latency = 10;   ///< microseconds from setting a ready flag on one host until another host sees it
+  double rate = 11'000;  ///< bytes per microsecond, outgoing, for one rank
+};
+
 /// The extra model of a communicator that spans hosts, which has two FIFO sizes.
 /// MachineModel::all_ranks_layout has the narrow ones, between all pairs. neighbour_layout has the wide ones,
 /// within a host and to ring and tree neighbours.
 struct FabricModel {
   StagingLayout neighbour_layout;  ///< of the wide FIFOs, two per channel for each rank of a host
-  double latency;                  ///< from setting a ready flag on one host until another host sees it
-  double rate;                     ///< outgoing, for one rank
+  FabricSpeed nominal_speed{};     ///< see MachineFacts
+  FabricSpeed measured_speed{};
 };
 
 struct MachineModel {
@@ -113,6 +119,10 @@ struct MachineFacts {
   Placement placement{ranks};
   topology::Links links{};
   std::uint32_t socket_threads = 0;  ///< maximum proxy threads for each rank; 0 unless hosts use TCP
+  /// From the NIC's link speed and the provider's class, and so the same in every run. Calls whose bits
+  /// depend on the plan are planned with it. Neither speed affects a layout.
+  FabricSpeed nominal_speed{};
+  FabricSpeed measured_speed{};  ///< timed at init; all other calls are planned with it
 };
 
 /// Sizes the staging buffers and builds the link model.

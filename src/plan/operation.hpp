@@ -14,6 +14,10 @@
 
 namespace tutti {
 
+constexpr bool is_integer(Element element) {
+  return element == Element::kU8 || element == Element::kU32 || element == Element::kU64;
+}
+
 struct DataType {
   std::string_view name;
   std::uint8_t bytes;
@@ -66,6 +70,12 @@ struct Collective {
   std::uint32_t max_blocks = 0;
 
   [[nodiscard]] constexpr std::uint64_t bytes() const { return count * kDataTypes.at(type).bytes; }
+
+  /// Whether the result's bits depend on the order in which the ranks' inputs are reduced. Sums and products
+  /// of floats are rounded on the way, and their minimum or maximum is the first of +0 and -0.
+  [[nodiscard]] constexpr bool depends_on_order() const {
+    return reduces(kind) && !is_integer(kDataTypes.at(type).element);
+  }
 };
 
 /// A send or a receive.

@@ -11,6 +11,13 @@
 namespace tutti {
 namespace {
 
+/// All that a plan depends on in a call.
+struct Request {
+  Kind kind;
+  std::uint64_t bytes;
+  bool depends_on_order = reduces(kind);  ///< as in Collective
+};
+
 /// The layout whose slots and channels `variant` uses.
 const StagingLayout& layout_for(const MachineModel& machine, Variant variant) {
   return info_of(variant).connects_all_pairs ? machine.all_ranks_layout : machine.neighbour_layout();
@@ -76,7 +83,8 @@ Partition partition_bytes(const MachineModel& machine, Variant variant, std::uin
 
 /// In microseconds.
 double predict_time(const MachineModel& machine, const VariantCost& cost, bool simple,
-                    const Partition& partition, double bytes) {
+                    const Partition& partition, Request request) {
+  const auto bytes = static_cast<double>(request.bytes);
   const LinkModel& links = machine.link_model;
   const auto chunks_per_block = static_cast<double>(partition.chunks_per_block);
   const double latency_time =
@@ -94,7 +102,8 @@ double predict_time(const MachineModel& machine, const VariantCost& cost, bool s
   if (!machine.fabric) return latency_time + transfer_time;
 
   // Pieces are stored and then forwarded. While one block waits for its piece, other blocks use the links.
-  const FabricModel& fabric = *machine.fabric;
+  const FabricSpeed fabric =
+      request.depends_on_order ? machine.fabric->nominal_speed : machine.fabric->measured_speed;
   const VariantCost::Network& network = cost.network;
   const double step = fabric.latency + network.fan_out * partition.piece / fabric.rate;
   return network.startup_steps * step +
@@ -102,8 +111,10 @@ double predict_time(const MachineModel& machine, const VariantCost& cost, bool s
                   bytes * network.bytes / fabric.rate);
 }
 
-std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, Kind kind, std::uint64_t bytes,
+std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, Request request,
                                  std::optional<Grid> tuned = std::nullopt) {
+  const Kind kind = request.kind;
+  const std::uint64_t bytes = request.bytes;
   const Placement& placement = machine.placement;
   if (!implements(variant, kind, machine.all_ranks_layout.ranks(), placement.hosts())) return std::nullopt;
   const VariantInfo& info = info_of(variant);
@@ -121,7 +132,7 @@ std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, K
               .rank_bytes = with_flags * cost.rank_bytes,
               .link_bytes = with_flags * cost.link_bytes,
               .network_bytes = with_flags * cost.network.bytes,
-              .microseconds = predict_time(machine, cost, simple, chosen, size),
+              .microseconds = predict_time(machine, cost, simple, chosen, request),
               .tuned = tuned.has_value()};
 }
 
@@ -132,24 +143,44 @@ bool may_choose(const MachineModel& machine, VariantSet among, Variant variant, 
   return among[index_of(variant)] && why_excluded(machine, variant, kind, forced).empty();
 }
 
-std::optional<Plan> plan_from_rules(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
+std::optional<Plan> plan_from_rules(const MachineModel& machine, Request request) {
   const auto rule = std::ranges::find_if(machine.rules, [&](const TuningRule& one) {
-    return one.kind == kind && one.min_bytes <= bytes && bytes <= one.max_bytes;
+    return one.kind == request.kind && one.min_bytes <= request.bytes && request.bytes <= one.max_bytes;
   });
   if (rule == machine.rules.end()) return std::nullopt;
-  if (!may_choose(machine, machine.choice.preferred, rule->variant, kind)) return std::nullopt;
-  return plan_variant(machine, rule->variant, kind, bytes, rule->grid);
+  if (!may_choose(machine, machine.choice.preferred, rule->variant, request.kind)) return std::nullopt;
+  return plan_variant(machine, rule->variant, request, rule->grid);
 }
 
-std::optional<Plan> fastest_plan(const MachineModel& machine, VariantSet among, Kind kind,
-                                 std::uint64_t bytes) {
+std::optional<Plan> fastest_plan(const MachineModel& machine, VariantSet among, Request request) {
   std::optional<Plan> best;
   for (const Variant variant : kVariants) {
-    if (!may_choose(machine, among, variant, kind)) continue;
-    const std::optional<Plan> plan = plan_variant(machine, variant, kind, bytes);
+    if (!may_choose(machine, among, variant, request.kind)) continue;
+    const std::optional<Plan> plan = plan_variant(machine, variant, request);
     if (plan && (!best || plan->microseconds < best->microseconds)) best = plan;
   }
   return best;
+}
+
+Plan choose_plan(const MachineModel& machine, Request request) {
+  if (request.bytes == 0) {
+    return {.variant = Variant::kRing,
+            .grid = {1, std::min(machine.threads, Grid::kTwoWaves)},
+            .piece = kCacheLineBytes,
+            .microseconds = machine.link_model.simple_round};
+  }
+  const VariantChoice& choice = machine.choice;
+  if (const auto plan = plan_from_rules(machine, request)) return *plan;
+  if (const auto plan = fastest_plan(machine, choice.preferred, request)) return *plan;
+  // Try the fallback set, unless the ranks span hosts and only one-host variants were asked for. In that
+  // case, or if nothing else applies, use all-pairs.
+  const auto is_wanted_across_hosts = [&](Variant variant) {
+    return choice.preferred[index_of(variant)] && info_of(variant).hosts != HostCount::kOne;
+  };
+  if (!machine.fabric || std::ranges::any_of(kVariants, is_wanted_across_hosts)) {
+    if (const auto plan = fastest_plan(machine, choice.fallback, request)) return *plan;
+  }
+  return plan_variant(machine, Variant::kAllPairs, request).value_or(Plan{});
 }
 
 }  // namespace
@@ -163,24 +194,7 @@ std::string_view why_excluded(const MachineModel& machine, Variant variant, Kind
 }
 
 Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
-  if (bytes == 0) {
-    return {.variant = Variant::kRing,
-            .grid = {1, std::min(machine.threads, Grid::kTwoWaves)},
-            .piece = kCacheLineBytes,
-            .microseconds = machine.link_model.simple_round};
-  }
-  const VariantChoice& choice = machine.choice;
-  if (const auto plan = plan_from_rules(machine, kind, bytes)) return *plan;
-  if (const auto plan = fastest_plan(machine, choice.preferred, kind, bytes)) return *plan;
-  // Try the fallback set, unless the ranks span hosts and only one-host variants were asked for. In that
-  // case, or if nothing else applies, use all-pairs.
-  const auto is_wanted_across_hosts = [&](Variant variant) {
-    return choice.preferred[index_of(variant)] && info_of(variant).hosts != HostCount::kOne;
-  };
-  if (!machine.fabric || std::ranges::any_of(kVariants, is_wanted_across_hosts)) {
-    if (const auto plan = fastest_plan(machine, choice.fallback, kind, bytes)) return *plan;
-  }
-  return plan_variant(machine, Variant::kAllPairs, kind, bytes).value_or(Plan{});
+  return choose_plan(machine, {kind, bytes});
 }
 
 std::uint32_t channels_for(const MachineModel& machine, const Collective& call) {
@@ -189,7 +203,8 @@ std::uint32_t channels_for(const MachineModel& machine, const Collective& call) 
 }
 
 Plan plan_collective(const MachineModel& machine, const Collective& call) {
-  if (call.max_blocks == 0) return plan_collective(machine, call.kind, call.bytes());
+  const Request request{call.kind, call.bytes(), call.depends_on_order()};
+  if (call.max_blocks == 0) return choose_plan(machine, request);
   MachineModel limited = machine;
   limited.all_ranks_layout = StagingLayout(machine.all_ranks_layout.ranks(), channels_for(machine, call),
                                            machine.all_ranks_layout.slots());
@@ -197,13 +212,13 @@ Plan plan_collective(const MachineModel& machine, const Collective& call) {
     StagingLayout& wide = limited.fabric->neighbour_layout;
     wide = StagingLayout(wide.ranks(), std::min(call.max_blocks, wide.channels()), wide.slots());
   }
-  return plan_collective(limited, call.kind, call.bytes());
+  return choose_plan(limited, request);
 }
 
 std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
   std::vector<Plan> plans;
   for (const Variant variant : kVariants) {
-    if (const auto plan = plan_variant(machine, variant, kind, bytes)) plans.push_back(*plan);
+    if (const auto plan = plan_variant(machine, variant, {kind, bytes})) plans.push_back(*plan);
   }
   std::ranges::sort(plans, {}, [](const Plan& plan) { return std::pair(plan.microseconds, plan.variant); });
   return plans;

@@ -24,6 +24,7 @@ struct Plan {
 };
 
 /// `bytes` is Work::bytes. If it is 0, the kernel only checks that the ranks' signatures match.
+/// A reduction is planned as a sum of floats.
 Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes);
 
 /// The same for a call, within its Collective::max_blocks. Every launch of a single collective starts here.

@@ -31,7 +31,8 @@ MachineModel over_hosts(MachineModel machine, int hosts) {
   machine.placement = Placement(places);
   machine.fabric = {StagingLayout(2 * ranks, machine.all_ranks_layout.channels(),
                                   {.fifo = machine.all_ranks_layout.slots().fifo}),
-                    1, 1};
+                    {1, 1},
+                    {1, 1}};
   return machine;
 }
 

@@ -105,7 +105,8 @@ TEST(Planner, AForcedVariantYieldsWhereItDoesNotApply) {
 }
 
 /// A cluster with eight GPUs on each host.
-MachineModel cluster_of(int hosts, VariantChoice choice = {}) {
+MachineModel cluster_of(int hosts, VariantChoice choice = {}, FabricSpeed nominal = {},
+                        FabricSpeed measured = {}) {
   std::vector<Placement::Location> places;
   for (int rank = 0; rank < 8 * hosts; ++rank) places.push_back({static_cast<std::uint64_t>(rank / 8)});
   return model_machine({.ranks = 8 * hosts,
@@ -113,7 +114,9 @@ MachineModel cluster_of(int hosts, VariantChoice choice = {}) {
                         .threads = 512,
                         .compute_units = 132,
                         .choice = choice,
-                        .placement = Placement(places)});
+                        .placement = Placement(places),
+                        .nominal_speed = nominal,
+                        .measured_speed = measured});
 }
 
 TEST(Planner, OverTcpEveryProxyThreadHasAsManyBlocks) {
@@ -147,6 +150,33 @@ TEST(Planner, AcrossHostsSmallCallsClimbTheTreeAndLargeOnesUseEveryRail) {
     EXPECT_EQ(plan_collective(machine, Kind::kAllGather, 8).variant, Variant::kHierarchical);
     EXPECT_EQ(plan_collective(machine, Kind::kAllToAll, 8).variant, Variant::kAllPairs);
   }
+}
+
+TEST(Planner, ReductionsOfFloatsFollowTheNominalSpeedAndAllOthersTheMeasuredOne) {
+  constexpr FabricSpeed kLongLatency{.latency = 1000};  // favours the tree's few steps
+  constexpr FabricSpeed kLowRate{.rate = 10};           // favours sending few bytes
+  const MachineModel first = cluster_of(16, {}, kLongLatency, kLowRate);
+  const MachineModel second = cluster_of(16, {}, kLowRate, kLongLatency);
+  for (const ncclDataType_t type : {ncclFloat, ncclBfloat16, ncclFloat8e4m3, ncclInt32, ncclUint8}) {
+    for (const ncclRedOp_t op : {ncclSum, ncclProd, ncclAvg, kPreMulSum, ncclMax, ncclMin}) {
+      const Collective call{.count = 32 * kKiB / kDataTypes.at(type).bytes, .type = type, .reduction = {op}};
+      const bool floats = type != ncclInt32 && type != ncclUint8;
+      EXPECT_EQ(plan_collective(first, call).variant == Variant::kTree, floats) << type << " " << op;
+      EXPECT_EQ(plan_collective(second, call).variant == Variant::kTree, !floats) << type << " " << op;
+    }
+  }
+  const Collective broadcast{.kind = Kind::kBroadcast, .count = 64 * kKiB};
+  EXPECT_EQ(plan_collective(first, broadcast).variant, Variant::kHierarchical);
+  EXPECT_EQ(plan_collective(second, broadcast).variant, Variant::kTree);
+}
+
+TEST(MachineModel, NoLayoutDependsOnTheFabricsSpeed) {
+  const auto sizes = [](const MachineModel& machine) {
+    return std::tuple{machine.all_ranks_layout.staging_bytes(), machine.all_ranks_layout.channels(),
+                      machine.neighbour_layout().staging_bytes(), machine.neighbour_layout().channels()};
+  };
+  EXPECT_EQ(sizes(cluster_of(4, {}, {1, 100'000}, {1, 100'000})),
+            sizes(cluster_of(4, {}, {500, 10}, {500, 10})));
 }
 
 TEST(Planner, ReproducibleSumsOverrideWhatIsForced) {

@@ -86,7 +86,7 @@ void print_machine(const MachineModel& machine) {
   }
   if (machine.fabric) {
     fmt::print("Between hosts: {:.4g} GB/s for each rank and {:.4g} us, assumed\n",
-               machine.fabric->rate / 1000, machine.fabric->latency);
+               machine.fabric->nominal_speed.rate / 1000, machine.fabric->nominal_speed.latency);
   }
 }
 
