@@ -94,6 +94,8 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
       Launcher::Options{.device = device(),
                         .label = label_,
                         .environment = {outnumber_cores(infos, self), &resources_->proxy_hooks},
+                        .shares_process = own_device.processor == backend::Processor::kGpu &&
+                                          std::ranges::count(infos, self.process, &PeerInfo::process) > 1,
                         .shares_device = shares_gpu_in_process(),
                         .fuses = settings.fuses,
                         .mixes_graphs = settings.graph_mixing.value_or(init_args.config.graph_mixing)},

@@ -9,6 +9,8 @@
 #include <mutex>
 #include <thread>
 
+#include "launch/background_release.hpp"
+
 namespace tutti::handles {
 namespace {
 
@@ -70,9 +72,11 @@ void release_by_deadline(Clock::time_point deadline, std::shared_ptr<Communicato
   try {
     std::promise<void> dropped;
     const std::future<void> done = dropped.get_future();
-    std::thread([last = std::move(communicator), dropped = std::move(dropped)]() mutable {
+    std::thread([last = std::move(communicator), dropped = std::move(dropped),
+                 release = std::make_unique<BackgroundRelease>()]() mutable {
       backend::set_thread_device(last->device());
       last.reset();
+      release.reset();
       dropped.set_value();
     }).detach();
     done.wait_until(deadline);
