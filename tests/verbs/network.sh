@@ -13,7 +13,7 @@ if [[ ! -e /run/tutti-guest ]]; then
   exit 1
 fi
 
-lose() { printf "qdisc replace dev %s root netem loss $1\n" roce0 roce1 | tc -batch -; }
+lose() { printf 'qdisc replace dev %s root netem loss %s\n' roce0 "$1" roce1 "$1" | tc -batch -; }
 
 bring_up() {
   ip -batch - <<END
