@@ -82,6 +82,8 @@ target_compile_definitions(unit_tests PRIVATE TUTTI_SOURCE_DIR="${PROJECT_SOURCE
 if(TUTTI_BACKEND_HOST)
   target_sources(api_tests PRIVATE api/host_streams_test.cpp)
   target_sources(unit_tests PRIVATE unit/vector_units_test.cpp)
+  add_executable(job_rank programs/job_rank.cpp)  # scripts start it
+  target_link_libraries(job_rank PRIVATE tutti_harness)
 endif()
 
 add_subdirectory(audit)

@@ -195,7 +195,9 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeR
 ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* uniqueId) {
   return guard(__func__, [&] {
     ncclUniqueId& id = required(uniqueId, "uniqueId");
-    id = bootstrap::id_from_handle(handles::find(comm)->peer_table().create_grow_handle());
+    const auto communicator = handles::find(comm);
+    id = bootstrap::id_from_handle(
+        communicator->peer_table().create_grow_handle(communicator->init_args().settings.network));
   });
 }
 

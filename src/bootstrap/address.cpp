@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstring>
 #include <memory>
 #include <set>
@@ -76,6 +77,19 @@ Address Address::loopback(bool ipv6) {
   return address;
 }
 
+Address Address::wildcard(bool ipv6) {
+  Address address;
+  address.storage_.sin6_family = ipv6 ? AF_INET6 : AF_INET;
+  return address;
+}
+
+Address Address::with_port_of(const Address& other) const {
+  static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
+  Address address = *this;
+  address.storage_.sin6_port = other.storage_.sin6_port;
+  return address;
+}
+
 std::string Address::text() const {
   std::array<char, NI_MAXHOST> host{};
   std::array<char, NI_MAXSERV> port{};
@@ -121,14 +135,14 @@ std::vector<Address> choose_interfaces(const SocketSettings& network, std::span<
        network.interfaces, network.ipv6 ? " of NCCL_SOCKET_FAMILY" : "", fmt::join(names, ", "));
 }
 
-std::vector<Address> listening_addresses(const SocketSettings& network) {
-  if (network.interfaces.empty() && !network.spans_machines)
-    return {Address::loopback(network.ipv6.value_or(false))};
+std::vector<Address> allowed_addresses(const SocketSettings& network) {
   return choose_interfaces(network, running_interfaces());
 }
 
 Address address_towards(const SocketSettings& network, const Address& peer) {
-  const std::vector<Address> own = listening_addresses(network);
+  if (network.interfaces.empty() && peer.is_loopback())
+    return Address::loopback(network.ipv6.value_or(false));
+  const std::vector<Address> own = allowed_addresses(network);
   if (const auto source = own.size() > 1 ? source_address_for(peer) : std::nullopt) {
     for (const Address& address : own) {
       if (address.same_interface(*source)) return address;

@@ -20,6 +20,8 @@ class Address {
   explicit Address(const sockaddr& address);
 
   static Address loopback(bool ipv6 = false);
+  /// Stands for every interface of one family.
+  static Address wildcard(bool ipv6);
 
   [[nodiscard]] bool is_set() const { return storage_.sin6_family != AF_UNSPEC; }
   [[nodiscard]] bool is_ipv6() const { return storage_.sin6_family == AF_INET6; }
@@ -27,6 +29,7 @@ class Address {
   [[nodiscard]] socklen_t size() const { return is_ipv6() ? sizeof(sockaddr_in6) : sizeof(sockaddr_in); }
   [[nodiscard]] std::string text() const;
   [[nodiscard]] bool is_loopback() const;
+  [[nodiscard]] Address with_port_of(const Address& other) const;
   /// Whether the addresses are equal, ignoring their ports.
   [[nodiscard]] bool same_interface(const Address& other) const;
 
@@ -43,10 +46,11 @@ struct Interface {
 /// default loopback and virtual interfaces are excluded. Throws if no interface is allowed.
 std::vector<Address> choose_interfaces(const SocketSettings& network, std::span<const Interface> interfaces);
 
-/// The addresses on which this process may listen, each with port 0.
-std::vector<Address> listening_addresses(const SocketSettings& network);
+/// choose_interfaces() among the running interfaces. Each address has port 0.
+std::vector<Address> allowed_addresses(const SocketSettings& network);
 
-/// The entry of listening_addresses() that routes to `peer`, or else the first entry.
+/// The address at which to listen for ranks that can reach `peer`: the entry of allowed_addresses() that
+/// routes to `peer`, or else the first. Loopback if `peer` is on loopback and no interface is named.
 Address address_towards(const SocketSettings& network, const Address& peer);
 
 /// Resolves the host and port in NCCL_COMM_ID.

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "support/process.hpp"
+
 namespace tutti::bootstrap {
 namespace {
 
@@ -19,6 +21,12 @@ std::vector<Address> BootstrapHandle::addresses() const {
   std::vector all{address};
   std::ranges::copy_if(alternatives, std::back_inserter(all), &Address::is_set);
   return all;
+}
+
+std::vector<Address> BootstrapHandle::addresses_to_try() const {
+  if (net_namespace == 0 || net_namespace != namespace_identity("net") || machine != machine_identity())
+    return addresses();
+  return {Address::loopback(address.is_ipv6()).with_port_of(address)};
 }
 
 std::uint64_t peek_exchange_id(std::span<const std::byte> body) {

@@ -25,7 +25,7 @@
 namespace tutti::bootstrap {
 
 /// Must change whenever two builds become incompatible, in bootstrap or in the staging buffers.
-inline constexpr std::uint32_t kProtocolVersion = 7;
+inline constexpr std::uint32_t kProtocolVersion = 8;
 
 using Secret = std::array<std::uint64_t, 2>;
 
@@ -39,11 +39,16 @@ struct BootstrapHandle {
   std::uint64_t exchange_id = 0;
   std::uint64_t machine = 0;
   Address address;
-  std::uint32_t fixed = 0;  ///< 1 for NCCL_COMM_ID: rank 0 will listen at the address
+  /// If not 0, the server listens on every interface of this network namespace, and so on its loopback too.
+  std::uint32_t net_namespace = 0;
   /// The server's addresses on other interfaces, if set. The server cannot know which the ranks can reach.
   std::array<Address, 2> alternatives{};
 
+  /// For NCCL_COMM_ID: there is no secret, and rank 0 will listen at `address`.
+  [[nodiscard]] bool is_fixed() const { return secret == Secret{}; }
   [[nodiscard]] std::vector<Address> addresses() const;
+  /// The addresses that the calling thread should try: only loopback, if the server is there.
+  [[nodiscard]] std::vector<Address> addresses_to_try() const;
 };
 static_assert(sizeof(BootstrapHandle) <= sizeof(ncclUniqueId));
 

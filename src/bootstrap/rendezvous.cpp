@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <pthread.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <list>
@@ -279,31 +278,53 @@ class Server {
   Handlers handlers_;
 };
 
-/// Listens on as many of `addresses` as fit in a BootstrapHandle.
-std::vector<Socket> listen_at(const std::vector<Address>& addresses) {
-  std::vector<Socket> listen_sockets;
-  for (const Address& address : addresses) {
-    if (listen_sockets.size() <= BootstrapHandle{}.alternatives.size())
-      listen_sockets.push_back(Socket::listen(address));
+/// Where the server of a unique id listens.
+struct Placing {
+  std::vector<Address> addresses;  ///< for the id, which holds three at most
+  bool wildcard = false;           ///< one socket for every interface, and not one for each address
+};
+
+Placing place_server(const SocketSettings& network, Scope scope) {
+  Placing placing{{Address::loopback(network.ipv6.value_or(false))}};
+  if (!network.interfaces.empty()) {
+    placing = {allowed_addresses(network)};
+  } else if (scope == Scope::kAnyMachine) {
+    try {
+      placing = {allowed_addresses(network), true};
+    } catch (const Error&) {
+      return placing;  // no interface leads off this machine
+    }
   }
-  return listen_sockets;
+  placing.addresses.resize(std::min(placing.addresses.size(), BootstrapHandle{}.alternatives.size() + 1));
+  return placing;
 }
 
-BootstrapHandle make_handle(std::span<const Socket> listen_sockets) {
+/// Gives each of `placing.addresses` its port.
+std::vector<Socket> listen_at(Placing& placing) {
+  std::vector<Socket> sockets;
+  if (placing.wildcard) sockets.push_back(Socket::listen(Address::wildcard(placing.addresses[0].is_ipv6())));
+  for (Address& address : placing.addresses) {
+    if (!placing.wildcard) sockets.push_back(Socket::listen(address));
+    address = address.with_port_of(sockets.back().address());
+  }
+  return sockets;
+}
+
+BootstrapHandle make_handle(const Placing& placing) {
   BootstrapHandle handle{.secret = {random_word(), random_word()},
                          .exchange_id = random_word(),
                          .machine = machine_identity(),
-                         .address = listen_sockets.front().address()};
-  std::ranges::transform(listen_sockets.subspan(1), handle.alternatives.begin(), &Socket::address);
+                         .address = placing.addresses.front(),
+                         .net_namespace = placing.wildcard ? namespace_identity("net") : 0};
+  std::ranges::copy(std::span(placing.addresses).subspan(1), handle.alternatives.begin());
   return handle;
 }
 
 /// Unique ids with equal keys can share a server. Each thread may have its own network namespace.
-std::string server_key(const std::vector<Address>& addresses, std::chrono::seconds host_timeout) {
-  struct stat net_namespace{};
-  stat("/proc/thread-self/ns/net", &net_namespace);
-  std::string key = fmt::format("{} {}", net_namespace.st_ino, host_timeout.count());
-  for (const Address& address : addresses) key += fmt::format(" {}", address.text());
+std::string server_key(const Placing& placing, std::chrono::seconds host_timeout) {
+  std::string key =
+      fmt::format("{} {} {}", namespace_identity("net"), host_timeout.count(), placing.wildcard);
+  for (const Address& address : placing.addresses) key += fmt::format(" {}", address.text());
   return key;
 }
 
@@ -324,18 +345,18 @@ struct IdServers {
 
 }  // namespace
 
-BootstrapHandle open_rendezvous(const SocketSettings& network) {
-  const std::vector<Address> addresses = listening_addresses(network);
+BootstrapHandle open_rendezvous(const SocketSettings& network, Scope scope) {
+  Placing placing = place_server(network, scope);
   IdServers& servers = IdServers::instance();
   const std::scoped_lock lock(servers.mutex);
   std::erase_if(servers.by_key, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<IdTable>& running = servers.by_key[server_key(addresses, network.host_timeout)];
+  std::weak_ptr<IdTable>& running = servers.by_key[server_key(placing, network.host_timeout)];
   if (const std::shared_ptr<IdTable> ids = running.lock()) {
     if (const std::optional<BootstrapHandle> handle = ids->add()) return *handle;
   }
 
-  std::vector<Socket> listen_sockets = listen_at(addresses);
-  const BootstrapHandle handle = make_handle(listen_sockets);
+  std::vector<Socket> listen_sockets = listen_at(placing);
+  const BootstrapHandle handle = make_handle(placing);
   const auto ids = std::make_shared<IdTable>(handle);
   std::thread(Server(std::move(listen_sockets), network.host_timeout, ids, false)).detach();
   running = ids;
@@ -343,18 +364,19 @@ BootstrapHandle open_rendezvous(const SocketSettings& network) {
 }
 
 BootstrapHandle create_handle(const SocketSettings& network) {
-  if (network.root_host.empty()) return open_rendezvous(network);
-  return {.exchange_id = network.root_port, .address = root_address(network), .fixed = 1};
+  if (network.root_host.empty()) return open_rendezvous(network, Scope::kAnyMachine);
+  return {.exchange_id = network.root_port, .address = root_address(network)};
 }
 
 void open_fixed_rendezvous(const BootstrapHandle& handle, std::chrono::seconds host_timeout) {
-  std::thread(Server(listen_at({handle.address}), host_timeout, std::make_shared<IdTable>(handle), true))
-      .detach();
+  Placing placing{{handle.address}};
+  std::thread(Server(listen_at(placing), host_timeout, std::make_shared<IdTable>(handle), true)).detach();
 }
 
 Listener::Listener(const Options& options, RpcHandler rpc_handler, GossipHandler gossip_handler) {
-  std::vector<Socket> listen_sockets = listen_at({options.address});
-  handle_ = make_handle(listen_sockets);
+  Placing placing{{options.address}};
+  std::vector<Socket> listen_sockets = listen_at(placing);
+  handle_ = make_handle(placing);
   const auto store_tree_connection = [this](Connection connection, std::uint64_t exchange_id) {
     const std::scoped_lock lock(mutex_);
     tree_connections_.emplace(exchange_id, std::move(connection));

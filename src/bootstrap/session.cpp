@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "bootstrap/rendezvous.hpp"
+#include "support/math.hpp"
 #include "support/process.hpp"
 
 namespace tutti::bootstrap {
@@ -42,10 +43,10 @@ BootstrapHandle handle_from_id(const ncclUniqueId& id) {
          "the unique id is of protocol {}, this library of {}; use one Tutti version on all ranks",
          handle.version, kProtocolVersion);
   }
-  if (handle.fixed == 0 && handle.machine != machine_identity() && handle.address.is_loopback()) {
+  if (!handle.is_fixed() && handle.machine != machine_identity() && handle.address.is_loopback()) {
     fail(ncclInvalidUsage,
-         "the unique id was made on another machine than {}, which listens on loopback only; set "
-         "NCCL_SOCKET_IFNAME on all ranks",
+         "the unique id was made on another machine than {}, and that one listens on loopback only; set "
+         "NCCL_SOCKET_IFNAME there to an interface that leads here",
          host_name());
   }
   return handle;
@@ -70,9 +71,9 @@ Session::Session(const BootstrapHandle& handle, Hello::Purpose purpose, int rank
 }
 
 Socket Session::connect_to_server() {
-  if (handle_.fixed != 0 && rank_ == 0) open_fixed_rendezvous(handle_, limits_.host_timeout);
+  if (handle_.is_fixed() && rank_ == 0) open_fixed_rendezvous(handle_, limits_.host_timeout);
   const Clock::time_point start = Clock::now();
-  const std::vector<Address> addresses = handle_.addresses();
+  const std::vector<Address> addresses = handle_.addresses_to_try();
   const auto time = std::chrono::ceil<std::chrono::milliseconds>(
       std::min<std::chrono::duration<double>>(limits_.timeout.value_or(Socket::kConnectTime),
                                               Socket::kConnectTime) /
@@ -89,17 +90,28 @@ Socket Session::connect_to_server() {
       }
     }
     if (!errors.empty()) fail(ncclRemoteError, "{}; see NCCL_SOCKET_IFNAME", fmt::join(errors, "; "));
-    if (handle_.fixed == 0) fail_no_server();
+    if (!handle_.is_fixed()) fail_no_server();
     check_limits(start);
     std::this_thread::sleep_for(kSessionPollInterval);  // rank 0 has yet to start
   }
 }
 
-/// Each rank takes the first address that it can reach. Ranks beside the server reach all, so the highest
-/// index is the one that remote ranks need.
-Address Session::agree_on_address() {
-  const std::vector<Address> addresses = handle_.addresses();
-  return addresses.at(addresses.size() > 1 ? std::ranges::max(all_gather(address_index_)) : 0);
+Address Session::agree_on_address(const SocketSettings& network) {
+  const std::uint64_t loopback = hash_combine(machine_identity(), namespace_identity("net"));
+  std::uint64_t loopback_of_first = 0;
+  exchange(bytes_of(loopback), {0, 1}, std::as_writable_bytes(std::span(&loopback_of_first, 1)));
+  struct Need {
+    bool leaves_loopback;
+    std::uint8_t address_index;
+  };
+  const std::vector<Need> needs =
+      all_gather(Need{loopback != loopback_of_first || !network.interfaces.empty(), address_index_});
+  if (std::ranges::none_of(needs, &Need::leaves_loopback))
+    return address_towards(network, Address::loopback());
+  // Each rank has taken the first of the server's addresses that it can reach. Ranks beside the server reach
+  // all, so the highest index is the one that remote ranks need.
+  const Need farthest = std::ranges::max(needs, {}, &Need::address_index);
+  return address_towards(network, handle_.addresses().at(farthest.address_index));
 }
 
 void Session::gather(std::span<const std::byte> own, std::span<std::byte> all) {
@@ -182,7 +194,7 @@ std::string Session::describe_missing_ranks() const {
   if (purpose_ != Hello::Purpose::kExchange) return "";
   std::optional<Socket> socket;
   try {
-    socket = Socket::connect(handle_.addresses().at(address_index_), kMissingRanksTimeout);
+    socket = Socket::connect(handle_.addresses_to_try().at(address_index_), kMissingRanksTimeout);
   } catch (const Error&) {
     return "";
   }

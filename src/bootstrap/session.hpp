@@ -51,8 +51,9 @@ class Session {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int ranks() const { return ranks_; }
 
-  /// Collective. Returns the server address that all ranks could reach.
-  Address agree_on_address();
+  /// Collective. Returns the address at which this rank must listen so that all ranks can reach it. That is
+  /// loopback if they share one and none has named an interface.
+  Address agree_on_address(const SocketSettings& network);
 
   /// Enables forwarding along the tree. All ranks must call this, or none. `own` must outlive the session.
   void forward_through(Listener& own) { listener_ = &own; }
@@ -107,7 +108,7 @@ class Session {
   int rank_;
   int ranks_;
   WaitLimits limits_;
-  std::uint8_t address_index_ = 0;  ///< the entry of handle_.addresses() that is connected
+  std::uint8_t address_index_ = 0;  ///< the entry of handle_.addresses_to_try() that is connected
   Connection connection_;
 
   Listener* listener_ = nullptr;  ///< null after build_tree()

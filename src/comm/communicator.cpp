@@ -66,13 +66,10 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
   const backend::DeviceInfo own_device = prepare_device(settings.stack, label_);
   const Tuning tuning = settings.tuning_file.empty() ? Tuning{} : read_tuning(settings.tuning_file);
   const auto imports = std::make_shared<Imports>(device());
-  SocketSettings network = settings.network;
-  network.spans_machines = network.spans_machines || !init_args.handle.address.is_loopback();
   gossip_ =
       std::make_shared<bootstrap::Gossip>(session.rank(), session.ranks(), settings.network.host_timeout);
   listener_ = std::make_unique<bootstrap::Listener>(
-      bootstrap::Listener::Options{address_towards(network, session.agree_on_address()),
-                                   network.host_timeout},
+      bootstrap::Listener::Options{session.agree_on_address(settings.network), settings.network.host_timeout},
       [this, imports](auto request) {
         return is_flight_record_query(request) ? flight_recorder_.answer() : imports->serve(request);
       },

@@ -68,7 +68,7 @@ PeerInfo describe_self(const InitArgs& init_args, const backend::DeviceInfo& dev
       .process = process_identity(),
       .device = device,
       .listener = listener,
-      .host_id = std::hash<std::string>{}(settings.host_id),
+      .host_id = hash_combine(std::hash<std::string>{}(settings.host_id), namespace_identity("ipc")),
       .choice = settings.choice,
       .tuning = tuning,
       .limits = {.min_blocks = settings.min_blocks.value_or(config.min_blocks.value_or(1)),

@@ -18,7 +18,7 @@ struct PeerInfo {
   backend::DeviceInfo device;
   std::array<std::uint64_t, 16> cores{};  ///< the CPU affinity mask of the rank's thread
   bootstrap::BootstrapHandle listener;
-  std::uint64_t host_id = 0;  ///< a hash of NCCL_HOSTID
+  std::uint64_t host_id = 0;  ///< a hash of NCCL_HOSTID and the IPC namespace
   VariantChoice choice;
   std::uint64_t tuning = 0;  ///< Tuning::hash()
   CommLimits limits;
@@ -26,7 +26,7 @@ struct PeerInfo {
   bool peer_memory = true;
 
   [[nodiscard]] std::uint64_t machine() const { return listener.machine; }
-  /// NCCL_HOSTID can split one machine into several hosts.
+  /// NCCL_HOSTID splits one machine into several hosts. So do containers that cannot share memory.
   [[nodiscard]] std::uint64_t host() const { return hash_combine(machine(), host_id); }
   [[nodiscard]] bool shares_device_with(const PeerInfo& other) const {
     return machine() == other.machine() && device.bus_id == other.device.bus_id;

@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "bootstrap/rendezvous.hpp"
 #include "support/error.hpp"
 #include "support/math.hpp"
 #include "support/process.hpp"
@@ -48,9 +49,11 @@ bootstrap::Session PeerTable::join_exchange(std::string_view function, const std
   return session;
 }
 
-bootstrap::BootstrapHandle PeerTable::create_grow_handle() {
+bootstrap::BootstrapHandle PeerTable::create_grow_handle(const SocketSettings& network) {
   bootstrap::BootstrapHandle handle = info(rank_).listener;
   handle.exchange_id = random_word();
+  if (handle.address.is_loopback())
+    handle = bootstrap::open_rendezvous(network, bootstrap::Scope::kAnyMachine);
   grow_handle_ = handle;
   return handle;
 }

@@ -43,8 +43,9 @@ class PeerTable {
   /// Joins the next exchange among all ranks. Throws ncclInvalidUsage unless all pass the same `function`.
   bootstrap::Session join_exchange(std::string_view function, const std::stop_token& stop);
 
-  /// Creates a handle at this rank's listener for ncclCommGrow. take_grow_handle() returns a copy, once.
-  bootstrap::BootstrapHandle create_grow_handle();
+  /// Creates a handle for ncclCommGrow, which ranks on other machines can use too. take_grow_handle() returns
+  /// a copy, once.
+  bootstrap::BootstrapHandle create_grow_handle(const SocketSettings& network);
   std::optional<bootstrap::BootstrapHandle> take_grow_handle() {
     return std::exchange(grow_handle_, std::nullopt);
   }

@@ -1,7 +1,10 @@
 #include "support/process.hpp"
 
+#include <linux/magic.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -25,6 +28,16 @@ std::uint64_t machine_identity() {
   std::ifstream file("/proc/sys/kernel/random/boot_id");
   if (!(file >> boot) && (errno == EMFILE || errno == ENFILE)) fail_system("read the machine's boot id");
   return std::hash<std::string>{}(boot.empty() ? host_name() : boot);
+}
+
+std::uint32_t namespace_identity(std::string_view kind) {
+  const std::string path = fmt::format("/proc/thread-self/ns/{}", kind);
+  struct statfs file_system{};
+  struct stat file{};
+  // Only the inodes of nsfs identify namespaces. A sandbox may imitate these files with others.
+  const bool known = statfs(path.c_str(), &file_system) == 0 && file_system.f_type == NSFS_MAGIC &&
+                     stat(path.c_str(), &file) == 0;
+  return known ? static_cast<std::uint32_t>(file.st_ino) : 1;
 }
 
 std::uint64_t process_identity() {

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# An mpirun job across three hosts that are network namespaces, joined by a bridge. Nothing names an
-# interface, and each host lists two dead ones first. Everything lies inside this script's own namespaces,
-# which disappear when it ends.
+# Jobs across three hosts that are network namespaces, joined by a bridge: under mpirun, and under a launcher that
+# is this script. Nothing names an interface, and each host lists two dead ones first. Everything lies inside this
+# script's own namespaces, which disappear when it ends.
 #
-#   namespaces_test.sh ALL_REDUCE_PERF
+#   namespaces_test.sh ALL_REDUCE_PERF   # job_rank must be in the same folder
 set -euo pipefail
 
 program=$1
@@ -53,11 +53,10 @@ for host in 1 2 3; do
   ip -n "10.77.0.$host" link set eth0 up
 done
 
-# In the place of ssh. The hosts share a kernel, so they need NCCL_HOSTID to be told apart.
+# In the place of ssh. These hosts are like containers on one machine: their IPC namespaces tell them apart.
 cat >/run/enter <<'END'
 host=$1
 shift
-export NCCL_HOSTID=$host
 exec ip netns exec "$host" unshare --uts --ipc sh -c "hostname host${host##*.}; $*"
 END
 
@@ -82,3 +81,70 @@ expect 'Out of bounds values : 0 OK' 'takes hierarchical' \
 
 if output=$(job NCCL_SOCKET_IFNAME=stray -b 64 -e 64); then exit 1; fi
 expect 'cannot connect to 10.79.0.1:.*NCCL_SOCKET_IFNAME'
+
+# launch HOST RANK RANKS STEP...
+# Starts a rank on a host that is like a machine: it has a boot id of its own. Only SETTINGS is in its environment.
+launch() {
+  echo "boot $1" >"/run/boot.$1.$2"
+  # shellcheck disable=SC2016,SC2086
+  ip netns exec "10.77.0.$1" sh -ec 'mount --bind "$0" /proc/sys/kernel/random/boot_id; exec env -i "$@"' "/run/boot.$1.$2" \
+    ${SETTINGS:-} "$(dirname "$program")/job_rank" "$folder" "${@:2}" &
+  ranks+=($!)
+}
+
+begin() {
+  echo "== $1"
+  folder=$(mktemp --directory --tmpdir=/run)
+  ranks=()
+}
+
+finish() {
+  local rank
+  touch "$folder/go"
+  for rank in "${ranks[@]}"; do wait "$rank"; done
+}
+
+# expect_ports HOST ADDRESS RANK...
+# Once these ranks have reached the step "wait", the host must listen on that address alone.
+expect_ports() {
+  local rank
+  for rank in "${@:3}"; do
+    until [[ -e $folder/waiting.$rank ]]; do
+      kill -0 "${ranks[rank]}"
+      sleep 0.1
+    done
+  done
+  output=$(ip netns exec "10.77.0.$1" ss --no-header --listening --tcp --numeric | awk '{sub(/:[0-9]+$/, "", $4); print $4}' | sort -u)
+  echo "host $1 listens on: $output"
+  [[ $output == "$2" ]]
+}
+
+begin 'two machines'
+for rank in 0 1 2 3; do launch $((rank / 2 + 1)) $rank 4 init sum=100000 wait split sum=10 shrink sum=10; done
+expect_ports 1 10.77.0.1 0 1
+expect_ports 2 10.77.0.2 2 3
+finish
+
+begin 'the scalable init'
+for rank in 0 1; do launch $((rank + 1)) $rank 2 scalable sum=10 wait; done
+expect_ports 1 10.77.0.1 0 1
+expect_ports 2 10.77.0.2 0 1
+finish
+
+begin 'NCCL_COMM_ID'
+for rank in 0 1; do SETTINGS=NCCL_COMM_ID=10.77.0.1:7000 launch $((rank + 1)) $rank 2 init sum=10; done
+finish
+
+for settings in '' NCCL_COMM_ID=10.77.0.1:7000; do
+  begin "two hosts on one machine, which then grow to another machine $settings"
+  for rank in 0 1; do SETTINGS="NCCL_HOSTID=$rank $settings" launch 1 $rank 2 init split split sum=10 wait grow=3 sum=10; done
+  expect_ports 1 127.0.0.1 0 1
+  launch 2 2 3 grow=3 sum=10
+  finish
+done
+
+begin 'a machine with loopback alone'
+ip netns add 10.77.0.4
+ip -n 10.77.0.4 link set lo up
+for rank in 0 1; do launch 4 $rank 2 init sum=10; done
+finish

@@ -57,7 +57,8 @@ TEST(Bootstrap, AnIdOfAnotherMachineOrVersionIsRefused) {
     std::memcpy(&id, &handle, sizeof handle);
     EXPECT_THAT([&] { bootstrap::handle_from_id(id); }, ThrowsMessage<Error>(HasSubstr(phrase)));
   };
-  expect_refusal({.machine = 1, .address = bootstrap::Address::loopback()}, "another machine");
+  expect_refusal({.secret = {1, 2}, .machine = 1, .address = bootstrap::Address::loopback()},
+                 "another machine");
   expect_refusal({.version = bootstrap::kProtocolVersion + 1}, "one Tutti version");
 }
 
@@ -156,7 +157,7 @@ TEST(Bootstrap, RanksAgreeOnTheAddressThatAllReach) {
     own.alternatives[0] = handle.address;
     if (rank == 1) own.address = unused_address;
     own.alternatives[1] = unused_address;
-    EXPECT_EQ(Session(own, rank, 2).agree_on_address().text(), handle.address.text());
+    EXPECT_TRUE(Session(own, rank, 2).agree_on_address({"=lo"}).same_interface(handle.address));
   });
 }
 

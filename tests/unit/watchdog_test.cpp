@@ -61,8 +61,7 @@ class WatchdogCluster {
     Rank(int rank, int ranks, const SocketSettings& network)
         : gossip(std::make_unique<bootstrap::Gossip>(rank, ranks, network.host_timeout)),
           listener(std::make_unique<bootstrap::Listener>(
-              bootstrap::Listener::Options{bootstrap::listening_addresses(network).front(),
-                                           network.host_timeout},
+              bootstrap::Listener::Options{bootstrap::Address::loopback(), network.host_timeout},
               [this](auto) { return flight_recorder.answer(); },
               [this](bootstrap::Connection link, int peer) { gossip->adopt(std::move(link), peer); })) {}
 
