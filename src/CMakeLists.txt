@@ -29,10 +29,15 @@ add_library(tutti_core STATIC
   backend/ranges.cpp
   batch/batch.cpp
   batch/graph_cache.cpp
+  bootstrap/acceptor.cpp
   bootstrap/address.cpp
   bootstrap/exchange.cpp
+  bootstrap/exchange_server.cpp
   bootstrap/gossip.cpp
+  bootstrap/gossip_message.cpp
   bootstrap/id_table.cpp
+  bootstrap/listener.cpp
+  bootstrap/multiplexer.cpp
   bootstrap/protocol.cpp
   bootstrap/rendezvous.cpp
   bootstrap/session.cpp
@@ -128,7 +133,7 @@ list(TRANSFORM twins REPLACE ".+" "LINKER:--defsym=p\\0=\\0")
 function(tutti_add_library target name version)
   add_library(${target} SHARED)
   target_link_libraries(${target} PUBLIC $<BUILD_INTERFACE:tutti_headers> PRIVATE tutti_api)
-  # nodelete: the thread behind a unique id may outlive a dlclose.
+  # nodelete: the threads behind a unique id, or a communicator that is not destroyed, outlive a dlclose.
   target_link_options(${target} PRIVATE ${twins} LINKER:-Bsymbolic-functions LINKER:-z,nodelete
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
   string(REGEX MATCH "^[0-9]+" major ${version})

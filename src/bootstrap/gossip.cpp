@@ -1,24 +1,15 @@
 #include "bootstrap/gossip.hpp"
 
-#include <poll.h>
-
 #include <algorithm>
-
-#include "support/process.hpp"
 
 namespace tutti::bootstrap {
 namespace {
 
+static_assert(GossipMessage::kMaxBytes <= Multiplexer::kMaxMessageBytes);
+
 constexpr int kStrideFactor = 16;
 constexpr std::chrono::milliseconds kMonitorConnectTime{500};
 constexpr std::chrono::milliseconds kLingerTime{200};
-
-/// Precedes the body of a serialized GossipMessage.
-struct GossipHeader {
-  std::uint16_t kind;
-  std::uint16_t code;
-  std::int32_t rank;
-};
 
 GossipMessage departure_message(int peer) {
   return {GossipMessage::Kind::kDeparture, peer, "has left the communicator or ended"};
@@ -26,40 +17,15 @@ GossipMessage departure_message(int peer) {
 
 }  // namespace
 
-Error GossipMessage::as_error() const { return {code, fmt::format("rank {} {}", rank, body)}; }
-
-std::vector<std::byte> GossipMessage::bytes() const {
-  const GossipHeader header{static_cast<std::uint16_t>(kind), static_cast<std::uint16_t>(code), rank};
-  std::vector<std::byte> all(std::min(sizeof header + body.size(), kMaxBytes));
-  std::memcpy(all.data(), &header, sizeof header);
-  std::memcpy(all.data() + sizeof header, body.data(), all.size() - sizeof header);
-  return all;
-}
-
-std::optional<GossipMessage> GossipMessage::read(std::span<const std::byte> bytes, int ranks) {
-  GossipHeader header{};
-  if (bytes.size() < sizeof header || bytes.size() > kMaxBytes) return std::nullopt;
-  std::memcpy(&header, bytes.data(), sizeof header);
-  if (header.kind > static_cast<int>(Kind::kRankLost) || header.rank < 0 || header.rank >= ranks)
-    return std::nullopt;
-  if (header.code != ncclRemoteError && header.code != ncclInvalidUsage && header.code != ncclTimeout)
-    return std::nullopt;
-  const auto rest = bytes.subspan(sizeof header);
-  return GossipMessage{static_cast<Kind>(header.kind), header.rank,
-                       std::string(reinterpret_cast<const char*>(rest.data()), rest.size()),
-                       static_cast<ncclResult_t>(header.code)};
-}
-
-Gossip::Gossip(int rank, int ranks, std::chrono::seconds host_timeout)
-    : rank_(rank),
-      ranks_(ranks),
-      host_timeout_(host_timeout),
-      history_{{GossipMessage::Kind::kCallHistory, rank}} {}
+Gossip::Gossip(Listener& own, int rank, int ranks)
+    : own_(own), rank_(rank), ranks_(ranks), history_{{GossipMessage::Kind::kCallHistory, rank}} {}
 
 Gossip::~Gossip() {
+  if (!sent_close_) return;
   try {
     const Clock::time_point deadline = Clock::now() + kLingerTime;
-    while (sent_close_ && !links_.empty() && Clock::now() < deadline) listen(kLingerTime / 10);
+    for (Link& link : links_) link.connection.close();
+    for (const Link& link : links_) link.connection.wait_until_closed(deadline);
   } catch (const std::exception&) {
     return;  // kClose has been sent already
   }
@@ -73,13 +39,15 @@ void Gossip::connect_to_neighbours(const std::function<const BootstrapHandle&(in
   }
 }
 
+bool Gossip::needs_link_to(int peer) const {
+  const std::scoped_lock lock(mutex_);
+  return !sent_close_ && peer != rank_ && std::ranges::none_of(links_, [&](const Link& link) {
+    return link.peer == peer && link.origin != Link::Origin::kAdopted;
+  });
+}
+
 void Gossip::monitor(int peer, const BootstrapHandle& listener) {
-  if (const std::scoped_lock lock(mutex_);
-      sent_close_ || peer == rank_ || std::ranges::any_of(links_, [&](const Link& link) {
-        return link.peer == peer && link.origin != Link::Origin::kAdopted;
-      })) {
-    return;
-  }
+  if (!needs_link_to(peer)) return;
   if (!unreachable_ || unreachable_->first != peer) unreachable_.emplace(peer, Clock::now());
   try {
     const bool connected = connect_link(peer, listener, Link::Origin::kMonitored, kMonitorConnectTime);
@@ -89,32 +57,28 @@ void Gossip::monitor(int peer, const BootstrapHandle& listener) {
   } catch (const Error& error) {
     if (error.code() != ncclRemoteError) unreachable_.reset();  // a local error, not the peer's
     const std::scoped_lock lock(mutex_);
-    if (unreachable_ && Clock::now() - unreachable_->second > host_timeout_)
+    if (unreachable_ && Clock::now() - unreachable_->second > own_.host_timeout())
       broadcast(unreachable_message(peer));
   }
 }
 
 bool Gossip::connect_link(int peer, const BootstrapHandle& listener, Link::Origin origin,
                           std::chrono::milliseconds time) {
-  std::optional<Socket> socket = Socket::connect(listener.address, time);
-  if (!socket) return false;
-  socket->set_host_timeout(host_timeout_);
-  Connection connection(std::move(*socket));
-  connection.send(bytes_of(Hello{listener.secret, listener.exchange_id, process_identity(), rank_, ranks_,
-                                 kProtocolVersion, Hello::Purpose::kGossip}));
+  std::optional<LogicalConnection> connection = own_.open_gossip(listener, rank_, ranks_, time);
+  if (!connection) return false;
   const std::scoped_lock lock(mutex_);
   for (Link& link : links_) {  // the peer closes a link when it receives kClose
     if (link.origin == Link::Origin::kMonitored && !std::exchange(link.closing, true))
       link.connection.send(GossipMessage{GossipMessage::Kind::kClose, rank_}.bytes());
   }
-  add_link({std::move(connection), peer, origin});
+  add_link({std::move(*connection), peer, origin});
   return true;
 }
 
-void Gossip::adopt(Connection connection, int peer) {
-  const std::scoped_lock lock(mutex_);
-  if (peer < ranks_) add_link({std::move(connection), peer, Link::Origin::kAdopted, true});
-  wake();
+void Gossip::adopt_links() {
+  for (auto& [connection, peer] : own_.take_gossip()) {
+    if (peer < ranks_) add_link({std::move(connection), peer, Link::Origin::kAdopted, true});
+  }
 }
 
 void Gossip::add_link(Link link) {
@@ -122,36 +86,36 @@ void Gossip::add_link(Link link) {
   links_.push_back(std::move(link));
 }
 
-std::vector<GossipMessage> Gossip::listen(std::chrono::milliseconds time) {
-  std::vector<pollfd> poll_fds{{wakeup_.descriptor(), POLLIN, 0}};
-  std::unique_lock lock(mutex_);
-  for (const Link& link : links_) poll_fds.push_back({link.connection.socket().descriptor(), POLLIN, 0});
-  lock.unlock();
-  poll(poll_fds.data(), poll_fds.size(), static_cast<int>(time.count()));
-  wakeup_.clear();
+/// Each kCallHistory replaces the one before, so it can wait while the peer does not read.
+void Gossip::send_call_history(Link& link) {
+  if (!link.history_due || link.closing || sent_close_ || link.connection.is_congested()) return;
+  link.connection.send(history_.front().bytes());
+  link.history_due = false;
+}
 
-  lock.lock();
-  for (Link& link : links_) receive_from(link);
-  links_.remove_if([](const Link& link) { return link.connection.closed(); });
+std::vector<GossipMessage> Gossip::receive() {
+  const std::scoped_lock lock(mutex_);
+  adopt_links();
+  links_.remove_if([this](Link& link) { return !receive_from(link); });
+  for (Link& link : links_) send_call_history(link);
   return std::exchange(received_, {});
 }
 
-void Gossip::receive_from(Link& link) {
-  while (const std::optional<Frame> frame = link.connection.receive(GossipMessage::kMaxBytes)) {
-    const std::optional<GossipMessage> message =
-        frame->code == ncclSuccess ? GossipMessage::read(frame->body, ranks_) : std::nullopt;
-    // An error frame comes from a Listener that has run out of descriptors. Treat it as kClose.
-    handle_message(link, message.value_or(GossipMessage{GossipMessage::Kind::kClose, link.peer}));
+bool Gossip::receive_from(Link& link) {
+  while (const auto bytes = link.connection.receive()) {
+    const std::optional<GossipMessage> message = GossipMessage::read(*bytes, ranks_);
+    if (!message || message->kind == GossipMessage::Kind::kClose) return false;
+    link.established = true;
+    handle_message(*message);
   }
-  if (link.connection.closed() && !link.closing && !sent_close_) report_closed_link(link);
+  const Multiplexer::End end = link.connection.end();
+  if (end == Multiplexer::End::kNone) return true;
+  if (end != Multiplexer::End::kRejected && !link.closing && !sent_close_) report_closed_link(link);
+  return false;
 }
 
-void Gossip::handle_message(Link& link, const GossipMessage& message) {
-  link.established = true;
-  if (message.kind == GossipMessage::Kind::kClose) {
-    link.closing = true;
-    link.connection.mark_closed();
-  } else if (message.kind == GossipMessage::Kind::kRankLost) {
+void Gossip::handle_message(const GossipMessage& message) {
+  if (message.kind == GossipMessage::Kind::kRankLost) {
     broadcast(message);
   } else if (message.kind != GossipMessage::Kind::kFailure || broadcast(message)) {
     received_.push_back(message);
@@ -159,7 +123,7 @@ void Gossip::handle_message(Link& link, const GossipMessage& message) {
 }
 
 void Gossip::report_closed_link(const Link& link) {
-  if (link.connection.host_unreachable()) {
+  if (link.connection.end() == Multiplexer::End::kUnreachable) {
     broadcast(unreachable_message(link.peer));
   } else if (link.established) {
     broadcast({GossipMessage::Kind::kRankLost, link.peer,
@@ -172,11 +136,12 @@ void Gossip::report_closed_link(const Link& link) {
 GossipMessage Gossip::unreachable_message(int peer) const {
   return {GossipMessage::Kind::kRankLost, peer,
           fmt::format("is cut off: its host has not answered rank {} for {} s (TUTTI_HOST_TIMEOUT)", rank_,
-                      host_timeout_.count())};
+                      own_.host_timeout().count())};
 }
 
 void Gossip::send(const GossipMessage& message) {
   const std::scoped_lock lock(mutex_);
+  adopt_links();
   broadcast(message);
 }
 
@@ -190,7 +155,12 @@ bool Gossip::broadcast(const GossipMessage& message) {
   (message.kind == GossipMessage::Kind::kCallHistory ? history_.front() : history_.emplace_back()) = message;
   const std::vector<std::byte> bytes = message.bytes();
   for (Link& link : links_) {
-    if (!link.closing) link.connection.send(bytes);
+    if (message.kind == GossipMessage::Kind::kCallHistory) {
+      link.history_due = true;
+      send_call_history(link);
+    } else if (!link.closing) {
+      link.connection.send(bytes);
+    }
   }
   return true;
 }

@@ -6,53 +6,29 @@
 #pragma once
 
 #include <chrono>
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <list>
 #include <map>
 #include <mutex>
 #include <optional>
-#include <span>
-#include <string>
 #include <vector>
 
-#include "bootstrap/protocol.hpp"
+#include "bootstrap/gossip_message.hpp"
+#include "bootstrap/listener.hpp"
 
 namespace tutti::bootstrap {
 
-struct GossipMessage {
-  enum class Kind : std::uint8_t {
-    // Not forwarded by the receiver.
-    kCallHistory,  ///< the sender's state: the first message on a link, and resent when the state changes
-    kDeparture,    ///< the sender makes no more calls
-    kClose,        ///< the receiver may close the link
-    // Forwarded to all ranks.
-    kFailure,   ///< the communicator has failed on `rank`
-    kRankLost,  ///< `rank` has died, aborted or become unreachable
-  };
-  static constexpr std::size_t kMaxBytes = 2048;
-
-  Kind kind = Kind::kCallHistory;
-  int rank = 0;
-  std::string body{};  ///< the error text that follows "rank N"; for kCallHistory, the sender's state
-  ncclResult_t code = ncclRemoteError;
-
-  [[nodiscard]] Error as_error() const;
-
-  [[nodiscard]] std::vector<std::byte> bytes() const;
-  /// Empty unless `bytes` is a valid message about a rank below `ranks`.
-  static std::optional<GossipMessage> read(std::span<const std::byte> bytes, int ranks);
-};
-
-/// Thread-safe, but only one thread at a time may call connect_to_neighbours(), monitor() or listen().
+/// Thread-safe, but only one thread at a time may call connect_to_neighbours() or monitor(). Only those two
+/// and the destructor block.
 class Gossip {
  public:
   /// lost_ranks() reports a loss only after this delay, because a rank that exits after its last call must
   /// not fail the peers that are still finishing that call.
   static constexpr std::chrono::milliseconds kLossDelay{1000};
 
-  Gossip(int rank, int ranks, std::chrono::seconds host_timeout);
+  /// `own` is this rank's listener. Once it has closed, only the const members may be called.
+  Gossip(Listener& own, int rank, int ranks);
   Gossip(const Gossip&) = delete;
   Gossip& operator=(const Gossip&) = delete;
   /// Waits briefly for peers to read kClose, which closing the sockets might otherwise discard.
@@ -62,13 +38,12 @@ class Gossip {
   /// Keeps a link to `peer`, replacing the link of the previous monitor() call. If `peer` is gone, the result
   /// is a kDeparture or kRankLost message.
   void monitor(int peer, const BootstrapHandle& listener);
-  /// Takes over a connection that `peer` has opened.
-  void adopt(Connection connection, int peer);
+  /// False if monitor() would do nothing.
+  [[nodiscard]] bool needs_link_to(int peer) const;
 
   /// Returns the kCallHistory and kDeparture messages of linked ranks, and the first kFailure of another
-  /// rank. Waits for at most `time`, or until wake().
-  std::vector<GossipMessage> listen(std::chrono::milliseconds time);
-  void wake() const { wakeup_.signal(); }
+  /// rank. Call it whenever the listener reports gossip.
+  std::vector<GossipMessage> receive();
 
   /// Sends on all current and future links. Does nothing once kClose has been sent.
   void send(const GossipMessage& message);
@@ -83,11 +58,12 @@ class Gossip {
   struct Link {
     enum class Origin : std::uint8_t { kNeighbour, kMonitored, kAdopted };
 
-    Connection connection;
+    LogicalConnection connection;
     int peer;
     Origin origin;
     bool established = false;  ///< the peer has the link too, so it would send kClose before an orderly exit
     bool closing = false;
+    bool history_due = false;  ///< the latest kCallHistory has yet to be sent
   };
 
   /// False if the connection is refused.
@@ -96,17 +72,19 @@ class Gossip {
 
   // These require `mutex_` to be held.
   void add_link(Link link);
-  void receive_from(Link& link);
-  void handle_message(Link& link, const GossipMessage& message);
+  void adopt_links();
+  void send_call_history(Link& link);
+  /// False if the link has ended.
+  bool receive_from(Link& link);
+  void handle_message(const GossipMessage& message);
   void report_closed_link(const Link& link);
   /// False if `message` is dropped: a repeated failure or loss, or any message after kClose.
   bool broadcast(const GossipMessage& message);
   [[nodiscard]] GossipMessage unreachable_message(int peer) const;
 
+  Listener& own_;
   int rank_;
   int ranks_;
-  std::chrono::seconds host_timeout_;
-  Wakeup wakeup_;
   /// The peer that monitor() cannot reach, and since when.
   std::optional<std::pair<int, Clock::time_point>> unreachable_;
 

@@ -17,6 +17,11 @@ struct Header {
 
 }  // namespace
 
+BootstrapHandle BootstrapHandle::make() {
+  return {
+      .secret = {random_word(), random_word()}, .exchange_id = random_word(), .machine = machine_identity()};
+}
+
 std::vector<Address> BootstrapHandle::addresses() const {
   std::vector all{address};
   std::ranges::copy_if(alternatives, std::back_inserter(all), &Address::is_set);
@@ -59,7 +64,21 @@ void Connection::send(std::span<const std::byte> body, ncclResult_t code) {
   std::vector<std::byte> frame(sizeof header + body.size());  // one write, so a Hello arrives whole
   std::memcpy(frame.data(), &header, sizeof header);
   std::ranges::copy(body, frame.begin() + sizeof header);
-  if (!socket_.send(frame) && is_unreachable(errno)) host_unreachable_ = true;
+  if (sends_ == Sends::kQueue) {
+    output_.insert(output_.end(), frame.begin(), frame.end());
+    flush();
+  } else if (!socket_.send(frame) && is_unreachable(errno)) {
+    host_unreachable_ = true;
+  }
+}
+
+bool Connection::flush() {
+  if (output_.empty()) return true;
+  const std::optional<std::size_t> sent = socket_.send_some(output_);
+  if (!sent && is_unreachable(errno)) host_unreachable_ = true;
+  output_.erase(output_.begin(),
+                output_.begin() + static_cast<std::ptrdiff_t>(sent.value_or(output_.size())));
+  return output_.empty();
 }
 
 void Connection::send(const Error& error) {

@@ -1,10 +1,10 @@
-// The bootstrap protocol between ranks and a server (bootstrap/rendezvous.hpp).
+// The bootstrap protocol between ranks and a server (bootstrap/rendezvous.hpp, bootstrap/listener.hpp).
 //
 // A rank connects and sends a Hello, whose purpose decides what follows. kExchange: any number of times,
 // every rank sends a Slice and one record, and receives that slice of all ranks' records. Either side may
 // send an error instead, which ends the exchange. kRpc: one request and one answer. kMissingRanks: one
-// answer, without a request. kGossip: the connection is handed to Gossip. kTree: the connection carries an
-// exchange's records from a parent rank to a child.
+// answer, without a request. kGossip: the connection is handed to a Multiplexer. kTree: the connection
+// carries an exchange's records from a parent rank to a child.
 #pragma once
 
 #include <rccl/rccl.h>
@@ -43,6 +43,9 @@ struct BootstrapHandle {
   std::uint32_t net_namespace = 0;
   /// The server's addresses on other interfaces, if set. The server cannot know which the ranks can reach.
   std::array<Address, 2> alternatives{};
+
+  /// A handle on this machine, with a random secret and exchange id and no address.
+  static BootstrapHandle make();
 
   /// For NCCL_COMM_ID: there is no secret, and rank 0 will listen at `address`.
   [[nodiscard]] bool is_fixed() const { return secret == Secret{}; }
@@ -110,7 +113,11 @@ std::span<const std::byte> bytes_of(const Record& record) {
 /// A socket that carries frames.
 class Connection {
  public:
-  explicit Connection(Socket socket) : socket_(std::move(socket)) {}
+  /// What send() does with the bytes that the socket does not take at once. A queue needs calls of flush().
+  enum class Sends : std::uint8_t { kBlock, kQueue };
+
+  explicit Connection(Socket socket, Sends sends = Sends::kBlock)
+      : socket_(std::move(socket)), sends_(sends) {}
 
   [[nodiscard]] const Socket& socket() const { return socket_; }
   /// The peer has disconnected, or has sent an invalid frame.
@@ -121,6 +128,14 @@ class Connection {
   // A send to a disconnected peer is dropped; the next receive() detects the disconnection.
   void send(std::span<const std::byte> body, ncclResult_t code = ncclSuccess);
   void send(const Error& error);
+  /// Does not block. Returns whether the queue is empty.
+  bool flush();
+  [[nodiscard]] bool has_output() const { return !output_.empty(); }
+
+  /// Makes `poll_set` wait until receive() or flush() has work.
+  void add_to(PollSet& poll_set) const {
+    poll_set.add(socket_.descriptor(), has_output() ? POLLIN | POLLOUT : POLLIN);
+  }
 
   /// Stops reading. The socket stays open until the Connection is destroyed.
   void mark_closed() { closed_ = true; }
@@ -133,6 +148,8 @@ class Connection {
   bool fill(std::size_t size);
 
   Socket socket_;
+  Sends sends_;
+  std::vector<std::byte> output_;
   std::vector<std::byte> buffer_;
   bool closed_ = false;
   bool host_unreachable_ = false;

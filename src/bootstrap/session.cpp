@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "bootstrap/listener.hpp"
 #include "bootstrap/rendezvous.hpp"
 #include "support/math.hpp"
 #include "support/process.hpp"
@@ -29,7 +30,27 @@ Slice children_of(int rank, int ranks) {
        "failed, or the rank that was to receive them has ended or runs an older Tutti");
 }
 
+/// Asks a server which ranks its exchange lacks. The result has an answer to receive, is closed, or has been
+/// silent for `time`. Empty if the connection is refused.
+std::optional<Connection> ask_for_missing_ranks(const BootstrapHandle& handle, const Address& address,
+                                                std::chrono::milliseconds time) {
+  std::optional<Socket> socket = Socket::connect(address, time);
+  if (!socket) return std::nullopt;
+  Connection connection(std::move(*socket));
+  connection.send(bytes_of(Hello{.secret = handle.secret,
+                                 .exchange_id = handle.exchange_id,
+                                 .ranks = 1,
+                                 .purpose = Hello::Purpose::kMissingRanks}));
+  static_cast<void>(connection.socket().readable_within(time));
+  return connection;
+}
+
 }  // namespace
+
+bool has_closed(const BootstrapHandle& listener, std::chrono::milliseconds time) {
+  std::optional<Connection> connection = ask_for_missing_ranks(listener, listener.address, time);
+  return !connection || (!connection->receive(kMaxRecordBytes) && connection->closed());
+}
 
 BootstrapHandle handle_from_id(const ncclUniqueId& id) {
   BootstrapHandle handle;
@@ -192,22 +213,15 @@ void Session::check_limits(Clock::time_point start) {
 
 std::string Session::describe_missing_ranks() const {
   if (purpose_ != Hello::Purpose::kExchange) return "";
-  std::optional<Socket> socket;
+  std::optional<Frame> frame;
+  MissingRanks missing;
   try {
-    socket = Socket::connect(handle_.addresses_to_try().at(address_index_), kMissingRanksTimeout);
+    const Address address = handle_.addresses_to_try().at(address_index_);
+    if (auto connection = ask_for_missing_ranks(handle_, address, kMissingRanksTimeout))
+      frame = connection->receive(sizeof missing);
   } catch (const Error&) {
     return "";
   }
-  if (!socket) return "";
-  Connection connection(std::move(*socket));
-  connection.send(bytes_of(Hello{.secret = handle_.secret,
-                                 .exchange_id = handle_.exchange_id,
-                                 .ranks = 1,
-                                 .purpose = Hello::Purpose::kMissingRanks}));
-  MissingRanks missing;
-  const auto frame = connection.socket().readable_within(kMissingRanksTimeout)
-                         ? connection.receive(sizeof missing)
-                         : std::nullopt;
   if (frame && frame->code == ncclSuccess && frame->body.size() == sizeof missing)
     std::memcpy(static_cast<void*>(&missing), frame->body.data(), sizeof missing);
   if (missing.count <= 1)

@@ -26,6 +26,9 @@ namespace tutti::bootstrap {
 BootstrapHandle handle_from_id(const ncclUniqueId& id);
 ncclUniqueId id_from_handle(const BootstrapHandle& handle);
 
+/// Whether a rank's listener is known to have closed. False if it is silent for `time`.
+bool has_closed(const BootstrapHandle& listener, std::chrono::milliseconds time);
+
 class Listener;
 
 /// The timeouts and abort conditions of a wait for other ranks.

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -162,6 +161,13 @@ bool Socket::send(std::span<const std::byte> bytes) const {
   return true;
 }
 
+std::optional<std::size_t> Socket::send_some(std::span<const std::byte> bytes) const {
+  const ssize_t sent = ::send(descriptor_, bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  if (sent >= 0) return static_cast<std::size_t>(sent);
+  if (errno == EAGAIN || errno == EINTR) return 0;
+  return std::nullopt;
+}
+
 std::optional<std::size_t> Socket::receive_some(std::span<std::byte> into) const {
   const ssize_t received = recv(descriptor_, into.data(), into.size(), MSG_DONTWAIT);
   if (received > 0) return static_cast<std::size_t>(received);
@@ -173,6 +179,22 @@ std::optional<std::size_t> Socket::receive_some(std::span<std::byte> into) const
 bool Socket::readable_within(std::chrono::milliseconds time) const {
   pollfd poll_fd{.fd = descriptor_, .events = POLLIN, .revents = 0};
   return poll(&poll_fd, 1, static_cast<int>(time.count())) > 0;
+}
+
+void PollSet::wait_at_most(std::chrono::milliseconds time) {
+  const int milliseconds = std::max(static_cast<int>(time.count()), 0);
+  if (milliseconds_ < 0 || milliseconds < milliseconds_) milliseconds_ = milliseconds;
+}
+
+void PollSet::wait() {
+  if (poll(entries_.data(), entries_.size(), milliseconds_) < 0 && errno != EINTR)
+    fail_system("wait for ranks");
+  std::erase_if(entries_, [](const pollfd& entry) { return entry.revents == 0; });
+  std::ranges::sort(entries_, {}, &pollfd::fd);
+}
+
+bool PollSet::is_ready(int descriptor) const {
+  return std::ranges::binary_search(entries_, descriptor, {}, &pollfd::fd);
 }
 
 Wakeup::Wakeup() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {

@@ -1,5 +1,7 @@
-// A TCP socket, and an eventfd that wakes a thread from poll().
+// A TCP socket, the wait for several descriptors, and an eventfd that ends such a wait.
 #pragma once
+
+#include <poll.h>
 
 #include <cerrno>
 #include <chrono>
@@ -8,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "bootstrap/address.hpp"
 
@@ -51,6 +54,10 @@ class Socket {
   /// Sends all of `bytes`. False, with errno set, if the peer has disconnected.
   [[nodiscard]] bool send(std::span<const std::byte> bytes) const;
 
+  /// Does not block. Returns the number of bytes sent, or nothing, with errno set, if the peer has
+  /// disconnected.
+  [[nodiscard]] std::optional<std::size_t> send_some(std::span<const std::byte> bytes) const;
+
   /// Does not block. Returns the number of bytes read, or nothing if the peer has disconnected. errno is then
   /// the reason, or 0 after an orderly close.
   [[nodiscard]] std::optional<std::size_t> receive_some(std::span<std::byte> into) const;
@@ -61,6 +68,24 @@ class Socket {
   explicit Socket(int descriptor);
 
   int descriptor_;
+};
+
+/// One call of poll().
+class PollSet {
+ public:
+  void add(int descriptor, int events = POLLIN) {
+    entries_.push_back({descriptor, static_cast<short>(events), 0});
+  }
+  /// Without a call of this, wait() has no time limit.
+  void wait_at_most(std::chrono::milliseconds time);
+
+  void wait();
+  /// After wait().
+  [[nodiscard]] bool is_ready(int descriptor) const;
+
+ private:
+  std::vector<pollfd> entries_;  ///< after wait(), only those that are ready, sorted
+  int milliseconds_ = -1;
 };
 
 /// An eventfd that is readable from signal() until clear(). Any thread may call signal().

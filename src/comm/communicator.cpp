@@ -66,14 +66,12 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
   const backend::DeviceInfo own_device = prepare_device(settings.stack, label_);
   const Tuning tuning = settings.tuning_file.empty() ? Tuning{} : read_tuning(settings.tuning_file);
   const auto imports = std::make_shared<Imports>(device());
-  gossip_ =
-      std::make_shared<bootstrap::Gossip>(session.rank(), session.ranks(), settings.network.host_timeout);
   listener_ = std::make_unique<bootstrap::Listener>(
       bootstrap::Listener::Options{session.agree_on_address(settings.network), settings.network.host_timeout},
       [this, imports](auto request) {
         return is_flight_record_query(request) ? flight_recorder_.answer() : imports->serve(request);
-      },
-      [this](bootstrap::Connection connection, int peer) { gossip_->adopt(std::move(connection), peer); });
+      });
+  gossip_ = std::make_shared<bootstrap::Gossip>(*listener_, session.rank(), session.ranks());
   const PeerInfo self = describe_self(init_args, own_device, listener_->handle(), tuning.hash());
   session.forward_through(*listener_);
   peer_table_ = PeerTable(session.all_gather(self), session.rank(), wait_limits_of(init_args), gossip_,
@@ -101,8 +99,8 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
   // out in the first may free its staging buffer although other ranks pass. By the second barrier, the other
   // ranks in its process keep that buffer alive too.
   session.barrier();
-  watchdog_ = std::make_unique<Watchdog>(peer_table_, *gossip_, flight_recorder_, *device_comm().status,
-                                         init_args_.settings, label_);
+  watchdog_ = std::make_unique<Watchdog>(peer_table_, *listener_, *gossip_, flight_recorder_,
+                                         *device_comm().status, init_args_.settings, label_);
   session.barrier();
 
   const std::string& fallback = resources_->peer_access.reason();

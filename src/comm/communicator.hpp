@@ -11,7 +11,7 @@
 #include <string>
 
 #include "backend/runtime.hpp"
-#include "bootstrap/rendezvous.hpp"
+#include "bootstrap/listener.hpp"
 #include "comm/operators.hpp"
 #include "connect/registry.hpp"
 #include "connect/resources.hpp"
@@ -108,8 +108,8 @@ class Communicator {
   bool fp8_encodings_differ_ = false;
   std::shared_ptr<Resources> resources_;
   FlightRecorder flight_recorder_;
-  std::shared_ptr<bootstrap::Gossip> gossip_;
   std::unique_ptr<bootstrap::Listener> listener_;
+  std::shared_ptr<bootstrap::Gossip> gossip_;
   std::unique_ptr<Watchdog> watchdog_;
   std::unique_ptr<Registry> registry_;
   Operators operators_;

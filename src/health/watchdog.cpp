@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "bootstrap/socket.hpp"
+#include "bootstrap/session.hpp"
 #include "support/atomics.hpp"
 
 namespace tutti {
@@ -11,7 +11,7 @@ namespace {
 
 using bootstrap::GossipMessage;
 
-constexpr std::chrono::milliseconds kTick{100};
+constexpr std::chrono::milliseconds kTick = bootstrap::Listener::kTick;
 constexpr std::chrono::milliseconds kStallThreshold{kStallMilliseconds};
 /// A stall is over when the kernel has not reported it for this long.
 constexpr std::chrono::milliseconds kStallGap{350};
@@ -20,9 +20,11 @@ constexpr std::string_view kAborted = "has aborted its communicator";
 
 }  // namespace
 
-Watchdog::Watchdog(const PeerTable& peer_table, bootstrap::Gossip& gossip, FlightRecorder& flight_recorder,
-                   KernelStatus& status, const Settings& settings, std::string label)
+Watchdog::Watchdog(const PeerTable& peer_table, bootstrap::Listener& listener, bootstrap::Gossip& gossip,
+                   FlightRecorder& flight_recorder, KernelStatus& status, const Settings& settings,
+                   std::string label)
     : peer_table_(peer_table),
+      listener_(listener),
       gossip_(gossip),
       flight_recorder_(flight_recorder),
       status_(status),
@@ -30,10 +32,11 @@ Watchdog::Watchdog(const PeerTable& peer_table, bootstrap::Gossip& gossip, Fligh
       label_(std::move(label)) {
   if (peer_table.size() == 1) return;
   gossip.connect_to_neighbours([&](int rank) -> const auto& { return peer_table.info(rank).listener; });
-  thread_ = std::jthread([this](const std::stop_token& stop_token) { run(stop_token); });
+  listener.set_observer(this);
 }
 
 Watchdog::~Watchdog() {
+  listener_.set_observer(nullptr);
   try {
     leave("has destroyed its communicator");
   } catch (const std::exception&) {
@@ -41,18 +44,19 @@ Watchdog::~Watchdog() {
   }
 }
 
+std::optional<Error> Watchdog::stored_failure() {
+  const std::scoped_lock lock(mutex_);
+  return failure_;
+}
+
 std::optional<Error> Watchdog::diagnose_failure() {
-  const auto known = [this] {
-    const std::scoped_lock lock(mutex_);
-    return failure_;
-  };
-  if (auto error = known()) return error;
+  if (auto error = stored_failure()) return error;
   const std::scoped_lock lock(diagnosis_mutex_);
-  if (auto error = known()) return error;
+  if (auto error = stored_failure()) return error;
   if (static_cast<Fault>(load_acquire(status_.fault)) == Fault::kTimeout)
     flight_recorder_.set_awaited(static_cast<int>(status_.peer));  // other ranks that time out will ask
   if (const auto fault = diagnose(status_, peer_table_, settings_)) fail_with(*fault);
-  return known();
+  return stored_failure();
 }
 
 void Watchdog::stop(const Error& error, const std::optional<GossipMessage>& message) {
@@ -128,34 +132,45 @@ Watchdog::CallHistoryUpdate Watchdog::publish_call_history() {
   return own_update_;
 }
 
-void Watchdog::run(const std::stop_token& stop_token) {
-  const std::stop_callback waking(stop_token, [this] { gossip_.wake(); });
-  Clock::time_point next = Clock::now() + kTick;
-  while (!stop_token.stop_requested()) {
-    try {
-      const auto time = std::chrono::ceil<std::chrono::milliseconds>(next - Clock::now());
-      for (const GossipMessage& message : gossip_.listen(std::max(time, {}))) handle_message(message);
-      if (Clock::now() < next) continue;
-      next = Clock::now() + kTick;
-      if (const auto error = failure()) {  // after a failure, the thread still forwards gossip
-        print_failure(*error);
-        limit_failed_replays(*error);
-        check_peer_in_buffers();
-        continue;
-      }
-      if (const auto losses = gossip_.lost_ranks(); !losses.empty()) stop(losses.front().as_error());
-      compare_with_peers();
-      check_stall();
-    } catch (...) {
-      stop(Error::current());  // sends no gossip, because memory may have run out
-    }
+void Watchdog::on_gossip() {
+  for (const GossipMessage& message : gossip_.receive()) handle_message(message);
+}
+
+void Watchdog::on_tick() {
+  if (const auto error = stored_failure()) {
+    if (!printed_ && load_acquire(status_.failed_launch) != 0 && worker_.is_idle())
+      in_background([this, error = *error] { print_failure(error); });
+    limit_failed_replays(*error);
+    check_peer_in_buffers();
+  } else if (load_acquire(status_.fault) != 0) {
+    if (worker_.is_idle()) in_background([this] { diagnose_failure(); });
+  } else {
+    if (const auto losses = gossip_.lost_ranks(); !losses.empty()) stop(losses.front().as_error());
+    compare_with_peers();
+    check_stall();
   }
+}
+
+/// Sends no gossip, because memory may have run out.
+void Watchdog::on_error(const Error& error) noexcept { stop(error); }
+
+void Watchdog::in_background(std::function<void()> task) {
+  worker_.post([this, task = std::move(task)] {
+    try {
+      task();
+    } catch (...) {
+      on_error(Error::current());
+    }
+  });
 }
 
 void Watchdog::handle_message(const GossipMessage& message) {
   if (message.kind == GossipMessage::Kind::kFailure) {
-    diagnose_failure();  // a fault on this rank takes precedence
-    stop(message.as_error());
+    if (load_acquire(status_.fault) == 0) return stop(message.as_error());
+    in_background([this, error = message.as_error()] {
+      diagnose_failure();  // a fault on this rank takes precedence
+      stop(error);
+    });
   } else if (message.kind == GossipMessage::Kind::kDeparture) {
     departed_.try_emplace(message.rank, message.body, Clock::now());
   } else if (message.body.size() == sizeof(CallHistoryUpdate)) {
@@ -184,13 +199,17 @@ void Watchdog::check_peer_in_buffers() {
   const std::uint64_t peer_plus_one = std::atomic_ref(status_.peer_in_buffers).exchange(0);
   if (peer_plus_one == 0) return;
   const auto peer = static_cast<int>(peer_plus_one - 1);
-  const bootstrap::BootstrapHandle& listener = peer_table_.info(peer).listener;
   const auto is_peer_death = [peer](const GossipMessage& loss) {
     return loss.rank == peer && loss.body != kAborted;
   };
-  if (std::ranges::any_of(gossip_.lost_ranks(), is_peer_death) ||
-      !bootstrap::Socket::connect(listener.address, kTick))
+  const auto declare_dead = [this, peer_plus_one] {
     std::atomic_ref(status_.dead_peer).store(peer_plus_one);
+  };
+  if (std::ranges::any_of(gossip_.lost_ranks(), is_peer_death)) return declare_dead();
+  if (!worker_.is_idle()) return;
+  in_background([this, peer, declare_dead] {
+    if (bootstrap::has_closed(peer_table_.info(peer).listener, kTick)) declare_dead();
+  });
 }
 
 void Watchdog::compare_with_peers() {
@@ -230,7 +249,8 @@ void Watchdog::handle_stall(Stall& stall) {
   const int peer = stall.wait.peer;
   const auto departure = departed_.find(peer);
   if (departure == departed_.end()) {
-    gossip_.monitor(peer, peer_table_.info(peer).listener);
+    if (gossip_.needs_link_to(peer) && worker_.is_idle())
+      in_background([this, peer] { gossip_.monitor(peer, peer_table_.info(peer).listener); });
   } else if (const auto& [how, when] = departure->second; stall.seen > when + kTick) {
     // Anything that the peer sent before it left would have ended the wait by now.
     fail_with({ncclRemoteError, fmt::format("rank {} {}, but rank {} is waiting {}", peer, how,
@@ -238,8 +258,10 @@ void Watchdog::handle_stall(Stall& stall) {
   }
   if (!stall.warned && settings_.warning_time && Clock::now() - stall.since >= *settings_.warning_time) {
     stall.warned = true;
-    warn_once(fmt::format("{}: has waited {} s {}; {}. It waits on.", label_, settings_.warning_time->count(),
-                          stall.wait.text(), describe_straggler(peer_table_, peer)));
+    in_background([this, wait = stall.wait, seconds = settings_.warning_time->count()] {
+      warn_once(fmt::format("{}: has waited {} s {}; {}. It waits on.", label_, seconds, wait.text(),
+                            describe_straggler(peer_table_, wait.peer)));
+    });
   }
 }
 

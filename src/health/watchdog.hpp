@@ -1,29 +1,32 @@
 // Monitors one rank's kernels and its peers, and holds the communicator's first failure.
 //
-// Its thread never calls the GPU runtime, which may be waiting for the kernel that has to be stopped.
+// It runs on the thread that the process's listeners share, and leaves whatever may block to a Worker of its
+// own. It never calls the GPU runtime, which may be waiting for the kernel that has to be stopped.
 #pragma once
 
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <string>
-#include <thread>
 
 #include "bootstrap/gossip.hpp"
 #include "health/diagnosis.hpp"
 #include "support/atomics.hpp"
+#include "support/worker.hpp"
 
 namespace tutti {
 
 /// Thread-safe.
-class Watchdog {
+class Watchdog final : bootstrap::Listener::Observer {
  public:
   /// Every rank's listener must be open.
-  Watchdog(const PeerTable& peer_table, bootstrap::Gossip& gossip, FlightRecorder& flight_recorder,
-           KernelStatus& status, const Settings& settings, std::string label);
+  Watchdog(const PeerTable& peer_table, bootstrap::Listener& listener, bootstrap::Gossip& gossip,
+           FlightRecorder& flight_recorder, KernelStatus& status, const Settings& settings,
+           std::string label);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
   /// Calls leave().
@@ -68,6 +71,7 @@ class Watchdog {
     bool warned = false;
   };
 
+  [[nodiscard]] std::optional<Error> stored_failure();
   /// Returns the first failure. If none is stored yet, checks whether a kernel has reported a fault.
   std::optional<Error> diagnose_failure();
   /// Unless there is a failure already, sends `message`, stores `error` and stops the kernels.
@@ -75,8 +79,12 @@ class Watchdog {
   CallHistoryUpdate publish_call_history();
   void print_failure(const Error& error);
 
-  // These run on the watchdog thread.
-  void run(const std::stop_token& stop_token);
+  // These run on the listeners' thread.
+  void on_gossip() override;
+  void on_tick() override;
+  void on_error(const Error& error) noexcept override;
+  /// Runs `task` on `worker_`.
+  void in_background(std::function<void()> task);
   void handle_message(const bootstrap::GossipMessage& message);
   void limit_failed_replays(const Error& error);
   void check_peer_in_buffers();
@@ -85,6 +93,7 @@ class Watchdog {
   void handle_stall(Stall& stall);
 
   const PeerTable& peer_table_;
+  bootstrap::Listener& listener_;
   bootstrap::Gossip& gossip_;
   FlightRecorder& flight_recorder_;
   KernelStatus& status_;
@@ -103,7 +112,7 @@ class Watchdog {
   std::map<int, std::pair<std::string, Clock::time_point>> departed_;
   std::optional<Stall> stall_;
   std::optional<Clock::time_point> first_failed_replay_;
-  std::jthread thread_;
+  Worker worker_;
 };
 
 }  // namespace tutti

@@ -138,6 +138,27 @@ struct Footprint {
   }
 };
 
+TEST_F(Confinement, CommunicatorsShareOneThreadAndAFewDescriptorsWhichEndWithTheLast) {
+  if (harness::kOnGpu)
+    GTEST_SKIP() << "needs the host back end: a GPU's runtime has threads and descriptors too";
+  std::thread([] {}).join();  // ThreadSanitizer starts a thread of its own with the first
+  const Footprint before;
+  const auto comes_down_to = [&](int threads, int descriptors) {
+    const bool reached = eventually([&] {
+      const Footprint now;
+      return now.threads <= before.threads + threads && now.descriptors <= before.descriptors + descriptors;
+    });
+    return ::testing::AssertionResult(reached) << Footprint{}.text() << "; at first " << before.text();
+  };
+  std::vector<ncclComm_t> comms;
+  for (int number = 0; number < 100; ++number)
+    std::ranges::copy(join_without(new_id(), -1, 2), std::back_inserter(comms));
+  // The eventfd, the listening socket and its spare, and both ends of a connection from each rank.
+  EXPECT_TRUE(comes_down_to(1, 3 + 4));
+  for (ncclComm_t comm : comms) EXPECT_OK(ncclCommDestroy(comm));
+  EXPECT_TRUE(comes_down_to(0, 0));
+}
+
 // The environment variable CYCLES sets the number of cycles.
 TEST_F(Confinement, CyclesOfInitSplitReduceAndDestroyOrAbortLeakNothing) {
   const auto data = ascending_arrays(2, 100, 0);

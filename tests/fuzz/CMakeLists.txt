@@ -25,7 +25,7 @@ function(add_fuzzer name)
   add_executable(fuzz_${name} driver.cpp ${name}.cpp ${ARGN})
 endfunction()
 
-add_fuzzer(bootstrap src/bootstrap/address.cpp src/bootstrap/gossip.cpp src/bootstrap/protocol.cpp
+add_fuzzer(bootstrap src/bootstrap/address.cpp src/bootstrap/gossip_message.cpp src/bootstrap/protocol.cpp
   src/bootstrap/socket.cpp src/support/process.cpp)
 add_fuzzer(settings src/settings/settings.cpp src/settings/sources.cpp src/settings/table.cpp src/support/log.cpp
   src/support/process.cpp)

@@ -1,6 +1,7 @@
 // Fuzzes bootstrap frames, sent over a socket in two parts, and the hellos and gossip messages in them.
 
-#include "bootstrap/gossip.hpp"
+#include "bootstrap/gossip_message.hpp"
+#include "bootstrap/protocol.hpp"
 #include "target.hpp"
 
 namespace tutti::fuzz {

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "bootstrap/exchange.hpp"
+#include "bootstrap/listener.hpp"
 #include "bootstrap/rendezvous.hpp"
 #include "bootstrap/session.hpp"
 #include "connect/resources.hpp"

@@ -157,6 +157,99 @@ TEST(Listeners, AnIdListensInTheNetworkNamespaceOfItsCaller) {
   if (!ran && !HasFailure()) GTEST_SKIP() << "needs the right to make a network namespace";
 }
 
+TEST(Listeners, ShareAPortButNeitherSecretsNorExchanges) {
+  const bootstrap::Listener staying({}, {});
+  auto leaving = std::make_unique<bootstrap::Listener>(bootstrap::Listener::Options{}, nullptr);
+  bootstrap::BootstrapHandle left = leaving->handle();
+  left.exchange_id = staying.handle().exchange_id;
+  EXPECT_EQ(left.address.text(), staying.handle().address.text());
+  bootstrap::Session waiting(left, 0, 2, {std::chrono::seconds(20)});
+  expect_exchange(staying.handle());
+
+  EXPECT_FALSE(has_closed(left, std::chrono::seconds(20)));
+  leaving.reset();
+  EXPECT_TRUE(has_closed(left, std::chrono::seconds(20)));
+  EXPECT_FALSE(has_closed(staying.handle(), std::chrono::seconds(20)));
+  EXPECT_THAT([&] { waiting.barrier(); }, ::testing::ThrowsMessage<Error>(HasSubstr("nobody answers")));
+}
+
+TEST(Listeners, AnRpcThatBlocksDelaysNoOtherListener) {
+  std::promise<void> entered;
+  std::promise<void> released;
+  const bootstrap::Listener blocked({}, [&](auto) {
+    entered.set_value();
+    released.get_future().wait();
+    return std::vector{std::byte{1}};
+  });
+  const bootstrap::Listener other({}, [](auto) { return std::vector{std::byte{2}}; });
+  const auto call = [](const bootstrap::Listener& listener) {
+    return bootstrap::Session::rpc(listener.handle(), {std::chrono::seconds(20)}).call<char>(0);
+  };
+  auto slow = std::async(std::launch::async, [&] { return call(blocked); });
+  entered.get_future().wait();
+  EXPECT_NO_THROW(EXPECT_EQ(call(other), 2));
+  EXPECT_NO_THROW(expect_exchange(blocked.handle()));
+  released.set_value();
+  EXPECT_EQ(slow.get(), 1);
+}
+
+TEST(Listeners, QueueWhatARankDoesNotRead) {
+  auto [near, far] = Socket::pair();
+  Connection server(std::move(near), Connection::Sends::kQueue);
+  Connection rank(std::move(far));
+  std::vector<std::byte> records(4'000'000);
+  for (std::size_t i = 0; i < records.size(); ++i) records[i] = static_cast<std::byte>(i % 251);
+  server.send(records);
+  EXPECT_TRUE(server.has_output());
+  std::optional<bootstrap::Frame> frame;
+  eventually([&] { return server.flush(), (frame = rank.receive(records.size())).has_value(); });
+  EXPECT_TRUE(frame && frame->body == records);
+}
+
+/// Sends more call histories than a socket's buffers hold. Returns the last.
+std::string send_call_histories(bootstrap::Gossip& gossip) {
+  std::string body;
+  for (int i = 0; i < 10'000; ++i) {
+    body = fmt::format("{:1000}", i);
+    gossip.send({bootstrap::GossipMessage::Kind::kCallHistory, 0, body});
+  }
+  return body;
+}
+
+TEST(Listeners, GossipNeverFillsTheReceiveBufferOfAStoppedProcess) {
+  const Socket stopped = Socket::listen(bootstrap::Address::loopback());
+  const bootstrap::BootstrapHandle handle{.address = stopped.address()};
+  bootstrap::Listener listener({}, {});
+  bootstrap::Gossip gossip(listener, 0, 2);
+  gossip.monitor(1, handle);
+  send_call_histories(gossip);
+  gossip.send({bootstrap::GossipMessage::Kind::kFailure, 0, "the end"});
+
+  ASSERT_TRUE(stopped.readable_within(std::chrono::seconds(20)));
+  Connection connection(stopped.accept().value());  // NOLINT(bugprone-unchecked-optional-access)
+  std::string received;
+  EXPECT_TRUE(eventually([&] {
+    while (const auto frame = connection.receive(4096))
+      received.append(reinterpret_cast<const char*>(frame->body.data()), frame->body.size());
+    return received.ends_with("the end");
+  }));
+  EXPECT_LT(received.size(), 32 * 1024);
+}
+
+TEST(Listeners, TheLatestCallHistoryArrivesOnceThePeerReads) {
+  bootstrap::Listener first({}, {});
+  bootstrap::Listener second({}, {});
+  bootstrap::Gossip sender(first, 0, 2);
+  bootstrap::Gossip receiver(second, 1, 2);
+  sender.monitor(1, second.handle());
+  const std::string last = send_call_histories(sender);
+  EXPECT_TRUE(eventually([&] {
+    sender.receive();
+    const auto messages = receiver.receive();
+    return !messages.empty() && messages.back().body == last;
+  }));
+}
+
 TEST(Listeners, GossipAboutANonexistentRankIsRefused) {
   using bootstrap::GossipMessage;
   const GossipMessage message{GossipMessage::Kind::kRankLost, 3, std::string(5000, 'x')};

@@ -4,7 +4,6 @@
 
 #include <deque>
 
-#include "bootstrap/rendezvous.hpp"
 #include "support/atomics.hpp"
 #include "support/faults.hpp"
 #include "support/namespaces.hpp"
@@ -24,8 +23,8 @@ class WatchdogCluster {
     for (int rank = 0; rank < ranks; ++rank) {
       Rank& own = ranks_[rank];
       own.peer_table = PeerTable(infos, rank, {}, {}, own.listener.get());
-      own.watchdog = std::make_unique<Watchdog>(own.peer_table, *own.gossip, own.flight_recorder, own.status,
-                                                settings_, "");
+      own.watchdog = std::make_unique<Watchdog>(own.peer_table, *own.listener, *own.gossip,
+                                                own.flight_recorder, own.status, settings_, "");
     }
   }
 
@@ -40,10 +39,20 @@ class WatchdogCluster {
 
   void stall(int rank, int peer) { std::atomic_ref(ranks_.at(rank).status.awaited_rank_plus_1) = peer + 1; }
 
+  void time_out(int rank, int peer) {
+    ranks_.at(rank).status.peer = peer;
+    std::atomic_ref(ranks_.at(rank).status.fault) = static_cast<int>(Fault::kTimeout);
+  }
+
   void destroy(int rank) {
     ranks_.at(rank).watchdog.reset();
-    ranks_.at(rank).listener.reset();
     ranks_.at(rank).gossip.reset();
+    ranks_.at(rank).listener.reset();
+  }
+
+  /// Unlike Watchdog::failure(), this leaves the diagnosis to the watchdog.
+  bool stops(int rank) {
+    return eventually([&] { return load_acquire(ranks_.at(rank).status.abort) != 0; });
   }
 
   ::testing::AssertionResult fails(int rank, ncclResult_t code, const std::string& phrase) {
@@ -59,17 +68,16 @@ class WatchdogCluster {
  private:
   struct Rank {
     Rank(int rank, int ranks, const SocketSettings& network)
-        : gossip(std::make_unique<bootstrap::Gossip>(rank, ranks, network.host_timeout)),
-          listener(std::make_unique<bootstrap::Listener>(
-              bootstrap::Listener::Options{bootstrap::Address::loopback(), network.host_timeout},
-              [this](auto) { return flight_recorder.answer(); },
-              [this](bootstrap::Connection link, int peer) { gossip->adopt(std::move(link), peer); })) {}
+        : listener(std::make_unique<bootstrap::Listener>(
+              bootstrap::Listener::Options{.host_timeout = network.host_timeout},
+              [this](auto) { return flight_recorder.answer(); })),
+          gossip(std::make_unique<bootstrap::Gossip>(*listener, rank, ranks)) {}
 
     KernelStatus status{};
     FlightRecorder flight_recorder;
     PeerTable peer_table;
-    std::unique_ptr<bootstrap::Gossip> gossip;
     std::unique_ptr<bootstrap::Listener> listener;
+    std::unique_ptr<bootstrap::Gossip> gossip;
     std::unique_ptr<Watchdog> watchdog;
   };
 
@@ -77,8 +85,7 @@ class WatchdogCluster {
   std::deque<Rank> ranks_;
 };
 
-TEST(Watchdogs, AFailureFromAnyThreadReachesAllRanksOverAFewLinksEach) {
-  const auto before = count_entries("/proc/self/fd");
+TEST(Watchdogs, AFailureFromAnyThreadReachesAllRanks) {
   WatchdogCluster cluster(64);
   cluster.watchdog(37).fail_with({ncclSystemError, "the cable is out"});
   cluster.watchdog(37).fail_with({ncclInternalError, "an echo"});
@@ -86,7 +93,28 @@ TEST(Watchdogs, AFailureFromAnyThreadReachesAllRanksOverAFewLinksEach) {
     EXPECT_TRUE(rank == 37 ? cluster.fails(rank, ncclSystemError, "the cable is out")
                            : cluster.fails(rank, ncclRemoteError, "rank 37 failed: the cable is out"));
   }
-  EXPECT_LE(count_entries("/proc/self/fd") - before, 64 * 8);
+}
+
+TEST(Watchdogs, CommunicatorsThatShareAConnectionFailAndLeaveAlone) {
+  WatchdogCluster healthy(2);
+  WatchdogCluster failing(2);
+  WatchdogCluster leaving(2);
+  leaving.destroy(1);
+  failing.watchdog(0).fail_with({ncclSystemError, "the cable is out"});
+  EXPECT_TRUE(failing.fails(1, ncclRemoteError, "rank 0 failed: the cable is out"));
+  eventually([&] { return leaving.stall(0, 1), leaving.watchdog(0).failure().has_value(); });
+  EXPECT_TRUE(leaving.fails(0, ncclRemoteError, "rank 1 has destroyed its communicator"));
+  EXPECT_FALSE(healthy.watchdog(0).failure() || healthy.watchdog(1).failure());
+  healthy.watchdog(1).abort();
+  EXPECT_TRUE(healthy.fails(0, ncclRemoteError, "rank 1 has aborted"));
+}
+
+TEST(Watchdogs, ADiagnosisLeavesTheSharedThreadFree) {
+  WatchdogCluster cluster(2);
+  cluster.time_out(0, 1);
+  ASSERT_TRUE(cluster.stops(0));
+  EXPECT_TRUE(
+      cluster.fails(0, ncclTimeout, "rank 1 has made no call"));  // that thread has passed on the query
 }
 
 TEST(Watchdogs, NeighboursFindTheEarliestMismatchInTheirCallHistories) {
