@@ -84,7 +84,7 @@ if [[ -w /dev/kvm ]] && grep --quiet --word-regexp --extended-regexp 'vmx|svm' /
 fi
 timeout --foreground "$seconds" qemu-system-x86_64 "${accelerator[@]}" -cpu max -smp 2 -m 4G -nodefaults -display none -no-reboot \
   -kernel "$cache/kernel" -initrd "$scratch/initrd" -serial "file:$scratch/console" \
-  -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests' \
+  -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests tsc=reliable' \
   -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
   -virtfs "local,path=$scratch/job,mount_tag=job,security_model=none" </dev/null &
 tail --follow --lines=+1 --sleep-interval=0.2 --pid=$! "$scratch/job/output"

@@ -24,6 +24,7 @@ ln -s /proc/self/fd /guest/dev/fd
 ln -s fd/0 /guest/dev/stdin
 ln -s fd/1 /guest/dev/stdout
 ln -s fd/2 /guest/dev/stderr
+mount --bind /guest/dev/null /guest/proc/kallsyms # libfabric reads it twice, which takes an emulator seconds
 hostname localhost
 # shellcheck disable=SC3045 # BusyBox has it
 ulimit -l unlimited
