@@ -47,6 +47,15 @@ std::optional<Connection> ask_for_missing_ranks(const BootstrapHandle& handle, c
 
 }  // namespace
 
+bool answers(const BootstrapHandle& listener, std::chrono::milliseconds time) noexcept {
+  try {
+    std::optional<Connection> connection = ask_for_missing_ranks(listener, listener.address, time);
+    return connection && connection->receive(kMaxRecordBytes);
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 bool has_closed(const BootstrapHandle& listener, std::chrono::milliseconds time) {
   std::optional<Connection> connection = ask_for_missing_ranks(listener, listener.address, time);
   return !connection || (!connection->receive(kMaxRecordBytes) && connection->closed());

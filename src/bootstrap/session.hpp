@@ -26,6 +26,9 @@ namespace tutti::bootstrap {
 BootstrapHandle handle_from_id(const ncclUniqueId& id);
 ncclUniqueId id_from_handle(const BootstrapHandle& handle);
 
+/// Whether a rank's listener answers within `time`. It does not if it has closed, its process is stopped, or
+/// its host cannot be reached. Making the connection may take `time` too.
+bool answers(const BootstrapHandle& listener, std::chrono::milliseconds time) noexcept;
 /// Whether a rank's listener is known to have closed. False if it is silent for `time`.
 bool has_closed(const BootstrapHandle& listener, std::chrono::milliseconds time);
 

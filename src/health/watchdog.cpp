@@ -114,6 +114,14 @@ void Watchdog::leave(const std::string& how) {
   gossip_.send({GossipMessage::Kind::kClose, peer_table_.rank()});
 }
 
+bool Watchdog::has_left(int rank) {
+  const std::vector<GossipMessage> losses = gossip_.lost_ranks();
+  const std::scoped_lock lock(mutex_);
+  if (departed_.contains(rank) || std::ranges::count(losses, rank, &GossipMessage::rank) != 0) return true;
+  asked_ = std::min(asked_.value_or(rank), rank);
+  return false;
+}
+
 void Watchdog::reset_call_numbers() {
   const std::scoped_lock lock(mutex_);
   status_.call_history = {};
@@ -149,6 +157,10 @@ void Watchdog::on_tick() {
     compare_with_peers();
     check_stall();
   }
+  std::unique_lock lock(mutex_);
+  const std::optional<int> asked = std::exchange(asked_, std::nullopt);
+  lock.unlock();
+  if (asked) monitor(*asked);
 }
 
 /// Sends no gossip, because memory may have run out.
@@ -172,6 +184,7 @@ void Watchdog::handle_message(const GossipMessage& message) {
       stop(error);
     });
   } else if (message.kind == GossipMessage::Kind::kDeparture) {
+    const std::scoped_lock lock(mutex_);
     departed_.try_emplace(message.rank, message.body, Clock::now());
   } else if (message.body.size() == sizeof(CallHistoryUpdate)) {
     std::memcpy(static_cast<void*>(&peer_updates_[message.rank]), message.body.data(),
@@ -222,6 +235,11 @@ void Watchdog::compare_with_peers() {
   }
 }
 
+void Watchdog::monitor(int peer) {
+  if (gossip_.needs_link_to(peer) && worker_.is_idle())
+    in_background([this, peer] { gossip_.monitor(peer, peer_table_.info(peer).listener); });
+}
+
 void Watchdog::check_stall() {
   const Clock::time_point now = Clock::now();
   const std::uint64_t awaited = std::atomic_ref(status_.awaited_rank_plus_1).exchange(0);
@@ -249,8 +267,7 @@ void Watchdog::handle_stall(Stall& stall) {
   const int peer = stall.wait.peer;
   const auto departure = departed_.find(peer);
   if (departure == departed_.end()) {
-    if (gossip_.needs_link_to(peer) && worker_.is_idle())
-      in_background([this, peer] { gossip_.monitor(peer, peer_table_.info(peer).listener); });
+    monitor(peer);
   } else if (const auto& [how, when] = departure->second; stall.seen > when + kTick) {
     // Anything that the peer sent before it left would have ended the wait by now.
     fail_with({ncclRemoteError, fmt::format("rank {} {}, but rank {} is waiting {}", peer, how,

@@ -53,6 +53,10 @@ class Watchdog final : bootstrap::Listener::Observer {
   /// still waits for this rank fails with the message "rank N <how>".
   void leave(const std::string& how);
 
+  /// Whether `rank` is known to have left or to be lost. Does not block. A departure is not forwarded, so
+  /// while the caller keeps asking, the watchdog connects to the lowest rank that it asks about.
+  [[nodiscard]] bool has_left(int rank);
+
   /// Collective; no kernel may be running. Clears the call history, since kernels will count from 1 again.
   void reset_call_numbers();
 
@@ -89,6 +93,7 @@ class Watchdog final : bootstrap::Listener::Observer {
   void limit_failed_replays(const Error& error);
   void check_peer_in_buffers();
   void compare_with_peers();
+  void monitor(int peer);
   void check_stall();
   void handle_stall(Stall& stall);
 
@@ -104,11 +109,12 @@ class Watchdog final : bootstrap::Listener::Observer {
   std::mutex mutex_;
   std::optional<Error> failure_;
   CallHistoryUpdate own_update_;  ///< the latest that was sent
+  std::optional<int> asked_;      ///< the lowest rank passed to has_left() since the last tick
   std::atomic<bool> collected_{false};
   std::atomic<bool> printed_{false};
 
   std::map<int, CallHistoryUpdate> peer_updates_;
-  /// By rank: the `how` of its leave(), and when this rank received it.
+  /// By rank: the `how` of its leave(), and when this rank received it. Written under `mutex_`.
   std::map<int, std::pair<std::string, Clock::time_point>> departed_;
   std::optional<Stall> stall_;
   std::optional<Clock::time_point> first_failed_replay_;

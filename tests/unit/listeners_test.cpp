@@ -170,7 +170,16 @@ TEST(Listeners, ShareAPortButNeitherSecretsNorExchanges) {
   leaving.reset();
   EXPECT_TRUE(has_closed(left, std::chrono::seconds(20)));
   EXPECT_FALSE(has_closed(staying.handle(), std::chrono::seconds(20)));
+  EXPECT_FALSE(answers(left, std::chrono::seconds(20)));
+  EXPECT_TRUE(answers(staying.handle(), std::chrono::seconds(20)));
   EXPECT_THAT([&] { waiting.barrier(); }, ::testing::ThrowsMessage<Error>(HasSubstr("nobody answers")));
+}
+
+TEST(Listeners, OneThatIsStoppedNeitherAnswersNorCountsAsClosed) {
+  const Socket stopped = Socket::listen(bootstrap::Address::loopback());
+  const bootstrap::BootstrapHandle handle{.address = stopped.address()};
+  EXPECT_FALSE(answers(handle, std::chrono::milliseconds(100)));
+  EXPECT_FALSE(has_closed(handle, std::chrono::milliseconds(100)));
 }
 
 TEST(Listeners, AnRpcThatBlocksDelaysNoOtherListener) {

@@ -157,6 +157,20 @@ TEST(Watchdogs, ARankWhoseNeighboursHaveLeftHearsFromTheOneThatItWaitsFor) {
   EXPECT_TRUE(cluster.fails(0, ncclRemoteError, "rank 2 failed: the cable is out"));
 }
 
+TEST(Watchdogs, ARankThatAsksLearnsOfEveryDeparture) {
+  WatchdogCluster cluster(7);
+  cluster.destroy(2);
+  cluster.watchdog(3).leave("has finalized its communicator");
+  cluster.watchdog(4).revoke();
+  Watchdog& asking = cluster.watchdog(0);
+  EXPECT_TRUE(eventually([&] {
+    return std::ranges::count_if(std::array{5, 4, 3, 2}, std::bind_front(&Watchdog::has_left, &asking)) == 3;
+  }));
+  EXPECT_FALSE(asking.has_left(5) || asking.failure());
+  cluster.watchdog(5).abort();
+  EXPECT_TRUE(eventually([&] { return asking.has_left(5); }));
+}
+
 TEST(Watchdogs, AHostThatIsCutOffIsNoticedInTheTimeSet) {
   const bool ran = in_namespaces(CLONE_NEWNET, [] {
     ASSERT_TRUE(switch_loopback(true));
