@@ -95,21 +95,22 @@ launch() {
 begin() {
   echo "== $1"
   folder=$(mktemp --directory --tmpdir=/run)
+  mkfifo "$folder/go"
   ranks=()
 }
 
 finish() {
   local rank
-  touch "$folder/go"
+  exec 3<>"$folder/go"
   for rank in "${ranks[@]}"; do wait "$rank"; done
 }
 
 # expect_ports HOST ADDRESS RANK...
-# Once these ranks have reached the step "wait", the host must listen on that address alone.
+# Once these ranks have reached the step wait=go, the host must listen on that address alone.
 expect_ports() {
   local rank
   for rank in "${@:3}"; do
-    until [[ -e $folder/waiting.$rank ]]; do
+    until [[ -e $folder/go.$rank ]]; do
       kill -0 "${ranks[rank]}"
       sleep 0.1
     done
@@ -120,13 +121,13 @@ expect_ports() {
 }
 
 begin 'two machines'
-for rank in 0 1 2 3; do launch $((rank / 2 + 1)) $rank 4 init sum=100000 wait split sum=10 shrink sum=10; done
+for rank in 0 1 2 3; do launch $((rank / 2 + 1)) $rank 4 init sum=100000 wait=go split sum=10 shrink sum=10; done
 expect_ports 1 10.77.0.1 0 1
 expect_ports 2 10.77.0.2 2 3
 finish
 
 begin 'the scalable init'
-for rank in 0 1; do launch $((rank + 1)) $rank 2 scalable sum=10 wait; done
+for rank in 0 1; do launch $((rank + 1)) $rank 2 scalable sum=10 wait=go; done
 expect_ports 1 10.77.0.1 0 1
 expect_ports 2 10.77.0.2 0 1
 finish
@@ -137,7 +138,7 @@ finish
 
 for settings in '' NCCL_COMM_ID=10.77.0.1:7000; do
   begin "two hosts on one machine, which then grow to another machine $settings"
-  for rank in 0 1; do SETTINGS="NCCL_HOSTID=$rank $settings" launch 1 $rank 2 init split split sum=10 wait grow=3 sum=10; done
+  for rank in 0 1; do SETTINGS="NCCL_HOSTID=$rank $settings" launch 1 $rank 2 init split split sum=10 wait=go grow=3 sum=10; done
   expect_ports 1 127.0.0.1 0 1
   launch 2 2 3 grow=3 sum=10
   finish

@@ -7,7 +7,7 @@
 //   shrink          Makes one without the latest one's rank 0, which skips to its end.
 //   grow=N          Makes one of N ranks. A rank that has no communicator yet joins it as RANK.
 //   sum=N           Checks an all-reduce of N integers on the latest communicator.
-//   wait            Writes FOLDER/waiting.RANK, and waits for FOLDER/go.
+//   wait=NAME       Writes FOLDER/NAME.RANK, and waits until the named pipe FOLDER/NAME has a writer.
 //
 // It prints the seconds that each step took, and destroys its communicators at the end.
 
@@ -35,9 +35,9 @@ void check(ncclResult_t result) {
 }
 
 void wait_for(const std::filesystem::path& file) {
-  for (const auto deadline = Clock::now() + std::chrono::minutes(10); !exists(file);) {
+  for (const auto deadline = Clock::now() + std::chrono::minutes(3); !exists(file);) {
     if (Clock::now() > deadline) throw std::runtime_error("there is no " + file.string());
-    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
 }
 
@@ -48,7 +48,7 @@ class Job {
 
   /// False if this rank has left the job.
   bool run(const std::string& step) {
-    const auto number = [&] { return std::stoi(step.substr(step.find('=') + 1)); };
+    const std::string value = step.substr(step.find('=') + 1);
     ncclComm_t made = nullptr;
     if (step == "init") {
       check(ncclCommInitRank(&made, ranks_, share_id(0), rank_));
@@ -63,12 +63,12 @@ class Job {
       if (latest(ncclCommUserRank) == excluded) return false;
       check(ncclCommShrink(comms_.back(), &excluded, 1, &made, nullptr, NCCL_SHRINK_DEFAULT));
     } else if (step.starts_with("grow=")) {
-      made = grow(number());
+      made = grow(std::stoi(value));
     } else if (step.starts_with("sum=")) {
-      sum(number());
-    } else if (step == "wait") {
-      std::ofstream(folder_ / fmt::format("waiting.{}", rank_)).flush();
-      wait_for(folder_ / "go");
+      sum(std::stoi(value));
+    } else if (step.starts_with("wait=")) {
+      std::ofstream(folder_ / fmt::format("{}.{}", value, rank_)).flush();
+      const std::ifstream pipe(folder_ / value);
     } else {
       throw std::runtime_error("there is no step " + step);
     }
@@ -135,12 +135,16 @@ int main(int argc, char** argv) {
   try {
     if (words.size() < 4) throw std::runtime_error("usage: job_rank FOLDER RANK RANKS STEP...");
     Job job(words[1], std::stoi(words[2]), std::stoi(words[3]));
-    for (const char* step : words.subspan(4)) {
-      const Clock::time_point start = Clock::now();
-      if (!job.run(step)) break;
+    auto print_time = [start = Clock::now()](const char* step) mutable {
       fmt::print("{} {:.3f}\n", step, std::chrono::duration<double>(Clock::now() - start).count());
+      start = Clock::now();
+    };
+    for (const char* step : words.subspan(4)) {
+      if (!job.run(step)) break;
+      print_time(step);
     }
     job.destroy();
+    print_time("destroy");
   } catch (const std::exception& error) {
     std::puts(error.what());
     return 1;
