@@ -12,6 +12,7 @@
 #include "algorithms/direct/one_shot_word.hpp"
 #include "algorithms/direct/two_shot.hpp"
 #include "algorithms/routed/all_pairs.hpp"
+#include "algorithms/routed/double_tree.hpp"
 #include "algorithms/routed/ring.hpp"
 #include "algorithms/routed/tree.hpp"
 #include "algorithms/variant_info.hpp"
@@ -43,7 +44,10 @@
          .hosts = HostCount::kSeveral, .rounding = Rounding::kPerHost) \
   ROUTED(kAllPairs, AllPairsSchedule, .name = "all-pairs", .collectives = kAllKinds, \
          .family = KernelFamily::kRouted, .cost = all_pairs_cost, .suits = "gathers, scatters and sums in rank order", \
-         .hosts = HostCount::kSeveral, .connects_all_pairs = true)
+         .hosts = HostCount::kSeveral, .connects_all_pairs = true) \
+  ROUTED(kDoubleTree, DoubleTreeSchedule, .name = "double-tree", .collectives = kind_bit(Kind::kAllReduce), \
+         .family = KernelFamily::kRouted, .cost = double_tree_cost, .suits = "calls of middle size on many hosts", \
+         .hosts = HostCount::kSeveral, .rounding = Rounding::kPerHost)
 // clang-format on
 
 #define TUTTI_SKIP_ROW(...)

@@ -104,8 +104,9 @@ struct Work {
   Kind kind = Kind::kAllReduce;
   Variant variant{};
   std::uint8_t element_bytes = 1;
-  bool offers_zero_copy = false;  ///< this rank offers zero copy (algorithms/direct/zero_copy.hpp)
-  bool fp32_partials = false;     ///< partial results are sent in fp32 (device/fp32_partials.hpp)
+  bool offers_zero_copy = false;       ///< this rank offers zero copy (algorithms/direct/zero_copy.hpp)
+  bool fp32_partials = false;          ///< partial results are sent in fp32 (device/fp32_partials.hpp)
+  std::uint16_t pipelined_pieces = 1;  ///< in a chunk, on each tree (algorithms/routed/double_tree.hpp)
   RegisteredRange in_offer;
   RegisteredRange out_offer;
   std::uint64_t zero_copy_launch = 0;  ///< counts the eager launches with offers, from 1

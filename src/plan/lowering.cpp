@@ -89,6 +89,8 @@ Work lower(const MachineModel& machine, const Collective& call, const Plan& plan
   work.fp32_partials = needs_fp32_partials(work);
   if (work.fp32_partials)
     work.piece = std::min(work.piece, machine.neighbour_layout().slots().fifo / 4 * type.bytes);
+  work.pipelined_pieces = static_cast<std::uint16_t>(
+      std::min<std::uint64_t>(ceil_div(plan.pieces_in_series * plan.piece, work.piece), UINT16_MAX));
   return work;
 }
 

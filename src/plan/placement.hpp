@@ -1,4 +1,4 @@
-// Which ranks share a host, the ring order, and each rank's neighbours in the rings and the tree.
+// Which ranks share a host, the ring order, and each rank's neighbours in the rings and the trees.
 #pragma once
 
 #include <cstdint>
@@ -35,7 +35,7 @@ class Placement {
     return ring_[(ring_index_[rank] + ranks() + steps) % ranks()];
   }
 
-  /// The ranks on other hosts with which `rank` may exchange pieces in the rings or the tree, sorted.
+  /// The ranks on other hosts with which `rank` may exchange pieces in the rings or the trees, sorted.
   [[nodiscard]] std::vector<int> neighbours(int rank) const;
 
   /// The arrays of `rank`'s RankMap, concatenated for upload to the device.
@@ -44,6 +44,15 @@ class Placement {
   [[nodiscard]] RankMap rank_map(int rank, const int* address) const;
 
  private:
+  /// A RankMap::RailTree that owns its list.
+  struct RailTree {
+    std::vector<int> children;
+    int parent = -1;
+    int depth = 0;
+  };
+
+  /// RankMap::rail_trees[`which`] for `rank`.
+  [[nodiscard]] RailTree rail_tree(int rank, int which) const;
   /// RankMap::tree for `rank`.
   [[nodiscard]] std::vector<int> tree(int rank) const;
 

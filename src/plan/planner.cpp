@@ -129,6 +129,7 @@ std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, R
   return Plan{.variant = variant,
               .grid = chosen.grid,
               .piece = chosen.piece,
+              .pieces_in_series = chosen.chunks_per_block,
               .rank_bytes = with_flags * cost.rank_bytes,
               .link_bytes = with_flags * cost.link_bytes,
               .network_bytes = with_flags * cost.network.bytes,
@@ -188,6 +189,8 @@ Plan choose_plan(const MachineModel& machine, Request request) {
 std::string_view why_excluded(const MachineModel& machine, Variant variant, Kind kind, bool forced) {
   const VariantInfo& info = info_of(variant);
   if (info.connects_all_pairs) return forced ? "" : "it connects every two ranks";
+  if (variant == Variant::kDoubleTree && machine.placement.hosts() == 2 && !forced)
+    return "on two hosts its trees are the hierarchical variant's rings";
   if (info.rounding == Rounding::kOnce || !reduces(kind)) return {};
   if (machine.choice.reproducible) return "it does not add in rank order";
   return info.rounding == Rounding::kPerRank && !forced ? "it rounds at every rank" : "";

@@ -16,6 +16,7 @@ struct Plan {
   Variant variant{};
   Grid grid;
   std::uint32_t piece = 0;
+  std::uint64_t pieces_in_series = 1;  ///< that a block sends to one peer
   double rank_bytes = 0;     ///< bytes that leave or enter the busiest rank within its host, flags included
   double link_bytes = 0;     ///< the part of rank_bytes that goes to or from one peer
   double network_bytes = 0;  ///< bytes that the busiest rank sends or receives between hosts

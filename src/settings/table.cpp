@@ -130,8 +130,10 @@ bool parse_nccl_algorithms(std::string_view value, Settings& settings) {
       "NCCL_ALGO", value,
       {"ring", "tree", "collnet", "collnetdirect", "collnetchain", "nvls", "nvlstree", "pat"}, settings);
   if (!chosen) return false;
-  if (*chosen == 1 || *chosen == 2) {
-    settings.choice.preferred.reset().set(index_of(*chosen == 1 ? Variant::kRing : Variant::kTree));
+  if (*chosen == 1) {
+    settings.choice.preferred.reset().set(index_of(Variant::kRing));
+  } else if (*chosen == 2) {
+    settings.choice.preferred.reset().set(index_of(Variant::kTree)).set(index_of(Variant::kDoubleTree));
   } else {
     settings.notes.emplace_back("NCCL_ALGO has no effect in Tutti unless it is Ring or Tree");
   }
@@ -359,8 +361,8 @@ constexpr std::array kSettings{
             parse_protocols},
     Setting{"NCCL_ALGO",
             "a list of Ring, Tree, CollnetDirect, CollnetChain, NVLS, NVLSTree and PAT, or ^ and such a list",
-            "Ring alone forces the ring, and Tree alone the tree where ranks span hosts. Anything else "
-            "leaves the choice to the planner.",
+            "Ring alone forces the ring, and Tree alone the tree or the double tree where ranks span hosts. "
+            "Anything else leaves the choice to the planner.",
             parse_nccl_algorithms},
     Setting{"TUTTI_ALGO", kVariantValues.data(),
             "Forces a variant for the collectives that it implements; overrides the two above. Must be the "

@@ -3,14 +3,20 @@
 // Every input is a different pseudo-random number, and a hop adds its inputs. So a result is right only if
 // each contribution has reached it exactly once. FIFOs have the minimum depth of a real FIFO.
 
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
+#include <deque>
 #include <random>
+#include <unordered_map>
 
 #include "algorithms/variants.hpp"
 #include "kernels/dispatch_routed.hpp"
+#include "plan/lowering.hpp"
 #include "plan/planner.hpp"
+#include "support/lowered.hpp"
 #include "support/math.hpp"
 
 namespace tutti::test {
@@ -20,7 +26,9 @@ using Number = std::uint32_t;
 
 class ScheduleRunner {
  public:
-  ScheduleRunner(const Placement& placement, Variant variant, Kind kind, std::uint64_t bytes, int root)
+  /// A piece is one byte.
+  ScheduleRunner(const Placement& placement, Variant variant, Kind kind, std::uint64_t bytes, int root,
+                 std::uint16_t pipelined_pieces = 1)
       : placement_(placement),
         ranks_(static_cast<std::size_t>(placement.ranks())),
         in_(bytes * (input_is_split(kind) ? ranks_ : 1)),
@@ -31,9 +39,9 @@ class ScheduleRunner {
               .piece = 1,
               .root = root,
               .kind = kind,
-              .variant = variant},
+              .variant = variant,
+              .pipelined_pieces = pipelined_pieces},
         table_(placement.table(0)),
-        fifo_numbers_(ranks_ * ranks_),
         states_(ranks_) {
     for (int rank = 0; rank < placement.ranks(); ++rank) {
       State& state = states_[rank];
@@ -41,8 +49,12 @@ class ScheduleRunner {
       state.comm = {.rank = rank,
                     .layout = StagingLayout(placement.ranks(), 1, {}),
                     .rank_map = placement.rank_map(rank, table_.data())};
-      state.tree.assign(own.end() - state.comm.rank_map.degree, own.end());
-      state.comm.rank_map.tree = state.tree.data();
+      // The ranks share the start of the table, and each keeps only the lists that differ.
+      RankMap& map = state.comm.rank_map;
+      const int* const first_list = map.tree;
+      state.lists.assign(own.begin() + (first_list - table_.data()), own.end());
+      for (const int** list : {&map.tree, &map.rail_trees[0].children, &map.rail_trees[1].children})
+        *list = state.lists.data() + (*list - first_list);
       state.results.resize(out_.size());
     }
   }
@@ -75,21 +87,39 @@ class ScheduleRunner {
     return std::ranges::max(pieces);
   }
 
+  /// The maximum, over the ranks, of the pieces sent to other hosts.
+  [[nodiscard]] std::uint64_t max_network_pieces() const {
+    return std::ranges::max_element(states_, {}, &State::network_pieces)->network_pieces;
+  }
+
+  /// The most network crossings in any chain of hops that wait for each other's pieces.
+  [[nodiscard]] int network_steps() const {
+    return std::ranges::max_element(states_, {}, &State::steps)->steps;
+  }
+
  private:
+  struct Piece {
+    Number value;
+    int steps;  ///< the network steps before it arrives
+  };
+
   struct Fifo {
     int from;
     int to;
     std::uint64_t sent = 0;
     std::uint64_t received = 0;
-    std::array<Number, kFifoDepth> slots{};
+    std::array<Piece, kFifoDepth> slots{};
   };
 
   struct State {
     DeviceComm comm;
-    std::vector<int> tree;
+    std::vector<int> lists;
+    std::unordered_map<int, Fifo*> inbound;  ///< by sender
     std::vector<Number> results;
     std::uint64_t chunk = 0;
     int index = 0;
+    int steps = 0;
+    std::uint64_t network_pieces = 0;
   };
 
   static Number input(int rank, std::uint64_t at) {
@@ -97,12 +127,9 @@ class ScheduleRunner {
   }
 
   Fifo& fifo(int from, int to) {
-    std::uint32_t& number = fifo_numbers_[from * ranks_ + to];
-    if (number == 0) {
-      fifos_.push_back({from, to});
-      number = static_cast<std::uint32_t>(fifos_.size());
-    }
-    return fifos_[number - 1];
+    Fifo*& found = states_[to].inbound[from];
+    if (found == nullptr) found = &fifos_.emplace_back(Fifo{from, to});
+    return *found;
   }
 
   [[nodiscard]] bool may_use(const Fifo& fifo) const {
@@ -138,11 +165,15 @@ class ScheduleRunner {
       sum = hop.own_is_partial ? state.results.at(hop.own - work_.out) : input(rank, hop.own - work_.in);
     for (int i = 0; i < hop.from.count(); ++i) {
       Fifo& in = fifo(hop.from[i], rank);
-      sum += in.slots.at(in.received++ % kFifoDepth);
+      const Piece piece = in.slots.at(in.received++ % kFifoDepth);
+      sum += piece.value;
+      state.steps = std::max(state.steps, piece.steps);
     }
     for (int i = 0; i < hop.to.count(); ++i) {
       Fifo& out = fifo(rank, hop.to[i]);
-      out.slots.at(out.sent++ % kFifoDepth) = sum;
+      const int crossings = placement_.host_of(out.to) != placement_.host_of(rank) ? 1 : 0;
+      out.slots.at(out.sent++ % kFifoDepth) = {sum, state.steps + crossings};
+      state.network_pieces += crossings;
     }
     if (hop.out != nullptr) state.results.at(hop.out - work_.out) = sum;
     return true;
@@ -171,8 +202,7 @@ class ScheduleRunner {
   std::vector<std::byte> out_;
   Work work_;
   std::vector<int> table_;
-  std::vector<std::uint32_t> fifo_numbers_;
-  std::vector<Fifo> fifos_;
+  std::deque<Fifo> fifos_;
   std::vector<State> states_;
 };
 
@@ -194,17 +224,77 @@ TEST(Schedules, AreRightForAnyPlacement) {
     for (int& size : sizes) size = static_cast<int>(min_size + random() % 4);
     const Placement placement = shuffled(sizes, random);
     for (const Variant variant :
-         {Variant::kRing, Variant::kHierarchical, Variant::kTree, Variant::kAllPairs}) {
+         {Variant::kRing, Variant::kHierarchical, Variant::kTree, Variant::kAllPairs, Variant::kDoubleTree}) {
       for (std::size_t number = 0; number < 8; ++number) {
         const auto kind = static_cast<Kind>(number);
         if (!implements(variant, kind, placement.ranks(), placement.hosts())) continue;
         const std::uint64_t bytes = 1 + random() % (input_is_split(kind) || output_is_split(kind) ? 5 : 150);
         const int root = has_root(kind) ? static_cast<int>(random() % placement.ranks()) : 0;
-        ASSERT_TRUE(ScheduleRunner(placement, variant, kind, bytes, root).run())
+        ASSERT_TRUE(ScheduleRunner(placement, variant, kind, bytes, root, 1 + random() % 20).run())
             << "round " << round << ", " << name_of(variant) << ", kind " << number;
       }
     }
   }
+}
+
+Placement even_hosts(int hosts, int local_ranks) {
+  std::vector<Placement::Location> places;
+  for (int rank = 0; rank < hosts * local_ranks; ++rank)
+    places.push_back({static_cast<std::uint64_t>(rank / local_ranks)});
+  return Placement(places);
+}
+
+TEST(Schedules, TheDoubleTreeTakesLogarithmicStepsAndLoadsEveryNicAlike) {
+  constexpr int kRails = 3;
+  constexpr int kPieces = 5;  // on each tree
+  for (int hosts = 2; hosts <= 130; ++hosts) {
+    const Placement placement = even_hosts(hosts, kRails);
+    ScheduleRunner runner(placement, Variant::kDoubleTree, Kind::kAllReduce, 2 * kRails * kPieces, 0,
+                          kPieces);
+    ASSERT_TRUE(runner.run()) << hosts;
+    EXPECT_LE(runner.network_steps(), 2 * static_cast<int>(std::log2(hosts)) + kPieces - 1) << hosts;
+    EXPECT_EQ(runner.max_network_pieces(), std::min(hosts, 4) * kPieces) << hosts;
+    for (int rank = 0; rank < placement.ranks(); ++rank) {
+      if (placement.local_rank(rank) != 1)
+        continue;  // the others also have neighbours in the ring or the tree
+      EXPECT_LE(placement.neighbours(rank).size(), 5U) << hosts;
+    }
+  }
+}
+
+/// Plans an all-reduce for hosts of eight GPUs and runs the schedule of one block. Prints the network steps
+/// and the bytes that the busiest rank sends to other hosts, and returns both.
+std::pair<int, std::uint64_t> measure_all_reduce(int hosts, std::uint64_t bytes, VariantChoice choice = {}) {
+  const MachineModel machine = model_machine({.ranks = 8 * hosts,
+                                              .interconnect = Interconnect::kGpuLinks,
+                                              .threads = 512,
+                                              .compute_units = 132,
+                                              .choice = choice,
+                                              .placement = even_hosts(hosts, 8)});
+  const Collective call{.count = bytes / sizeof(float)};
+  const Plan plan = plan_collective(machine, call);
+  const std::uint64_t row_bytes = std::uint64_t{plan.piece} * plan.grid.blocks;
+  ScheduleRunner runner(machine.placement, plan.variant, call.kind, ceil_div(bytes, row_bytes), 0,
+                        lower(machine, call, plan).pipelined_pieces);
+  EXPECT_TRUE(runner.run());
+  const std::uint64_t sent = runner.max_network_pieces() * row_bytes;
+  fmt::print("{:>6} ranks {:>11} bytes  {:<13}{:>5} steps {:>10} bytes sent {:>7.0f} us predicted\n",
+             8 * hosts, bytes, name_of(plan.variant), runner.network_steps(), sent, plan.microseconds);
+  return {runner.network_steps(), sent};
+}
+
+TEST(Huge, AllReduceStepsGrowWithTheLogarithmOfTheHosts) {
+  for (const int hosts : {128, 2048}) {
+    const int limit = 2 * static_cast<int>(std::log2(hosts));
+    EXPECT_LE(measure_all_reduce(hosts, kKiB).first, limit);
+    for (const std::uint64_t bytes : {kMiB, 16 * kMiB}) {
+      const auto [steps, sent] = measure_all_reduce(hosts, bytes);
+      EXPECT_LE(steps, limit);
+      EXPECT_LE(sent, 2 * bytes / 8);
+    }
+    EXPECT_LE(measure_all_reduce(hosts, 1024 * kMiB).second, 2 * 1024 / 8 * kMiB);
+  }
+  EXPECT_EQ(measure_all_reduce(128, 16 * kMiB, {only(Variant::kHierarchical)}).first, 2 * 127);
 }
 
 struct LargeCase {
@@ -243,6 +333,7 @@ INSTANTIATE_TEST_SUITE_P(All, SchedulesFor4096Ranks,
                                            LargeCase{Variant::kTree, Kind::kAllReduce, 10, true},
                                            LargeCase{Variant::kTree, Kind::kBroadcast, 10, true},
                                            LargeCase{Variant::kTree, Kind::kReduce, 10, true},
+                                           LargeCase{Variant::kDoubleTree, Kind::kAllReduce, 100, true},
                                            LargeCase{Variant::kRing, Kind::kAllReduce, 100},
                                            LargeCase{Variant::kAllPairs, Kind::kAllReduce, 100},
                                            LargeCase{Variant::kAllPairs, Kind::kGather, 1},

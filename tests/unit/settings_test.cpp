@@ -42,6 +42,7 @@ TEST(Settings, AreReadAsPeopleTypeThem) {
             only(Variant::kTwoShotBulk) | only(Variant::kTwoShotPacket));
   EXPECT_TRUE(with("TUTTI_ALGO", "").choice.preferred.all());
   EXPECT_EQ(with("NCCL_ALGO", "ring;allreduce:tree").choice.preferred, only(Variant::kRing));
+  EXPECT_EQ(with("NCCL_ALGO", "Tree").choice.preferred, only(Variant::kTree) | only(Variant::kDoubleTree));
   EXPECT_TRUE(with("NCCL_ALGO", "^Ring").choice.preferred.all());
   EXPECT_TRUE(with("NCCL_PROTO", "^LL128").choice.preferred.all());
   EXPECT_FALSE(with("NCCL_P2P_DISABLE", "True").peer_memory);

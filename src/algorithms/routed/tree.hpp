@@ -81,8 +81,12 @@ class TreeSchedule {
 };
 
 inline VariantCost tree_cost(Kind kind, RankCounts counts) {
-  double height = 1;  // network steps from a leaf of one tree to a leaf of the other
-  for (int host = counts.hosts - 1; host >= 2; host = RankMap::parent_of(host)) height += 2;
+  // The most network steps between two leaves. The first tree is a level deeper than the second, unless the
+  // last host is in the second.
+  double height = 0;
+  int host = counts.hosts - 1;
+  for (; host >= 2; host = RankMap::parent_of(host)) height += 2;
+  height += host;
   const double remote_peers = min_of(counts.hosts - 1, RankMap::kTreeArity + 1);
   const double local_peers = counts.max_local_ranks - 1;
   const double local_steps = local_peers > 0 ? 2 : 0;
