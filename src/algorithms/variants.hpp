@@ -79,6 +79,22 @@ inline constexpr auto kVariantNames = [] {
   return names;
 }();
 
+/// A bit for each variant that makes partial results. Device code cannot read the table at run time.
+inline constexpr std::uint32_t kVariantsWithPartials = [] {
+  std::uint32_t bits = 0;
+  for (const Variant variant : kVariants) {
+    if (info_of(variant).rounding != Rounding::kOnce) bits |= 1U << index_of(variant);
+  }
+  return bits;
+}();
+
+/// The value for Work::fp32_partials.
+constexpr bool needs_fp32_partials(const Work& work) {
+  const Element element = work.arithmetic.element;
+  return (element == Element::kHalf || element == Element::kFp8) && work.arithmetic.op != Operator::kMinMax &&
+         (kVariantsWithPartials >> index_of(work.variant) & 1) != 0;
+}
+
 /// Whether `variant` can run a collective of `kind` among `ranks` ranks on `hosts` hosts.
 constexpr bool implements(Variant variant, Kind kind, int ranks, int hosts = 1) {
   const VariantInfo& info = info_of(variant);

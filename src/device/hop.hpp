@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "support/math.hpp"
+
 namespace tutti {
 
 /// A sequence of ranks: `also`, if set, followed by the `listed` entries of `list` except the one at `gap`.
@@ -38,6 +40,12 @@ struct Hop {
   std::byte* out = nullptr;
   Peers to;
   std::uint32_t bytes = 0;  ///< 0 if there is nothing to do
+
+  [[nodiscard]] constexpr int sources() const { return from.count() + (own != nullptr ? 1 : 0); }
+  /// Which of the sources `own` is; INT32_MAX if it is null.
+  [[nodiscard]] constexpr int own_source() const {
+    return own != nullptr ? min_of(own_index, from.count()) : INT32_MAX;
+  }
 };
 
 /// Chunks go round-robin over the blocks. A block runs all hops of one chunk before it starts the next.

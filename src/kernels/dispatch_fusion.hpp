@@ -1,12 +1,23 @@
-// The body of the kernel for fused collectives.
+// The bodies of the kernels for fused collectives.
 #pragma once
 
 #include "algorithms/fused/fused_ll.hpp"
+#include "algorithms/fused/fused_routed.hpp"
 #include "algorithms/fused/fused_simple.hpp"
 #include "kernels/dispatch.hpp"
 
 namespace tutti {
 
+template <Context Ctx>
+TUTTI_DEVICE void end_fusion(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion, bool succeeded) {
+  end_launch(ctx, comm, succeeded, [&]() TUTTI_INLINE {
+    TUTTI_NO_UNROLL
+    for (int call = 0; call < fusion.count; ++call) poison_output(ctx, comm, fusion.calls[call]);
+  });
+  tracing::finish(ctx, comm);
+}
+
+/// On one host.
 template <Context Ctx>
 TUTTI_DEVICE void run_fusion(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion) {
   tracing::start(ctx, comm);
@@ -19,11 +30,14 @@ TUTTI_DEVICE void run_fusion(Ctx& ctx, const DeviceComm& comm, const Fusion& fus
     Channel<Ctx> channel(ctx, comm, header_work, load_saved_state(ctx, comm));
     succeeded = FusedLl<Ctx>(channel, header_work, fusion).run();
   }
-  end_launch(ctx, comm, succeeded, [&]() TUTTI_INLINE {
-    TUTTI_NO_UNROLL
-    for (int call = 0; call < fusion.count; ++call) poison_output(ctx, comm, fusion.calls[call]);
-  });
-  tracing::finish(ctx, comm);
+  end_fusion(ctx, comm, fusion, succeeded);
+}
+
+/// Across hosts.
+template <Context Ctx>
+TUTTI_DEVICE void run_routed_fusion(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion) {
+  tracing::start(ctx, comm);
+  end_fusion(ctx, comm, fusion, fused_routed<RoutedSchedule>(ctx, comm, fusion));
 }
 
 }  // namespace tutti

@@ -106,8 +106,7 @@ void Launcher::launch(const Collective& call, backend::Stream stream) {
 }
 
 std::size_t Launcher::launch_fusable(std::span<const Collective* const> calls, backend::Stream stream) {
-  const auto fused =
-      options_.fuses && !machine_.fabric ? plan_fusion(machine_, device_comm_.rank, calls) : std::nullopt;
+  const auto fused = options_.fuses ? plan_fusion(machine_, device_comm_.rank, calls) : std::nullopt;
   if (!fused) {
     launch(*calls.front(), stream);
     return 1;

@@ -54,7 +54,7 @@ inline constexpr std::uint32_t kNetFifoDepth = 4;
 /// Tells the receiver that a FIFO slot is full, and carries the piece's PieceHeader.
 struct ReadyFlag {
   LlLine tag;      ///< a collective's signature, or the size of a whole message
-  LlLine call;     ///< the collective's number
+  LlLine call;     ///< the collective's number, and a fusion's hash (device/hop_fifos.hpp)
   LlLine weight;   ///< the factor that has yet to be applied to the piece
   LlLine request;  ///< used only in a ProxyFifo (layout/proxy_fifo.hpp)
 };

@@ -110,9 +110,9 @@ struct Work {
   RegisteredRange in_offer;
   RegisteredRange out_offer;
   std::uint64_t zero_copy_launch = 0;  ///< counts the eager launches with offers, from 1
-  /// Fusion::hash, if this is the first call of a fusion. Round headers carry it in place of a weight.
+  /// Fusion::hash, if this is the first call of a fusion. Round headers carry it in place of a weight,
+  /// and piece headers with the call's number.
   std::uint64_t fusion_hash = 0;
-  std::uint64_t unit_weight = 0;  ///< 1 in the bits of an element: the weight of a partial sum
 
   [[nodiscard]] constexpr bool has_input(int rank) const { return tutti::has_input(kind, root, rank); }
   [[nodiscard]] constexpr bool has_output(int rank) const { return tutti::has_output(kind, root, rank); }
@@ -121,10 +121,11 @@ struct Work {
 /// Small collectives that share a launch. The struct must fit a kernel's 4 KiB of arguments.
 ///
 /// A rank does not know how its peers have grouped their calls. So the first call runs as it would alone,
-/// except that its round header carries `hash`. If all ranks sent the same hash, the remaining calls share
-/// rounds. Otherwise they run one by one, which a peer cannot tell from separate launches.
+/// except that its headers carry `hash`. If all ranks sent the same hash, the remaining calls share rounds,
+/// or across hosts pieces. Otherwise they run one by one, which a peer cannot tell from separate launches.
 struct Fusion {
   static constexpr int kCapacity = 64;
+  static constexpr int kRoutedHashBits = 40;  ///< the width of `hash` across hosts
 
   /// The fields of Work that a small collective needs.
   struct Call {
@@ -143,11 +144,25 @@ struct Fusion {
   std::uint64_t hash = 0;  ///< of all the calls' signatures; never 0
   int count = 0;
   /// With LL, the calls' data is treated as one concatenated row, of which a block takes `piece` bytes per
-  /// round. `starts` has each call's offset in the row, followed by the row's length.
+  /// round. `starts` has each call's offset in the row, followed by the row's length. Across hosts it has
+  /// each call's offset in a FIFO's slot, and a 0 begins a bundle (algorithms/fused/fused_routed.hpp).
   std::uint32_t piece = 0;
   std::array<std::uint32_t, kCapacity + 1> starts{};
   std::array<Call, kCapacity> calls{};
 };
+
+constexpr Work work_of(const Fusion::Call& call) {
+  return {.in = call.in,
+          .out = call.out,
+          .bytes = call.bytes,
+          .signature = call.signature,
+          .weight = call.weight,
+          .piece = call.piece,
+          .root = call.root,
+          .arithmetic = call.arithmetic,
+          .kind = call.kind,
+          .variant = call.variant};
+}
 
 /// Sends a one-sided signal to `peer` or, if `wait_count` is not 0, waits for that many signals from `peer`.
 struct Signal {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "algorithms/fused/fused_routed.hpp"
 #include "algorithms/variants.hpp"
 #include "plan/lowering.hpp"
 #include "plan/signature.hpp"
@@ -42,6 +43,36 @@ bool is_small_one_shot(const MachineModel& machine, std::uint64_t bytes, const P
   if (!fuses_with_simple(machine)) return uses_ll && bytes <= std::uint64_t{plan.grid.blocks} * plan.piece;
   return (uses_ll || plan.variant == Variant::kOneShotBulk) &&
          bytes <= std::min(machine.all_ranks_layout.slots().simple, 4 * kKiB);
+}
+
+/// Whether a call across hosts is a single small chunk.
+bool is_small_routed(const Work& work, const Plan& plan) {
+  constexpr std::uint64_t kMaxBytes = 8 * kKiB;  // a fusion moves words, which is slower than packs
+  return work.bytes != 0 && work.bytes <= kMaxBytes && plan.grid.blocks == 1 && plan.pieces_in_series == 1 &&
+         work.piece == plan.piece;
+}
+
+/// Whether two calls of one chunk each have hops with the same peers, and the same empty hops.
+bool have_same_hops(const Work& a, const Work& b) {
+  return a.variant == b.variant && a.kind == b.kind && a.root == b.root &&
+         ceil_div(a.bytes, a.piece) == ceil_div(b.bytes, b.piece);
+}
+
+/// Sets Fusion::starts, the hash and the grid for a fusion across hosts.
+void bundle_calls(const MachineModel& machine, FusionLaunch& launch) {
+  Fusion& fusion = launch.fusion;
+  fusion.starts = {};
+  for (int index = 2; index < fusion.count; ++index) {
+    const Work previous = routed_work_of(fusion.calls.at(index - 1));
+    const Work work = routed_work_of(fusion.calls.at(index));
+    const std::uint32_t start = fusion.starts.at(index - 1) + fused_slot_bytes(previous);
+    const bool fits = start + fused_slot_bytes(work) <= layout_for(machine, work.variant).slots().fifo;
+    if (fits && have_same_hops(previous, work)) fusion.starts.at(index) = start;
+  }
+  // The hash is short, so it holds the count exactly: ranks that only group differently never share a hash.
+  fusion.hash =
+      (fusion.hash * 2 * Fusion::kCapacity + fusion.count) % (std::uint64_t{1} << Fusion::kRoutedHashBits);
+  launch.grid = {1, machine.threads};
 }
 
 /// Sets Fusion::piece and the grid for the concatenated payloads of all calls but the first. On entry,
@@ -84,16 +115,16 @@ std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
     const std::uint64_t bytes = call->bytes();
     if (bytes > UINT16_MAX || call->bias != nullptr || call->reduction.op == kPreMulSum) break;
     if (fusion.count == 0 || signature_of(*call) != fusion.calls.at(fusion.count - 1).signature) {
-      plan = plan_collective(machine, call->kind, bytes);
+      plan = plan_collective(machine, *call);
     }
     const Work work = lower(machine, *call, plan);
     const AddressRange in =
         address_range_of(work.has_input(rank), work.in, bytes * (input_is_split(work.kind) ? ranks : 1));
     const AddressRange out =
         address_range_of(work.has_output(rank), work.out, bytes * (output_is_split(work.kind) ? ranks : 1));
-    if (!is_small_one_shot(machine, bytes, plan) || outputs.overlaps(in) || outputs.overlaps(out) ||
-        inputs.overlaps(out))
-      break;
+    const bool is_small =
+        machine.fabric ? is_small_routed(work, plan) : is_small_one_shot(machine, bytes, plan);
+    if (!is_small || outputs.overlaps(in) || outputs.overlaps(out) || inputs.overlaps(out)) break;
 
     inputs.add(in);
     outputs.add(out);
@@ -116,7 +147,11 @@ std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
   }
   if (fusion.count < 2) return std::nullopt;
   fusion.hash |= 1;
-  if (!fuses_with_simple(machine)) partition_fusion(machine, launch, max_piece);
+  if (machine.fabric) {
+    bundle_calls(machine, launch);
+  } else if (!fuses_with_simple(machine)) {
+    partition_fusion(machine, launch, max_piece);
+  }
   return launch;
 }
 

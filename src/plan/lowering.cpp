@@ -39,12 +39,6 @@ void make_average(Work& work, int ranks) {
     work.arithmetic.divisor = static_cast<std::uint16_t>(scaled ? 65536 / scale * ranks : ranks);
 }
 
-bool needs_fp32_partials(const Work& work) {
-  const Element element = work.arithmetic.element;
-  return (element == Element::kHalf || element == Element::kFp8) && work.arithmetic.op != Operator::kMinMax &&
-         info_of(work.variant).rounding != Rounding::kOnce;
-}
-
 Operator operator_of(ncclRedOp_t op) {
   if (op == ncclSum) return Operator::kSum;
   if (op == ncclProd) return Operator::kProduct;
@@ -73,7 +67,7 @@ Work lower(const MachineModel& machine, const Collective& call, const Plan& plan
             .out = call.out,
             .bytes = call.bytes(),
             .signature = signature_of(call),
-            .weight = call.reduction.scalar,
+            .weight = call.reduction.op == kPreMulSum ? call.reduction.scalar : 0,
             .weight_address = call.reduction.scalar_address,
             .piece = plan.piece,
             .root = call.root,
@@ -85,7 +79,6 @@ Work lower(const MachineModel& machine, const Collective& call, const Plan& plan
 
   work.arithmetic = arithmetic_of(machine, call.type, call.reduction.op);
   if (call.reduction.op == ncclAvg) make_average(work, machine.all_ranks_layout.ranks());
-  if (work.arithmetic.op == Operator::kWeightedSum) work.unit_weight = reciprocal(work.arithmetic, 1);
   work.fp32_partials = needs_fp32_partials(work);
   if (work.fp32_partials)
     work.piece = std::min(work.piece, machine.neighbour_layout().slots().fifo / 4 * type.bytes);

@@ -18,11 +18,6 @@ struct Request {
   bool depends_on_order = reduces(kind);  ///< as in Collective
 };
 
-/// The layout whose slots and channels `variant` uses.
-const StagingLayout& layout_for(const MachineModel& machine, Variant variant) {
-  return info_of(variant).connects_all_pairs ? machine.all_ranks_layout : machine.neighbour_layout();
-}
-
 /// The maximum bytes that a block can send to one peer in one step.
 std::uint32_t largest_piece(const MachineModel& machine, Variant variant, std::uint32_t threads) {
   const StagingLayout::Slots slots = layout_for(machine, variant).slots();
@@ -185,6 +180,10 @@ Plan choose_plan(const MachineModel& machine, Request request) {
 }
 
 }  // namespace
+
+const StagingLayout& layout_for(const MachineModel& machine, Variant variant) {
+  return info_of(variant).connects_all_pairs ? machine.all_ranks_layout : machine.neighbour_layout();
+}
 
 std::string_view why_excluded(const MachineModel& machine, Variant variant, Kind kind, bool forced) {
   const VariantInfo& info = info_of(variant);

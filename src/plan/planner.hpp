@@ -31,6 +31,9 @@ Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes
 /// The same for a call, within its Collective::max_blocks. Every launch of a single collective starts here.
 Plan plan_collective(const MachineModel& machine, const Collective& call);
 
+/// The layout whose slots and channels `variant` uses.
+const StagingLayout& layout_for(const MachineModel& machine, Variant variant);
+
 /// The channels of MachineModel::all_ranks_layout that `call` may use.
 std::uint32_t channels_for(const MachineModel& machine, const Collective& call);
 

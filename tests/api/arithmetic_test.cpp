@@ -85,7 +85,7 @@ TEST_P(AnyHosts, TheAverageOfEqualValuesIsThatValue) {
 }
 
 TEST_P(AnyHosts, PartialResultsDoNotOverflow) {
-  for (const char* variant : {"auto", "tree", "hierarchical", "ring"}) {
+  for (const char* variant : {"auto", "tree", "double-tree", "hierarchical", "ring"}) {
     SCOPED_TRACE(variant);
     const ScopedSetting forced("TUTTI_ALGO", variant);
     const TestComm world(4, GetParam());

@@ -100,7 +100,7 @@ TEST_P(Collectives, FillEveryChannel) {
 
 std::vector<Route> routes() {
   if (!test_hosts().empty()) {
-    return {{"auto", "0"},         {"auto", "1"}, {"tree", "0"},
+    return {{"auto", "0"},         {"auto", "1"}, {"tree", "0"},        {"double-tree", "0"},
             {"hierarchical", "0"}, {"ring", "0"}, {"reproducible", "0"}};
   }
   std::vector<Route> all;

@@ -1,5 +1,7 @@
 // Fusion: the small collectives of a group share one launch, and give the same results as single calls.
 
+#include <algorithm>
+
 #include "support/random_scenario.hpp"
 #include "support/test_comm.hpp"
 
@@ -25,7 +27,6 @@ std::string log_of_group(const std::vector<Scenario>& scenarios) {
 }
 
 TEST_F(Fusions, TakeMixedKindsTypesAndSizes) {
-  SKIP_ACROSS_HOSTS();
   const std::vector<Scenario> mixed{{{Pattern::kAllReduce, 5, ncclHalf, ncclAvg, 0, 2}},
                                     {{Pattern::kAllGather, 3, ncclInt8, ncclSum, 0, 2}},
                                     {{Pattern::kReduceScatter, 4, ncclDouble, ncclMax, 0, 2}},
@@ -45,6 +46,72 @@ TEST_F(Fusions, GiveTheSameBitsAsSingleCalls) {
     }
   }
 }
+
+/// The TUTTI_ALGO of five ranks on three uneven hosts.
+class FusionsAcrossHosts : public DeviceTest, public ::testing::WithParamInterface<const char*> {
+ protected:
+  static constexpr int kRanks = 5;
+  static constexpr const char* kHosts = "abcab";
+
+ private:
+  ScopedSetting variant_{"TUTTI_ALGO", GetParam()};
+  ScopedSetting blocks_{"NCCL_MAX_CTAS", "2"};
+  ScopedSetting slots_{"NCCL_BUFFSIZE", "32768"};
+};
+
+TEST_P(FusionsAcrossHosts, AreRightHoweverRanksGroupTheirCalls) {
+  std::vector<Scenario> scenarios = random_calls(1, kRanks, 48, 40);
+  std::ranges::stable_sort(scenarios, {}, [](const Scenario& one) { return one.call.pattern; });
+  scenarios.push_back({{Pattern::kAllReduce, 30'001, ncclHalf, ncclAvg, 0, kRanks}, true});  // many pieces
+  const ScopedSetting debug("NCCL_DEBUG", "INFO");
+  const std::string log = output_of([&] {
+    TestComm world(kRanks, kHosts);
+    EXPECT_TRUE(world.run(scenarios, 0, {49, 49, 49, 49, 49}));
+    EXPECT_TRUE(world.run(scenarios, 0, {49, 1, 7, 49, 24}));
+  });
+  EXPECT_THAT(log, HasSubstr("on are fused"));
+  EXPECT_THAT(log, HasSubstr(std::string("half, avg) takes ") + GetParam()));
+}
+
+TEST_P(FusionsAcrossHosts, RoundAsSingleCallsDo) {
+  constexpr std::size_t kCalls = 10;
+  constexpr std::size_t kWords = 150;  // of each call
+  const TestComm world(kRanks, kHosts);
+  std::mt19937 random(1);
+  const auto inputs = world.on_each_device([&](int) {
+    std::vector<std::uint32_t> words(kCalls * kWords);
+    // Finite numbers of either sign in each of the types below, whose sums are inexact.
+    for (std::uint32_t& word : words) word = (random() & 0x83b783b7) | 0x38003800;
+    return Array(words);
+  });
+  const auto results_of = [&](bool grouped) {
+    const auto outputs = world.on_each_device([](int) { return Array<std::uint32_t>(kCalls * kWords, 0); });
+    world.each([&](int rank) {
+      constexpr std::array kTypes{ncclFloat, ncclHalf, ncclBfloat16, ncclFloat8e4m3, ncclDouble};
+      constexpr std::array<std::size_t, 5> kSizes{4, 2, 2, 1, 8};
+      if (grouped) ncclGroupStart();
+      for (std::size_t i = 0; i < kCalls; ++i) {
+        EXPECT_OK(ncclAllReduce(inputs[rank].data() + i * kWords, outputs[rank].data() + i * kWords,
+                                4 * kWords / kSizes.at(i % 5), kTypes.at(i % 5),
+                                i % 2 == 0 ? ncclSum : ncclAvg, world.comm(rank), world.stream(rank)));
+      }
+      if (grouped) {
+        EXPECT_OK(ncclGroupEnd());
+      }
+    });
+    return world.on_each_device([&](int rank) { return outputs[rank].read(); });
+  };
+  const std::vector<std::uint32_t> alone = results_of(false).front();
+  EXPECT_THAT(results_of(true), Each(alone));
+}
+
+INSTANTIATE_TEST_SUITE_P(All, FusionsAcrossHosts,
+                         ::testing::Values("tree", "double-tree", "hierarchical", "ring", "all-pairs"),
+                         [](const auto& variant) {
+                           std::string name = variant.param;
+                           std::ranges::replace(name, '-', '_');
+                           return name;
+                         });
 
 TEST_F(Fusions, FillSeveralRounds) {
   const ScopedSetting blocks("NCCL_MAX_CTAS", "3");

@@ -69,6 +69,7 @@ Body body_of(const std::string& name, void** arguments) {
   }
   if (has("tutti_zero_copy")) return with_descriptor<Work>(arguments, run_zero_copy<BlockContext>);
   if (has("4WorkE")) return collective(arguments, has("tutti_specialized"));
+  if (has("tutti_routed_fusion")) return with_descriptor<Fusion>(arguments, run_routed_fusion<BlockContext>);
   if (has("6FusionE")) return with_descriptor<Fusion>(arguments, run_fusion<BlockContext>);
   if (has("tutti_send_recv_pair"))
     return with_descriptor<TransferPair>(arguments, run_transfer_pair<BlockContext>);

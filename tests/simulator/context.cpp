@@ -117,6 +117,7 @@ void run_thread(Scheduler& scheduler, Thread& thread, const DeviceComm& comm, co
   if (const auto* collective = std::get_if<CollectiveLaunch>(&launch)) {
     run_collective(ctx, comm, collective->work);
   } else if (const auto* fused = std::get_if<FusionLaunch>(&launch)) {
+    if (comm.rank_map.hosts > 1) return run_routed_fusion(ctx, comm, fused->fusion);
     run_fusion(ctx, comm, fused->fusion);
   } else if (const auto exchange = as_transfer_pair(std::get<TransferLaunch>(launch).transfers)) {
     run_transfer_pair(ctx, comm, *exchange);

@@ -36,6 +36,11 @@ MachineModel over_hosts(MachineModel machine, int hosts) {
   return machine;
 }
 
+Variant random_routed_variant(std::mt19937_64& random) {
+  const std::size_t first = index_of(Variant::kRing);
+  return kVariants.at(first + random() % (kVariants.size() - first));
+}
+
 class Program {
  public:
   explicit Program(std::uint64_t seed, Flaw flaw = Flaw::kNone, int hosts = 1, int min_ranks = 2)
@@ -84,9 +89,10 @@ class Program {
     add_group(alike, scenarios);
   }
 
-  void add_group(bool alike, std::span<const Scenario> scenarios) {
+  void add_group(bool alike, std::span<const Scenario> scenarios,
+                 VariantSet variants = only(Variant::kOneShotWord) | only(Variant::kOneShotPacket)) {
     const std::size_t count = scenarios.size();
-    machine_.choice.preferred = only(Variant::kOneShotWord) | only(Variant::kOneShotPacket);
+    machine_.choice.preferred = variants;
     for (const Scenario& scenario : scenarios) trials_.emplace_back(scenario, machine_.fnuz);
     for (int rank = 0; rank < ranks_; ++rank) {
       std::deque<Collective> calls;
@@ -370,10 +376,56 @@ TEST(Simulated, ProgramsAcrossHostsAreRightUnderAnySchedule) {
     Program program(seed, Flaw::kNone, 2 + static_cast<int>(random() % 4));
     for (int i = 0; i < 6; ++i) {
       if (random() % 6 == 0) program.add_messages();
-      const auto variant = static_cast<Variant>(static_cast<std::size_t>(Variant::kRing) + random() % 4);
-      program.add(random_scenario(random, program.ranks(), 600), variant);
+      program.add(random_scenario(random, program.ranks(), 600), random_routed_variant(random));
     }
     ASSERT_TRUE(program.run()) << "seed " << seed;
+  }
+}
+
+TEST(Simulated, TheDoubleTreesPipelineIsRightUnderAnySchedule) {
+  for (std::uint64_t seed = 0; seed < seeds() / 5; ++seed) {
+    Program program(seed, Flaw::kNone, 3 + static_cast<int>(seed % 7), 7);
+    program.add({{.count = 3001, .type = ncclHalf, .op = ncclAvg}, true}, Variant::kDoubleTree);
+    program.add({{.count = 2500, .type = ncclInt32, .op = ncclAvg}}, Variant::kDoubleTree);
+    ASSERT_TRUE(program.run()) << "seed " << seed;
+  }
+}
+
+TEST(Simulated, FusionsAcrossHostsAreRightHoweverRanksGroupTheirCalls) {
+  for (std::uint64_t seed = 0; seed < seeds(); ++seed) {
+    std::mt19937_64 random(seed);
+    Program program(seed, Flaw::kNone, 2 + static_cast<int>(random() % 4));
+    for (int i = 0; i < 3; ++i) {
+      std::vector<Scenario> scenarios(2 + random() % 14);
+      Case previous;
+      for (Scenario& scenario : scenarios) {
+        do {  // mostly runs of one collective, which are bundled
+          scenario = random_scenario(random, program.ranks(), 12);
+        } while (scenario.call.pattern != previous.pattern && random() % 32 != 0);
+        if (scenario.call.pattern == previous.pattern && random() % 4 != 0)
+          scenario.call.root = previous.root;
+        scenario.exact_inputs = true;
+        previous = scenario.call;
+      }
+      program.add_group(random() % 3 != 0, scenarios, only(random_routed_variant(random)));
+    }
+    ASSERT_TRUE(program.run()) << "seed " << seed;
+  }
+}
+
+TEST(Simulated, AcrossHostsAFusionSharesPiecesIfAllRanksHaveIt) {
+  constexpr std::size_t kCalls = 9;
+  for (const bool alike : {true, false}) {
+    Program program(2, Flaw::kNone, 2);  // ranks 2 and 3 lead the two hosts
+    const Scenario call{.call = {.count = 8, .ranks = program.ranks()}, .exact_inputs = true};
+    program.add_group(true, std::vector(kCalls, call), only(Variant::kTree));
+    auto& launches = program.simulator.rank(0).launches;
+    ASSERT_EQ(launches.size(), 1U);
+    if (!alike) std::get<FusionLaunch>(launches[0]).fusion.hash = 0;
+    ASSERT_TRUE(program.run());
+    const SimulatedRank& leader = program.simulator.rank(2);
+    EXPECT_EQ(leader.device_comm.fifo_state(0, Traffic::kCollectives, 3).sent, alike ? 2 : kCalls);
+    EXPECT_EQ(leader.channels[0].calls, kCalls);
   }
 }
 

@@ -143,13 +143,25 @@ TEST(Planner, AcrossHostsSmallCallsClimbTheTreeAndLargeOnesUseEveryRail) {
     const MachineModel machine = cluster_of(hosts);
     for (const Kind kind : {Kind::kAllReduce, Kind::kBroadcast, Kind::kReduce}) {
       EXPECT_EQ(plan_collective(machine, kind, kKiB).variant, Variant::kTree) << hosts;
+      if (kind == Kind::kAllReduce && hosts > 5) continue;  // the double tree then sends about as little
       EXPECT_EQ(plan_collective(machine, kind, 4096ULL * kMiB).variant, Variant::kHierarchical) << hosts;
     }
-    EXPECT_DOUBLE_EQ(plan_collective(machine, Kind::kAllReduce, 4096ULL * kMiB).network_bytes,
-                     2.0 * (hosts - 1) / hosts * 512 * kMiB);
+    const double least = 2.0 * (hosts - 1) / hosts * 512 * kMiB;
+    EXPECT_NEAR(plan_collective(machine, Kind::kAllReduce, 4096ULL * kMiB).network_bytes, least, least / 50);
     EXPECT_EQ(plan_collective(machine, Kind::kAllGather, 8).variant, Variant::kHierarchical);
     EXPECT_EQ(plan_collective(machine, Kind::kAllToAll, 8).variant, Variant::kAllPairs);
   }
+}
+
+TEST(Planner, MiddleSizesTakeTheDoubleTreeOnManyHostsAndNeverOnTwo) {
+  for (const int hosts : {16, 100, 1024}) {
+    for (const std::uint64_t bytes : {4 * kMiB, 16 * kMiB})
+      EXPECT_EQ(plan_collective(cluster_of(hosts), Kind::kAllReduce, bytes).variant, Variant::kDoubleTree)
+          << hosts;
+  }
+  const MachineModel two_hosts = cluster_of(2, {}, {.latency = 1000});
+  for (std::uint64_t bytes = 8; bytes < 4096ULL * kMiB; bytes *= 2)
+    EXPECT_NE(plan_collective(two_hosts, Kind::kAllReduce, bytes).variant, Variant::kDoubleTree) << bytes;
 }
 
 TEST(Planner, ReductionsOfFloatsFollowTheNominalSpeedAndAllOthersTheMeasuredOne) {

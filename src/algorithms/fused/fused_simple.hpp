@@ -15,19 +15,6 @@
 
 namespace tutti {
 
-constexpr Work work_of(const Fusion::Call& call) {
-  return {.in = call.in,
-          .out = call.out,
-          .bytes = call.bytes,
-          .signature = call.signature,
-          .weight = call.weight,
-          .piece = call.piece,
-          .root = call.root,
-          .arithmetic = call.arithmetic,
-          .kind = call.kind,
-          .variant = call.variant};
-}
-
 /// Whether every peer's latest round header has `fusion_hash`. No peer overwrites that header before this
 /// rank sends its next one.
 template <Context Ctx>

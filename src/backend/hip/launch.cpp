@@ -47,10 +47,11 @@ void launch_kernel(const void* kernel, const DeviceComm& comm, const void* descr
 
 std::size_t load_kernels() {
   std::size_t stack = 0;
-  std::vector kernels{word_kernel(),      ll_kernel(),        simple_kernel(),     routed_kernel(),
-                      zero_copy_kernel(), fusion_kernel(),    transfer_kernel(),   send_recv_pair_kernel(),
-                      signal_kernel(),    bias_kernel(),      fused_norm_kernel(), layer_norm_kernel(),
-                      tile_wait_kernel(), link_test_kernel(), empty_kernel(),      clock_kernel()};
+  std::vector kernels{word_kernel(),         ll_kernel(),        simple_kernel(),     routed_kernel(),
+                      zero_copy_kernel(),    fusion_kernel(),    transfer_kernel(),   send_recv_pair_kernel(),
+                      signal_kernel(),       bias_kernel(),      fused_norm_kernel(), layer_norm_kernel(),
+                      tile_wait_kernel(),    link_test_kernel(), empty_kernel(),      clock_kernel(),
+                      routed_fusion_kernel()};
   for (const int ranks : kSpecializedRanks) {
     kernels.insert(kernels.end(), {specialized_kernel(KernelFamily::kWord, ranks),
                                    specialized_kernel(KernelFamily::kLl, ranks),
@@ -82,6 +83,7 @@ void launch(const DeviceComm& comm, const Work& work, const Launch& config) {
 }
 
 void launch(const DeviceComm& comm, const Fusion& fusion, const Launch& config) {
+  if (comm.rank_map.hosts > 1) return launch_kernel(routed_fusion_kernel(), comm, &fusion, config);
   const bool specialized = can_specialize(comm, fusion, config.grid);
   launch_kernel(specialized ? specialized_fusion_kernel(comm.ranks()) : fusion_kernel(), comm, &fusion,
                 config);

@@ -24,6 +24,7 @@ const void* simple_kernel();
 const void* routed_kernel();
 const void* zero_copy_kernel();
 const void* fusion_kernel();
+const void* routed_fusion_kernel();
 const void* transfer_kernel();
 const void* send_recv_pair_kernel();
 const void* signal_kernel();

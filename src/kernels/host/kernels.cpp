@@ -31,6 +31,7 @@ void run_kernel(const DeviceComm& comm, const Work& work, HostEnvironment enviro
 
 void run_kernel(const DeviceComm& comm, const Fusion& fusion, HostEnvironment environment, VectorUnit unit) {
   HostContext ctx(environment, unit);
+  if (comm.rank_map.hosts > 1) return run_routed_fusion(ctx, comm, fusion);
   run_fusion(ctx, comm, fusion);
 }
 
