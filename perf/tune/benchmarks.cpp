@@ -56,6 +56,10 @@ void BenchmarkFactory::read_comm_info() {
   const auto* interconnect = std::ranges::find(kInterconnectNames, value("medium").get<std::string>());
   key_ = {worker_.count(), static_cast<Interconnect>(interconnect - kInterconnectNames.begin()),
           value("channels")};
+  if (value("hosts") != 1) {
+    const auto* network = std::ranges::find(kNetworkNames, value("network").get<std::string>());
+    key_.fabric = {value("hosts"), value("rails"), static_cast<Network>(network - kNetworkNames.begin())};
+  }
   threads_ = value("lanes");
   device_ = value("deviceName");
 

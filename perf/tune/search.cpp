@@ -71,9 +71,10 @@ Comparison compare_times(const TrialTimes& times) {
 std::vector<Candidate> list_candidates(Kind kind, const TuningKey& key, std::uint32_t threads) {
   std::vector<Candidate> candidates;
   for (const Variant variant : kVariants) {
-    if (!implements(variant, kind, key.ranks) ||
-        (info_of(variant).rounding != Rounding::kOnce && reduces(kind)))
-      continue;
+    const VariantInfo& info = info_of(variant);
+    if (!implements(variant, kind, key.ranks, key.fabric ? key.fabric->hosts : 1)) continue;
+    if (info.rounding == Rounding::kPerRank && reduces(kind)) continue;
+    if (info.connects_all_pairs && (kRingKinds & kind_bit(kind)) != 0) continue;
     for (std::uint32_t blocks = key.channels; blocks >= 1; blocks /= 2) {
       for (std::uint32_t shape = threads; shape == threads || shape >= 128; shape /= 2) {
         candidates.push_back({variant, {blocks, shape}});

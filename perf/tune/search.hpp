@@ -40,8 +40,8 @@ using Benchmark = std::function<TrialTimes(std::uint64_t bytes, bool checks)>;
 /// Creates a new communicator that uses the candidate at every size.
 using OpenBenchmark = std::function<Benchmark(const Candidate&)>;
 
-/// The variants and grids to try for `kind`. Reductions exclude variants that round more than once, such as
-/// the ring, since they would change the result's bits.
+/// The variants and grids to try for `kind`. Reductions exclude the ring, which rounds at every rank.
+/// All-pairs, which connects every two ranks, is tried only for the collectives that need it.
 std::vector<Candidate> list_candidates(Kind kind, const TuningKey& key, std::uint32_t threads);
 
 /// `sizes` must ascend. The best of many candidates can be a fluke, so a winner gets a rule only if it wins

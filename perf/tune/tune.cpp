@@ -120,8 +120,7 @@ int tune(const TuneOptions& options, Worker& worker) {
   const bool writes = worker.index() == 0 && !options.against_itself;
   Tuning tuning = writes ? read_existing(options.output, benchmarks.device()) : Tuning{};
   if (writes) write_tuning(options.output, tuning);  // fail early if the file is not writable
-  worker.print(fmt::format("# {}: {} ranks, {}, {} channels\n", benchmarks.device(), key.ranks,
-                           name_of(key.interconnect), key.channels));
+  worker.print(fmt::format("# {}: {}\n", benchmarks.device(), key.text()));
 
   bool adopted = false;
   for (const Kind kind : options.kinds) {

@@ -30,19 +30,17 @@ backend::DeviceInfo prepare_device(StackPolicy policy, std::string_view label) {
 void apply_tuning(const Tuning& tuning, std::span<const PeerInfo> infos, MachineModel& machine,
                   std::string_view label) {
   if (tuning.sections.empty()) return;
-  if (machine.fabric) return warn_once("TUTTI_TUNING_FILE is ignored: its rules are for jobs on one host");
   for (const PeerInfo& info : infos) {
     if (tuning.device == info.device.name.data()) continue;
     return warn_once(
         fmt::format("TUTTI_TUNING_FILE is ignored: it is for another machine, with {} and not {}",
                     tuning.device, info.device.name.data()));
   }
-  const TuningKey key{machine.all_ranks_layout.ranks(), machine.interconnect,
-                      machine.all_ranks_layout.channels()};
+  const TuningKey key = TuningKey::of(machine);
   machine.rules = tuning.rules_for(key);
-  write_log(LogLevel::kInfo, LogSubsystem::kInit,
-            fmt::format("{}: TUTTI_TUNING_FILE has {} rules for {} ranks, {} and {} channels", label,
-                        machine.rules.size(), key.ranks, name_of(key.interconnect), key.channels));
+  write_log(
+      LogLevel::kInfo, LogSubsystem::kInit,
+      fmt::format("{}: TUTTI_TUNING_FILE has {} rules for {}", label, machine.rules.size(), key.text()));
 }
 
 std::unique_ptr<trace::Recorder> start_trace(const InitArgs& init_args, const PeerTable& peer_table,

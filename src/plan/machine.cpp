@@ -85,7 +85,7 @@ void add_fabric(MachineModel& machine, const MachineFacts& facts) {
   const std::uint32_t wide =
       slot_bytes(kBudget, channels * fifos_per_channel * kFifoDepth, std::bit_floor(max_slot));
   machine.fabric = {StagingLayout(fifos_per_channel, channels, {.fifo = wide}), facts.nominal_speed,
-                    facts.measured_speed};
+                    facts.measured_speed, facts.socket_threads != 0 ? Network::kTcp : Network::kRdma};
   machine.proxy_threads = ceil_div(channels, ceil_div(channels, threads));
 
   const std::uint32_t narrow_channels = std::min(channel_count(facts, facts.ranks, channels), channels);

@@ -42,6 +42,15 @@ constexpr std::string_view name_of(Interconnect interconnect) {
   return kInterconnectNames.at(static_cast<std::size_t>(interconnect));
 }
 
+/// What connects two hosts. Every provider other than TCP counts as RDMA.
+enum class Network : std::uint8_t { kRdma, kTcp };
+
+inline constexpr std::array<std::string_view, 2> kNetworkNames{"rdma", "tcp"};
+
+constexpr std::string_view name_of(Network network) {
+  return kNetworkNames.at(static_cast<std::size_t>(network));
+}
+
 /// A measured choice that overrides the planner's, for a range of sizes of one collective.
 struct TuningRule {
   Kind kind = Kind::kAllReduce;
@@ -78,6 +87,7 @@ struct FabricModel {
   StagingLayout neighbour_layout;  ///< of the wide FIFOs, two per channel for each rank of a host
   FabricSpeed nominal_speed{};     ///< see MachineFacts
   FabricSpeed measured_speed{};
+  Network network = Network::kRdma;
 };
 
 struct MachineModel {

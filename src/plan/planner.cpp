@@ -132,10 +132,11 @@ std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, R
               .tuned = tuned.has_value()};
 }
 
-/// Whether `variant` is in `among` and not excluded. All-pairs, and the ring for reductions, qualify only if
-/// `among` has nothing else.
-bool may_choose(const MachineModel& machine, VariantSet among, Variant variant, Kind kind) {
-  const bool forced = among.count() == 1;
+/// Whether `variant` is in `among` and not excluded. One that is excluded unless it is forced qualifies if
+/// `among` has nothing else. It also does if a rule names it, except for the ring, which would round more.
+bool may_choose(const MachineModel& machine, VariantSet among, Variant variant, Kind kind,
+                bool in_rule = false) {
+  const bool forced = among.count() == 1 || (in_rule && info_of(variant).rounding != Rounding::kPerRank);
   return among[index_of(variant)] && why_excluded(machine, variant, kind, forced).empty();
 }
 
@@ -144,7 +145,7 @@ std::optional<Plan> plan_from_rules(const MachineModel& machine, Request request
     return one.kind == request.kind && one.min_bytes <= request.bytes && request.bytes <= one.max_bytes;
   });
   if (rule == machine.rules.end()) return std::nullopt;
-  if (!may_choose(machine, machine.choice.preferred, rule->variant, request.kind)) return std::nullopt;
+  if (!may_choose(machine, machine.choice.preferred, rule->variant, request.kind, true)) return std::nullopt;
   return plan_variant(machine, rule->variant, request, rule->grid);
 }
 

@@ -21,7 +21,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kTuningFormat = "tutti-tuning";
-constexpr std::uint64_t kTuningVersion = 1;
+/// Version 2 adds sections for jobs across hosts, which a reader of version 1 would apply to one host.
+constexpr std::uint64_t kTuningVersion = 2;
 constexpr std::size_t kMaxTuningBytes = kMiB;
 constexpr int kMaxNesting = 16;
 
@@ -35,6 +36,8 @@ class Field {
     if (!value_.contains(name)) fail(ncclInvalidArgument, "it has no {}", path);
     return {value_[name], path};
   }
+
+  [[nodiscard]] bool has(const char* name) const { return value_.contains(name); }
 
   [[nodiscard]] std::vector<Field> items() const {
     require(value_.is_array(), "a list");
@@ -90,6 +93,26 @@ Json parse_json(std::string_view text) {
   }
 }
 
+TuningKey parse_key(const Field& section) {
+  TuningKey key{section["ranks"].integer(1, kMaxRanks),
+                section["medium"].one_of<Interconnect>(kInterconnectNames),
+                section["channels"].integer(1U, kMaxChannels)};
+  const int hosts = section.has("hosts") ? section["hosts"].integer(1, key.ranks) : 1;
+  if (hosts > 1)
+    key.fabric = {hosts, section["rails"].integer(1, key.ranks / hosts),
+                  section["network"].one_of<Network>(kNetworkNames)};
+  return key;
+}
+
+Json format_key(const TuningKey& key) {
+  Json section{{"ranks", key.ranks}, {"medium", name_of(key.interconnect)}, {"channels", key.channels}};
+  if (key.fabric)
+    section.update({{"hosts", key.fabric->hosts},
+                    {"rails", key.fabric->rails},
+                    {"network", name_of(key.fabric->network)}});
+  return section;
+}
+
 MeasuredRule parse_rule(const Field& field) {
   TuningRule rule{.kind = field["collective"].one_of<Kind>(kKindNames),
                   .min_bytes = field["min_bytes"].integer<std::uint64_t>(0, UINT64_MAX),
@@ -117,6 +140,21 @@ Json format_rule(const MeasuredRule& tuned) {
 
 }  // namespace
 
+TuningKey TuningKey::of(const MachineModel& machine) {
+  const Placement& placement = machine.placement;
+  TuningKey key{placement.ranks(), machine.interconnect, machine.neighbour_layout().channels()};
+  if (machine.fabric) key.fabric = {placement.hosts(), placement.min_local_ranks(), machine.fabric->network};
+  return key;
+}
+
+std::string TuningKey::text() const {
+  std::string all = fmt::format("{} ranks, {} and {} channels", ranks, name_of(interconnect), channels);
+  if (fabric)
+    all += fmt::format(", on {} hosts with {} rails over {}", fabric->hosts, fabric->rails,
+                       name_of(fabric->network));
+  return all;
+}
+
 std::vector<TuningRule> Tuning::rules_for(const TuningKey& key) const {
   std::vector<TuningRule> rules;
   for (const Section& section : sections) {
@@ -135,6 +173,7 @@ std::uint64_t Tuning::hash() const {
     for (const MeasuredRule& tuned : rules) {
       const TuningRule& rule = tuned.rule;
       add(std::hash<std::string>{}(device), key.ranks, key.interconnect, key.channels);
+      if (key.fabric) add(key.fabric->hosts, key.fabric->rails, key.fabric->network);
       add(rule.kind, rule.min_bytes, rule.max_bytes, rule.variant, rule.grid.blocks, rule.grid.threads);
     }
   }
@@ -152,9 +191,7 @@ Tuning parse_tuning(std::string_view text) {
   Tuning tuning{root["device"].text()};
   for (const Field& field : root["sections"].items()) {
     Tuning::Section& section = tuning.sections.emplace_back();
-    section.key = {field["ranks"].integer(1, kMaxRanks),
-                   field["medium"].one_of<Interconnect>(kInterconnectNames),
-                   field["channels"].integer(1U, kMaxChannels)};
+    section.key = parse_key(field);
     for (const Field& rule : field["rules"].items()) section.rules.push_back(parse_rule(rule));
   }
   return tuning;
@@ -177,13 +214,13 @@ std::string format_tuning(const Tuning& tuning) {
   for (const auto& [key, rules] : tuning.sections) {
     Json formatted = Json::array();
     for (const MeasuredRule& rule : rules) formatted.push_back(format_rule(rule));
-    sections.push_back({{"ranks", key.ranks},
-                        {"medium", name_of(key.interconnect)},
-                        {"channels", key.channels},
-                        {"rules", formatted}});
+    sections.emplace_back(format_key(key))["rules"] = formatted;
   }
+  // The lowest version that can hold the sections, so that earlier releases read all that they can.
+  const bool spans_hosts = std::ranges::any_of(
+      tuning.sections, [](const Tuning::Section& one) { return one.key.fabric.has_value(); });
   const Json file{{"format", kTuningFormat},
-                  {"version", kTuningVersion},
+                  {"version", spans_hosts ? kTuningVersion : 1},
                   {"device", tuning.device},
                   {"sections", sections}};
   return file.dump(2) + '\n';

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,9 +20,22 @@ struct MeasuredRule {
 
 /// Identifies the communicators to which a section's rules apply.
 struct TuningKey {
+  struct Fabric {
+    int hosts = 0;
+    int rails = 0;  ///< the fewest ranks on one host
+    Network network = Network::kRdma;
+
+    bool operator==(const Fabric&) const = default;
+  };
+
   int ranks = 0;
   Interconnect interconnect = Interconnect::kCpuMemory;
   std::uint32_t channels = 0;
+  std::optional<Fabric> fabric{};  ///< not set on one host
+
+  static TuningKey of(const MachineModel& machine);
+  /// For example "16 ranks, gpu-links and 8 channels, on 2 hosts with 8 rails over tcp".
+  [[nodiscard]] std::string text() const;
 
   bool operator==(const TuningKey&) const = default;
 };

@@ -47,6 +47,32 @@ TEST_F(TuningFiles, ApplyOnlyWhereTheyWereMeasured) {
   EXPECT_THAT(log_of(contents, 100), HasSubstr("takes one-shot-packet"));
 }
 
+TEST_F(TuningFiles, ApplyAcrossHostsIfTheyWereMeasuredThere) {
+  const auto log_with = [](const std::string& contents, const char* hosts) {
+    const TemporaryFile file("tuning.json", contents);
+    const ScopedSetting tuning("TUTTI_TUNING_FILE", file.path);
+    const ScopedSetting debug("NCCL_DEBUG", "INFO");
+    return output_of([&] { EXPECT_TRUE(TestComm(4, hosts).run({{.count = 100, .ranks = 4}})); });
+  };
+  std::unordered_map<std::string, std::string> dump;
+  ASSERT_OK(ncclCommDump(TestComm(4, "ab").comm(0), dump));
+  const auto contents = [&](int version, const std::string& fabric) {
+    return fmt::format(R"({{"format": "tutti-tuning", "version": {}, "device": {}, "sections": [
+        {{"ranks": 4, "medium": {}, "channels": {}, {} "rules": [{{"collective": "AllReduce", "min_bytes": 400,
+          "max_bytes": 799, "variant": "double-tree", "blocks": 1, "lanes": 128}}]}}]}})",
+                       version, dump["deviceName"], dump["medium"], dump["channels"], fabric);
+  };
+  const std::string two_hosts =
+      contents(2, fmt::format(R"("hosts": 2, "rails": 2, "network": {},)", dump["network"]));
+  EXPECT_THAT(log_with(two_hosts, "ab"),
+              ::testing::ContainsRegex("takes double-tree: 1 blocks[^\n]*as tuned"));
+  EXPECT_THAT(log_with(two_hosts, "abaa"),
+              ::testing::ContainsRegex("has 0 rules for 4 ranks[^\n]*on 2 hosts with 1 rails"));
+  EXPECT_THAT(log_with(contents(1, ""), "ab"), HasSubstr("has 0 rules for 4 ranks"));
+  const ScopedSetting reproducible("TUTTI_REPRODUCIBLE", "1");
+  EXPECT_THAT(log_with(two_hosts, "ab"), HasSubstr("takes all-pairs"));
+}
+
 TEST_F(TuningFiles, OfAnotherMachineAreIgnoredWithAWarning) {
   SKIP_ACROSS_HOSTS();
   const std::string log = log_of(file_with("two-shot-bulk", R"("Abacus")"), 100);

@@ -1,6 +1,7 @@
 // `tutti tune`: its search on planted times, and the program itself.
 
 #include <random>
+#include <set>
 
 #include "algorithms/variants.hpp"
 #include "programs/mpirun.hpp"
@@ -67,6 +68,19 @@ TEST(TuningSearch, FindsAPlantedWinnerWhereItWins) {
   EXPECT_EQ(std::pair(rule.min_bytes, rule.max_bytes), std::pair(46341UL, 92681UL));
 }
 
+TEST(TuningSearch, AcrossHostsTriesAllPairsOnlyWhereNothingElseServes) {
+  const auto variants_for = [](Kind kind) {
+    std::set<Variant> found;
+    for (const Candidate& candidate :
+         perf::list_candidates(kind, {8, Interconnect::kGpuLinks, 8, {{4, 2}}}, 512))
+      found.insert(candidate.variant);
+    return found;
+  };
+  EXPECT_EQ(variants_for(Kind::kAllReduce),
+            (std::set{Variant::kHierarchical, Variant::kTree, Variant::kDoubleTree}));
+  EXPECT_EQ(variants_for(Kind::kAllToAll), std::set{Variant::kAllPairs});
+}
+
 using Tune = MpiTest;
 
 TEST_F(Tune, WritesAFileThatJobsTakeAndKeepsWhatItHeld) {
@@ -87,6 +101,23 @@ TEST_F(Tune, WritesAFileThatJobsTakeAndKeepsWhatItHeld) {
   EXPECT_EQ(job.code, 0);
   EXPECT_THAT(job.output,
               HasSubstr(fmt::format("has {} rules for 2 ranks", tuning.sections[0].rules.size())));
+}
+
+TEST_F(Tune, WritesASectionForAJobAcrossHosts) {
+  const TemporaryFile place("tune");
+  const std::string path = place.folder + "/tuning.json";
+  const std::string launcher = fmt::format(
+      R"(env NCCL_MAX_CTAS=1 {} sh -c 'NCCL_HOSTID=$OMPI_COMM_WORLD_RANK exec "$0" "$@"')", mpirun(2));
+  const Outcome outcome = run(launcher, "tutti", fmt::format("tune -b 4K -e 4K --trials 5 -o '{}'", path));
+  ASSERT_EQ(outcome.code, 0) << outcome.output;
+  const Tuning::Section section = read_tuning(path).sections.at(0);
+  EXPECT_EQ(section.key.fabric, (TuningKey::Fabric{2, 1, Network::kTcp}));
+
+  const Outcome job = run(fmt::format("env TUTTI_TUNING_FILE='{}' NCCL_DEBUG=INFO {}", path, launcher),
+                          "all_reduce_perf", "-b 4K -e 4K");
+  EXPECT_EQ(job.code, 0);
+  EXPECT_THAT(job.output,
+              HasSubstr(fmt::format("has {} rules for {}", section.rules.size(), section.key.text())));
 }
 
 TEST_F(Tune, RefusesWhatWouldMislead) {

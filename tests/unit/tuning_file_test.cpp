@@ -67,6 +67,28 @@ TEST(TuningFile, OneThatTheFirstReleaseWroteOpensWhole) {
   EXPECT_EQ(tuning.rules_for({2, Interconnect::kCpuMemory, 1}).size(), 3);
 }
 
+TEST(TuningFile, SectionsApplyOnlyToTheHostsAndNetworkThatTheyWereMeasuredOn) {
+  const auto key_with = [](std::optional<TuningKey::Fabric> fabric) {
+    return TuningKey{4, Interconnect::kGpuLinks, 32, fabric};
+  };
+  const TuningKey measured = key_with({{2, 2, Network::kTcp}});
+  Tuning tuning = parse_tuning(kTuningOne);
+  EXPECT_TRUE(tuning.rules_for(measured).empty());
+
+  tuning.sections[0].key = measured;
+  const std::string text = format_tuning(tuning);
+  EXPECT_THAT(text, ::testing::HasSubstr("\"version\": 2"));
+  tuning = parse_tuning(text);
+  EXPECT_EQ(tuning.rules_for(measured).size(), 1);
+  for (const TuningKey& other : {key_with({}), key_with({{3, 1, Network::kTcp}}),
+                                 key_with({{2, 1, Network::kTcp}}), key_with({{2, 2, Network::kRdma}})}) {
+    EXPECT_TRUE(tuning.rules_for(other).empty()) << other.text();
+    Tuning moved = tuning;
+    moved.sections[0].key = other;
+    EXPECT_NE(moved.hash(), tuning.hash()) << other.text();
+  }
+}
+
 TEST(TuningFile, OnlyWhatHasAnEffectCounts) {
   const std::uint64_t hash = parse_tuning(kTuningOne).hash();
   for (const std::string& same :
@@ -81,7 +103,10 @@ TEST(TuningFile, OnlyWhatHasAnEffectCounts) {
 TEST(TuningFile, DamageIsNamed) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {tuning_with("tutti-tuning", "tutti-perf"), "format is \"tutti-perf\", not tutti-tuning"},
-      {tuning_with("\"version\": 1", "\"version\": 2"), "its version is 2"},
+      {tuning_with("\"version\": 1", "\"version\": 3"), "its version is 3"},
+      {tuning_with("\"ranks\": 4", R"("ranks": 4, "hosts": 2)"), "it has no sections[0].rails"},
+      {tuning_with("\"ranks\": 4", R"("ranks": 4, "hosts": 5)"),
+       "hosts is 5, not a whole number from 1 to 4"},
       {tuning_with("128", "96"), "sections[0].rules[0].lanes is 96, not a power of two"},
       {tuning_with("\"blocks\": 8", "\"blocks\": 0"), "blocks is 0, not a whole number from 1 to 64"},
       {tuning_with("1448", "3"), "max_bytes is 3"},
