@@ -124,8 +124,8 @@ LogicalConnection::~LogicalConnection() {
   if (!multiplexer_) return;
   try {
     close();
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): the peer's side ends with the TCP connection
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+    // The peer's side then ends with the TCP connection.
   }
   const std::scoped_lock lock(multiplexer_->mutex_);
   physical_->logicals.erase(number_);

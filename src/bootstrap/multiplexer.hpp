@@ -53,12 +53,8 @@ class Multiplexer : public std::enable_shared_from_this<Multiplexer> {
 
   /// Precedes each message on a TCP connection.
   struct Header {
-    enum class Action : std::uint32_t {
-      kOpen,
-      kData,
-      kClose,
-      kAcknowledge
-    };  // NOLINT(performance-enum-size)
+    // NOLINTNEXTLINE(performance-enum-size): the header must have no padding
+    enum class Action : std::uint32_t { kOpen, kData, kClose, kAcknowledge };
 
     Action action;
     std::uint32_t number;  ///< of the logical connection; for kAcknowledge, of the bytes read

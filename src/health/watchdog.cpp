@@ -128,16 +128,16 @@ void Watchdog::reset_call_numbers() {
   own_update_ = {.epoch = own_update_.epoch + 1};
 }
 
-Watchdog::CallHistoryUpdate Watchdog::publish_call_history() {
+void Watchdog::publish_call_history() {
   const std::scoped_lock lock(mutex_);
   const CallHistory call_history = read_call_history(status_);
   if (std::memcmp(&call_history, &own_update_.call_history, sizeof call_history) != 0) {
     own_update_.call_history = call_history;
+    comparison_due_ = true;
     gossip_.send({GossipMessage::Kind::kCallHistory,
                   peer_table_.rank(),
                   {reinterpret_cast<const char*>(&own_update_), sizeof own_update_}});
   }
-  return own_update_;
 }
 
 void Watchdog::on_gossip() {
@@ -187,6 +187,8 @@ void Watchdog::handle_message(const GossipMessage& message) {
     const std::scoped_lock lock(mutex_);
     departed_.try_emplace(message.rank, message.body, Clock::now());
   } else if (message.body.size() == sizeof(CallHistoryUpdate)) {
+    const std::scoped_lock lock(mutex_);
+    comparison_due_ = true;
     std::memcpy(static_cast<void*>(&peer_updates_[message.rank]), message.body.data(),
                 sizeof(CallHistoryUpdate));
   }
@@ -226,7 +228,11 @@ void Watchdog::check_peer_in_buffers() {
 }
 
 void Watchdog::compare_with_peers() {
-  const CallHistoryUpdate own = publish_call_history();
+  publish_call_history();
+  std::unique_lock lock(mutex_);
+  if (!std::exchange(comparison_due_, false)) return;
+  const CallHistoryUpdate own = own_update_;
+  lock.unlock();
   for (const auto& [peer, update] : peer_updates_) {
     if (update.epoch != own.epoch) continue;
     if (const auto mismatch =

@@ -80,7 +80,7 @@ class Watchdog final : bootstrap::Listener::Observer {
   std::optional<Error> diagnose_failure();
   /// Unless there is a failure already, sends `message`, stores `error` and stops the kernels.
   void stop(const Error& error, const std::optional<bootstrap::GossipMessage>& message = {});
-  CallHistoryUpdate publish_call_history();
+  void publish_call_history();
   void print_failure(const Error& error);
 
   // These run on the listeners' thread.
@@ -110,6 +110,7 @@ class Watchdog final : bootstrap::Listener::Observer {
   std::optional<Error> failure_;
   CallHistoryUpdate own_update_;  ///< the latest that was sent
   std::optional<int> asked_;      ///< the lowest rank passed to has_left() since the last tick
+  bool comparison_due_ = false;   ///< `own_update_` or `peer_updates_` has changed
   std::atomic<bool> collected_{false};
   std::atomic<bool> printed_{false};
 

@@ -153,8 +153,9 @@ TEST_F(Confinement, CommunicatorsShareOneThreadAndAFewDescriptorsWhichEndWithThe
   std::vector<ncclComm_t> comms;
   for (int number = 0; number < 100; ++number)
     std::ranges::copy(join_without(new_id(), -1, 2), std::back_inserter(comms));
-  // The eventfd, the listening socket and its spare, and both ends of a connection from each rank.
-  EXPECT_TRUE(comes_down_to(1, 3 + 4));
+  // The eventfd, the listening socket and its spare, and both ends of a few connections: ranks make their own
+  // until the first has been accepted.
+  EXPECT_TRUE(comes_down_to(1, 3 + 2 * 10));
   for (ncclComm_t comm : comms) EXPECT_OK(ncclCommDestroy(comm));
   EXPECT_TRUE(comes_down_to(0, 0));
 }

@@ -132,25 +132,30 @@ TEST(Listeners, AnIdServesOneExchangeAndOpensNoOther) {
   expect_exchange(unused);
 }
 
-TEST(Listeners, AForkedChildListensForItsOwnIds) {
+TEST(Listeners, AForkedChildStartsThreadsOfItsOwn) {
   if (kSanitized) GTEST_SKIP() << "needs a build without sanitizers, which forbid threads after a fork";
   const bootstrap::BootstrapHandle inherited = bootstrap::open_rendezvous({});
+  const bootstrap::Listener listener({}, {});
   const pid_t child = fork();
   if (child == 0) {
     alarm(30);
     expect_exchange(bootstrap::open_rendezvous({}));
+    expect_exchange(bootstrap::Listener({}, {}).handle());
     _exit(::testing::Test::HasFailure() ? 1 : 0);
   }
   int status = -1;
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
   expect_exchange(inherited);
+  expect_exchange(listener.handle());
 }
 
-TEST(Listeners, AnIdListensInTheNetworkNamespaceOfItsCaller) {
+TEST(Listeners, ListenInTheNetworkNamespaceOfTheirCaller) {
   const bootstrap::BootstrapHandle outside = bootstrap::open_rendezvous({});
+  const bootstrap::Listener listener({}, {});
   const bool ran = in_namespaces(CLONE_NEWNET, [] {
     ASSERT_TRUE(switch_loopback(true));
+    expect_exchange(bootstrap::Listener({}, {}).handle());
     expect_exchange(bootstrap::open_rendezvous({}));
   });
   expect_exchange(outside);
