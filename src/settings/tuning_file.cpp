@@ -173,7 +173,7 @@ std::uint64_t Tuning::hash() const {
     for (const MeasuredRule& tuned : rules) {
       const TuningRule& rule = tuned.rule;
       add(std::hash<std::string>{}(device), key.ranks, key.interconnect, key.channels);
-      if (key.fabric) add(key.fabric->hosts, key.fabric->rails, key.fabric->network);
+      if (const auto fabric = key.fabric) add(fabric->hosts, fabric->rails, fabric->network);
       add(rule.kind, rule.min_bytes, rule.max_bytes, rule.variant, rule.grid.blocks, rule.grid.threads);
     }
   }

@@ -61,7 +61,7 @@ class FusionsAcrossHosts : public DeviceTest, public ::testing::WithParamInterfa
 
 TEST_P(FusionsAcrossHosts, AreRightHoweverRanksGroupTheirCalls) {
   std::vector<Scenario> scenarios = random_calls(1, kRanks, 48, 40);
-  std::ranges::stable_sort(scenarios, {}, [](const Scenario& one) { return one.call.pattern; });
+  std::ranges::sort(scenarios, {}, [](const Scenario& one) { return one.call.pattern; });
   scenarios.push_back({{Pattern::kAllReduce, 30'001, ncclHalf, ncclAvg, 0, kRanks}, true});  // many pieces
   const ScopedSetting debug("NCCL_DEBUG", "INFO");
   const std::string log = output_of([&] {
