@@ -133,7 +133,9 @@ Communicator::~Communicator() {
 
 /// Call before telling the peers that this rank has left: the proxy may still hold data that kernels sent.
 void Communicator::finish_sends_and_close() {
-  if (resources_->proxy) resources_->proxy->finish_sends_and_close();
+  if (!resources_->proxy) return;
+  resources_->proxy->finish_sends_and_close([this](int peer) { return watchdog_->has_left(peer); },
+                                            init_args_.settings.timeout);
 }
 
 void Communicator::check_encoding(const Collective& call) const {

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "ofi/provider.hpp"
+#include "ofi/selection.hpp"
 #include "plan/fifos.hpp"
 #include "plan/transfers.hpp"
 #include "support/math.hpp"
@@ -43,19 +43,44 @@ MachineFacts agree_on_machine(Resources& resources, bootstrap::Session& session,
   return facts;
 }
 
+/// See ofi::ProxyThread::Request::sibling.
+int sibling_of(std::span<const PeerInfo> infos, int rank) {
+  return static_cast<int>(std::ranges::count_if(infos.first(rank), [&](const PeerInfo& info) {
+    return info.process == infos[rank].process && info.device.bus_id == infos[rank].device.bus_id;
+  }));
+}
+
 /// Chooses the libfabric provider. TCP is limited by the cores that copy, so it gets a rank's spare cores.
-void agree_on_fabric(Resources& resources, MachineFacts& facts, bootstrap::Session& session,
-                     std::span<const PeerInfo> infos, const Settings& settings) {
+ofi::Selection agree_on_fabric(Resources& resources, MachineFacts& facts, bootstrap::Session& session,
+                               std::span<const PeerInfo> infos, const Settings& settings) {
   constexpr int kSocketThreadsPerHost = 16;  // enough for 100 Gb/s
   const PeerInfo& self = infos[session.rank()];
-  const ofi::DeviceAffinity& nearest = resources.locality.affinity;
-  resources.provider = std::make_shared<ofi::Provider>(ofi::agree_on_provider(
-      session, {self.listener.address, nearest.nic, settings.rdma, nearest.nic_has_access}));
-  if (!resources.provider->is_tcp()) return;
+  const bool on_cpu = self.device.processor == backend::Processor::kCpu;
   const int default_threads = std::clamp(
       spare_cores(infos, self), 1, std::max(kSocketThreadsPerHost / facts.placement.max_local_ranks(), 2));
-  facts.socket_threads =
-      std::ranges::min(session.all_gather(settings.proxy_threads.value_or(default_threads)));
+  const std::uint32_t threads =
+      on_cpu ? 1 : std::min(settings.proxy_threads.value_or(default_threads), kMaxNetChannels / 2);
+
+  ofi::ProviderRequest providers{self.listener.address, settings.fabric};
+  if (!on_cpu) {
+    const NearestNic nic =
+        find_nearest_nic(resources.locality, ofi::find_rdma_nics(providers), settings.fabric.gdr_level);
+    providers.nic = nic.address;
+    providers.device_memory = nic.has_access;
+  }
+  ofi::Selection selection =
+      ofi::select_fabric({session, facts.placement, providers, threads, sibling_of(infos, session.rank()),
+                          resources.locality.affinity.cpus, on_cpu});
+  resources.provider = std::make_shared<ofi::Provider>(selection.provider);
+  resources.host_timeout = settings.network.host_timeout;
+  facts.socket_threads = selection.socket_threads;
+  facts.nominal_speed = selection.nominal_speed;
+  facts.measured_speed = selection.measured_speed;
+  return selection;
+}
+
+std::string text_of(const FabricSpeed& speed) {
+  return fmt::format("{:.1f} us and {:.3g} Gb/s", speed.latency, speed.rate * 8e-3);
 }
 
 /// For CPU ranks in different processes, shared memory is the direct path and not a fallback.
@@ -93,16 +118,22 @@ void connect_within_hosts(Resources& resources, MachineFacts facts, bootstrap::S
   resources.machine = model_machine(facts);
 }
 
-void connect_hosts(Resources& resources, bootstrap::Session& session) {
+void connect_hosts(Resources& resources, bootstrap::Session& session, std::span<const PeerInfo> infos) {
   if (!resources.machine.fabric) return;
+  const auto listeners = std::make_shared<std::vector<bootstrap::BootstrapHandle>>(infos.size());
+  std::ranges::transform(infos, listeners->begin(), &PeerInfo::listener);
   resources.proxy = std::make_unique<ofi::Proxy>(
       ofi::Request{session, resources.machine, *resources.provider, resources.locality.affinity,
-                   resources.stream.get()},
+                   sibling_of(infos, session.rank()), resources.host_timeout, resources.stream.get()},
       ofi::Callbacks{
           .fail = [&resources](const Error& error) { resources.fabric_errors.raise(error); },
           .is_aborted =
               [&resources] { return std::atomic_ref(resources.device_comm.status->abort).load() != 0; },
-          .connected = [&resources](std::size_t peers) { resources.connections = peers; }});
+          .connected = [&resources](std::size_t peers) { resources.connections = peers; },
+          .is_running =
+              [listeners](int rank) {
+                return bootstrap::answers(listeners->at(rank), std::chrono::seconds(1));
+              }});
   resources.proxy_hooks = &resources.proxy->proxy_hooks();
 }
 
@@ -216,7 +247,7 @@ void reconnect_ranks(Resources& resources, bootstrap::Session& session, std::spa
   resources.staging = std::make_unique<IntraHostStaging>();
   connect_staging(setup, access, *resources.staging);
   if (access != resources.peer_access) fail(ncclSystemError, "peer memory failed on {}", access.reason());
-  connect_hosts(resources, session);
+  connect_hosts(resources, session, infos);
   publish_tables(resources);
 }
 
@@ -225,16 +256,23 @@ std::shared_ptr<Resources> connect_ranks(bootstrap::Session& session, std::span<
   auto resources = pool_within_process(infos[0].listener.exchange_id, std::make_shared<Resources>());
   resources->connect_peer = connect_peer;
   MachineFacts facts = agree_on_machine(*resources, session, infos);
-  if (facts.placement.hosts() > 1) agree_on_fabric(*resources, facts, session, infos, settings);
+  const ofi::Selection fabric = facts.placement.hosts() > 1
+                                    ? agree_on_fabric(*resources, facts, session, infos, settings)
+                                    : ofi::Selection{};
   connect_within_hosts(*resources, facts, session, infos, settings);
   allocate_state(*resources, session.rank());
-  connect_hosts(*resources, session);
+  connect_hosts(*resources, session, infos);
   publish_tables(*resources);
   const std::size_t staging = resources->staging->inbox_offsets.empty() ? 1 : 2;
   resources->staging_bytes = staging * resources->machine.neighbour_layout().staging_bytes() +
                              (resources->proxy ? resources->proxy->staging_bytes() : 0);
   resources->transport = resources->peer_access.describe();
-  if (resources->proxy) resources->transport += ", and " + resources->proxy->description();
+  if (resources->proxy) {
+    resources->transport += ", and " + resources->proxy->description();
+    write_log(LogLevel::kInfo, LogSubsystem::kInit,
+              fmt::format("rank {}: the fabric is nominally {}, and measured {}", session.rank(),
+                          text_of(fabric.nominal_speed), text_of(fabric.measured_speed)));
+  }
   const auto rate = infos[static_cast<std::size_t>(session.rank())].device.ticks_per_second;
   resources->device_comm.stall_ticks = rate * kStallMilliseconds / 1000;
   if (settings.timeout) {

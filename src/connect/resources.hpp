@@ -52,6 +52,8 @@ struct Resources {
   Locality locality;
   std::shared_ptr<const ofi::Provider> provider;  ///< null on a single host
 
+  std::chrono::seconds host_timeout{};
+
   /// Such as "peer memory, and tcp on eth0".
   std::string transport;
 };

@@ -20,10 +20,14 @@ struct ProxyRequest {
     kSplitPiece,
     kCredit,
     kSignal,
-    kClose,
-    kQuery,   ///< asks for a kAnswer once the peer has arrived at a collective
-    kAnswer,  ///< the reply to a kQuery
+    kHandshake,  ///< between proxies; `slot` has the step
+    kQuery,      ///< asks for a kAnswer once the peer has arrived at a collective
+    kAnswer,     ///< the reply to a kQuery
   };
+
+  enum class Handshake : std::uint8_t { kConnect, kFlush, kClose };
+
+  static constexpr int kMaxPeers = 1 << 18;
 
   Type type = Type::kPiece;
   int peer = 0;  ///< the rank at the other end
@@ -31,6 +35,15 @@ struct ProxyRequest {
   std::uint32_t channel = 0;
   std::uint32_t slot = 0;
   std::uint32_t credits = 0;  ///< between proxies: a bit for each slot that has been emptied
+
+  static constexpr ProxyRequest of(Handshake step, int peer) {
+    return {.type = Type::kHandshake, .peer = peer, .slot = static_cast<std::uint32_t>(step)};
+  }
+  [[nodiscard]] constexpr Handshake handshake() const { return static_cast<Handshake>(slot); }
+  /// Whether a kernel of the peer is to get it.
+  [[nodiscard]] constexpr bool is_payload() const {
+    return type == Type::kPiece || type == Type::kSplitPiece || type == Type::kSignal;
+  }
 
   [[nodiscard]] constexpr std::uint32_t packed() const {
     return static_cast<std::uint32_t>(type) | static_cast<std::uint32_t>(traffic) << 3 | channel << 4 |

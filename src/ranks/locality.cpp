@@ -41,12 +41,8 @@ void fill_from_topology(Locality& locality, std::span<const PeerInfo> infos, int
   locality.report.links = summarize_links(machine, gpus);
   locality.affinity.numa_node = staging_node(machine, gpus[own]);
   locality.affinity.cpus = proxy_cpus(machine, gpus[own], allowed_cpus());
-  if (const int nic = assign_nics(machine, gpus)[own]; nic != topology::kNone) {
-    locality.affinity.nic = machine.devices[nic].address;
-    // Through a CPU, a NIC reads a GPU more slowly than it reads host memory.
-    const topology::Path path = find_path(machine, gpus[own], nic);
-    locality.affinity.nic_has_access = path.peer_access && path.kind == topology::PathKind::kPcieSwitch;
-  }
+  locality.gpus = gpus;
+  locality.own_index = own;
 }
 
 }  // namespace
@@ -68,6 +64,16 @@ Locality find_locality(std::span<const PeerInfo> infos, int rank) {
               fmt::format("rank {} goes on without a topology: {}", rank, error.what()));
   }
   return locality;
+}
+
+NearestNic find_nearest_nic(const Locality& locality, std::span<const std::string> usable,
+                            topology::Level gdr_level) {
+  if (locality.gpus.empty() || usable.empty()) return {};
+  const topology::Topology& machine = this_machine();
+  const int nic = assign_nics(machine, locality.gpus, usable)[locality.own_index];
+  if (nic == topology::kNone) return {};
+  const topology::Path path = find_path(machine, locality.gpus[locality.own_index], nic);
+  return {machine.devices[nic].address, path.peer_access && level_of(path) <= gdr_level};
 }
 
 }  // namespace tutti

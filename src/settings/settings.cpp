@@ -6,8 +6,6 @@
 #include <numeric>
 #include <utility>
 
-#include "support/process.hpp"
-
 namespace tutti {
 namespace {
 
@@ -38,15 +36,15 @@ std::string suggestion_for(std::string_view name) {
 /// A bad value for one of these settings is only a warning: they concern logging, or are hints about paths
 /// that the job may never use.
 bool is_optional(std::string_view name) {
-  return name.starts_with("NCCL_DEBUG") || name == "NCCL_IB_DISABLE" || name == "NCCL_SOCKET_NTHREADS" ||
-         name == "NCCL_P2P_LEVEL" || name == "NCCL_LOCAL_REGISTER" || name == "NCCL_GRAPH_MIXING_SUPPORT";
+  return name.starts_with("NCCL_DEBUG") || name.starts_with("NCCL_IB_") || name == "NCCL_NET_GDR_LEVEL" ||
+         name == "NCCL_SOCKET_NTHREADS" || name == "NCCL_P2P_LEVEL" || name == "NCCL_LOCAL_REGISTER" ||
+         name == "NCCL_GRAPH_MIXING_SUPPORT";
 }
 
 }  // namespace
 
 Settings read_settings(const Sources& sources) {
   Settings settings{.warnings = sources.warnings};
-  settings.network.spans_machines = launched_across_machines();
   for (const Setting& setting : all_settings()) {
     const auto found = sources.values.find(setting.name);
     if (found == sources.values.end() || setting.parse(found->second.text, settings)) continue;

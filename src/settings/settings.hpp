@@ -11,6 +11,7 @@
 
 #include "plan/machine.hpp"
 #include "plan/stack.hpp"
+#include "settings/nic_filter.hpp"
 #include "settings/sources.hpp"
 #include "support/log.hpp"
 #include "topology/level.hpp"
@@ -23,8 +24,17 @@ struct SocketSettings {
   std::optional<bool> ipv6;
   std::string root_host;  ///< from NCCL_COMM_ID
   std::uint16_t root_port = 0;
-  bool spans_machines = false;  ///< if set, loopback cannot be used
   std::chrono::seconds host_timeout{30};
+};
+
+/// How ranks on different hosts use RDMA NICs.
+struct FabricSettings {
+  bool rdma = true;
+  bool asks_for_rdma = false;  ///< by NCCL_NET
+  NicFilter nics{};
+  std::optional<unsigned> gid_index{};
+  std::optional<std::uint8_t> traffic_class{};
+  topology::Level gdr_level = topology::Level::kPxb;
 };
 
 /// How a batch is launched.
@@ -33,12 +43,12 @@ enum class BatchPath : std::uint8_t { kPlain, kGraph };
 struct Settings {
   LogOptions log;
   SocketSettings network;
+  FabricSettings fabric;
   VariantChoice choice;
   bool peer_memory = true;
   std::optional<topology::Level> p2p_level;
   bool local_register = true;
   bool shared_memory = true;
-  bool rdma = true;
   std::optional<std::uint32_t> proxy_threads;
   std::string host_id;
   std::optional<std::uint32_t> min_blocks;

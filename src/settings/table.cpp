@@ -177,16 +177,84 @@ bool parse_disable(std::string_view value, Settings& settings) {
   return disabled.has_value();
 }
 
-bool parse_p2p_level(std::string_view value, Settings& settings) {
+std::optional<topology::Level> parse_level(std::string_view value) {
   using enum topology::Level;
   constexpr std::array kNamed{kLoc, kNvl, kNvl, kNvb, kNvb, kPix, kPxb, kPxb, kPxb, kPhb, kSys};
   constexpr std::array kNumbered{kLoc, kPix, kPxb, kPhb, kSys};
   const auto position =
       index_in_names(value, {"loc", "nvl", "xgmi", "nvb", "c2c", "pix", "pxb", "p2c", "pxn", "phb", "sys"});
-  if (position) settings.p2p_level = kNamed.at(*position);
-  if (const auto number = parse_number<std::size_t>(value))
-    settings.p2p_level = kNumbered.at(std::min(*number, kNumbered.size() - 1));
+  if (position) return kNamed.at(*position);
+  const auto number = parse_number<std::size_t>(value);
+  return number ? std::optional(kNumbered.at(std::min(*number, kNumbered.size() - 1))) : std::nullopt;
+}
+
+bool parse_p2p_level(std::string_view value, Settings& settings) {
+  settings.p2p_level = parse_level(value);
   return settings.p2p_level.has_value();
+}
+
+bool parse_gdr_level(std::string_view value, Settings& settings) {
+  const std::optional<topology::Level> level = parse_level(value);
+  if (level) settings.fabric.gdr_level = *level;
+  return level.has_value();
+}
+
+bool parse_ib_disable(std::string_view value, Settings& settings) {
+  const std::optional<bool> disabled = parse_switch(value);
+  settings.fabric.rdma = !disabled.value_or(false);
+  return disabled.has_value();
+}
+
+/// Any name but Socket is that of NCCL's own RDMA transport or of a plug-in.
+bool parse_net(std::string_view value, Settings& settings) {
+  const bool sockets = index_in_names(value, {"socket", "sockets", "tcp"}).has_value();
+  settings.fabric.rdma = settings.fabric.rdma && !sockets;
+  settings.fabric.asks_for_rdma = !sockets;
+  return true;
+}
+
+/// The marks ^ and = stand before the first entry, and may be repeated before others. Fields after the port
+/// are for NCCL's choice of rails.
+std::optional<NicFilter> parse_nic_filter(std::string_view text) {
+  NicFilter filter;
+  for (std::string_view entry : split(text, ", ")) {
+    const std::string_view marks = entry.substr(0, entry.find_first_not_of("^="));
+    const bool excludes = marks.find('^') != std::string_view::npos;
+    const bool exact = marks.find('=') != std::string_view::npos;
+    if (!filter.entries.empty() && ((excludes && !filter.excludes) || (exact && !filter.exact)))
+      return std::nullopt;
+    filter.excludes = filter.excludes || excludes;
+    filter.exact = filter.exact || exact;
+    entry.remove_prefix(marks.size());
+    if (entry.empty()) continue;
+
+    const std::vector<std::string_view> fields = split(entry, ":");
+    const std::string_view port = fields.size() > 1 ? fields[1] : "";
+    if (fields[0].empty() || fields[0].find(';') != std::string_view::npos ||
+        (!port.empty() && !(parse_number<int>(port) > 0)))
+      return std::nullopt;
+    filter.entries.push_back({std::string(fields[0]), parse_number<int>(port)});
+  }
+  return filter.entries.empty() ? std::nullopt : std::optional(filter);
+}
+
+/// A value that cannot be read may have been meant to keep traffic off any NIC.
+bool parse_hca(std::string_view value, Settings& settings) {
+  const std::optional<NicFilter> filter = parse_nic_filter(value);
+  settings.fabric.nics = filter.value_or(NicFilter{});
+  settings.fabric.rdma = settings.fabric.rdma && filter;
+  return filter.has_value();
+}
+
+bool parse_gid_index(std::string_view value, Settings& settings) {
+  settings.fabric.gid_index = parse_number<unsigned>(value);
+  return settings.fabric.gid_index || value == "-1";
+}
+
+bool parse_traffic_class(std::string_view value, Settings& settings) {
+  const std::optional<std::uint8_t> traffic_class = parse_number<std::uint8_t>(value);
+  if (traffic_class > 0) settings.fabric.traffic_class = traffic_class;
+  return traffic_class || value == "-1";
 }
 
 bool parse_graph_mixing(std::string_view value, Settings& settings) {
@@ -301,7 +369,7 @@ constexpr std::array kSettings{
             [](std::string_view value, Settings& settings) { return store_text(value, settings.log.file); }},
     Setting{"NCCL_SOCKET_IFNAME", "a list of name prefixes; with = whole names; with ^ those to avoid",
             "The interface on which ranks listen for each other, and that a fabric over IP uses. Default: "
-            "loopback, or the first that leads off the machine if the job spans machines.",
+            "loopback if all ranks are on one machine, or else one that leads to the others.",
             [](std::string_view value, Settings& settings) {
               return store_text(value, settings.network.interfaces);
             }},
@@ -320,8 +388,26 @@ constexpr std::array kSettings{
     Setting{"NCCL_HOSTID", "any text",
             "Ranks whose values differ count as on different hosts, and talk through the fabric.",
             [](std::string_view value, Settings& settings) { return store_text(value, settings.host_id); }},
-    Setting{"NCCL_IB_DISABLE", "0 or 1", "1 keeps the fabric off RDMA NICs. Default: 0.",
-            parse_disable<&Settings::rdma>},
+    Setting{"NCCL_IB_DISABLE", "0 or 1", "1 keeps the fabric off RDMA NICs. Default: 0.", parse_ib_disable},
+    Setting{"NCCL_NET", "Socket, IB, or the name of a plug-in",
+            "Socket is `NCCL_IB_DISABLE=1`. With any other name, a job across machines warns if it has to "
+            "use TCP.",
+            parse_net},
+    Setting{"NCCL_IB_HCA",
+            "a list of NAME or NAME:PORT, where NAME is a prefix; with = whole names; with ^ those to avoid",
+            "The RDMA NICs that ranks may use. A value that cannot be read allows none. Default: all.",
+            parse_hca},
+    Setting{"NCCL_IB_GID_INDEX", "a whole number, or -1",
+            "With RoCE, the entry of the NIC's GID table whose IP address is used. The RoCE version is the "
+            "NIC's default. Default: -1, which is any.",
+            parse_gid_index},
+    Setting{"NCCL_IB_TC", "a whole number to 255, or -1",
+            "The traffic class. libfabric sets it only on `cxi`; on other RDMA NICs it gives a warning.",
+            parse_traffic_class},
+    Setting{"NCCL_NET_GDR_LEVEL", "LOC, PIX, PXB, PHB, SYS, or a number from 0 to 4",
+            "The farthest that a NIC accesses a GPU's memory; beyond it, and with LOC, data is staged in "
+            "host memory. Default: PXB.",
+            parse_gdr_level},
     Setting{"NCCL_P2P_DISABLE", "0 or 1",
             "1, on any rank, stages all traffic through shared host memory. Default: 0.",
             parse_disable<&Settings::peer_memory>},

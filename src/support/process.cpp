@@ -52,21 +52,6 @@ void lift_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);  // on failure, running out of descriptors is reported later
 }
 
-bool launched_across_machines() {
-  // The variables for the global and the local rank count in Open MPI, MPICH and torchrun.
-  constexpr std::array<std::array<const char*, 2>, 3> kCounts{
-      {{"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-       {"PMI_SIZE", "MPI_LOCALNRANKS"},
-       {"WORLD_SIZE", "LOCAL_WORLD_SIZE"}}};
-  const auto number = [](const char* name) {
-    const char* text = std::getenv(name);
-    return text != nullptr ? std::strtol(text, nullptr, 10) : 0;
-  };
-  return number("SLURM_STEP_NUM_NODES") > 1 || std::ranges::any_of(kCounts, [&](const auto& names) {
-           return number(names[1]) > 0 && number(names[0]) > number(names[1]);
-         });
-}
-
 std::uint64_t random_word() {
   std::uint64_t word = 0;
   if (getentropy(&word, sizeof word) != 0) fail_system("get random bytes");

@@ -18,9 +18,6 @@ std::uint32_t namespace_identity(std::string_view kind);
 /// Equal for the threads of one process. The pid alone would not do: pids repeat across containers.
 std::uint64_t process_identity();
 
-/// Whether the launcher's environment variables say that the job spans several machines.
-bool launched_across_machines();
-
 /// From the kernel's random generator, so suitable for secrets.
 std::uint64_t random_word();
 

@@ -22,8 +22,12 @@ std::vector<int> lowest(std::vector<int> items, const auto& key) {
 
 /// Filters out management ports, which must not win just by being near. hwloc does not report port speeds, so
 /// PCIe link rates are used instead.
-std::vector<int> best_class_of_nics(const Topology& topology) {
-  std::vector<int> nics = lowest(devices_in_role(topology, Role::kNic), [&](int nic) {
+std::vector<int> best_class_of_nics(const Topology& topology, std::span<const std::string> allowed) {
+  std::vector<int> nics = devices_in_role(topology, Role::kNic);
+  std::erase_if(nics, [&](int nic) {
+    return !allowed.empty() && std::ranges::count(allowed, topology.devices[nic].address) == 0;
+  });
+  nics = lowest(nics, [&](int nic) {
     const Device& device = topology.devices[nic];
     return std::tuple{device.down, device.name.empty(), !device.rdma};
   });
@@ -62,9 +66,10 @@ CpuSet common_cpus(const CpuSet& a, const CpuSet& b) {
 
 }  // namespace
 
-std::vector<int> assign_nics(const Topology& topology, std::span<const int> gpus) {
+std::vector<int> assign_nics(const Topology& topology, std::span<const int> gpus,
+                             std::span<const std::string> allowed) {
   std::vector<int> assigned(gpus.size(), kNone);
-  const std::vector<int> nics = best_class_of_nics(topology);
+  const std::vector<int> nics = best_class_of_nics(topology, allowed);
   if (nics.empty()) return assigned;
 
   std::vector<std::vector<int>> choices;

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "topology/topology.hpp"
@@ -11,7 +12,9 @@ namespace tutti::topology {
 
 /// Returns a NIC's device index for each of `gpus`, or kNone if the machine has no NIC. Only the best class
 /// of NIC is used. Among its nearest NICs, each GPU gets one on the card with the fewest GPUs so far.
-std::vector<int> assign_nics(const Topology& topology, std::span<const int> gpus);
+/// Unless `allowed` is empty, only NICs at those PCI addresses count.
+std::vector<int> assign_nics(const Topology& topology, std::span<const int> gpus,
+                             std::span<const std::string> allowed = {});
 
 /// The id of the nearest NUMA node whose memory may be used; nullopt if the GPU's location is unknown.
 std::optional<int> staging_node(const Topology& topology, int gpu);

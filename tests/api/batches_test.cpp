@@ -102,6 +102,9 @@ TEST_F(Batches, PeersMayMakeTheCallsOneByOne) {
   const TestComm world(2);
   const std::vector<Words> words = warm_words(2);
   std::array<CountingBatch, 2> batches{CountingBatch(world, 0, words[0]), CountingBatch(world, 1, words[1])};
+  // Rank 1 starts with a kernel of its own, and two streams must not be first used at the same moment.
+  const Words scratch(1, 0);
+  harness::fill(reinterpret_cast<std::byte*>(scratch.data()), {}, 1, world.stream(1));
   world.each([&](int rank) {
     if (rank == 0) return batches[0].launch(20);
     void* buffer = words[1].data();

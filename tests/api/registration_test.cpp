@@ -154,8 +154,8 @@ TEST_F(Registration, NoPeerWritesOnceAnAbortedRanksStreamHasDrained) {
 TEST_F(Registration, NoGpuWritesOnceAnAbortedRanksStreamHasDrained) {
   SKIP_ACROSS_HOSTS();
   if (!harness::kOnGpu) GTEST_SKIP() << "needs a GPU";
-  // With one block and an odd address, rank 1 takes long to write its part. The root has nothing to copy.
-  constexpr std::size_t kBytes = (std::size_t{128} << 20) + 1;
+  // With one block and an odd address, rank 1 takes seconds to write its part. The root has nothing to copy.
+  constexpr std::size_t kBytes = (std::size_t{1} << 30) + 1;
   const TestComm world = world_with("NCCL_MAX_CTAS", "1", 2);
   const std::array buffers{harness::allocate_shareable(2 * kBytes), harness::allocate_shareable(kBytes)};
   std::byte* const output = buffers[0].get();
@@ -175,10 +175,12 @@ TEST_F(Registration, NoGpuWritesOnceAnAbortedRanksStreamHasDrained) {
                          world.stream(rank)));
   ASSERT_TRUE(eventually([&] { return output_at(kBytes) == std::byte{1}; }));
 
-  const std::jthread aborting([&] { EXPECT_OK(ncclCommAbort(world.comm(0))); });
+  ASSERT_OK(ncclGroupStart());  // puts off the frees, which would wait for rank 1
+  EXPECT_OK(ncclCommAbort(world.comm(0)));
   harness::synchronize(world.stream(0));
   const std::byte reused{7};
   harness::copy(output + 2 * kBytes - 1, &reused, 1, nullptr);
+  ASSERT_OK(ncclGroupEnd());
   harness::synchronize(world.stream(1));
   EXPECT_EQ(output_at(2 * kBytes - 1), reused);
 }

@@ -1,86 +1,107 @@
-// Two relays; the test stands in for their kernels. Built only for the host back end, whose "device" memory
-// lets the GPUDirect path run on any provider.
-
-#include "ofi/relay.hpp"
+// Relays and their connections; the test stands in for the kernels. Built only for the host back end, whose
+// "device" memory lets the GPUDirect path run on any provider.
 
 #include <gmock/gmock.h>
-#include <gtest/gtest.h>
 
-#include "fabric/fifo_ends.hpp"
+#include "fabric/fabric_rank.hpp"
+#include "support/faults.hpp"
 
 namespace tutti::test {
 namespace {
 
-ofi::NetStaging staging_of(const MachineModel& machine, int rank, bool device_memory) {
-  ofi::NetStaging staging(machine, rank, {});
-  if (device_memory) staging.add_device_memory(nullptr);
-  return staging;
-}
-
-struct Side {
-  Side(const MachineModel& machine, int rank, bool device_memory)
-      : staging(staging_of(machine, rank, device_memory)),
-        relay(machine, rank, ofi::find_providers({bootstrap::Address::loopback()}).at(0), staging, {}),
-        ends(machine, rank, staging) {}
-
-  ofi::NetStaging staging;
-  ofi::Relay relay;
-  FifoEnds ends;
-};
+using namespace std::chrono_literals;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
 
 /// The parameters say whether the sender's and the receiver's data lie in device memory.
-class Relays : public ::testing::TestWithParam<std::tuple<bool, bool>> {
- protected:
-  Relays() {
-    for (Side* side : {&sender, &receiver})
-      side->relay.set_peers({sender.relay.connect_info(), receiver.relay.connect_info()});
-  }
-
-  template <class Condition>
-  bool step_until(Condition condition) {
-    const auto deadline = ofi::Clock::now() + std::chrono::seconds(30);
-    while (!condition() && ofi::Clock::now() < deadline) {
-      sender.relay.progress();
-      receiver.relay.progress();
-    }
-    return condition();
-  }
-
-  const MachineModel machine = two_hosts();
-  HostContext ctx{{}, VectorUnit::kBaseline};
-  Side sender{machine, 0, std::get<0>(GetParam())};
-  Side receiver{machine, 1, std::get<1>(GetParam())};
-};
+using Relays = ::testing::TestWithParam<std::tuple<bool, bool>>;
 
 TEST_P(Relays, CarryPiecesWholeAndGiveRoomOnlyForCredits) {
-  ASSERT_EQ(receiver.relay.connect_info().data_on_device, std::get<1>(GetParam()));
-  const auto size_of = [&](std::uint64_t piece) {
-    return machine.neighbour_layout().slots().fifo >> piece % 13;
-  };
-  for (std::uint64_t first = 0; first < 10 * std::uint64_t{kNetFifoDepth}; first += kNetFifoDepth) {
-    for (std::uint64_t piece = first; piece < first + kNetFifoDepth; ++piece) {
-      const CollectiveSlot fifo_slot(ctx, sender.ends.device_comm, 1, piece);
-      ASSERT_TRUE(step_until([&] { return fifo_slot.has_room(); }));
-      std::fill_n(fifo_slot.outbox(), size_of(piece), static_cast<std::byte>(piece + 1));
-      fifo_slot.post({piece, piece + 1, piece + 2}, size_of(piece));
-    }
-    for (std::uint64_t piece = first; piece < first + kNetFifoDepth; ++piece) {
-      const CollectiveSlot fifo_slot(ctx, receiver.ends.device_comm, 0, piece);
-      PieceHeader piece_header;
-      ASSERT_TRUE(step_until([&] { return fifo_slot.has_piece(piece_header); }));
-      EXPECT_THAT(piece_header, ::testing::FieldsAre(piece, piece + 1, piece + 2));
-      EXPECT_EQ(std::count(fifo_slot.inbox(), fifo_slot.inbox() + size_of(piece),
-                           static_cast<std::byte>(piece + 1)),
-                size_of(piece));
-      EXPECT_FALSE(CollectiveSlot(ctx, sender.ends.device_comm, 1, piece + kNetFifoDepth).has_room());
-      fifo_slot.credit();
-    }
-  }
-  sender.relay.start_close();
-  EXPECT_TRUE(step_until([&] { return sender.relay.is_closed(); }));
+  const auto [from_device, to_device] = GetParam();
+  FabricRank sender(loopback_provider(), 0, {from_device});
+  FabricRank receiver(loopback_provider(), 1, {to_device});
+  connect(sender, receiver);
+  ASSERT_EQ(receiver.client->connect_info().data_on_device, to_device);
+  expect_pieces_to_cross(sender, receiver);
+  sender.client->start_close();
+  EXPECT_TRUE(sender.client->wait_until_closed({ofi::Clock::now() + 30s, [] { return false; }, {}}));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Relays, ::testing::Combine(::testing::Bool(), ::testing::Bool()));
+
+/// The two ranks of one communicator.
+struct Pair {
+  explicit Pair(FabricRank::Options options = {})
+      : sender(std::make_unique<FabricRank>(loopback_provider(), 0, options)),
+        receiver(std::make_unique<FabricRank>(loopback_provider(), 1, options)) {
+    connect(*sender, *receiver);
+  }
+
+  [[nodiscard]] bool receives(std::uint64_t piece) const {
+    PieceHeader piece_header;
+    return eventually([&] { return receiver->slot(piece).has_piece(piece_header); });
+  }
+
+  std::unique_ptr<FabricRank> sender;
+  std::unique_ptr<FabricRank> receiver;
+};
+
+TEST(Connections, AStoppedPeerIsWaitedFor) {
+  const Pair pair({.timeout = 100ms});
+  pair.sender->peer_is_running = false;
+  {
+    const auto stopped = pair.receiver->thread->lock();
+    pair.sender->slot(0).post({}, 8);
+    std::this_thread::sleep_for(4s);  // a running peer would have failed by now
+  }
+  EXPECT_TRUE(pair.receives(0));
+  EXPECT_EQ(pair.sender->failure(), "");
+}
+
+TEST(Connections, WritesThatAreStuckToARunningPeerFail) {
+  const Pair pair({.timeout = 100ms});
+  const auto deaf = pair.receiver->thread->lock();
+  pair.sender->slot(0).post({}, 8);
+  ASSERT_TRUE(eventually([&] { return !pair.sender->failure().empty(); }));
+  EXPECT_THAT(pair.sender->failure(), AllOf(HasSubstr("no write has completed"),
+                                            HasSubstr(loopback_provider().name() + " from rank 0 on lo"),
+                                            HasSubstr("to rank 1 on lo"), HasSubstr("127.0.0.1:")));
+}
+
+TEST(Connections, StagingOutlivesItsCommunicatorUntilThePeerHasClosed) {
+  const Pair other;
+  Pair aborted;
+  ASSERT_EQ(aborted.receiver->thread, other.receiver->thread);
+  aborted.sender->slot(0).post({}, 8);
+  ASSERT_TRUE(aborted.receives(0));
+
+  const std::weak_ptr<std::byte> staging = aborted.receiver->staging_memory();
+  {
+    const auto stopped = aborted.sender->thread->lock();
+    aborted.sender->slot(1).post({}, 8);
+    aborted.receiver.reset();
+    std::this_thread::sleep_for(300ms);
+    EXPECT_FALSE(staging.expired());
+  }
+  EXPECT_TRUE(eventually([&] { return staging.expired(); }));
+  aborted.sender->slot(2).post({}, 8);
+  expect_pieces_to_cross(*other.sender, *other.receiver);
+}
+
+TEST(Connections, AFirstSendToADestroyedCommunicatorHarmsNoOther) {
+  const Pair other;
+  Pair destroyed;
+  destroyed.receiver.reset();
+  destroyed.sender->slot(0).post({}, 8);
+  expect_pieces_to_cross(*other.sender, *other.receiver);
+
+  const auto flushes = [&](bool has_left) {
+    return destroyed.sender->client->flush(
+        {ofi::Clock::now() + 100ms, [] { return false; }, [=](int) { return has_left; }});
+  };
+  EXPECT_FALSE(flushes(false));
+  EXPECT_TRUE(flushes(true));
+}
 
 }  // namespace
 }  // namespace tutti::test

@@ -3,8 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "fabric/fifo_ends.hpp"
-#include "ofi/proxy_thread.hpp"
+#include "fabric/fabric_rank.hpp"
 
 namespace tutti::test {
 namespace {
@@ -15,15 +14,9 @@ class UserBufferIo : public ::testing::Test {
   static constexpr std::uint64_t kCall = 7;
 
   /// One rank. Its output has three pieces, each filled with one letter.
-  struct Rank {
-    Rank(const MachineModel& machine, int number, const ofi::Provider& provider, std::string_view letters)
-        : staging(machine, number, {}),
-          proxy_thread(machine, number, provider, staging, {},
-                       {[](const Error& error) { ADD_FAILURE() << error.what(); }, [] { return false; },
-                        [](std::size_t) {}}),
-          ends(machine, number, staging) {
+  struct Rank : FabricRank {
+    Rank(int number, std::string_view letters) : FabricRank(loopback_provider(), number, {}) {
       for (const char letter : letters) output.insert(output.end(), kPiece, static_cast<std::byte>(letter));
-      proxy_thread.expose_output(output);
     }
 
     [[nodiscard]] std::string letters() const {
@@ -33,21 +26,18 @@ class UserBufferIo : public ::testing::Test {
     }
 
     std::vector<std::byte> output;
-    ofi::NetStaging staging;
-    ofi::ProxyThread proxy_thread;
-    FifoEnds ends;
     std::uint64_t sent = 0;
   };
 
   void SetUp() override {
-    const ofi::Provider provider = ofi::find_providers({bootstrap::Address::loopback()}).at(0);
+    const ofi::Provider provider = loopback_provider();
     if (const std::string_view name = provider.info->fabric_attr->prov_name; name != "tcp" && name != "net")
       GTEST_SKIP() << "needs libfabric's TCP with no layer on top, and has " << name;
     ASSERT_TRUE(provider.supports_user_buffer_io());
-    rank0 = std::make_unique<Rank>(machine, 0, provider, "abc");
-    rank1 = std::make_unique<Rank>(machine, 1, provider, "xyz");
-    const std::vector connect_infos{rank0->proxy_thread.connect_info(), rank1->proxy_thread.connect_info()};
-    for (Rank* rank : {rank0.get(), rank1.get()}) rank->proxy_thread.start(connect_infos, {}, true);
+    rank0 = std::make_unique<Rank>(0, "abc");
+    rank1 = std::make_unique<Rank>(1, "xyz");
+    connect(*rank0, *rank1);
+    for (Rank* rank : {rank0.get(), rank1.get()}) rank->client->expose_output(rank->output);
   }
 
   /// '?' unless the piece is all one letter.
@@ -56,17 +46,17 @@ class UserBufferIo : public ::testing::Test {
   }
 
   /// Sends the middle piece of `from`'s output unstaged. Returns its inbox at `to`, or null after `timeout`.
-  const std::byte* send_user_buffer(Rank& from, Rank& to, std::uint64_t call, bool is_result,
-                                    std::chrono::milliseconds timeout = std::chrono::seconds(30)) {
-    const CollectiveSlot sending(ctx, from.ends.device_comm, to.ends.device_comm.rank, from.sent);
-    const CollectiveSlot receiving(ctx, to.ends.device_comm, from.ends.device_comm.rank, from.sent++);
-    EXPECT_TRUE(from.proxy_thread.send_user_buffer(sending.outbox(), &from.output[kPiece], is_result));
+  static const std::byte* send_user_buffer(Rank& from, Rank& to, std::uint64_t call, bool is_result,
+                                           std::chrono::milliseconds timeout = std::chrono::seconds(30)) {
+    const CollectiveSlot sending = from.slot(from.sent);
+    const CollectiveSlot receiving = to.slot(from.sent++);
+    EXPECT_TRUE(from.client->send_user_buffer(sending.outbox(), &from.output[kPiece], is_result));
     sending.post({.call = call}, kPiece);
     PieceHeader piece_header;
     for (const auto deadline = ofi::Clock::now() + timeout; ofi::Clock::now() < deadline;) {
-      from.proxy_thread.progress();
-      to.proxy_thread.progress();
-      if (receiving.has_piece(piece_header) && !from.proxy_thread.is_sending_user_buffer())
+      from.client->progress();
+      to.client->progress();
+      if (receiving.has_piece(piece_header) && !from.client->is_sending_user_buffer())
         return receiving.inbox();
     }
     return nullptr;
@@ -76,13 +66,11 @@ class UserBufferIo : public ::testing::Test {
   void expect_only_in_inbox(std::uint64_t call, bool is_result) {
     const std::byte* inbox = send_user_buffer(*rank1, *rank0, call, is_result);
     ASSERT_NE(inbox, nullptr);
-    EXPECT_FALSE(rank0->proxy_thread.arrived_in_output(inbox));
+    EXPECT_FALSE(rank0->client->arrived_in_output(inbox));
     EXPECT_EQ(letter_at(inbox), 'y');
     EXPECT_EQ(rank0->letters(), "abc");
   }
 
-  const MachineModel machine = two_hosts();
-  HostContext ctx{{}, VectorUnit::kBaseline};
   std::unique_ptr<Rank> rank0;
   std::unique_ptr<Rank> rank1;
 };
@@ -91,7 +79,7 @@ TEST_F(UserBufferIo, AResultIsWrittenIntoTheOutputOfARankThatSentFromItsBuffer) 
   ASSERT_NE(send_user_buffer(*rank0, *rank1, kCall, false), nullptr);
   const std::byte* inbox = send_user_buffer(*rank1, *rank0, kCall, true);
   ASSERT_NE(inbox, nullptr);
-  EXPECT_TRUE(rank0->proxy_thread.arrived_in_output(inbox));
+  EXPECT_TRUE(rank0->client->arrived_in_output(inbox));
   EXPECT_EQ(rank0->letters(), "ayc");
   EXPECT_EQ(letter_at(inbox), '\0');
 }
@@ -105,9 +93,22 @@ TEST_F(UserBufferIo, NothingElseIsWrittenIntoTheOutput) {
 
 TEST_F(UserBufferIo, AFailedCallsOutputIsLeftAlone) {
   ASSERT_NE(send_user_buffer(*rank0, *rank1, kCall, false), nullptr);
-  rank0->proxy_thread.finish();  // with the output still exposed
+  rank0->client->finish();  // with the output still exposed
   EXPECT_EQ(send_user_buffer(*rank1, *rank0, kCall, true, std::chrono::milliseconds(200)), nullptr);
   EXPECT_EQ(rank0->letters(), "abc");
+  const auto lock = rank0->thread->lock();
+  EXPECT_FALSE(rank0->thread->failure()) << "other communicators must go on";
+}
+
+TEST_F(UserBufferIo, AFailedCallsOutputIsLeftAloneByAPeerThatWasStopped) {
+  ASSERT_NE(send_user_buffer(*rank0, *rank1, kCall, false), nullptr);
+  {
+    const auto stopped = rank1->thread->lock();
+    rank0->client->finish();
+  }
+  EXPECT_EQ(send_user_buffer(*rank1, *rank0, kCall, true, std::chrono::milliseconds(200)), nullptr);
+  EXPECT_EQ(rank0->letters(), "abc");
+  EXPECT_THAT(rank0->failure(), ::testing::HasSubstr("the fabric has stopped"));
 }
 
 }  // namespace

@@ -38,6 +38,16 @@ TEST(Nics, ASlowPlainDeadOrDriverlessOneDoesNotWinByBeingNear) {
       ElementsAre("far"));
 }
 
+TEST(Nics, OnlyAllowedOnesAreAssigned) {
+  const Topology machine = load(instinct_server());
+  const std::vector<int> gpus = devices_in_role(machine, Role::kGpu);
+  const std::vector<int> nearest = assign_nics(machine, gpus);
+  const std::vector allowed{machine.devices.at(nearest[1]).address, machine.devices.at(nearest[6]).address};
+  const int near = nearest[1];
+  const int far = nearest[6];
+  EXPECT_THAT(assign_nics(machine, gpus, allowed), ElementsAre(near, near, near, near, far, far, far, far));
+}
+
 TEST(Nics, GpusWithAChoiceLeaveANicToThoseWithout) {
   const Xml far = host_bridge(card(1, kMi300x) + card(2, kMi300x));
   const Xml near = host_bridge(pcie_switch(32, card(3, kMi300x) + card(4, kMi300x) + rdma_card(5, "a")));

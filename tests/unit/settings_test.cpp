@@ -58,19 +58,43 @@ TEST(Settings, AreReadAsPeopleTypeThem) {
 }
 
 TEST(Settings, ABadValueGetsTheNameAndWhatIsAccepted) {
-  const std::vector<std::string_view> free_text{"NCCL_SOCKET_IFNAME", "NCCL_HOSTID"};
+  const std::vector<std::string_view> free_text{"NCCL_SOCKET_IFNAME", "NCCL_HOSTID", "NCCL_NET",
+                                                "NCCL_IB_HCA"};
   for (const Setting& setting : all_settings()) {
     if (setting.accepts == "a path" || std::ranges::count(free_text, setting.name) != 0) continue;
-    for (const char* value : {"banana", "-1", "1x", "nan", "-", "^", ":"}) {
+    for (const char* value : {"banana", "-2", "1x", "nan", "-", "^", ":"}) {
       const Settings settings = with(std::string(setting.name), value);
-      const bool harmless = setting.name.starts_with("NCCL_DEBUG") || setting.name == "NCCL_IB_DISABLE" ||
-                            setting.name == "NCCL_SOCKET_NTHREADS" || setting.name == "NCCL_P2P_LEVEL" ||
-                            setting.name == "NCCL_LOCAL_REGISTER" ||
+      const bool harmless = setting.name.starts_with("NCCL_DEBUG") || setting.name.starts_with("NCCL_IB_") ||
+                            setting.name == "NCCL_NET_GDR_LEVEL" || setting.name == "NCCL_SOCKET_NTHREADS" ||
+                            setting.name == "NCCL_P2P_LEVEL" || setting.name == "NCCL_LOCAL_REGISTER" ||
                             setting.name == "NCCL_GRAPH_MIXING_SUPPORT";
       EXPECT_THAT(harmless ? settings.warnings : settings.errors,
                   ElementsAre(fmt::format("{} is \"{}\" (environment); it accepts {}", setting.name, value,
                                           setting.accepts)));
     }
+  }
+}
+
+TEST(Settings, NcclIbHcaChoosesNicsAndPorts) {
+  const auto allowed = [](const char* value) {
+    const FabricSettings fabric = with("NCCL_IB_HCA", value).fabric;
+    std::string names;
+    for (const auto& [name, port] : {std::pair{"mlx5_0", 1}, {"mlx5_1", 1}, {"mlx5_1", 2}, {"mlx5_10", 1}}) {
+      if (fabric.rdma && fabric.nics.allows(name, port)) names += fmt::format("{}:{} ", name + 5, port);
+    }
+    return names;
+  };
+  EXPECT_EQ(allowed("mlx5"), "0:1 1:1 1:2 10:1 ");
+  EXPECT_EQ(allowed("mlx5_1"), "1:1 1:2 10:1 ");
+  EXPECT_EQ(allowed("=mlx5_1"), "1:1 1:2 ");
+  EXPECT_EQ(allowed("^mlx5_1"), "0:1 ");
+  for (const char* value : {"=mlx5_0:1,mlx5_1:2", "\"=mlx5_0, =mlx5_1:2,\"", "= mlx5_0::0 mlx5_1:2:1"})
+    EXPECT_EQ(allowed(value), "0:1 1:2 ") << value;
+  for (const char* value : {"^=mlx5_0,mlx5_1", "=^mlx5_0,mlx5_1", "^=mlx5_0,^mlx5_1"})
+    EXPECT_EQ(allowed(value), "10:1 ") << value;
+  for (const char* value : {"mlx5,^mlx5_1", "^", ":1", "mlx5_0:x", "mlx5_0:0", "^mlx5_0;mlx5_1"}) {
+    EXPECT_EQ(allowed(value), "") << value;
+    EXPECT_THAT(with("NCCL_IB_HCA", value).warnings, ElementsAre(HasSubstr("NCCL_IB_HCA is")));
   }
 }
 

@@ -15,6 +15,10 @@ void find(void* handle, const char* name, Function& function) {
 
 Library load() {
   const SignalHandlerGuard signal_guard;
+  // Before Linux 5.13, a fork can take registered pages from the NIC unless this has been called first.
+  if (void* verbs = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL)) {
+    if (auto* fork_init = reinterpret_cast<int (*)()>(dlsym(verbs, "ibv_fork_init"))) fork_init();
+  }
   void* handle = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) fail(ncclSystemError, "jobs across hosts need libfabric: {}", dlerror());
   Library loaded{};

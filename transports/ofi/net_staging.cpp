@@ -20,7 +20,7 @@ NetLayout::NetLayout(const MachineModel& machine, int rank)
 
   // Each slot has at most two entries in the proxy FIFO: one piece and one credit.
   const std::size_t narrow_fifos = 2 * (placement_.ranks() - placement_.ranks_on(host_index_).size());
-  std::size_t next = kDummyWord + kCacheLineBytes;
+  std::size_t next = kCacheLineBytes;
   for (std::uint32_t channel = 0; channel < wide_.channels; ++channel) {
     const std::size_t num_fifos = (channel < narrow_.channels ? narrow_fifos : 0) + neighbours_.size();
     const ProxyFifoLayout fifo_layout{
@@ -47,13 +47,15 @@ NetLayout::Fifo NetLayout::fifo(Traffic traffic, int peer) const {
 NetStaging::NetStaging(const MachineModel& machine, int rank, std::optional<int> numa_node)
     : layout_(machine, rank), host_(allocate_pages(layout_.bytes())) {
   prefer_numa_node(host(), numa_node);
-  madvise(host_.get(), layout_.bytes(), MADV_HUGEPAGE);  // copies to and from sockets are faster
+  // Copies to and from sockets are faster. A CPU's staging is not pinned, and takes only the pages that it
+  // uses.
+  if (machine.interconnect != Interconnect::kCpuMemory) madvise(host_.get(), layout_.bytes(), MADV_HUGEPAGE);
   mapped_ = backend::map_host_memory(host());
 }
 
 FifoEnd NetStaging::end(Traffic traffic, int peer) const {
   const NetLayout::Fifo fifo = layout_.fifo(traffic, peer);
-  std::byte* data = (device_ ? device_ : mapped_).get() + kCacheLineBytes;
+  std::byte* data = (device_ ? device_.get() : mapped_.get()) + kCacheLineBytes;
   return {.local = mapped_.get() + fifo.control(0),
           .inbox = data + fifo.inbox(0, 0),
           .outbox = data + fifo.outbox(0, 0),

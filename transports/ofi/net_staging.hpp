@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -19,8 +20,7 @@ namespace tutti::ofi {
 /// Offsets into one rank's net staging. Every rank can compute the layout of every other rank.
 class NetLayout {
  public:
-  /// Scratch space: the source and target of operations that carry no data.
-  static constexpr std::size_t kDummyWord = 0;
+  static constexpr std::size_t kReadBack = 0;  ///< the target of reads whose data is not used
   static constexpr std::size_t kArrived = kCacheLineBytes / 2;  ///< ProxyFifo::arrived
 
   struct Fifo {
@@ -73,6 +73,13 @@ class NetLayout {
 /// Expects the rank's device to be current.
 class NetStaging {
  public:
+  /// Keeps the buffers allocated for peers that may still write to them.
+  struct Memory {
+    std::shared_ptr<std::byte> host;
+    std::shared_ptr<std::byte> device;
+    std::size_t bytes = 0;
+  };
+
   NetStaging(const MachineModel& machine, int rank, std::optional<int> numa_node);
 
   void add_device_memory(backend::Stream stream) {
@@ -85,15 +92,17 @@ class NetStaging {
   /// Empty if the data is in host memory.
   [[nodiscard]] std::span<std::byte> device() const { return {device_.get(), device_ ? layout_.bytes() : 0}; }
 
+  [[nodiscard]] Memory memory() const { return {host_, device_, layout_.bytes()}; }
+
   // These return device addresses, for kernels.
   [[nodiscard]] FifoEnd end(Traffic traffic, int peer) const;
   [[nodiscard]] std::vector<ProxyFifo> proxy_fifos() const;
 
  private:
   NetLayout layout_;
-  backend::Memory host_;
+  std::shared_ptr<std::byte> host_;
   backend::Memory mapped_;
-  backend::Memory device_;
+  std::shared_ptr<std::byte> device_;
 };
 
 }  // namespace tutti::ofi

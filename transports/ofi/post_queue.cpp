@@ -1,6 +1,6 @@
 #include "ofi/post_queue.hpp"
 
-#include <rdma/fi_errno.h>
+#include "ofi/library.hpp"
 
 namespace tutti::ofi {
 
@@ -10,12 +10,18 @@ void PostQueue::add(const PendingRma& pending) {
   free_.pop_back();
 }
 
+void PostQueue::cancel(const CompletionHandler& handler) {
+  for (PendingRma& pending : pool_) {
+    if (pending.handler == &handler) pending.handler = nullptr;
+  }
+}
+
 bool PostQueue::progress() {
   const bool posted = post_waiting();
   const std::span<const Completion> completions = endpoints_.poll();
   for (const Completion& completion : completions) {
     if (completion.op == nullptr) {
-      handlers_.arrived(ProxyRequest::unpack(completion.cq_data));
+      arrived_(completion.cq_data);
     } else {
       complete(reinterpret_cast<PendingRma*>(completion.op), completion.error);
     }
@@ -30,19 +36,24 @@ bool PostQueue::post_waiting() {
   posting_.clear();
   posting_.swap(waiting_);
   for (PendingRma* pending : posting_) {
+    if (pending->handler == nullptr) {
+      free_.push_back(pending);
+      continue;
+    }
     const int error = endpoints_.post(pending->op);
     posted = posted || error == 0;
-    if (error == FI_EAGAIN && Clock::now() < pending->deadline) {
+    if (error == FI_EAGAIN) {
       waiting_.push_back(pending);
     } else if (error != 0) {
-      complete(pending, error == FI_EAGAIN ? FI_ETIMEDOUT : error);
+      complete(pending, library().strerror(error));
     }
   }
   return posted;
 }
 
-void PostQueue::complete(PendingRma* pending, int error) {
-  handlers_.completed(*pending, error);
+void PostQueue::complete(PendingRma* pending, const std::string& error) {
+  has_failed_ = has_failed_ || !error.empty();
+  if (pending->handler != nullptr) (*pending->handler)(*pending, error);
   free_.push_back(pending);
 }
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <deque>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "layout/proxy_fifo.hpp"
@@ -14,37 +15,41 @@ namespace tutti::ofi {
 
 using Clock = std::chrono::steady_clock;
 
+struct PendingRma;
+/// `error` is empty on success. May call PostQueue::add().
+using CompletionHandler = std::function<void(const PendingRma&, const std::string& error)>;
+
 struct PendingRma {
   RmaOp op;              ///< first, so that an RmaOp* converts to a PendingRma*
   ProxyRequest request;  ///< `peer` is the remote rank
-  Clock::time_point deadline = Clock::time_point::max();  ///< for posting; fails afterwards
+  const CompletionHandler* handler = nullptr;
 };
 
 class PostQueue {
  public:
-  struct Handlers {
-    std::function<void(ProxyRequest)> arrived;
-    std::function<void(const PendingRma&, int error)> completed;
-  };
-
-  PostQueue(Endpoints& endpoints, Handlers handlers)
-      : endpoints_(endpoints), handlers_(std::move(handlers)) {}
+  /// `arrived` gets the completion data of each incoming write, and may call add().
+  PostQueue(Endpoints& endpoints, std::function<void(std::uint32_t)> arrived)
+      : endpoints_(endpoints), arrived_(std::move(arrived)) {}
 
   void add(const PendingRma& pending);
-  /// Posts waiting operations, polls, and calls the handlers, which may call add(). True
-  /// if there was progress.
+  /// Drops the handler's operations that are not posted yet. It is not called for the others.
+  void cancel(const CompletionHandler& handler);
+  /// Posts waiting operations, polls, and calls the handlers. True if there was progress.
   bool progress();
+  /// Whether any operation has failed so far.
+  [[nodiscard]] bool has_failed() const { return has_failed_; }
 
  private:
   bool post_waiting();
-  void complete(PendingRma* pending, int error);
+  void complete(PendingRma* pending, const std::string& error);
 
   Endpoints& endpoints_;
-  Handlers handlers_;
+  std::function<void(std::uint32_t)> arrived_;
   std::deque<PendingRma> pool_;
   std::vector<PendingRma*> free_;
   std::vector<PendingRma*> waiting_;
   std::vector<PendingRma*> posting_;
+  bool has_failed_ = false;
 };
 
 }  // namespace tutti::ofi

@@ -5,17 +5,27 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "ofi/library.hpp"
+#include "ofi/nic.hpp"
 #include "support/error.hpp"
+#include "support/log.hpp"
 #include "support/math.hpp"
+#include "support/text.hpp"
 
 namespace tutti::ofi {
 namespace {
 
 /// How a provider moves data, in order of preference.
-enum class ProviderClass : std::uint8_t { kRdma, kTcp, kOtherIp, kMemory };
+enum class ProviderClass : std::uint8_t {
+  kRdma,
+  kOtherRdma,
+  kTcp,
+  kOtherIp,
+  kOnRequest,  ///< stays within a machine, or chooses its NICs itself
+};
 
 std::shared_ptr<fi_info> take_ownership(fi_info* info) { return {info, library().freeinfo}; }
 
@@ -33,10 +43,8 @@ std::vector<Provider> query_providers(bool device_memory) {
   hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
   hints->domain_attr->cq_data_size = sizeof(std::uint32_t);
 
-  // Below 1.18, efa does not use RDMA on some cards.
-  constexpr std::uint32_t kMaxApiVersion =
-      std::min(FI_VERSION(1, 18), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
-  const std::uint32_t version = min_of(library().version(), kMaxApiVersion);
+  // Below 1.18, efa does not use RDMA on some cards. The structures of 1.18 are those of earlier headers.
+  const std::uint32_t version = min_of<std::uint32_t>(library().version(), FI_VERSION(1, 18));
   fi_info* first = nullptr;
   const int result = library().getinfo(version, nullptr, nullptr, 0, hints.get(), &first);
   if (result == -FI_ENODATA) return {};
@@ -52,44 +60,88 @@ ProviderClass class_of(const Provider& provider) {
   const std::string core = name.substr(0, name.find(';'));
   if (core == "tcp" || core == "net") return ProviderClass::kTcp;
   if (core == "sockets" || core == "udp") return ProviderClass::kOtherIp;
-  return core == "shm" || core == "sm2" ? ProviderClass::kMemory : ProviderClass::kRdma;
+  if (core == "shm" || core == "sm2" || core == "psm3" || core == "ucx" || core == "lnx")
+    return ProviderClass::kOnRequest;
+  const bool common = name == "verbs;ofi_rxm" || name == "cxi" || provider.is_efa();
+  return common ? ProviderClass::kRdma : ProviderClass::kOtherRdma;
 }
 
 bool is_layered(const Provider& provider) { return provider.name().find(';') != std::string::npos; }
 
 bool is_on_interface(const Provider& provider, const bootstrap::Address& address) {
-  const fi_info& info = *provider.info;
-  const bool ip = info.addr_format == FI_SOCKADDR_IN || info.addr_format == FI_SOCKADDR_IN6 ||
-                  info.addr_format == FI_SOCKADDR;
-  return ip && info.src_addr != nullptr &&
-         bootstrap::Address(*static_cast<sockaddr*>(info.src_addr)).same_interface(address);
+  const std::optional<bootstrap::Address> own = ip_address_of(*provider.info);
+  return own && own->same_interface(address);
 }
 
-bool is_at_pci_address(const Provider& provider, std::string_view nic) {
-  const fid_nic* card = provider.info->nic;
-  if (card == nullptr || card->bus_attr == nullptr || card->bus_attr->bus_type != FI_BUS_PCI) return false;
-  const fi_pci_attr& pci = card->bus_attr->attr.pci;
-  return nic ==
-         fmt::format("{:04x}:{:02x}:{:02x}.{:x}", pci.domain_id, pci.bus_id, pci.device_id, pci.function_id);
+bool is_allowed_by_hca(const Provider& provider, const FabricSettings& settings) {
+  return settings.nics.allows(provider.nic(), port_of(*provider.info));
+}
+
+bool has_wanted_gid(const Provider& provider, const FabricSettings& settings) {
+  return !settings.gid_index || has_gid_index(*provider.info, *settings.gid_index);
+}
+
+bool cxi_has_completion_data() {
+  const char* value = std::getenv("FI_CXI_ENABLE_WRITEDATA");
+  return value != nullptr && std::set<std::string>{"1", "on", "yes", "true"}.contains(lower_case(value));
 }
 
 /// Why `provider` cannot be used; empty if it can.
 std::string_view rejection_reason(const Provider& provider, const ProviderRequest& request) {
-  switch (class_of(provider)) {
-    case ProviderClass::kRdma:
-      if (!request.rdma) return "NCCL_IB_DISABLE is set";
-      if (provider.name() == "cxi" && std::getenv("FI_CXI_ENABLE_WRITEDATA") == nullptr)
-        return "it needs FI_CXI_ENABLE_WRITEDATA=1";
-      return request.address.is_loopback() ? "the job is confined to loopback" : "";
-    case ProviderClass::kTcp:
-    case ProviderClass::kOtherIp:
-      return is_on_interface(provider, request.address) ? "" : "another address";
-    case ProviderClass::kMemory:
-      break;
+  const ProviderClass provider_class = class_of(provider);
+  if (provider_class == ProviderClass::kOnRequest) {
+    if (std::getenv("FI_PROVIDER") == nullptr) return "FI_PROVIDER does not ask for it";
+    if (!provider.is_rdma()) return "";
   }
-  return std::getenv("FI_PROVIDER") != nullptr
-             ? ""
-             : "it stays within a machine, and FI_PROVIDER does not ask for it";
+  if (!provider.is_rdma()) return is_on_interface(provider, request.address) ? "" : "another address";
+  if (!request.settings.rdma) return "NCCL_IB_DISABLE or NCCL_NET rules out RDMA";
+  if (request.address.is_loopback()) return "the job is confined to loopback";
+  if (!is_allowed_by_hca(provider, request.settings)) return "NCCL_IB_HCA rules it out";
+  if (is_link_down(*provider.info)) return "its link is down";
+  if (provider.name() == "cxi" && !cxi_has_completion_data()) return "it needs FI_CXI_ENABLE_WRITEDATA=1";
+  return "";
+}
+
+/// All that libfabric offers, on every NIC and address, best first.
+std::vector<Provider> rank_providers(const ProviderRequest& request) {
+  library();
+  const SignalHandlerGuard signal_guard;
+  std::vector<Provider> found = request.device_memory ? query_providers(true) : std::vector<Provider>{};
+  // Only RDMA providers access device memory directly; the rest would copy it. Before libfabric 1.19, efa
+  // cannot be made to flush it through the NIC.
+  std::erase_if(found, [](const Provider& provider) {
+    return !provider.is_rdma() || (provider.is_efa() && library().version() < FI_VERSION(1, 19));
+  });
+  std::ranges::move(query_providers(false), std::back_inserter(found));
+
+  std::multimap<std::tuple<ProviderClass, bool, bool, bool, bool>, Provider> ranked;
+  for (const Provider& provider : found) {
+    const bool nearest = !request.nic.empty() && pci_address_of(*provider.info) == request.nic;
+    ranked.emplace(std::tuple{class_of(provider), !nearest, !has_wanted_gid(provider, request.settings),
+                              !is_on_interface(provider, request.address), is_layered(provider)},
+                   provider);
+  }
+  std::ranges::copy(std::views::values(ranked), found.begin());
+  return found;
+}
+
+/// Sets the traffic class where libfabric can, and warns of settings that `provider` will not follow.
+void apply_settings(const Provider& provider, const FabricSettings& settings) {
+  if (settings.traffic_class && provider.name() == "cxi") {
+    provider.info->tx_attr->tclass = fi_tc_dscp_set(*settings.traffic_class >> 2);
+  } else if (settings.traffic_class && provider.is_rdma()) {
+    warn_once(fmt::format(
+        "NCCL_IB_TC is ignored: libfabric cannot set the traffic class of {}. With RoCE it is the NIC's "
+        "default, which `cma_roce_tos -d {} -t {}` sets",
+        provider.text(), provider.nic(), *settings.traffic_class));
+  }
+  if (provider.is_rdma() && !has_wanted_gid(provider, settings)) {
+    warn_once(fmt::format(
+        "NCCL_IB_GID_INDEX is ignored: {} connects by IP address, and that GID is none of its own",
+        provider.text()));
+  }
+  if (class_of(provider) == ProviderClass::kOnRequest && provider.is_rdma() && !settings.nics.entries.empty())
+    warn_once(fmt::format("NCCL_IB_HCA may be ignored: {} chooses its NICs itself", provider.name()));
 }
 
 }  // namespace
@@ -98,6 +150,18 @@ std::string Provider::name() const {
   // Provider efa has two fabrics, efa and efa-direct, which cannot talk to each other.
   const std::string_view fabric = info->fabric_attr->name;
   return std::string(fabric == "efa-direct" ? fabric : info->fabric_attr->prov_name);
+}
+
+std::string Provider::nic() const { return nic_name_of(*info); }
+
+std::string Provider::identity() const {
+  const std::optional<bootstrap::Address> address = ip_address_of(*info);
+  return fmt::format("{} {} {} {}", text(), address ? address->text() : "", info->caps,
+                     info->tx_attr->tclass);
+}
+
+bool Provider::is_rdma() const {
+  return class_of(*this) < ProviderClass::kTcp || name() == "psm3" || name() == "ucx";
 }
 
 bool Provider::is_tcp() const { return class_of(*this) == ProviderClass::kTcp; }
@@ -110,31 +174,34 @@ bool Provider::supports_user_buffer_io() const {
          std::min(info->tx_attr->iov_limit, info->tx_attr->rma_iov_limit) >= 2;
 }
 
-std::vector<Provider> find_providers(const ProviderRequest& request) {
-  library();
-  const SignalHandlerGuard signal_guard;
-  std::vector<Provider> found = request.device_memory ? query_providers(true) : std::vector<Provider>{};
-  // Only RDMA providers access device memory directly; the rest would copy it.
-  std::erase_if(found, [](const Provider& provider) { return class_of(provider) != ProviderClass::kRdma; });
-  std::ranges::move(query_providers(false), std::back_inserter(found));
-
-  // Sort by class, then nearest NIC first, then unlayered providers first, because they are faster.
-  std::multimap<std::tuple<ProviderClass, bool, bool>, Provider> ranked;
-  for (const Provider& provider : found) {
-    ranked.emplace(
-        std::tuple{class_of(provider), !is_at_pci_address(provider, request.nic), is_layered(provider)},
-        provider);
+std::vector<std::string> find_rdma_nics(const ProviderRequest& request) {
+  std::vector<std::string> nics;
+  for (const Provider& provider : rank_providers(request)) {
+    if (provider.is_rdma() && rejection_reason(provider, request).empty())
+      nics.push_back(pci_address_of(*provider.info));
   }
+  return nics;
+}
+
+Providers find_providers(const ProviderRequest& request) {
   std::vector<Provider> usable;
   std::set<std::string> refused;
-  for (const auto& [sort_key, provider] : ranked) {
+  std::set<std::string> refused_rdma;
+  for (const Provider& provider : rank_providers(request)) {
     if (const std::string_view reason = rejection_reason(provider, request); !reason.empty()) {
-      refused.insert(fmt::format("{} on {} ({})", provider.name(), provider.domain(), reason));
+      const auto entry = refused.insert(fmt::format("{} ({})", provider.text(), reason)).first;
+      if (class_of(provider) == ProviderClass::kRdma) refused_rdma.insert(*entry);
     } else if (std::ranges::find(usable, provider.name(), &Provider::name) == usable.end()) {
       usable.push_back(provider);
     }
   }
-  if (!usable.empty()) return usable;
+  if (!usable.empty()) {
+    const FabricSettings& settings = request.settings;
+    apply_settings(usable.front(), settings);
+    if (usable.front().is_rdma() || !settings.rdma || request.address.is_loopback()) return {usable};
+    if (!refused_rdma.empty()) return {usable, fmt::format("cannot use {}", fmt::join(refused_rdma, ", "))};
+    return {usable, settings.asks_for_rdma ? "has no RDMA NIC, although NCCL_NET asks for RDMA" : ""};
+  }
 
   const char* asked = std::getenv("FI_PROVIDER");
   fail(

@@ -1,4 +1,4 @@
-// Chooses the libfabric providers, and the NIC, that a rank can use.
+// Finds the libfabric providers, and the NICs, that a rank can use.
 #pragma once
 
 #include <rdma/fabric.h>
@@ -8,21 +8,30 @@
 #include <vector>
 
 #include "bootstrap/address.hpp"
+#include "settings/settings.hpp"
 
 namespace tutti::ofi {
 
 struct ProviderRequest {
   bootstrap::Address address;  ///< where the rank listens; providers over IP must use that interface
-  std::string nic;             ///< the PCI address of the nearest NIC, if that is known
-  bool rdma = true;
-  bool device_memory = false;  ///< the rank has device memory that a NIC might access
+  FabricSettings settings{};
+  std::string nic{};           ///< the PCI address of the nearest NIC, if that is known
+  bool device_memory = false;  ///< that NIC may access the rank's device memory
 };
 
+/// A provider on one NIC.
 struct Provider {
   std::shared_ptr<fi_info> info;
 
   [[nodiscard]] std::string name() const;
-  [[nodiscard]] std::string domain() const { return info->domain_attr->name; }
+  [[nodiscard]] std::string nic() const;
+  /// Such as "tcp on eth0".
+  [[nodiscard]] std::string text() const { return name() + " on " + nic(); }
+  /// Equal if the endpoints of one can serve the other.
+  [[nodiscard]] std::string identity() const;
+
+  [[nodiscard]] bool is_rdma() const;
+  [[nodiscard]] bool is_efa() const { return name().starts_with("efa"); }
   [[nodiscard]] bool is_tcp() const;
   /// TCP with no other provider on top.
   [[nodiscard]] bool is_plain_tcp() const;
@@ -32,7 +41,16 @@ struct Provider {
   [[nodiscard]] bool supports_hmem() const { return (info->caps & FI_HMEM) != 0; }
 };
 
-/// The usable providers, one per name, best first. If there is none, throws and lists the rejected ones.
-std::vector<Provider> find_providers(const ProviderRequest& request);
+/// The PCI addresses of the RDMA NICs that the rank can use.
+std::vector<std::string> find_rdma_nics(const ProviderRequest& request);
+
+struct Providers {
+  std::vector<Provider> usable;  ///< each on its best NIC, best first
+  /// Why none is for RDMA, although the rank has such a NIC or NCCL_NET asks for one. Else empty.
+  std::string rdma_problem{};
+};
+
+/// Warns of a setting that cannot be followed. If no provider is usable, throws and lists the rejected ones.
+Providers find_providers(const ProviderRequest& request);
 
 }  // namespace tutti::ofi

@@ -1,41 +1,18 @@
 #include "ofi/proxy.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
-#include <array>
 
-#include "ofi/proxy_thread.hpp"
+#include "ofi/proxy_client.hpp"
 
 namespace tutti::ofi {
-
-Provider agree_on_provider(bootstrap::Session& session, const ProviderRequest& request) {
-  const std::vector<Provider> own = find_providers(request);
-  using Names = std::array<std::array<char, 24>, 8>;
-  Names names{};
-  for (std::size_t i = 0; i < std::min(own.size(), names.size()); ++i) {
-    own[i].name().copy(names.at(i).data(), names.at(i).size() - 1);
-  }
-  const std::vector<Names> all = session.all_gather(names);
-  std::vector<std::string> reasons;
-  for (const auto& name : all[0]) {
-    if (name[0] == '\0') break;
-    const auto lacking =
-        std::ranges::find_if(all, [&](const Names& some) { return std::ranges::count(some, name) == 0; });
-    if (lacking == all.end()) return own.at(std::ranges::find(names, name) - names.begin());
-    reasons.push_back(fmt::format("rank {} lacks {}", lacking - all.begin(), name.data()));
-  }
-  fail(ncclSystemError, "the ranks have no libfabric provider in common: {}; give all the same FI_PROVIDER",
-       fmt::join(reasons, ", "));
-}
 
 Proxy::Proxy(const Request& request, const Callbacks& callbacks)
     : machine_(request.machine),
       rank_(request.session.rank()),
+      callbacks_(callbacks),
+      description_(request.provider.text()),
       staging_(std::make_unique<NetStaging>(machine_, rank_, request.affinity.numa_node)) {
-  const DeviceAffinity& affinity = request.affinity;
-  const Provider& provider = request.provider;
-  if (affinity.nic_has_access && provider.supports_hmem() && backend::coherent_memory_problem().empty())
+  if (request.provider.supports_hmem() && backend::coherent_memory_problem().empty())
     staging_->add_device_memory(request.stream);
 
   const std::uint32_t count = machine_.proxy_threads;
@@ -43,17 +20,26 @@ Proxy::Proxy(const Request& request, const Callbacks& callbacks)
     Callbacks thread_callbacks = callbacks;
     // Only thread 0 reports connections: its peers include those of every other thread.
     if (index != 0) thread_callbacks.connected = [](std::size_t) {};
-    ProxyThread& thread = *threads_.emplace_back(std::make_unique<ProxyThread>(
-        machine_, rank_, provider, *staging_, Relay::ChannelSlice{index, count}, thread_callbacks));
-    thread.start(request.session.all_gather(thread.connect_info()), affinity.cpus,
-                 machine_.interconnect == Interconnect::kCpuMemory);
+    ProxyThread::Share share =
+        ProxyThread::share({request.provider, request.session.ranks(), request.sibling, index,
+                            request.affinity.cpus, machine_.interconnect == Interconnect::kCpuMemory});
+    ProxyClient& client = *clients_.emplace_back(
+        std::make_unique<ProxyClient>(std::move(share), rank_, *staging_, request.host_timeout));
+    client.start(machine_, {index, count}, request.session.all_gather(client.connect_info()),
+                 thread_callbacks);
   }
-  description_ = fmt::format("{} on {}", provider.name(), provider.domain());
   if (count > 1) description_ += fmt::format(" with {} threads", count);
   if (!staging_->device().empty()) description_ += ", straight from the device";
 }
 
-Proxy::~Proxy() = default;
+/// Peers that are running answer at once. Waiting for them lets this thread free the staging, and close the
+/// endpoints without a write in flight.
+Proxy::~Proxy() {
+  const ProxyClient::WaitLimits limits{
+      Clock::now() + std::chrono::milliseconds(200), [] { return false; }, {}};
+  for (const auto& client : clients_) client->start_close();
+  for (const auto& client : clients_) client->wait_until_closed(limits);
+}
 
 void Proxy::fill_fifo_ends(std::span<FifoEnd> fifo_ends) const {
   const Placement& placement = machine_.placement;
@@ -70,14 +56,25 @@ std::size_t Proxy::staging_bytes() const { return staging_->host().size() + stag
 
 void Proxy::wake_up(std::uint32_t blocks) {
   if (machine_.interconnect == Interconnect::kCpuMemory) return;  // CPU kernels drive the relay themselves
-  for (const auto& thread : std::span(threads_).first(std::min<std::size_t>(blocks, threads_.size())))
-    thread->wake_up();
+  for (const auto& client : std::span(clients_).first(std::min<std::size_t>(blocks, clients_.size())))
+    client->wake_up();
 }
 
-void Proxy::finish_sends_and_close() {
-  for (const auto& thread : threads_) thread->finish_sends_and_close();
+void Proxy::finish_sends_and_close(const std::function<bool(int)>& has_left,
+                                   std::optional<std::chrono::duration<double>> timeout) {
+  const ProxyClient::WaitLimits limits{
+      timeout ? Clock::now() + std::chrono::ceil<Clock::duration>(*timeout) : Clock::time_point::max(),
+      callbacks_.is_aborted, has_left};
+  bool in_time = true;
+  for (const auto& client : clients_) {
+    in_time = client->flush(limits) && in_time;
+    client->start_close();
+  }
+  for (const auto& client : clients_) in_time = client->wait_until_closed(limits) && in_time;
+  if (!in_time)
+    callbacks_.fail({ncclTimeout, "a peer has not confirmed this rank's last sends within TUTTI_TIMEOUT"});
 }
 
-ProxyHooks& Proxy::proxy_hooks() const { return *threads_.front(); }
+ProxyHooks& Proxy::proxy_hooks() const { return *clients_.front(); }
 
 }  // namespace tutti::ofi

@@ -1,6 +1,7 @@
-// The fabric transport: a rank's net staging, and the proxy threads that carry its FIFOs to other hosts.
+// The fabric transport: a rank's net staging, and its shares of the proxy threads that carry its FIFOs.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <set>
@@ -16,26 +17,22 @@
 namespace tutti::ofi {
 
 class NetStaging;
-class ProxyThread;
+class ProxyClient;
 struct Provider;
-struct ProviderRequest;
 
-/// The NIC, NUMA node and CPUs nearest to a rank's device.
+/// The NUMA node and CPUs nearest to a rank's device.
 struct DeviceAffinity {
-  std::string nic;              ///< the NIC's PCI address
-  bool nic_has_access = false;  ///< to the device's memory
   std::optional<int> numa_node;
   std::set<int> cpus;
 };
-
-/// Collective. The best of rank 0's providers that all ranks have.
-Provider agree_on_provider(bootstrap::Session& session, const ProviderRequest& request);
 
 struct Request {
   bootstrap::Session& session;
   const MachineModel& machine;  ///< must outlive the Proxy
   const Provider& provider;
   DeviceAffinity affinity;
+  int sibling = 0;  ///< see ProxyThread::Request
+  std::chrono::seconds host_timeout;
   backend::Stream stream;
 };
 
@@ -43,6 +40,9 @@ class Proxy {
  public:
   /// Collective. Expects the device to be current.
   Proxy(const Request& request, const Callbacks& callbacks);
+  Proxy(const Proxy&) = delete;
+  Proxy& operator=(const Proxy&) = delete;
+  /// Drops what has not been sent.
   ~Proxy();
 
   /// Fills in the entries of DeviceComm::fifo_ends for ranks on other hosts.
@@ -57,8 +57,10 @@ class Proxy {
   /// Wakes the proxy threads that a launch of `blocks` blocks needs.
   void wake_up(std::uint32_t blocks);
 
-  /// Waits until the peers have received everything that this rank sent. Nothing may be sent afterwards.
-  void finish_sends_and_close();
+  /// Waits until each peer has received everything that this rank sent or `has_left`, unless the communicator
+  /// fails. Nothing may be sent afterwards.
+  void finish_sends_and_close(const std::function<bool(int)>& has_left,
+                              std::optional<std::chrono::duration<double>> timeout);
 
   /// For kernels on a CPU.
   [[nodiscard]] ProxyHooks& proxy_hooks() const;
@@ -66,9 +68,10 @@ class Proxy {
  private:
   const MachineModel& machine_;
   int rank_;
+  Callbacks callbacks_;
   std::string description_;
   std::unique_ptr<NetStaging> staging_;
-  std::vector<std::unique_ptr<ProxyThread>> threads_;  ///< exactly one if kernels run on a CPU
+  std::vector<std::unique_ptr<ProxyClient>> clients_;  ///< exactly one if kernels run on a CPU
 };
 
 }  // namespace tutti::ofi

@@ -1,6 +1,10 @@
 #include "ofi/proxy_thread.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <ranges>
 
 #include "backend/runtime.hpp"
 #include "support/affinity.hpp"
@@ -13,98 +17,173 @@ using std::chrono::milliseconds;
 constexpr milliseconds kMaxSleep{4};
 constexpr milliseconds kSpinTime{1};  ///< how long to keep polling after the last progress
 constexpr milliseconds kQuietTime{10};
-constexpr milliseconds kCloseTimeout{2000};
+constexpr milliseconds kCheckPeriod{100};
+
+/// A relay that has had no work for kActiveTime is polled only after a sleep and every kIdlePeriod passes.
+constexpr milliseconds kActiveTime{100};
+constexpr std::uint32_t kIdlePeriod = 64;
+
+/// Enough for a communicator whose FIFOs are all full. Beyond 512 ranks a peer has 2 FIFOs of one channel.
+std::size_t cq_size_for(int ranks) { return std::size_t{32} * std::max(ranks, 512); }
+
+Clock::duration sleep_time(Clock::duration idle) { return std::min<Clock::duration>(idle / 8, kMaxSleep); }
 
 }  // namespace
 
-void ProxyThread::start(std::vector<ConnectInfo> connect_infos, const std::set<int>& cpus,
-                        bool kernels_progress) {
-  relay_.set_peers(std::move(connect_infos));
-  thread_ = std::jthread(
-      [this, cpus, kernels_progress, device = backend::current_device()](const std::stop_token& stop) {
+ProxyThread::Share ProxyThread::share(const Request& request) {
+  // A forked child has none of its parent's threads.
+  using Key = std::tuple<pid_t, std::string, int, int, std::uint32_t>;
+  // Never destroyed: an init may still run at exit.
+  static auto& mutex = *new std::mutex;
+  static auto& threads = *new std::map<Key, std::weak_ptr<ProxyThread>>;
+
+  const Key key{getpid(), request.provider.identity(), backend::current_device(), request.sibling,
+                request.index};
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<ProxyThread> thread = threads[key].lock();
+  if (!thread || thread->retired_ || thread->cq_size_ < cq_size_for(request.ranks) ||
+      thread->next_id_ + request.ranks > ProxyRequest::kMaxPeers) {
+    threads[key] = thread = std::make_shared<ProxyThread>(request);
+  }
+  return {thread, std::exchange(thread->next_id_, thread->next_id_ + request.ranks)};
+}
+
+ProxyThread::ProxyThread(const Request& request)
+    : post_queue_(endpoints_, std::bind_front(&ProxyThread::on_arrival, this)),
+      endpoints_(request.provider, cq_size_for(request.ranks)),
+      cq_size_(cq_size_for(request.ranks)),
+      thread_([this, cpus = request.cpus, kernels_progress = request.kernels_progress,
+               device = backend::current_device()](const std::stop_token& stop) {
         backend::set_thread_device(device);  // a provider may copy device memory
         bind_thread(cpus);
         run(stop, kernels_progress);
-      });
+      }) {}
+
+/// In libfabric 1.17, rxm over TCP crashes if it closes in the middle of a peer's write.
+ProxyThread::~ProxyThread() {
+  thread_ = {};
+  if (!members_.empty()) drain();
+  for (const Member& member : std::views::values(members_)) retained_.push_back(member.connections->memory());
 }
 
-bool ProxyThread::progress_locked() {
+// ---- Members ----
+
+ProxyThread::Member& ProxyThread::add(NetStaging& staging, Connections::Options options) {
+  if (failure_) throw Error(*failure_);
+  auto connections = std::make_unique<Connections>(endpoints_, post_queue_, staging, options);
+  return members_[options.first_id] = {std::move(connections)};
+}
+
+void ProxyThread::remove(Member& member) {
+  member.relay = nullptr;
+  member.removed = true;
+  member.connections->detach();
+  member.connections->start_close();
+  if (member.connections->is_closed_cleanly()) members_.erase(member.connections->connect_info().first_id);
+}
+
+void ProxyThread::check_members() {
+  for (auto entry = members_.begin(); entry != members_.end();) {
+    Connections& connections = *entry->second.connections;
+    connections.check_timeouts(now_);
+    if (!entry->second.removed || !(connections.is_closed() || connections.has_close_timed_out(now_))) {
+      ++entry;
+      continue;
+    }
+    NetStaging::Memory memory = connections.memory();
+    const bool confirmed = connections.is_closed_cleanly();
+    entry = members_.erase(entry);
+    // Freeing device memory waits for kernels, which may need this thread.
+    if (memory.device) std::thread([device = std::move(memory.device)] {}).detach();
+    if (!confirmed) {  // a write that has begun must not find the addresses reused
+      madvise(memory.host.get(), memory.bytes, MADV_DONTNEED);
+      retained_.push_back(std::move(memory));
+    }
+  }
+}
+
+void ProxyThread::stop(const Error& error) {
+  failure_ = error;
+  retired_ = true;
+  for (const Member& member : std::views::values(members_)) member.connections->fail(error);
+}
+
+// ---- Progress ----
+
+bool ProxyThread::progress() {
+  if (failure_) return false;
   try {
-    if (stopped_ || !relay_.progress()) return false;
-    callbacks_.connected(relay_.connections());
-    return true;
+    now_ = Clock::now();
+    const bool polls_idle = passes_++ % kIdlePeriod == 0;
+    bool had_requests = false;
+    for (Member& member : std::views::values(members_)) {
+      if (member.relay == nullptr || (!polls_idle && now_ - member.last_active > kActiveTime)) continue;
+      if (!member.relay->progress()) continue;
+      member.last_active = now_;
+      had_requests = true;
+    }
+    const bool progressed = post_queue_.progress() || had_requests;
+    // In libfabric 1.17, verbs never replaces a connection that has failed.
+    if (post_queue_.has_failed() && !retired_ && endpoints_.provider().is_rdma()) retired_ = true;
+    if (now_ >= next_check_) {
+      next_check_ = now_ + kCheckPeriod;
+      endpoints_.check_events();
+      check_members();
+    }
+    return progressed;
   } catch (...) {
-    stopped_ = true;
-    callbacks_.fail(Error::current());
+    stop(Error::current());
     return false;
   }
 }
 
-/// Steps until `done()` or `stopped_`. False if there was no progress for `idle_timeout`.
-template <class Done>
-bool ProxyThread::progress_until(Clock::duration idle_timeout, Done done) {
-  for (Clock::time_point last_progress = Clock::now(); !stopped_ && !done();) {
-    if (progress_locked()) {
-      last_progress = Clock::now();
-    } else if (Clock::now() - last_progress > idle_timeout) {
-      return false;
-    } else {
-      std::this_thread::yield();
+void ProxyThread::on_arrival(std::uint32_t cq_data) {
+  ProxyRequest request = ProxyRequest::unpack(cq_data);
+  const auto next = members_.upper_bound(request.peer);
+  if (next == members_.begin()) return;
+  auto& [first_id, member] = *std::prev(next);
+  request.peer -= first_id;
+  member.last_active = now_;
+  member.connections->on_arrival(request);
+}
+
+void ProxyThread::progress_for(Member& member) {
+  kernel_progressed_.store(true, std::memory_order_relaxed);
+  member.last_active = now_;
+  progress();
+}
+
+bool ProxyThread::progress_until(std::unique_lock<std::mutex>& lock, Clock::time_point deadline,
+                                 const std::function<bool()>& done) {
+  for (Clock::time_point last_progress = Clock::now(); !done();) {
+    if (failure_ || Clock::now() > deadline) return false;
+    kernel_progressed_.store(true, std::memory_order_relaxed);
+    if (progress()) {
+      last_progress = now_;
+      continue;
     }
+    const Clock::duration idle = now_ - last_progress;
+    lock.unlock();
+    if (idle < kSpinTime) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(sleep_time(idle));
+    }
+    lock.lock();
   }
   return true;
 }
 
-void ProxyThread::progress() {
-  kernel_progressed_.store(true, std::memory_order_relaxed);
-  const std::scoped_lock lock(mutex_);
-  progress_locked();
-}
-
-bool ProxyThread::send_user_buffer(std::byte* outbox, const std::byte* data, bool is_result) {
-  const std::scoped_lock lock(mutex_);
-  return relay_.user_buffer_io().send_user_buffer(outbox, data, is_result);
-}
-
-bool ProxyThread::is_sending_user_buffer() {
-  const std::scoped_lock lock(mutex_);
-  return relay_.user_buffer_io().is_sending_user_buffer();
-}
-
-void ProxyThread::expose_output(std::span<std::byte> output) {
-  const std::scoped_lock lock(mutex_);
-  relay_.user_buffer_io().expose_output(output);
-}
-
-bool ProxyThread::arrived_in_output(const std::byte* inbox) {
-  const std::scoped_lock lock(mutex_);
-  return relay_.user_buffer_io().arrived_in_output(inbox);
-}
-
-void ProxyThread::finish() {
-  const std::scoped_lock lock(mutex_);
-  // A user buffer that is still held means that the kernel has failed. The caller may reuse the buffer, so
-  // the fabric must not touch it again.
-  stopped_ = stopped_ || relay_.user_buffer_io().holds_user_buffers();
-  progress_until(kSpinTime, [this] { return !relay_.has_pending_sends(); });
-}
-
-void ProxyThread::finish_sends_and_close() {
-  const std::scoped_lock lock(mutex_);
-  if (callbacks_.is_aborted()) {  // libfabric 1.17 crashes if it closes in the middle of a peer's write
-    const Clock::time_point start = Clock::now();
-    progress_until(kQuietTime, [&] { return Clock::now() - start > 10 * kQuietTime; });
-    return;
+void ProxyThread::drain() {
+  const Clock::time_point start = Clock::now();
+  for (Clock::time_point last_progress = start; !failure_;) {
+    if (progress()) last_progress = now_;
+    if (now_ - last_progress > kQuietTime || now_ - start > 10 * kQuietTime) return;
+    std::this_thread::yield();
   }
-  if (!progress_until(kFirstContactTimeout,
-                      [&] { return callbacks_.is_aborted() || !relay_.has_pending_sends(); })) {
-    return callbacks_.fail({ncclRemoteError, "the fabric has not completed this rank's last sends"});
-  }
-  if (stopped_) return;
-  relay_.start_close();
-  progress_locked();
-  progress_until(kCloseTimeout, [&] { return relay_.is_closed(); });
 }
+
+// ---- The thread ----
 
 void ProxyThread::wake_up() {
   const std::scoped_lock lock(sleep_mutex_);
@@ -122,18 +201,23 @@ void ProxyThread::sleep_for(const std::stop_token& stop, Clock::duration time) {
 /// kMaxSleep). A call after a pause is therefore delayed by at most an eighth of the pause.
 void ProxyThread::run(const std::stop_token& stop, bool kernels_progress) {
   Clock::time_point last_progress = Clock::now();
+  bool slept = false;
   while (!stop.stop_requested()) {
     if (wake_requested_.exchange(false)) last_progress = Clock::now();
     const bool needed = !kernel_progressed_.exchange(false, std::memory_order_relaxed);
-    if (const std::unique_lock lock(mutex_, std::try_to_lock); needed && lock && progress_locked()) {
-      last_progress = Clock::now();
-      continue;
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); needed && lock) {
+      if (std::exchange(slept, false)) passes_ = 0;
+      if (progress()) {
+        last_progress = now_;
+        continue;
+      }
     }
     const Clock::duration idle = Clock::now() - last_progress;
     if (!kernels_progress && idle < kSpinTime) {
       std::this_thread::yield();
     } else {
-      sleep_for(stop, needed ? std::min<Clock::duration>(idle / 8, kMaxSleep) : kMaxSleep);
+      sleep_for(stop, needed ? sleep_time(idle) : kMaxSleep);
+      slept = true;
     }
   }
 }

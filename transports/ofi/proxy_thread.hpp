@@ -1,55 +1,102 @@
-// A Relay (ofi/relay.hpp), and the thread that drives it while no CPU kernel does.
+// Endpoints that a process's communicators share, and the thread that drives them while no CPU kernel does.
 #pragma once
 
 #include <atomic>
 #include <condition_variable>
+#include <map>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <thread>
 
-#include "kernels/host/proxy_hooks.hpp"
-#include "ofi/callbacks.hpp"
+#include "ofi/connections.hpp"
 #include "ofi/relay.hpp"
 
 namespace tutti::ofi {
 
-/// Thread-safe after start().
-class ProxyThread : public ProxyHooks {
+class ProxyThread {
  public:
-  ProxyThread(const MachineModel& machine, int rank, const Provider& provider, NetStaging& staging,
-              Relay::ChannelSlice slice, Callbacks callbacks)
-      : relay_(machine, rank, provider, staging, slice), callbacks_(std::move(callbacks)) {}
+  /// Ranks with the same provider, NIC, device, `sibling` and `index` share a thread.
+  struct Request {
+    const Provider& provider;
+    int ranks = 0;  ///< of the communicator
+    /// Counts the communicator's lower ranks in this process and on this device, which have other threads.
+    int sibling = 0;
+    std::uint32_t index = 0;  ///< among the rank's threads
+    std::set<int> cpus{};
+    bool kernels_progress = false;  ///< kernels call progress_for() while they run
+  };
 
-  [[nodiscard]] ConnectInfo connect_info() const { return relay_.connect_info(); }
-  /// `kernels_progress` says that kernels call progress() themselves while they run.
-  void start(std::vector<ConnectInfo> connect_infos, const std::set<int>& cpus, bool kernels_progress);
+  struct Share {
+    std::shared_ptr<ProxyThread> thread;
+    int first_id = 0;  ///< see ConnectInfo
+  };
+
+  /// One communicator. It stays after remove() until its peers have closed.
+  struct Member {
+    std::unique_ptr<Connections> connections;
+    Relay* relay = nullptr;  ///< null if it is not to be driven
+    bool removed = false;
+    Clock::time_point last_active{};
+  };
+
+  /// Expects the device to be current. The endpoints close when the last Share ends.
+  static Share share(const Request& request);
+
+  explicit ProxyThread(const Request& request);
+  ProxyThread(const ProxyThread&) = delete;
+  ProxyThread& operator=(const ProxyThread&) = delete;
+  ~ProxyThread();
 
   /// Wakes the thread, because a kernel is about to run.
   void wake_up();
 
-  void progress() override;
-  bool send_user_buffer(std::byte* outbox, const std::byte* data, bool is_result) override;
-  bool is_sending_user_buffer() override;
-  void expose_output(std::span<std::byte> output) override;
-  bool arrived_in_output(const std::byte* inbox) override;
-  void finish() override;
+  [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
 
-  /// Waits until the peers have received everything that was sent. Nothing may be sent afterwards.
-  void finish_sends_and_close();
+  // All that follows needs the lock, and so do the objects that it returns.
+
+  [[nodiscard]] Endpoints& endpoints() { return endpoints_; }
+  [[nodiscard]] PostQueue& post_queue() { return post_queue_; }
+
+  Member& add(NetStaging& staging, Connections::Options options);
+  void remove(Member& member);
+
+  /// One pass over the relays and the endpoints, by a kernel of `member`.
+  void progress_for(Member& member);
+  /// Makes progress until `done()`, and unlocks in between. False at `deadline`, or after a failure().
+  bool progress_until(std::unique_lock<std::mutex>& lock, Clock::time_point deadline,
+                      const std::function<bool()>& done);
+  /// Makes progress until nothing more arrives, for a limited time.
+  void drain();
+
+  /// Fails every member. The endpoints are never polled again, and later communicators open new ones.
+  void stop(const Error& error);
+  [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
+
+  std::optional<FabricSpeed> measured_speed;  ///< by the first link test
 
  private:
-  // These require `mutex_` to be held.
-  bool progress_locked();
-  template <class Done>
-  bool progress_until(Clock::duration idle_timeout, Done done);
-
+  bool progress();
+  void on_arrival(std::uint32_t cq_data);
+  void check_members();
   void run(const std::stop_token& stop, bool kernels_progress);
   void sleep_for(const std::stop_token& stop, Clock::duration time);
 
   std::mutex mutex_;
-  Relay relay_;
-  Callbacks callbacks_;
-  bool stopped_ = false;  ///< once set, the relay is never driven again
+  // Members are destroyed in reverse order, and the endpoints may use the first two until they close.
+  std::vector<NetStaging::Memory> retained_;  ///< of members whose close a peer has not confirmed
+  PostQueue post_queue_;
+  Endpoints endpoints_;
+  std::map<int, Member> members_;  ///< by first id
+  std::optional<Error> failure_;
+  std::uint32_t passes_ = 0;
+  Clock::time_point now_ = Clock::now();  ///< at the latest pass
+  Clock::time_point next_check_ = now_;
+
+  std::size_t cq_size_;
+  int next_id_ = 1;  ///< ids are never reused, and 0 is for writes that belong to no communicator
+  std::atomic<bool> retired_{false};  ///< later communicators open new endpoints
   std::atomic<bool> kernel_progressed_{false};
   std::atomic<bool> wake_requested_{false};
   std::mutex sleep_mutex_;

@@ -6,10 +6,6 @@
 #include <cstring>
 #include <utility>
 
-#include "ofi/library.hpp"
-#include "support/error.hpp"
-#include "support/log.hpp"
-
 namespace tutti::ofi {
 namespace {
 
@@ -35,35 +31,17 @@ void publish_line(LlLine& to, std::uint64_t payload, std::uint32_t flag) {
   std::atomic_ref(to.high).store(line.high, std::memory_order_release);
 }
 
-constexpr bool is_payload(Type type) {
-  return type == Type::kPiece || type == Type::kSplitPiece || type == Type::kSignal;
-}
-
 }  // namespace
 
-Relay::Relay(const MachineModel& machine, int rank, const Provider& provider, NetStaging& staging,
+Relay::Relay(const MachineModel& machine, int rank, const NetStaging& staging, Connections& connections,
              ChannelSlice slice)
     : machine_(machine),
       rank_(rank),
       staging_(staging),
       readers_(make_readers(staging.layout(), slice)),
-      post_queue_(endpoints_,
-                  {[this](ProxyRequest request) { on_arrival(request); },
-                   [this](const PendingRma& pending, int error) { on_completion(pending, error); }}),
-      endpoints_(provider, cq_size()),
-      user_buffer_io_(endpoints_, provider, staging.host()),
-      host_(endpoints_.register_staging(staging.host())),
-      data_(host_) {
-  if (!data_on_device()) return;
-  try {
-    data_ =
-        endpoints_.register_staging(staging.device(), backend::hmem_interface(), backend::current_device());
-  } catch (const Error& error) {
-    staging.drop_device_memory();
-    write_log(LogLevel::kWarn, LogSubsystem::kInit,
-              fmt::format("rank {} stages the fabric's traffic through host memory: {}", rank, error.what()));
-  }
-}
+      connections_(connections),
+      user_buffer_io_(connections.endpoints(), staging.host()),
+      host_(connections.host()) {}
 
 std::vector<Relay::ProxyFifoReader> Relay::make_readers(const NetLayout& layout, ChannelSlice slice) {
   std::vector<ProxyFifoReader> readers;
@@ -72,35 +50,22 @@ std::vector<Relay::ProxyFifoReader> Relay::make_readers(const NetLayout& layout,
   return readers;
 }
 
-/// The maximum number of completions that can be pending.
-std::size_t Relay::cq_size() const {
-  std::size_t entries = 0;
-  for (const ProxyFifoReader& reader : readers_) entries += reader.fifo_layout.capacity;
-  return 3 * entries;
-}
-
-ConnectInfo Relay::connect_info() const {
-  return {endpoints_.name(EndpointId::kMain),
-          endpoints_.has_secondary_endpoint() ? endpoints_.name(EndpointId::kSecondary) : EndpointName{},
-          host_.remote, data_.remote, data_on_device()};
-}
-
 bool Relay::progress() {
   bool had_requests = false;
   for (ProxyFifoReader& reader : readers_) had_requests = consume_requests(reader) || had_requests;
   send_credits();
   send_answers();
-  return post_queue_.progress() || had_requests;
+  return had_requests;
 }
 
-bool Relay::has_pending_sends() const {
+bool Relay::has_unread_requests() const {
   for (const ProxyFifoReader& reader : readers_) {
     std::uint32_t flag = 0;
     std::uint64_t word = 0;
     ReadyFlag& entry = next_entry(reader, flag);
     if (read_line(entry.request, word, flag)) return true;
   }
-  return payloads_in_flight_ != 0;
+  return false;
 }
 
 Relay::Peer& Relay::peer(int rank) {
@@ -108,18 +73,10 @@ Relay::Peer& Relay::peer(int rank) {
   return peers_.emplace(rank, Peer{NetLayout(machine_, rank)}).first->second;
 }
 
-Relay::Route& Relay::route(int rank, EndpointId endpoint_id) {
-  std::map<EndpointId, Route>& routes = peer(rank).routes;
-  if (const auto known = routes.find(endpoint_id); known != routes.end()) return known->second;
-  const ConnectInfo& connect_info = connect_infos_.at(rank);
-  return routes[endpoint_id] = {endpoints_.insert_address(
-             endpoint_id == EndpointId::kMain ? connect_info.name : connect_info.secondary_name)};
-}
-
 EndpointId Relay::endpoint_for(int rank, std::uint32_t bytes) const {
   const bool use_secondary = bytes >= kLargePieceBytes && rank < rank_ &&
-                             endpoints_.has_secondary_endpoint() &&
-                             connect_infos_[rank].secondary_name != EndpointName{};
+                             connections_.endpoints().has_secondary_endpoint() &&
+                             connections_.connect_info(rank).endpoints.secondary_name != EndpointName{};
   return use_secondary ? EndpointId::kSecondary : EndpointId::kMain;
 }
 
@@ -159,9 +116,9 @@ bool Relay::consume_requests(ProxyFifoReader& reader) {
     if (request.type == Type::kPiece) {
       send_piece(request, static_cast<std::uint32_t>(word >> 32), piece_header);
     } else if (request.type == Type::kSignal) {
-      ++peer(request.peer).unconfirmed;
       ++signals_in_flight_;
-      send_control(request);
+      ++payloads_in_flight_;
+      connections_.send(request);
     } else if (request.type == Type::kQuery) {
       peer(request.peer).awaited_call = piece_header.call;
       send_query(request.peer);
@@ -185,17 +142,16 @@ void Relay::defer_credit(ProxyRequest request) {
 
 void Relay::send_piece(ProxyRequest request, std::uint32_t bytes, const PieceHeader& piece_header) {
   NetFifo& state = net_fifo(request);
-  Peer& receiver = peer(request.peer);
-  const ConnectInfo& connect_info = connect_infos_[request.peer];
+  const Peer& receiver = peer(request.peer);
+  const ConnectInfo& connect_info = connections_.connect_info(request.peer);
   const std::size_t from = state.fifo.outbox(request.channel, request.slot);
   const std::size_t to = receiver.layout.fifo(request.traffic, rank_).inbox(request.channel, request.slot);
   const bool is_split = bytes != 0 && (data_on_device() || connect_info.data_on_device);
   state.slots.at(request.slot).references = is_split ? 3 : 2;
-  ++receiver.unconfirmed;
 
   if (is_split) {
     request.type = Type::kSplitPiece;
-    send(request, {.local = &data_,
+    send(request, {.local = connections_.data(),
                    .local_offset = from + kCacheLineBytes,
                    .remote = connect_info.data,
                    .remote_offset = to + kCacheLineBytes,
@@ -203,7 +159,7 @@ void Relay::send_piece(ProxyRequest request, std::uint32_t bytes, const PieceHea
   }
   request.credits = std::exchange(state.pending_credits, 0);
   RmaOp op{.endpoint_id = endpoint_for(request.peer, bytes),
-           .local = &host_,
+           .local = host_,
            .local_offset = from,
            .remote = connect_info.host,
            .remote_offset = to,
@@ -224,7 +180,7 @@ void Relay::send_credits() {
       return false;
     ProxyRequest request = state->request;
     request.credits = std::exchange(state->pending_credits, 0);
-    if (!peer(request.peer).closed) send_control(request);
+    connections_.send(request);
     return true;
   });
 }
@@ -251,64 +207,28 @@ void Relay::send_answers() {
 
 /// Writes 8 bytes from offset `from` of this rank's FifoControl (kMessages, channel 0) to `to` of the peer's.
 void Relay::send_word(ProxyRequest request, std::size_t from, std::size_t to) {
-  send(request, {.local = &host_,
+  send(request, {.local = host_,
                  .local_offset = net_fifo(request).fifo.control(0) + from,
-                 .remote = connect_infos_[request.peer].host,
+                 .remote = connections_.connect_info(request.peer).host,
                  .remote_offset = peer(request.peer).layout.fifo(Traffic::kMessages, rank_).control(0) + to,
                  .bytes = sizeof(std::uint64_t)});
 }
 
-void Relay::send(ProxyRequest request, RmaOp op) {
-  const Route& peer_route = route(request.peer, op.endpoint_id);
-  ProxyRequest remote_request = request;
-  remote_request.peer = rank_;
-  op.peer = peer_route.address;
-  op.cq_data = remote_request.packed();
-  payloads_in_flight_ += is_payload(request.type) ? 1 : 0;
-  post_queue_.add(
-      {op, request, peer_route.connected ? Clock::time_point::max() : Clock::now() + kFirstContactTimeout});
-}
-
-/// Sends only `request`, as the completion data of a dummy write.
-void Relay::send_control(ProxyRequest request, RmaOp::Mode mode, EndpointId endpoint_id) {
-  send(request, {.mode = mode,
-                 .endpoint_id = endpoint_id,
-                 .local = &host_,
-                 .local_offset = NetLayout::kDummyWord,
-                 .remote = connect_infos_[request.peer].host,
-                 .remote_offset = NetLayout::kDummyWord + kPayloadBytes,
-                 .bytes = kPayloadBytes});
-}
-
-void Relay::start_close() {
-  for (auto& [rank, remote_peer] : peers_) {
-    if (remote_peer.closed) continue;
-    route(rank, EndpointId::kMain);  // also close peers that we have only received from
-    for (const auto& [endpoint_id, used] : remote_peer.routes) {
-      ++remote_peer.closes_in_flight;
-      send_control({Type::kClose, rank}, RmaOp::Mode::kDeliveredWrite, endpoint_id);
-    }
-  }
-}
-
-bool Relay::is_closed() const {
-  return std::ranges::all_of(
-      peers_, [](const auto& entry) { return entry.second.closed || entry.second.unconfirmed == 0; });
+void Relay::send(ProxyRequest request, const RmaOp& op) {
+  payloads_in_flight_ += request.is_payload() ? 1 : 0;
+  connections_.send(request, op);
 }
 
 // ---- From the fabric to this rank's kernels ----
 
 void Relay::on_arrival(ProxyRequest request) {
   const Placement& placement = machine_.placement;
-  if (request.peer >= placement.ranks() || placement.host_of(request.peer) == placement.host_of(rank_))
-    return;
+  if (placement.host_of(request.peer) == placement.host_of(rank_)) return;
   NetFifo& state = net_fifo(request);
   if (request.channel >= state.fifo.channels) return;
 
   for (std::uint32_t slot = 0; slot < kNetFifoDepth; ++slot) {
-    if ((request.credits >> slot & 1) == 0) continue;
-    --peer(request.peer).unconfirmed;
-    release_slot(state, slot);
+    if ((request.credits >> slot & 1) != 0) release_slot(state, slot);
   }
   switch (request.type) {
     case Type::kPiece:
@@ -319,14 +239,12 @@ void Relay::on_arrival(ProxyRequest request) {
     case Type::kSignal:
       std::atomic_ref(control(state).signals).fetch_add(1, std::memory_order_release);
       return;
-    case Type::kClose:
-      peer(request.peer).closed = true;
-      return;
     case Type::kQuery:
       return querying_ranks_.push_back(request.peer);
     case Type::kAnswer:
       return on_answer(request);
     case Type::kCredit:
+    case Type::kHandshake:
       return;
   }
 }
@@ -340,30 +258,20 @@ void Relay::on_answer(ProxyRequest request) {
 
 /// A completion does not prove that a write has crossed PCIe to the device. A later read of the slot does.
 void Relay::read_back(ProxyRequest request) {
-  if (!own_address_) own_address_ = endpoints_.insert_address(connect_infos_[rank_].name);
-  post_queue_.add(
-      {{.mode = RmaOp::Mode::kRead,
-        .peer = *own_address_,
-        .local = &host_,
-        .local_offset = NetLayout::kDummyWord + 2 * std::size_t{kPayloadBytes},
-        .remote = data_.remote,
-        .remote_offset = net_fifo(request).fifo.inbox(request.channel, request.slot) + kCacheLineBytes,
-        .bytes = kPayloadBytes},
-       request});
+  connections_.read_own(
+      request,
+      {.mode = RmaOp::Mode::kRead,
+       .local = host_,
+       .local_offset = NetLayout::kReadBack,
+       .remote = connections_.data().remote,
+       .remote_offset = net_fifo(request).fifo.inbox(request.channel, request.slot) + kCacheLineBytes,
+       .bytes = kPayloadBytes});
 }
 
-void Relay::on_completion(const PendingRma& pending, int error) {
+void Relay::on_completion(const PendingRma& pending) {
   const ProxyRequest request = pending.request;
-  // Errors on credits, queries, answers and kClose are ignored: the peer may have left already.
-  if (error != 0 && is_payload(request.type)) {
-    fail(ncclRemoteError, "the fabric cannot reach rank {}: {}", request.peer, library().strerror(error));
-  }
   if (pending.op.mode == RmaOp::Mode::kRead) return set_ready_flag(request);
-
-  Peer& receiver = peer(request.peer);
-  if (error == 0) route(request.peer, pending.op.endpoint_id).connected = true;
-  if (request.type == Type::kClose && --receiver.closes_in_flight == 0) receiver.closed = true;
-  payloads_in_flight_ -= is_payload(request.type) ? 1 : 0;
+  payloads_in_flight_ -= request.is_payload() ? 1 : 0;
   signals_in_flight_ -= request.type == Type::kSignal ? 1 : 0;
   user_buffer_io_.on_completion(pending.op);
   if (request.type == Type::kPiece || request.type == Type::kSplitPiece)

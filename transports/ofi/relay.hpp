@@ -18,24 +18,10 @@
 #include <optional>
 #include <vector>
 
-#include "ofi/net_staging.hpp"
-#include "ofi/post_queue.hpp"
+#include "ofi/connections.hpp"
 #include "ofi/user_buffer_io.hpp"
 
 namespace tutti::ofi {
-
-/// A peer's relay answers even when its rank is not in a call, so the first operation can
-/// have a short timeout.
-inline constexpr std::chrono::seconds kFirstContactTimeout{20};
-
-/// How to reach a rank's net staging. Trivially copyable, so that ranks can exchange it.
-struct ConnectInfo {
-  EndpointName name{};
-  EndpointName secondary_name{};  ///< all zeros if the rank has no secondary endpoint
-  RemoteRegion host;
-  RemoteRegion data;  ///< equals `host`, unless the data is in device memory
-  bool data_on_device = false;
-};
 
 class Relay {
  public:
@@ -46,38 +32,24 @@ class Relay {
     std::uint32_t count = 1;
   };
 
-  /// Expects the device to be current. Drops the device memory of `staging` if it cannot be registered.
-  Relay(const MachineModel& machine, int rank, const Provider& provider, NetStaging& staging,
+  Relay(const MachineModel& machine, int rank, const NetStaging& staging, Connections& connections,
         ChannelSlice slice);
 
-  [[nodiscard]] ConnectInfo connect_info() const;
-  void set_peers(std::vector<ConnectInfo> connect_infos) { connect_infos_ = std::move(connect_infos); }
-
-  /// Does not block. True if there was progress. Throws if a piece or a signal cannot be delivered.
+  /// Turns the kernels' requests into writes. Does not block. True if there were any.
   bool progress();
-  /// Whether a proxy FIFO has an unread request, or the write of a piece or a signal has not completed.
-  [[nodiscard]] bool has_pending_sends() const;
-  [[nodiscard]] std::size_t connections() const { return peers_.size(); }
+  [[nodiscard]] bool has_unread_requests() const;
+  /// Whether a request is unread, or the write of a piece or a signal has not completed.
+  [[nodiscard]] bool has_pending_sends() const { return payloads_in_flight_ != 0 || has_unread_requests(); }
 
   [[nodiscard]] UserBufferIo& user_buffer_io() { return user_buffer_io_; }
 
-  /// Closing an endpoint may lose data in flight. So once has_pending_sends() is false, call this,
-  /// then progress() until is_closed().
-  void start_close();
-  [[nodiscard]] bool is_closed() const;
+  // See Connections::Handlers.
+  void on_arrival(ProxyRequest request);
+  void on_completion(const PendingRma& pending);
 
  private:
-  struct Route {
-    fi_addr_t address;
-    bool connected = false;
-  };
-
   struct Peer {
     NetLayout layout;
-    std::map<EndpointId, Route> routes;  ///< one for each endpoint used so far
-    int closes_in_flight = 0;
-    bool closed = false;             ///< the peer has sent kClose, or ours has completed
-    std::uint64_t unconfirmed = 0;   ///< pieces not yet credited, plus all signals sent
     std::uint64_t awaited_call = 0;  ///< the collective that a kernel waits for the peer to reach
     /// A query is unanswered. Only one is outstanding at a time, so answers cannot be reordered.
     bool queried = false;
@@ -107,13 +79,11 @@ class Relay {
 
   [[nodiscard]] bool data_on_device() const { return !staging_.device().empty(); }
   Peer& peer(int rank);
-  Route& route(int rank, EndpointId endpoint_id);
   [[nodiscard]] EndpointId endpoint_for(int rank, std::uint32_t bytes) const;
   NetFifo& net_fifo(ProxyRequest request);
   [[nodiscard]] FifoControl& control(const NetFifo& state) const;
 
   static std::vector<ProxyFifoReader> make_readers(const NetLayout& layout, ChannelSlice slice);
-  [[nodiscard]] std::size_t cq_size() const;
   [[nodiscard]] ReadyFlag& next_entry(const ProxyFifoReader& reader, std::uint32_t& flag) const;
   bool consume_requests(ProxyFifoReader& reader);
   void defer_credit(ProxyRequest request);
@@ -122,12 +92,8 @@ class Relay {
   void send_query(int rank);
   void send_answers();
   void send_word(ProxyRequest request, std::size_t from, std::size_t to);
-  void send(ProxyRequest request, RmaOp op);
-  void send_control(ProxyRequest request, RmaOp::Mode mode = RmaOp::Mode::kWrite,
-                    EndpointId endpoint_id = EndpointId::kMain);
+  void send(ProxyRequest request, const RmaOp& op);
 
-  void on_arrival(ProxyRequest request);
-  void on_completion(const PendingRma& pending, int error);
   void on_answer(ProxyRequest request);
   void read_back(ProxyRequest request);
   void set_ready_flag(ProxyRequest request);
@@ -139,13 +105,9 @@ class Relay {
   std::vector<ProxyFifoReader> readers_;
   std::map<int, Peer> peers_;
   std::map<std::uint32_t, NetFifo> net_fifos_;
-  PostQueue post_queue_;  ///< declared before `endpoints_`, so that its operations outlive the endpoints
-  Endpoints endpoints_;
+  Connections& connections_;
   UserBufferIo user_buffer_io_;
   Region host_;
-  Region data_;
-  std::optional<fi_addr_t> own_address_;
-  std::vector<ConnectInfo> connect_infos_;
   std::vector<NetFifo*> fifos_with_credits_;
   std::vector<int> querying_ranks_;  ///< the ranks that wait for a kAnswer
   std::size_t payloads_in_flight_ = 0;

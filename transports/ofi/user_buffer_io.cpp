@@ -24,12 +24,13 @@ void UserBufferIo::redirect(int peer, const std::byte* outbox, WireHeader& heade
   const auto found = user_sends_.extract(outbox);
   if (!found) return;
   const UserBufferSend& user_send = found.mapped();
+  peers_.insert(peer);
   op.tail = {user_send.data, op.bytes - kCacheLineBytes};
   op.bytes = kCacheLineBytes;
   if (output_.empty()) return;
 
   if (!registration_) registration_ = endpoints_.register_output(output_);
-  header.output_key = {header.piece_header.call, registration_->remote};
+  header.output_key = {header.piece_header.call, registration_->region.remote};
 
   const OutputKey& peer_key = output_keys_[peer];
   header.in_output =

@@ -13,6 +13,7 @@
 #include <cstring>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 
 #include "layout/staging.hpp"
@@ -44,9 +45,9 @@ static_assert(sizeof(WireHeader) <= kCacheLineBytes);
 class UserBufferIo {
  public:
   /// `staging` is the net staging in host memory.
-  UserBufferIo(Endpoints& endpoints, const Provider& provider, std::span<const std::byte> staging)
+  UserBufferIo(Endpoints& endpoints, std::span<const std::byte> staging)
       : endpoints_(endpoints),
-        staging_(provider.supports_user_buffer_io() ? staging : std::span<const std::byte>{}) {}
+        staging_(endpoints.provider().supports_user_buffer_io() ? staging : std::span<const std::byte>{}) {}
 
   // See ProxyHooks.
   bool send_user_buffer(const std::byte* outbox, const std::byte* data, bool is_result);
@@ -58,6 +59,9 @@ class UserBufferIo {
   [[nodiscard]] bool holds_user_buffers() const {
     return is_sending_user_buffer() || registration_.has_value();
   }
+
+  /// The ranks that have been sent a user buffer or its key, in any call.
+  [[nodiscard]] const std::set<int>& peers() const { return peers_; }
 
   /// If send_user_buffer() was called for `outbox`, rewrites `op` and `header` to use the user's buffers.
   void redirect(int peer, const std::byte* outbox, WireHeader& header, RmaOp& op);
@@ -74,6 +78,7 @@ class UserBufferIo {
   std::span<const std::byte> staging_;  ///< empty if the provider cannot do user-buffer I/O
   std::map<const std::byte*, UserBufferSend> user_sends_;  ///< by outbox, until the piece is sent
   std::size_t unfinished_sends_ = 0;
+  std::set<int> peers_;
   std::span<std::byte> output_;
   std::optional<Registration> registration_;  ///< of `output_`, once a peer is sent its key
   std::map<int, OutputKey> output_keys_;      ///< the latest from each peer
