@@ -27,7 +27,7 @@ std::vector<std::optional<Winner>> find_winners(std::span<const Candidate> candi
     double previous_slowdown = HUGE_VAL;
     for (std::size_t i = 0; i < sizes.size(); ++i) {
       const std::uint64_t words = std::uint64_t{candidate.grid.blocks} * candidate.grid.threads;
-      if (family_of(candidate.variant) == KernelFamily::kWord && sizes[i] > words * kPayloadBytes) break;
+      if (family_of(candidate.variant) == KernelFamily::kWord && sizes[i] > words * kLlWordBytes) break;
       const TrialTimes times = benchmark(sizes[i], false);
       const Comparison comparison = compare_times(times);
       if (comparison.is_win() && comparison.gain > winners[i].value_or(Winner{}).gain) {

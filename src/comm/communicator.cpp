@@ -232,7 +232,7 @@ std::map<std::string, std::string> Communicator::describe() const {
           {"zeroCopyProblem", text_or_null(resources_->zero_copy.problem)},
           {"deviceName", json_string(peer_table_.info(rank()).device.name.data())},
           {"medium", json_string(name_of(machine().interconnect))},
-          {"lanes", std::to_string(machine().threads)},
+          {"lanes", std::to_string(machine().max_block_threads)},
           {"channels", std::to_string(machine().neighbour_layout().channels())},
           {"hosts", std::to_string(machine().placement.hosts())},
           {"rails", std::to_string(machine().placement.min_local_ranks())},

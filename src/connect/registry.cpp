@@ -70,13 +70,13 @@ void Registry::unmap_in_peers(Serial serial) {
     if (peer_table_.in_this_process(peer)) continue;
     try {
       auto rpc = bootstrap::Session::rpc(peer_table_.info(peer).listener, {kUnmapTimeout});
-      if (awaits_unmapping_) {
-        awaits_unmapping_ = rpc.call<bool>(request);
+      if (peers_unmap_promptly_) {
+        peers_unmap_promptly_ = rpc.call<bool>(request);
       } else {
         rpc.send(request);
       }
     } catch (const Error&) {
-      awaits_unmapping_ = false;  // the peer is slow, or has exited and so lost its mapping
+      peers_unmap_promptly_ = false;  // the peer is slow, or has exited and so lost its mapping
     }
   }
 }
@@ -97,7 +97,7 @@ void Registry::map_and_assign_row(Serial serial) {
   std::vector<std::uint64_t> addresses;
   try {
     addresses = map_in_peers(serial, entry);
-    awaits_unmapping_ = true;
+    peers_unmap_promptly_ = true;
   } catch (const Error& error) {
     log(entry, fmt::format("to no effect: {}", error.what()));
   }

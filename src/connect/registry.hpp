@@ -113,7 +113,7 @@ class Registry {
   std::map<Serial, Entry> removed_;
   std::vector<std::uint32_t> free_rows_;
   std::atomic<std::uint64_t> puts_{0};
-  std::atomic<bool> awaits_unmapping_{true};  ///< no peer has been slow to unmap since the latest mapping
+  std::atomic<bool> peers_unmap_promptly_{true};  ///< if so, a deregistration waits for their answers
 };
 
 }  // namespace tutti

@@ -116,19 +116,19 @@ TUTTI_DEVICE void store_bytes(std::byte* to, std::uint32_t count, std::uint64_t 
 template <Context Ctx>
 TUTTI_DEVICE std::uint64_t load_payload(Ctx& ctx, Source span, std::uint32_t at) {
   const std::uint32_t left = span.bytes - at;
-  if (kSpecialized<Ctx> || (left >= kPayloadBytes && is_aligned(span.data, kPayloadBytes))) {
+  if (kSpecialized<Ctx> || (left >= kLlWordBytes && is_aligned(span.data, kLlWordBytes))) {
     return ctx.template load<CacheHint::kStreaming, std::uint64_t>(span.data + at);
   }
-  return load_bytes(span.data + at, min_of(left, kPayloadBytes));
+  return load_bytes(span.data + at, min_of(left, kLlWordBytes));
 }
 
 template <Context Ctx>
 TUTTI_DEVICE void store_payload(Ctx& ctx, Sink span, std::uint32_t at, std::uint64_t word) {
   const std::uint32_t left = span.bytes - at;
-  if (kSpecialized<Ctx> || (left >= kPayloadBytes && is_aligned(span.data, kPayloadBytes))) {
+  if (kSpecialized<Ctx> || (left >= kLlWordBytes && is_aligned(span.data, kLlWordBytes))) {
     ctx.template store<CacheHint::kStreaming>(span.data + at, word);
   } else {
-    store_bytes(span.data + at, min_of(left, kPayloadBytes), word);
+    store_bytes(span.data + at, min_of(left, kLlWordBytes), word);
   }
 }
 

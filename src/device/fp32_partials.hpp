@@ -20,7 +20,7 @@ inline constexpr std::uint64_t kPartial = std::uint64_t{1} << 63;
 
 /// The size in fp32 of `bytes` bytes of elements, after rounding `bytes` up to whole payload words.
 constexpr std::uint32_t widened_bytes(std::uint32_t bytes, std::uint32_t element_bytes) {
-  return round_up(bytes, kPayloadBytes) * (element_bytes == 1 ? 4 : 2);
+  return round_up(bytes, kLlWordBytes) * (element_bytes == 1 ? 4 : 2);
 }
 
 constexpr bool makes_fp32_partial(const Work& work, const Hop& hop) {
@@ -63,8 +63,8 @@ class PartialReducer {
       });
     } else {
       TUTTI_NO_UNROLL
-      for (std::uint32_t at = group.thread * kPayloadBytes; at < spec_.bytes;
-           at += group.threads * kPayloadBytes)
+      for (std::uint32_t at = group.thread * kLlWordBytes; at < spec_.bytes;
+           at += group.threads * kLlWordBytes)
         reduce_word(at);
     }
   }

@@ -85,7 +85,7 @@ class HopFifos {
   // This block's tables for the current hop: inputs() and weights() by source, outputs() by target.
   [[nodiscard]] TUTTI_DEVICE std::byte** inputs() const { return comm_.peer_buffers + 2 * row(); }
   [[nodiscard]] TUTTI_DEVICE std::byte** outputs() const { return inputs() + comm_.ranks(); }
-  [[nodiscard]] TUTTI_DEVICE RoundHeader* weights() const { return comm_.weights + row(); }
+  [[nodiscard]] TUTTI_DEVICE RoundHeader* weights() const { return comm_.source_weights + row(); }
 
  private:
   using Slot = FifoSlot<Ctx, Traffic::kCollectives>;

@@ -33,9 +33,9 @@ TUTTI_DEVICE void put_word(Channel<Ctx>& channel, std::byte* to, std::uint64_t w
 template <Context Ctx>
 TUTTI_DEVICE void put_to_all(Channel<Ctx>& channel, Ranks targets, std::uint32_t offset, LlLine lines) {
   if (channel.waiter.failed()) return;
-  for_each_batch<Ctx, kLlBatch<Ctx>>(targets, [&](Ranks batch) TUTTI_INLINE {
+  for_each_rank_batch<Ctx, kLlBatch<Ctx>>(targets, [&](Ranks batch) TUTTI_INLINE {
     const auto staging = addresses_of<kLlBatch<Ctx>>(channel.comm.staging, channel.comm, batch);
-    for_each_in_batch<kLlBatch<Ctx>>(batch,
+    for_each_unrolled<kLlBatch<Ctx>>(batch,
                                      [&](int i) { channel.ctx.store_line(staging[i] + offset, lines); });
   });
 }
@@ -59,7 +59,7 @@ class LinePoller {
 
   /// Whether the lines of all sources have arrived.
   [[nodiscard]] TUTTI_DEVICE bool poll() {
-    for_each_in_batch<kLlBatch<Ctx>>(sources_, [&](int i) {
+    for_each_unrolled<kLlBatch<Ctx>>(sources_, [&](int i) {
       if constexpr (kPredicated) {
         channel_.ctx.load_line_if(i != own_index_, slot(i), lines_[i]);
       } else if (i != own_index_) {
@@ -67,14 +67,14 @@ class LinePoller {
       }
     });
     std::uint32_t flag_differences = 0;
-    for_each_in_batch<kLlBatch<Ctx>>(
+    for_each_unrolled<kLlBatch<Ctx>>(
         sources_, [&](int i) { flag_differences |= lines_[i].flag_difference(channel_.round()); });
     return flag_differences == 0;
   }
 
   [[nodiscard]] TUTTI_DEVICE int missing() const {
     int missing = kNoRank;
-    for_each_in_batch<kLlBatch<Ctx>>(sources_, [&](int i) {
+    for_each_unrolled<kLlBatch<Ctx>>(sources_, [&](int i) {
       missing = lines_[i].has_flag(channel_.round()) ? missing : sources_.first + i;
     });
     return missing;
@@ -121,7 +121,7 @@ TUTTI_DEVICE std::uint64_t reduce_arrived(Channel<Ctx>& channel, Arithmetic arit
     const auto add = [&](int source, std::uint64_t word) TUTTI_INLINE {
       math.add(total, word, weights.of(channel.ctx, math, source, source == channel.comm.rank));
     };
-    for_each_in_batch<kLlBatch<Ctx>>(sources, [&](int i) TUTTI_INLINE { add(sources.first + i, words[i]); });
+    for_each_unrolled<kLlBatch<Ctx>>(sources, [&](int i) TUTTI_INLINE { add(sources.first + i, words[i]); });
     TUTTI_NO_UNROLL
     for (int source = sources.first + kLlBatch<Ctx>; !kSpecialized<Ctx> && source < sources.end(); ++source) {
       const std::byte* slot = channel.inbox(source, ll_offset(channel, Phase::kScatter, source, at));

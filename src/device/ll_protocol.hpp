@@ -30,10 +30,10 @@ class LlProtocol {
         put_to_all(channel_, peers_among(parts.ranks, comm_), offset, LlLine::of(word, channel_.round()));
         return cache_own_word(at, word);
       }
-      for_each_batch<Ctx, kLlBatch<Ctx>>(parts.longer_than(at), [&](Ranks batch) TUTTI_INLINE {
+      for_each_rank_batch<Ctx, kLlBatch<Ctx>>(parts.longer_than(at), [&](Ranks batch) TUTTI_INLINE {
         const Words<Ctx> words = load_words(parts, batch, at);
         const auto staging = addresses_of<kLlBatch<Ctx>>(comm_.staging, comm_, batch);
-        for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) {
+        for_each_unrolled<kLlBatch<Ctx>>(batch, [&](int i) {
           if (batch.first + i == comm_.rank) cache_own_word(at, words[i]);
           if (batch.first + i != comm_.rank) put_word(channel_, staging[i] + offset, words[i]);
         });
@@ -59,7 +59,7 @@ class LlProtocol {
   TUTTI_DEVICE void receive(Phase phase, const SinkParts& parts, const std::byte* own = nullptr) {
     for_each_word(parts.bytes, [&](std::uint32_t at) TUTTI_INLINE {
       const std::uint64_t word = own_word({own, parts.bytes}, at);
-      for_each_batch<Ctx, kLlBatch<Ctx>>(parts.longer_than(at), [&](Ranks batch) TUTTI_INLINE {
+      for_each_rank_batch<Ctx, kLlBatch<Ctx>>(parts.longer_than(at), [&](Ranks batch) TUTTI_INLINE {
         store_words(parts, batch, at, wait_for_words(channel_, phase, batch, at, word),
                     own != nullptr ? kNoRank : comm_.rank);
       });
@@ -69,12 +69,12 @@ class LlProtocol {
   [[nodiscard]] TUTTI_DEVICE bool finish() { return channel_.advance(); }
 
  private:
-  [[nodiscard]] TUTTI_DEVICE std::uint32_t first_word() const { return ctx_.thread() * kPayloadBytes; }
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t first_word() const { return ctx_.thread() * kLlWordBytes; }
 
   template <class Body>
   TUTTI_DEVICE void for_each_word(std::uint32_t bytes, Body body) const {
     TUTTI_NO_UNROLL
-    for (std::uint32_t at = first_word(); at < bytes; at += ctx_.threads() * kPayloadBytes) body(at);
+    for (std::uint32_t at = first_word(); at < bytes; at += ctx_.threads() * kLlWordBytes) body(at);
   }
 
   // send() caches the thread's first word of this rank's own part in a register, for reduce() and receive().
@@ -89,8 +89,8 @@ class LlProtocol {
   template <class Byte>
   static TUTTI_DEVICE bool are_whole_words(const Parts<Byte>& parts, std::uint32_t at) {
     if (kSpecialized<Ctx>) return true;
-    return is_aligned(parts.data, kPayloadBytes) && parts.pitch % kPayloadBytes == 0 &&
-           (parts.last_bytes % kPayloadBytes == 0 || parts.last_bytes - at >= kPayloadBytes);
+    return is_aligned(parts.data, kLlWordBytes) && parts.pitch % kLlWordBytes == 0 &&
+           (parts.last_bytes % kLlWordBytes == 0 || parts.last_bytes - at >= kLlWordBytes);
   }
 
   [[nodiscard]] TUTTI_DEVICE Words<Ctx> load_words(const SourceParts& parts, Ranks batch,
@@ -98,11 +98,11 @@ class LlProtocol {
     Words<Ctx> words{};
     if (are_whole_words(parts, at)) {
       const std::byte* from = parts.start_of(batch.first) + at;
-      for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) {
+      for_each_unrolled<kLlBatch<Ctx>>(batch, [&](int i) {
         words[i] = ctx_.template load<CacheHint::kStreaming, std::uint64_t>(from + i * parts.pitch);
       });
     } else {
-      for_each_in_batch<kLlBatch<Ctx>>(
+      for_each_unrolled<kLlBatch<Ctx>>(
           batch, [&](int i) TUTTI_INLINE { words[i] = load_payload(ctx_, parts.of(batch.first + i), at); });
     }
     return words;
@@ -112,12 +112,12 @@ class LlProtocol {
                                 const Words<Ctx>& words, int skipped_rank) const {
     if (are_whole_words(parts, at)) {
       std::byte* to = parts.start_of(batch.first) + at;
-      for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) {
+      for_each_unrolled<kLlBatch<Ctx>>(batch, [&](int i) {
         if (batch.first + i != skipped_rank)
           ctx_.template store<CacheHint::kStreaming>(to + i * parts.pitch, words[i]);
       });
     } else {
-      for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) TUTTI_INLINE {
+      for_each_unrolled<kLlBatch<Ctx>>(batch, [&](int i) TUTTI_INLINE {
         if (batch.first + i != skipped_rank) store_payload(ctx_, parts.of(batch.first + i), at, words[i]);
       });
     }

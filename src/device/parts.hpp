@@ -34,33 +34,35 @@ struct Ranks {
   [[nodiscard]] constexpr Ranks after(int skipped) const { return {first + skipped, count - skipped}; }
 };
 
-/// Calls `body(i)` for each i below min(ranks.count, kBatchSize), and always for i = 0. The loop is unrolled,
-/// so that i can index registers. Short batches branch past the remaining iterations.
-template <int kBatchSize, class Body>
-TUTTI_DEVICE void for_each_in_batch(Ranks ranks, Body body) {
+/// Calls `body(i)` for each i below min(ranks.count, kRanksAtOnce), and always for i = 0. The loop is
+/// unrolled, so that i can index registers. Short batches branch past the remaining iterations.
+template <int kRanksAtOnce, class Body>
+TUTTI_DEVICE void for_each_unrolled(Ranks ranks, Body body) {
   TUTTI_UNROLL
-  for (int i = 0; i < kBatchSize; ++i) {
+  for (int i = 0; i < kRanksAtOnce; ++i) {
     if ((i == 2 || i == 4) && ranks.count <= i) break;
     if (i == 0 || i < ranks.count) body(i);
   }
 }
 
-/// Calls `body(batch)` once per kBatchSize ranks. `batch` holds all the remaining ranks, so it may be longer.
-template <Context Ctx, int kBatchSize, class Body>
-TUTTI_DEVICE void for_each_batch(Ranks ranks, Body body) {
+/// Calls `body(batch)` once per kRanksAtOnce ranks. `batch` holds all the remaining ranks, so it may be
+/// longer.
+template <Context Ctx, int kRanksAtOnce, class Body>
+TUTTI_DEVICE void for_each_rank_batch(Ranks ranks, Body body) {
   TUTTI_NO_UNROLL
-  for (; ranks.count > 0; ranks = ranks.after(kBatchSize)) {
+  for (; ranks.count > 0; ranks = ranks.after(kRanksAtOnce)) {
     body(ranks);
-    if (kSpecialized<Ctx> && Ctx::kRanks <= kBatchSize) break;
+    if (kSpecialized<Ctx> && Ctx::kRanks <= kRanksAtOnce) break;
   }
 }
 
 /// The entries of `table` for a batch of ranks, which may wrap.
-template <int kBatchSize>
-TUTTI_DEVICE std::array<std::byte*, kBatchSize> addresses_of(std::byte* const* table, const DeviceComm& comm,
-                                                             Ranks batch) {
-  std::array<std::byte*, kBatchSize> addresses{};
-  for_each_in_batch<kBatchSize>(batch, [&](int i) { addresses[i] = table[batch.wrapped(i, comm.ranks())]; });
+template <int kRanksAtOnce>
+TUTTI_DEVICE std::array<std::byte*, kRanksAtOnce> addresses_of(std::byte* const* table,
+                                                               const DeviceComm& comm, Ranks batch) {
+  std::array<std::byte*, kRanksAtOnce> addresses{};
+  for_each_unrolled<kRanksAtOnce>(batch,
+                                  [&](int i) { addresses[i] = table[batch.wrapped(i, comm.ranks())]; });
   return addresses;
 }
 

@@ -81,13 +81,13 @@ TUTTI_DEVICE std::array<Pack, kWidth> reduce_at(Ctx& ctx, const M& math, const R
   TUTTI_UNROLL
   for (int i = 0; i < kWidth; ++i) totals[i] = math.template start<Pack>();
 
-  for_each_batch<Ctx, kBatch>(args.spec.sources, [&](Ranks batch) TUTTI_INLINE {
+  for_each_rank_batch<Ctx, kBatch>(args.spec.sources, [&](Ranks batch) TUTTI_INLINE {
     std::array<std::array<Pack, kWidth>, kBatch> packs{};
-    for_each_in_batch<kBatch>(batch, [&](int j) TUTTI_INLINE {
+    for_each_unrolled<kBatch>(batch, [&](int j) TUTTI_INLINE {
       packs[j] = Tiling<Ctx, Pack, kWidth>::template load<CacheHint::kStreaming>(
           ctx, args.source(batch.first + j) + at, left);
     });
-    for_each_in_batch<kBatch>(batch, [&](int j) TUTTI_INLINE {
+    for_each_unrolled<kBatch>(batch, [&](int j) TUTTI_INLINE {
       const auto weight = args.weights.of(ctx, math, batch.first + j, batch.first + j == args.own_index);
       TUTTI_UNROLL
       for (int i = 0; i < kWidth; ++i) math.add(totals[i], packs[j][i], weight);
@@ -115,9 +115,9 @@ TUTTI_DEVICE void reduce_copy_packs(Ctx& ctx, const DeviceComm& comm, const M ma
     const std::array<Pack, kWidth> results = reduce_at<kWidth, kBatch, Ctx, M, Pack>(ctx, math, args, at);
 
     constexpr int kTargets = kSpecialized<Ctx> ? min_of(Ctx::kRanks, 4) : 1;
-    for_each_batch<Ctx, kTargets>(spec.targets, [&](Ranks batch) TUTTI_INLINE {
+    for_each_rank_batch<Ctx, kTargets>(spec.targets, [&](Ranks batch) TUTTI_INLINE {
       const auto outputs = addresses_of<kTargets>(args.outputs, comm, batch);
-      for_each_in_batch<kTargets>(batch, [&](int i) TUTTI_INLINE {
+      for_each_unrolled<kTargets>(batch, [&](int i) TUTTI_INLINE {
         Tile::template store<CacheHint::kCached>(ctx, outputs[i] + args.target_offset + at, left, results);
       });
     });

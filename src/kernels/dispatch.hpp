@@ -93,8 +93,8 @@ TUTTI_DEVICE void run_family(Ctx& ctx, const DeviceComm& comm, const Work& work)
   tracing::finish(ctx, comm);
 }
 
-/// The body of the zero-copy kernel, which is launched before the Simple kernel if Work::offers is set. A
-/// single kernel for both would spill registers. Ends at a barrier.
+/// The body of the zero-copy kernel, which is launched before the Simple kernel if Work::offers_zero_copy is
+/// set. A single kernel for both would spill registers. Ends at a barrier.
 template <Context Ctx>
 TUTTI_DEVICE void run_zero_copy(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   tracing::start(ctx, comm);

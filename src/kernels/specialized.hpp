@@ -38,7 +38,7 @@ constexpr bool can_specialize(Arithmetic arithmetic) {
 /// For a Work, or a call of a Fusion.
 template <class Call>
 bool can_specialize(const Call& call) {
-  const std::uint64_t unit = family_of(call.variant) == KernelFamily::kSimple ? 16 : kPayloadBytes;
+  const std::uint64_t unit = family_of(call.variant) == KernelFamily::kSimple ? 16 : kLlWordBytes;
   const std::uint64_t bits =
       reinterpret_cast<std::uintptr_t>(call.in) | reinterpret_cast<std::uintptr_t>(call.out) | call.bytes;
   return family_of(call.variant) != KernelFamily::kRouted && bits % unit == 0 &&

@@ -142,7 +142,8 @@ struct DeviceComm {
   const FifoEnd* fifo_ends = nullptr;  ///< [traffic][peer]
   ProxyFifo* proxy_fifos = nullptr;
   RankMap rank_map;
-  RoundHeader* weights = nullptr;      ///< [channel][source], during a hop
+  /// [channel][source]: in a hop, holds the factor by which each source's piece is multiplied.
+  RoundHeader* source_weights = nullptr;
   std::byte* bounce_buffer = nullptr;  ///< room for one piece per channel
   Inboxes inboxes;
 

@@ -32,7 +32,7 @@ struct alignas(16) LlLine {
   [[nodiscard]] constexpr std::uint64_t payload() const { return (low & 0xffffffff) | (high << 32); }
 };
 
-inline constexpr std::uint32_t kPayloadBytes = 8;
+inline constexpr std::uint32_t kLlWordBytes = 8;
 
 /// Sent to every peer in every round (device/channel.hpp). It is at the start of an LL slot, so the smallest
 /// payloads share its cache line.

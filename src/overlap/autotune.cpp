@@ -137,7 +137,7 @@ void check_same_options(const OverlapOptions& options, bootstrap::Session& sessi
        {"datatype", shape.type},
        {"chunks", options.chunks},
        {"blocks", options.blocks},
-       {"flags", flag(shape.tiles) + 2 * flag(options.graphs)},
+       {"flags", flag(shape.gemm_reports_tiles) + 2 * flag(options.graphs)},
        {"gemm", flag(options.has_gemm)},
        {"norm", flag(options.has_norm)}}};
   for (const auto& [name, own] : fields) {
@@ -187,7 +187,7 @@ TunedSchedules autotune(const OverlapOptions& options, Pipeline& pipeline, Commu
   ScheduleTimer timer(pipeline, communicator, session, options.graphs && on_gpu);
   Operands without_gemm = operands;
   without_gemm.gemm = nullptr;
-  return choose_schedules(options, communicator.machine().all_ranks_layout.channels(),
+  return choose_schedules(options, communicator.machine().all_pairs_layout.channels(),
                           [&](std::span<const OverlapSchedule> schedules, bool with_gemm) {
                             return timer.time(schedules, with_gemm ? operands : without_gemm, stream);
                           });

@@ -23,7 +23,7 @@ void run_gemms(const Pass& pass, std::span<const tuttiRows_t> ranges) {
 
 Pipeline::Pipeline(const MatrixShape& shape, std::shared_ptr<const backend::OwnedStream> side)
     : shape_(shape), side_(std::move(side)), chunk_done_(TUTTI_OVERLAP_MAX_CHUNKS) {
-  if (shape.tiles)
+  if (shape.gemm_reports_tiles)
     stored_ = backend::allocate_private(chunk_done_.size() * sizeof(std::uint64_t), side_->get());
 }
 
@@ -77,7 +77,7 @@ backend::Stream Pipeline::collective_stream_for(const Pass& pass) const {
 
 void Pipeline::warm_up(const Pass& pass) const {
   if (!pass.operands.gemm) return;
-  if (shape_.tiles) return pass.operands.gemm(whole(pass), pass.stream);
+  if (shape_.gemm_reports_tiles) return pass.operands.gemm(whole(pass), pass.stream);
   if (overlaps_gather(pass)) pass.operands.gemm(own_shard(pass), pass.stream);
   for (const Chunk chunk : chunks(pass.schedule)) {
     for (const tuttiRows_t& rows : rows_of(pass, chunk)) pass.operands.gemm(rows, pass.stream);
@@ -96,7 +96,7 @@ void Pipeline::begin(const Pass& pass) {
   if (shape_.kind == Kind::kAllGather) {
     fork();
     for (const Chunk chunk : all) launch_collective(pass, chunk);
-  } else if (shape_.tiles && all.size() > 1) {
+  } else if (shape_.gemm_reports_tiles && all.size() > 1) {
     auto* stored = reinterpret_cast<std::uint64_t*>(stored_.get());
     tuttiRows_t rows = whole(pass);
     rows.tiles = {reinterpret_cast<unsigned long long*>(stored), pass.schedule.chunk_rows};

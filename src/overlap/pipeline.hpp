@@ -23,7 +23,8 @@ struct MatrixShape {
   std::size_t rows = 0;   ///< in each part
   std::size_t columns = 0;
   ncclDataType_t type = ncclFloat;
-  bool tiles = false;
+  bool gemm_reports_tiles =
+      false;  ///< TUTTI_OVERLAP_TILES: one GEMM, which reports each tile that it has stored
 
   [[nodiscard]] std::size_t bytes(std::size_t count) const {
     return count * columns * kDataTypes.at(type).bytes;

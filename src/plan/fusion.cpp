@@ -36,13 +36,13 @@ AddressRange address_range_of(bool exists, const std::byte* buffer, std::uint64_
 }
 
 /// True on CPUs, where a block is one thread and fusion uses the Simple protocol.
-bool fuses_with_simple(const MachineModel& machine) { return machine.threads == 1; }
+bool fuses_with_simple(const MachineModel& machine) { return machine.max_block_threads == 1; }
 
 bool is_small_one_shot(const MachineModel& machine, std::uint64_t bytes, const Plan& plan) {
   const bool uses_ll = plan.variant == Variant::kOneShotWord || plan.variant == Variant::kOneShotPacket;
   if (!fuses_with_simple(machine)) return uses_ll && bytes <= std::uint64_t{plan.grid.blocks} * plan.piece;
   return (uses_ll || plan.variant == Variant::kOneShotBulk) &&
-         bytes <= std::min(machine.all_ranks_layout.slots().simple, 4 * kKiB);
+         bytes <= std::min(machine.all_pairs_layout.slots().simple, 4 * kKiB);
 }
 
 /// Whether a call across hosts is a single small chunk.
@@ -72,7 +72,7 @@ void bundle_calls(const MachineModel& machine, FusionLaunch& launch) {
   // The hash is short, so it holds the count exactly: ranks that only group differently never share a hash.
   fusion.hash =
       (fusion.hash * 2 * Fusion::kCapacity + fusion.count) % (std::uint64_t{1} << Fusion::kRoutedHashBits);
-  launch.grid = {1, machine.threads};
+  launch.grid = {1, machine.max_block_threads};
 }
 
 /// Sets Fusion::piece and the grid for the concatenated payloads of all calls but the first. On entry,
@@ -80,29 +80,29 @@ void bundle_calls(const MachineModel& machine, FusionLaunch& launch) {
 void partition_fusion(const MachineModel& machine, FusionLaunch& launch, std::uint32_t max_piece) {
   Fusion& fusion = launch.fusion;
   const std::uint32_t total_bytes = fusion.starts.at(fusion.count) - fusion.starts[1];
-  const std::uint32_t channels = machine.all_ranks_layout.channels();
-  const std::uint32_t slot_size = machine.all_ranks_layout.slots().ll;
+  const std::uint32_t channels = machine.all_pairs_layout.channels();
+  const std::uint32_t slot_size = machine.all_pairs_layout.slots().ll;
   // Block 0 runs the first call and so starts late. It gets no piece while the other blocks have room.
   const std::uint32_t extra_blocks =
-      std::min(ceil_div(total_bytes, std::max(2 * machine.threads, kCacheLineBytes)), channels - 1);
+      std::min(ceil_div(total_bytes, std::max(2 * machine.max_block_threads, kCacheLineBytes)), channels - 1);
   const std::uint32_t data_blocks = total_bytes <= extra_blocks * slot_size ? extra_blocks : channels;
   const std::uint32_t rounds = ceil_div(total_bytes, data_blocks * slot_size);
-  fusion.piece = round_up(ceil_div(total_bytes, data_blocks * rounds), kPayloadBytes);
+  fusion.piece = round_up(ceil_div(total_bytes, data_blocks * rounds), kLlWordBytes);
 
   // The last threads exchange the round headers. In a warp shared with data threads, the two would serialize.
   const std::uint32_t header_threads =
-      round_up(static_cast<std::uint32_t>(machine.all_ranks_layout.ranks()), Grid::kWarpSize);
+      round_up(static_cast<std::uint32_t>(machine.all_pairs_layout.ranks()), Grid::kWarpSize);
   const std::uint32_t threads =
-      std::bit_ceil(std::max(max_piece, fusion.piece) / kPayloadBytes + header_threads);
+      std::bit_ceil(std::max(max_piece, fusion.piece) / kLlWordBytes + header_threads);
   launch.grid = {std::max(launch.grid.blocks, std::min(data_blocks + 1, channels)),
-                 std::min(std::max(threads, Grid::kTwoWaves), machine.threads)};
+                 std::min(std::max(threads, Grid::kTwoWaves), machine.max_block_threads)};
 }
 
 }  // namespace
 
 std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
                                         std::span<const Collective* const> calls) {
-  const int ranks = machine.all_ranks_layout.ranks();
+  const int ranks = machine.all_pairs_layout.ranks();
   if (ranks == 1 || calls.size() < 2) return std::nullopt;
 
   FusionLaunch launch;
@@ -140,7 +140,7 @@ std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
                               .kind = work.kind,
                               .variant = work.variant};
     fusion.starts.at(index + 1) =
-        fusion.starts.at(index) + round_up(static_cast<std::uint32_t>(bytes), kPayloadBytes);
+        fusion.starts.at(index) + round_up(static_cast<std::uint32_t>(bytes), kLlWordBytes);
     fusion.hash = hash_combine(fusion.hash, work.signature);
     launch.grid.blocks = std::max(launch.grid.blocks, plan.grid.blocks);
     max_piece = std::max(max_piece, plan.piece);

@@ -78,7 +78,7 @@ Work lower(const MachineModel& machine, const Collective& call, const Plan& plan
   if (!reduces(call.kind)) return work;
 
   work.arithmetic = arithmetic_of(machine, call.type, call.reduction.op);
-  if (call.reduction.op == ncclAvg) make_average(work, machine.all_ranks_layout.ranks());
+  if (call.reduction.op == ncclAvg) make_average(work, machine.all_pairs_layout.ranks());
   work.fp32_partials = needs_fp32_partials(work);
   if (work.fp32_partials)
     work.piece = std::min(work.piece, machine.neighbour_layout().slots().fifo / 4 * type.bytes);

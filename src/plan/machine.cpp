@@ -90,7 +90,7 @@ void add_fabric(MachineModel& machine, const MachineFacts& facts) {
 
   const std::uint32_t narrow_channels = std::min(channel_count(facts, facts.ranks, channels), channels);
   const std::uint32_t narrow = slot_bytes(kBudget, narrow_channels * facts.ranks * 2 * kNetFifoDepth, wide);
-  machine.all_ranks_layout = StagingLayout(facts.ranks, narrow_channels, {.fifo = narrow});
+  machine.all_pairs_layout = StagingLayout(facts.ranks, narrow_channels, {.fifo = narrow});
 }
 
 }  // namespace
@@ -101,8 +101,8 @@ MachineModel model_machine(const MachineFacts& facts) {
   // rank's GEMM, or a second communicator's blocks, from ever running.
   const std::uint32_t channels =
       channel_count(facts, facts.ranks, facts.shares_devices ? facts.compute_units / 2 : 32);
-  MachineModel machine{.all_ranks_layout = StagingLayout(facts.ranks, channels, size_slots(facts, channels)),
-                       .threads = facts.threads,
+  MachineModel machine{.all_pairs_layout = StagingLayout(facts.ranks, channels, size_slots(facts, channels)),
+                       .max_block_threads = facts.threads,
                        .link_model = link_model_of(facts),
                        .fnuz = facts.fnuz,
                        .choice = facts.choice,

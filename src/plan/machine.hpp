@@ -81,7 +81,7 @@ struct FabricSpeed {
 };
 
 /// The extra model of a communicator that spans hosts, which has two FIFO sizes.
-/// MachineModel::all_ranks_layout has the narrow ones, between all pairs. neighbour_layout has the wide ones,
+/// MachineModel::all_pairs_layout has the narrow ones, between all pairs. neighbour_layout has the wide ones,
 /// within a host and to ring and tree neighbours.
 struct FabricModel {
   StagingLayout neighbour_layout;  ///< of the wide FIFOs, two per channel for each rank of a host
@@ -91,20 +91,20 @@ struct FabricModel {
 };
 
 struct MachineModel {
-  StagingLayout all_ranks_layout;
-  std::uint32_t threads = 1;
+  StagingLayout all_pairs_layout;  ///< of the staging on one host; across hosts, of the narrow FIFOs
+  std::uint32_t max_block_threads = 1;
   LinkModel link_model{};
   bool fnuz = false;
   VariantChoice choice;
   Interconnect interconnect = Interconnect::kCpuMemory;
   std::vector<TuningRule> rules{};
-  Placement placement{all_ranks_layout.ranks()};
+  Placement placement{all_pairs_layout.ranks()};
   std::optional<FabricModel> fabric{};
   std::uint32_t proxy_threads = 1;  ///< used only with a fabric
 
   /// The layout of the staging buffers that the ranks of one host share.
   [[nodiscard]] const StagingLayout& neighbour_layout() const {
-    return fabric ? fabric->neighbour_layout : all_ranks_layout;
+    return fabric ? fabric->neighbour_layout : all_pairs_layout;
   }
 };
 

@@ -23,7 +23,7 @@ std::uint32_t largest_piece(const MachineModel& machine, Variant variant, std::u
   const StagingLayout::Slots slots = layout_for(machine, variant).slots();
   switch (family_of(variant)) {
     case KernelFamily::kWord:  // half of the threads move data; the other half exchange round headers
-      return std::min(slots.ll, std::max(threads / 2, 1U) * kPayloadBytes);
+      return std::min(slots.ll, std::max(threads / 2, 1U) * kLlWordBytes);
     case KernelFamily::kLl:
       return slots.ll;
     case KernelFamily::kSimple:
@@ -49,25 +49,26 @@ Partition partition_bytes(const MachineModel& machine, Variant variant, std::uin
                           std::optional<Grid> tuned) {
   const KernelFamily family = family_of(variant);
   const bool simple = uses_simple_protocol(family);
-  const auto peers = static_cast<std::uint32_t>(std::max(machine.all_ranks_layout.ranks() - 1, 1));
-  const std::uint32_t groups = family == KernelFamily::kWord ? 1 : std::bit_ceil(peers);
-  const std::uint32_t threads = std::min(
-      tuned ? std::max(tuned->threads, simple ? Grid::kWarpSize : 1) : machine.threads, machine.threads);
+  const auto peers = static_cast<std::uint32_t>(std::max(machine.all_pairs_layout.ranks() - 1, 1));
+  const std::uint32_t thread_groups = family == KernelFamily::kWord ? 1 : std::bit_ceil(peers);
+  const std::uint32_t threads =
+      std::min(tuned ? std::max(tuned->threads, simple ? Grid::kWarpSize : 1) : machine.max_block_threads,
+               machine.max_block_threads);
   const std::uint32_t max_piece = largest_piece(machine, variant, threads);
   const std::uint32_t per_thread = kMinBytesPerThread.at(static_cast<std::size_t>(family));
-  const std::uint32_t min_piece =
-      std::min(machine.fabric ? kMinNetPieceBytes : std::max(threads * per_thread / groups, kCacheLineBytes),
-               max_piece);
+  const std::uint32_t min_piece = std::min(
+      machine.fabric ? kMinNetPieceBytes : std::max(threads * per_thread / thread_groups, kCacheLineBytes),
+      max_piece);
 
   const std::uint64_t wanted = tuned ? tuned->blocks : ceil_div(bytes_per_peer, min_piece);
   const std::uint64_t blocks = std::min<std::uint64_t>(wanted, layout_for(machine, variant).channels());
   const std::uint64_t chunks_per_block = ceil_div(bytes_per_peer, blocks * max_piece);
   const std::uint64_t piece =
-      round_up(ceil_div(bytes_per_peer, blocks * chunks_per_block), simple ? kCacheLineBytes : kPayloadBytes);
+      round_up(ceil_div(bytes_per_peer, blocks * chunks_per_block), simple ? kCacheLineBytes : kLlWordBytes);
   // LL needs a thread for each word and as many again for round headers. More threads would be idle and cost
   // time.
   const std::uint64_t useful_threads =
-      std::bit_ceil(std::max<std::uint64_t>(2 * piece / kPayloadBytes, Grid::kTwoWaves));
+      std::bit_ceil(std::max<std::uint64_t>(2 * piece / kLlWordBytes, Grid::kTwoWaves));
   return {.grid = {static_cast<std::uint32_t>(std::min(blocks, ceil_div(bytes_per_peer, piece))),
                    simple || tuned
                        ? threads
@@ -111,7 +112,7 @@ std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, R
   const Kind kind = request.kind;
   const std::uint64_t bytes = request.bytes;
   const Placement& placement = machine.placement;
-  if (!implements(variant, kind, machine.all_ranks_layout.ranks(), placement.hosts())) return std::nullopt;
+  if (!implements(variant, kind, machine.all_pairs_layout.ranks(), placement.hosts())) return std::nullopt;
   const VariantInfo& info = info_of(variant);
   const VariantCost cost = info.cost(
       kind, {placement.ranks(), placement.hosts(), placement.min_local_ranks(), placement.max_local_ranks()});
@@ -162,7 +163,7 @@ std::optional<Plan> fastest_plan(const MachineModel& machine, VariantSet among, 
 Plan choose_plan(const MachineModel& machine, Request request) {
   if (request.bytes == 0) {
     return {.variant = Variant::kRing,
-            .grid = {1, std::min(machine.threads, Grid::kTwoWaves)},
+            .grid = {1, std::min(machine.max_block_threads, Grid::kTwoWaves)},
             .piece = kCacheLineBytes,
             .microseconds = machine.link_model.simple_round};
   }
@@ -183,7 +184,7 @@ Plan choose_plan(const MachineModel& machine, Request request) {
 }  // namespace
 
 const StagingLayout& layout_for(const MachineModel& machine, Variant variant) {
-  return info_of(variant).connects_all_pairs ? machine.all_ranks_layout : machine.neighbour_layout();
+  return info_of(variant).connects_all_pairs ? machine.all_pairs_layout : machine.neighbour_layout();
 }
 
 std::string_view why_excluded(const MachineModel& machine, Variant variant, Kind kind, bool forced) {
@@ -201,7 +202,7 @@ Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes
 }
 
 std::uint32_t channels_for(const MachineModel& machine, const Collective& call) {
-  const std::uint32_t channels = machine.all_ranks_layout.channels();
+  const std::uint32_t channels = machine.all_pairs_layout.channels();
   return call.max_blocks != 0 ? std::min(call.max_blocks, channels) : channels;
 }
 
@@ -209,8 +210,8 @@ Plan plan_collective(const MachineModel& machine, const Collective& call) {
   const Request request{call.kind, call.bytes(), call.depends_on_order()};
   if (call.max_blocks == 0) return choose_plan(machine, request);
   MachineModel limited = machine;
-  limited.all_ranks_layout = StagingLayout(machine.all_ranks_layout.ranks(), channels_for(machine, call),
-                                           machine.all_ranks_layout.slots());
+  limited.all_pairs_layout = StagingLayout(machine.all_pairs_layout.ranks(), channels_for(machine, call),
+                                           machine.all_pairs_layout.slots());
   if (limited.fabric) {
     StagingLayout& wide = limited.fabric->neighbour_layout;
     wide = StagingLayout(wide.ranks(), std::min(call.max_blocks, wide.channels()), wide.slots());
@@ -228,8 +229,8 @@ std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64
 }
 
 Grid plan_bias(const MachineModel& machine, std::uint64_t bytes) {
-  const std::uint64_t blocks = ceil_div(bytes, machine.threads * kPayloadBytes);
-  return {static_cast<std::uint32_t>(std::min<std::uint64_t>(blocks, 1024)), machine.threads};
+  const std::uint64_t blocks = ceil_div(bytes, machine.max_block_threads * kLlWordBytes);
+  return {static_cast<std::uint32_t>(std::min<std::uint64_t>(blocks, 1024)), machine.max_block_threads};
 }
 
 }  // namespace tutti

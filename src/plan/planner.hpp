@@ -34,7 +34,7 @@ Plan plan_collective(const MachineModel& machine, const Collective& call);
 /// The layout whose slots and channels `variant` uses.
 const StagingLayout& layout_for(const MachineModel& machine, Variant variant);
 
-/// The channels of MachineModel::all_ranks_layout that `call` may use.
+/// The channels of MachineModel::all_pairs_layout that `call` may use.
 std::uint32_t channels_for(const MachineModel& machine, const Collective& call);
 
 /// A plan for each variant that can run the collective, fastest first.

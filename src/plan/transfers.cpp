@@ -56,20 +56,20 @@ Message make_self_copy(const MessagePair& matched, int rank) {
 /// The first piece's channel depends only on the pair of ranks, so that two ends that disagree on the size
 /// still use the same channel and detect the mismatch.
 Transfer make_transfer(const MachineModel& machine, int rank, const Message& message) {
-  const std::uint32_t channels = machine.all_ranks_layout.channels();
+  const std::uint32_t channels = machine.all_pairs_layout.channels();
   const std::uint32_t max_piece =
-      message.role == Role::kCopy ? 128 * kKiB : machine.all_ranks_layout.slots().fifo;
+      message.role == Role::kCopy ? 128 * kKiB : machine.all_pairs_layout.slots().fifo;
   // An empty message is still one piece, so that it pairs with its receive.
   const std::uint64_t bytes = std::max<std::uint64_t>(message.bytes, 1);
   const bool crosses_hosts = machine.placement.host_of(rank) != machine.placement.host_of(message.peer);
   const std::uint32_t min_piece = crosses_hosts ? std::min(max_piece, kMinNetPieceBytes)
-                                                : std::max(machine.threads * 16, kCacheLineBytes);
+                                                : std::max(machine.max_block_threads * 16, kCacheLineBytes);
   const std::uint64_t stripes = std::min<std::uint64_t>(ceil_div(bytes, min_piece), channels);
   const std::uint64_t piece =
       round_up(ceil_div(bytes, stripes * ceil_div(bytes, stripes * max_piece)), kCacheLineBytes);
   const std::uint64_t pieces = ceil_div(bytes, piece);
   const std::uint64_t used = std::min(stripes, pieces);
-  const auto ranks = static_cast<std::uint32_t>(machine.all_ranks_layout.ranks());
+  const auto ranks = static_cast<std::uint32_t>(machine.all_pairs_layout.ranks());
   // Ranks 0 and 1 begin at channel 0, so that two ranks launch no idle blocks.
   const std::uint32_t pair = (static_cast<std::uint32_t>(rank + message.peer) + ranks - 1) % ranks;
   const std::uint32_t spread = std::max(channels / ranks, 1U);
@@ -95,9 +95,9 @@ Grid grid_for(const MachineModel& machine, std::span<const Transfer> transfers) 
     bytes += std::max(transfer.piece, 2 * kKiB);
   }
   // Idle threads cost time.
-  const std::uint64_t threads =
-      std::min<std::uint64_t>(std::bit_ceil(std::max<std::uint64_t>(bytes / 64, 64)), machine.threads);
-  return {std::min(channels_used, machine.all_ranks_layout.channels()), static_cast<std::uint32_t>(threads)};
+  const std::uint64_t threads = std::min<std::uint64_t>(
+      std::bit_ceil(std::max<std::uint64_t>(bytes / 64, 64)), machine.max_block_threads);
+  return {std::min(channels_used, machine.all_pairs_layout.channels()), static_cast<std::uint32_t>(threads)};
 }
 
 }  // namespace
@@ -114,7 +114,7 @@ std::vector<Transfer> make_transfers(const MachineModel& machine, int rank,
     return index;
   };
 
-  for (const auto& [key, matched] : pair_messages(rank, machine.all_ranks_layout.ranks(), messages)) {
+  for (const auto& [key, matched] : pair_messages(rank, machine.all_pairs_layout.ranks(), messages)) {
     const auto [send, receive] = matched;
     if ((send != nullptr ? send : receive)->peer == rank) {
       const Message copy = make_self_copy(matched, rank);
@@ -133,7 +133,7 @@ std::vector<Transfer> make_transfers(const MachineModel& machine, int rank,
 }
 
 std::size_t backlog_bytes(const MachineModel& machine, std::size_t transfers) {
-  return round_up(transfers * (sizeof(Transfer) + machine.all_ranks_layout.channels() * sizeof(Progress)),
+  return round_up(transfers * (sizeof(Transfer) + machine.all_pairs_layout.channels() * sizeof(Progress)),
                   kCacheLineBytes);
 }
 
@@ -152,7 +152,7 @@ std::vector<TransferLaunch> plan_transfers(const MachineModel& machine, std::spa
   for (int uploaded = 0; uploaded < count && !stage.resumes; uploaded += Transfers::kCapacity) {
     Transfers items{kAppendToBacklog, uploaded, std::min(count - uploaded, Transfers::kCapacity), {}, table};
     std::copy_n(transfers.begin() + uploaded, items.count, items.items.begin());
-    launches.push_back({items, {1, machine.threads}});
+    launches.push_back({items, {1, machine.max_block_threads}});
   }
   if (stage.pauses || count > Transfers::kCapacity) {
     launches.push_back({{kRunBacklog, count, 0, stage, table, reinterpret_cast<Progress*>(table + count)}});
@@ -174,7 +174,7 @@ double predict_transfers_time(const MachineModel& machine, std::span<const Messa
   }
   const LinkModel& link_model = machine.link_model;
   const double copy_time =
-      2 * (sent + received) / (machine.all_ranks_layout.channels() * link_model.simple_rate);
+      2 * (sent + received) / (machine.all_pairs_layout.channels() * link_model.simple_rate);
   return 2 * link_model.simple_round + std::max(std::max(sent, received) / link_model.link_rate, copy_time);
 }
 

@@ -1,4 +1,5 @@
-// Predicts the stack cliff (topology/architecture.hpp) of a GPU in this machine.
+// Predicts the stack cliff of a GPU in this machine: the stack size beyond which each launch takes 20 times
+// as long (topology/architecture.hpp).
 #pragma once
 
 #include <cstdint>

@@ -16,7 +16,7 @@ constexpr std::size_t kOneHostVariants = static_cast<std::size_t>(Variant::kRing
 
 /// Slots so small that a few hundred bytes take several blocks and rounds.
 MachineModel tiny_machine(int ranks, std::uint32_t threads, bool fnuz) {
-  return {.all_ranks_layout = StagingLayout(ranks, 3, {.ll = 128, .simple = 256, .fifo = 256}),
+  return {.all_pairs_layout = StagingLayout(ranks, 3, {.ll = 128, .simple = 256, .fifo = 256}),
           .threads = threads,
           .link_model = {1, 1, 1, 1, 1, false},
           .fnuz = fnuz};
@@ -24,13 +24,13 @@ MachineModel tiny_machine(int ranks, std::uint32_t threads, bool fnuz) {
 
 MachineModel over_hosts(MachineModel machine, int hosts) {
   if (hosts == 1) return machine;
-  const int ranks = machine.all_ranks_layout.ranks();
+  const int ranks = machine.all_pairs_layout.ranks();
   std::vector<Placement::Location> places;
   for (int rank = 0; rank < ranks; ++rank)
     places.push_back({static_cast<std::uint64_t>(rank % hosts), -rank});
   machine.placement = Placement(places);
-  machine.fabric = {StagingLayout(2 * ranks, machine.all_ranks_layout.channels(),
-                                  {.fifo = machine.all_ranks_layout.slots().fifo}),
+  machine.fabric = {StagingLayout(2 * ranks, machine.all_pairs_layout.channels(),
+                                  {.fifo = machine.all_pairs_layout.slots().fifo}),
                     {1, 1},
                     {1, 1}};
   return machine;

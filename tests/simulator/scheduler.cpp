@@ -19,9 +19,9 @@ void deliver(const Block::Store& store) { std::memcpy(store.to, store.data.data(
 Simulator::Simulator(const MachineModel& machine, std::uint64_t seed, Flaw flaw)
     : seed_(seed),
       flaw_(flaw),
-      ranks_(static_cast<std::size_t>(machine.all_ranks_layout.ranks())),
+      ranks_(static_cast<std::size_t>(machine.all_pairs_layout.ranks())),
       staging_(ranks_.size()) {
-  const StagingLayout& layout = machine.all_ranks_layout;
+  const StagingLayout& layout = machine.all_pairs_layout;
   MachineModel one_host = machine;
   one_host.placement = Placement(layout.ranks());
   for (int number = 0; number < layout.ranks(); ++number) {
@@ -51,7 +51,7 @@ Simulator::Simulator(const MachineModel& machine, std::uint64_t seed, Flaw flaw)
                        .peer_buffers = own.peer_buffers.data(),
                        .fusion_state = own.fusion_state.data(),
                        .rank_map = machine.placement.rank_map(number, own.rank_map.data()),
-                       .weights = own.weights.data(),
+                       .source_weights = own.weights.data(),
                        .bounce_buffer = reinterpret_cast<std::byte*>(own.bounce_buffer.data())};
   }
   for (SimulatedRank& own : ranks_) {

@@ -15,8 +15,8 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds kMaxSleep{4};
-constexpr milliseconds kSpinTime{1};  ///< how long to keep polling after the last progress
-constexpr milliseconds kQuietTime{10};
+constexpr milliseconds kSpinTime{1};        ///< how long to keep polling after the last progress
+constexpr milliseconds kDrainIdleTime{10};  ///< drain() ends once nothing has arrived for this long
 constexpr milliseconds kCheckPeriod{100};
 
 /// A relay that has had no work for kActiveTime is polled only after a sleep and every kIdlePeriod passes.
@@ -178,7 +178,7 @@ void ProxyThread::drain() {
   const Clock::time_point start = Clock::now();
   for (Clock::time_point last_progress = start; !failure_;) {
     if (progress()) last_progress = now_;
-    if (now_ - last_progress > kQuietTime || now_ - start > 10 * kQuietTime) return;
+    if (now_ - last_progress > kDrainIdleTime || now_ - start > 10 * kDrainIdleTime) return;
     std::this_thread::yield();
   }
 }

@@ -265,7 +265,7 @@ void Relay::read_back(ProxyRequest request) {
        .local_offset = NetLayout::kReadBack,
        .remote = connections_.data().remote,
        .remote_offset = net_fifo(request).fifo.inbox(request.channel, request.slot) + kCacheLineBytes,
-       .bytes = kPayloadBytes});
+       .bytes = kLlWordBytes});
 }
 
 void Relay::on_completion(const PendingRma& pending) {

@@ -27,7 +27,7 @@ class OneShotWord {
         work_(work),
         start_(ctx.block() * work.piece),
         bytes_(min_of(static_cast<std::uint32_t>(work.bytes) - start_, work.piece)),
-        at_(ctx.thread() * kPayloadBytes),
+        at_(ctx.thread() * kLlWordBytes),
         own_(has_word() ? load_payload(ctx, {work.in + start_, bytes_}, at_) : 0),
         channel_(ctx, comm, work, load_saved_state<true>(ctx, comm)),
         all_{0, comm.ranks()},
@@ -66,11 +66,11 @@ class OneShotWord {
     const std::uint32_t from_end = ctx_.threads() - ctx_.thread();
     const bool sends_signature = from_end == 2;
     const bool active = !channel_.waiter.failed() && (has_word() || from_end <= 2);
-    const std::uint32_t at = has_word() ? at_ : 0 - from_end * kPayloadBytes;
+    const std::uint32_t at = has_word() ? at_ : 0 - from_end * kLlWordBytes;
     // In the last thread own_ is 0, which is the fusion hash of an unfused call.
     const std::uint64_t word = sends_signature ? work_.signature : own_;
     const std::uint32_t offset = offset_of(at);
-    for_each_in_batch<kBatch>(peers_, [&](int i) {
+    for_each_unrolled<kBatch>(peers_, [&](int i) {
       ctx_.store_line_if(active, staging_[i] + offset, LlLine::of(word, channel_.round()));
     });
     if (!active) return true;
@@ -84,7 +84,7 @@ class OneShotWord {
     const std::uint64_t result =
         reduce_arrived(channel_, work_.arithmetic, weights(), all_, words, own_, at_);
     std::uint64_t differences = 0;
-    for_each_in_batch<kBatch>(all_, [&](int i) { differences |= words[i] ^ words[0]; });
+    for_each_unrolled<kBatch>(all_, [&](int i) { differences |= words[i] ^ words[0]; });
     if (has_word()) store(result);
     return differences == 0 || !sends_signature;
   }
@@ -95,7 +95,7 @@ class OneShotWord {
 
   TUTTI_DEVICE void send() {
     const std::uint32_t offset = offset_of(at_);
-    for_each_in_batch<kBatch>(peers_, [&](int i) { put_word(channel_, staging_[i] + offset, own_); });
+    for_each_unrolled<kBatch>(peers_, [&](int i) { put_word(channel_, staging_[i] + offset, own_); });
     put_to_all(channel_, peers_.after(kBatch), offset, LlLine::of(own_, channel_.round()));
   }
 

@@ -82,10 +82,10 @@ class TwoShotNorm : public TwoShot<Ctx, NormProtocol<Ctx>> {
       return this->protocol.outbox(Phase::kGather, peers.wrapped(i, comm_.ranks()));
     };
     std::array<std::byte*, kPreloaded> preloaded{};
-    for_each_in_batch<kPreloaded>(peers, [&](int i) { preloaded[i] = outbox(i); });
+    for_each_unrolled<kPreloaded>(peers, [&](int i) { preloaded[i] = outbox(i); });
     return [this, peers, outbox, preloaded](std::uint64_t offset, Pack result) TUTTI_INLINE {
       const auto send = [&](std::byte* to) { ctx_.template store<CacheHint::kCached>(to + offset, result); };
-      for_each_in_batch<kPreloaded>(peers, [&](int i) { send(preloaded[i]); });
+      for_each_unrolled<kPreloaded>(peers, [&](int i) { send(preloaded[i]); });
       TUTTI_NO_UNROLL
       for (int i = kPreloaded; i < peers.count; ++i) send(outbox(i));
     };

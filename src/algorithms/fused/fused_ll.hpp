@@ -163,14 +163,14 @@ class FusedLl {
     if (has_data || ctx_.block() == 0) channel_.commit(completed);
   }
 
-  [[nodiscard]] TUTTI_DEVICE std::uint32_t stride() const { return ctx_.threads() * kPayloadBytes; }
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t stride() const { return ctx_.threads() * kLlWordBytes; }
 
   /// Up to `max_bytes` from `begin`, within the calls from calls_done_ to `last`.
   [[nodiscard]] TUTTI_DEVICE Piece piece_at(std::uint32_t begin, std::uint32_t max_bytes,
                                             FlagOffset flag_offset, int last) const {
     const std::uint32_t end = fusion_.starts[last + 1];
     Piece piece{begin, min_of(end - min_of(begin, end), max_bytes), flag_offset, {}};
-    piece.first = word_at(piece, ctx_.thread() * kPayloadBytes, calls_done_, last);
+    piece.first = word_at(piece, ctx_.thread() * kLlWordBytes, calls_done_, last);
     return piece;
   }
 
@@ -260,9 +260,9 @@ class FusedLl {
   TUTTI_DEVICE void receive(Channel<Ctx>& data, const Call& call, Word word) {
     const bool from_all = output_is_split(call.kind);
     const Ranks sources = from_all ? Ranks{0, comm_.ranks()} : Ranks{call.root, 1};
-    for_each_batch<Ctx, kLlBatch<Ctx>>(sources, [&](Ranks batch) TUTTI_INLINE {
+    for_each_rank_batch<Ctx, kLlBatch<Ctx>>(sources, [&](Ranks batch) TUTTI_INLINE {
       const Words<Ctx> words = wait_for_words(data, Phase::kScatter, batch, word.slot_offset, word.own);
-      for_each_in_batch<kLlBatch<Ctx>>(batch, [&](int i) TUTTI_INLINE {
+      for_each_unrolled<kLlBatch<Ctx>>(batch, [&](int i) TUTTI_INLINE {
         const std::size_t part = from_all ? static_cast<std::size_t>(batch.first + i) * call.bytes : 0;
         store_payload(ctx_, {call.out + part, call.bytes}, word.call_offset, words[i]);
       });
