@@ -17,7 +17,7 @@ constexpr std::size_t kOneHostVariants = static_cast<std::size_t>(Variant::kRing
 /// Slots so small that a few hundred bytes take several blocks and rounds.
 MachineModel tiny_machine(int ranks, std::uint32_t threads, bool fnuz) {
   return {.all_pairs_layout = StagingLayout(ranks, 3, {.ll = 128, .simple = 256, .fifo = 256}),
-          .threads = threads,
+          .max_block_threads = threads,
           .link_model = {1, 1, 1, 1, 1, false},
           .fnuz = fnuz};
 }
