@@ -37,7 +37,7 @@ struct BootstrapHandle {
   std::uint32_t version = kProtocolVersion;
   Secret secret{};
   std::uint64_t exchange_id = 0;
-  std::uint64_t machine = 0;
+  std::uint64_t machine = 0;  ///< machine_identity() of the server's process
   Address address;
   /// If not 0, the server listens on every interface of this network namespace, and so on its loopback too.
   std::uint32_t net_namespace = 0;

@@ -85,9 +85,9 @@ class Communicator {
 
   /// The error that has stopped the communicator for good, if any. The caller must report it to the program.
   [[nodiscard]] std::optional<Error> collect_failure() const;
-  /// Throws failure(), or ncclInvalidUsage if the state is not kActive.
+  /// Throws the error of collect_failure(), or ncclInvalidUsage if the state is not kActive.
   void throw_if_stopped() const;
-  /// Throws failure() if one of this rank's calls has failed and the program has not been told.
+  /// Throws that error if one of this rank's calls has failed and the program has not been told.
   void throw_uncollected_failure() const;
 
   /// For ncclCommDump: JSON values by name.
