@@ -75,7 +75,7 @@ expect() {
 }
 
 output=$(job NCCL_DEBUG=INFO -b 64 -e 4M -f 256 -n 2 -w 1) || output+=$'\nThe job failed.'
-expect 'Out of bounds values : 0 OK' 'takes hierarchical' \
+expect 'Out of bounds values : 0 OK' 'takes \(hierarchical\|double-tree\)' \
   'rank 1 of 5: .* on eth0; .* listening on 10.77.0.1' 'rank 4 of 5: .* on eth0; .* listening on 10.77.0.3'
 [[ $output != *'The job failed.' ]]
 

@@ -35,8 +35,9 @@ TEST_F(AcrossProcesses, SixtyFourRanksComplete) {
   const Outcome outcome = run(on_hosts(64, 8, "TUTTI_TIMEOUT=200 NCCL_DEBUG=INFO"), "all_reduce_perf",
                               "-b 64 -e 4M -f 256 -n 1 -w 0");
   expect_right(outcome, 3);
-  EXPECT_THAT(outcome.output,
-              AllOf(HasSubstr("rank 63 of 64"), HasSubstr("takes tree"), HasSubstr("takes hierarchical")));
+  // The measured speed of the fabric decides between the variants for large calls.
+  EXPECT_THAT(outcome.output, AllOf(HasSubstr("rank 63 of 64"), HasSubstr("takes tree"),
+                                    ::testing::ContainsRegex("takes (hierarchical|double-tree)")));
 }
 
 TEST_F(AcrossProcesses, InitSaysWhatItTriedWhenNoTransportWorks) {
