@@ -14,7 +14,8 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr milliseconds kMaxSleep{4};
+constexpr milliseconds kShortSleep{4};
+constexpr milliseconds kMaxSleep{64};
 constexpr milliseconds kSpinTime{1};        ///< how long to keep polling after the last progress
 constexpr milliseconds kDrainIdleTime{10};  ///< drain() ends once nothing has arrived for this long
 constexpr milliseconds kCheckPeriod{100};
@@ -26,7 +27,10 @@ constexpr std::uint32_t kIdlePeriod = 64;
 /// Enough for a communicator whose FIFOs are all full. Beyond 512 ranks a peer has 2 FIFOs of one channel.
 std::size_t cq_size_for(int ranks) { return std::size_t{32} * std::max(ranks, 512); }
 
-Clock::duration sleep_time(Clock::duration idle) { return std::min<Clock::duration>(idle / 8, kMaxSleep); }
+/// An eighth of the idle time up to kShortSleep, and then 1/128 of it.
+Clock::duration sleep_time(Clock::duration idle) {
+  return std::clamp<Clock::duration>(idle / 128, std::min<Clock::duration>(idle / 8, kShortSleep), kMaxSleep);
+}
 
 }  // namespace
 
@@ -197,14 +201,15 @@ void ProxyThread::sleep_for(const std::stop_token& stop, Clock::duration time) {
 }
 
 /// A GPU cannot wake a thread, a kernel may start long after its launch, and a graph replay does not notify
-/// the host. So the thread polls, and sleeps for an eighth of the time that it has been idle (at most
-/// kMaxSleep). A call after a pause is therefore delayed by at most an eighth of the pause.
+/// the host. So the thread polls, and sleeps for longer the longer it has been idle. A call after a pause is
+/// delayed by at most sleep_time() of the pause.
 void ProxyThread::run(const std::stop_token& stop, bool kernels_progress) {
   Clock::time_point last_progress = Clock::now();
   bool slept = false;
   while (!stop.stop_requested()) {
     if (wake_requested_.exchange(false)) last_progress = Clock::now();
     const bool needed = !kernel_progressed_.exchange(false, std::memory_order_relaxed);
+    if (!needed) last_progress = Clock::now();
     if (const std::unique_lock lock(mutex_, std::try_to_lock); needed && lock) {
       if (std::exchange(slept, false)) passes_ = 0;
       if (progress()) {
@@ -216,7 +221,7 @@ void ProxyThread::run(const std::stop_token& stop, bool kernels_progress) {
     if (!kernels_progress && idle < kSpinTime) {
       std::this_thread::yield();
     } else {
-      sleep_for(stop, needed ? sleep_time(idle) : kMaxSleep);
+      sleep_for(stop, needed ? sleep_time(idle) : kShortSleep);
       slept = true;
     }
   }
