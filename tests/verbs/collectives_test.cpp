@@ -80,6 +80,22 @@ TEST_F(Teardown, NeverCrashes) {
   }
 }
 
+TEST_F(Teardown, ByAbortWhileThePeerWritesNeverCrashes) {
+  run_job(2, [](Rank& rank) {
+    for (int cycle = 0; cycle < 12; ++cycle) {
+      ncclComm_t comm = rank.join_over_verbs();
+      EXPECT_OK(checked_sum(comm, 1));
+      rank.barrier();
+      if (rank.index == 0) {
+        EXPECT_EQ(checked_message(comm, 0, 1, 10'000'000), ncclRemoteError);  // more than the FIFO holds
+      } else {
+        std::this_thread::sleep_for(std::chrono::milliseconds(20 * cycle));
+      }
+      EXPECT_OK(ncclCommAbort(comm));
+    }
+  });
+}
+
 TEST_F(Teardown, LeavesTheOtherCommunicatorsWorking) {
   run_job(3, [](Rank& rank) {
     std::vector<ncclComm_t> comms(4);

@@ -35,6 +35,8 @@ using CutLink = VerbsTest;
 
 TEST_F(CutLink, DuringTrafficIsAnErrorAndANewCommunicatorWorksOnceItIsMended) {
   run_job(2, [](Rank& rank) {
+    ncclComm_t idle =
+        rank.join_over_verbs();  // keeps the endpoints open, and with them the broken connection
     ncclComm_t comm = rank.join_over_verbs();
     ASSERT_OK(checked_sum(comm, 1));
     const std::jthread cutter([&] {
@@ -47,6 +49,7 @@ TEST_F(CutLink, DuringTrafficIsAnErrorAndANewCommunicatorWorksOnceItIsMended) {
     comm = rank.join_over_verbs();
     EXPECT_OK(checked_sum(comm, 300'000));
     EXPECT_OK(ncclCommDestroy(comm));
+    EXPECT_OK(ncclCommDestroy(idle));
   });
 }
 
