@@ -70,6 +70,14 @@ void Connections::send(ProxyRequest request, RmaOp op) {
       return connect(request.peer);
     }
   }
+  drop(pending);
+}
+
+/// Data that cannot reach a peer fails the communicator at once, since a close would not wait for the Loss.
+void Connections::drop(const PendingRma& pending) {
+  const auto found = peers_.find(pending.request.peer);
+  if (found != peers_.end() && found->second.loss && !found->second.closed && pending.request.is_payload())
+    fail(found->second.loss->error);
   if (handlers_) handlers_->completed(pending);
 }
 
@@ -130,9 +138,7 @@ void Connections::start_close() {
 void Connections::continue_close(int rank) {
   Peer& remote = peer(rank);
   if (!closing_since_ && !remote.closed && !remote.unreachable) return;
-  for (const PendingRma& dropped : std::exchange(remote.held, {})) {
-    if (handlers_) handlers_->completed(dropped);
-  }
+  for (const PendingRma& pending : std::exchange(remote.held, {})) drop(pending);
   if (remote.sent_close || remote.in_flight != 0 || !(closing_since_ || remote.closed)) return;
   if (remote.used_secondary && !remote.unreachable) {
     post_handshake(rank, Handshake::kFlush, EndpointId::kSecondary);

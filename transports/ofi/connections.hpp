@@ -116,6 +116,7 @@ class Connections {
 
   Peer& peer(int rank);
   void post(Peer& remote, PendingRma pending);
+  void drop(const PendingRma& pending);
   void post_handshake(int rank, ProxyRequest::Handshake step, EndpointId endpoint_id = EndpointId::kMain);
   void connect(int rank);
   void continue_close(int rank);
