@@ -88,6 +88,37 @@ TEST(Connections, StagingOutlivesItsCommunicatorUntilThePeerHasClosed) {
   expect_pieces_to_cross(*other.sender, *other.receiver);
 }
 
+TEST(Connections, PiecesThatAStoppedPeerHasNotReadOutlastAnAbort) {
+  const Pair other;
+  const FabricRank::Options options{.timeout = 100ms};
+  std::array pairs{Pair(options), Pair(options), Pair(options)};  // they send more than their socket holds
+  for (const Pair& pair : pairs) {
+    pair.sender->slot(0).post({}, 8);
+    ASSERT_TRUE(pair.receives(0));
+  }
+
+  const std::size_t bytes = two_hosts().neighbour_layout().slots().fifo;
+  {
+    const auto stopped = other.receiver->thread->lock();
+    for (Pair& pair : pairs) {
+      for (std::uint64_t piece = 1; piece < kNetFifoDepth; ++piece) {
+        std::fill_n(pair.sender->slot(piece).outbox(), bytes, std::byte{1});
+        pair.sender->slot(piece).post({}, bytes);
+      }
+      pair.sender->client->progress();
+      pair.sender.reset();
+    }
+    std::this_thread::sleep_for(500ms);
+  }
+  for (const Pair& pair : pairs) {
+    for (std::uint64_t piece = 1; piece < kNetFifoDepth; ++piece) {
+      ASSERT_TRUE(pair.receives(piece));
+      const std::byte* inbox = pair.receiver->slot(piece).inbox();
+      EXPECT_EQ(std::count(inbox, inbox + bytes, std::byte{1}), bytes) << "piece " << piece;
+    }
+  }
+}
+
 TEST(Connections, AFirstSendToADestroyedCommunicatorHarmsNoOther) {
   const Pair other;
   Pair destroyed;

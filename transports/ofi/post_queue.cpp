@@ -1,5 +1,7 @@
 #include "ofi/post_queue.hpp"
 
+#include <utility>
+
 #include "ofi/library.hpp"
 
 namespace tutti::ofi {
@@ -12,7 +14,9 @@ void PostQueue::add(const PendingRma& pending) {
 
 void PostQueue::cancel(const CompletionHandler& handler) {
   for (PendingRma& pending : pool_) {
-    if (pending.handler == &handler) pending.handler = nullptr;
+    if (pending.handler != &handler) continue;
+    pending.handler = nullptr;
+    ++cancelled_;
   }
 }
 
@@ -37,7 +41,7 @@ bool PostQueue::post_waiting() {
   posting_.swap(waiting_);
   for (PendingRma* pending : posting_) {
     if (pending->handler == nullptr) {
-      free_.push_back(pending);
+      complete(pending, {});
       continue;
     }
     const int error = endpoints_.post(pending->op);
@@ -53,7 +57,11 @@ bool PostQueue::post_waiting() {
 
 void PostQueue::complete(PendingRma* pending, const std::string& error) {
   has_failed_ = has_failed_ || !error.empty();
-  if (pending->handler != nullptr) (*pending->handler)(*pending, error);
+  if (const CompletionHandler* handler = std::exchange(pending->handler, nullptr)) {
+    (*handler)(*pending, error);
+  } else {
+    --cancelled_;
+  }
   free_.push_back(pending);
 }
 

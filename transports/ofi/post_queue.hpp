@@ -34,6 +34,8 @@ class PostQueue {
   void add(const PendingRma& pending);
   /// Drops the handler's operations that are not posted yet. It is not called for the others.
   void cancel(const CompletionHandler& handler);
+  /// Whether the provider may still read the source of an operation after its cancel().
+  [[nodiscard]] bool has_cancelled() const { return cancelled_ != 0; }
   /// Posts waiting operations, polls, and calls the handlers. True if there was progress.
   bool progress();
   /// Whether any operation has failed so far.
@@ -49,6 +51,7 @@ class PostQueue {
   std::vector<PendingRma*> free_;
   std::vector<PendingRma*> waiting_;
   std::vector<PendingRma*> posting_;
+  std::size_t cancelled_ = 0;
   bool has_failed_ = false;
 };
 

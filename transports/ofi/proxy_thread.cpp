@@ -99,10 +99,14 @@ void ProxyThread::check_members() {
     entry = members_.erase(entry);
     // Freeing device memory waits for kernels, which may need this thread.
     if (memory.device) std::thread([device = std::move(memory.device)] {}).detach();
-    if (!confirmed) {  // a write that has begun must not find the addresses reused
-      madvise(memory.host.get(), memory.bytes, MADV_DONTNEED);
-      retained_.push_back(std::move(memory));
-    }
+    if (!confirmed) retained_.push_back(std::move(memory));
+  }
+
+  // A peer's write that has begun needs only the addresses. One from here, by any thread, needs the contents.
+  if (post_queue_.has_cancelled()) return;
+  for (NetStaging::Memory& memory : retained_) {
+    if (memory.bytes != 0 && memory.host.use_count() == 1)
+      madvise(memory.host.get(), std::exchange(memory.bytes, 0), MADV_DONTNEED);
   }
 }
 
