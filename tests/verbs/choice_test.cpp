@@ -1,5 +1,7 @@
 // Which NIC init takes, and when it falls back to TCP.
 
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 
 #include "verbs/job.hpp"
@@ -86,7 +88,26 @@ TEST_F(Fallback, FromPortsThatAreDown) {
   network("down");
   const std::string output = run_job(2, [](Rank& rank) { expect_transport(rank, kTcp); });
   EXPECT_EQ(fallback_warnings(output), 1);
-  EXPECT_THAT(output, ContainsRegex("rxe[01]"));
+  EXPECT_THAT(output, HasSubstr("rxe0:1 (its link is down)"));
+}
+
+TEST_F(Fallback, FromNicsThatLibfabricDoesNotOffer) {
+  const std::string output = run_job(2, [](Rank& rank) {
+    ASSERT_EQ(unshare(CLONE_NEWNS), 0);  // as in a container that was not given the devices
+    ASSERT_EQ(mount("none", "/dev/infiniband", "tmpfs", 0, nullptr), 0);
+    expect_transport(rank, kTcp);
+  });
+  EXPECT_EQ(fallback_warnings(output), 1);
+  EXPECT_THAT(output, HasSubstr("rxe0:1 (libfabric does not offer it"));
+}
+
+TEST_F(Fallback, FromPortsWithoutAnIpAddress) {
+  const std::string output = run_job(2, [](Rank& rank) {
+    setenv("FI_VERBS_IFACE", "eth0", 1);  // hides their addresses
+    expect_transport(rank, "verbs;ofi_rxd on rxe");
+  });
+  EXPECT_EQ(fallback_warnings(output), 1);
+  EXPECT_THAT(output, HasSubstr("needs an IP address"));
 }
 
 /// The limit in KiB, and whether only rank 1 has it.

@@ -81,6 +81,20 @@ bool is_link_down(const fi_info& info) {
   return info.nic != nullptr && info.nic->link_attr != nullptr && info.nic->link_attr->state == FI_LINK_DOWN;
 }
 
+std::vector<RdmaPort> list_rdma_ports() {
+  constexpr int kActive = 4;  // the file holds "4: ACTIVE"
+  std::vector<RdmaPort> ports;
+  std::error_code ignored;
+  for (const auto& nic : std::filesystem::directory_iterator("/sys/class/infiniband", ignored)) {
+    for (int number = 1;; ++number) {
+      const int state = read_value<int>(fmt::format("{}/ports/{}/state", nic.path().string(), number));
+      if (state == 0) break;
+      ports.push_back({nic.path().filename(), number, state == kActive});
+    }
+  }
+  return ports;
+}
+
 double link_rate_of(const fi_info& info) {
   if (info.nic != nullptr && info.nic->link_attr != nullptr && info.nic->link_attr->speed != 0)
     return static_cast<double>(info.nic->link_attr->speed) / 8e6;

@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "bootstrap/address.hpp"
 
@@ -26,6 +27,15 @@ int port_of(const fi_info& info);
 bool has_gid_index(const fi_info& info, unsigned index);
 
 bool is_link_down(const fi_info& info);
+
+struct RdmaPort {
+  std::string nic;
+  int number = 1;
+  bool is_active = false;
+};
+
+/// All that the kernel has. libfabric lists only those that it can use.
+std::vector<RdmaPort> list_rdma_ports();
 
 /// In bytes per microsecond; 0 if unknown.
 double link_rate_of(const fi_info& info);

@@ -125,6 +125,19 @@ std::vector<Provider> rank_providers(const ProviderRequest& request) {
   return found;
 }
 
+/// The RDMA ports that the settings allow, each with the reason why libfabric has not listed it.
+std::set<std::string> unlisted_ports(const FabricSettings& settings) {
+  if (std::getenv("FI_PROVIDER") != nullptr) return {};
+  std::set<std::string> ports;
+  for (const RdmaPort& port : list_rdma_ports()) {
+    if (!settings.nics.allows(port.nic, port.number)) continue;
+    ports.insert(fmt::format("{}:{} ({})", port.nic, port.number,
+                             port.is_active ? "libfabric does not offer it; see /dev/infiniband and fi_info"
+                                            : "its link is down"));
+  }
+  return ports;
+}
+
 /// Sets the traffic class where libfabric can, and warns of settings that `provider` will not follow.
 void apply_settings(const Provider& provider, const FabricSettings& settings) {
   if (settings.traffic_class && provider.name() == "cxi") {
@@ -199,6 +212,7 @@ Providers find_providers(const ProviderRequest& request) {
     const FabricSettings& settings = request.settings;
     apply_settings(usable.front(), settings);
     if (usable.front().is_rdma() || !settings.rdma || request.address.is_loopback()) return {usable};
+    if (refused_rdma.empty()) refused_rdma = unlisted_ports(settings);
     if (!refused_rdma.empty()) return {usable, fmt::format("cannot use {}", fmt::join(refused_rdma, ", "))};
     return {usable, settings.asks_for_rdma ? "has no RDMA NIC, although NCCL_NET asks for RDMA" : ""};
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <map>
 
 #include "ofi/link_test.hpp"
@@ -168,7 +169,7 @@ std::string test_links(const SelectionRequest& request, Selection& selection) {
   LinkTest test(thread, rank, peer, ports[peer].endpoints);
   // first_problem() waits for a rank that is stopped or slow, so the second try finds all ranks running.
   problem = first_problem(session, test.connect(seconds(3)));
-  if (!problem.empty()) problem = first_problem(session, test.connect(seconds(3)));
+  if (!problem.empty()) problem = first_problem(session, test.connect(seconds(7)));
   if (!problem.empty()) return problem;
 
   selection.nominal_speed = nominal_speed(selection, placement, ports);
@@ -232,6 +233,8 @@ Selection select_fabric(const SelectionRequest& request) {
     problem = first_problem(
         session, own_problem.empty() ? "" : fmt::format("rank {} {}", session.rank(), own_problem));
     if (problem.empty()) problem = rdma_problem(offers);
+  } else if (selection.provider.name() == "verbs;ofi_rxd" && std::getenv("FI_PROVIDER") == nullptr) {
+    problem = "verbs;ofi_rxm needs an IP address on each rank's port, and rxd emulates RDMA with datagrams";
   }
   if (!problem.empty() && session.rank() == 0)
     warn_once(fmt::format("falling back to {}: {}", selection.provider.text(), problem));
