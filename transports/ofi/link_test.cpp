@@ -48,10 +48,11 @@ std::optional<FabricSpeed> LinkTest::measure() {
   constexpr double kProxyLatency =
       4;  // an estimate: from a kernel to its proxy, and from a proxy to its kernel
   constexpr int kWrites = 8;
+  constexpr double kLongTrial = 200'000;  // in microseconds; repeating one would only delay init
   const Clock::time_point deadline = Clock::now() + std::chrono::seconds(2);
   const auto best_of = [&](int trials, int count, std::size_t bytes) {
     std::optional<double> best = write(count, bytes, deadline);
-    for (int trial = 1; trial < trials && best; ++trial) {
+    for (int trial = 1; trial < trials && best && *best < kLongTrial; ++trial) {
       const std::optional<double> time = write(count, bytes, deadline);
       best = time ? std::min(best, time) : time;
     }
