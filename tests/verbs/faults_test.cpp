@@ -102,12 +102,12 @@ TEST_F(CutLink, BeforeTheFirstCallIsAnError) {
   });
 }
 
-TEST_F(CutLink, BeforeALastSendIsAnErrorByFinalize) {
+TEST_F(CutLink, BeforeALastSendIsAnError) {
   run_job(2, [](Rank& rank) {
     ncclComm_t comm = rank.join_over_verbs();
     change_network(rank, "cut");
     const ncclResult_t passed = checked_message(comm, 0, 1, 1);  // the send does not wait
-    expect_link_failure(passed != ncclSuccess ? passed : ncclCommFinalize(comm));
+    expect_link_failure(passed != ncclSuccess ? passed : result_of(comm, ncclCommFinalize(comm)));
     EXPECT_OK(ncclCommAbort(comm));
   });
 }
