@@ -75,9 +75,10 @@ void Connections::send(ProxyRequest request, RmaOp op) {
 
 /// Data that cannot reach a peer fails the communicator at once, since a close would not wait for the Loss.
 void Connections::drop(const PendingRma& pending) {
-  const auto found = peers_.find(pending.request.peer);
-  if (found != peers_.end() && found->second.loss && !found->second.closed && pending.request.is_payload())
-    fail(found->second.loss->error);
+  if (const auto found = peers_.find(pending.request.peer); found != peers_.end()) {
+    const Peer& remote = found->second;
+    if (remote.loss && !remote.closed && pending.request.is_payload()) fail(remote.loss->error);
+  }
   if (handlers_) handlers_->completed(pending);
 }
 
