@@ -132,7 +132,11 @@ bool Connections::holds_payloads(const std::function<bool(int)>& has_left) const
 
 void Connections::start_close() {
   if (!closing_since_) closing_since_ = Clock::now();
-  for (const int rank : std::views::keys(peers_)) continue_close(rank);
+  try {
+    for (const int rank : std::views::keys(peers_)) continue_close(rank);
+  } catch (const Error& error) {  // destructors call this
+    fail(error);
+  }
 }
 
 /// If either end is closing, sends kClose as soon as all earlier writes to `rank` have landed.
@@ -230,13 +234,12 @@ void Connections::check_timeouts(Clock::time_point now) {
 /// A provider may retry for ever on a dead link. A peer that a debugger has stopped looks the same, and is no
 /// failure. So stuck writes fail only if the peer's process is found running twice in a row.
 void Connections::check_progress(int rank, Clock::time_point now) {
-  if (!handlers_) return;
   Peer& remote = peer(rank);
   if (!remote.deadline) {
     remote.deadline = now + options_.timeout;
     remote.was_running = false;
   }
-  if (now < *remote.deadline) return;
+  if (now < *remote.deadline || !handlers_) return;
   if (!remote.is_running.valid())
     remote.is_running = std::async(std::launch::async, handlers_->callbacks.is_running, rank);
   if (remote.is_running.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;

@@ -44,7 +44,7 @@ std::vector<Provider> query_providers(bool device_memory) {
   hints->domain_attr->cq_data_size = sizeof(std::uint32_t);
 
   // Below 1.18, efa does not use RDMA on some cards. The structures of 1.18 are those of earlier headers.
-  const std::uint32_t version = min_of<std::uint32_t>(library().version(), FI_VERSION(1, 18));
+  const auto version = min_of<std::uint32_t>(library().version(), FI_VERSION(1, 18));
   fi_info* first = nullptr;
   const int result = library().getinfo(version, nullptr, nullptr, 0, hints.get(), &first);
   if (result == -FI_ENODATA) return {};
