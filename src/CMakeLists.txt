@@ -87,6 +87,7 @@ target_link_libraries(tutti_core PRIVATE tutti_ofi)
 set_target_properties(tutti_base tutti_core PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 add_library(tutti_api OBJECT
+  api/aliasing.cpp
   api/batches.cpp
   api/checks.cpp
   api/communication.cpp
@@ -123,9 +124,12 @@ target_link_libraries(tutti_kernels PRIVATE tutti_headers)
 set_target_properties(tutti_kernels PROPERTIES UNITY_BUILD OFF CXX_VISIBILITY_PRESET hidden)
 target_link_libraries(tutti_core PRIVATE tutti_kernels)
 
-set(twins_header ${PROJECT_SOURCE_DIR}/include/rccl/twins.h)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${twins_header})
-file(STRINGS ${twins_header} twins REGEX "^TUTTI_TWIN")
+set(twins)
+foreach(header ${PROJECT_SOURCE_DIR}/include/rccl/twins.h ${PROJECT_SOURCE_DIR}/include/rccl/later.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  file(STRINGS ${header} lines REGEX "^TUTTI_TWIN")
+  list(APPEND twins ${lines})
+endforeach()
 string(REGEX MATCHALL "[a-z]+ccl[A-Za-z]+" twins "${twins}")
 list(TRANSFORM twins REPLACE ".+" "LINKER:--defsym=p\\0=\\0")
 

@@ -36,6 +36,7 @@ endfunction()
 
 # Through the public API, on whichever back end was built.
 tutti_add_tests(api_tests
+  api/aliasing_test.cpp
   api/arguments_test.cpp
   api/arithmetic_test.cpp
   api/batches_test.cpp
@@ -58,6 +59,7 @@ tutti_add_tests(api_tests
   api/peers_test.cpp
   api/programs_test.cpp
   api/properties_test.cpp
+  api/pytorch_test.cpp
   api/registration_test.cpp
   api/settings_test.cpp
   api/split_test.cpp
@@ -127,8 +129,14 @@ if(TUTTI_BUILD_PERF)
   target_link_libraries(mpi_tests PRIVATE tutti_test_support tutti_perf)
   tutti_add_tests(program_tests programs/exports_test.cpp programs/hosts_test.cpp programs/perf_programs_test.cpp)
   if(TUTTI_BUILD_COMMAND)
-    target_sources(program_tests PRIVATE programs/command_test.cpp programs/doctor_test.cpp programs/trace_test.cpp
-      programs/tune_test.cpp)
+    target_sources(program_tests PRIVATE programs/command_test.cpp programs/doctor_test.cpp programs/imports_test.cpp
+      programs/trace_test.cpp programs/tune_test.cpp)
+    add_library(other_backend SHARED programs/other_backend.c)
+    set_target_properties(other_backend PROPERTIES LIBRARY_OUTPUT_DIRECTORY other_backend
+      OUTPUT_NAME $<IF:$<BOOL:${TUTTI_BACKEND_NVIDIA}>,rccl,nccl>)
+    add_library(future_torch MODULE programs/future_torch.c)
+    target_link_libraries(future_torch PRIVATE other_backend)
+    add_dependencies(program_tests future_torch)
     target_link_libraries(program_tests PRIVATE tutti_doctor)
     target_compile_definitions(program_tests PRIVATE TUTTI_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   endif()

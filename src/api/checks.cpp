@@ -38,7 +38,7 @@ void check_buffer(std::string_view name, const void* buffer, std::uint64_t bytes
   if (buffer == nullptr && bytes != 0) fail(ncclInvalidArgument, "{} is NULL but the count is not 0", name);
 }
 
-void check_buffers(const Collective& call, int rank, int ranks) {
+Aliasing check_buffers(const Collective& call, int rank, int ranks) {
   const bool split_in = input_is_split(call.kind);
   const bool split_out = output_is_split(call.kind);
   const DataType& type = checked_type(call.type);
@@ -48,7 +48,7 @@ void check_buffers(const Collective& call, int rank, int ranks) {
       has_output(call.kind, call.root, rank) ? checked_bytes(call.count, type, split_out ? ranks : 1) : 0;
   check_buffer("sendbuff", call.in, in_bytes);
   check_buffer("recvbuff", call.out, out_bytes);
-  if (in_bytes == 0 || out_bytes == 0) return;
+  if (in_bytes == 0 || out_bytes == 0) return Aliasing::kNoneOrInPlace;
 
   const auto in = reinterpret_cast<std::uintptr_t>(call.in);
   const auto out = reinterpret_cast<std::uintptr_t>(call.out);
@@ -56,10 +56,8 @@ void check_buffers(const Collective& call, int rank, int ranks) {
     fail(ncclInvalidArgument, "acc and recvbuff overlap");
   const std::uint64_t own_part = static_cast<std::uint64_t>(rank) * call.bytes();
   const bool in_place = in + (split_in ? own_part : 0) == out + (split_out ? own_part : 0);
-  if (buffers_overlap(call.in, in_bytes, call.out, out_bytes) && !in_place) {
-    fail(ncclInvalidArgument, "sendbuff and recvbuff overlap, but not in the way that is in place for {}",
-         name_of(call.kind));
-  }
+  return !in_place && buffers_overlap(call.in, in_bytes, call.out, out_bytes) ? Aliasing::kOther
+                                                                              : Aliasing::kNoneOrInPlace;
 }
 
 }  // namespace tutti::api

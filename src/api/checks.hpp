@@ -23,8 +23,10 @@ std::uint64_t checked_bytes(std::size_t count, const DataType& type, int parts =
 
 void check_buffer(std::string_view name, const void* buffer, std::uint64_t bytes);
 
-/// The buffers that `rank` uses in the call must not be NULL, and must be disjoint or exactly in place.
-void check_buffers(const Collective& call, int rank, int ranks);
+enum class Aliasing : std::uint8_t { kNoneOrInPlace, kOther };
+
+/// The buffers that `rank` uses in the call must not be NULL. Returns how the input and the output overlap.
+[[nodiscard]] Aliasing check_buffers(const Collective& call, int rank, int ranks);
 
 /// A registration's handle is its serial number. A pointer too large for a serial maps to 0, which is unused.
 template <class Opaque>

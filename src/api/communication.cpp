@@ -1,10 +1,12 @@
 // The entry points for collectives, sends and receives, groups and reduction operators.
 
-#include <rccl/rccl.h>
+#include <rccl/later.h>
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
+#include "api/aliasing.hpp"
 #include "api/checks.hpp"
 #include "api/guard.hpp"
 #include "comm/group.hpp"
@@ -26,8 +28,26 @@ struct Arguments {
   const void* bias = nullptr;
 };
 
+/// Checks a call's config, which may come from an older or a newer header. Returns Collective::max_blocks.
+std::uint32_t max_blocks_in(const ncclCollConfig_t& given, Kind kind) {
+  if (given.magic != NCCL_API_MAGIC)
+    fail(ncclInvalidArgument, "the config was not initialised with NCCL_COLLCONFIG_INITIALIZER");
+  ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+  std::memcpy(&config, &given, std::min(given.size, sizeof config));
+
+  if (config.launchCompletionEvent != nullptr)
+    fail(ncclInvalidUsage,
+         "Tutti does not record config.launchCompletionEvent; record an event on the stream");
+  if (config.algSelection != nullptr && *config.algSelection != '\0')
+    warn_once("config.algSelection has no effect in Tutti; TUTTI_ALGO forces a variant");
+  if (config.maxCTAs == NCCL_CONFIG_UNDEF_INT) return 0;
+  if (config.maxCTAs < 1) fail(ncclInvalidArgument, "config.maxCTAs is {}, not 1 or more", config.maxCTAs);
+  const bool can_limit = kind == Kind::kAllReduce || kind == Kind::kAllGather || kind == Kind::kReduceScatter;
+  return can_limit ? std::min(static_cast<std::uint32_t>(config.maxCTAs), kMaxChannels) : 0;
+}
+
 ncclResult_t collective(const char* function, Kind kind, const Arguments& arguments, ncclComm_t comm,
-                        tuttiStream_t stream) {
+                        tuttiStream_t stream, const ncclCollConfig_t* config = nullptr) {
   return guard(function, [&] {
     auto communicator = handles::find(comm);
     checked_type(arguments.type);
@@ -39,9 +59,13 @@ ncclResult_t collective(const char* function, Kind kind, const Arguments& argume
                           .type = arguments.type,
                           .reduction = communicator->operators().resolve(arguments.op, arguments.type),
                           .root = arguments.root,
-                          .bias = static_cast<const std::byte*>(arguments.bias)};
-    check_buffers(call, communicator->rank(), communicator->ranks());
+                          .bias = static_cast<const std::byte*>(arguments.bias),
+                          .max_blocks = config != nullptr ? max_blocks_in(*config, kind) : 0};
+    const Aliasing aliasing = check_buffers(call, communicator->rank(), communicator->ranks());
     communicator->check_encoding(call);
+    if (aliasing == Aliasing::kOther)
+      return group::submit(communicator, as_in_place(call, communicator->rank(), communicator->ranks()),
+                           stream);
     group::submit(std::move(communicator), call, stream);
   });
 }
@@ -126,6 +150,60 @@ ncclResult_t ncclAllToAll(const void* sendbuff, void* recvbuff, size_t count, nc
 ncclResult_t ncclAlltoAll(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
                           ncclComm_t comm, tuttiStream_t stream) {
   return ncclAllToAll(sendbuff, recvbuff, count, datatype, comm, stream);
+}
+
+ncclResult_t ncclAllReduceConfig(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
+                                 ncclRedOp_t op, ncclComm_t comm, tuttiStream_t stream,
+                                 const ncclCollConfig_t* config) {
+  return collective(__func__, Kind::kAllReduce, {sendbuff, recvbuff, count, datatype, op}, comm, stream,
+                    config);
+}
+
+ncclResult_t ncclReduceConfig(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
+                              ncclRedOp_t op, int root, ncclComm_t comm, tuttiStream_t stream,
+                              const ncclCollConfig_t* config) {
+  return collective(__func__, Kind::kReduce, {sendbuff, recvbuff, count, datatype, op, root}, comm, stream,
+                    config);
+}
+
+ncclResult_t ncclBroadcastConfig(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
+                                 int root, ncclComm_t comm, tuttiStream_t stream,
+                                 const ncclCollConfig_t* config) {
+  return collective(__func__, Kind::kBroadcast, {sendbuff, recvbuff, count, datatype, ncclSum, root}, comm,
+                    stream, config);
+}
+
+ncclResult_t ncclReduceScatterConfig(const void* sendbuff, void* recvbuff, size_t recvcount,
+                                     ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                     tuttiStream_t stream, const ncclCollConfig_t* config) {
+  return collective(__func__, Kind::kReduceScatter, {sendbuff, recvbuff, recvcount, datatype, op}, comm,
+                    stream, config);
+}
+
+ncclResult_t ncclAllGatherConfig(const void* sendbuff, void* recvbuff, size_t sendcount,
+                                 ncclDataType_t datatype, ncclComm_t comm, tuttiStream_t stream,
+                                 const ncclCollConfig_t* config) {
+  return collective(__func__, Kind::kAllGather, {sendbuff, recvbuff, sendcount, datatype}, comm, stream,
+                    config);
+}
+
+ncclResult_t ncclGatherConfig(const void* sendbuff, void* recvbuff, size_t sendcount, ncclDataType_t datatype,
+                              int root, ncclComm_t comm, tuttiStream_t stream,
+                              const ncclCollConfig_t* config) {
+  return collective(__func__, Kind::kGather, {sendbuff, recvbuff, sendcount, datatype, ncclSum, root}, comm,
+                    stream, config);
+}
+
+ncclResult_t ncclScatterConfig(const void* sendbuff, void* recvbuff, size_t recvcount,
+                               ncclDataType_t datatype, int root, ncclComm_t comm, tuttiStream_t stream,
+                               const ncclCollConfig_t* config) {
+  return collective(__func__, Kind::kScatter, {sendbuff, recvbuff, recvcount, datatype, ncclSum, root}, comm,
+                    stream, config);
+}
+
+ncclResult_t ncclAlltoAllConfig(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
+                                ncclComm_t comm, tuttiStream_t stream, const ncclCollConfig_t* config) {
+  return collective(__func__, Kind::kAllToAll, {sendbuff, recvbuff, count, datatype}, comm, stream, config);
 }
 
 ncclResult_t ncclAllToAllv(const void* sendbuff, const size_t sendcounts[], const size_t sdispls[],

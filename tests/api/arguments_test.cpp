@@ -76,13 +76,6 @@ TEST_F(Arguments, OnlyTheRootNeedsTheRootsBuffer) {
   EXPECT_THAT(data[1].read(), ::testing::ElementsAre(3, 2));
 }
 
-TEST_F(Arguments, OverlapThatIsNotInPlace) {
-  EXPECT_TRUE(refused(ncclAllReduce(in, in + 1, 4, ncclInt, ncclSum, comm, stream), "overlap"));
-  EXPECT_TRUE(
-      refused(ncclAllGather(in, in, 4, ncclInt, comm, stream), "overlap"));  // rank 1's part is the second
-  EXPECT_TRUE(refused(ncclReduceScatter(in, in, 4, ncclInt, ncclSum, comm, stream), "overlap"));
-}
-
 TEST_F(Arguments, ImpossibleCounts) {
   EXPECT_TRUE(refused(ncclAllReduce(in, in, SIZE_MAX, ncclInt, ncclSum, comm, stream), "negative"));
   EXPECT_TRUE(refused(ncclSend(in, SIZE_MAX / 4 + 2, ncclInt, 0, comm, stream), "negative"));

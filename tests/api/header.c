@@ -1,6 +1,7 @@
 /* The public headers must be valid C, with the layouts that programs built for RCCL have. */
 
 #include <nccl.h>
+#include <rccl/later.h>
 #include <tutti/batch.h>
 #include <tutti/overlap.h>
 #include <tutti/stream.h>
@@ -8,6 +9,10 @@
 #define PIN(fact) _Static_assert(fact, #fact)
 #define CONFIG_HAS(field, offset) PIN(offsetof(ncclConfig_t, field) == (offset))
 
+PIN(sizeof(ncclCollConfig_t) == 72 && offsetof(ncclCollConfig_t, maxCTAs) == 28);
+PIN(offsetof(ncclCollConfig_t, algSelection) == 40 &&
+    offsetof(ncclCollConfig_t, launchCompletionEvent) == 64);
+PIN(sizeof(ncclEncryptionConfig_t) == 32 && offsetof(ncclEncryptionConfig_t, mode) == 16);
 PIN(sizeof(ncclUniqueId) == 128 && NCCL_UNIQUE_ID_BYTES == 128);
 PIN(sizeof(ncclResult_t) == 4 && sizeof(ncclDataType_t) == 4 && sizeof(ncclRedOp_t) == 4);
 PIN(sizeof(ncclScalarResidence_t) == 4 && sizeof(ncclCommMemStat_t) == 4);

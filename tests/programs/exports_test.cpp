@@ -21,7 +21,11 @@ constexpr const char* kWithTwins =
     "ncclGetErrorString ncclGetLastError ncclGetUniqueId ncclGetVersion ncclGroupEnd ncclGroupSimulateEnd "
     "ncclGroupStart ncclMemAlloc ncclMemFree ncclPutSignal ncclRecv ncclRedOpCreatePreMulSum "
     "ncclRedOpDestroy ncclReduce ncclReduceScatter ncclResetDebugInit ncclScatter ncclSend ncclSignal "
-    "ncclWaitSignal ncclWinGetUserPtr ";
+    "ncclWaitSignal ncclWinGetUserPtr "
+    "ncclAllGatherConfig ncclAllReduceConfig ncclAlltoAllConfig ncclBroadcastConfig ncclCommQueryProperties "
+    "ncclGatherConfig ncclGetLsaDevicePointer ncclGetLsaMultimemDevicePointer ncclGetMultimemDeviceLeInfo "
+    "ncclGetPeerDeviceLeInfo ncclGetPeerDevicePointer ncclReduceConfig ncclReduceScatterConfig "
+    "ncclScatterConfig ncclSetEncryption";
 
 constexpr const char* kCommDump =
     "_Z12ncclCommDumpP8ncclCommRSt13unordered_mapINSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEES7_"

@@ -1,7 +1,8 @@
 find_package(CLI11 REQUIRED)
 
 add_executable(tutti_command
-  env.cpp main.cpp plan.cpp run.cpp stragglers.cpp topo.cpp topo_dot.cpp topo_survey.cpp topo_text.cpp trace.cpp trace_reader.cpp)
+  env.cpp imports.cpp main.cpp plan.cpp run.cpp stragglers.cpp topo.cpp topo_dot.cpp topo_survey.cpp topo_text.cpp trace.cpp
+  trace_reader.cpp)
 if(TUTTI_BACKEND_HOST)
   target_sources(tutti_command PRIVATE probe_host.cpp)
 else()

@@ -15,6 +15,9 @@ int tune(std::vector<std::string> flags);
 /// Replaces this process with tutti-doctor, which needs the library. Returns only if it cannot.
 int doctor(std::vector<std::string> flags);
 
+/// Checks what each binary, folder, wheel or list of symbols imports from RCCL or NCCL against this build.
+int imports(const std::vector<std::string>& paths);
+
 /// Prints a GPU's measured and predicted stack cliff.
 int probe_stack(int device);
 

@@ -24,6 +24,7 @@ class Commands {
         ->callback([] { throw CLI::RequiredError("A command to run"); });
     app_.add_subcommand("doctor", "Check that Tutti works here, and say how to mend what does not");
     add_env();
+    add_imports();
     add_topo();
     add_plan();
     add_audit();
@@ -46,6 +47,13 @@ class Commands {
     CLI::App* env = app_.add_subcommand("env", "List every setting with its value and origin");
     env->add_flag("-v,--verbose", explains_, "Say what each means");
     env->callback([this] { code_ = command::env(explains_); });
+  }
+
+  void add_imports() {
+    CLI::App* imports =
+        app_.add_subcommand("imports", "Check that Tutti has what a program imports from RCCL or NCCL");
+    imports->add_option("paths", paths_, "Binaries, folders, wheels or lists of symbols")->required();
+    imports->callback([this] { code_ = command::imports(paths_); });
   }
 
   void add_topo() {

@@ -10,6 +10,7 @@
 #include <stdexcept>
 
 #include "commands.hpp"
+#include "imports.hpp"
 
 namespace tutti::command {
 namespace {
@@ -34,18 +35,18 @@ int exec_program(std::vector<std::string> words) {
 }  // namespace
 
 int run(std::vector<std::string> words) {
-  const std::filesystem::path folder = own_folder().parent_path() / "lib";
-  const std::string library = folder / TUTTI_DROP_IN_FILE;
-  if (!std::filesystem::exists(library)) throw std::runtime_error(fmt::format("{} is missing", library));
+  const std::string library = drop_in_library();
   if (library.find_first_of(":;") != std::string::npos) {
     throw std::runtime_error(
         fmt::format("the loader cannot be given {}, which has a colon or a semicolon", library));
   }
 
+  warn_of_unmet_imports(words);
+
   // Preloading overrides even a copy that a program bundles, as PyTorch does. LD_PRELOAD cannot hold a space,
   // so for such a path it gets Tutti's own soname, which can resolve only to Tutti, through LD_LIBRARY_PATH.
   prepend("LD_PRELOAD", library.find(' ') == std::string::npos ? library : TUTTI_OWN_FILE);
-  prepend("LD_LIBRARY_PATH", folder);
+  prepend("LD_LIBRARY_PATH", std::filesystem::path(library).parent_path());
   setenv("VLLM_NCCL_SO_PATH", library.c_str(), 1);
 
   return exec_program(std::move(words));
