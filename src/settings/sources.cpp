@@ -4,6 +4,7 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <optional>
@@ -15,6 +16,8 @@ namespace tutti {
 namespace {
 
 constexpr std::size_t kMaxFileBytes = 1 << 20;
+constexpr std::ptrdiff_t kMaxEntries = 1000;
+constexpr int kMaxMistakesNamed = 10;
 
 /// Strips the quotes and any trailing comment from a value. Returns nullopt if the quoting is malformed.
 std::optional<std::string_view> bare_value(std::string_view text) {
@@ -72,10 +75,20 @@ std::string home_directory() {
 
 void read_configuration(std::string contents, std::string_view path, Sources& sources) {
   contents = as_ascii(std::move(contents));
+  const auto lines = split(contents, contents.find('\n') != std::string::npos ? "\n" : "\r");
+  const auto is_entry = [](std::string_view line) {
+    return !line.empty() && !line.starts_with('#') && !line.starts_with(';');
+  };
+  if (std::ranges::count_if(lines, is_entry) > kMaxEntries) {
+    sources.warnings.push_back(fmt::format("{} has more than {} entries, and is ignored", path, kMaxEntries));
+    return;
+  }
   int number = 0;
-  for (std::string_view line : split(contents, contents.find('\n') != std::string::npos ? "\n" : "\r")) {
-    const std::string origin = fmt::format("{}:{}", path, ++number);
-    if (line.empty() || line.starts_with('#') || line.starts_with(';')) continue;
+  int mistakes = 0;
+  for (std::string_view line : lines) {
+    ++number;
+    if (!is_entry(line)) continue;
+    const std::string origin = fmt::format("{}:{}", path, number);
     if (consume(line, "export ") || consume(line, "export\t")) line = trim(line);
     const std::size_t equals = line.find('=');
     const std::string_view name = trim(line.substr(0, equals));
@@ -83,10 +96,12 @@ void read_configuration(std::string contents, std::string_view path, Sources& so
         equals != std::string_view::npos && !name.empty() && name.find(' ') == std::string_view::npos;
     if (const auto value = named ? bare_value(trim(line.substr(equals + 1))) : std::nullopt) {
       add_value(sources, upper_case(name), *value, origin);
-    } else {
+    } else if (++mistakes <= kMaxMistakesNamed) {
       sources.warnings.push_back(fmt::format("{} is not NAME=VALUE, and is ignored", origin));
     }
   }
+  if (mistakes > kMaxMistakesNamed)
+    sources.warnings.push_back(fmt::format("{} has {} more such lines", path, mistakes - kMaxMistakesNamed));
 }
 
 Sources gather_sources() {

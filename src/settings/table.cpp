@@ -36,6 +36,12 @@ std::optional<bool> parse_switch(std::string_view text) {
   return *position % 2 == 1;
 }
 
+/// For the switches that RCCL turns on with any number but 0.
+std::optional<bool> parse_nonzero(std::string_view text) {
+  const auto number = parse_number<std::int64_t>(text);
+  return number ? std::optional(*number != 0) : parse_switch(text);
+}
+
 /// Parses a list such as "a,b", or "^a,b" for all except a and b. Returns a bit for each of `names`.
 std::optional<std::bitset<32>> parse_list(std::string_view text,
                                           std::initializer_list<std::string_view> names) {
@@ -163,9 +169,9 @@ bool parse_variants(std::string_view value, Settings& settings) {
   return chosen.any() || wanted == "auto";
 }
 
-template <bool Settings::* kEnabled>
+template <bool Settings::* kEnabled, auto kParse = parse_switch>
 bool parse_enable(std::string_view value, Settings& settings) {
-  const std::optional<bool> enabled = parse_switch(value);
+  const std::optional<bool> enabled = kParse(value);
   settings.*kEnabled = enabled.value_or(true);
   return enabled.has_value();
 }
@@ -200,7 +206,7 @@ bool parse_gdr_level(std::string_view value, Settings& settings) {
 }
 
 bool parse_ib_disable(std::string_view value, Settings& settings) {
-  const std::optional<bool> disabled = parse_switch(value);
+  const std::optional<bool> disabled = parse_nonzero(value);
   settings.fabric.rdma = !disabled.value_or(false);
   return disabled.has_value();
 }
@@ -258,18 +264,25 @@ bool parse_traffic_class(std::string_view value, Settings& settings) {
 }
 
 bool parse_graph_mixing(std::string_view value, Settings& settings) {
-  settings.graph_mixing = parse_switch(value);
+  settings.graph_mixing = parse_nonzero(value);
   return settings.graph_mixing.has_value();
 }
 
 bool parse_min_blocks(std::string_view value, Settings& settings) {
-  settings.min_blocks = parse_number<std::uint32_t>(value);
-  return settings.min_blocks.has_value();
+  const std::optional<std::uint32_t> blocks = parse_number<std::uint32_t>(value);
+  if (blocks) settings.min_blocks = blocks;
+  return blocks.has_value();
 }
 
 bool parse_max_blocks(std::string_view value, Settings& settings) {
-  settings.max_blocks = parse_number<std::uint32_t>(value);
-  return settings.max_blocks > 0U;
+  const std::optional<std::uint32_t> blocks = parse_number<std::uint32_t>(value);
+  if (blocks > 0U) settings.max_blocks = blocks;
+  return blocks > 0U;
+}
+
+/// RCCL raises 0 to 1 under this name, and ignores it under the newer one.
+bool parse_max_channels(std::string_view value, Settings& settings) {
+  return parse_max_blocks(value == "0" ? "1" : value, settings);
 }
 
 bool parse_proxy_threads(std::string_view value, Settings& settings) {
@@ -280,7 +293,8 @@ bool parse_proxy_threads(std::string_view value, Settings& settings) {
 
 bool parse_buff_size(std::string_view value, Settings& settings) {
   const std::uint64_t bytes = parse_number<std::uint64_t>(value).value_or(0);
-  settings.buff_size = static_cast<std::uint32_t>(std::min<std::uint64_t>(bytes, CommLimits::kNone));
+  if (bytes > 0)
+    settings.buff_size = static_cast<std::uint32_t>(std::min<std::uint64_t>(bytes, CommLimits::kNone));
   return bytes > 0;
 }
 
@@ -417,7 +431,7 @@ constexpr std::array kSettings{
             parse_p2p_level},
     Setting{"NCCL_LOCAL_REGISTER", "0 or 1",
             "0 makes `ncclCommRegister` accept buffers to no effect. Default: 1.",
-            parse_enable<&Settings::local_register>},
+            parse_enable<&Settings::local_register, parse_nonzero>},
     Setting{"NCCL_SHM_DISABLE", "0 or 1",
             "1 asks not to stage through shared host memory. Where nothing else connects the ranks it is "
             "used all the same, "
@@ -427,7 +441,7 @@ constexpr std::array kSettings{
     Setting{"NCCL_MIN_CTAS", "a whole number",
             "Raises the default of `NCCL_MAX_CTAS`; overrides `minCTAs` in the config.", parse_min_blocks},
     Setting{"NCCL_MAX_NCHANNELS", "a whole number from 1", "The older name of `NCCL_MAX_CTAS`.",
-            parse_max_blocks},
+            parse_max_channels},
     Setting{
         "NCCL_MAX_CTAS", "a whole number from 1",
         "The most blocks in a kernel; overrides `maxCTAs` in the config. The lowest of all ranks holds, and "

@@ -19,17 +19,17 @@ namespace tutti {
 namespace {
 
 using Json = nlohmann::ordered_json;
+using ParsedJson = nlohmann::json;  // ordered_json takes quadratic time to read an object
 
 constexpr std::string_view kTuningFormat = "tutti-tuning";
 /// Version 2 adds sections for jobs across hosts, which a reader of version 1 would apply to one host.
 constexpr std::uint64_t kTuningVersion = 2;
 constexpr std::size_t kMaxTuningBytes = kMiB;
-constexpr int kMaxNesting = 16;
 
 /// A JSON value together with its path in the file, for error messages.
 class Field {
  public:
-  Field(const Json& value, std::string path) : value_(value), path_(std::move(path)) {}
+  Field(const ParsedJson& value, std::string path) : value_(value), path_(std::move(path)) {}
 
   Field operator[](const char* name) const {
     const std::string path = path_.empty() ? name : path_ + '.' + name;
@@ -42,7 +42,7 @@ class Field {
   [[nodiscard]] std::vector<Field> items() const {
     require(value_.is_array(), "a list");
     std::vector<Field> all;
-    for (const Json& item : value_) all.emplace_back(item, fmt::format("{}[{}]", path_, all.size()));
+    for (const ParsedJson& item : value_) all.emplace_back(item, fmt::format("{}[{}]", path_, all.size()));
     return all;
   }
 
@@ -72,21 +72,21 @@ class Field {
   }
 
   void require(bool holds, std::string_view what) const {
-    if (!holds) fail(ncclInvalidArgument, "{} is {:.60}, not {}", path_, value_.dump(), what);
+    if (holds) return;
+    const std::string structure = value_.is_array() ? "a list" : "an object";  // dump() would recurse
+    fail(ncclInvalidArgument, "{} is {:.60}, not {}", path_,
+         value_.is_structured() ? structure : value_.dump(), what);
   }
 
  private:
-  const Json& value_;
+  const ParsedJson& value_;
   std::string path_;
 };
 
-Json parse_json(std::string_view text) {
+ParsedJson parse_json(std::string_view text) {
   if (text.size() > kMaxTuningBytes) fail(ncclInvalidArgument, "it is longer than 1 MiB");
   try {
-    return Json::parse(as_ascii(std::string(text)), [](int depth, Json::parse_event_t, const Json&) {
-      if (depth > kMaxNesting) fail(ncclInvalidArgument, "it nests more than {} deep", kMaxNesting);
-      return true;
-    });
+    return ParsedJson::parse(as_ascii(std::string(text)));
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
     fail(ncclInvalidArgument, "it is not JSON: {:.200}", cause.substr(cause.find(' ') + 1));
@@ -181,7 +181,7 @@ std::uint64_t Tuning::hash() const {
 }
 
 Tuning parse_tuning(std::string_view text) {
-  const Json json = parse_json(text);
+  const ParsedJson json = parse_json(text);
   const Field root(json, "");
   root["format"].require(root["format"].text() == kTuningFormat, kTuningFormat);
   if (const auto version = root["version"].integer<std::uint64_t>(1, UINT64_MAX); version > kTuningVersion) {

@@ -14,12 +14,12 @@ using ::testing::ContainsRegex;
 TEST(Command, EnvShowsValuesOriginsAndMistakes) {
   const TemporaryFile file(".rccl.conf", "NCCL_DEBUG=warn\nNCCL_MAX_CTAS = 4\n");
   const std::string prefix =
-      fmt::format("env -i HOME='{}' NCCL_DEBUG=INFO NCCL_IB_HCA=mlx5 TUTTI_TIMEOUTS=1", file.folder);
+      fmt::format("env -i HOME='{}' NCCL_DEBUG=INFO NCCL_NTHREADS=64 TUTTI_TIMEOUTS=1", file.folder);
   const Outcome outcome = run(prefix, "tutti", "env");
   EXPECT_EQ(outcome.code, 0);
   for (const char* line :
        {"NCCL_DEBUG +INFO +environment", "NCCL_MAX_CTAS +4 +/[^\n]*/.rccl.conf:2", "TUTTI_ALGO +- +default",
-        "note: NCCL_IB_HCA", "warning: TUTTI_TIMEOUTS[^\n]*did you mean TUTTI_TIMEOUT"}) {
+        "note: NCCL_NTHREADS", "warning: TUTTI_TIMEOUTS[^\n]*did you mean TUTTI_TIMEOUT"}) {
     EXPECT_THAT(outcome.output, ContainsRegex(line));
   }
 

@@ -62,17 +62,47 @@ TEST(Settings, ABadValueGetsTheNameAndWhatIsAccepted) {
                                                 "NCCL_IB_HCA"};
   for (const Setting& setting : all_settings()) {
     if (setting.accepts == "a path" || std::ranges::count(free_text, setting.name) != 0) continue;
-    for (const char* value : {"banana", "-2", "1x", "nan", "-", "^", ":"}) {
+    const bool own = setting.name.starts_with("TUTTI_");
+    const bool strict =
+        own || setting.name == "NCCL_ALGO" || setting.name == "NCCL_PROTO" || setting.name == "NCCL_COMM_ID";
+    for (const char* value :
+         {"banana", "nan", "-", "^", ":", own ? "-2" : "99999999999999999999", own ? "1x" : "x1"}) {
       const Settings settings = with(std::string(setting.name), value);
-      const bool harmless = setting.name.starts_with("NCCL_DEBUG") || setting.name.starts_with("NCCL_IB_") ||
-                            setting.name == "NCCL_NET_GDR_LEVEL" || setting.name == "NCCL_SOCKET_NTHREADS" ||
-                            setting.name == "NCCL_P2P_LEVEL" || setting.name == "NCCL_LOCAL_REGISTER" ||
-                            setting.name == "NCCL_GRAPH_MIXING_SUPPORT";
-      EXPECT_THAT(harmless ? settings.warnings : settings.errors,
+      EXPECT_THAT(strict ? settings.errors : settings.warnings,
                   ElementsAre(fmt::format("{} is \"{}\" (environment); it accepts {}", setting.name, value,
                                           setting.accepts)));
+      EXPECT_EQ(settings.errors.size(), strict ? 1 : 0) << setting.name;
     }
   }
+}
+
+TEST(Settings, OfRcclMeanWhatTheyMeanToIt) {
+  EXPECT_TRUE(with("NCCL_P2P_DISABLE", "NVL").peer_memory);
+  EXPECT_TRUE(with("NCCL_P2P_DISABLE", "2").peer_memory);
+  EXPECT_FALSE(with("NCCL_P2P_DISABLE", "1;").peer_memory);
+  EXPECT_FALSE(with("NCCL_IB_DISABLE", "2").fabric.rdma);
+  EXPECT_EQ(with("NCCL_P2P_LEVEL", "0x0").p2p_level, topology::Level::kLoc);
+  EXPECT_EQ(with("NCCL_MAX_CTAS", "0x10").max_blocks, 16);
+  EXPECT_EQ(with("NCCL_MAX_CTAS", "+010").max_blocks, 8);
+  EXPECT_EQ(with("NCCL_MAX_NCHANNELS", "0").max_blocks, 1);
+  EXPECT_FALSE(with("NCCL_BUFFSIZE", "-2").buff_size);
+  EXPECT_THAT(with("NCCL_BUFFSIZE", "4M").warnings, ElementsAre(HasSubstr("which is read as 4,")));
+  const ScopedSetting older("NCCL_MAX_NCHANNELS", "4");
+  EXPECT_EQ(with("NCCL_MAX_CTAS", "0").max_blocks, 4);
+}
+
+TEST(Settings, AFileOfMistakesGetsAFewShortWarnings) {
+  const auto lines = [](std::size_t count) {
+    return fmt::format("{}", fmt::join(std::vector<std::string>(count, "x"), "\n"));
+  };
+  EXPECT_THAT(from_file(lines(500'000)).warnings, ElementsAre(HasSubstr("more than 1000 entries")));
+  const Sources sources = from_file(lines(999) + "\nNCCL_DEBUG=INFO");
+  EXPECT_TRUE(sources.values.contains("NCCL_DEBUG"));
+  ASSERT_EQ(sources.warnings.size(), 11);
+  EXPECT_EQ(sources.warnings.back(), "f has 989 more such lines");
+  for (const std::string& line :
+       {"TUTTI_" + std::string(500'000, 'A') + "=1", "NCCL_DEBUG=" + std::string(500'000, 'A')})
+    EXPECT_THAT(read_settings(from_file(line)).warnings, ElementsAre(::testing::SizeIs(::testing::Lt(400))));
 }
 
 TEST(Settings, NcclIbHcaChoosesNicsAndPorts) {

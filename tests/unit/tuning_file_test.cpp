@@ -1,6 +1,7 @@
 // Parsing and writing of tuning files.
 #include "settings/tuning_file.hpp"
 
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
 #include "algorithms/variants.hpp"
@@ -114,7 +115,13 @@ TEST(TuningFile, DamageIsNamed) {
       {tuning_with("one-shot-bulk", "bush"), "variant is \"bush\""},
       {tuning_with("ranks", "rank"), "it has no sections[0].ranks"},
       {"[]", "it has no format"},
-      {std::string(100'000, '['), "nests more than 16"},
+      {std::string(100'000, '['), "it is not JSON"},
+      {tuning_with("725", std::string(100'000, '[') + std::string(100'000, ']')),
+       "min_bytes is a list, not a whole"},
+      {tuning_with(
+           "\"sections\": [",
+           "\"sections\": [" + fmt::format("{},", fmt::join(std::vector<std::string>(340'000, "{}"), ","))),
+       "it has no sections[0].ranks"},
       {std::string(2'000'000, ' '), "longer than 1 MiB"}};
   for (const auto& [text, phrase] : cases) EXPECT_THAT(parse_error_of(text), ::testing::HasSubstr(phrase));
   for (std::size_t size = 0; size < kTuningOne.size() - 1; ++size) {
