@@ -56,7 +56,7 @@ void Bench::issue(Library& library, int iterations, int grouped) {
     if (group) library.end_group();
     if (options_.blocking) {
       wait(library);
-      context_.worker.barrier();
+      if (options_.blocking_barrier) context_.worker.barrier();
     }
   }
 }

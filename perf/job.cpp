@@ -57,6 +57,13 @@ void Processes::all_gather(std::span<const std::byte> own, std::span<std::byte> 
 
 #endif
 
+void Worker::split(int colour) {
+  const std::vector<int> all = all_gather(colour);
+  group_ = {.leader = static_cast<int>(std::ranges::find(all, colour) - all.begin()),
+            .index = static_cast<int>(std::count(all.begin(), all.begin() + index(), colour)),
+            .count = static_cast<int>(std::ranges::count(all, colour))};
+}
+
 void Worker::export_setting(const std::string& setting) {
   const std::size_t sign = setting.find('=');
   barrier();

@@ -62,10 +62,21 @@ struct Job {
 /// One thread of the job. Thread 0 is the process's main thread.
 class Worker {
  public:
-  Worker(Job& job, int thread) : job_(job), thread_(thread) {}
+  Worker(Job& job, int thread) : job_(job), thread_(thread), group_{0, index(), count()} {}
 
   [[nodiscard]] int index() const { return job_.processes.index() * job_.threads + thread_; }
   [[nodiscard]] int count() const { return job_.processes.count() * job_.threads; }
+
+  /// The workers that share a communicator: all of them, unless split() was called.
+  struct Group {
+    int leader;  ///< the first worker
+    int index;   ///< of this worker in the group
+    int count;
+  };
+  [[nodiscard]] const Group& group() const { return group_; }
+
+  /// Collective. Workers with the same `colour` form a group. Collectives among workers still span all.
+  void split(int colour);
 
   /// Collective. Returns every worker's `own`, by worker index.
   template <class T>
@@ -93,6 +104,7 @@ class Worker {
 
   Job& job_;
   int thread_;
+  Group group_;
 };
 
 /// For a program with one thread in each process. Returns the exit code that `body(worker)` gives.

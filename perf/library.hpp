@@ -33,7 +33,7 @@ inline int select_device(int rank) {
   return rank % devices;
 }
 
-/// Collective. Broadcasts a unique id that worker 0 gets from `api`.
+/// Collective. Gives each group the unique id that its leader gets from `api`.
 ncclUniqueId share_id(const harness::Api& api, Worker& worker);
 
 using OwnedComm = std::unique_ptr<ncclComm, decltype(&ncclCommAbort)>;

@@ -17,7 +17,7 @@ class NcclLibrary : public Library {
   NcclLibrary(const harness::Api& api, std::string title, Worker& worker, std::span<const Rank> ranks)
       : Library(ranks), api_(api), title_(std::move(title)), call_args_(ranks.size()) {
     const ncclUniqueId id = share_id(api, worker);
-    const int total = worker.count() * static_cast<int>(ranks.size());
+    const int total = worker.group().count * static_cast<int>(ranks.size());
     api_.check(api_.group_start());
     for (std::size_t i = 0; i < ranks.size(); ++i) {
       call_args_[i] = {.rank = ranks[i].number, .stream = ranks[i].stream};
@@ -100,8 +100,8 @@ class NcclLibrary : public Library {
 
 ncclUniqueId share_id(const harness::Api& api, Worker& worker) {
   ncclUniqueId id{};
-  if (worker.index() == 0) api.check(api.get_unique_id(&id));
-  return worker.all_gather(id)[0];
+  if (worker.group().index == 0) api.check(api.get_unique_id(&id));
+  return worker.all_gather(id)[worker.group().leader];
 }
 
 OwnedComm open_communicator(Worker& worker) {

@@ -6,14 +6,48 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cctype>
+#include <climits>
 
 #include "flags.hpp"
 #include "harness/numbers.hpp"
+#include "support/text.hpp"
 
 namespace tutti::perf {
 namespace {
 
 constexpr int kMaxFlagValue = 1'000'000'000;
+
+/// A whole number in C's notation or, as rccl-tests allows, in binary after 0b.
+int parse_integer(const std::string& name, std::string_view text, int base) {
+  const std::string whole = lower_case(trim(text));
+  const bool binary = base == 0 && whole.starts_with("0b");
+  const char* const start = whole.c_str() + (binary ? 2 : 0);
+  char* end = nullptr;
+  const long long number = std::strtoll(start, &end, binary ? 2 : base);
+  if (end == start || *end != '\0' || number < 0 || number > UINT32_MAX)
+    throw CLI::ValidationError(name, fmt::format("\"{}\" is not a whole number", trim(text)));
+  return static_cast<int>(number & INT_MAX);
+}
+
+/// NCCL_TESTS_SPLIT, such as "MOD 8" or "&0x7".
+std::function<int(int)> parse_split(const std::string& text) {
+  const std::string name = "NCCL_TESTS_SPLIT";
+  const std::string lower = lower_case(trim(text));
+  std::string_view rest = lower;
+  const auto is = [&](std::string_view word, std::string_view sign) {
+    return consume(rest, word) || consume(rest, sign);
+  };
+  const auto with_operand = [&](auto operation, int minimum) -> std::function<int(int)> {
+    const int operand = parse_integer(name, rest, 0);
+    if (operand < minimum) throw CLI::ValidationError(name, "it divides by 0");
+    return [=](int process) { return operation(process, operand); };
+  };
+  if (is("and", "&")) return with_operand(std::bit_and{}, 0);
+  if (is("or", "|")) return with_operand(std::bit_or{}, 0);
+  if (is("mod", "%")) return with_operand(std::modulus{}, 1);
+  if (is("div", "/")) return with_operand(std::divides{}, 1);
+  throw CLI::ValidationError(name, fmt::format("\"{}\" is not AND, OR, MOD or DIV and a number", text));
+}
 
 class Parser {
  public:
@@ -25,6 +59,8 @@ class Parser {
     app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
     add_sweep();
     add_method();
+    add_records();
+    add_environment();
     add_ignored_flags();
     app_.add_option("--vs", options_.versus,
                     R"(Also time LIB.so, "mpi" or "copy", and print its time over Tutti's)");
@@ -54,9 +90,9 @@ class Parser {
   void add_switch(const std::string& flag, bool& value, const std::string& help) {
     app_.add_option_function<int>(flag, [&value](int given) { value = given != 0; }, help)->type_name("0|1");
   }
-  void add_text(const std::string& flag, const std::function<void(const std::string&)>& parse_text,
-                const std::string& help) {
-    app_.add_option_function<std::string>(flag, parse_text, help);
+  CLI::Option* add_text(const std::string& flag, const std::function<void(const std::string&)>& parse_text,
+                        const std::string& help) {
+    return app_.add_option_function<std::string>(flag, parse_text, help);
   }
   void add_size(const std::string& flag, std::size_t& value, const std::string& help) {
     add_text(flag, [flag, &value](const std::string& text) { value = parse_size(flag, text); }, help);
@@ -80,7 +116,8 @@ class Parser {
         [this](const auto& text) { options_.ops = parse_choice<ncclRedOp_t>("-o", text, harness::kOpNames); },
         fmt::format("{} or all (sum)", fmt::join(harness::kOpNames, ", ")));
     add_text("-r,--root", [this](const auto& text) { parse_root(text); }, "A rank, or all (0)");
-    add_number("-s,-N,--stress_cycles,--run_cycles", options_.cycles, 1, "Times to run the whole sweep");
+    add_number("-s,-N,--stress_cycles,--run_cycles", options_.cycles, 0,
+               "Times to run the whole sweep; 0 is without end");
     add_switch("-O,--out_of_place", options_.out_of_place, "With 0, run in place only");
   }
 
@@ -92,10 +129,16 @@ class Parser {
                "Capture the iterations and replay them so often");
     add_number("-c,--check", options_.checks, 0, "Calls whose results are checked, at each size");
     add_number("--trials", options_.trials, 1, "Report the median of so many timings (5 with --vs)");
-    add_number("-q,--delay", options_.delay_microseconds, 0,
+    add_number("-q,--delay,--delay_inout_place", options_.delay_microseconds, 0,
                "Microseconds between out of place and in place");
     add_number("-T,--timeout", options_.timeout_seconds, 0, "Sets TUTTI_TIMEOUT");
-    add_switch("-z,--blocking", options_.blocking, "Wait for all ranks after each iteration");
+    app_.add_option_function<int>(
+        "-z,--blocking",
+        [this](int given) {
+          options_.blocking = given != 0;
+          options_.blocking_barrier = given != 2;
+        },
+        "After each iteration, wait for all ranks (1) or for this one (2)");
     add_switch("-y,--stream_null", options_.null_stream,
                "Use the NULL stream, as the host back end always does");
     add_switch("-C,--report_cputime", options_.cpu_time, "Report the time that the calls take to return");
@@ -118,7 +161,55 @@ class Parser {
         "coarse (default), fine, host or managed");
   }
 
-  /// rccl-tests flags that have no effect here. They are accepted because existing scripts pass them.
+  void add_records() {
+    static constexpr std::array<std::string_view, 2> kFormatNames{"json", "csv"};
+    add_text(
+        "-Z,--rccl_output_format,--output_format",
+        [this](const auto& text) {
+          options_.records_format = parse_choice<RecordsFormat>("-Z", text, kFormatNames)[0];
+        },
+        "The format of -X: json (default) or csv");
+    app_.add_option("-X,--rccl_output_file", options_.records, "Also write rccl-tests' records to this file");
+    add_text(
+        "-x,--cta_policy",
+        [this](const std::string& text) {
+          if (text.find_first_not_of("0123456789") != std::string::npos) {
+            options_.records = text;
+          } else if (text != "0") {
+            options_.notes.emplace_back("-x has no effect: Tutti has one CTA policy");
+          }
+        },
+        "A file is as -X, as in rccl-tests before that flag. A number has no effect");
+  }
+
+  void add_environment() {
+    add_text(
+        "--split", [this](const auto& text) { options_.group_of_process = parse_split(text); },
+        "AND, OR, MOD or DIV and a number: processes whose indices give one result form a group")
+        ->envname("NCCL_TESTS_SPLIT");
+    add_text(
+        "--split-mask",
+        [this](const auto& text) {
+          options_.group_of_process = [mask = parse_integer("NCCL_TESTS_SPLIT_MASK", text, 16)](int process) {
+            return process & mask;
+          };
+        },
+        "As AND with this hexadecimal number; overrides --split")
+        ->envname("NCCL_TESTS_SPLIT_MASK");
+    add_text(
+        "--device",
+        [this](const auto& text) {
+          if (text != "-1") options_.first_device = parse_integer("NCCL_TESTS_DEVICE", text, 10);
+        },
+        "The GPU of each process's first rank")
+        ->envname("NCCL_TESTS_DEVICE");
+    app_.add_option_function<double>(
+            "--min-bw", [this](double given) { options_.min_bus_bandwidth = given; },
+            "Fail if the mean bus bandwidth is below 90% of so many GB/s")
+        ->envname("NCCL_TESTS_MIN_BW");
+  }
+
+  /// Flags of rccl-tests and nccl-tests that have no effect here. Existing scripts pass them.
   void add_ignored_flags() {
     const auto add = [this](const std::string& flag, const std::string& reason) {
       const auto note = [this, flag, reason](const std::string& value) {
@@ -128,8 +219,26 @@ class Parser {
       add_text(flag, note, "No effect: " + reason);
     };
     add("-p,--parallel_init", "threads always make their ranks in parallel");
-    add("-u,--cumask", "streams use all compute units");
+    add("-u,--unalign", "buffers are aligned, and streams use all compute units");
+    add("-U,--cumask,--tuning", "streams use all compute units, and NCCL_DEBUG=INFO shows the variants");
     add("-F,--cache_flush", "the instruction cache is not flushed");
+    add("-A,--output_algo_proto_channels", "NCCL_DEBUG=INFO shows the variants");
+    add("-M,--memory,--memory_report", "the heading always shows a GPU's memory use");
+    add("-S,--report_timestamps", "rows have no timestamps");
+    add("-I,--per_iter_timing", "iterations are timed together");
+    add("-K,--per_iter_skip", "iterations are timed together");
+    add("-V,--device_cta_count", "Tutti does not have NCCL's device API");
+
+    // These choose another implementation, so a run without it would time the wrong thing.
+    for (const std::string flag : {"-D,--device_implementation", "-H,--host_rma_implementation"}) {
+      add_text(
+          flag,
+          [flag](const std::string& value) {
+            if (value != "0")
+              throw CLI::ValidationError(flag, "only 0, the library's own collective, is implemented");
+          },
+          "Must be 0");
+    }
   }
 
   void parse_root(const std::string& text) {
@@ -147,6 +256,11 @@ class Parser {
           fmt::format("the first size, {}, is greater than the last, {}; give both -b and -e",
                       options_.min_bytes, options_.max_bytes));
     }
+    // Before rccl-tests had -J, --output_file named the file of -Z.
+    if (app_.count("-Z") > 0 && options_.records.empty()) options_.records = std::exchange(options_.json, "");
+    if (options_.group_of_process &&
+        (options_.versus == "mpi" || (has_root(options_.pattern) && !options_.root)))
+      throw CLI::ValidationError("NCCL_TESTS_SPLIT and its mask cannot be combined with --vs mpi or -r all");
     if (!options_.versus.empty() && app_.count("--trials") == 0) options_.trials = 5;
     const bool could_register = options_.peer_is_library() && options_.registration != Registration::kNone;
     if (options_.registers_peer && !could_register)

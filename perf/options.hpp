@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <variant>
@@ -20,6 +21,8 @@ enum class Average : std::uint8_t { kFirst, kMean, kMin, kMax };
 
 enum class Registration : std::uint8_t { kNone, kLocal, kWindow };
 
+enum class RecordsFormat : std::uint8_t { kJson, kCsv };
+
 struct Options {
   harness::Pattern pattern = harness::Pattern::kAllReduce;
   int threads = 1;
@@ -32,7 +35,7 @@ struct Options {
   std::vector<ncclDataType_t> types{ncclFloat};
   std::vector<ncclRedOp_t> ops{ncclSum};
   std::optional<int> root = 0;  ///< empty to sweep over all roots
-  int cycles = 1;
+  int cycles = 1;               ///< 0 is without end
   bool out_of_place = true;
 
   int iterations = 20;
@@ -42,6 +45,7 @@ struct Options {
   int trials = 1;
   int checks = 1;
   bool blocking = false;
+  bool blocking_barrier = true;
   bool null_stream = false;
   bool cpu_time = false;
   bool rotate = false;
@@ -51,14 +55,25 @@ struct Options {
   Average average = Average::kMean;
   harness::MemoryKind memory = harness::MemoryKind::kCoarse;
 
+  std::function<int(int)> group_of_process;  ///< if set, each group has a communicator of its own
+  std::optional<int> first_device;
+  std::optional<double> min_bus_bandwidth;
+
   std::string versus;  ///< a library's path, "mpi", "copy" or empty
   bool registers_peer = false;
   std::vector<std::string> peer_settings;  ///< each NAME=VALUE
   std::string json;                        ///< a file's path, or empty
-  std::vector<std::string> notes;          ///< about flags that were accepted and have no effect
+  std::string records;                     ///< likewise
+  RecordsFormat records_format = RecordsFormat::kJson;
+  std::vector<std::string> notes;  ///< about flags that were accepted and have no effect
 
   [[nodiscard]] bool peer_is_library() const {
     return !versus.empty() && versus != "mpi" && versus != "copy";
+  }
+
+  /// As in rccl-tests, a tenth below the minimum passes.
+  [[nodiscard]] bool is_fast_enough(double bus_bandwidth) const {
+    return bus_bandwidth >= 0.9 * min_bus_bandwidth.value_or(0);
   }
 
   /// The sizes of the sweep.

@@ -110,7 +110,8 @@ std::string format_heading(const Options& options, const Results& results) {
   for (const std::string& note : options.notes) text += fmt::format("# Note: {}\n", note);
   text += "# Using devices\n";
   for (const RankInfo& rank : results.ranks) {
-    text += fmt::format("#   Rank {:2} Pid {:6} on {:>10} device {:2} [{}] {}\n", rank.rank, rank.pid,
+    text += fmt::format("#   Rank {:2}{} Pid {:6} on {:>10} device {:2} [{}] {}\n", rank.rank,
+                        options.group_of_process ? fmt::format(" Group {:2}", rank.group) : "", rank.pid,
                         rank.host.data(), rank.device, rank.bus_id.data(), rank.name.data());
   }
   text += "#\n";
@@ -146,9 +147,11 @@ std::string format_row(const Options& options, const Row& row) {
   return text + "\n";
 }
 
-std::string format_summary(const Summary& summary) {
-  std::string text = fmt::format("# Out of bounds values : {} {}\n# Avg bus bandwidth    : {:g}\n",
-                                 summary.wrong, summary.wrong == 0 ? "OK" : "FAILED", summary.bus_bandwidth);
+std::string format_summary(const Options& options, const Summary& summary) {
+  const char* const verdict = options.is_fast_enough(summary.bus_bandwidth) ? " OK" : " FAILED";
+  std::string text = fmt::format("# Out of bounds values : {} {}\n# Avg bus bandwidth    : {:g}{}\n",
+                                 summary.wrong, summary.wrong == 0 ? "OK" : "FAILED", summary.bus_bandwidth,
+                                 options.min_bus_bandwidth ? verdict : "");
   if (summary.mean_ratio && summary.min_ratio) {
     text += fmt::format("# Peer's time / Tutti's: geometric mean {:.2f}, least {:.2f}\n", *summary.mean_ratio,
                         *summary.min_ratio);

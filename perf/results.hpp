@@ -16,6 +16,7 @@ namespace tutti::perf {
 /// Trivially copyable, for Worker::all_gather().
 struct RankInfo {
   int rank = 0;
+  int group = 0;
   int pid = 0;
   int device = 0;
   std::array<char, 64> host{};
@@ -56,6 +57,7 @@ struct Row {
   std::size_t bytes = 0;  ///< of the larger buffer
   std::optional<Cell> out_of_place;
   Cell in_place;
+  int cycle = 0;
 
   [[nodiscard]] std::vector<Cell> cells() const {
     return out_of_place ? std::vector{*out_of_place, in_place} : std::vector{in_place};

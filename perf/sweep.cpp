@@ -44,7 +44,7 @@ class Sweep {
   Sweep(const Options& options, Worker& worker)
       : options_(options),
         worker_(worker),
-        total_(worker.count() * options.ranks_per_thread),
+        total_(worker.group().count * options.ranks_per_thread),
         context_{options, worker, {}, 0} {
     if (options.root >= total_) {
       throw std::runtime_error(fmt::format("-r names a rank past the last, which is {}", total_ - 1));
@@ -66,14 +66,14 @@ class Sweep {
 
   Results run() {
     worker_.print(format_heading(options_, results_));
-    for (int cycle = 0; cycle < options_.cycles; ++cycle) {
+    for (int cycle = 0; options_.cycles == 0 || cycle < options_.cycles; ++cycle) {
       for (const ncclDataType_t type : options_.types) {
         for (const ncclRedOp_t op : options_.ops) {
-          run_series({.pattern = options_.pattern, .type = type, .op = op, .ranks = total_});
+          run_series({.pattern = options_.pattern, .type = type, .op = op, .ranks = total_}, cycle);
         }
       }
     }
-    worker_.print(format_summary(summarise(results_)));
+    worker_.print(format_summary(options_, summarise(results_)));
     worker_.barrier();
     return results_;
   }
@@ -88,20 +88,30 @@ class Sweep {
   }
 
   void add_rank(int local) {
-    const int number = worker_.index() * options_.ranks_per_thread + local;
-    Rank rank{.number = number, .device = select_device(number), .capacity = context_.capacity};
+    const auto number_among = [&](int workers_before) {
+      return workers_before * options_.ranks_per_thread + local;
+    };
+    const int in_job = number_among(worker_.index());
+    const int device = options_.first_device
+                           ? *options_.first_device + number_among(worker_.index() % options_.threads)
+                           : in_job;
+    Rank rank{.number = number_among(worker_.group().index),
+              .device = select_device(device),
+              .capacity = context_.capacity};
     if (!options_.null_stream) rank.stream = streams_.emplace_back(harness::create_stream()).get();
     rank.in = buffers_.emplace_back(allocate()).get();
     rank.out = buffers_.emplace_back(allocate()).get();
     harness::fill(rank.in, std::byte{}, context_.capacity, rank.stream);
     ranks_.push_back(rank);
 
-    const harness::Device device = harness::describe_device();
-    fnuz_ = device.fnuz;
-    RankInfo info{.rank = number, .pid = getpid(), .device = rank.device};
+    const harness::Device described = harness::describe_device();
+    fnuz_ = described.fnuz;
+    const int group =
+        options_.group_of_process ? options_.group_of_process(worker_.index() / options_.threads) : 0;
+    RankInfo info{.rank = in_job, .group = group, .pid = getpid(), .device = rank.device};
     gethostname(info.host.data(), info.host.size() - 1);
-    set_text(info.bus_id, device.bus_id);
-    set_text(info.name, device.name);
+    set_text(info.bus_id, described.bus_id);
+    set_text(info.name, described.name);
     for (const RankInfo& each : worker_.all_gather(info)) results_.ranks.push_back(each);
   }
 
@@ -155,7 +165,7 @@ class Sweep {
   }
 
   /// Runs all roots and sizes for one type and operator.
-  void run_series(harness::Case call) {
+  void run_series(harness::Case call, int cycle) {
     const Workload workload(call, fnuz_);
     const std::size_t element_bytes = workload.numbers().size();
     for (const auto& library : libraries_) library->prepare(call, workload);
@@ -173,7 +183,9 @@ class Sweep {
          ++call.root) {
       for (const std::size_t size : options_.sizes()) {
         call.count = count_for(call.pattern, size / element_bytes, total_);
-        worker_.print(format_row(options_, results_.rows.emplace_back(run_row(call, workload))));
+        Row& row = results_.rows.emplace_back(run_row(call, workload));
+        row.cycle = cycle;
+        worker_.print(format_row(options_, row));
       }
     }
   }

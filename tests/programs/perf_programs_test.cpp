@@ -168,11 +168,57 @@ TEST_F(PerfPrograms, WriteJsonWithTheRatioToAPeer) {
   EXPECT_DOUBLE_EQ(cell["ratio"], cell["peer"]["time_us"].get<double>() / cell["time_us"].get<double>());
 }
 
+TEST_F(PerfPrograms, WriteTheRecordsOfRcclTests) {
+  const TemporaryFile file("r.json");
+  for (const char* flags : {"-Z json -x", "-Z json -X", "--output_format json --output_file"}) {
+    ASSERT_TRUE(
+        is_clean(all_reduce(fmt::format("-t 2 -b 1024 -e 2K -f 2 -N 2 {} '{}'", flags, file.path)), 4));
+    auto records = nlohmann::json::parse(file.read());
+    ASSERT_EQ(records.size(), 8);
+    for (const char* measured : {"time", "algBw", "busBw"}) {
+      EXPECT_GT(records[7][measured], 0);
+      records[7].erase(measured);
+    }
+    EXPECT_EQ(records[7],
+              nlohmann::json::parse(R"({"numCycle": 1, "name": "AllReduce", "nodes": 1, "ranks": 1,
+        "ranksPerNode": 1, "gpusPerRank": 2, "size": 2048, "type": "float", "redop": "sum", "inPlace": 1,
+        "wrong": "0"})"));
+  }
+  ASSERT_TRUE(is_clean(all_reduce(fmt::format("-b 8 -e 8 -Z csv -X '{}'", file.path)), 1));
+  EXPECT_THAT(file.read(), HasSubstr("busbw,#wrong\n0,\"AllReduce\",1,1,1,1,8,\"float\",\"sum\",0,"));
+}
+
+TEST_F(PerfPrograms, TakeTheOtherFlagsAndVariablesOfBothSuites) {
+  const std::string flags = "-t 2 -b 1K -e 1K -z 2 -x 1 -S 1 -M 1 -A 1 -U f,f -u 1 -I 1 -K 2 -V 8 -D 0 -H 0";
+  const Outcome outcome = run("env NCCL_TESTS_DEVICE=0 NCCL_TESTS_MIN_BW=0", "all_reduce_perf", flags);
+  EXPECT_TRUE(is_clean(outcome, 1));
+  EXPECT_THAT(outcome.output, HasSubstr("-x has no effect"));
+  const Outcome slow = run("env NCCL_TESTS_MIN_BW=1e9", "all_reduce_perf", flags);
+  EXPECT_EQ(slow.code, 1);
+  EXPECT_THAT(slow.output, ::testing::ContainsRegex("bus bandwidth[^\n]* FAILED"));
+  for (const char* split : {"SPLIT='MOD 0'", "SPLIT=XOR1", "SPLIT_MASK=0xZ"})
+    EXPECT_EQ(run(fmt::format("env NCCL_TESTS_{}", split), "all_reduce_perf", flags).code, 2) << split;
+}
+
+TEST_F(UnderMpi, ASplitTimesGroups) {
+  // The count is the first group's: 96 floats over its ranks.
+  for (const auto& [split, count, last] : {std::tuple{"SPLIT_MASK=0x1", "48", "Rank  3 Group  1"},
+                                           {"SPLIT='div 0b11'", "32", "Rank  2 Group  0"}}) {
+    const Outcome outcome = run(fmt::format("env NCCL_TESTS_{} {}", split, mpirun(4)), "all_gather_perf",
+                                "-b 384 -e 384 -n 2 -w 0");
+    ASSERT_TRUE(is_clean(outcome, 1));
+    EXPECT_EQ(outcome.rows[0].at(1), count);
+    EXPECT_THAT(outcome.output, HasSubstr(last));
+  }
+}
+
 TEST_F(PerfPrograms, BadCommandLinesAreExplained) {
   const std::vector<std::pair<std::string, std::string>> cases{{"-b 8Q", "not a size"},
                                                                {"-d quad", "bfloat16"},
                                                                {"-b 64M", "greater than the last"},
                                                                {"-n 0", "--iters"},
+                                                               {"-D 1", "only 0"},
+                                                               {"-Z xml", "json, csv"},
                                                                {"--vs /no/such.so", "cannot load"},
                                                                {"-J /no/such/file", "cannot write"},
                                                                {"--vs libm.so.6", "has no nccl"},
