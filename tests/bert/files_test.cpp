@@ -6,6 +6,7 @@
 
 #include "bert/elements.hpp"
 #include "bert/files/checkpoint.hpp"
+#include "bert/files/file.hpp"
 #include "bert/fixtures.hpp"
 #include "support/temporary_file.hpp"
 
@@ -92,7 +93,7 @@ TEST(BertConfig, RefusesWhatWouldComputeSomethingElse) {
   EXPECT_THAT(with(R"("num_attention_heads": 0)"), HasSubstr("num_attention_heads must be"));
   EXPECT_THAT(with(R"("num_attention_heads": 3)"), HasSubstr("does not divide"));
   EXPECT_THAT(with(R"("layer_norm_eps": "small")"), HasSubstr("layer_norm_eps"));
-  EXPECT_THAT(with(""), HasSubstr("not a JSON object"));
+  EXPECT_THAT(with(""), HasSubstr("at line 14, column 2"));
 }
 
 class BertFolder : public ::testing::Test {
@@ -134,6 +135,28 @@ TEST_F(BertFolder, TakesEverySpellingAndType) {
   EXPECT_TRUE(holds_the_seeded_weights());
 }
 
+TEST_F(BertFolder, TakesAShardedSave) {
+  write(bert::Type::kFloat, "F32", std::identity{});
+  const std::string whole = config_.folder + "/model.safetensors";
+  std::array<bert::Tensors, 2> shards;
+  std::string entries;
+  const bert::MappedFile file(whole);
+  for (const auto& [name, tensor] : bert::parse_safetensors(file.bytes())) {
+    const std::size_t shard = name.starts_with("encoder") ? 1 : 0;
+    shards.at(shard)[name] = tensor;
+    entries += fmt::format(R"({}"{}": "part-{}.safetensors")", entries.empty() ? "" : ",", name, shard);
+  }
+  std::filesystem::remove(whole);
+  std::ofstream(whole + ".index.json") << R"({"metadata": {}, "weight_map": {)" << entries << "}}";
+  std::ofstream(config_.folder + "/part-0.safetensors") << safetensors_file(shards[0]);
+  const auto open = [&] { bert::open_folder(config_.folder); };
+  EXPECT_THAT(refusal(open), HasSubstr("part-1.safetensors: cannot read it"));
+  std::ofstream(config_.folder + "/part-1.safetensors") << safetensors_file(shards[1]);
+  EXPECT_TRUE(holds_the_seeded_weights());
+  std::ofstream(whole + ".index.json") << R"({"weight_map": {"a": "../other"}})";
+  EXPECT_THAT(refusal(open), HasSubstr("files in its folder"));
+}
+
 TEST_F(BertFolder, NamesWhatIsMissingOrUnusable) {
   const auto open = [&] { bert::open_folder(config_.folder); };
   EXPECT_THAT(refusal(open), HasSubstr("model.safetensors: cannot read it"));
@@ -158,6 +181,20 @@ TEST(BertBatch, NeedsOnlyIds) {
   EXPECT_EQ(batch.ids, ids);
   EXPECT_THAT(batch.token_types, ElementsAre(0, 0, 0));
   EXPECT_THAT(batch.mask, ElementsAre(1, 1, 1));
+}
+
+TEST(BertBatch, TakesTheOlderNamesAndSkipsNoTensor) {
+  const std::vector<std::int32_t> values{1, 1, 0};
+  const auto read = [&](const std::vector<std::string>& names) {
+    bert::Tensors tensors;
+    for (const std::string& name : names) tensors[name] = {"I32", {1, 3}, bytes_of(values)};
+    return bert::read_batch(TemporaryFile("ids", safetensors_file(tensors)).path, kTiny);
+  };
+  const bert::Batch batch = read({"input_ids", "input_mask", "segment_ids"});
+  EXPECT_EQ(batch.mask, values);
+  EXPECT_EQ(batch.token_types, values);
+  EXPECT_THAT(refusal([&] { read({"input_ids", "position_ids"}); }), HasSubstr("its tensor position_ids"));
+  EXPECT_THAT(refusal([&] { read({"input_ids", "input_mask", "attention_mask"}); }), HasSubstr("both"));
 }
 
 TEST(BertBatch, NamesWhatIsWrong) {

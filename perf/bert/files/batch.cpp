@@ -41,40 +41,46 @@ std::int64_t integer_at(const Tensor& tensor, std::size_t index) {
 /// An input tensor with one entry per token. Entries must be below `bound`.
 struct Field {
   const char* name;
+  const char* older_name;  ///< in the original BERT and in MLPerf
   std::vector<std::int32_t> Batch::* member;
   std::size_t bound;
   const char* range_name;
 };
 
-void read_field(const Tensor& tensor, const Field& field, Batch& batch) {
-  if (tensor.type != "I64" && tensor.type != "I32") fail("{} is {}, not I64 or I32", field.name, tensor.type);
+void read_field(const std::string& name, const Tensor& tensor, const Field& field, Batch& batch) {
+  if (tensor.type != "I64" && tensor.type != "I32") fail("{} is {}, not I64 or I32", name, tensor.type);
   if (const Shape shape{batch.sequences, batch.length}; tensor.shape != shape) {
-    fail("{} has the shape {}, and input_ids {}", field.name, format_shape(tensor.shape),
-         format_shape(shape));
+    fail("{} has the shape {}, and input_ids {}", name, format_shape(tensor.shape), format_shape(shape));
   }
   const auto entry = tensor.type == "I64" ? integer_at<std::int64_t> : integer_at<std::int32_t>;
   for (std::size_t token = 0; token < batch.tokens(); ++token) {
     const std::int64_t value = entry(tensor, token);
     if (value < 0 || std::cmp_greater_equal(value, field.bound)) {
-      fail("{}[{}][{}] is {}, outside {} (0 to {})", field.name, token / batch.length, token % batch.length,
-           value, field.range_name, field.bound - 1);
+      fail("{}[{}][{}] is {}, outside {} (0 to {})", name, token / batch.length, token % batch.length, value,
+           field.range_name, field.bound - 1);
     }
     (batch.*field.member)[token] = static_cast<std::int32_t>(value);
   }
 }
 
 Batch parse_batch(std::span<const std::byte> file, const Config& config) {
-  const Tensors tensors = parse_safetensors(file);
+  Tensors tensors = parse_safetensors(file);
   if (!tensors.contains("input_ids")) fail("it has no tensor input_ids");
   const Shape& shape = tensors.at("input_ids").shape;
   if (shape.size() != 2) fail("input_ids has the shape {}, not [sequences, tokens]", format_shape(shape));
 
   Batch batch = blank_batch(shape[0], shape[1], config);
   for (const Field& field :
-       {Field{"input_ids", &Batch::ids, config.vocabulary, "the vocabulary"},
-        Field{"token_type_ids", &Batch::token_types, config.token_types, "the token types"},
-        Field{"attention_mask", &Batch::mask, 2, "a mask's values"}}) {
-    if (tensors.contains(field.name)) read_field(tensors.at(field.name), field, batch);
+       {Field{"input_ids", "input_ids", &Batch::ids, config.vocabulary, "the vocabulary"},
+        Field{"token_type_ids", "segment_ids", &Batch::token_types, config.token_types, "the token types"},
+        Field{"attention_mask", "input_mask", &Batch::mask, 2, "a mask's values"}}) {
+    const auto tensor = tensors.extract(tensors.contains(field.name) ? field.name : field.older_name);
+    if (tensors.contains(field.older_name)) fail("it has both {} and {}", field.name, field.older_name);
+    if (tensor) read_field(tensor.key(), tensor.mapped(), field, batch);
+  }
+  if (!tensors.empty()) {
+    fail("its tensor {:.200} is not input_ids, attention_mask or token_type_ids; rename or remove it",
+         tensors.begin()->first);
   }
   for (std::size_t sequence = 0; sequence < batch.sequences; ++sequence) {
     const auto mask = std::span(batch.mask).subspan(sequence * batch.length, batch.length);

@@ -23,7 +23,8 @@ struct Batch {
   [[nodiscard]] Batch part(std::size_t first, std::size_t count) const;
 };
 
-/// Reads a safetensors file with input_ids and, optionally, attention_mask and token_type_ids.
+/// Reads a safetensors file with input_ids and, optionally, attention_mask and token_type_ids. Any other
+/// tensor is an error.
 Batch read_batch(const std::string& path, const Config& config);
 
 /// Random ids, with no padding.

@@ -1,15 +1,13 @@
 #include "bert/files/config.hpp"
 
 #include <array>
-#include <nlohmann/json.hpp>
-#include <string_view>
 
 #include "bert/failure.hpp"
+#include "bert/files/json.hpp"
 
 namespace tutti::bert {
 namespace {
 
-constexpr std::size_t kMaxConfigBytes = std::size_t{4} << 20;
 constexpr const char* kEpsilon = "layer_norm_eps";
 
 struct SizeField {
@@ -38,12 +36,7 @@ nlohmann::json fixed_settings() {
 }  // namespace
 
 Config parse_config(std::span<const std::byte> file) {
-  if (file.size() > kMaxConfigBytes)
-    fail("it has {} bytes, past the limit of {}", file.size(), kMaxConfigBytes);
-  const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
-  const auto json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!json.is_object()) fail("it is not a JSON object, or is truncated");
-
+  const nlohmann::json json = parse_json_object(file);
   const nlohmann::json fixed = fixed_settings();
   for (const auto& [key, value] : fixed.items()) {
     if (json.contains(key) && json[key] != value) fail("{} must be {}", key, value.dump());

@@ -1,20 +1,37 @@
 // Reading and writing Hugging Face folders.
 
 #include <filesystem>
+#include <list>
 #include <map>
+#include <set>
 
 #include "bert/elements.hpp"
 #include "bert/failure.hpp"
 #include "bert/files/checkpoint.hpp"
 #include "bert/files/file.hpp"
+#include "bert/files/json.hpp"
 
 namespace tutti::bert {
 namespace {
 
 constexpr const char* kFolderVersion = "1";
+constexpr const char* kIndexSuffix = ".index.json";
 
 std::string config_path(const std::filesystem::path& folder) { return folder / "config.json"; }
 std::string weights_path(const std::filesystem::path& folder) { return folder / "model.safetensors"; }
+
+/// The files that an index names, which lie beside it.
+std::set<std::string> shards_in(const std::filesystem::path& index) {
+  const nlohmann::json json = parse_json_object(MappedFile(index).bytes());
+  if (!json.contains("weight_map") || !json["weight_map"].is_object()) fail("it has no weight_map");
+  std::set<std::string> shards;
+  for (const nlohmann::json& shard : json["weight_map"]) {
+    if (!shard.is_string() || shard.get<std::string>().find('/') != std::string::npos)
+      fail("its weight_map holds something other than the names of files in its folder");
+    shards.insert(index.parent_path() / shard.get<std::string>());
+  }
+  return shards;
+}
 
 /// Models with a task head prefix names with "bert.", and TensorFlow ports use gamma and beta for LayerNorm.
 const Tensor& find_tensor(const Tensors& tensors, const std::string& name) {
@@ -47,8 +64,19 @@ Stored locate(const Tensors& tensors, const Parameter& parameter) {
 
 class Folder : public Checkpoint {
  public:
-  Folder(const Config& config, const std::string& weights) : config_(config), file_(weights) {
-    const Tensors tensors = parse_safetensors(file_.bytes());
+  /// `weights` is one file of tensors, or an index of several.
+  Folder(const Config& config, const std::string& weights) : config_(config) {
+    Tensors tensors;
+    const auto add = [&](const std::string& path) {
+      Tensors added = parse_safetensors(files_.emplace_back(path).bytes());
+      tensors.merge(added);
+      if (!added.empty()) fail("its tensor {:.200} is in another file too", added.begin()->first);
+    };
+    if (weights.ends_with(kIndexSuffix)) {
+      for (const std::string& shard : shards_in(weights)) with_error_prefix(shard, [&] { add(shard); });
+    } else {
+      add(weights);
+    }
     for (const Parameter& parameter : all_parameters(config)) {
       stored_.emplace(parameter.name, locate(tensors, parameter));
     }
@@ -70,7 +98,7 @@ class Folder : public Checkpoint {
 
  private:
   Config config_;
-  MappedFile file_;
+  std::list<MappedFile> files_;
   std::map<std::string, Stored> stored_;
 };
 
@@ -89,7 +117,9 @@ void save_weights(const Checkpoint& checkpoint, const std::string& path) {
 
 std::unique_ptr<Checkpoint> open_folder(const std::string& folder) {
   const std::string settings = config_path(folder);
-  const std::string weights = weights_path(folder);
+  std::string weights = weights_path(folder);
+  if (!std::filesystem::exists(weights) && std::filesystem::exists(weights + kIndexSuffix))
+    weights += kIndexSuffix;
   const Config config =
       with_error_prefix(settings, [&] { return parse_config(MappedFile(settings).bytes()); });
   return with_error_prefix(weights, [&] { return std::make_unique<Folder>(config, weights); });
@@ -98,7 +128,7 @@ std::unique_ptr<Checkpoint> open_folder(const std::string& folder) {
 void save_folder(const Checkpoint& checkpoint, const std::string& folder) {
   const std::string settings = config_path(folder);
   const std::string weights = weights_path(folder);
-  for (const std::string& path : {settings, weights}) {
+  for (const std::string& path : {settings, weights, weights + kIndexSuffix}) {
     if (std::filesystem::exists(path)) fail("{} exists already", path);
   }
   std::filesystem::create_directories(folder);
