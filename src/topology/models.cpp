@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace tutti::topology {
 namespace {
@@ -17,6 +18,9 @@ constexpr int kInfinibandBusType = 0x0c06;
 /// ATI's server console chips: Rage XL, Radeon 7000 and two ES1000s. Other vendors of console chips make no
 /// GPUs, so they need no list.
 constexpr std::array kConsoleChips{0x4752, 0x5159, 0x515e, 0x5969};
+
+/// Cassini 1 and 2, which are in the Ethernet class. Only a recent hwloc marks them.
+constexpr std::array kSlingshotNics{std::pair{0x17db, 0x0501}, std::pair{0x1590, 0x0371}};
 
 /// In family 6: Skylake-SP to Cooper Lake, Ice Lake, Sapphire, Granite and Emerald Rapids, Sierra Forest.
 constexpr std::array<std::uint64_t, 8> kScalableXeons{0x55, 0x6a, 0x6c, 0x8f, 0xad, 0xae, 0xcf, 0xaf};
@@ -42,7 +46,8 @@ std::optional<Role> role_of(PciId id) {
 }
 
 bool implies_rdma(PciId id) {
-  return id.type == kInfinibandType || id.type == kFabricType || id.type == kInfinibandBusType;
+  return is_among(kSlingshotNics, std::pair<int, int>{id.vendor, id.device}) || id.type == kInfinibandType ||
+         id.type == kFabricType || id.type == kInfinibandBusType;
 }
 
 bool refuses_peers(std::string_view model) { return model.find("GeForce") != std::string_view::npos; }

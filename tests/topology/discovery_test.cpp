@@ -84,6 +84,13 @@ TEST(Discovery, TellsGpusFromThePciTreeAlone) {
   }
 }
 
+TEST(Discovery, TellsSlingshotFromThePciTreeAlone) {
+  for (const char* type : {"0200 [17db:0501]", "0200 [1590:0371]", kEthernet}) {
+    const Topology machine = load(two_sockets(kEpyc, {host_bridge(card(1, type)), ""}));
+    EXPECT_EQ(machine.devices.at(0).rdma, std::string_view(type) != kEthernet) << type;
+  }
+}
+
 TEST(Discovery, FoldsTheSwitchOnACardIntoItsLink) {
   const Topology machine = load(radeon_workstation());
   EXPECT_EQ(machine.bridges.size(), 2);
@@ -111,6 +118,8 @@ TEST(Discovery, SaysWhatIsWrongWithAFile) {
   EXPECT_THAT(refusal_of(xml.substr(0, xml.size() / 2)), HasSubstr("cut short"));
   EXPECT_THAT(refusal_of(replaced(xml, "complete_nodeset", "other")),
               HasSubstr("line 2 has no complete_nodeset"));
+  for (const std::string type : {R"("PU" os_index=")", R"("NUMANode" os_index=")"})
+    EXPECT_THAT(refusal_of(replaced(xml, type, type + "400000000")), HasSubstr("an os_index above 65535"));
   EXPECT_THAT(refusal_of(xml + xml), HasSubstr("more than one machine"));
   EXPECT_THAT(refusal_of(replaced(xml, "</object>", "")), HasSubstr("is damaged"));
   EXPECT_THAT(refusal_of(replaced(xml, "\"PU\"", "\"CPU\"")), HasSubstr("is damaged"));
