@@ -296,7 +296,7 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataTyp
 /** Calls that have been made with the operator are not affected, even in a group that is still open. */
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm);
 
-/* ---- Collectives. Input and output may overlap only in the way named as "in place". ---- */
+/* ---- Collectives. Input and output may overlap; the way named as "in place" needs no extra copy. ---- */
 
 /** Every rank gets the same bits. In place: sendbuff == recvbuff. */
 ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,

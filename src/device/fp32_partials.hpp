@@ -74,9 +74,11 @@ class PartialReducer {
   using Accumulator = typename M::Accumulator;
   using Total = typename M::template Total<std::uint64_t>;
   using Pack = typename Ctx::Pack;
+  // NOLINTBEGIN(bugprone-sizeof-expression): this is also compiled for types that never use it
   using Packs = std::array<Pack, sizeof(Total) / sizeof(Pack)>;
 
   static constexpr std::size_t kWidening = sizeof(Accumulator) / sizeof(Stored);
+  // NOLINTEND(bugprone-sizeof-expression)
   static constexpr std::uint32_t kTileBytes = 256 * sizeof(Stored);
 
   /// Calls `body(to)` for the output and each target.

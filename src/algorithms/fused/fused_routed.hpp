@@ -73,7 +73,7 @@ class Bundle {
     ThreadGroup group = whole_block(ctx_);
     TUTTI_NO_UNROLL
     for (int call = first_; call < end_; ++call) {
-      const std::uint32_t words = ceil_div<std::uint32_t>(fusion_.calls[call].bytes, kLlWordBytes);
+      const auto words = ceil_div<std::uint32_t>(fusion_.calls[call].bytes, kLlWordBytes);
       if (group.thread < words) {
         const Work work = routed_work_of(fusion_.calls[call]);
         reduce(work, Schedule(comm_, work).hop(0, index), offset_of(call), group);
