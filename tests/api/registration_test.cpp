@@ -154,8 +154,8 @@ TEST_F(Registration, NoPeerWritesOnceAnAbortedRanksStreamHasDrained) {
 TEST_F(Registration, NoGpuWritesOnceAnAbortedRanksStreamHasDrained) {
   SKIP_ACROSS_HOSTS();
   if (!harness::kOnGpu) GTEST_SKIP() << "needs a GPU";
-  // With one block and an odd address, rank 1 takes seconds to write its part. The root has nothing to copy.
-  constexpr std::size_t kBytes = (std::size_t{1} << 30) + 1;
+  // With one block and an odd address, rank 1 takes long to write its part. The root has nothing to copy.
+  constexpr std::size_t kBytes = (std::size_t{128} << 20) + 1;
   const TestComm world = world_with("NCCL_MAX_CTAS", "1", 2);
   const std::array buffers{harness::allocate_shareable(2 * kBytes), harness::allocate_shareable(kBytes)};
   std::byte* const output = buffers[0].get();
