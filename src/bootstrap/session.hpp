@@ -39,6 +39,7 @@ struct WaitLimits {
   std::optional<std::chrono::duration<double>> timeout;
   std::stop_token stop;
   std::function<void()> check;  ///< throws if an awaited rank will never arrive
+  /// How long a peer's machine may be unreachable.
   std::chrono::seconds host_timeout = SocketSettings{}.host_timeout;
   std::optional<std::chrono::duration<double>> warning_time;
   std::string label;  ///< for the warning

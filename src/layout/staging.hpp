@@ -97,6 +97,7 @@ class StagingLayout {
         fifo_area_(simple_area_ + channels * 4 * ranks_ * slots.simple) {}
 
   [[nodiscard]] constexpr int ranks() const { return static_cast<int>(ranks_); }
+  /// A specialized kernel stores its constant number of ranks here, so that the compiler can fold it.
   constexpr void assume_ranks(int ranks) { ranks_ = static_cast<std::uint32_t>(ranks); }
   [[nodiscard]] constexpr std::uint32_t channels() const { return channels_; }
   [[nodiscard]] constexpr Slots slots() const { return slots_; }

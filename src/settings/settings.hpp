@@ -24,7 +24,7 @@ struct SocketSettings {
   std::optional<bool> ipv6;
   std::string root_host;  ///< from NCCL_COMM_ID
   std::uint16_t root_port = 0;
-  std::chrono::seconds host_timeout{30};
+  std::chrono::seconds host_timeout{30};  ///< how long a peer's machine may be unreachable
 };
 
 /// How ranks on different hosts use RDMA NICs.

@@ -37,7 +37,7 @@ class FabricRank {
       : rank_(rank), staging_(two_hosts(), rank, {}) {
     if (options.device_memory) staging_.add_device_memory(nullptr);
     const ofi::ProxyThread::Share share = ofi::ProxyThread::share(
-        {.provider = provider, .ranks = 2, .sibling = rank, .kernels_progress = true});
+        {.provider = provider, .ranks = 2, .index_on_device = rank, .kernels_progress = true});
     thread = share.thread;
     client = std::make_unique<ofi::ProxyClient>(share, rank, staging_, options.timeout);
     proxy_fifos_ = staging_.proxy_fifos();

@@ -21,7 +21,7 @@ Proxy::Proxy(const Request& request, const Callbacks& callbacks)
     // Only thread 0 reports connections: its peers include those of every other thread.
     if (index != 0) thread_callbacks.connected = [](std::size_t) {};
     ProxyThread::Share share =
-        ProxyThread::share({request.provider, request.session.ranks(), request.sibling, index,
+        ProxyThread::share({request.provider, request.session.ranks(), request.index_on_device, index,
                             request.affinity.cpus, machine_.interconnect == Interconnect::kCpuMemory});
     ProxyClient& client = *clients_.emplace_back(
         std::make_unique<ProxyClient>(std::move(share), rank_, *staging_, request.host_timeout));

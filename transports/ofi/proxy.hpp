@@ -31,8 +31,8 @@ struct Request {
   const MachineModel& machine;  ///< must outlive the Proxy
   const Provider& provider;
   DeviceAffinity affinity;
-  int sibling = 0;  ///< see ProxyThread::Request
-  std::chrono::seconds host_timeout;
+  int index_on_device = 0;            ///< among the communicator's ranks in this process and on this device
+  std::chrono::seconds host_timeout;  ///< how long writes to a peer may be stuck
   backend::Stream stream;
 };
 

@@ -41,7 +41,7 @@ ProxyThread::Share ProxyThread::share(const Request& request) {
   static auto& mutex = *new std::mutex;
   static auto& threads = *new std::map<Key, std::weak_ptr<ProxyThread>>;
 
-  const Key key{getpid(), request.provider.identity(), backend::current_device(), request.sibling,
+  const Key key{getpid(), request.provider.identity(), backend::current_device(), request.index_on_device,
                 request.index};
   const std::scoped_lock lock(mutex);
   std::shared_ptr<ProxyThread> thread = threads[key].lock();

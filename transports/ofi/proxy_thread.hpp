@@ -17,12 +17,12 @@ namespace tutti::ofi {
 
 class ProxyThread {
  public:
-  /// Ranks with the same provider, NIC, device, `sibling` and `index` share a thread.
+  /// Ranks with the same provider, NIC, device, `index_on_device` and `index` share a thread.
   struct Request {
     const Provider& provider;
     int ranks = 0;  ///< of the communicator
     /// Counts the communicator's lower ranks in this process and on this device, which have other threads.
-    int sibling = 0;
+    int index_on_device = 0;
     std::uint32_t index = 0;  ///< among the rank's threads
     std::set<int> cpus{};
     bool kernels_progress = false;  ///< kernels call progress_for() while they run

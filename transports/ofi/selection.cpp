@@ -143,9 +143,10 @@ std::string test_links(const SelectionRequest& request, Selection& selection) {
   Port own{.link_rate = link_rate_of(*selection.provider.info)};
   std::string problem;
   try {
-    selection.tested_thread = ProxyThread::share({selection.provider, session.ranks(), request.sibling, 0,
-                                                  request.cpus, request.kernels_progress})
-                                  .thread;
+    selection.tested_thread =
+        ProxyThread::share({selection.provider, session.ranks(), request.index_on_device, 0, request.cpus,
+                            request.kernels_progress})
+            .thread;
     const auto lock = selection.tested_thread->lock();
     own.endpoints = selection.tested_thread->endpoints().info();
     own.is_measured = selection.tested_thread->measured_speed.has_value();

@@ -19,7 +19,7 @@ struct SelectionRequest {
   ProviderRequest providers;
   std::uint32_t socket_threads = 1;  ///< the proxy threads that this rank can afford over TCP
   // See ProxyThread::Request.
-  int sibling = 0;
+  int index_on_device = 0;
   std::set<int> cpus;
   bool kernels_progress = false;
 };

@@ -95,7 +95,7 @@ TUTTI_DEVICE void two_shot_simple(Channel<Ctx>& channel) {
   std::uint64_t gathering = end;
   TUTTI_NO_UNROLL
   while (true) {
-    // Reading before writing keeps less of the staging buffer live in the cache.
+    // A CPU must read a slot before it writes it (device/simple_protocol.hpp). That also suits a GPU's cache.
     two_shot.gather(gathering);
     two_shot.reduce(reducing);
     two_shot.scatter(scattering);
