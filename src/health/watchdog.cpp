@@ -160,7 +160,7 @@ void Watchdog::on_tick() {
   std::unique_lock lock(mutex_);
   const std::optional<int> asked = std::exchange(asked_, std::nullopt);
   lock.unlock();
-  if (asked) monitor(*asked);
+  if (asked) link_to_peer(*asked);
 }
 
 /// Sends no gossip, because memory may have run out.
@@ -241,7 +241,7 @@ void Watchdog::compare_with_peers() {
   }
 }
 
-void Watchdog::monitor(int peer) {
+void Watchdog::link_to_peer(int peer) {
   if (gossip_.needs_link_to(peer) && worker_.is_idle())
     in_background([this, peer] { gossip_.monitor(peer, peer_table_.info(peer).listener); });
 }
@@ -273,7 +273,7 @@ void Watchdog::handle_stall(Stall& stall) {
   const int peer = stall.wait.peer;
   const auto departure = departed_.find(peer);
   if (departure == departed_.end()) {
-    monitor(peer);
+    link_to_peer(peer);
   } else if (const auto& [how, when] = departure->second; stall.seen > when + kTick) {
     // Anything that the peer sent before it left would have ended the wait by now.
     fail_with({ncclRemoteError, fmt::format("rank {} {}, but rank {} is waiting {}", peer, how,

@@ -93,7 +93,7 @@ class Watchdog final : bootstrap::Listener::Observer {
   void limit_failed_replays(const Error& error);
   void check_peer_in_buffers();
   void compare_with_peers();
-  void monitor(int peer);
+  void link_to_peer(int peer);
   void check_stall();
   void handle_stall(Stall& stall);
 

@@ -25,7 +25,8 @@ struct ProxyRequest {
     kAnswer,     ///< the reply to a kQuery
   };
 
-  enum class Handshake : std::uint8_t { kConnect, kFlush, kClose };
+  /// kDrainSecondary precedes kClose, and completes once the writes on the secondary endpoint have landed.
+  enum class Handshake : std::uint8_t { kConnect, kDrainSecondary, kClose };
 
   static constexpr int kMaxPeers = 1 << 18;
 

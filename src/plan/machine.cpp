@@ -102,7 +102,7 @@ MachineModel model_machine(const MachineFacts& facts) {
   const std::uint32_t channels =
       channel_count(facts, facts.ranks, facts.shares_devices ? facts.compute_units / 2 : 32);
   MachineModel machine{.all_pairs_layout = StagingLayout(facts.ranks, channels, size_slots(facts, channels)),
-                       .max_block_threads = facts.threads,
+                       .max_block_threads = facts.max_block_threads,
                        .link_model = link_model_of(facts),
                        .fnuz = facts.fnuz,
                        .choice = facts.choice,

@@ -120,7 +120,7 @@ struct CommLimits {
 struct MachineFacts {
   int ranks = 1;
   Interconnect interconnect = Interconnect::kCpuMemory;
-  std::uint32_t threads = 1;
+  std::uint32_t max_block_threads = 1;
   std::uint32_t compute_units = 1;  ///< available to one rank while all ranks on its device run
   bool shares_devices = false;
   CommLimits limits;

@@ -86,7 +86,7 @@ MachineFacts agree_on_facts(std::span<const PeerInfo> infos) {
   const PeerInfo& first = infos[0];
   MachineFacts facts{.ranks = static_cast<int>(infos.size()),
                      .interconnect = interconnect_of(infos),
-                     .threads = first.device.threads,
+                     .max_block_threads = first.device.threads,
                      .compute_units = first.device.compute_units,
                      .fnuz = first.device.fnuz,
                      .choice = first.choice};
@@ -95,7 +95,7 @@ MachineFacts agree_on_facts(std::span<const PeerInfo> infos) {
   for (const PeerInfo& info : infos) {
     const std::uint32_t ranks_on_device = ranks_per_device[{info.machine(), info.device.bus_id}];
     check_compatible(first, info, &info - &first);
-    facts.threads = std::min(facts.threads, info.device.threads);
+    facts.max_block_threads = std::min(facts.max_block_threads, info.device.threads);
     facts.compute_units = std::min(facts.compute_units, compute_units_per_rank(ranks_on_device, info));
     facts.shares_devices = facts.shares_devices || ranks_on_device > 1;
     facts.limits = {.min_blocks = std::max(facts.limits.min_blocks, info.limits.min_blocks),

@@ -267,7 +267,7 @@ TEST(Schedules, TheDoubleTreeTakesLogarithmicStepsAndLoadsEveryNicAlike) {
 std::pair<int, std::uint64_t> measure_all_reduce(int hosts, std::uint64_t bytes, VariantChoice choice = {}) {
   const MachineModel machine = model_machine({.ranks = 8 * hosts,
                                               .interconnect = Interconnect::kGpuLinks,
-                                              .threads = 512,
+                                              .max_block_threads = 512,
                                               .compute_units = 132,
                                               .choice = choice,
                                               .placement = even_hosts(hosts, 8)});

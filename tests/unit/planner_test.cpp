@@ -23,7 +23,7 @@ MachineModel machine_of(Interconnect interconnect, int ranks) {
   const bool shared = interconnect == Interconnect::kOneGpu;
   return model_machine({.ranks = ranks,
                         .interconnect = interconnect,
-                        .threads = 512,
+                        .max_block_threads = 512,
                         .compute_units = shared ? 132U / ranks : 132,
                         .shares_devices = shared});
 }
@@ -111,7 +111,7 @@ MachineModel cluster_of(int hosts, VariantChoice choice = {}, FabricSpeed nomina
   for (int rank = 0; rank < 8 * hosts; ++rank) places.push_back({static_cast<std::uint64_t>(rank / 8)});
   return model_machine({.ranks = 8 * hosts,
                         .interconnect = Interconnect::kGpuLinks,
-                        .threads = 512,
+                        .max_block_threads = 512,
                         .compute_units = 132,
                         .choice = choice,
                         .placement = Placement(places),

@@ -51,7 +51,7 @@ std::vector<int> add_gpus(MachineFacts& facts, const PlanOptions& options, const
   facts.links = summarize_links(machine, gpus);
   facts.interconnect = ranks_per_gpu == gpus.size() ? Interconnect::kOneGpu : Interconnect::kGpuLinks;
   if (!facts.links.peer_access || !settings.peer_memory) facts.interconnect = Interconnect::kHostStaged;
-  facts.threads = kThreads;
+  facts.max_block_threads = kThreads;
   facts.compute_units = kComputeUnits / static_cast<std::uint32_t>(ranks_per_gpu);
   facts.shares_devices = ranks_per_gpu > 1;
   return ring_order(machine, gpus);

@@ -146,7 +146,7 @@ void Connections::continue_close(int rank) {
   for (const PendingRma& pending : std::exchange(remote.held, {})) drop(pending);
   if (remote.sent_close || remote.in_flight != 0 || !(closing_since_ || remote.closed)) return;
   if (remote.used_secondary && !remote.unreachable) {
-    post_handshake(rank, Handshake::kFlush, EndpointId::kSecondary);
+    post_handshake(rank, Handshake::kDrainSecondary, EndpointId::kSecondary);
     remote.used_secondary = false;
     return;
   }
