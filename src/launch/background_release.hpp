@@ -33,6 +33,7 @@ class BackgroundRelease {
   static constexpr std::chrono::seconds kMaxWait{10};
 
   static inline std::atomic<int> count;
+  // NOLINTNEXTLINE(bugprone-throwing-static-initialization): its constructor is constexpr
   static inline std::atomic<Clock::time_point> deadline;
 };
 

@@ -17,6 +17,7 @@
 #include <rdma/fi_rma.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -399,12 +400,11 @@ void add_imitations(fi_info*& list, bool device_memory) {
     std::free(field);  // NOLINT(*-no-malloc): libfabric frees it
     field = strdup(name);
   };
+  constexpr std::array kNames{"", "verbs;ofi_rxm", "efa", "cxi"};  // by Imitation
   const Imitation imitation = controls().imitation;
   for (const char* nic : {"nic1", "nic0"}) {
     fi_info* info = fi_dupinfo(carrier);
-    rename(info->fabric_attr->prov_name, imitation == Imitation::kEfa   ? "efa"
-                                         : imitation == Imitation::kCxi ? "cxi"
-                                                                        : "verbs;ofi_rxm");
+    rename(info->fabric_attr->prov_name, kNames.at(static_cast<std::size_t>(imitation)));
     rename(info->fabric_attr->name, imitation == Imitation::kEfa ? "efa-direct" : "imitation");
     rename(info->domain_attr->name, nic);
     if (info->nic != nullptr) fi_close(&std::exchange(info->nic, nullptr)->fid);
