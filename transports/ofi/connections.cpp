@@ -116,6 +116,9 @@ void Connections::post(Peer& remote, PendingRma pending) {
 void Connections::post_handshake(int rank, Handshake step, EndpointId endpoint_id) {
   RmaOp op = endpoints_.scratch_write(connect_info(rank).endpoints);
   op.endpoint_id = endpoint_id;
+  // To complete a delivered write, shm reads the target's queue, which a rank in this process may have
+  // unmapped.
+  if (endpoints_.provider().is_shm()) op.mode = RmaOp::Mode::kWrite;
   post(peer(rank), {op, ProxyRequest::of(step, rank)});
 }
 

@@ -55,10 +55,10 @@ void close_object(fid& object) noexcept {
   }
 }
 
-// TCP delivers in order, so one kDeliveredWrite confirms all earlier writes, which need no acknowledgement.
+// TCP and shm deliver in order, so their writes need no acknowledgement.
 Endpoints::Endpoints(const Provider& provider, std::size_t cq_size)
     : provider_(provider),
-      write_flags_(provider.is_tcp() ? FI_INJECT_COMPLETE : FI_DELIVERY_COMPLETE),
+      write_flags_(provider.is_tcp() || provider.is_shm() ? FI_INJECT_COMPLETE : FI_DELIVERY_COMPLETE),
       info_{.locked_memory_limit = locked_memory_limit(provider)},
       scratch_memory_(allocate_pages(kScratchBytes)) {
   const SignalHandlerGuard signal_guard;

@@ -32,6 +32,7 @@ struct Provider {
 
   [[nodiscard]] bool is_rdma() const;
   [[nodiscard]] bool is_efa() const { return name().starts_with("efa"); }
+  [[nodiscard]] bool is_shm() const { return name() == "shm"; }
   [[nodiscard]] bool is_tcp() const;
   /// TCP with no other provider on top.
   [[nodiscard]] bool is_plain_tcp() const;
