@@ -47,9 +47,7 @@ ConnectInfo Connections::connect_info() const {
 void Connections::start(std::vector<ConnectInfo> connect_infos, Handlers handlers) {
   connect_infos_ = std::move(connect_infos);
   handlers_ = std::move(handlers);
-  if (!endpoints_.provider().is_efa()) return;
-  // efa takes writes only from endpoints in its address vector.
-  for (const ConnectInfo& info : connect_infos_) endpoints_.address_of(info.endpoints.name);
+  for (const ConnectInfo& info : connect_infos_) endpoints_.accept_writes_from(info.endpoints);
 }
 
 Connections::Peer& Connections::peer(int rank) {

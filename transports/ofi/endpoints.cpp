@@ -181,9 +181,12 @@ fi_addr_t Endpoints::address_of(const EndpointName& name) {
   return addresses_[name] = address;
 }
 
-RmaOp Endpoints::scratch_write(const EndpointInfo& peer) {
+void Endpoints::accept_writes_from(const EndpointInfo& peer) {
+  if (provider_.is_efa()) address_of(peer.name);
+}
+
+RmaOp Endpoints::scratch_write(const EndpointInfo& peer) const {
   return {.mode = RmaOp::Mode::kDeliveredWrite,
-          .peer = address_of(peer.name),
           .local = scratch_.region,
           .remote = peer.scratch,
           .bytes = sizeof(std::uint64_t)};

@@ -112,9 +112,13 @@ class Endpoints {
   /// Adds a peer to the address vector at its first use. No connection is made before the first operation.
   fi_addr_t address_of(const EndpointName& name);
 
+  /// Lets `peer` write here. efa takes writes only from endpoints in its address vector.
+  void accept_writes_from(const EndpointInfo& peer);
+
   /// A delivered write between the scratch regions of this and `peer`. Their contents mean nothing, and they
-  /// last as long as the endpoints, so this write is harmless whatever communicators the peer has.
-  RmaOp scratch_write(const EndpointInfo& peer);
+  /// last as long as the endpoints, so this write is harmless whatever communicators the peer has. The caller
+  /// sets RmaOp::peer.
+  [[nodiscard]] RmaOp scratch_write(const EndpointInfo& peer) const;
 
   /// Returns 0, FI_EAGAIN if the operation must be retried after a poll(), or another error.
   [[nodiscard]] int post(RmaOp& op);

@@ -23,6 +23,7 @@ std::optional<double> LinkTest::write(int count, std::size_t bytes, Clock::time_
   auto lock = thread_.lock();
   error_.clear();
   RmaOp op = thread_.endpoints().scratch_write(peer_info_);
+  op.peer = thread_.endpoints().address_of(peer_info_.name);
   op.bytes = bytes;
   const Clock::time_point start = Clock::now();
   for (; in_flight_ < count; ++in_flight_) thread_.post_queue().add({.op = op, .handler = &handler_});

@@ -35,7 +35,7 @@ Proxy::Proxy(const Request& request, const Callbacks& callbacks)
 /// Peers that are running answer at once. Waiting for them lets this thread free the staging, and close the
 /// endpoints without a write in flight.
 Proxy::~Proxy() {
-  const ProxyClient::WaitLimits limits{
+  const ProxyClient::CloseLimits limits{
       Clock::now() + std::chrono::milliseconds(200), [] { return false; }, {}};
   for (const auto& client : clients_) client->start_close();
   for (const auto& client : clients_) client->wait_until_closed(limits);
@@ -62,7 +62,7 @@ void Proxy::wake_up(std::uint32_t blocks) {
 
 void Proxy::finish_sends_and_close(const std::function<bool(int)>& has_left,
                                    std::optional<std::chrono::duration<double>> timeout) {
-  const ProxyClient::WaitLimits limits{
+  const ProxyClient::CloseLimits limits{
       timeout ? Clock::now() + std::chrono::ceil<Clock::duration>(*timeout) : Clock::time_point::max(),
       callbacks_.is_aborted, has_left};
   bool in_time = true;

@@ -93,7 +93,7 @@ void ProxyClient::release_user_buffers(std::unique_lock<std::mutex>& lock) {
 
 // ---- Closing ----
 
-bool ProxyClient::flush(const WaitLimits& limits) {
+bool ProxyClient::flush(const CloseLimits& limits) {
   auto lock = thread_->lock();
   const auto done = [&] {
     return member_->relay == nullptr || limits.gives_up() ||
@@ -108,7 +108,7 @@ void ProxyClient::start_close() {
   member_->connections->start_close();
 }
 
-bool ProxyClient::wait_until_closed(const WaitLimits& limits) {
+bool ProxyClient::wait_until_closed(const CloseLimits& limits) {
   auto lock = thread_->lock();
   const auto done = [&] { return limits.gives_up() || member_->connections->is_closed(limits.has_left); };
   return thread_->progress_until(lock, limits.deadline, done) || thread_->failure();

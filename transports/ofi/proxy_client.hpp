@@ -32,16 +32,16 @@ class ProxyClient : public ProxyHooks {
   void finish() override;
 
   // The waits end early once `gives_up()`, and wait for no peer that `has_left`. False at `deadline`.
-  struct WaitLimits {
+  struct CloseLimits {
     Clock::time_point deadline;
     std::function<bool()> gives_up;
     std::function<bool(int)> has_left;
   };
   /// Waits until the relay has handed all that the kernels sent to connected peers.
-  bool flush(const WaitLimits& limits);
+  bool flush(const CloseLimits& limits);
   /// Drops what is not sent yet. Nothing may be sent afterwards.
   void start_close();
-  bool wait_until_closed(const WaitLimits& limits);
+  bool wait_until_closed(const CloseLimits& limits);
 
  private:
   void release_user_buffers(std::unique_lock<std::mutex>& lock);

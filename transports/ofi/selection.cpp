@@ -34,7 +34,8 @@ std::string first_problem(bootstrap::Session& session, const std::string& own) {
 
 // ---- The providers that all ranks have ----
 
-struct Offer {
+/// What a rank tells the others of its providers.
+struct ProviderList {
   using Name = std::array<char, 24>;
   std::array<Name, 8> names{};  ///< best first
   bool allows_rdma = false;
@@ -42,27 +43,27 @@ struct Offer {
   std::uint32_t socket_threads = 1;
 };
 
-Offer make_offer(const SelectionRequest& request, std::span<const Provider> providers) {
-  Offer offer{.allows_rdma = request.providers.settings.rdma,
-              .has_rdma = providers.front().is_rdma(),
-              .socket_threads = request.socket_threads};
-  for (std::size_t i = 0; i < std::min(providers.size(), offer.names.size()); ++i)
-    offer.names.at(i) = to_chars<sizeof(Offer::Name)>(providers[i].name());
-  return offer;
+ProviderList list_providers(const SelectionRequest& request, std::span<const Provider> providers) {
+  ProviderList list{.allows_rdma = request.providers.settings.rdma,
+                    .has_rdma = providers.front().is_rdma(),
+                    .socket_threads = request.socket_threads};
+  for (std::size_t i = 0; i < std::min(providers.size(), list.names.size()); ++i)
+    list.names.at(i) = to_chars<sizeof(ProviderList::Name)>(providers[i].name());
+  return list;
 }
 
 /// In the order of rank 0. Throws if there are none.
-std::vector<Provider> common_providers(std::span<const Offer> offers, std::span<const Provider> own) {
+std::vector<Provider> common_providers(std::span<const ProviderList> lists, std::span<const Provider> own) {
   std::vector<Provider> common;
   std::vector<std::string> reasons;
-  for (const Offer::Name& name : offers[0].names) {
+  for (const ProviderList::Name& name : lists[0].names) {
     if (name[0] == '\0') break;
     const auto lacking = std::ranges::find_if(
-        offers, [&](const Offer& offer) { return std::ranges::count(offer.names, name) == 0; });
-    if (lacking == offers.end()) {
+        lists, [&](const ProviderList& list) { return std::ranges::count(list.names, name) == 0; });
+    if (lacking == lists.end()) {
       common.push_back(*std::ranges::find(own, name.data(), &Provider::name));
     } else {
-      reasons.push_back(fmt::format("rank {} lacks {}", lacking - offers.begin(), name.data()));
+      reasons.push_back(fmt::format("rank {} lacks {}", lacking - lists.begin(), name.data()));
     }
   }
   if (!common.empty()) return common;
@@ -71,12 +72,13 @@ std::vector<Provider> common_providers(std::span<const Offer> offers, std::span<
 }
 
 /// Why ranks that may all use RDMA, and of which some can, do not; empty otherwise.
-std::string rdma_problem(std::span<const Offer> offers) {
-  if (!std::ranges::all_of(offers, &Offer::allows_rdma) || std::ranges::none_of(offers, &Offer::has_rdma))
+std::string rdma_problem(std::span<const ProviderList> lists) {
+  if (!std::ranges::all_of(lists, &ProviderList::allows_rdma) ||
+      std::ranges::none_of(lists, &ProviderList::has_rdma))
     return {};
-  const auto lacking = std::ranges::find(offers, false, &Offer::has_rdma);
-  if (lacking == offers.end()) return "the ranks have different kinds of RDMA NIC";
-  return fmt::format("rank {} has no usable RDMA NIC", lacking - offers.begin());
+  const auto lacking = std::ranges::find(lists, false, &ProviderList::has_rdma);
+  if (lacking == lists.end()) return "the ranks have different kinds of RDMA NIC";
+  return fmt::format("rank {} has no usable RDMA NIC", lacking - lists.begin());
 }
 
 // ---- The link test ----
@@ -157,13 +159,9 @@ std::string test_links(const SelectionRequest& request, Selection& selection) {
   if (problem = first_problem(session, problem); !problem.empty()) return problem;
 
   ProxyThread& thread = *selection.tested_thread;
-  if (selection.provider.is_efa()) {  // efa takes writes only from endpoints in its address vector
-    for (const Port& port : ports) {
-      const auto lock = thread.lock();
-      thread.endpoints().address_of(port.endpoints.name);
-    }
-    session.barrier();
-  }
+  for (const auto lock = thread.lock(); const Port& port : ports)
+    thread.endpoints().accept_writes_from(port.endpoints);
+  session.barrier();
   const std::span<const int> next_host =
       placement.ranks_on((placement.host_of(rank) + 1) % placement.hosts());
   const int peer = next_host[placement.local_rank(rank) % next_host.size()];
@@ -208,15 +206,13 @@ Selection select_fabric(const SelectionRequest& request) {
   auto [own, own_problem] = find_providers(request.providers);
   const bool has_failed = own.front().is_rdma() && std::ranges::any_of(own, &Provider::is_tcp) &&
                           RecentFailures::has(own.front());
-  Offer offer = make_offer(request, own);
-  if (has_failed) {
-    std::erase_if(own, std::mem_fn(&Provider::is_rdma));
-    offer = make_offer(request, own);
-    offer.allows_rdma = false;
-  }
-  const std::vector<Offer> offers = session.all_gather(offer);
-  const std::vector<Provider> common = common_providers(offers, own);
-  const std::uint32_t socket_threads = std::ranges::min(offers, {}, &Offer::socket_threads).socket_threads;
+  if (has_failed) std::erase_if(own, std::mem_fn(&Provider::is_rdma));
+  ProviderList list = list_providers(request, own);
+  list.allows_rdma = list.allows_rdma && !has_failed;
+  const std::vector<ProviderList> lists = session.all_gather(list);
+  const std::vector<Provider> common = common_providers(lists, own);
+  const std::uint32_t socket_threads =
+      std::ranges::min(lists, {}, &ProviderList::socket_threads).socket_threads;
 
   const auto attempt = [&](const Provider& provider, Selection& selection) {
     selection = {provider, provider.is_tcp() ? socket_threads : 0};
@@ -233,7 +229,7 @@ Selection select_fabric(const SelectionRequest& request) {
   } else if (selection.provider.is_tcp()) {
     problem = first_problem(
         session, own_problem.empty() ? "" : fmt::format("rank {} {}", session.rank(), own_problem));
-    if (problem.empty()) problem = rdma_problem(offers);
+    if (problem.empty()) problem = rdma_problem(lists);
   } else if (selection.provider.name() == "verbs;ofi_rxd" && std::getenv("FI_PROVIDER") == nullptr) {
     problem = "verbs;ofi_rxm needs an IP address on each rank's port, and rxd emulates RDMA with datagrams";
   }
