@@ -10,6 +10,7 @@ add_library(tutti_base STATIC
   plan/planner.cpp
   plan/signature.cpp
   plan/stack.cpp
+  settings/parsers.cpp
   settings/settings.cpp
   settings/sources.cpp
   settings/table.cpp
@@ -26,6 +27,7 @@ add_subdirectory(topology)
 
 # Everything else below the C API. Tests of the parts link it directly.
 add_library(tutti_core STATIC
+  backend/background_release.cpp
   backend/ranges.cpp
   batch/batch.cpp
   batch/graph_cache.cpp

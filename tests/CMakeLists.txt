@@ -75,7 +75,8 @@ add_executable(test_rank programs/test_rank.cpp)  # api_tests starts it
 target_link_libraries(test_rank PRIVATE tutti_harness)
 add_dependencies(api_tests test_rank)
 
-tutti_add_tests(unit_tests unit/bootstrap_test.cpp unit/guards_test.cpp unit/links_test.cpp unit/listeners_test.cpp
+tutti_add_tests(unit_tests unit/background_release_test.cpp unit/bootstrap_test.cpp unit/guards_test.cpp
+  unit/links_test.cpp unit/listeners_test.cpp
   unit/minifloat_test.cpp unit/planner_test.cpp unit/settings_test.cpp unit/soak_test.cpp unit/stack_test.cpp
   unit/tuning_file_test.cpp unit/watchdog_test.cpp)
 target_link_libraries(unit_tests PRIVATE tutti_api)  # its own copy, into which the soak reaches

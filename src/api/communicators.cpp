@@ -5,6 +5,7 @@
 #include "api/checks.hpp"
 #include "api/guard.hpp"
 #include "api/submit_job.hpp"
+#include "backend/background_release.hpp"
 
 namespace {
 
@@ -62,6 +63,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     const auto communicator = handles::inspect(comm).communicator;
     if (communicator) communicator->launcher().drain();
     handles::remove(comm);
+    background_release::resume();
     if (communicator) communicator->throw_uncollected_failure();
   });
 }

@@ -72,7 +72,9 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
         return is_flight_record_query(request) ? flight_recorder_.answer() : imports->serve(request);
       });
   gossip_ = std::make_shared<bootstrap::Gossip>(*listener_, session.rank(), session.ranks());
-  const PeerInfo self = describe_self(init_args, own_device, listener_->handle(), tuning.hash());
+  PeerInfo self = describe_self(init_args, own_device, listener_->handle(), tuning.hash());
+  if (session.ranks() > 1)
+    self.earlier_communicators = device_use_.emplace(device(), init_args.handle.exchange_id).earlier();
   session.forward_through(*listener_);
   peer_table_ = PeerTable(session.all_gather(self), session.rank(), wait_limits_of(init_args), gossip_,
                           listener_.get());
@@ -89,12 +91,13 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
       Launcher::Options{.device = device(),
                         .label = label_,
                         .environment = {outnumber_cores(infos, self), &resources_->proxy_hooks},
-                        .shares_process = own_device.processor == backend::Processor::kGpu &&
-                                          std::ranges::count(infos, self.process, &PeerInfo::process) > 1,
                         .shares_device = shares_gpu_in_process(),
                         .fuses = settings.fuses,
                         .mixes_graphs = settings.graph_mixing.value_or(init_args.config.graph_mixing)},
       *resources_, *registry_, flight_recorder_, start_trace(init_args, peer_table_, *resources_));
+  if (own_device.processor == backend::Processor::kGpu &&
+      std::ranges::count(infos, self.process, &PeerInfo::process) > 1)
+    release_pause_.emplace();
   // No rank continues until all have mapped every staging buffer. That takes two barriers: a rank that times
   // out in the first may free its staging buffer although other ranks pass. By the second barrier, the other
   // ranks in its process keep that buffer alive too.
@@ -126,7 +129,9 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
 }
 
 Communicator::~Communicator() {
-  launcher_.reset();  // first: running kernels must still be stopped by a fabric failure
+  release_pause_.reset();
+  launcher_.reset();  // before the proxy: running kernels must still be stopped by a fabric failure
+  device_use_.reset();
   finish_sends_and_close();
   resources_->fabric_errors.connect({});
 }

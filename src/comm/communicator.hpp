@@ -10,6 +10,7 @@
 #include <stop_token>
 #include <string>
 
+#include "backend/background_release.hpp"
 #include "backend/runtime.hpp"
 #include "bootstrap/listener.hpp"
 #include "comm/operators.hpp"
@@ -18,6 +19,7 @@
 #include "health/flight_recorder.hpp"
 #include "health/watchdog.hpp"
 #include "launch/launcher.hpp"
+#include "ranks/device_use.hpp"
 #include "ranks/init_args.hpp"
 #include "ranks/peer_table.hpp"
 #include "support/error.hpp"
@@ -103,6 +105,7 @@ class Communicator {
 
   InitArgs init_args_;
   std::string label_;  ///< for messages
+  std::optional<DeviceUse> device_use_;
   PeerTable peer_table_;
   bool has_process_peer_on_device_ = false;
   bool fp8_encodings_differ_ = false;
@@ -115,6 +118,7 @@ class Communicator {
   Operators operators_;
   std::atomic<State> state_{State::kActive};
   std::unique_ptr<Launcher> launcher_;
+  std::optional<background_release::Pause> release_pause_;  ///< if another rank on a GPU is in this process
 };
 
 }  // namespace tutti

@@ -4,20 +4,15 @@
 #include <bit>
 #include <chrono>
 #include <cstdint>
-#include <future>
 #include <map>
 #include <mutex>
-#include <thread>
 
-#include "launch/background_release.hpp"
+#include "backend/background_release.hpp"
 
 namespace tutti::handles {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-/// Below the one second that ncclCommAbort promises.
-constexpr std::chrono::milliseconds kAbortTimeout{700};
 
 struct Table {
   /// Never destroyed: at exit the GPU runtime may be gone, and other threads may still be in a call.
@@ -66,25 +61,6 @@ std::shared_ptr<Communicator> find_ready(ncclComm_t handle) {
   throw Error(slot.status->failure().value_or(Error(ncclInternalError, "the communicator was not made")));
 }
 
-/// Drops the reference on another thread, and waits until `deadline` at most. Destroying a communicator waits
-/// for queued work, and frees memory, which waits for the whole device. Another communicator may block both.
-void release_by_deadline(Clock::time_point deadline, std::shared_ptr<Communicator> communicator) noexcept {
-  try {
-    std::promise<void> dropped;
-    const std::future<void> done = dropped.get_future();
-    std::thread([last = std::move(communicator), dropped = std::move(dropped),
-                 release = std::make_unique<BackgroundRelease>()]() mutable {
-      backend::set_thread_device(last->device());
-      last.reset();
-      release.reset();
-      dropped.set_value();
-    }).detach();
-    done.wait_until(deadline);
-  } catch (const std::exception&) {
-    return;  // no thread could be started, so this thread has dropped the reference
-  }
-}
-
 }  // namespace
 
 ncclComm_t reserve() {
@@ -125,7 +101,7 @@ Slot remove(ncclComm_t handle) {
 }
 
 std::shared_ptr<Communicator> abort(ncclComm_t handle) {
-  const Clock::time_point deadline = Clock::now() + kAbortTimeout;
+  const Clock::time_point deadline = Clock::now() + background_release::kMaxWait;
   Slot slot = remove(handle);
   if (slot.communicator) slot.communicator->abort();
   if (slot.status) slot.earlier_statuses.push_back(slot.status);
@@ -136,8 +112,9 @@ std::shared_ptr<Communicator> abort(ncclComm_t handle) {
   }
   Communicator* address = slot.communicator.get();
   if (address == nullptr) return nullptr;
-  return {address, [deadline, owner = std::move(slot.communicator)](Communicator*) mutable {
-            release_by_deadline(deadline, std::move(owner));
+  // Destroying a communicator waits for queued work and for the device. Another communicator may block both.
+  return {address, [deadline, owner = std::move(slot.communicator)](Communicator* last) mutable {
+            background_release::run(std::move(owner), last->device(), deadline);
           }};
 }
 

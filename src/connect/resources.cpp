@@ -43,13 +43,6 @@ MachineFacts agree_on_machine(Resources& resources, bootstrap::Session& session,
   return facts;
 }
 
-/// See ofi::ProxyThread::Request::index_on_device.
-int index_on_device_of(std::span<const PeerInfo> infos, int rank) {
-  return static_cast<int>(std::ranges::count_if(infos.first(rank), [&](const PeerInfo& info) {
-    return info.process == infos[rank].process && info.device.bus_id == infos[rank].device.bus_id;
-  }));
-}
-
 /// Chooses the libfabric provider. TCP is limited by the cores that copy, so it gets a rank's spare cores.
 ofi::Selection agree_on_fabric(Resources& resources, MachineFacts& facts, bootstrap::Session& session,
                                std::span<const PeerInfo> infos, const Settings& settings) {
@@ -68,9 +61,9 @@ ofi::Selection agree_on_fabric(Resources& resources, MachineFacts& facts, bootst
     providers.nic = nic.address;
     providers.device_memory = nic.has_access;
   }
-  ofi::Selection selection = ofi::select_fabric({session, facts.placement, providers, threads,
-                                                 index_on_device_of(infos, session.rank()),
-                                                 resources.locality.affinity.cpus, on_cpu});
+  ofi::Selection selection =
+      ofi::select_fabric({session, facts.placement, providers, threads,
+                          index_on_device(infos, session.rank()), resources.locality.affinity.cpus, on_cpu});
   resources.provider = std::make_shared<ofi::Provider>(selection.provider);
   resources.host_timeout = settings.network.host_timeout;
   facts.socket_threads = selection.socket_threads;
@@ -124,7 +117,7 @@ void connect_hosts(Resources& resources, bootstrap::Session& session, std::span<
   std::ranges::transform(infos, listeners->begin(), &PeerInfo::listener);
   resources.proxy = std::make_unique<ofi::Proxy>(
       ofi::Request{session, resources.machine, *resources.provider, resources.locality.affinity,
-                   index_on_device_of(infos, session.rank()), resources.host_timeout, resources.stream.get()},
+                   index_on_device(infos, session.rank()), resources.host_timeout, resources.stream.get()},
       ofi::Callbacks{
           .fail = [&resources](const Error& error) { resources.fabric_errors.raise(error); },
           .is_aborted =

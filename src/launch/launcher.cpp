@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "algorithms/variants.hpp"
-#include "launch/background_release.hpp"
 #include "plan/fusion.hpp"
 #include "plan/lowering.hpp"
 #include "plan/signature.hpp"
@@ -41,7 +40,6 @@ Launcher::~Launcher() {
 
 template <class Descriptor>
 void Launcher::submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag) {
-  if (options_.shares_process) BackgroundRelease::wait_for_all();
   if (proxy_) proxy_->wake_up(grid.blocks);
   DeviceComm device_comm = device_comm_;
   if (tracer_) device_comm.trace = tracer_->trace(tag, backend::capture_id(stream) != 0);
@@ -174,7 +172,6 @@ void Launcher::capture_own_graph(const std::function<void()>& enqueue) {
 
 void Launcher::launch(const backend::Graph& graph, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
-  if (options_.shares_process) BackgroundRelease::wait_for_all();
   if (proxy_) proxy_->wake_up(machine_.neighbour_layout().channels());
   order_.run_in_order(stream, [&](backend::Event& done, bool /*captured*/) {
     graph.launch(stream);

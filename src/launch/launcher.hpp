@@ -28,8 +28,7 @@ class Launcher {
     int device = 0;
     std::string label;  ///< for messages
     HostEnvironment environment;
-    bool shares_process = false;  ///< this rank is on a GPU, and another rank is in this process
-    bool shares_device = false;   ///< another rank in this process uses the same GPU
+    bool shares_device = false;  ///< another rank in this process uses the same GPU
     bool fuses = true;
     bool mixes_graphs = true;
   };

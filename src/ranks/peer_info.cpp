@@ -21,6 +21,19 @@ std::uint32_t compute_units_per_rank(std::uint32_t ranks_on_device, const PeerIn
   return std::min(info.compute_unit_quota, info.device.compute_units / std::max(ranks_on_device, 1U));
 }
 
+/// The kernels of all communicators on a shared GPU must be resident at once. So each communicator gets half
+/// as many compute units as the one before it, and model_machine() uses half of those.
+std::uint32_t compute_units_of_communicator(std::uint32_t ranks_on_device, const PeerInfo& info) {
+  const std::uint32_t halvings = ranks_on_device > 1 ? std::min(info.earlier_communicators, 31U) : 0;
+  return std::max(compute_units_per_rank(ranks_on_device, info) >> halvings, 1U);
+}
+
+int ranks_on_device_in_process(std::span<const PeerInfo> infos, const PeerInfo& self) {
+  return static_cast<int>(std::ranges::count_if(infos, [&](const PeerInfo& info) {
+    return info.process == self.process && info.device.bus_id == self.device.bus_id;
+  }));
+}
+
 void check_compatible(const PeerInfo& first, const PeerInfo& info, std::ptrdiff_t rank) {
   if (info.choice != first.choice) {
     fail(ncclInvalidUsage,
@@ -96,7 +109,7 @@ MachineFacts agree_on_facts(std::span<const PeerInfo> infos) {
     const std::uint32_t ranks_on_device = ranks_per_device[{info.machine(), info.device.bus_id}];
     check_compatible(first, info, &info - &first);
     facts.max_block_threads = std::min(facts.max_block_threads, info.device.threads);
-    facts.compute_units = std::min(facts.compute_units, compute_units_per_rank(ranks_on_device, info));
+    facts.compute_units = std::min(facts.compute_units, compute_units_of_communicator(ranks_on_device, info));
     facts.shares_devices = facts.shares_devices || ranks_on_device > 1;
     facts.limits = {.min_blocks = std::max(facts.limits.min_blocks, info.limits.min_blocks),
                     .max_blocks = std::min(facts.limits.max_blocks, info.limits.max_blocks),
@@ -130,9 +143,11 @@ std::uint32_t compute_unit_quota(std::span<const PeerInfo> infos, const PeerInfo
 }
 
 bool shares_device_in_process(std::span<const PeerInfo> infos, const PeerInfo& self) {
-  return std::ranges::count_if(infos, [&](const PeerInfo& info) {
-           return info.process == self.process && info.device.bus_id == self.device.bus_id;
-         }) > 1;
+  return ranks_on_device_in_process(infos, self) > 1;
+}
+
+int index_on_device(std::span<const PeerInfo> infos, int rank) {
+  return ranks_on_device_in_process(infos.first(rank), infos[rank]);
 }
 
 }  // namespace tutti

@@ -23,6 +23,7 @@ struct PeerInfo {
   std::uint64_t tuning = 0;  ///< Tuning::hash()
   CommLimits limits;
   std::uint32_t compute_unit_quota = CommLimits::kNone;  ///< InitArgs::compute_unit_quota
+  std::uint32_t earlier_communicators = 0;               ///< DeviceUse::earlier()
   bool peer_memory = true;
 
   [[nodiscard]] std::uint64_t machine() const { return listener.machine; }
@@ -51,5 +52,7 @@ std::uint32_t compute_unit_quota(std::span<const PeerInfo> infos, const PeerInfo
 
 /// Whether another rank in the process of `self`, one of `infos`, uses the same device.
 bool shares_device_in_process(std::span<const PeerInfo> infos, const PeerInfo& self);
+/// The number of such ranks below `rank`.
+int index_on_device(std::span<const PeerInfo> infos, int rank);
 
 }  // namespace tutti

@@ -112,15 +112,21 @@ TEST_F(Failures, FreesThatOutlastAnAbortDoNotStallAnotherCommunicator) {
   if (!harness::kOnGpu) GTEST_SKIP() << "needs a GPU";
   const TestComm world(2);
   const auto data = ascending_arrays(2, 100, 1);
+  std::vector<harness::Graph> graphs;
+  for (const int rank : {0, 1}) {
+    harness::begin_capture(world.stream(rank));
+    ASSERT_OK(sum(data[rank], world.comm(rank), world.stream(rank)));
+    graphs.push_back(harness::end_capture(world.stream(rank))());
+  }
   const ScopedSetting through_host("NCCL_P2P_DISABLE", "1");
   const TestComm aborted(2);
   const auto sleep = [](void*) { std::this_thread::sleep_for(std::chrono::seconds(2)); };
   harness::call_on_host(sleep, nullptr, aborted.stream(1));  // the frees wait for this
   for (const int rank : {0, 1}) ASSERT_OK(ncclCommAbort(aborted.comm(rank)));
 
-  ASSERT_OK(sum(data[0], world.comm(0), world.stream(0)));
+  graphs[0](world.stream(0));
   sleep(nullptr);
-  ASSERT_OK(sum(data[1], world.comm(1), world.stream(1)));
+  graphs[1](world.stream(1));
   for (const int rank : {0, 1}) ASSERT_OK(world.outcome(rank));
   EXPECT_THAT(data[0].read(), ::testing::Each(3));
 }

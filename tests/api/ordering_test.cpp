@@ -115,22 +115,20 @@ TEST_F(Groups, CommunicatorsThatEachFillTheDeviceTakeTurns) {
 
 using Streams = DeviceTest;
 
-TEST_F(Streams, TwoCommunicatorsFitASharedDeviceAtOnce) {
+TEST_F(Streams, ManyCommunicatorsFitASharedDeviceAtOnce) {
   constexpr std::size_t kCount = harness::kOnGpu ? 8 << 20 : 1 << 16;
-  const std::array<TestComm, 2> worlds{TestComm(4), TestComm(4)};
-  const std::array data{ascending_arrays(4, kCount, 1), ascending_arrays(4, kCount, 2)};
-  // Half of the ranks of each communicator start first, and hold their compute units until the others run.
-  for (const int pass : {0, 1}) {
-    for (int rank = 0; rank < 4; ++rank) {
-      const int which = (rank + pass) % 2;
-      ASSERT_OK(sum(data.at(which)[rank], worlds.at(which).comm(rank), worlds.at(which).stream(rank)));
-    }
+  const std::array<TestComm, 4> worlds{TestComm(4), TestComm(4), TestComm(4), TestComm(4)};
+  const std::array data{ascending_arrays(4, kCount, 1), ascending_arrays(4, kCount, 2),
+                        ascending_arrays(4, kCount, 3), ascending_arrays(4, kCount, 4)};
+  // Three ranks of each communicator start first, and hold their compute units until the last one runs.
+  for (int rank = 0; rank < 4; ++rank) {
+    for (int i = 0; i < 4; ++i)
+      ASSERT_OK(sum(data.at(i)[rank], worlds.at(i).comm(rank), worlds.at(i).stream(rank)));
   }
-  for (const TestComm& world : worlds) {
-    for (int rank = 0; rank < 4; ++rank) ASSERT_OK(world.outcome(rank));
+  for (int i = 0; i < 4; ++i) {
+    for (int rank = 0; rank < 4; ++rank) ASSERT_OK(worlds.at(i).outcome(rank));
+    EXPECT_TRUE(data.at(i)[i].read() == std::vector(kCount, 10 + 4 * i));
   }
-  EXPECT_TRUE(data[0][3].read() == std::vector(kCount, 10));
-  EXPECT_TRUE(data[1][0].read() == std::vector(kCount, 14));
 }
 
 TEST_F(Streams, ThreadsMayAllUseTheNullStream) {

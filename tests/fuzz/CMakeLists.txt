@@ -27,8 +27,8 @@ endfunction()
 
 add_fuzzer(bootstrap src/bootstrap/address.cpp src/bootstrap/gossip_message.cpp src/bootstrap/protocol.cpp
   src/bootstrap/socket.cpp src/support/process.cpp)
-add_fuzzer(settings src/settings/settings.cpp src/settings/sources.cpp src/settings/table.cpp src/support/log.cpp
-  src/support/process.cpp)
+add_fuzzer(settings src/settings/parsers.cpp src/settings/settings.cpp src/settings/sources.cpp src/settings/table.cpp
+  src/support/log.cpp src/support/process.cpp)
 add_fuzzer(tuning src/settings/tuning_file.cpp)
 add_fuzzer(safetensors perf/bert/files/safetensors.cpp)
 set(audit archive binary bundle compression elf metadata)

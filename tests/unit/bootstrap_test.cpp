@@ -192,6 +192,17 @@ PeerInfo gpu_peer(std::uint64_t process, char bus) {
               .processor = backend::Processor::kGpu, .bus_id = {bus}, .compute_units = 120, .threads = 256}};
 }
 
+TEST(RankInfos, CommunicatorsOnASharedGpuFitTogether) {
+  std::vector infos{gpu_peer(1, 'a'), gpu_peer(2, 'a')};
+  std::uint32_t blocks = 0;
+  for (; infos[1].earlier_communicators < 6; ++infos[1].earlier_communicators)
+    blocks += 2 * model_machine(agree_on_facts(infos)).all_pairs_layout.channels();
+  EXPECT_EQ(blocks, 2 * (30 + 15 + 7 + 3 + 1 + 1));
+
+  infos[1].device.bus_id = {'b'};
+  EXPECT_EQ(agree_on_facts(infos).compute_units, 120);
+}
+
 TEST(RankInfos, TheTightestRankSetsTheLimits) {
   std::vector infos{gpu_peer(1, 'a'), gpu_peer(2, 'a'), gpu_peer(2, 'b')};
   infos[2].limits.max_blocks = 7;

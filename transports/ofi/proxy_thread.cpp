@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "backend/background_release.hpp"
 #include "backend/runtime.hpp"
 #include "support/affinity.hpp"
 
@@ -98,7 +99,7 @@ void ProxyThread::check_members() {
     const bool confirmed = connections.is_closed_cleanly();
     entry = members_.erase(entry);
     // Freeing device memory waits for kernels, which may need this thread.
-    if (memory.device) std::thread([device = std::move(memory.device)] {}).detach();
+    if (memory.device) background_release::start(std::move(memory.device), backend::current_device());
     if (!confirmed) retained_.push_back(std::move(memory));
   }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "backend/background_release.hpp"
 #include "backend/hip/calls.hpp"
 #include "backend/hip/vendor.hpp"
 #include "backend/runtime.hpp"
@@ -19,6 +20,7 @@ namespace {
 template <class Release>
 Memory wrap_memory(void* memory, Release release) {
   return {static_cast<std::byte*>(memory), [release, device = current_device()](std::byte* address) {
+            background_release::wait_while_paused();
             try {
               const DeviceScope scope(device);
               const RelaxedCaptureMode relaxed;
