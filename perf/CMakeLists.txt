@@ -1,5 +1,6 @@
 # The reference and the platform layer, which the tests use too.
-add_library(tutti_harness STATIC harness/api.cpp harness/exact.cpp harness/layout.cpp harness/numbers.cpp)
+add_library(tutti_harness STATIC harness/api.cpp harness/exact.cpp harness/layout.cpp harness/numbers.cpp
+  harness/quantized_sum.cpp)
 if(TUTTI_BACKEND_HOST)
   target_sources(tutti_harness PRIVATE harness/platform_host.cpp)
 else()
@@ -18,8 +19,8 @@ find_package(CLI11 REQUIRED)
 find_package(MPI COMPONENTS C)
 
 add_library(tutti_perf STATIC
-  batches.cpp bench.cpp job.cpp library_copy.cpp library_mpi.cpp library_nccl.cpp options.cpp program.cpp records.cpp
-  report.cpp sweep.cpp tune/benchmarks.cpp tune/search.cpp tune/tune.cpp workload.cpp)
+  batches.cpp bench.cpp job.cpp library_copy.cpp library_mpi.cpp library_nccl.cpp options.cpp program.cpp quantized.cpp
+  records.cpp report.cpp side_by_side.cpp sweep.cpp tune/benchmarks.cpp tune/search.cpp tune/tune.cpp workload.cpp)
 target_link_libraries(tutti_perf PUBLIC tutti_harness tutti_base PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti_perf PUBLIC TUTTI_PERF_MPI=$<BOOL:${MPI_C_FOUND}> PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 target_compile_options(tutti_perf PRIVATE ${cold_optimization})  # the loops over elements are in tutti_harness
@@ -41,8 +42,9 @@ foreach(name pattern IN ZIP_LISTS names patterns)
 endforeach()
 
 add_executable(batch_perf batch_main.cpp)
+add_executable(quantized_perf quantized_main.cpp)
 add_executable(tutti-tune tune/main.cpp)  # `tutti tune` runs it, so that the command itself needs no MPI
-foreach(program batch_perf tutti-tune)
+foreach(program batch_perf quantized_perf tutti-tune)
   target_link_libraries(${program} PRIVATE tutti_perf)
   install(TARGETS ${program} RUNTIME DESTINATION bin)
 endforeach()

@@ -1,6 +1,7 @@
 // The entry points for collectives, sends and receives, groups and reduction operators.
 
 #include <rccl/later.h>
+#include <tutti/quantized.h>
 
 #include <algorithm>
 #include <cstring>
@@ -46,6 +47,16 @@ std::uint32_t max_blocks_in(const ncclCollConfig_t& given, Kind kind) {
   return can_limit ? std::min(static_cast<std::uint32_t>(config.maxCTAs), kMaxChannels) : 0;
 }
 
+void submit_collective(std::shared_ptr<Communicator> communicator, const Collective& call,
+                       tuttiStream_t stream) {
+  const Aliasing aliasing = check_buffers(call, communicator->rank(), communicator->ranks());
+  communicator->check_encoding(call);
+  if (aliasing == Aliasing::kOther)
+    return group::submit(communicator, as_in_place(call, communicator->rank(), communicator->ranks()),
+                         stream);
+  group::submit(std::move(communicator), call, stream);
+}
+
 ncclResult_t collective(const char* function, Kind kind, const Arguments& arguments, ncclComm_t comm,
                         tuttiStream_t stream, const ncclCollConfig_t* config = nullptr) {
   return guard(function, [&] {
@@ -61,12 +72,7 @@ ncclResult_t collective(const char* function, Kind kind, const Arguments& argume
                           .root = arguments.root,
                           .bias = static_cast<const std::byte*>(arguments.bias),
                           .max_blocks = config != nullptr ? max_blocks_in(*config, kind) : 0};
-    const Aliasing aliasing = check_buffers(call, communicator->rank(), communicator->ranks());
-    communicator->check_encoding(call);
-    if (aliasing == Aliasing::kOther)
-      return group::submit(communicator, as_in_place(call, communicator->rank(), communicator->ranks()),
-                           stream);
-    group::submit(std::move(communicator), call, stream);
+    submit_collective(std::move(communicator), call, stream);
   });
 }
 
@@ -100,6 +106,26 @@ ncclResult_t ncclAllReduceWithBias(const void* sendbuff, void* recvbuff, size_t 
                                    tuttiStream_t stream, const void* acc) {
   return collective(__func__, Kind::kAllReduce, {sendbuff, recvbuff, count, datatype, op, 0, acc}, comm,
                     stream);
+}
+
+ncclResult_t tuttiAllReduceQuantized(const void* sendbuff, void* recvbuff, size_t count,
+                                     ncclDataType_t datatype, int bits, ncclComm_t comm,
+                                     tuttiStream_t stream) {
+  static_assert(TUTTI_QUANTIZED_BLOCK == Quantization::kBlockElements);
+  return guard(__func__, [&] {
+    auto communicator = handles::find(comm);
+    if (datatype != ncclFloat && datatype != ncclHalf && datatype != ncclBfloat16) {
+      fail(ncclInvalidArgument, "quantization is for float, half or bfloat16, not {}",
+           checked_type(datatype).name);
+    }
+    if (bits != 8 && bits != 4) fail(ncclInvalidArgument, "bits is {}, not 8 or 4", bits);
+    const Collective call{.in = static_cast<const std::byte*>(sendbuff),
+                          .out = static_cast<std::byte*>(recvbuff),
+                          .count = count,
+                          .type = datatype,
+                          .reduction = {bits == 8 ? kSumIn8Bits : kSumIn4Bits}};
+    submit_collective(std::move(communicator), call, stream);
+  });
 }
 
 ncclResult_t ncclReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,

@@ -21,6 +21,7 @@
 #include "layout/device_comm.hpp"
 #include "layout/link_test.hpp"
 #include "layout/overlap_work.hpp"
+#include "layout/quantized_work.hpp"
 #include "layout/work.hpp"
 
 namespace tutti::backend {
@@ -215,6 +216,7 @@ void launch(const DeviceComm& comm, const Bias& bias, const Launch& config);
 void launch(const DeviceComm& comm, const AllReduceNorm& fused, const Launch& config);
 void launch(const DeviceComm& comm, const LayerNorm& norm, const Launch& config);
 void launch(const DeviceComm& comm, const TileWait& wait, const Launch& config);
+void launch(const DeviceComm& comm, const QuantizedAllReduce& call, const Launch& config);
 void launch(const DeviceComm& comm, const LinkTest& test, const Launch& config);
 
 /// Queues a store of the device's clock to `ticks`, which is in host-visible memory.

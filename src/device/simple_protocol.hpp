@@ -41,6 +41,13 @@ class SimpleProtocol {
                           : comm_.staging[peer] + slot(round, phase, comm_.rank);
   }
 
+  /// The address of the data that `peer` sent before the last sync_round().
+  [[nodiscard]] TUTTI_DEVICE const std::byte* inbox(Phase phase, int peer) const {
+    const std::uint32_t previous_round = channel_.round() - 1;
+    return swapped(previous_round) ? comm_.staging[peer] + slot(previous_round, phase, comm_.rank)
+                                   : channel_.inbox(peer, slot(previous_round, phase, peer));
+  }
+
   /// Publishes what this block has pushed and waits until every peer has done so. False on failure.
   [[nodiscard]] TUTTI_DEVICE bool sync_round() {
     ctx_.drain_and_barrier();
@@ -92,13 +99,6 @@ class SimpleProtocol {
  private:
   /// Whether the data of `round` is in the sender's staging buffer rather than the receiver's.
   static constexpr bool swapped(std::uint32_t round) { return Ctx::kSingleThread && round % 2 == 1; }
-
-  /// The address of the data that `peer` sent before the last sync_round().
-  [[nodiscard]] TUTTI_DEVICE const std::byte* inbox(Phase phase, int peer) const {
-    const std::uint32_t previous_round = channel_.round() - 1;
-    return swapped(previous_round) ? comm_.staging[peer] + slot(previous_round, phase, comm_.rank)
-                                   : channel_.inbox(peer, slot(previous_round, phase, peer));
-  }
 
   [[nodiscard]] TUTTI_DEVICE std::uint32_t slot(std::uint32_t round, Phase phase, int source) const {
     if (Ctx::kSingleThread) return comm_.layout.simple_slot(ctx_.block(), 0, phase, source) + offset_;

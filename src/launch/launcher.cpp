@@ -5,6 +5,7 @@
 #include "algorithms/variants.hpp"
 #include "plan/fusion.hpp"
 #include "plan/lowering.hpp"
+#include "plan/quantized.hpp"
 #include "plan/signature.hpp"
 
 namespace tutti {
@@ -88,7 +89,12 @@ void Launcher::launch(const Collective& call, backend::Stream stream) {
   latest_.store(signature, std::memory_order_relaxed);
 
   if (device_comm_.ranks() == 1 && call.count == 0) return;
-  if (device_comm_.ranks() > 1 || call.reduction.op == kPreMulSum) {
+  if (is_quantized(machine_, call)) {
+    const auto [quantized, grid] = plan_quantized(machine_, call);
+    const Work& work = quantized.work;
+    submit(quantized, grid, stream,
+           {.signature = signature, .bytes = work.bytes, .variant = static_cast<std::uint8_t>(work.variant)});
+  } else if (device_comm_.ranks() > 1 || call.reduction.op == kPreMulSum) {
     const bool repeated = std::exchange(planned_signature_, signature) == signature;
     if (!repeated) plan_ = plan_collective(machine_, call);
     Work work = lower(machine_, call, plan_);

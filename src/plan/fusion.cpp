@@ -6,6 +6,7 @@
 #include "algorithms/fused/fused_routed.hpp"
 #include "algorithms/variants.hpp"
 #include "plan/lowering.hpp"
+#include "plan/quantized.hpp"
 #include "plan/signature.hpp"
 #include "support/math.hpp"
 #include "support/spans.hpp"
@@ -114,6 +115,7 @@ std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
   for (const Collective* call : calls.first(std::min<std::size_t>(calls.size(), Fusion::kCapacity))) {
     const std::uint64_t bytes = call->bytes();
     if (bytes > UINT16_MAX || call->bias != nullptr || call->reduction.op == kPreMulSum) break;
+    if (is_quantized(machine, *call)) break;
     if (fusion.count == 0 || signature_of(*call) != fusion.calls.at(fusion.count - 1).signature) {
       plan = plan_collective(machine, *call);
     }

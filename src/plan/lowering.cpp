@@ -40,7 +40,7 @@ void make_average(Work& work, int ranks) {
 }
 
 Operator operator_of(ncclRedOp_t op) {
-  if (op == ncclSum) return Operator::kSum;
+  if (op == ncclSum || quantized_bits(op) != 0) return Operator::kSum;
   if (op == ncclProd) return Operator::kProduct;
   return op == ncclMax || op == ncclMin ? Operator::kMinMax : Operator::kWeightedSum;
 }

@@ -46,8 +46,18 @@ inline constexpr std::array<std::string_view, 8> kKindNames{
 /// Stands for every operator that ncclRedOpCreatePreMulSum makes.
 inline constexpr ncclRedOp_t kPreMulSum = ncclNumOps;
 
-inline constexpr std::array<std::string_view, kPreMulSum + 1> kOperatorNames{"sum", "prod", "max",
-                                                                             "min", "avg",  "premulsum"};
+/// The operators of tuttiAllReduceQuantized.
+inline constexpr auto kSumIn8Bits = static_cast<ncclRedOp_t>(kPreMulSum + 1);
+inline constexpr auto kSumIn4Bits = static_cast<ncclRedOp_t>(kPreMulSum + 2);
+
+/// 0 for all other operators.
+constexpr std::uint32_t quantized_bits(ncclRedOp_t op) {
+  if (op == kSumIn8Bits) return 8;
+  return op == kSumIn4Bits ? 4 : 0;
+}
+
+inline constexpr std::array<std::string_view, kSumIn4Bits + 1> kOperatorNames{
+    "sum", "prod", "max", "min", "avg", "premulsum", "sum in 8 bits", "sum in 4 bits"};
 
 constexpr std::string_view name_of(Kind kind) { return kKindNames.at(static_cast<std::size_t>(kind)); }
 

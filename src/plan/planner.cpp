@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "algorithms/variants.hpp"
+#include "layout/quantized_work.hpp"
 #include "support/math.hpp"
 
 namespace tutti {
@@ -181,6 +182,14 @@ Plan choose_plan(const MachineModel& machine, Request request) {
   return plan_variant(machine, Variant::kAllPairs, request).value_or(Plan{});
 }
 
+/// Across hosts a quantized sum is a plain one, which may round to bfloat16 on each host. Each rounding errs
+/// by up to 1/256, and together they must stay within the 1/levels that docs/quantization.md allows.
+bool must_round_once(const MachineModel& machine, const Collective& call) {
+  const Quantization quantization{.bits = quantized_bits(call.reduction.op)};
+  return quantization.bits != 0 && call.type == ncclBfloat16 && call.count != 0 &&
+         (machine.placement.hosts() - 1) * quantization.levels() > 256;
+}
+
 }  // namespace
 
 const StagingLayout& layout_for(const MachineModel& machine, Variant variant) {
@@ -208,6 +217,8 @@ std::uint32_t channels_for(const MachineModel& machine, const Collective& call) 
 
 Plan plan_collective(const MachineModel& machine, const Collective& call) {
   const Request request{call.kind, call.bytes(), call.depends_on_order()};
+  if (must_round_once(machine, call))
+    return plan_variant(machine, Variant::kAllPairs, request).value_or(Plan{});
   if (call.max_blocks == 0) return choose_plan(machine, request);
   MachineModel limited = machine;
   limited.all_pairs_layout = StagingLayout(machine.all_pairs_layout.ranks(), channels_for(machine, call),

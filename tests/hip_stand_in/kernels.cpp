@@ -8,6 +8,7 @@
 #include "algorithms/epilogue/bias.hpp"
 #include "algorithms/link_test.hpp"
 #include "algorithms/p2p/signal.hpp"
+#include "algorithms/quantized/all_reduce.hpp"
 #include "algorithms/tile_wait.hpp"
 #include "algorithms/variants.hpp"
 #include "harness/platform.hpp"
@@ -83,6 +84,8 @@ Body body_of(const std::string& name, void** arguments) {
                                       });
   }
   if (has("tutti_bias")) return with_descriptor<Bias>(arguments, run_bias<BlockContext>);
+  if (has("tutti_quantized"))
+    return with_descriptor<QuantizedAllReduce>(arguments, run_quantized<BlockContext>);
   if (has("tutti_link_test"))
     return with_descriptor<LinkTest>(
         arguments, [](BlockContext& ctx, auto&, const LinkTest& test) { run_link_test(ctx, test); });

@@ -49,7 +49,7 @@ std::set<std::string> words_of(const std::string& text) {
 
 TEST(Exports, AreTheApiAndNothingElse) {
   std::set<std::string> expected = words_of(TUTTI_BACKEND_HOST ? kHostStreams : "");
-  expected.insert(kCommDump);
+  expected.insert({kCommDump, "tuttiAllReduceQuantized"});
   expected.merge(words_of(kBatches));
   expected.merge(words_of(kOverlaps));
   for (const std::string& name : words_of(kWithTwins)) expected.insert({name, "p" + name});

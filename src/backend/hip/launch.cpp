@@ -47,11 +47,12 @@ void launch_kernel(const void* kernel, const DeviceComm& comm, const void* descr
 
 std::size_t load_kernels() {
   std::size_t stack = 0;
-  std::vector kernels{word_kernel(),         ll_kernel(),        simple_kernel(),     routed_kernel(),
-                      zero_copy_kernel(),    fusion_kernel(),    transfer_kernel(),   send_recv_pair_kernel(),
-                      signal_kernel(),       bias_kernel(),      fused_norm_kernel(), layer_norm_kernel(),
-                      tile_wait_kernel(),    link_test_kernel(), empty_kernel(),      clock_kernel(),
-                      routed_fusion_kernel()};
+  std::vector kernels{
+      word_kernel(),          ll_kernel(),        simple_kernel(),     routed_kernel(),
+      zero_copy_kernel(),     fusion_kernel(),    transfer_kernel(),   send_recv_pair_kernel(),
+      signal_kernel(),        bias_kernel(),      fused_norm_kernel(), layer_norm_kernel(),
+      tile_wait_kernel(),     link_test_kernel(), empty_kernel(),      clock_kernel(),
+      routed_fusion_kernel(), quantized_kernel()};
   for (const int ranks : kSpecializedRanks) {
     kernels.insert(kernels.end(), {specialized_kernel(KernelFamily::kWord, ranks),
                                    specialized_kernel(KernelFamily::kLl, ranks),
@@ -116,6 +117,10 @@ void launch(const DeviceComm& comm, const LayerNorm& norm, const Launch& config)
 
 void launch(const DeviceComm& comm, const TileWait& wait, const Launch& config) {
   launch_kernel(tile_wait_kernel(), comm, &wait, config);
+}
+
+void launch(const DeviceComm& comm, const QuantizedAllReduce& call, const Launch& config) {
+  launch_kernel(quantized_kernel(), comm, &call, config);
 }
 
 void launch(const DeviceComm& comm, const LinkTest& test, const Launch& config) {

@@ -144,6 +144,11 @@ void launch(const DeviceComm& comm, const LayerNorm& norm, const Launch& config)
 void launch(const DeviceComm& comm, const TileWait& wait, const Launch& config) {
   launch_kernel(comm, wait, config);
 }
+
+void launch(const DeviceComm& comm, const QuantizedAllReduce& call, const Launch& config) {
+  launch_kernel(comm, call, config);
+}
+
 void launch(const DeviceComm& comm, const LinkTest& test, const Launch& config) {
   launch_kernel(comm, test, config);
 }

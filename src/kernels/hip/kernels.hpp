@@ -32,6 +32,7 @@ const void* bias_kernel();
 const void* fused_norm_kernel();
 const void* layer_norm_kernel();
 const void* tile_wait_kernel();
+const void* quantized_kernel();
 const void* link_test_kernel();
 
 /// Takes no arguments and does nothing.

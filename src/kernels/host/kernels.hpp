@@ -6,6 +6,7 @@
 #include "layout/device_comm.hpp"
 #include "layout/link_test.hpp"
 #include "layout/overlap_work.hpp"
+#include "layout/quantized_work.hpp"
 #include "layout/work.hpp"
 
 namespace tutti {
@@ -20,6 +21,8 @@ void run_kernel(const DeviceComm& comm, const AllReduceNorm& fused, HostEnvironm
                 VectorUnit unit);
 void run_kernel(const DeviceComm& comm, const LayerNorm& norm, HostEnvironment environment, VectorUnit unit);
 void run_kernel(const DeviceComm& comm, const TileWait& wait, HostEnvironment environment, VectorUnit unit);
+void run_kernel(const DeviceComm& comm, const QuantizedAllReduce& call, HostEnvironment environment,
+                VectorUnit unit);
 void run_kernel(const DeviceComm& comm, const LinkTest& test, HostEnvironment environment, VectorUnit unit);
 
 }  // namespace tutti
