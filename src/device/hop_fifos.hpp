@@ -109,12 +109,10 @@ class HopFifos {
     if (ctx_.block() != 0) return true;
     announce_arrival(ctx_, comm_, channel_.call());
     if (ctx_.thread() != 0) return true;
-    CallRecord& entry = comm_.status->call_history[channel_.call() % comm_.status->call_history.size()];
-    ctx_.store_word(&entry.call, 0);
-    ctx_.release();  // both releases pair with the host's acquire loads of `call`
-    ctx_.store_word(&entry.signature, work_.signature);
-    ctx_.release();
-    ctx_.store_word(&entry.call, channel_.call());
+    CallRecordLines& entry = comm_.status->call_history[channel_.call() % comm_.status->call_history.size()];
+    const CallRecordLines lines = CallRecordLines::of({channel_.call(), work_.signature});
+    ctx_.store_line(reinterpret_cast<std::byte*>(&entry.call), lines.call);
+    ctx_.store_line(reinterpret_cast<std::byte*>(&entry.signature), lines.signature);
     return true;
   }
 

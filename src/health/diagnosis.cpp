@@ -77,9 +77,11 @@ std::optional<Error> diagnose(KernelStatus& status, const PeerTable& peer_table,
 CallHistory read_call_history(KernelStatus& status) {
   CallHistory copy{};
   for (std::size_t i = 0; i < copy.size(); ++i) {
-    CallRecord& entry = status.call_history.at(i);
-    const CallRecord found{load_acquire(entry.call), load_acquire(entry.signature)};
-    if (found.call != 0 && load_acquire(entry.call) == found.call) copy.at(i) = found;
+    CallRecordLines& entry = status.call_history.at(i);
+    const LlLine call{load_acquire(entry.call.low), load_acquire(entry.call.high)};
+    const LlLine signature{load_acquire(entry.signature.low), load_acquire(entry.signature.high)};
+    const auto flag = static_cast<std::uint32_t>(call.payload());
+    if (call.has_flag(flag) && signature.has_flag(flag)) copy.at(i) = {call.payload(), signature.payload()};
   }
   return copy;
 }

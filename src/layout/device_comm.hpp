@@ -47,8 +47,6 @@ struct FifoEnd {
 
 enum class Fault : std::uint8_t { kNone, kTimeout, kCallMismatch, kSizeMismatch };
 
-/// Written when a collective begins, like a seqlock: `call` is set to 0, then `signature` is stored, then
-/// `call` is stored with release.
 struct CallRecord {
   std::uint64_t call;  ///< the collective's number, from 1
   std::uint64_t signature;
@@ -57,6 +55,18 @@ struct CallRecord {
 /// The latest collectives, indexed by call number modulo the size. Across hosts, not all pairs of ranks
 /// exchange round headers, so the watchdogs compare histories to find mismatched calls. Unused on one host.
 using CallHistory = std::array<CallRecord, 64>;
+
+/// A CallRecord as a kernel writes it when a collective begins. Both lines have the low half of the call's
+/// number as their flag, so the host can tell a complete record without a fence on the kernel's path.
+struct CallRecordLines {
+  LlLine call;
+  LlLine signature;
+
+  static constexpr CallRecordLines of(CallRecord record) {
+    const auto flag = static_cast<std::uint32_t>(record.call);
+    return {LlLine::of(record.call, flag), LlLine::of(record.signature, flag)};
+  }
+};
 
 /// Host-visible memory, through which the host stops kernels and kernels report.
 struct KernelStatus {
@@ -87,7 +97,7 @@ struct KernelStatus {
   std::array<std::uint64_t, kMaxChannels> completed_zero_copy_launches;
   std::uint64_t completed_puts;  ///< the latest Signal::put_number
 
-  CallHistory call_history;
+  std::array<CallRecordLines, std::tuple_size_v<CallHistory>> call_history;
 };
 
 /// Counters that synchronise the blocks of a launch. All are zero between launches.

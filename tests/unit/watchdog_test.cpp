@@ -31,10 +31,13 @@ class WatchdogCluster {
   Watchdog& watchdog(int rank) { return *ranks_.at(rank).watchdog; }
 
   void begin(int rank, std::uint64_t call, int root) {
-    CallRecord& entry = ranks_.at(rank).status.call_history.at(call % CallHistory{}.size());
-    std::atomic_ref(entry.call) = 0;
-    std::atomic_ref(entry.signature) = signature_of({.kind = Kind::kBroadcast, .count = 8, .root = root});
-    std::atomic_ref(entry.call) = call;
+    CallRecordLines& entry = ranks_.at(rank).status.call_history.at(call % CallHistory{}.size());
+    const auto lines =
+        CallRecordLines::of({call, signature_of({.kind = Kind::kBroadcast, .count = 8, .root = root})});
+    for (const auto line : {&CallRecordLines::call, &CallRecordLines::signature}) {
+      std::atomic_ref((entry.*line).low) = (lines.*line).low;
+      std::atomic_ref((entry.*line).high) = (lines.*line).high;
+    }
   }
 
   void stall(int rank, int peer) { std::atomic_ref(ranks_.at(rank).status.awaited_rank_plus_1) = peer + 1; }
