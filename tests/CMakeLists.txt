@@ -60,6 +60,7 @@ tutti_add_tests(api_tests
   api/programs_test.cpp
   api/properties_test.cpp
   api/pytorch_test.cpp
+  api/quantized_test.cpp
   api/registration_test.cpp
   api/settings_test.cpp
   api/split_test.cpp

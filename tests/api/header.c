@@ -4,6 +4,7 @@
 #include <rccl/later.h>
 #include <tutti/batch.h>
 #include <tutti/overlap.h>
+#include <tutti/quantized.h>
 #include <tutti/stream.h>
 
 #define PIN(fact) _Static_assert(fact, #fact)

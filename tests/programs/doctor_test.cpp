@@ -122,6 +122,7 @@ INSTANTIATE_TEST_SUITE_P(
                       PlantedFault{"group", "exactness", "fusion in one-shot-packet: wrong"},
                       PlantedFault{"message", "exactness", "send-receive: wrong"},
                       PlantedFault{"bias", "exactness", "bias: wrong"},
+                      PlantedFault{"bits", "exactness", "quantized: wrong"},
                       PlantedFault{"residual", "exactness", "layer-norm in one-shot-bulk: wrong"},
                       PlantedFault{"registered", "zero-copy", "wrong elements"},
                       PlantedFault{"short-put", "put", "wrong elements"},

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <tutti/overlap.h>
+#include <tutti/quantized.h>
 #include <unistd.h>
 
 /* NOLINTBEGIN(readability-implicit-bool-conversion): C's logical operators give an int */
@@ -89,6 +90,13 @@ ncclResult_t ncclAllReduceWithBias(const void* sendbuff, void* recvbuff, size_t 
                                    tuttiStream_t stream, const void* acc) {
   return pncclAllReduceWithBias(sendbuff, recvbuff, count, datatype, op, comm, stream,
                                 planted("bias") ? NULL : acc);
+}
+
+ncclResult_t tuttiAllReduceQuantized(const void* sendbuff, void* recvbuff, size_t count,
+                                     ncclDataType_t datatype, int bits, ncclComm_t comm,
+                                     tuttiStream_t stream) {
+  __typeof__(&tuttiAllReduceQuantized) real = dlsym(RTLD_NEXT, __func__);
+  return real(sendbuff, recvbuff, count, datatype, planted("bits") ? 4 : bits, comm, stream);
 }
 
 ncclResult_t tuttiAllReduceLayerNorm(void* matrix, size_t rows, size_t columns, ncclDataType_t datatype,

@@ -44,6 +44,13 @@ TEST_F(UnderMpi, BatchPerfChecksBothPaths) {
   for (const Row& row : outcome.rows) EXPECT_EQ(row.at(2), "0");
 }
 
+TEST_F(UnderMpi, QuantizedPerfChecksEverySize) {
+  const Outcome outcome = run(mpirun(3), "quantized_perf", "-b 1001 -e 256K -f 16 -d Half -n 1 --trials 1");
+  EXPECT_EQ(outcome.code, 0) << outcome.output;
+  ASSERT_EQ(outcome.rows.size(), 3U);
+  for (const Row& row : outcome.rows) EXPECT_EQ(row.back(), "0");
+}
+
 TEST_F(UnderMpi, EveryProgramIsRightOnThreeProcesses) {
   for (const std::string_view name : harness::kPatternNames) {
     const std::string flags =

@@ -1,6 +1,9 @@
 #include "doctor/reference.hpp"
 
+#include <tutti/quantized.h>
+
 #include <cmath>
+#include <random>
 
 #include "harness/exact.hpp"
 
@@ -27,6 +30,16 @@ Elements CallData::output(int rank) const {
       elements[segment.out + i] = reduced ? numbers->reduce(call.op, terms, {}) : from(segment.source);
     }
   }
+  return elements;
+}
+
+Elements whole_steps(const CallData& data, int bits, int factor) {
+  const int levels = (1 << (bits - 1)) - 1;
+  std::mt19937_64 random(data.seed);
+  std::uniform_int_distribution steps(-levels, levels);
+  Elements elements(data.call.count);
+  for (std::size_t i = 0; i < elements.size(); ++i)
+    elements[i] = data.numbers->encode(factor * (i % TUTTI_QUANTIZED_BLOCK == 0 ? levels : steps(random)));
   return elements;
 }
 

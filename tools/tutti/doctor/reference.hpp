@@ -21,6 +21,9 @@ struct CallData {
   [[nodiscard]] Elements output(int rank) const;
 };
 
+/// Random whole steps of a quantization to `bits` bits, times `factor`. Each block has the largest step.
+Elements whole_steps(const CallData& data, int bits, int factor);
+
 /// The operands of tuttiAllReduceLayerNorm other than the matrix.
 struct NormOperands {
   static constexpr float kEpsilon = 1e-5F;

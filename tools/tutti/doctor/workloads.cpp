@@ -1,8 +1,10 @@
 #include "doctor/workloads.hpp"
 
 #include <tutti/overlap.h>
+#include <tutti/quantized.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace tutti::doctor {
@@ -109,6 +111,19 @@ void reduce_with_layer_norm(Workspace& workspace, const harness::Case& row) {
   workspace.verify();
 }
 
+/// Each rank has the same whole steps times 1 or 2, and these factors add up to a power of two. So every
+/// scale is exact, and so is the sum but for the last bits of a float.
+void reduce_quantized(Workspace& workspace, const harness::Case& call, int bits) {
+  const Rank& rank = workspace.rank();
+  const CallData data = new_data(workspace, call);
+  const auto total = static_cast<int>(std::bit_ceil(static_cast<unsigned>(rank.ranks())));
+  const int factor = rank.number() < total - rank.ranks() ? 2 : 1;
+  const std::byte* in = workspace.add_input(call.type, whole_steps(data, bits, factor));
+  std::byte* out = workspace.add_output({data.call, whole_steps(data, bits, total), 1e-6});
+  check(tuttiAllReduceQuantized(in, out, call.count, call.type, bits, rank.comm(), rank.stream()));
+  workspace.verify();
+}
+
 }  // namespace
 
 void run_one_by_one(Workspace& workspace, const Calls& calls) {
@@ -189,6 +204,14 @@ void run_with_bias(Workspaces& workspaces, const Calls& calls) {
 void run_with_layer_norm(Workspaces& workspaces, const Calls& calls) {
   workspaces.each([&](Workspace& workspace) {
     for (const harness::Case& row : calls) reduce_with_layer_norm(workspace, row);
+  });
+}
+
+void run_quantized(Workspaces& workspaces, const Calls& calls) {
+  workspaces.each([&](Workspace& workspace) {
+    for (const harness::Case& call : calls) {
+      for (const int bits : {8, 4}) reduce_quantized(workspace, call, bits);
+    }
   });
 }
 

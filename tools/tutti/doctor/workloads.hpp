@@ -35,4 +35,7 @@ void run_with_bias(Workspaces& workspaces, const Calls& calls);
 /// Case::count is the length of a row.
 void run_with_layer_norm(Workspaces& workspaces, const Calls& calls);
 
+/// Makes each all-reduce in 8 and in 4 bits, on inputs that lose nothing in them.
+void run_quantized(Workspaces& workspaces, const Calls& calls);
+
 }  // namespace tutti::doctor
