@@ -1,6 +1,7 @@
 // The entry points that query, suspend and destroy communicators.
 
 #include <rccl/rccl.h>
+#include <tutti/comm.h>
 
 #include "api/checks.hpp"
 #include "api/guard.hpp"
@@ -122,6 +123,12 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
 
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {
   return query(__func__, comm, device, &Communicator::device);
+}
+
+ncclResult_t tuttiCommUsesFnuz(ncclComm_t comm, int* fnuz) {
+  return guard(
+      __func__, [&] { required(fnuz, "fnuz") = handles::find(comm)->machine().fnuz ? 1 : 0; },
+      CallType::kQuery);
 }
 
 ncclResult_t ncclCommDump(ncclComm_t comm, std::unordered_map<std::string, std::string>& map) {

@@ -1,6 +1,7 @@
 // The entry points that make communicators.
 
 #include <rccl/rccl.h>
+#include <tutti/comm.h>
 
 #include <algorithm>
 #include <cstring>
@@ -53,6 +54,7 @@ InitArgs make_init_args(int device, const ncclConfig_t* config, const Config& in
                      .config = config != nullptr ? read_config(*config) : inherited,
                      .settings = read_settings()};
   log_settings(init_args.settings);
+  if (!init_args.settings.timeout) init_args.settings.timeout = init_args.config.timeout;
   return init_args;
 }
 
@@ -119,6 +121,22 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId commId,
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank,
                                     ncclConfig_t* config) {
   return guard(__func__, [&] { return init_rank(comm, nranks, commId, rank, config); });
+}
+
+ncclResult_t tuttiCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank, int device,
+                               double timeout, ncclConfig_t* config) {
+  return guard(__func__, [&] {
+    constexpr double kLongestTimeout = 1e9;  // longer ones overflow a clock, and count as no limit
+    required(comm, "comm") = nullptr;
+    if (!(timeout >= 0)) fail(ncclInvalidArgument, "timeout is {}, not 0 or more seconds", timeout);
+    if (device == -1) device = backend::current_device();
+    backend::check_device(device);
+    const backend::DeviceScope scope(device);
+    InitArgs init_args = make_init_args(nranks, commId, rank, config);
+    if (timeout > 0 && timeout < kLongestTimeout) init_args.config.timeout.emplace(timeout);
+    if (!init_args.settings.timeout) init_args.settings.timeout = init_args.config.timeout;
+    return group::submit({init_job(init_args, comm)});
+  });
 }
 
 ncclResult_t ncclCommInitRankScalable(ncclComm_t* newcomm, int nranks, int myrank, int nId,

@@ -1,6 +1,7 @@
 // The entry points that need no communicator.
 
 #include <rccl/rccl.h>
+#include <tutti/comm.h>
 
 #include <array>
 
@@ -12,6 +13,8 @@ using namespace tutti::api;
 ncclResult_t ncclGetVersion(int* version) {
   return guard(__func__, [&] { required(version, "version") = NCCL_VERSION_CODE; }, CallType::kQuery);
 }
+
+const char* tuttiGetBackend() { return TUTTI_BACKEND; }
 
 const char* ncclGetErrorString(ncclResult_t result) {
   static constexpr std::array<const char*, ncclNumResults> kPhrases{

@@ -1,6 +1,7 @@
 // The arguments with which a rank creates a communicator.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -18,6 +19,7 @@ struct Config {
   std::optional<std::uint32_t> min_blocks;
   std::optional<std::uint32_t> max_blocks;
   std::string name;
+  std::optional<std::chrono::duration<double>> timeout;  ///< from tuttiCommInitRank
 };
 
 struct InitArgs {

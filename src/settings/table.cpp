@@ -182,6 +182,9 @@ constexpr std::array kSettings{
         "An hwloc XML export that `tutti topo` and `tutti plan` take in place of this machine. Communicators "
         "do not read it.",
         [](std::string_view value, Settings& settings) { return store_text(value, settings.topology_file); }},
+    Setting{"TUTTI_LIBRARY", "a path",
+            "The `libtutti.so` that the Python package loads in place of its own. From the environment only.",
+            [](std::string_view, Settings&) { return true; }},
 };
 
 }  // namespace

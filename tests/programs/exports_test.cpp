@@ -35,6 +35,8 @@ constexpr const char* kCommDump =
 constexpr const char* kBatches =
     "tuttiBatchCreate tuttiBatchDestroy tuttiBatchGetStat tuttiBatchLaunch tuttiBatchRebind";
 
+constexpr const char* kForBindings = "tuttiCommInitRank tuttiCommUsesFnuz tuttiGetBackend";
+
 constexpr const char* kOverlaps =
     "tuttiAllReduceLayerNorm tuttiOverlapCreate tuttiOverlapDestroy tuttiOverlapGetStat tuttiOverlapLaunch "
     "tuttiOverlapStart tuttiOverlapWait";
@@ -51,6 +53,7 @@ TEST(Exports, AreTheApiAndNothingElse) {
   std::set<std::string> expected = words_of(TUTTI_BACKEND_HOST ? kHostStreams : "");
   expected.insert({kCommDump, "tuttiAllReduceQuantized"});
   expected.merge(words_of(kBatches));
+  expected.merge(words_of(kForBindings));
   expected.merge(words_of(kOverlaps));
   for (const std::string& name : words_of(kWithTwins)) expected.insert({name, "p" + name});
 
