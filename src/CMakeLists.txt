@@ -143,6 +143,9 @@ function(tutti_add_library target name version)
   # nodelete: the threads behind a unique id, or a communicator that is not destroyed, outlive a dlclose.
   target_link_options(${target} PRIVATE ${twins} LINKER:-Bsymbolic-functions LINKER:-z,nodelete
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+  # A RUNPATH would hide the RPATH of a program that loads the library. conda's Python would then get the system's
+  # libstdc++, which is too old for conda's PyTorch.
+  target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
   string(REGEX MATCH "^[0-9]+" major ${version})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} VERSION ${version} SOVERSION ${major}
     LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)

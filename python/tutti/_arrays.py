@@ -59,8 +59,15 @@ def _from_torch(tensor: Any, name: str, place: Place, written: bool) -> Buffer:
         raise ValueError(f"{name} is a conjugate view; use resolve_conj()")
     address, elements = tensor.data_ptr(), tensor.numel()
     if elements and not tensor.untyped_storage().data_ptr():
-        raise TypeError(f"{name}, a {type(tensor).__name__}, has no memory of its own")
+        raise ValueError(f"the storage of {name} has been freed")
     return Buffer(address, elements * dtype.width, dtype, tensor.shape, tensor)
+
+
+def _from_wrapper(tensor: Any, name: str, place: Place, written: bool) -> Buffer:
+    """For a subclass of Tensor with __torch_dispatch__, such as DTensor."""
+    if type(tensor).__name__ != "AsyncCollectiveTensor":  # what a functional collective returns
+        raise TypeError(f"{name}, a {type(tensor).__name__}, has no memory of its own")
+    return buffer_of(tensor.wait(), name, place, written)
 
 
 def _from_ndarray(array: Any, name: str, address: int) -> Buffer:
@@ -112,7 +119,10 @@ def _from_dlpack(array: Any, name: str, place: Place, written: bool) -> Buffer:
 def _reader_of(kind: Any) -> Callable[[Any, str, Place, bool], Buffer]:
     readers = {"torch.Tensor": _from_torch, "numpy.ndarray": _from_numpy, "cupy.ndarray": _from_cupy}
     names = (f"{base.__module__}.{base.__name__}" for base in kind.__mro__)
-    return next((readers[name] for name in names if name in readers), _from_dlpack)
+    reader = next((readers[name] for name in names if name in readers), _from_dlpack)
+    if reader is _from_torch and kind.__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
+        return _from_wrapper
+    return reader
 
 
 def buffer_of(array: Any, name: str, place: Place, written: bool = False) -> Buffer:
@@ -125,7 +135,7 @@ def current_stream(array: Any, device: int | None) -> int:
     if device is None:
         return 0
     reader = _reader_of(array.__class__)
-    if reader is _from_torch and array.is_cuda:
+    if reader in (_from_torch, _from_wrapper) and array.is_cuda:
         return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device))
     return int(sys.modules["cupy"].cuda.get_current_stream(device).ptr) if reader is _from_cupy else 0
 

@@ -3,8 +3,10 @@
     tutti run -- torchrun --standalone --nproc-per-node 4 tests/pytorch/distributed_test.py
 
 With --lazy, communicators are made at their first use, each from an id of its own and not by a split.
+tests/python runs the same functions on the back end "tutti", there also on the CPU.
 """
 
+import functools
 import os
 import pathlib
 import sys
@@ -18,18 +20,25 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
-RANK = int(os.environ["RANK"])
-SIZE = int(os.environ["WORLD_SIZE"])
+DEVICE = os.environ.get("TEST_DEVICE", "cuda")
+RANK = int(os.environ.get("RANK", "0"))
+SIZE = int(os.environ.get("WORLD_SIZE", "1"))
 RANKS = range(SIZE)
-COUNTS = (1, 1001, 1 << 20)
+COUNTS = (1, 1001, 1 << 20 if DEVICE == "cuda" else 1 << 17)
+WIDTH = 2048 if DEVICE == "cuda" else 256  # of the model for tensor parallelism
 STEPS = 20
 ROWS = 8  # of a batch, for each rank
 
 
+@functools.cache
+def integers(rank, count):
+    generator = torch.Generator().manual_seed(1000 * count + rank)
+    return torch.randint(1, 4, (count,), generator=generator, dtype=torch.int8)
+
+
 def data(rank, count, dtype=torch.float32):
     """Small integers, whose sums and products are exact in every type."""
-    generator = torch.Generator().manual_seed(1000 * count + rank)
-    return torch.randint(1, 4, (count,), generator=generator).to("cuda", dtype)
+    return integers(rank, count).to(DEVICE, dtype, copy=True)
 
 
 def column(count, dtype=torch.float32, ranks=RANKS):
@@ -54,11 +63,11 @@ def test_all_reduce():
     value = data(RANK, 1001)
     dist.all_reduce(value, op.AVG, async_op=True).wait()
     torch.testing.assert_close(value, column(1001).mean(0))
-    for factor in (0.5, torch.tensor([0.5], device="cuda")):
+    for factor in (0.5, torch.tensor([0.5], device=DEVICE)):
         value = data(RANK, 1001)
         dist.all_reduce(value, dist._make_nccl_premul_sum(factor))
         same(value, column(1001).sum(0) / 2)
-    flags = torch.arange(SIZE + 1, device="cuda") == RANK
+    flags = torch.arange(SIZE + 1, device=DEVICE) == RANK
     dist.all_reduce(flags)
     assert flags.tolist() == [True] * SIZE + [False]
 
@@ -79,19 +88,19 @@ def test_rooted():
             dist.gather(inputs[RANK], list(parts) if root == RANK else None, root)
             same(parts, inputs * (root == RANK))
 
-            value = torch.zeros(count, device="cuda")
+            value = torch.zeros(count, device=DEVICE)
             dist.scatter(value, list(inputs) if root == RANK else None, root)
             same(value, inputs[RANK])
 
 
 def test_all_gather():
     for count in COUNTS:
-        parts = torch.zeros(SIZE, count, device="cuda")
+        parts = torch.zeros(SIZE, count, device=DEVICE)
         dist.all_gather_into_tensor(parts, data(RANK, count))
         same(parts, column(count))
         dist.all_gather(list(parts.zero_()), data(RANK, count))
         same(parts, column(count))
-    uneven = [torch.zeros(rank + 1, device="cuda") for rank in RANKS]
+    uneven = [torch.zeros(rank + 1, device=DEVICE) for rank in RANKS]
     dist.all_gather(uneven, data(RANK, RANK + 1))
     same(torch.cat(uneven), torch.cat([data(rank, rank + 1) for rank in RANKS]))
 
@@ -99,7 +108,7 @@ def test_all_gather():
 def test_reduce_scatter():
     for count in COUNTS:
         inputs = column(SIZE * count).view(SIZE, SIZE, count)
-        value = torch.zeros(count, device="cuda")
+        value = torch.zeros(count, device=DEVICE)
         dist.reduce_scatter_tensor(value, inputs[RANK].flatten())
         same(value, inputs[:, RANK].sum(0))
         dist.reduce_scatter(value.zero_(), list(inputs[RANK]))
@@ -109,13 +118,13 @@ def test_reduce_scatter():
 def test_all_to_all():
     for count in COUNTS:
         inputs = column(SIZE * count).view(SIZE, SIZE, count)
-        parts = torch.zeros(SIZE, count, device="cuda")
+        parts = torch.zeros(SIZE, count, device=DEVICE)
         dist.all_to_all_single(parts, inputs[RANK])
         same(parts, inputs[:, RANK])
         dist.all_to_all(list(parts.zero_()), list(inputs[RANK]))
         same(parts, inputs[:, RANK])
     sent = [data(RANK, 100 * peer) for peer in RANKS]  # nothing goes to rank 0
-    received = torch.zeros(100 * RANK * SIZE, device="cuda")
+    received = torch.zeros(100 * RANK * SIZE, device=DEVICE)
     dist.all_to_all_single(received, torch.cat(sent), [100 * RANK] * SIZE, [len(part) for part in sent])
     same(received, column(100 * RANK).flatten())
 
@@ -146,7 +155,7 @@ def test_coalesced():
 
 def test_point_to_point():
     after, before = (RANK + 1) % SIZE, (RANK - 1) % SIZE
-    received = [torch.zeros(count, device="cuda") for count in COUNTS]
+    received = [torch.zeros(count, device=DEVICE) for count in COUNTS]
     operations = [dist.P2POp(dist.irecv, value, before) for value in received]
     operations += [dist.P2POp(dist.isend, data(RANK, count), after) for count in COUNTS]
     for request in dist.batch_isend_irecv(operations):
@@ -173,8 +182,8 @@ def test_new_group():
 
 
 def test_graph_capture():
-    values = [torch.zeros(count, device="cuda") for count in COUNTS]
-    parts = torch.zeros(SIZE, COUNTS[1], device="cuda")
+    values = [torch.zeros(count, device=DEVICE) for count in COUNTS]
+    parts = torch.zeros(SIZE, COUNTS[1], device=DEVICE)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for value in values:
@@ -193,10 +202,10 @@ def test_graph_capture():
 
 
 def test_registered_memory_pool():
-    backend = dist.group.WORLD._get_backend(torch.device("cuda"))
+    backend = dist.group.WORLD._get_backend(torch.device(DEVICE))
     pool = torch.cuda.MemPool()
     with torch.cuda.use_mem_pool(pool):
-        value = torch.empty(1 << 21, device="cuda")
+        value = torch.empty(1 << 21, device=DEVICE)
     for symmetric in (False, True):
         backend.register_mem_pool(pool, symm=symmetric)
         dist.all_reduce(value.copy_(data(RANK, len(value))))
@@ -206,7 +215,7 @@ def test_registered_memory_pool():
 
 def new_model():
     torch.manual_seed(0)
-    return nn.Sequential(nn.Linear(64, 512), nn.GELU(), nn.Linear(512, 511), nn.GELU(), nn.Linear(511, 10)).cuda()
+    return nn.Sequential(nn.Linear(64, 512), nn.GELU(), nn.Linear(512, 511), nn.GELU(), nn.Linear(511, 10)).to(DEVICE)
 
 
 def train(model, rows):
@@ -214,12 +223,12 @@ def train(model, rows):
     generator = torch.Generator().manual_seed(1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
     for _ in range(STEPS):
-        batch = torch.randn(SIZE * ROWS, 64, generator=generator).cuda()[rows]
+        batch = torch.randn(SIZE * ROWS, 64, generator=generator).to(DEVICE)[rows]
         optimizer.zero_grad()
         nn.functional.mse_loss(model(batch), batch[:, :10]).backward()
         optimizer.step()
     with torch.no_grad():
-        return model(torch.randn(32, 64, generator=generator).cuda())
+        return model(torch.randn(32, 64, generator=generator).to(DEVICE))
 
 
 def matches_one_process(model):
@@ -235,20 +244,21 @@ def test_ddp():
 
 def test_fsdp():
     model = new_model()
+    mesh = init_device_mesh(DEVICE, (SIZE,))
     for layer in model[::2]:
-        fully_shard(layer)
-    matches_one_process(fully_shard(model))
+        fully_shard(layer, mesh=mesh)
+    matches_one_process(fully_shard(model, mesh=mesh))
 
 
 def test_fsdp_with_tensor_parallelism():
     """The two kinds of communicator run at the same time, with messages that take all of their blocks."""
     parallel = 2 if SIZE % 2 == 0 else 1
-    mesh = init_device_mesh("cuda", (SIZE // parallel, parallel), mesh_dim_names=("data", "tensor"))
+    mesh = init_device_mesh(DEVICE, (SIZE // parallel, parallel), mesh_dim_names=("data", "tensor"))
 
     def wide_model():
         torch.manual_seed(0)
-        sizes = [(64, 2048), (2048, 2048), (2048, 2048), (2048, 10)]
-        return nn.Sequential(*(layer for size in sizes for layer in (nn.Linear(*size), nn.Tanh()))).cuda()
+        sizes = [(64, WIDTH), (WIDTH, WIDTH), (WIDTH, WIDTH), (WIDTH, 10)]
+        return nn.Sequential(*(layer for size in sizes for layer in (nn.Linear(*size), nn.Tanh()))).to(DEVICE)
 
     styles = {"0": ColwiseParallel(), "2": RowwiseParallel(), "4": ColwiseParallel(), "6": RowwiseParallel()}
     model = parallelize_module(wide_model(), mesh["tensor"], styles)

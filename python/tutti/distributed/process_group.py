@@ -88,7 +88,11 @@ def _connected(method: _Method) -> _Method:
             if self._has_gloo and tensor is not None and tensor.is_cpu:
                 return getattr(self._gloo, name)(*arguments, **options)
             self._connect(None if tensor is None else tensor.device)
-        return method(self, *arguments, **options)
+        try:
+            return method(self, *arguments, **options)
+        except Exception:
+            self._drop_batch()
+            raise
 
     return cast(_Method, call)
 
@@ -211,11 +215,11 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     @_connected
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
-        return self._message(self._operations.send, _only(tensors), peer)
+        return self._message(self._operations.send(_only(tensors), peer))
 
     @_connected
     def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
-        return self._message(self._operations.recv, _only(tensors), peer)
+        return self._message(self._operations.recv(_only(tensors), peer))
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
         raise ValueError(f'the back end "{NAME}" cannot receive from any source; pass src')
@@ -286,18 +290,19 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             return DONE
         return self._connect(None).run(operation, getattr(opts, "asyncOp", True))
 
-    def _message(self, prepare: Callable[[Tensor, int], Operation], tensor: Tensor, peer: int) -> Work | None:
-        try:
-            operation = prepare(tensor, peer)
-        except Exception:
-            self._batch = None  # PyTorch does not end a batch that raises
-            raise
+    def _message(self, operation: Operation) -> Work | None:
         if self._batch is None and (size := _uncoalesced_batch_size()):
             self._batch, self._batch_size = [], size
         work = self._run(operation, None)
         if self._batch is None or not self._batch_size:
             return work
         return self._end_coalescing() if len(self._batch) == self._batch_size else None
+
+    def _drop_batch(self) -> None:
+        """PyTorch does not end a batch that raises, and would put off all later collectives."""
+        if self._batch is not None:
+            self._batch = None
+            dist.distributed_c10d._world.pg_coalesce_state.pop(self, None)
 
     def _connect(self, device: torch.device | None) -> GpuRunner | HostRunner:
         if self._runner is not None:
