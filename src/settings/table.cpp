@@ -185,6 +185,19 @@ constexpr std::array kSettings{
     Setting{"TUTTI_LIBRARY", "a path",
             "The `libtutti.so` that the Python package loads in place of its own. From the environment only.",
             [](std::string_view, Settings&) { return true; }},
+    Setting{"TUTTI_PLUGIN", "0 or 1",
+            "1 turns on the plug-ins for vLLM and SGLang. From the environment only. Default: 0.",
+            [](std::string_view value, Settings&) { return parse_switch(value).has_value(); }},
+    Setting{"TUTTI_PLUGIN_BITS", "8, 4 or 0",
+            "The plug-ins quantise large all-reduces to this many bits. From the environment only. Default: "
+            "0, which quantises none.",
+            [](std::string_view value, Settings&) { return value == "8" || value == "4" || value == "0"; }},
+    Setting{
+        "TUTTI_PLUGIN_BITS_FROM", "bytes, such as 262144",
+        "The smallest all-reduce that the plug-ins quantise. From the environment only. Default: 1048576.",
+        [](std::string_view value, Settings&) {
+          return value.find_first_not_of("0123456789") == std::string_view::npos;
+        }},
 };
 
 }  // namespace
