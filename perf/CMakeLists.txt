@@ -1,6 +1,6 @@
 # The reference and the platform layer, which the tests use too.
 add_library(tutti_harness STATIC harness/api.cpp harness/exact.cpp harness/layout.cpp harness/numbers.cpp
-  harness/quantized_sum.cpp)
+  harness/quantized_sum.cpp harness/rms_norm.cpp)
 if(TUTTI_BACKEND_HOST)
   target_sources(tutti_harness PRIVATE harness/platform_host.cpp)
 else()
@@ -43,8 +43,17 @@ endforeach()
 
 add_executable(batch_perf batch_main.cpp)
 add_executable(quantized_perf quantized_main.cpp)
+add_executable(rms_norm_perf rms_norm/main.cpp)
+set_target_properties(rms_norm_perf PROPERTIES UNITY_BUILD OFF)
+set_source_files_properties(rms_norm/main.cpp PROPERTIES COMPILE_OPTIONS ${cold_optimization})
+if(TUTTI_BACKEND_HOST)
+  target_sources(rms_norm_perf PRIVATE rms_norm/add_rms_norm_host.cpp)
+else()
+  target_sources(rms_norm_perf PRIVATE rms_norm/add_rms_norm.hip)
+  set_source_files_properties(rms_norm/add_rms_norm.hip PROPERTIES LANGUAGE ${TUTTI_KERNEL_LANGUAGE})
+endif()
 add_executable(tutti-tune tune/main.cpp)  # `tutti tune` runs it, so that the command itself needs no MPI
-foreach(program batch_perf quantized_perf tutti-tune)
+foreach(program batch_perf quantized_perf rms_norm_perf tutti-tune)
   target_link_libraries(${program} PRIVATE tutti_perf)
   install(TARGETS ${program} RUNTIME DESTINATION bin)
 endforeach()

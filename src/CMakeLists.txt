@@ -64,14 +64,14 @@ add_library(tutti_core STATIC
   health/watchdog.cpp
   launch/launcher.cpp
   overlap/autotune.cpp
-  overlap/layer_norm.cpp
+  overlap/norm.cpp
   overlap/overlap.cpp
   overlap/pipeline.cpp
   plan/conflicts.cpp
+  plan/epilogue.cpp
   plan/fifos.cpp
   plan/fusion.cpp
   plan/lowering.cpp
-  plan/overlap.cpp
   plan/quantized.cpp
   plan/stages.cpp
   plan/transfers.cpp
@@ -99,6 +99,7 @@ add_library(tutti_api OBJECT
   api/guard.cpp
   api/library.cpp
   api/memory.cpp
+  api/norms.cpp
   api/one_sided.cpp
   api/overlaps.cpp
   api/refusals.cpp)
@@ -108,13 +109,13 @@ if(TUTTI_BACKEND_HOST)
   target_sources(tutti_api PRIVATE api/host_streams.cpp)
   target_sources(tutti_core PRIVATE
     backend/host/graph.cpp backend/host/memory.cpp backend/host/runtime.cpp backend/host/stream.cpp)
-  set(kernels kernels/host/kernels.cpp kernels/host/overlap_kernels.cpp kernels/host/quantized_kernel.cpp)
+  set(kernels kernels/host/kernels.cpp kernels/host/epilogue_kernels.cpp kernels/host/quantized_kernel.cpp)
   # Lets the compiler compute both arms of a select, and so vectorise the conversions.
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 else()
   target_sources(tutti_core PRIVATE
     backend/hip/event.cpp backend/hip/graph.cpp backend/hip/launch.cpp backend/hip/memory.cpp backend/hip/runtime.cpp)
-  set(kernels specialized simple bias fusion ll overlap quantized routed transfer word zero_copy)
+  set(kernels specialized simple rms_norm epilogue fusion layer_norm ll quantized routed transfer word zero_copy)
   list(TRANSFORM kernels REPLACE ".+" "kernels/hip/\\0_kernel.hip")
   list(APPEND kernels kernels/hip/small_kernels.hip)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE ${TUTTI_KERNEL_LANGUAGE})

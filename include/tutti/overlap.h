@@ -1,6 +1,7 @@
 /** @file
  * Overlap: a collective that runs concurrently with the GEMM that produces its input or consumes its output.
  * You supply the GEMM; Tutti calls it for one chunk of rows at a time. docs/overlap.md has examples.
+ * Also here: all-reduces that end in a LayerNorm or an RMSNorm (docs/norms.md).
  *
  * Matrices are row-major, without gaps. Reductions are sums. None of these calls may be used in a group.
  */
@@ -67,6 +68,30 @@ typedef struct {
   float epsilon;
 } tuttiLayerNorm_t;
 
+typedef enum {
+  tuttiNormUnquantized = 0, /**< `out` has the matrix's type */
+  tuttiNormFp8Static = 1,   /**< `out` is ncclFloat8e4m3: the result divided by scales[0], saturated */
+  /** The same with a scale for each row, which is stored in scales[row]: the row's largest magnitude divided
+   * by that of fp8. */
+  tuttiNormFp8PerRow = 2
+} tuttiNormOutput_t;
+
+/** x = sum + bias + residual, rounded to the matrix's type; then, row by row and in fp32,
+ * out = x / sqrt(mean(x * x) + epsilon) * (weight + weight_offset). For ncclFloat, ncclHalf and ncclBfloat16.
+ * All buffers but `scales` must be aligned to 16 bytes. These inputs must be equal on all ranks. The summed
+ * matrix is left unspecified, unless it is `out` or `residual_out`. */
+typedef struct {
+  void* out;            /**< a matrix. Unless it is fp8, it may be `residual` or the summed matrix. */
+  void* residual_out;   /**< gets x. May be `residual`, the summed matrix or NULL, but not `out`. */
+  const void* bias;     /**< a row, or NULL */
+  const void* residual; /**< a matrix, or NULL */
+  const void* weight;   /**< a row */
+  float* scales;        /**< in device memory; used only for fp8 */
+  float epsilon;
+  float weight_offset; /**< 0 for Llama, 1 for Gemma */
+  tuttiNormOutput_t output;
+} tuttiRmsNorm_t;
+
 /** Each of `gemm` and `norm` must be NULL in every call on an overlap, or in none. */
 typedef struct {
   tuttiGemm_t gemm; /**< NULL for the collective alone, which then takes `matrix` in one chunk */
@@ -108,9 +133,11 @@ ncclResult_t tuttiOverlapGetStat(tuttiOverlap_t overlap, tuttiOverlapStat_t stat
 /** All launches must be done, and graphs that hold them must not be launched again. NULL is accepted. */
 ncclResult_t tuttiOverlapDestroy(tuttiOverlap_t overlap);
 
-/** Collective. Sums `matrix` over the ranks and normalises the sum, in one kernel where suitable. */
+/** Collective. Each sums `matrix` over the ranks and normalises the sum, in one kernel where suitable. */
 ncclResult_t tuttiAllReduceLayerNorm(void* matrix, size_t rows, size_t columns, ncclDataType_t datatype,
                                      const tuttiLayerNorm_t* norm, ncclComm_t comm, tuttiStream_t stream);
+ncclResult_t tuttiAllReduceRmsNorm(void* matrix, size_t rows, size_t columns, ncclDataType_t datatype,
+                                   const tuttiRmsNorm_t* norm, ncclComm_t comm, tuttiStream_t stream);
 
 #ifdef __cplusplus
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "device/waiter.hpp"
-#include "layout/overlap_work.hpp"
+#include "layout/tile_wait.hpp"
 #include "support/portable.hpp"
 
 namespace tutti {

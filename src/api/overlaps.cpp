@@ -1,11 +1,11 @@
-// The entry points of tutti/overlap.h.
+// The entry points of tutti/overlap.h for overlaps.
 
 #include <tutti/overlap.h>
 
 #include "api/callback.hpp"
+#include "api/norms.hpp"
 #include "api/submit_job.hpp"
 #include "api/table.hpp"
-#include "overlap/layer_norm.hpp"
 #include "overlap/overlap.hpp"
 #include "support/spans.hpp"
 
@@ -22,17 +22,6 @@ struct OverlapEntry {
   std::shared_ptr<Overlap> overlap;
 };
 using Overlaps = Table<tuttiOverlap, OverlapEntry>;
-
-constexpr std::string_view kWhyNoOverlapInGroup = "a group would separate the collective from its kernels";
-
-void check_matrix(std::size_t rows, std::size_t columns, ncclDataType_t type) {
-  constexpr std::size_t kMaxColumns = std::size_t{1} << 28;
-  if (columns == 0 || columns > kMaxColumns)
-    fail(ncclInvalidArgument, "columns is {}, not from 1 to {}", columns, kMaxColumns);
-  checked_bytes(rows, checked_type(type));
-  if (rows > SIZE_MAX / columns) fail(ncclInvalidArgument, "{} rows are more than any memory holds", rows);
-  checked_bytes(rows * columns, checked_type(type));
-}
 
 std::uint32_t checked_limit(std::string_view name, int value, int maximum) {
   if (value < 0 || value > maximum)
@@ -60,39 +49,6 @@ OverlapOptions checked_options(const tuttiOverlapConfig_t& config, const tuttiOv
           .has_norm = args.norm != nullptr};
 }
 
-LayerNorm checked_norm(const tuttiLayerNorm_t& norm, void* matrix, const MatrixShape& shape) {
-  if (shape.type != ncclFloat && shape.type != ncclHalf && shape.type != ncclBfloat16) {
-    fail(ncclInvalidArgument, "a LayerNorm is for float, half or bfloat16, not {}",
-         checked_type(shape.type).name);
-  }
-  if (!(norm.epsilon >= 0)) fail(ncclInvalidArgument, "epsilon is {}, not 0 or more", norm.epsilon);
-  const std::size_t bytes = shape.bytes(shape.rows);
-  check_buffer("out", norm.out, bytes);
-  check_buffer("scale", norm.scale, bytes);
-  const auto aligned = []<class Void>(std::string_view name, Void* buffer) {
-    if (reinterpret_cast<std::uintptr_t>(buffer) % 16 != 0)
-      fail(ncclInvalidArgument, "{} is not aligned to 16 bytes", name);
-    return static_cast<std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>*>(buffer);
-  };
-  const auto partly_overlaps_out = [&](const void* other) {
-    return other != nullptr && other != norm.out && buffers_overlap(other, bytes, norm.out, bytes);
-  };
-  if (partly_overlaps_out(matrix) || partly_overlaps_out(norm.residual))
-    fail(ncclInvalidArgument, "out overlaps matrix or residual, but is not the same");
-  if (norm.residual != nullptr && buffers_overlap(matrix, bytes, norm.residual, bytes))
-    fail(ncclInvalidArgument, "matrix and residual overlap");
-  return {.sum = aligned("matrix", matrix),
-          .out = aligned("out", norm.out),
-          .residual = aligned("residual", norm.residual),
-          .bias = aligned("bias", norm.bias),
-          .scale = aligned("scale", norm.scale),
-          .shift = aligned("shift", norm.shift),
-          .bytes = bytes,
-          .row_bytes = static_cast<std::uint32_t>(shape.bytes(1)),
-          .epsilon = norm.epsilon,
-          .element = checked_type(shape.type).element};
-}
-
 Operands checked_operands(const tuttiOverlapArgs_t* given, const MatrixShape& shape) {
   const tuttiOverlapArgs_t& args = required(given, "args");
   const std::size_t part = shape.bytes(shape.rows);
@@ -104,7 +60,8 @@ Operands checked_operands(const tuttiOverlapArgs_t* given, const MatrixShape& sh
   }
   Operands operands{.matrix = static_cast<std::byte*>(args.matrix),
                     .shard = static_cast<std::byte*>(args.shard)};
-  if (args.norm != nullptr) operands.norm = checked_norm(*args.norm, args.matrix, shape);
+  if (args.norm != nullptr)
+    operands.norm = checked_norm(*args.norm, {args.matrix, shape.rows, shape.columns, shape.type});
   if (args.gemm == nullptr) return operands;
   operands.gemm = [gemm = args.gemm, user = args.user](const tuttiRows_t& rows, backend::Stream stream) {
     call_back("the GEMM", [&] { return gemm(&rows, user, stream); });
@@ -192,18 +149,5 @@ ncclResult_t tuttiOverlapDestroy(tuttiOverlap_t overlap) {
     OverlapEntry entry = Overlaps::instance().take(overlap);
     const backend::DeviceScope scope(entry.device);
     entry.overlap.reset();
-  });
-}
-
-ncclResult_t tuttiAllReduceLayerNorm(void* matrix, size_t rows, size_t columns, ncclDataType_t datatype,
-                                     const tuttiLayerNorm_t* norm, ncclComm_t comm, tuttiStream_t stream) {
-  return guard(__func__, [&] {
-    group::refuse_if_open(kWhyNoOverlapInGroup);
-    const auto communicator = handles::find(comm);
-    check_matrix(rows, columns, datatype);
-    check_buffer("matrix", matrix, rows);
-    const LayerNorm checked =
-        checked_norm(required(norm, "norm"), matrix, {.rows = rows, .columns = columns, .type = datatype});
-    all_reduce_layer_norm(*communicator, checked, datatype, stream);
   });
 }

@@ -19,9 +19,10 @@
 
 #include "kernels/host/proxy_hooks.hpp"
 #include "layout/device_comm.hpp"
+#include "layout/epilogue.hpp"
 #include "layout/link_test.hpp"
-#include "layout/overlap_work.hpp"
 #include "layout/quantized_work.hpp"
+#include "layout/tile_wait.hpp"
 #include "layout/work.hpp"
 
 namespace tutti::backend {
@@ -212,9 +213,8 @@ void launch(const DeviceComm& comm, const Work& work, const Launch& config);
 void launch(const DeviceComm& comm, const Fusion& fusion, const Launch& config);
 void launch(const DeviceComm& comm, const Transfers& transfers, const Launch& config);
 void launch(const DeviceComm& comm, const Signal& signal, const Launch& config);
-void launch(const DeviceComm& comm, const Bias& bias, const Launch& config);
 void launch(const DeviceComm& comm, const AllReduceNorm& fused, const Launch& config);
-void launch(const DeviceComm& comm, const LayerNorm& norm, const Launch& config);
+void launch(const DeviceComm& comm, const Epilogue& epilogue, const Launch& config);
 void launch(const DeviceComm& comm, const TileWait& wait, const Launch& config);
 void launch(const DeviceComm& comm, const QuantizedAllReduce& call, const Launch& config);
 void launch(const DeviceComm& comm, const LinkTest& test, const Launch& config);

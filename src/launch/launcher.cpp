@@ -105,8 +105,9 @@ void Launcher::launch(const Collective& call, backend::Stream stream) {
   } else if (call.in != call.out) {
     copy(call.out, call.in, call.bytes(), stream);
   }
-  if (call.bias != nullptr && call.count != 0)
-    submit(lower_bias(machine_, call), plan_bias(machine_, call.bytes()), stream, {});
+  if (call.bias == nullptr || call.count == 0) return;
+  const Epilogue bias = lower_bias(machine_, call);
+  submit(bias, plan_epilogue(machine_, bias), stream, {});
 }
 
 std::size_t Launcher::launch_fusable(std::span<const Collective* const> calls, backend::Stream stream) {

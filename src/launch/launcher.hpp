@@ -13,7 +13,7 @@
 #include "connect/resources.hpp"
 #include "health/flight_recorder.hpp"
 #include "launch/launch_order.hpp"
-#include "plan/overlap.hpp"
+#include "plan/epilogue.hpp"
 #include "plan/planner.hpp"
 #include "plan/transfers.hpp"
 #include "support/retrier.hpp"

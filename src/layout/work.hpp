@@ -171,14 +171,6 @@ struct Signal {
   std::uint64_t put_number = 0;  ///< if the signal follows an eager put: that put's number, from 1
 };
 
-/// Reduces `in` into `out`, element by element.
-struct Bias {
-  const std::byte* in = nullptr;
-  std::byte* out = nullptr;
-  std::uint64_t bytes = 0;
-  Arithmetic arithmetic;
-};
-
 struct Grid {
   static constexpr std::uint32_t kWarpSize = 32;   ///< threads, on a GPU: a wave, or half of one
   static constexpr std::uint32_t kTwoWaves = 128;  ///< threads: two waves of 64, or four warps of 32

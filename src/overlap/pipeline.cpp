@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "overlap/layer_norm.hpp"
+#include "overlap/norm.hpp"
 
 namespace tutti {
 namespace {
@@ -39,9 +39,8 @@ std::byte* Pipeline::address_of(const Pass& pass, Chunk chunk) const {
   return pass.operands.matrix + shape_.bytes(chunk.first * shape_.parts);
 }
 
-LayerNorm Pipeline::norm_of(const Pass& pass, Chunk chunk) const {
-  return pass.operands.norm.value_or(LayerNorm{})
-      .rows_at(shape_.bytes(chunk.first), shape_.bytes(chunk.count));
+Epilogue Pipeline::norm_of(const Pass& pass, Chunk chunk) const {
+  return pass.operands.norm.value_or(Epilogue{}).of_rows(chunk.first, chunk.count);
 }
 
 tuttiRows_t Pipeline::whole(const Pass& pass) const {

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "comm/communicator.hpp"
-#include "layout/overlap_work.hpp"
+#include "layout/epilogue.hpp"
 
 namespace tutti {
 
@@ -35,7 +35,7 @@ struct Operands {
   std::function<void(const tuttiRows_t&, backend::Stream)> gemm;  ///< optional
   std::byte* matrix = nullptr;
   std::byte* shard = nullptr;
-  std::optional<LayerNorm> norm;
+  std::optional<Epilogue> norm;
 };
 
 /// How the work is chunked and launched. All ranks use the same schedule.
@@ -80,7 +80,7 @@ class Pipeline {
 
   [[nodiscard]] std::vector<Chunk> chunks(const OverlapSchedule& schedule) const;
   [[nodiscard]] std::byte* address_of(const Pass& pass, Chunk chunk) const;
-  [[nodiscard]] LayerNorm norm_of(const Pass& pass, Chunk chunk) const;
+  [[nodiscard]] Epilogue norm_of(const Pass& pass, Chunk chunk) const;
   [[nodiscard]] tuttiRows_t whole(const Pass& pass) const;
   [[nodiscard]] tuttiRows_t own_shard(const Pass& pass) const;
   [[nodiscard]] std::vector<tuttiRows_t> rows_of(const Pass& pass, Chunk chunk) const;

@@ -87,10 +87,16 @@ Work lower(const MachineModel& machine, const Collective& call, const Plan& plan
   return work;
 }
 
-Bias lower_bias(const MachineModel& machine, const Collective& call) {
+Epilogue lower_bias(const MachineModel& machine, const Collective& call) {
   const ncclRedOp_t op =
       operator_of(call.reduction.op) == Operator::kWeightedSum ? ncclSum : call.reduction.op;
-  return {call.bias, call.out, call.bytes(), arithmetic_of(machine, call.type, op)};
+  return {.sum = call.out,
+          .out = call.out,
+          .bias = call.bias,
+          .rows = call.bytes(),
+          .row_bytes = 1,
+          .arithmetic = arithmetic_of(machine, call.type, op),
+          .kind = EpilogueKind::kBias};
 }
 
 void add_offers(Work& work, int rank, int ranks, const FindRegisteredRange& find) {

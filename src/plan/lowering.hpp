@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "layout/epilogue.hpp"
 #include "layout/work.hpp"
 #include "plan/machine.hpp"
 #include "plan/operation.hpp"
@@ -16,7 +17,7 @@ Fp8 fp8_encoding(ncclDataType_t type, bool fnuz);
 
 Work lower(const MachineModel& machine, const Collective& call, const Plan& plan);
 
-Bias lower_bias(const MachineModel& machine, const Collective& call);
+Epilogue lower_bias(const MachineModel& machine, const Collective& call);
 
 /// Finds the registered buffer that contains [begin, begin + bytes).
 using FindRegisteredRange =

@@ -108,6 +108,12 @@ double predict_time(const MachineModel& machine, const VariantCost& cost, bool s
                   bytes * network.bytes / fabric.rate);
 }
 
+VariantCost cost_of(const MachineModel& machine, Variant variant, Kind kind) {
+  const Placement& placement = machine.placement;
+  return info_of(variant).cost(
+      kind, {placement.ranks(), placement.hosts(), placement.min_local_ranks(), placement.max_local_ranks()});
+}
+
 std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, Request request,
                                  std::optional<Grid> tuned = std::nullopt) {
   const Kind kind = request.kind;
@@ -115,8 +121,7 @@ std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, R
   const Placement& placement = machine.placement;
   if (!implements(variant, kind, machine.all_pairs_layout.ranks(), placement.hosts())) return std::nullopt;
   const VariantInfo& info = info_of(variant);
-  const VariantCost cost = info.cost(
-      kind, {placement.ranks(), placement.hosts(), placement.min_local_ranks(), placement.max_local_ranks()});
+  const VariantCost cost = cost_of(machine, variant, kind);
   const Partition chosen = partition_bytes(machine, variant, ceil_div(bytes, cost.pieces_per_chunk), tuned);
   if (info.family == KernelFamily::kWord && chosen.chunks_per_block > 1) return std::nullopt;
 
@@ -239,9 +244,10 @@ std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64
   return plans;
 }
 
-Grid plan_bias(const MachineModel& machine, std::uint64_t bytes) {
-  const std::uint64_t blocks = ceil_div(bytes, machine.max_block_threads * kLlWordBytes);
-  return {static_cast<std::uint32_t>(std::min<std::uint64_t>(blocks, 1024)), machine.max_block_threads};
+double predict_time(const MachineModel& machine, const Plan& plan, Kind kind, std::uint64_t bytes) {
+  return predict_time(machine, cost_of(machine, plan.variant, kind),
+                      uses_simple_protocol(family_of(plan.variant)),
+                      {plan.grid, plan.piece, plan.pieces_in_series}, {kind, bytes});
 }
 
 }  // namespace tutti

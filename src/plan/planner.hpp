@@ -43,7 +43,7 @@ std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64
 /// Why the planner skips `variant` regardless of its speed; empty if the variant is eligible.
 std::string_view why_excluded(const MachineModel& machine, Variant variant, Kind kind, bool forced = false);
 
-/// The bias kernel waits for no peer, so its grid may have more blocks than there are channels.
-Grid plan_bias(const MachineModel& machine, std::uint64_t bytes);
+/// Plan::microseconds for a `plan` whose variant, grid and pieces the caller has chosen.
+double predict_time(const MachineModel& machine, const Plan& plan, Kind kind, std::uint64_t bytes);
 
 }  // namespace tutti

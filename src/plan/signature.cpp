@@ -11,11 +11,15 @@ std::string describe_signature(std::uint64_t signature) {
   const bool norm = !has_root(kind) && root / 128 != 0;
   const std::uint64_t count = (signature >> kCountShift) % (std::uint64_t{1} << (norm ? kNormCountBits : 40));
   std::string text = fmt::format("{}(count {}, {}", name_of(kind), count - 1, type.name);
-  if (reduces(kind)) text += fmt::format(", {}", kOperatorNames.at((signature >> 7) % 8));
+  const std::uint64_t op = (signature >> 7) % 8;
+  if (reduces(kind)) text += fmt::format(", {}", kOperatorNames.at(norm ? 0 : op));
   if (has_root(kind)) return text + fmt::format(", root {})", root);
   if (root % 128 != 0) text += fmt::format(", blocks {}", root % 128);
   const std::uint64_t units = root / 128 + 32 * (signature >> (kCountShift + kNormCountBits));
-  if (norm) text += fmt::format(", LayerNorm of {} columns", units * kNormRowUnit / type.bytes);
+  const bool rms = static_cast<EpilogueKind>(op) == EpilogueKind::kRmsNorm;
+  if (norm)
+    text +=
+        fmt::format(", {} of {} columns", rms ? "RMSNorm" : "LayerNorm", units * kNormRowUnit / type.bytes);
   return text + ")";
 }
 

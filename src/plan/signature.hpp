@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "layout/epilogue.hpp"
 #include "plan/operation.hpp"
 
 namespace tutti {
@@ -12,7 +13,7 @@ namespace tutti {
 inline constexpr int kMaxRanks = 1 << 13;
 
 inline constexpr int kCountShift = 23;
-inline constexpr int kNormCountBits = 35;  ///< width of the count field when a LayerNorm is fused
+inline constexpr int kNormCountBits = 35;  ///< width of the count field when a norm is fused
 
 /// Bits 0-2 hold the kind, 3-6 the type, 7-9 the operator, 10-22 the root and 23-62 the count. The count is
 /// stored plus 1, modulo 2^40, so that no signature is 0. In a collective without a root, the low 7 bits of
@@ -23,14 +24,21 @@ constexpr std::uint64_t signature_of(const Collective& call) {
          std::uint64_t{call.max_blocks} << 10 | ((std::uint64_t{call.count} + 1) << kCountShift & ~kOffering);
 }
 
-/// A row of a fused LayerNorm has 1 to 1024 units of this many bytes.
+/// A row of a fused norm has 1 to 1024 units of this many bytes.
 inline constexpr std::uint32_t kNormRowUnit = 64;
 
-/// Adds a fused LayerNorm to `signature`. The upper 6 bits of the root field become nonzero; together with
-/// the top 5 bits of the count field they encode the row length.
-constexpr std::uint64_t with_norm(std::uint64_t signature, std::uint32_t row_bytes) {
+/// Whether with_norm() can encode a call.
+constexpr bool can_sign_norm(std::uint64_t count, std::uint32_t row_bytes) {
+  return row_bytes % kNormRowUnit == 0 && row_bytes <= 1024 * kNormRowUnit &&
+         (count + 1) >> kNormCountBits == 0;
+}
+
+/// Adds a fused norm to the `signature` of a sum. The upper 6 bits of the root field become nonzero; together
+/// with the top 5 bits of the count field they encode the row length. The operator field holds `kind`.
+constexpr std::uint64_t with_norm(std::uint64_t signature, EpilogueKind kind, std::uint32_t row_bytes) {
   const std::uint64_t units = row_bytes / kNormRowUnit - 1;
-  return signature | (1 + units % 32) << 17 | units / 32 << (kCountShift + kNormCountBits);
+  return signature | static_cast<std::uint64_t>(kind) << 7 | (1 + units % 32) << 17 |
+         units / 32 << (kCountShift + kNormCountBits);
 }
 
 constexpr Kind kind_in(std::uint64_t signature) { return static_cast<Kind>(signature % 8); }

@@ -7,7 +7,7 @@ if(NOT TUTTI_BACKEND_AMD)
 endif()
 
 # The same on the stand-in for HIP, and machines that only it can imitate.
-add_test(NAME StandIn.gpu_tests COMMAND gpu_tests --gtest_brief=1 --gtest_filter=-*LayerNorm*)
+add_test(NAME StandIn.gpu_tests COMMAND gpu_tests --gtest_brief=1)
 set_tests_properties(StandIn.gpu_tests PROPERTIES TIMEOUT 600 FAIL_REGULAR_EXPRESSION SKIPPED
   ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:hip_stand_in>)
 

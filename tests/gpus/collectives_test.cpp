@@ -4,6 +4,7 @@
 
 #include "gpus/fixture.hpp"
 #include "support/random_program.hpp"
+#include "support/rms_norm_call.hpp"
 #include "support/temporary_file.hpp"
 
 namespace tutti::test {
@@ -232,6 +233,28 @@ TEST_F(Kernels, LayerNormFollowsTheSum) {
     for (const Array<float>& matrix : matrices)
       EXPECT_THAT(matrix.read(), ::testing::Pointwise(::testing::FloatNear(1e-5F), signs)) << rows << " rows";
   }
+}
+
+TEST_F(Kernels, RmsNormHasTheSameBitsInEachKernel) {
+  const SmallStaging staging;
+  // Specialized kernels, a general one, and rows whose threads each keep several packs.
+  const std::array<RmsNormProblem::Shape, 3> shapes{
+      {{.rows = 37, .columns = 96, .type = ncclHalf, .output = tuttiNormFp8Static, .has_bias = true},
+       {.rows = 5, .columns = 544, .type = ncclFloat},
+       {.rows = 3, .columns = 4'096, .output = tuttiNormFp8PerRow}}};
+  const auto solve_with = [&](const char* variant, bool fuses) {
+    const ScopedSetting algorithm("TUTTI_ALGO", variant);
+    const TestComm world(all_gpus());
+    std::vector<RmsNormProblem::Results> results;
+    for (const RmsNormProblem::Shape& shape : shapes) {
+      results.push_back(solve_rms_norm(world, shape));
+      EXPECT_TRUE(fused_rms_norm(world) == fuses || shape.columns == 4'096) << variant;  // may exceed a chunk
+    }
+    return results;
+  };
+  const auto unfused = solve_with("ring", false);
+  EXPECT_TRUE(solve_with("two-shot-packet", true) == unfused);
+  EXPECT_TRUE(solve_with("two-shot-bulk", true) == unfused);
 }
 
 }  // namespace

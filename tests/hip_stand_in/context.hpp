@@ -49,6 +49,7 @@ class BlockContext {
   static constexpr auto narrow_bfloat16 = HostContext::narrow_bfloat16;
   static constexpr auto clock = HostContext::clock;
 
+  static float group_reduce(float value, std::uint32_t /*group*/, auto /*combine*/) { return value; }
   static void barrier() {}
   static void drain_and_barrier() {}
   static void release() {}  // every flag store is a release, and every flag load an acquire

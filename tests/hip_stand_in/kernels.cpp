@@ -1,11 +1,10 @@
-// Launches. A kernel is identified by its registered name, and its algorithm runs on the CPU. The LayerNorm
-// kernels are missing, because they need warps of several threads.
+// Launches. A kernel is identified by its registered name, and its algorithm runs on the CPU.
 
 #include <map>
 #include <mutex>
 #include <string>
 
-#include "algorithms/epilogue/bias.hpp"
+#include "algorithms/epilogue/local.hpp"
 #include "algorithms/link_test.hpp"
 #include "algorithms/p2p/signal.hpp"
 #include "algorithms/quantized/all_reduce.hpp"
@@ -14,6 +13,7 @@
 #include "harness/platform.hpp"
 #include "hip_stand_in/context.hpp"
 #include "kernels/dispatch_fusion.hpp"
+#include "kernels/dispatch_norm.hpp"
 
 namespace tutti::stand_in {
 namespace {
@@ -83,7 +83,9 @@ Body body_of(const std::string& name, void** arguments) {
                                         run_transfers(ctx, comm, all, table);
                                       });
   }
-  if (has("tutti_bias")) return with_descriptor<Bias>(arguments, run_bias<BlockContext>);
+  if (has("tutti_epilogue")) return with_descriptor<Epilogue>(arguments, run_epilogue<BlockContext>);
+  if (has("13AllReduceNormE"))
+    return with_descriptor<AllReduceNorm>(arguments, run_all_reduce_norm<BlockContext>);
   if (has("tutti_quantized"))
     return with_descriptor<QuantizedAllReduce>(arguments, run_quantized<BlockContext>);
   if (has("tutti_link_test"))

@@ -1,4 +1,4 @@
-tutti_add_tests(overlap_tests autotune_test.cpp overlap_test.cpp layer_norm_test.cpp)
+tutti_add_tests(overlap_tests autotune_test.cpp overlap_test.cpp layer_norm_test.cpp rms_norm_test.cpp)
 target_link_libraries(overlap_tests PRIVATE tutti_core nlohmann_json::nlohmann_json)
 if(TUTTI_BACKEND_HOST)
   target_sources(overlap_tests PRIVATE host_tiles_test.cpp)

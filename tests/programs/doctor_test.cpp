@@ -124,6 +124,7 @@ INSTANTIATE_TEST_SUITE_P(
                       PlantedFault{"bias", "exactness", "bias: wrong"},
                       PlantedFault{"bits", "exactness", "quantized: wrong"},
                       PlantedFault{"residual", "exactness", "layer-norm in one-shot-bulk: wrong"},
+                      PlantedFault{"new-residual", "exactness", "rms-norm in one-shot-packet: wrong"},
                       PlantedFault{"registered", "zero-copy", "wrong elements"},
                       PlantedFault{"short-put", "put", "wrong elements"},
                       PlantedFault{"long-put", "put", "bytes written past a buffer"},

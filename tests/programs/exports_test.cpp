@@ -38,7 +38,8 @@ constexpr const char* kBatches =
 constexpr const char* kForBindings = "tuttiCommInitRank tuttiCommUsesFnuz tuttiGetBackend";
 
 constexpr const char* kOverlaps =
-    "tuttiAllReduceLayerNorm tuttiOverlapCreate tuttiOverlapDestroy tuttiOverlapGetStat tuttiOverlapLaunch "
+    "tuttiAllReduceLayerNorm tuttiAllReduceRmsNorm tuttiOverlapCreate tuttiOverlapDestroy "
+    "tuttiOverlapGetStat tuttiOverlapLaunch "
     "tuttiOverlapStart tuttiOverlapWait";
 
 constexpr const char* kHostStreams =

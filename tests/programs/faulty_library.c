@@ -107,6 +107,14 @@ ncclResult_t tuttiAllReduceLayerNorm(void* matrix, size_t rows, size_t columns, 
   return real(matrix, rows, columns, datatype, &changed, comm, stream);
 }
 
+ncclResult_t tuttiAllReduceRmsNorm(void* matrix, size_t rows, size_t columns, ncclDataType_t datatype,
+                                   const tuttiRmsNorm_t* norm, ncclComm_t comm, tuttiStream_t stream) {
+  __typeof__(&tuttiAllReduceRmsNorm) real = dlsym(RTLD_NEXT, __func__);
+  tuttiRmsNorm_t changed = *norm;
+  if (planted("new-residual")) changed.residual_out = NULL;
+  return real(matrix, rows, columns, datatype, &changed, comm, stream);
+}
+
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win,
                                     int winFlags) {
   windows[window_count++ % kMaxWindows] = buff;

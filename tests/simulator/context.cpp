@@ -1,5 +1,8 @@
 // The execution context in which the algorithms run on the simulated GPU.
+#include <numeric>
+
 #include "kernels/dispatch_fusion.hpp"
+#include "kernels/dispatch_norm.hpp"
 #include "simulator/scheduler.hpp"
 
 namespace tutti::test {
@@ -27,6 +30,15 @@ class SimulatedContext {
     if (scheduler_.flaw() != Flaw::kNoBarrier) any(false);
   }
   bool any(bool vote) { return scheduler_.barrier(thread_, vote); }
+  /// A simulated block is so small that it is always one group.
+  float group_reduce(float value, std::uint32_t /*group*/, auto combine) {
+    auto& values = thread_.block->reduced;
+    values.at(thread()) = value;
+    any(false);
+    const float total = std::accumulate(values.begin(), values.begin() + threads(), 0.0F, combine);
+    any(false);
+    return total;
+  }
   void drain_and_barrier() { scheduler_.drain_and_barrier(thread_); }
   void release() { scheduler_.release(thread_); }
   static void acquire() {}
@@ -119,6 +131,11 @@ void run_thread(Scheduler& scheduler, Thread& thread, const DeviceComm& comm, co
   } else if (const auto* fused = std::get_if<FusionLaunch>(&launch)) {
     if (comm.rank_map.hosts > 1) return run_routed_fusion(ctx, comm, fused->fusion);
     run_fusion(ctx, comm, fused->fusion);
+  } else if (const auto* norm = std::get_if<AllReduceNormLaunch>(&launch)) {
+    using Codec = Bfloat16Codec<SimulatedContext<0>>;
+    if (family_of(norm->fused.work.variant) == KernelFamily::kLl)
+      return run_all_reduce_rms_norm<KernelFamily::kLl, Codec>(ctx, comm, norm->fused);
+    run_all_reduce_rms_norm<KernelFamily::kSimple, Codec>(ctx, comm, norm->fused);
   } else if (const auto exchange = as_transfer_pair(std::get<TransferLaunch>(launch).transfers)) {
     run_transfer_pair(ctx, comm, *exchange);
   } else {

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "algorithms/variants.hpp"
+#include "harness/rms_norm.hpp"
 #include "simulator/simulator.hpp"
 #include "support/lowered.hpp"
 #include "support/math.hpp"
@@ -40,6 +41,58 @@ Variant random_routed_variant(std::mt19937_64& random) {
   const std::size_t first = index_of(Variant::kRing);
   return kVariants.at(first + random() % (kVariants.size() - first));
 }
+
+/// A fused RMSNorm of bfloat16, in place on every rank.
+class NormTrial {
+ public:
+  NormTrial(const harness::RmsNormProblem::Shape& shape, bool fnuz)
+      : problem_(shape, fnuz), fp8_(fp8_encoding(ncclFloat8e4m3, fnuz)) {
+    for (int rank = 0; rank < shape.ranks; ++rank) {
+      matrices_.push_back(problem_.input(rank));
+      results_.push_back({Bytes(problem_.out_bytes()), problem_.residual(),
+                          std::vector(shape.rows, harness::RmsNormProblem::kStaticScale)});
+    }
+  }
+
+  AllReduceNormLaunch plan(const MachineModel& machine, int rank) {
+    const harness::RmsNormProblem::Shape& shape = problem_.shape();
+    std::byte* const matrix = matrices_[rank].data();
+    auto& [out, residual, scales] = results_[rank];
+    const Epilogue norm{.sum = matrix,
+                        .out = shape.output == tuttiNormUnquantized ? matrix : out.data(),
+                        .residual_out = residual.data(),
+                        .residual = residual.data(),
+                        .weight = problem_.weight().data(),
+                        .scales = reinterpret_cast<std::byte*>(scales.data()),
+                        .rows = shape.rows,
+                        .row_bytes = static_cast<std::uint32_t>(2 * shape.columns),
+                        .epsilon = harness::RmsNormProblem::kEpsilon,
+                        .arithmetic = {.element = Element::kBfloat16, .fp8 = fp8_},
+                        .kind = EpilogueKind::kRmsNorm,
+                        .output = static_cast<NormOutput>(shape.output),
+                        .element_bytes = 2};
+    const Collective call{
+        .in = matrix, .out = matrix, .count = shape.rows * shape.columns, .type = ncclBfloat16};
+    return plan_all_reduce_norm(machine, call, norm).value();  // NOLINT(bugprone-unchecked-optional-access)
+  }
+
+  [[nodiscard]] std::size_t count_wrong() {
+    std::size_t wrong = 0;
+    for (std::size_t rank = 0; rank < results_.size(); ++rank) {
+      if (problem_.shape().output == tuttiNormUnquantized) results_[rank].out = matrices_[rank];
+      wrong += problem_.count_wrong(results_[rank]);
+    }
+    return wrong;
+  }
+
+ private:
+  using Bytes = harness::RmsNormProblem::Bytes;
+
+  harness::RmsNormProblem problem_;
+  Fp8 fp8_;
+  std::vector<Bytes> matrices_;
+  std::vector<harness::RmsNormProblem::Results> results_;
+};
 
 class Program {
  public:
@@ -142,6 +195,21 @@ class Program {
     }
   }
 
+  /// Rows of up to 256 bytes fit a chunk of either protocol.
+  void add_rms_norm(Variant variant) {
+    machine_.choice.preferred = only(variant);
+    NormTrial& trial = norms_.emplace_back(
+        harness::RmsNormProblem::Shape{
+            .ranks = ranks_,
+            .rows = 1 + random_() % 40,
+            .columns = 32 * (1 + random_() % std::min(machine_.max_block_threads, 4U)),
+            .output = static_cast<tuttiNormOutput_t>(random_() % 3),
+            .first_row = random_() % 1000},
+        machine_.fnuz);
+    for (int rank = 0; rank < ranks_; ++rank)
+      simulator.rank(rank).launches.emplace_back(trial.plan(machine_, rank));
+  }
+
   void add_random(int calls, bool registers = true) {
     for (int i = 0; i < calls; ++i) {
       if (random_() % 8 == 0) add_group(random_() % 2 == 0);
@@ -159,6 +227,10 @@ class Program {
     for (const Trial& trial : trials_) {
       if (auto verdict = trial.verdict(); !verdict) return verdict;
     }
+    for (NormTrial& norm : norms_) {
+      if (const std::size_t wrong = norm.count_wrong())
+        return ::testing::AssertionFailure() << wrong << " wrong elements after an RMSNorm";
+    }
     return ::testing::AssertionSuccess();
   }
 
@@ -171,6 +243,7 @@ class Program {
   int ranks_;
   MachineModel machine_;
   std::deque<Trial> trials_;
+  std::deque<NormTrial> norms_;
 
  public:
   Simulator simulator;
@@ -194,6 +267,17 @@ TEST(Simulated, MoreRanksThanAThreadTakesAtOnceAreRight) {
     Program program(seed, Flaw::kNone, 1, 9);
     program.add({{.count = 3}}, Variant::kOneShotWord);
     program.add_random(4);
+    ASSERT_TRUE(program.run()) << "seed " << seed;
+  }
+}
+
+TEST(Simulated, FusedRmsNormsAreRightBetweenOtherCalls) {
+  for (std::uint64_t seed = 0; seed < seeds() / 3; ++seed) {
+    Program program(seed, Flaw::kNone, 1, seed % 16 == 15 ? 9 : 2);
+    for (const Variant variant : {Variant::kTwoShotPacket, Variant::kTwoShotBulk, Variant::kTwoShotPacket}) {
+      program.add_rms_norm(variant);
+      program.add_random(static_cast<int>(seed % 2));
+    }
     ASSERT_TRUE(program.run()) << "seed " << seed;
   }
 }

@@ -35,6 +35,7 @@ struct Block {
   std::uint32_t index = 0;
   Grid grid;
   ProgressTable shared{};
+  std::array<float, 8> reduced{};  ///< by thread, in group_reduce()
   std::vector<Store> in_flight{};
   std::uint32_t running = 0;
   std::uint32_t arrived = 0;   ///< at the barrier

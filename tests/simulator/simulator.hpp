@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "layout/device_comm.hpp"
+#include "plan/epilogue.hpp"
 #include "plan/fusion.hpp"
 #include "plan/machine.hpp"
 #include "plan/transfers.hpp"
@@ -23,7 +24,7 @@ struct CollectiveLaunch {
   Work work;
   Grid grid;
 };
-using SimulatedLaunch = std::variant<CollectiveLaunch, FusionLaunch, TransferLaunch>;
+using SimulatedLaunch = std::variant<CollectiveLaunch, FusionLaunch, TransferLaunch, AllReduceNormLaunch>;
 
 /// A primitive disabled in the simulated GPU, to show that the tests would notice a kernel that omits it.
 enum class Flaw : std::uint8_t { kNone, kNoRelease, kNoBarrier, kNoDrain };

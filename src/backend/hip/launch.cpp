@@ -29,6 +29,17 @@ const void* specialized_kernel_of(const Work& work, int ranks) {
   return specialized_kernel(family, ranks);
 }
 
+const void* kernel_of(const DeviceComm& comm, const AllReduceNorm& fused, Grid grid) {
+  const bool specialized = can_specialize(comm, fused.work, grid) && fused.norm.fits_registers(grid.threads);
+  if (fused.norm.kind == EpilogueKind::kLayerNorm)
+    return specialized ? specialized_layer_norm_kernel(comm.ranks()) : layer_norm_kernel();
+  const KernelFamily family = family_of(fused.work.variant);
+  const Element element = fused.norm.arithmetic.element;
+  if (specialized && element != Element::kFloat)
+    return specialized_rms_norm_kernel(family, comm.ranks(), element);
+  return rms_norm_kernel(family, element);
+}
+
 void launch_kernel(const void* kernel, const DeviceComm& comm, const void* descriptor, const Launch& config) {
   std::array<const void*, 2> pointers{&comm, descriptor};
   auto** arguments = const_cast<void**>(pointers.data());
@@ -48,18 +59,26 @@ void launch_kernel(const void* kernel, const DeviceComm& comm, const void* descr
 std::size_t load_kernels() {
   std::size_t stack = 0;
   std::vector kernels{
-      word_kernel(),          ll_kernel(),        simple_kernel(),     routed_kernel(),
-      zero_copy_kernel(),     fusion_kernel(),    transfer_kernel(),   send_recv_pair_kernel(),
-      signal_kernel(),        bias_kernel(),      fused_norm_kernel(), layer_norm_kernel(),
-      tile_wait_kernel(),     link_test_kernel(), empty_kernel(),      clock_kernel(),
-      routed_fusion_kernel(), quantized_kernel()};
+      word_kernel(),      ll_kernel(),         simple_kernel(),        routed_kernel(),
+      zero_copy_kernel(), fusion_kernel(),     transfer_kernel(),      send_recv_pair_kernel(),
+      signal_kernel(),    layer_norm_kernel(), tile_wait_kernel(),     link_test_kernel(),
+      empty_kernel(),     clock_kernel(),      routed_fusion_kernel(), quantized_kernel()};
   for (const int ranks : kSpecializedRanks) {
     kernels.insert(kernels.end(), {specialized_kernel(KernelFamily::kWord, ranks),
                                    specialized_kernel(KernelFamily::kLl, ranks),
                                    specialized_kernel(KernelFamily::kSimple, ranks),
-                                   specialized_fusion_kernel(ranks), specialized_norm_kernel(ranks)});
+                                   specialized_fusion_kernel(ranks), specialized_layer_norm_kernel(ranks)});
     for (const Element element : kSpecializedElements)
       kernels.push_back(specialized_word_sum_kernel(ranks, element));
+  }
+  for (const EpilogueKind kind : {EpilogueKind::kLayerNorm, EpilogueKind::kRmsNorm, EpilogueKind::kBias})
+    kernels.push_back(epilogue_kernel(kind));
+  for (const KernelFamily family : {KernelFamily::kLl, KernelFamily::kSimple}) {
+    for (const Element element : kSpecializedElements) kernels.push_back(rms_norm_kernel(family, element));
+    for (const int ranks : kSpecializedRanks) {
+      kernels.insert(kernels.end(), {specialized_rms_norm_kernel(family, ranks, Element::kHalf),
+                                     specialized_rms_norm_kernel(family, ranks, Element::kBfloat16)});
+    }
   }
   for (const void* kernel : kernels) {
     hipFuncAttributes attributes{};
@@ -100,19 +119,12 @@ void launch(const DeviceComm& comm, const Signal& signal, const Launch& config) 
   launch_kernel(signal_kernel(), comm, &signal, config);
 }
 
-void launch(const DeviceComm& comm, const Bias& bias, const Launch& config) {
-  launch_kernel(bias_kernel(), comm, &bias, config);
-}
-
 void launch(const DeviceComm& comm, const AllReduceNorm& fused, const Launch& config) {
-  const bool specialized =
-      can_specialize(comm, fused.work, config.grid) && fused.norm.is_narrow(config.grid.threads);
-  launch_kernel(specialized ? specialized_norm_kernel(comm.ranks()) : fused_norm_kernel(), comm, &fused,
-                config);
+  launch_kernel(kernel_of(comm, fused, config.grid), comm, &fused, config);
 }
 
-void launch(const DeviceComm& comm, const LayerNorm& norm, const Launch& config) {
-  launch_kernel(layer_norm_kernel(), comm, &norm, config);
+void launch(const DeviceComm& comm, const Epilogue& epilogue, const Launch& config) {
+  launch_kernel(epilogue_kernel(epilogue.kind), comm, &epilogue, config);
 }
 
 void launch(const DeviceComm& comm, const TileWait& wait, const Launch& config) {

@@ -129,16 +129,12 @@ void launch(const DeviceComm& comm, const Transfers& transfers, const Launch& co
 void launch(const DeviceComm& comm, const Signal& signal, const Launch& config) {
   launch_kernel(comm, signal, config);
 }
-void launch(const DeviceComm& comm, const Bias& bias, const Launch& config) {
-  launch_kernel(comm, bias, config);
-}
-
 void launch(const DeviceComm& comm, const AllReduceNorm& fused, const Launch& config) {
   launch_kernel(comm, fused, config);
 }
 
-void launch(const DeviceComm& comm, const LayerNorm& norm, const Launch& config) {
-  launch_kernel(comm, norm, config);
+void launch(const DeviceComm& comm, const Epilogue& epilogue, const Launch& config) {
+  launch_kernel(comm, epilogue, config);
 }
 
 void launch(const DeviceComm& comm, const TileWait& wait, const Launch& config) {

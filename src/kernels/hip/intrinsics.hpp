@@ -80,6 +80,9 @@ TUTTI_DEVICE std::uint16_t narrow_half(float value) {
 }
 TUTTI_DEVICE std::uint16_t narrow_bfloat16(float value) { return tutti::narrow_bfloat16(value); }
 
+/// The `value` of the thread whose index differs by the bits of `mask`, which is less than 32.
+TUTTI_DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor(value, mask, 32); }
+
 TUTTI_DEVICE void relax() { __builtin_amdgcn_s_sleep(1); }
 TUTTI_DEVICE std::uint64_t clock() { return static_cast<std::uint64_t>(wall_clock64()); }
 
@@ -161,6 +164,8 @@ TUTTI_DEVICE std::uint16_t narrow_half(float value) { return __half_as_ushort(__
 TUTTI_DEVICE std::uint16_t narrow_bfloat16(float value) {
   return __bfloat16_as_ushort(__float2bfloat16_rn(value));
 }
+
+TUTTI_DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
 
 TUTTI_DEVICE void relax() {}
 TUTTI_DEVICE std::uint64_t clock() {

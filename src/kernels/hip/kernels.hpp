@@ -5,6 +5,7 @@
 #include <tutti/config.h>
 
 #include "algorithms/variant_info.hpp"
+#include "layout/epilogue.hpp"
 #include "topology/architecture.hpp"
 
 namespace tutti {
@@ -16,7 +17,9 @@ inline constexpr std::uint32_t kMaxThreads = architecture_of(TUTTI_BACKEND_AMD ?
 const void* specialized_kernel(KernelFamily family, int ranks);
 const void* specialized_word_sum_kernel(int ranks, Element element);
 const void* specialized_fusion_kernel(int ranks);
-const void* specialized_norm_kernel(int ranks);
+const void* specialized_layer_norm_kernel(int ranks);
+/// `element` is half or bfloat16.
+const void* specialized_rms_norm_kernel(KernelFamily family, int ranks, Element element);
 
 const void* word_kernel();
 const void* ll_kernel();
@@ -28,9 +31,9 @@ const void* routed_fusion_kernel();
 const void* transfer_kernel();
 const void* send_recv_pair_kernel();
 const void* signal_kernel();
-const void* bias_kernel();
-const void* fused_norm_kernel();
+const void* epilogue_kernel(EpilogueKind kind);
 const void* layer_norm_kernel();
+const void* rms_norm_kernel(KernelFamily family, Element element);
 const void* tile_wait_kernel();
 const void* quantized_kernel();
 const void* link_test_kernel();

@@ -49,6 +49,7 @@ class HostContext {
 
   static void barrier() {}
   static bool any(bool vote) { return vote; }
+  static float group_reduce(float value, std::uint32_t /*group*/, auto /*combine*/) { return value; }
   static void drain_and_barrier() {}
   static void release() {}
   static void acquire() {}

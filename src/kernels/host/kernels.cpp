@@ -1,8 +1,8 @@
 #include "kernels/host/kernels.hpp"
 
-#include "algorithms/epilogue/bias.hpp"
 #include "algorithms/link_test.hpp"
 #include "algorithms/p2p/signal.hpp"
+#include "algorithms/tile_wait.hpp"
 #include "kernels/dispatch_fusion.hpp"
 #include "kernels/host/context.hpp"
 
@@ -48,9 +48,10 @@ void run_kernel(const DeviceComm& comm, const Signal& signal, HostEnvironment en
   run_signal(ctx, comm, signal);
 }
 
-void run_kernel(const DeviceComm& comm, const Bias& bias, HostEnvironment environment, VectorUnit unit) {
-  HostContext ctx(environment, unit);
-  run_bias(ctx, comm, bias);
+void run_kernel(const DeviceComm& comm, const TileWait& wait, HostEnvironment /*environment*/,
+                VectorUnit unit) {
+  HostContext ctx({.oversubscribed = true}, unit);  // the application's thread may need this core
+  run_tile_wait(ctx, comm, wait);
 }
 
 void run_kernel(const DeviceComm& /*comm*/, const LinkTest& test, HostEnvironment environment,

@@ -4,9 +4,10 @@
 #include "kernels/host/proxy_hooks.hpp"
 #include "kernels/host/vector_unit.hpp"
 #include "layout/device_comm.hpp"
+#include "layout/epilogue.hpp"
 #include "layout/link_test.hpp"
-#include "layout/overlap_work.hpp"
 #include "layout/quantized_work.hpp"
+#include "layout/tile_wait.hpp"
 #include "layout/work.hpp"
 
 namespace tutti {
@@ -16,10 +17,10 @@ void run_kernel(const DeviceComm& comm, const Fusion& fusion, HostEnvironment en
 void run_kernel(const DeviceComm& comm, const Transfers& transfers, HostEnvironment environment,
                 VectorUnit unit);
 void run_kernel(const DeviceComm& comm, const Signal& signal, HostEnvironment environment, VectorUnit unit);
-void run_kernel(const DeviceComm& comm, const Bias& bias, HostEnvironment environment, VectorUnit unit);
 void run_kernel(const DeviceComm& comm, const AllReduceNorm& fused, HostEnvironment environment,
                 VectorUnit unit);
-void run_kernel(const DeviceComm& comm, const LayerNorm& norm, HostEnvironment environment, VectorUnit unit);
+void run_kernel(const DeviceComm& comm, const Epilogue& epilogue, HostEnvironment environment,
+                VectorUnit unit);
 void run_kernel(const DeviceComm& comm, const TileWait& wait, HostEnvironment environment, VectorUnit unit);
 void run_kernel(const DeviceComm& comm, const QuantizedAllReduce& call, HostEnvironment environment,
                 VectorUnit unit);

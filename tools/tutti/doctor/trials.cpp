@@ -41,8 +41,17 @@ Calls other_collectives(Variant variant) {
 /// The features that need a certain variant.
 std::vector<Trial> features_of(Variant variant) {
   const Setup setup{name_of(variant)};
+  // Row lengths for the specialized RMSNorm kernels, for a general one, and for the separate kernel.
+  const Trial rms_norm{"rms-norm",
+                       setup,
+                       run_with_rms_norm,
+                       {{kAllReduce, 992, ncclHalf},
+                        {kAllReduce, 2'560, ncclBfloat16},
+                        {kAllReduce, 480, ncclFloat},
+                        {kAllReduce, 200, ncclBfloat16}}};
   if (variant == Variant::kOneShotPacket) {
-    return {{"fusion",
+    return {rms_norm,
+            {"fusion",
              setup,
              run_in_group,
              {{kAllReduce, 100, ncclFloat}, {kAllGather, 24, ncclHalf}, {kAllReduce, 8, ncclBfloat16}}},
@@ -62,7 +71,9 @@ std::vector<Trial> features_of(Variant variant) {
                          {kAllReduce, 5'024, ncclBfloat16},
                          {kReduceScatter, 1'008, ncclFloat},
                          {kAllGather, 1'001, ncclUint32}};
-  return {{"layer-norm", setup, run_with_layer_norm, rows}, {kZeroCopy, setup, run_registered, registered}};
+  return {{"layer-norm", setup, run_with_layer_norm, rows},
+          rms_norm,
+          {kZeroCopy, setup, run_registered, registered}};
 }
 
 }  // namespace

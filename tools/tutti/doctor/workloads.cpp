@@ -7,6 +7,8 @@
 #include <bit>
 #include <cmath>
 
+#include "harness/rms_norm.hpp"
+
 namespace tutti::doctor {
 namespace {
 
@@ -124,6 +126,49 @@ void reduce_quantized(Workspace& workspace, const harness::Case& call, int bits)
   workspace.verify();
 }
 
+/// The result is fp8 if the matrix is float.
+void reduce_with_rms_norm(Workspace& workspace, const harness::Case& row) {
+  using harness::RmsNormProblem;
+  constexpr std::size_t kRows = 9;
+  const Rank& rank = workspace.rank();
+  const bool fp8 = row.type == ncclFloat;
+  const RmsNormProblem problem({.ranks = rank.ranks(),
+                                .rows = kRows,
+                                .columns = row.count,
+                                .type = row.type,
+                                .output = fp8 ? tuttiNormFp8Static : tuttiNormUnquantized,
+                                .first_row = workspace.next_seed() % 100'000},
+                               false);
+  const harness::Numbers& numbers = workspace.numbers(row.type);
+  const auto elements_of = [&](const RmsNormProblem::Bytes& bytes) {
+    Elements elements(bytes.size() / numbers.size());
+    for (std::size_t i = 0; i < elements.size(); ++i) elements[i] = numbers.load(bytes.data(), i);
+    return elements;
+  };
+  const auto add_input = [&](const RmsNormProblem::Bytes& bytes) {
+    return workspace.add_input(row.type, elements_of(bytes));
+  };
+  const auto call_of = [&](ncclDataType_t type) {
+    return new_data(workspace, {.count = kRows * row.count, .type = type}).call;
+  };
+
+  const harness::Numbers& out_numbers = workspace.numbers(fp8 ? ncclFloat8e4m3 : row.type);
+  Expectation out{call_of(out_numbers.type()), {}, std::ldexp(1, 2 - out_numbers.digits())};
+  for (const double value : problem.normalised())
+    out.elements.push_back(out_numbers.encode(fp8 ? value / RmsNormProblem::kStaticScale : value));
+  std::byte* scale =
+      workspace.add_input(ncclFloat, {workspace.numbers(ncclFloat).encode(RmsNormProblem::kStaticScale)});
+  const tuttiRmsNorm_t norm = problem.arguments(
+      {.out = workspace.add_output(out),
+       .residual_out = workspace.add_output({call_of(row.type), elements_of(problem.new_residual())}),
+       .residual = add_input(problem.residual()),
+       .weight = add_input(problem.weight()),
+       .scales = reinterpret_cast<float*>(scale)});
+  check(tuttiAllReduceRmsNorm(add_input(problem.input(rank.number())), kRows, row.count, row.type, &norm,
+                              rank.comm(), rank.stream()));
+  workspace.verify();
+}
+
 }  // namespace
 
 void run_one_by_one(Workspace& workspace, const Calls& calls) {
@@ -212,6 +257,12 @@ void run_quantized(Workspaces& workspaces, const Calls& calls) {
     for (const harness::Case& call : calls) {
       for (const int bits : {8, 4}) reduce_quantized(workspace, call, bits);
     }
+  });
+}
+
+void run_with_rms_norm(Workspaces& workspaces, const Calls& calls) {
+  workspaces.each([&](Workspace& workspace) {
+    for (const harness::Case& row : calls) reduce_with_rms_norm(workspace, row);
   });
 }
 

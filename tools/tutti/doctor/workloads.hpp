@@ -30,10 +30,11 @@ void run_registered(Workspaces& workspaces, const Calls& calls);
 /// Each call is a kSendRecv, which a put and a signal carry out.
 void run_as_puts(Workspaces& workspaces, const Calls& calls);
 
-// For run_with_bias() and run_with_layer_norm(), each call is an all-reduce with ncclSum.
+// For run_with_bias() and the norms, each call is an all-reduce with ncclSum.
 void run_with_bias(Workspaces& workspaces, const Calls& calls);
-/// Case::count is the length of a row.
+// Case::count is the length of a row.
 void run_with_layer_norm(Workspaces& workspaces, const Calls& calls);
+void run_with_rms_norm(Workspaces& workspaces, const Calls& calls);
 
 /// Makes each all-reduce in 8 and in 4 bits, on inputs that lose nothing in them.
 void run_quantized(Workspaces& workspaces, const Calls& calls);

@@ -1,28 +1,28 @@
-#include "overlap/layer_norm.hpp"
+#include "overlap/norm.hpp"
 
-#include "plan/overlap.hpp"
+#include "plan/epilogue.hpp"
 
 namespace tutti {
 
-void normalise(const Communicator& communicator, const LayerNorm& norm, backend::Stream stream) {
+void normalise(const Communicator& communicator, const Epilogue& norm, backend::Stream stream) {
   backend::launch(communicator.resources().device_comm, norm,
-                  {plan_layer_norm(communicator.machine(), norm), stream});
+                  {plan_epilogue(communicator.machine(), norm), stream});
 }
 
-void sum_and_normalise(Communicator& communicator, const Collective& call, const LayerNorm& norm,
+void sum_and_normalise(Communicator& communicator, const Collective& call, const Epilogue& norm,
                        backend::Stream stream) {
   Launcher& launcher = communicator.launcher();
   const auto fused = plan_all_reduce_norm(communicator.machine(), call, norm);
   communicator.flight_recorder().record(fused ? fused->fused.work.signature : signature_of(call));
   if (fused) return launcher.launch(*fused, stream);
   launcher.launch(call, stream);
-  if (norm.bytes != 0) normalise(communicator, norm, stream);
+  if (norm.rows != 0) normalise(communicator, norm, stream);
 }
 
-void all_reduce_layer_norm(Communicator& communicator, const LayerNorm& norm, ncclDataType_t type,
-                           backend::Stream stream) {
+void all_reduce_norm(Communicator& communicator, const Epilogue& norm, ncclDataType_t type,
+                     backend::Stream stream) {
   const Collective call{
-      .in = norm.sum, .out = norm.sum, .count = norm.bytes / kDataTypes.at(type).bytes, .type = type};
+      .in = norm.sum, .out = norm.sum, .count = norm.bytes() / kDataTypes.at(type).bytes, .type = type};
   const backend::DeviceScope scope(communicator.device());
   communicator.throw_if_stopped();
   if (communicator.contends_for(stream)) {  // on a shared queue, the kernel would block its peers' kernels

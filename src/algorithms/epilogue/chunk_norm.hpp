@@ -1,0 +1,317 @@
+// An all-reduce fused with RMSNorm. Chunks are whole rows, which each block normalises straight from staging.
+// Every rank normalises all rows: sending results instead of sums would take twice the bytes, since the new
+// residual is a result too. Two ranks use one-shot, which then sends no more than two-shot. More ranks use
+// two-shot, whose slices need not be whole rows.
+//
+// Steps, Bytes and Reuse are as in algorithms/direct/one_shot.hpp and two_shot.hpp. The owner of a slice
+// stores its sum over its own input, which is never sent.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "algorithms/epilogue/row_norm.hpp"
+#include "device/ll_lines.hpp"
+#include "device/simple_protocol.hpp"
+
+namespace tutti {
+
+/// What both protocols share: a block's chunks, their slices, and the norm.
+template <NormContext Ctx, class Codec>
+class ChunkNorm {
+ public:
+  TUTTI_DEVICE ChunkNorm(Channel<Ctx>& channel, const AllReduceNorm& fused)
+      : channel_(channel),
+        ctx_(channel.ctx),
+        comm_(channel.comm),
+        fused_(fused),
+        piece_(channel.work.piece) {}
+
+ protected:
+  using Pack = RowPack<Ctx>;
+  static constexpr int kDepth = kRowDepth<Ctx, EpilogueKind::kRmsNorm>;
+  using Tile = RowTile<kDepth>;
+  using Packs = std::array<Pack, kDepth>;
+
+  struct Chunk {
+    RowRange rows;
+    std::byte* data;      ///< this rank's input
+    std::uint32_t bytes;  ///< 0 past the end of the matrix
+  };
+
+  /// A place in a chunk, as a slice and an offset within it.
+  struct Place {
+    int slice;
+    std::uint32_t at;
+  };
+
+  [[nodiscard]] TUTTI_DEVICE bool is_one_shot() const { return comm_.ranks() == 2; }
+  [[nodiscard]] TUTTI_DEVICE std::uint64_t first_row() const { return ctx_.block() * fused_.rows; }
+  [[nodiscard]] TUTTI_DEVICE std::uint64_t row_stride() const { return ctx_.blocks() * fused_.rows; }
+
+  [[nodiscard]] TUTTI_DEVICE Chunk chunk_at(std::uint64_t row) const {
+    const Epilogue& norm = fused_.norm;
+    const std::uint32_t rows = clip(row, fused_.rows, norm.rows);
+    return {{row, rows}, norm.sum + min_of(row, norm.rows) * norm.row_bytes, rows * norm.row_bytes};
+  }
+
+  [[nodiscard]] TUTTI_DEVICE Place place_of(std::uint64_t offset) const {
+    const auto in_chunk = static_cast<std::uint32_t>(offset);
+    return {static_cast<int>(in_chunk / piece_), in_chunk % piece_};
+  }
+
+  [[nodiscard]] TUTTI_DEVICE Sink own_slice(const Chunk& chunk) const {
+    const std::uint32_t at = static_cast<std::uint32_t>(comm_.rank) * piece_;
+    return {chunk.data + min_of(at, chunk.bytes), clip(at, piece_, chunk.bytes)};
+  }
+
+  /// `receive(tile)` returns the sums of a Tile of the chunk or, in one-shot, the peer's input.
+  template <class Receive>
+  TUTTI_DEVICE void normalise(const Chunk& chunk, Receive receive) {
+    const auto sums = [&](const Tile& tile) TUTTI_INLINE {
+      if (!is_one_shot()) return receive(tile);
+      const Packs own = tile.template load<Pack>(ctx_, chunk.data, tile.offset);
+      Packs packs = receive(tile);
+      tile.for_each([&](std::uint32_t i, std::uint32_t /*distance*/) TUTTI_INLINE {
+        auto total = math().template start<Pack>();
+        math().add(total, own[i], 1);
+        math().add(total, packs[i], 1);
+        packs[i] = math().template finish<Pack>(total);
+      });
+      return packs;
+    };
+    if constexpr (Ctx::kWarpSize == 1) {  // a single thread cannot hold a row, so it stores the sums first
+      vectorised(ctx_, [&] {
+        for (std::uint32_t at = 0; at < chunk.bytes; at += sizeof(Pack))
+          ctx_.template store<CacheHint::kCached>(chunk.data + at, sums({at, sizeof(Pack), sizeof(Pack)})[0]);
+      });
+      RowNorm<Ctx, EpilogueKind::kRmsNorm, Codec, Pack, true>(ctx_, fused_.norm, chunk.rows).run();
+    } else {
+      const auto sums_in_matrix = [&](Tile tile) TUTTI_INLINE {
+        tile.offset = static_cast<std::uint32_t>(tile.offset - chunk.rows.first * fused_.norm.row_bytes);
+        return sums(tile);
+      };
+      RowNorm<Ctx, EpilogueKind::kRmsNorm, Codec, Pack, false>(ctx_, fused_.norm, chunk.rows)
+          .run(sums_in_matrix, [](std::uint64_t /*offset*/, Pack) {});
+    }
+  }
+
+  static TUTTI_DEVICE Math<Codec, Operator::kSum> math() { return {Codec{}, {}}; }
+
+  Channel<Ctx>& channel_;
+  Ctx& ctx_;
+  const DeviceComm& comm_;
+  const AllReduceNorm& fused_;
+  std::uint32_t piece_;
+};
+
+/// With the LL protocol, a chunk takes one round. In one-shot it has two slices, and uses the slots of both
+/// phases.
+///
+/// A slot holds the first words of all packs, then the second words, and so on. So adjacent threads access
+/// adjacent lines, whether each takes a pack or a word.
+template <NormContext Ctx, class Codec>
+class LlChunkNorm : public ChunkNorm<Ctx, Codec> {
+  using Base = ChunkNorm<Ctx, Codec>;
+  using Base::channel_, Base::comm_, Base::ctx_, Base::kDepth, Base::piece_;
+  using typename Base::Chunk, typename Base::Pack, typename Base::Packs, typename Base::Place,
+      typename Base::Tile;
+
+ public:
+  using Base::Base;
+
+  TUTTI_DEVICE void run() {
+    start_together(ctx_);
+    TUTTI_NO_UNROLL
+    for (std::uint64_t row = this->first_row(); row < this->fused_.norm.rows; row += this->row_stride()) {
+      const Chunk chunk = this->chunk_at(row);
+      send(chunk);
+      if (!exchange_headers(channel_)) return;
+      if (!this->is_one_shot()) {
+        reduce(this->own_slice(chunk));
+        ctx_.barrier();  // other threads normalise the own slice
+      }
+      this->normalise(chunk, [&](const Tile& tile) TUTTI_INLINE { return receive(chunk, tile); });
+      if (!channel_.advance()) return;
+    }
+  }
+
+ private:
+  static constexpr std::uint32_t kWords = sizeof(Pack) / kLlWordBytes;
+  using PackWords = std::array<std::uint64_t, kWords>;
+  static constexpr std::uint32_t kLines = kDepth * kWords;  ///< of a Tile
+
+  template <class Body>
+  static TUTTI_DEVICE void for_each_line(Body body) {
+    TUTTI_UNROLL
+    for (std::uint32_t i = 0; i < kLines; ++i) body(i);
+  }
+
+  [[nodiscard]] TUTTI_DEVICE bool is_own(Place place) const {
+    return !this->is_one_shot() && place.slice == comm_.rank;
+  }
+  /// The rank that this rank sends the input at `place` to, and that answers with its input or with the sum.
+  [[nodiscard]] TUTTI_DEVICE int partner(Place place) const {
+    return this->is_one_shot() ? 1 - comm_.rank : place.slice;
+  }
+  /// The staging offset of the line with the first word of the pack at `place`.
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t first_line(Place place, Phase phase, int source) const {
+    return ll_offset(channel_, this->is_one_shot() ? static_cast<Phase>(place.slice) : phase, source,
+                     place.at / kWords);
+  }
+  /// The distance between the lines of a pack's words.
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t word_pitch() const { return 2 * piece_ / kWords; }
+
+  TUTTI_DEVICE void send(const Chunk& chunk) {
+    const std::uint32_t pitch = ctx_.threads() * sizeof(Pack);
+    TUTTI_NO_UNROLL
+    for (std::uint32_t at = ctx_.thread() * sizeof(Pack); at < chunk.bytes; at += kDepth * pitch) {
+      const Tile tile{at, pitch, chunk.bytes - at};
+      const Packs packs = tile.template load<Pack>(ctx_, chunk.data, at);
+      std::array<std::byte*, kDepth> lines{};
+      tile.for_each([&](std::uint32_t i, std::uint32_t distance) TUTTI_INLINE {
+        const Place place = this->place_of(at + distance);
+        if (!is_own(place))
+          lines[i] = comm_.staging[partner(place)] + first_line(place, Phase::kScatter, comm_.rank);
+      });
+      tile.for_each([&](std::uint32_t i, std::uint32_t /*distance*/) TUTTI_INLINE {
+        if (lines[i] == nullptr) return;
+        const auto words = std::bit_cast<PackWords>(packs[i]);
+        TUTTI_UNROLL
+        for (std::uint32_t word = 0; word < kWords; ++word)
+          put_word(channel_, lines[i] + std::size_t{word} * word_pitch(), words[word]);
+      });
+    }
+  }
+
+  /// Sums this rank's slice with a thread for each line, and sends the sums to all peers.
+  TUTTI_DEVICE void reduce(Sink slice) {
+    const auto math = Base::math();
+    TUTTI_NO_UNROLL
+    for (std::uint32_t in_slot = ctx_.thread() * kLlWordBytes; in_slot < piece_;
+         in_slot += ctx_.threads() * kLlWordBytes) {
+      const std::uint32_t word =
+          kWords == 2 ? std::uint32_t{in_slot >= piece_ / 2} : in_slot / (piece_ / kWords);
+      const std::uint32_t at = in_slot * kWords - word * piece_ + word * kLlWordBytes;
+      if (at >= slice.bytes) continue;
+      const auto own = ctx_.template load<CacheHint::kCached, std::uint64_t>(slice.data + at);
+      auto total = math.template start<std::uint64_t>();
+      for_each_rank_batch<Ctx, kLlBatch<Ctx>>({0, comm_.ranks()}, [&](Ranks batch) TUTTI_INLINE {
+        const Words<Ctx> words = wait_for_words(channel_, Phase::kScatter, batch, in_slot, own);
+        for_each_unrolled<kLlBatch<Ctx>>(batch, [&](int i) TUTTI_INLINE { math.add(total, words[i], 1); });
+      });
+      const auto sum = math.template finish<std::uint64_t>(total);
+      put_to_all(channel_, all_peers(comm_), ll_offset(channel_, Phase::kGather, comm_.rank, in_slot),
+                 LlLine::of(sum, channel_.round()));
+      ctx_.template store<CacheHint::kCached>(slice.data + at, sum);
+    }
+  }
+
+  /// Polls all lines of `tile` at once.
+  [[nodiscard]] TUTTI_DEVICE Packs receive(const Chunk& chunk, const Tile& tile) {
+    std::array<const std::byte*, kDepth> addresses{};  // null where there is nothing to wait for
+    Packs packs{};
+    tile.for_each([&](std::uint32_t i, std::uint32_t distance) TUTTI_INLINE {
+      const Place place = this->place_of(tile.offset + distance);
+      if (is_own(place)) {
+        packs[i] = ctx_.template load<CacheHint::kCached, Pack>(chunk.data + tile.offset + distance);
+      } else {
+        addresses[i] = channel_.inbox(partner(place), first_line(place, Phase::kGather, partner(place)));
+      }
+    });
+
+    auto words = std::bit_cast<std::array<std::uint64_t, kLines>>(packs);
+    std::array<LlLine, kLines> lines;
+    for_each_line([&](std::uint32_t i) { lines[i] = LlLine::of(words[i], channel_.round()); });
+    const auto arrived = [&]() TUTTI_INLINE {
+      for_each_line([&](std::uint32_t i) TUTTI_INLINE {
+        const std::byte* first = addresses[i / kWords];
+        if (first != nullptr) lines[i] = ctx_.load_line(first + std::size_t{i % kWords} * word_pitch());
+      });
+      std::uint32_t flag_differences = 0;
+      for_each_line([&](std::uint32_t i) { flag_differences |= lines[i].flag_difference(channel_.round()); });
+      return flag_differences == 0;
+    };
+    const auto missing = [&]() TUTTI_INLINE {
+      std::uint32_t late = 0;
+      for_each_line([&](std::uint32_t i) { late = lines[i].has_flag(channel_.round()) ? late : i / kWords; });
+      return partner(this->place_of(tile.offset + late * tile.pitch));
+    };
+    channel_.waiter.wait_for_data(arrived, missing);
+    for_each_line([&](std::uint32_t i) { words[i] = lines[i].payload(); });
+    return std::bit_cast<Packs>(words);
+  }
+};
+
+/// With the Simple protocol, the stages are pipelined as in two_shot_simple().
+template <NormContext Ctx, class Codec>
+class SimpleChunkNorm : public ChunkNorm<Ctx, Codec> {
+  using Base = ChunkNorm<Ctx, Codec>;
+  using Base::channel_, Base::comm_, Base::ctx_, Base::piece_;
+  using typename Base::Chunk, typename Base::Pack, typename Base::Packs, typename Base::Place,
+      typename Base::Tile;
+
+ public:
+  using Base::Base;
+
+  TUTTI_DEVICE void run() {
+    if (!channel_.waiter.report_and_sync()) return;  // a rank that has failed must send nothing
+    // The first row of each stage's chunk. A stage is idle while that is `end` or more.
+    const std::uint64_t end = this->fused_.norm.rows;
+    std::uint64_t scattering = this->first_row();
+    std::uint64_t reducing = end;
+    std::uint64_t normalising = end;
+    TUTTI_NO_UNROLL
+    while (true) {
+      if (normalising < end) normalise(this->chunk_at(normalising));
+      if (reducing < end) reduce(this->own_slice(this->chunk_at(reducing)));
+      if (scattering < end) scatter(this->chunk_at(scattering));
+      if ((scattering >= end && reducing >= end) || !protocol_.sync_round()) return;
+      normalising = this->is_one_shot() ? scattering : reducing;
+      reducing = this->is_one_shot() ? end : scattering;
+      scattering += this->row_stride();
+    }
+  }
+
+ private:
+  TUTTI_DEVICE void scatter(const Chunk& chunk) {
+    const Place last = this->place_of(chunk.bytes - 1);
+    protocol_.send(this->is_one_shot()
+                       ? SourceParts{{0, 2}, chunk.data, 0, chunk.bytes}
+                       : SourceParts{{0, last.slice + 1}, chunk.data, piece_, piece_, last.at + 1});
+  }
+
+  TUTTI_DEVICE void reduce(Sink slice) {
+    if (slice.bytes == 0) return;
+    const Ranks peers = all_peers(comm_);
+    reduce_copy_typed(ctx_, comm_, Base::math(),
+                      protocol_.resolve({{0, comm_.ranks()}, slice.data, slice.data, peers, slice.bytes}));
+    if constexpr (Ctx::kSingleThread) {  // a CPU's loop only stores the result
+      for (int i = 0; i < peers.count; ++i)
+        ctx_.copy(protocol_.outbox(Phase::kGather, peers.wrapped(i, comm_.ranks())), slice.data, slice.bytes);
+    }
+  }
+
+  TUTTI_DEVICE void normalise(const Chunk& chunk) {
+    Base::normalise(chunk, [&](const Tile& tile) TUTTI_INLINE {
+      Packs packs{};
+      tile.for_each([&](std::uint32_t i, std::uint32_t distance) TUTTI_INLINE {
+        packs[i] = ctx_.template load<CacheHint::kStreaming, Pack>(address_of(chunk, tile.offset + distance));
+      });
+      return packs;
+    });
+  }
+
+  [[nodiscard]] TUTTI_DEVICE const std::byte* address_of(const Chunk& chunk, std::uint64_t offset) const {
+    if (this->is_one_shot()) return protocol_.inbox(Phase::kScatter, 1 - comm_.rank) + offset;
+    const Place place = this->place_of(offset);
+    return place.slice == comm_.rank ? chunk.data + offset
+                                     : protocol_.inbox(Phase::kGather, place.slice) + place.at;
+  }
+
+  SimpleProtocol<Ctx> protocol_{channel_};
+};
+
+}  // namespace tutti

@@ -1,0 +1,45 @@
+// The kernels that fuse an all-reduce with RMSNorm. Each is for one protocol and one type, and only the
+// 16-bit types have specialized ones.
+#include "kernels/dispatch_norm.hpp"
+#include "kernels/hip/kernels.hpp"
+#include "kernels/hip/norm_context.hpp"
+
+namespace tutti {
+
+template <KernelFamily kFamily, class Codec, class Base>
+__global__ void __launch_bounds__(kMaxThreads, 1)
+    tutti_rms_norm(const TUTTI_GRID_CONSTANT DeviceComm comm, const TUTTI_GRID_CONSTANT AllReduceNorm fused) {
+  GpuNormContext<Base> ctx;
+  run_all_reduce_rms_norm<kFamily, Codec>(ctx, kSpecialized<Base> ? with_ranks(comm, Base::kRanks) : comm,
+                                          fused);
+}
+
+namespace {
+
+template <class Codec, class Base>
+const void* kernel_for(KernelFamily family) {
+  return reinterpret_cast<const void*>(family == KernelFamily::kLl
+                                           ? tutti_rms_norm<KernelFamily::kLl, Codec, Base>
+                                           : tutti_rms_norm<KernelFamily::kSimple, Codec, Base>);
+}
+
+template <class Base>
+const void* kernel_for_16_bits(KernelFamily family, Element element) {
+  return element == Element::kHalf ? kernel_for<HalfCodec<GpuContext>, Base>(family)
+                                   : kernel_for<Bfloat16Codec<GpuContext>, Base>(family);
+}
+
+}  // namespace
+
+const void* rms_norm_kernel(KernelFamily family, Element element) {
+  if (element == Element::kFloat) return kernel_for<NativeCodec<float, std::uint32_t>, GpuContext>(family);
+  return kernel_for_16_bits<GpuContext>(family, element);
+}
+
+const void* specialized_rms_norm_kernel(KernelFamily family, int ranks, Element element) {
+  return with_specialized_ranks(ranks, [=](auto known) {
+    return kernel_for_16_bits<SpecializedContext<decltype(known)::value>>(family, element);
+  });
+}
+
+}  // namespace tutti
