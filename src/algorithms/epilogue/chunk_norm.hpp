@@ -71,9 +71,9 @@ class ChunkNorm {
   template <class Receive>
   TUTTI_DEVICE void normalise(const Chunk& chunk, Receive receive) {
     const auto sums = [&](const Tile& tile) TUTTI_INLINE {
-      if (!is_one_shot()) return receive(tile);
-      const Packs own = tile.template load<Pack>(ctx_, chunk.data, tile.offset);
       Packs packs = receive(tile);
+      if (!is_one_shot()) return packs;
+      const Packs own = tile.template load<Pack>(ctx_, chunk.data, tile.offset);
       tile.for_each([&](std::uint32_t i, std::uint32_t /*distance*/) TUTTI_INLINE {
         auto total = math().template start<Pack>();
         math().add(total, own[i], 1);
