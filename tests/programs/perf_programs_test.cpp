@@ -51,6 +51,13 @@ TEST_F(UnderMpi, QuantizedPerfChecksEverySize) {
   for (const Row& row : outcome.rows) EXPECT_EQ(row.back(), "0");
 }
 
+TEST_F(UnderMpi, RmsNormPerfChecksEveryShape) {
+  const Outcome outcome = run(mpirun(3), "rms_norm_perf", "--tokens 1,40 --widths 256,8448 -n 1 --trials 1");
+  EXPECT_EQ(outcome.code, 0) << outcome.output;
+  ASSERT_EQ(outcome.rows.size(), 4U);
+  for (const Row& row : outcome.rows) EXPECT_EQ(row.back(), "0");
+}
+
 TEST_F(UnderMpi, EveryProgramIsRightOnThreeProcesses) {
   for (const std::string_view name : harness::kPatternNames) {
     const std::string flags =
