@@ -21,10 +21,11 @@ using Results = RmsNormProblem::Results;
 constexpr std::array kTypes{ncclBfloat16, ncclHalf, ncclFloat};
 constexpr std::array kOutputs{tuttiNormUnquantized, tuttiNormFp8Static, tuttiNormFp8PerRow};
 
-/// With two blocks, so that calls take several rounds.
+/// With two blocks and small slots, so that calls take several rounds.
 TestComm world_with(const char* variant, int ranks) {
   const ScopedSetting algorithm("TUTTI_ALGO", variant);
   const ScopedSetting blocks("NCCL_MAX_CTAS", "2");
+  const ScopedSetting slots("NCCL_BUFFSIZE", "131072");
   return TestComm(ranks, "");
 }
 
@@ -46,7 +47,7 @@ TEST_F(RmsNorms, HaveTheSameBitsWithEachProtocolAndUnfused) {
     // The last two widths are those of language models. The slots of a CPU's LL protocol are too small for
     // them.
     for (const auto& [rows, columns] :
-         {std::pair{1, 32}, {37, 96}, {5, 512}, {170, 480}, {19, 4'096}, {3, 7'168}}) {
+         {std::pair{1, 32}, {37, 96}, {5, 512}, {70, 480}, {5, 4'096}, {2, 7'168}}) {
       for (const ncclDataType_t type : kTypes) {
         ++turn;
         SCOPED_TRACE(fmt::format("{} ranks, turn {}", ranks, turn));
