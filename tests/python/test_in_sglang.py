@@ -49,11 +49,11 @@ def test_every_hook_has_found_its_target():
     assert HookRegistry._patched == set(HookRegistry._hooks) != set()
 
 
-@pytest.mark.parametrize("name", ["tp", "attention_tp", "moe_ep"])
+@pytest.mark.parametrize("kind", ["tp", "attention_tp", "moe_ep"])
 @on_ranks
 @patching
-def test_a_tensor_parallel_group_reaches_tutti(calls, name):
-    group = make(name)
+def test_a_tensor_parallel_group_reaches_tutti(calls, kind):
+    group = make(kind)
     check_all_reduce(group, calls)
     x, whole, part = parts(RANKS, 32), data(RANKS * RANKS, 32), data(1, 32)
     group.all_gather_into_tensor(whole, x[RANK])

@@ -81,12 +81,12 @@ def test_the_pins_of_a_batch_invariant_mode_change_no_plan(monkeypatch):
     check_batch_invariance(make(batch_invariant=True))
 
 
-@pytest.mark.parametrize("name", ["TUTTI_PLUGIN", "TUTTI_PLUGIN_BITS", "TUTTI_PLUGIN_BITS_FROM"])
+@pytest.mark.parametrize("variable", ["TUTTI_PLUGIN", "TUTTI_PLUGIN_BITS", "TUTTI_PLUGIN_BITS_FROM"])
 @on_ranks
 @patching
-def test_a_bad_setting_is_named(monkeypatch, name):
-    monkeypatch.setenv(name, "16k")
-    with pytest.raises(ValueError, match=f'{name} is "16k"'):
+def test_a_bad_setting_is_named(monkeypatch, variable):
+    monkeypatch.setenv(variable, "16k")
+    with pytest.raises(ValueError, match=f'{variable} is "16k"'):
         tutti.plugins.vllm.register()
         make()
 
