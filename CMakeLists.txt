@@ -45,3 +45,6 @@ if(TUTTI_BUILD_TESTS)
 endif()
 
 include(cmake/install.cmake)
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  include(cmake/wheel.cmake)
+endif()

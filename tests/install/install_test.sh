@@ -4,8 +4,8 @@
 #
 #   tests/install/install_test.sh BUILD_DIRECTORY
 set -euo pipefail
-# shellcheck source=tools/common.sh
-source "$(dirname "$0")/../../tools/common.sh"
+# shellcheck source=tests/install/common.sh
+source "$(dirname "$0")/common.sh"
 
 built=$(realpath "$1")
 need pkg-config=pkg-config dpkg-dev=dpkg-shlibdeps file=file git=git
@@ -15,14 +15,6 @@ cd "$work"
 cp -r "$source_dir/examples" "$source_dir/tests/install/rccl_user" .
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 CMAKE_GENERATOR=Ninja
 mpi=(mpirun --oversubscribe --mca btl 'self,vader' -np 3)
-
-# expect LINES PATTERN COMMAND...
-expect() {
-  local lines=$1 pattern=$2 output
-  shift 2
-  output=$(timeout 120 "$@" 2>&1) || die "$* failed:"$'\n'"$output"
-  [[ $(grep -c "$pattern" <<<"$output") == "$lines" ]] || die "wanted $lines of \"$pattern\" from $*:"$'\n'"$output"
-}
 
 # make_project SOURCE DIRECTORY CMAKE_ARGUMENT...
 make_project() {
@@ -37,6 +29,13 @@ try_examples() {
   expect 3 ' 0 wrong$' "${mpi[@]}" "$1/gemm_tiles"
 }
 
+# by_pkg_config DIRECTORY PACKAGE
+by_pkg_config() {
+  read -ra flags < <(PKG_CONFIG_PATH=$work/$1 pkg-config --cflags --libs "$2")
+  cc rccl_user/main.c "${flags[@]}" -o by-pkg-config
+  expect 1 'version 22707' ./by-pkg-config
+}
+
 say "An installation that has been moved"
 cmake --install "$built" --prefix "$work/first" >/dev/null
 mv first moved
@@ -47,11 +46,8 @@ expect 1 'Out of bounds values : 0 OK' "${mpi[@]}" moved/bin/all_reduce_perf -b 
 say "As RCCL: by CMake, by pkg-config, and swapped in for a library that a program brings along"
 make_project rccl_user as-rccl -DCMAKE_PREFIX_PATH="$work/moved"
 expect 1 'version 22707' as-rccl/rccl_user
-for package in rccl tutti; do
-  read -ra flags < <(PKG_CONFIG_PATH=moved/lib/pkgconfig pkg-config --cflags --libs "$package")
-  cc rccl_user/main.c "${flags[@]}" -o "by-$package"
-  expect 1 'version 22707' env LD_LIBRARY_PATH=moved/lib "./by-$package"
-done
+by_pkg_config moved/lib/pkgconfig rccl
+by_pkg_config moved/lib/pkgconfig tutti
 expect 1 'version 1$' as-rccl/with_own_rccl
 expect 1 'version 22707' moved/bin/tutti run -- as-rccl/with_own_rccl
 mv moved 'a folder'
@@ -62,9 +58,11 @@ cpack --config "$built/CPackConfig.cmake" -B "$work/deb" >log 2>&1 || die "$(cat
 expect 1 libopenmpi dpkg-deb --field deb/tutti-host_*.deb Depends
 dpkg-deb --extract deb/tutti-host_*.deb root
 try_examples from-deb -DCMAKE_PREFIX_PATH="$work/root/opt/tutti"
+by_pkg_config root/usr/lib/pkgconfig tutti
+cc rccl_user/main.c -Iroot/opt/tutti/include -Lroot/opt/tutti/lib -ltutti -o by-hand
+expect 1 'version 22707' env LD_LIBRARY_PATH=root/usr/lib ./by-hand # the loader's own folder, once it is installed
+expect 1 'version 22707' root/usr/bin/tutti run -- as-rccl/with_own_rccl
 
 say "FetchContent"
-git init --quiet --bare tutti.git
-git -C "$source_dir" push --quiet "$work/tutti.git" HEAD:refs/heads/main --receive-pack='git -c receive.shallowUpdate=true receive-pack'
-git -C tutti.git symbolic-ref HEAD refs/heads/main
+clone_head tutti.git
 try_examples from-git -DTUTTI_GIT="file://$work/tutti.git" -DTUTTI_BACKEND=host
