@@ -21,6 +21,9 @@ class Range {
     if (profiler().push != nullptr) profiler().pop();
   }
 
+  /// Whether a profiler sees ranges, and so whether a name is worth formatting.
+  static bool is_seen() { return profiler().push != nullptr; }
+
  private:
   static const Profiler& profiler() {
     static const Profiler found = find_profiler();

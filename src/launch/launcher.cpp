@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "algorithms/variants.hpp"
+#include "backend/ranges.hpp"
 #include "plan/fusion.hpp"
 #include "plan/lowering.hpp"
 #include "plan/quantized.hpp"
@@ -12,6 +13,23 @@ namespace tutti {
 namespace {
 
 using Type = TraceTag::Type;
+
+/// Kernels serve many collectives, so a profiler tells them apart by the range that they are launched in.
+std::optional<backend::Range> range_of(const TraceTag& tag) {
+  if (!backend::Range::is_seen()) return std::nullopt;
+  std::string name;
+  if (tag.type == Type::kTransfers) {
+    name = fmt::format("SendRecv({} messages, {} bytes)", tag.calls, tag.bytes);
+  } else if (tag.type == Type::kFusion) {
+    name = fmt::format("{} and {} more, fused", describe_signature(tag.signature), tag.calls - 1);
+  } else if (tag.signature != 0) {
+    name =
+        fmt::format("{} {}", describe_signature(tag.signature), name_of(static_cast<Variant>(tag.variant)));
+  } else {
+    return std::nullopt;  // the kernel has one job, which its name says
+  }
+  return std::optional<backend::Range>(std::in_place, name.c_str());
+}
 
 }  // namespace
 
@@ -41,6 +59,7 @@ Launcher::~Launcher() {
 
 template <class Descriptor>
 void Launcher::submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag) {
+  const auto range = range_of(tag);
   if (proxy_) proxy_->wake_up(grid.blocks);
   DeviceComm device_comm = device_comm_;
   if (tracer_) device_comm.trace = tracer_->trace(tag, backend::capture_id(stream) != 0);

@@ -69,12 +69,18 @@ TEST(TraceCommand, NamesWhatItCannotRead) {
 
 using Tracing = DeviceTest;
 
-TEST_F(Tracing, AProfilerSeesARangeForEachCall) {
+TEST_F(Tracing, AProfilerSeesARangeForEachCallAndLaunch) {
   const std::string setting = TUTTI_BACKEND_NVIDIA ? "NVTX_INJECTION64_PATH" : "LD_PRELOAD";
-  const Outcome outcome = run(fmt::format("env {}='{}'", setting, built("lib/libprofiler.so")),
-                              "all_reduce_perf", "-b 8 -e 8 -n 1 -w 0");
-  EXPECT_EQ(outcome.code, 0);
-  EXPECT_THAT(outcome.output, HasSubstr("<ncclAllReduce>"));
+  for (const auto& [program, flags, ranges] :
+       {std::array{"all_reduce_perf", "", "<AllReduce(count 2, float, sum) one-shot-"},
+        std::array{"all_reduce_perf", "", "<ncclAllReduce"},
+        std::array{"all_reduce_perf", "-m 3", "<AllReduce(count 2, float, sum) and 2 more, fused"},
+        std::array{"sendrecv_perf", "", "<SendRecv(2 messages, "}}) {
+    const Outcome outcome = run(fmt::format("env {}='{}'", setting, built("lib/libprofiler.so")), program,
+                                fmt::format("-t 2 -b 8 -e 8 -n 1 -w 0 {}", flags));
+    EXPECT_EQ(outcome.code, 0);
+    EXPECT_THAT(outcome.output, HasSubstr(ranges));
+  }
 }
 
 }  // namespace
