@@ -43,6 +43,9 @@ BenchmarkFactory::BenchmarkFactory(Worker& worker, std::uint64_t max_bytes, int 
   setenv("TUTTI_TUNING_FILE", tuning_path_.c_str(), 1);
   use_rules({});
   read_comm_info();
+  // On a shared GPU, each further communicator would get fewer blocks than the first.
+  if (key_.interconnect != Interconnect::kCpuMemory)
+    setenv("NCCL_MAX_CTAS", std::to_string(key_.channels).c_str(), 1);
   baseline_ = open_library();
   control_ = open_library();
 }

@@ -24,7 +24,7 @@ struct VariantCost {
     double bytes = 0;          ///< sent, or received, by one rank
     double steps = 0;          ///< network latencies in series, for each chunk
     double startup_steps = 0;  ///< additional steps, once for the call
-    double fan_out = 1;        ///< pieces that a rank sends in one step
+    double fan_out = 1;        ///< pieces that a rank sends before each wait
   };
 
   std::uint32_t pieces_per_chunk = 1;

@@ -26,6 +26,7 @@ using KindSet = std::uint8_t;
 constexpr KindSet kind_bit(Kind kind) { return static_cast<KindSet>(1U << static_cast<int>(kind)); }
 
 inline constexpr KindSet kAllKinds = 0xff;
+/// The collectives whose buffers are not split into a part for each rank.
 inline constexpr KindSet kWholeBufferKinds =
     kind_bit(Kind::kAllReduce) | kind_bit(Kind::kBroadcast) | kind_bit(Kind::kReduce);
 inline constexpr KindSet kRingKinds =

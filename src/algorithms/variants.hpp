@@ -79,7 +79,7 @@ inline constexpr auto kVariantNames = [] {
   return names;
 }();
 
-/// A bit for each variant that makes partial results. Device code cannot read the table at run time.
+/// A bit for each variant that sends partly reduced data. Device code cannot read the table at run time.
 inline constexpr std::uint32_t kVariantsWithPartials = [] {
   std::uint32_t bits = 0;
   for (const Variant variant : kVariants) {

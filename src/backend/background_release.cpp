@@ -1,6 +1,7 @@
 #include "backend/background_release.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <set>
@@ -33,10 +34,12 @@ struct Releases {
     std::unique_lock lock(mutex);
     if (running.empty()) return;
     resumed_until = std::max(resumed_until, deadline - kMargin);
+    ++resumers;
     changed.notify_all();
     changed.wait_until(lock, deadline,
                        [&] { return pauses == 0 ? !running.contains(own) : running.empty(); });
-    if (running.empty()) resumed_until = {};
+    if (--resumers == 0) resumed_until = {};
+    changed.notify_all();
   }
 
   std::mutex mutex;
@@ -44,6 +47,7 @@ struct Releases {
   std::set<std::uint64_t> running;
   std::uint64_t started = 0;
   int pauses = 0;
+  std::atomic<int> resumers = 0;  ///< the threads in resume_until()
   Clock::time_point resumed_until;
 };
 
@@ -86,10 +90,16 @@ void wait_while_paused() {
   releases.changed.wait(lock, [&] { return releases.pauses == 0 || Clock::now() < releases.resumed_until; });
 }
 
+void wait_while_resumed() {
+  Releases& releases = Releases::instance();
+  if (releases.resumers == 0) return;
+  std::unique_lock lock(releases.mutex);
+  releases.changed.wait(lock, [&] { return releases.pauses == 0 || releases.resumers == 0; });
+}
+
 Pause::Pause() {
   Releases& releases = Releases::instance();
   releases.update([&] { ++releases.pauses; });
-  resume();
 }
 
 Pause::~Pause() {

@@ -25,11 +25,12 @@ void resume();
 
 /// The back end calls this before each free. It blocks only a thread of start() or run() that is paused.
 void wait_while_paused();
+/// Call before a launch. If another thread has resumed paused releases, waits until they end or pause again.
+void wait_while_resumed();
 
 /// Pauses the releases for as long as it exists, except during run() and resume().
 class Pause {
  public:
-  /// Gives the releases that are running kMaxWait to finish.
   Pause();
   Pause(const Pause&) = delete;
   Pause& operator=(const Pause&) = delete;

@@ -31,11 +31,11 @@ void Exchange::add_rank(const Hello& hello, Connection& connection) {
 
 void Exchange::add_record(int rank, std::span<const std::byte> body) {
   RankState& state = ranks_.at(static_cast<std::size_t>(rank));
-  const auto record = body.subspan(std::min(body.size(), sizeof(Slice)));
+  const auto record = body.subspan(std::min(body.size(), sizeof(RankRange)));
   if (num_received_ == 0) records_.resize(ranks_.size() * record.size());
-  if (body.size() < sizeof(Slice) || state.received || records_.size() != ranks_.size() * record.size())
+  if (body.size() < sizeof(RankRange) || state.received || records_.size() != ranks_.size() * record.size())
     fail_protocol_mismatch();
-  std::memcpy(static_cast<void*>(&state.wanted), body.data(), sizeof(Slice));
+  std::memcpy(static_cast<void*>(&state.wanted), body.data(), sizeof(RankRange));
   if (std::size_t{state.wanted.first} + state.wanted.count > ranks_.size()) fail_protocol_mismatch();
   std::ranges::copy(record, records_.data() + static_cast<std::size_t>(rank) * record.size());
   state.received = true;

@@ -14,7 +14,7 @@ class Exchange {
  public:
   /// `connection` must outlive the Exchange.
   void add_rank(const Hello& hello, Connection& connection);
-  /// Stores the Slice and the record in `body`, from a rank that has joined.
+  /// Stores the RankRange and the record in `body`, from a rank that has joined.
   void add_record(int rank, std::span<const std::byte> body);
   void answer_if_complete();
 
@@ -27,7 +27,7 @@ class Exchange {
     Connection* connection = nullptr;
     bool local = false;  ///< the rank is in the server's process
     bool received = false;
-    Slice wanted;
+    RankRange wanted;
   };
 
   std::vector<RankState> ranks_;  ///< by rank

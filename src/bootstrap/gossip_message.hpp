@@ -15,9 +15,9 @@ namespace tutti::bootstrap {
 struct GossipMessage {
   enum class Kind : std::uint8_t {
     // Not forwarded by the receiver.
-    kCallHistory,  ///< the sender's state: the first message on a link, and resent when the state changes
+    kCallHistory,  ///< the sender's state: sent first on each connection, and again when it changes
     kDeparture,    ///< the sender makes no more calls
-    kClose,        ///< the receiver may close the link
+    kClose,        ///< the receiver may close the connection
     // Forwarded to all ranks.
     kFailure,   ///< the communicator has failed on `rank`
     kRankLost,  ///< `rank` has died, aborted or become unreachable

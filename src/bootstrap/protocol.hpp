@@ -1,7 +1,7 @@
 // The bootstrap protocol between ranks and a server (bootstrap/rendezvous.hpp, bootstrap/listener.hpp).
 //
 // A rank connects and sends a Hello, whose purpose decides what follows. kExchange: any number of times,
-// every rank sends a Slice and one record, and receives that slice of all ranks' records. Either side may
+// every rank sends a RankRange and one record, and receives the records of those ranks. Either side may
 // send an error instead, which ends the exchange. kRpc: one request and one answer. kMissingRanks: one
 // answer, without a request. kGossip: the connection is handed to a Multiplexer. kTree: the connection
 // carries an exchange's records from a parent rank to a child.
@@ -76,7 +76,7 @@ std::uint64_t peek_exchange_id(std::span<const std::byte> body);
 std::optional<Hello> read_hello(std::span<const std::byte> body, const Secret& secret);
 
 /// A range of the ranks of an exchange.
-struct Slice {
+struct RankRange {
   std::uint32_t first = 0;
   std::uint32_t count = 0;
 };

@@ -15,11 +15,12 @@ namespace {
 
 constexpr std::chrono::milliseconds kSessionPollInterval{20};
 constexpr std::chrono::milliseconds kMissingRanksTimeout{200};
-constexpr int kFanOut = 8;
+constexpr int kFanOut = 8;  ///< ranks to which the server, or a rank, forwards records
 
+/// -1 stands for the server.
 int parent_of(int rank) { return rank / kFanOut - 1; }
 
-Slice children_of(int rank, int ranks) {
+RankRange children_of(int rank, int ranks) {
   const int first = std::min((rank + 1) * kFanOut, ranks);
   return {static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(std::min(kFanOut, ranks - first))};
 }
@@ -128,19 +129,19 @@ Socket Session::connect_to_server() {
 
 Address Session::agree_on_address(const SocketSettings& network) {
   const std::uint64_t loopback = hash_combine(machine_identity(), namespace_identity("net"));
-  std::uint64_t loopback_of_first = 0;
-  exchange(bytes_of(loopback), {0, 1}, std::as_writable_bytes(std::span(&loopback_of_first, 1)));
-  struct Need {
-    bool leaves_loopback;
+  std::uint64_t loopback_of_rank_0 = 0;
+  exchange(bytes_of(loopback), {0, 1}, std::as_writable_bytes(std::span(&loopback_of_rank_0, 1)));
+  struct Route {
+    bool needs_network;
     std::uint8_t address_index;
   };
-  const std::vector<Need> needs =
-      all_gather(Need{loopback != loopback_of_first || !network.interfaces.empty(), address_index_});
-  if (std::ranges::none_of(needs, &Need::leaves_loopback))
+  const std::vector<Route> routes =
+      all_gather(Route{loopback != loopback_of_rank_0 || !network.interfaces.empty(), address_index_});
+  if (std::ranges::none_of(routes, &Route::needs_network))
     return address_towards(network, Address::loopback());
   // Each rank has taken the first of the server's addresses that it can reach. Ranks beside the server reach
   // all, so the highest index is the one that remote ranks need.
-  const Need farthest = std::ranges::max(needs, {}, &Need::address_index);
+  const Route farthest = std::ranges::max(routes, {}, &Route::address_index);
   return address_towards(network, handle_.addresses().at(farthest.address_index));
 }
 
@@ -156,7 +157,7 @@ void Session::gather(std::span<const std::byte> own, std::span<std::byte> all) {
   for (Connection& child : children_) child.send(all);
 }
 
-void Session::exchange(std::span<const std::byte> own, Slice wanted, std::span<std::byte> into) {
+void Session::exchange(std::span<const std::byte> own, RankRange wanted, std::span<std::byte> into) {
   std::vector<std::byte> body(sizeof wanted + own.size());
   std::ranges::copy(own, std::ranges::copy(bytes_of(wanted), body.begin()).out);
   connection_.send(body);
@@ -165,12 +166,12 @@ void Session::exchange(std::span<const std::byte> own, Slice wanted, std::span<s
 
 void Session::build_tree() {
   Listener& listener = *std::exchange(listener_, nullptr);
-  const Slice slice = children_of(rank_, ranks_);
-  std::vector<BootstrapHandle> children(slice.count);
-  exchange(bytes_of(listener.handle()), slice, std::as_writable_bytes(std::span(children)));
+  const RankRange child_ranks = children_of(rank_, ranks_);
+  std::vector<BootstrapHandle> children(child_ranks.count);
+  exchange(bytes_of(listener.handle()), child_ranks, std::as_writable_bytes(std::span(children)));
   for (const BootstrapHandle& child : children) {
     std::optional<Socket> socket = Socket::connect(child.address);
-    if (!socket) fail(ncclRemoteError, "rank {} went away", slice.first + children_.size());
+    if (!socket) fail(ncclRemoteError, "rank {} went away", child_ranks.first + children_.size());
     socket->set_host_timeout(limits_.host_timeout);
     children_.emplace_back(std::move(*socket))
         .send(bytes_of(Hello{child.secret, handle_.exchange_id, process_identity(), rank_, ranks_,

@@ -36,15 +36,16 @@ class Listener;
 
 /// The timeouts and abort conditions of a wait for other ranks.
 struct WaitLimits {
-  std::optional<std::chrono::duration<double>> timeout;
-  std::stop_token stop;
-  std::function<void()> check;  ///< throws if an awaited rank will never arrive
+  std::optional<std::chrono::duration<double>> timeout;  ///< TUTTI_TIMEOUT
+  std::stop_token stop;                                  ///< requested by ncclCommAbort
+  std::function<void()> check;                           ///< throws if an awaited rank will never arrive
   /// How long a peer's machine may be unreachable.
   std::chrono::seconds host_timeout = SocketSettings{}.host_timeout;
-  std::optional<std::chrono::duration<double>> warning_time;
-  std::string label;  ///< for the warning
+  std::optional<std::chrono::duration<double>> warning_time;  ///< TUTTI_WARN_TIME
+  std::string label;                                          ///< for the warning
 };
 
+/// One rank's end of an exchange, or of an RPC. The server is the listener at `handle`.
 class Session {
  public:
   Session(const BootstrapHandle& handle, int rank, int ranks, WaitLimits limits = {})
@@ -62,13 +63,14 @@ class Session {
   /// loopback if they share one and none has named an interface.
   Address agree_on_address(const SocketSettings& network);
 
-  /// Enables forwarding along the tree. All ranks must call this, or none. `own` must outlive the session.
+  /// Lets ranks forward the records of all_gather() to each other, through their listeners.
+  /// All ranks must call this, or none. `own` must outlive the session.
   void forward_through(Listener& own) { listener_ = &own; }
 
   /// Returns every rank's record, once all ranks have sent one. Throws if any rank has failed.
   template <class Record>
   std::vector<Record> all_gather(const Record& own) {
-    static_assert(sizeof(Slice) + sizeof(Record) <= kMaxRecordBytes);
+    static_assert(sizeof(RankRange) + sizeof(Record) <= kMaxRecordBytes);
     std::vector<Record> records(static_cast<std::size_t>(ranks_));
     gather(bytes_of(own), std::as_writable_bytes(std::span(records)));
     return records;
@@ -101,11 +103,13 @@ class Session {
   [[nodiscard]] Socket connect_to_server();
   void gather(std::span<const std::byte> own, std::span<std::byte> all);
   /// Sends `own` to the server and receives the `wanted` records directly, bypassing the tree.
-  void exchange(std::span<const std::byte> own, Slice wanted, std::span<std::byte> into);
+  void exchange(std::span<const std::byte> own, RankRange wanted, std::span<std::byte> into);
+  /// Connects `parent_` and `children_`, along which records are forwarded.
   void build_tree();
   void receive(Connection& source, std::span<std::byte> into);
   /// False if no frame has arrived yet.
   bool try_receive(Connection& source, std::span<std::byte> into);
+  /// Applies `limits_` to a wait that began at `start`. This raises the ncclTimeout of init.
   void check_limits(Clock::time_point start);
   /// For example "; rank 3 is missing". Empty if the server does not say.
   [[nodiscard]] std::string describe_missing_ranks() const;

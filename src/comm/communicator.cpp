@@ -83,6 +83,11 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
   has_process_peer_on_device_ = shares_device_in_process(infos, self);
   fp8_encodings_differ_ =
       std::ranges::any_of(infos, [&](const PeerInfo& info) { return info.device.fnuz != self.device.fnuz; });
+  if (device_use_) device_use_.emplace(device(), comm_hash());  // ids from NCCL_COMM_ID are all alike
+  if (own_device.processor == backend::Processor::kGpu &&
+      std::ranges::count(infos, self.process, &PeerInfo::process) > 1)
+    release_pause_.emplace();
+  background_release::resume();  // now that all ranks are here, and before this one allocates
   resources_ = connect_ranks(session, infos, settings);
   resources_->imports = imports;
   registry_ = std::make_unique<Registry>(peer_table_, *resources_, label_);
@@ -95,9 +100,6 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
                         .fuses = settings.fuses,
                         .mixes_graphs = settings.graph_mixing.value_or(init_args.config.graph_mixing)},
       *resources_, *registry_, flight_recorder_, start_trace(init_args, peer_table_, *resources_));
-  if (own_device.processor == backend::Processor::kGpu &&
-      std::ranges::count(infos, self.process, &PeerInfo::process) > 1)
-    release_pause_.emplace();
   // No rank continues until all have mapped every staging buffer. That takes two barriers: a rank that times
   // out in the first may free its staging buffer although other ranks pass. By the second barrier, the other
   // ranks in its process keep that buffer alive too.
@@ -136,7 +138,6 @@ Communicator::~Communicator() {
   resources_->fabric_errors.connect({});
 }
 
-/// Call before telling the peers that this rank has left: the proxy may still hold data that kernels sent.
 void Communicator::finish_sends_and_close() {
   if (!resources_->proxy) return;
   resources_->proxy->finish_sends_and_close([this](int peer) { return watchdog_->has_left(peer); },
@@ -155,7 +156,6 @@ void Communicator::revoke() {
   watchdog_->revoke();
 }
 
-/// The state stays kRevoked if another thread has revoked the communicator meanwhile.
 void Communicator::change_state(State from, State to) { state_.compare_exchange_strong(from, to); }
 
 void Communicator::finalize() {
@@ -170,7 +170,6 @@ void Communicator::finalize() {
   throw_uncollected_failure();
 }
 
-/// If `change` fails on one rank, the call fails on all ranks.
 void Communicator::run_on_all_ranks(std::string_view function, const std::stop_token& stop,
                                     const std::function<void(bootstrap::Session&)>& change) {
   bootstrap::Session session = peer_table_.join_exchange(function, stop);
@@ -223,7 +222,7 @@ void Communicator::throw_if_stopped() const {
 
 std::map<std::string, std::string> Communicator::describe() const {
   const std::optional<Error> error = collect_failure();
-  const std::uint64_t latest = launcher_->latest();
+  const std::uint64_t latest = launcher_->latest_signature();
   const auto text_or_null = [](const std::string& text) { return text.empty() ? "null" : json_string(text); };
   return {{"commHash", json_string(fmt::format("{:x}", comm_hash()))},
           {"commName", json_string(init_args_.config.name)},

@@ -66,13 +66,14 @@ class Communicator {
   [[nodiscard]] bool contends_for(backend::Stream stream) const {
     return has_process_peer_on_device_ && backend::is_shared_default(stream);
   }
+  /// For init, and for launches in place of a stream that this rank contends_for().
   [[nodiscard]] backend::Stream own_stream() const { return resources_->stream.get(); }
 
   /// Throws if the ranks' devices would read the call's type differently.
   void check_encoding(const Collective& call) const;
 
   /// Makes running and queued kernels give up at their next wait, and tells the other ranks. Only the
-  /// first failure is kept.
+  /// first failure is kept. Watchdog::fail_with() says which code the others get.
   void fail_with(const Error& error) { watchdog_->fail_with(error); }
   /// Like fail_with(), for a fault of this rank alone: the other ranks get ncclRemoteError.
   void fail_as_remote_error(const Error& error) { watchdog_->fail_as_remote_error(error); }
@@ -97,8 +98,11 @@ class Communicator {
 
  private:
   [[nodiscard]] const DeviceComm& device_comm() const { return resources_->device_comm; }
+  /// Call before telling the peers that this rank has left: the proxy may still hold data that kernels sent.
   void finish_sends_and_close();
+  /// The state stays kRevoked if another thread has revoked the communicator meanwhile.
   void change_state(State from, State to);
+  /// If `change` fails on one rank, the call fails on all ranks.
   void run_on_all_ranks(std::string_view function, const std::stop_token& stop,
                         const std::function<void(bootstrap::Session&)>& change);
   void log(LogLevel level, LogSubsystem subsystem, std::string_view message) const;

@@ -146,7 +146,7 @@ void for_each_table(Resources& resources, Place place) {
   place(device_comm.proxy_fifos, channels);
   place(device_comm.rank_map.ring, resources.machine.placement.table(device_comm.rank).size());
   place(device_comm.faulted, 1);
-  place(device_comm.counts, 1);
+  place(device_comm.block_counts, 1);
   place(device_comm.source_weights, channels * ranks);
   place(device_comm.bounce_buffer, channels * resources.machine.neighbour_layout().slots().fifo);
   place(device_comm.fusion_state, channels);
@@ -163,7 +163,7 @@ void for_each_table(Resources& resources, Place place) {
 void allocate_state(Resources& resources, int rank) {
   resources.status = backend::allocate_host_visible(sizeof(KernelStatus));
   resources.device_comm = {.rank = rank,
-                           .layout = resources.machine.all_pairs_layout,
+                           .layout = resources.machine.base_layout,
                            .status = reinterpret_cast<KernelStatus*>(resources.status.get())};
   resources.registration_rows =
       static_cast<std::uint32_t>(std::min(1024, 65536 / resources.device_comm.ranks()));

@@ -25,17 +25,20 @@
 
 namespace tutti {
 
+/// Whether a round header only carries its own fields, or also orders the plain stores before it.
+enum class MemoryOrder : std::uint8_t { kRelaxed, kRelease, kAcquire };
+
 /// The state that a block loads at the start of a launch.
-struct SavedState {
+struct BlockStartState {
   ChannelState state;
-  std::uint64_t faulted;
-  std::byte* staging;
+  std::uint64_t faulted;  ///< the value of DeviceComm::faulted
+  std::byte* staging;     ///< this rank's staging buffer
 };
 
 /// Set `kFirstRead` if this is the kernel's first read of DeviceComm::faulted. No stale copy can be cached
 /// then, so a GPU uses a plain load.
 template <bool kFirstRead = false, Context Ctx>
-TUTTI_DEVICE SavedState load_saved_state(Ctx& ctx, const DeviceComm& comm) {
+TUTTI_DEVICE BlockStartState load_start_state(Ctx& ctx, const DeviceComm& comm) {
   return {comm.channels[ctx.block()],
           kFirstRead && !Ctx::kSingleThread ? *comm.faulted : ctx.load_word(comm.faulted),
           comm.staging[comm.rank]};
@@ -44,15 +47,15 @@ TUTTI_DEVICE SavedState load_saved_state(Ctx& ctx, const DeviceComm& comm) {
 template <Context Ctx>
 class Channel {
  public:
-  TUTTI_DEVICE Channel(Ctx& context, const DeviceComm& device_comm, const Work& call, SavedState saved)
+  TUTTI_DEVICE Channel(Ctx& context, const DeviceComm& device_comm, const Work& call, BlockStartState saved)
       : ctx(context),
         comm(device_comm),
         work(call),
         staging(saved.staging),
         waiter(context, device_comm, saved.faulted, call.signature),
         state_(saved.state),
-        weight_(call.weight_address != nullptr ? load_bytes(call.weight_address, call.element_bytes)
-                                               : call.weight) {}
+        own_weight_(call.weight_address != nullptr ? load_bytes(call.weight_address, call.element_bytes)
+                                                   : call.weight) {}
 
   /// The number of the round in progress, which is also the flag of its LL lines.
   [[nodiscard]] TUTTI_DEVICE std::uint32_t round() const { return state_.rounds + 1; }
@@ -60,7 +63,7 @@ class Channel {
   /// The number of the collective in progress among those on this channel, from 1.
   [[nodiscard]] TUTTI_DEVICE std::uint64_t call() const { return state_.calls + 1; }
 
-  /// CPU ranks and specialized kernels always have a single staging buffer.
+  /// DeviceComm::inboxes. CPU ranks and specialized kernels always have a single staging buffer.
   [[nodiscard]] TUTTI_DEVICE Inboxes inboxes() const {
     return kSpecialized<Ctx> || Ctx::kSingleThread ? Inboxes{} : comm.inboxes;
   }
@@ -71,8 +74,8 @@ class Channel {
 
   /// The factors of a weighted sum. The headers of `header_round` must have arrived, followed by a barrier.
   [[nodiscard]] TUTTI_DEVICE Weights weights(std::uint32_t header_round) const {
-    if (!work.arithmetic.weights_differ) return {.own = weight_};
-    return {.own = weight_,
+    if (!work.arithmetic.weights_differ) return {.own = own_weight_};
+    return {.own = own_weight_,
             .headers = staging + comm.layout.header(ctx.block(), header_round, 0),
             .pitch = comm.layout.ll_pitch(),
             .inboxes = inboxes()};
@@ -81,49 +84,52 @@ class Channel {
   /// Divides the peers among the threads, and calls `body(peer)` for this thread's peers. The block's last
   /// threads get them, since small collectives leave those threads idle.
   template <class Body>
-  TUTTI_DEVICE void for_thread_peers(Body body) const {
+  TUTTI_DEVICE void for_each_assigned_peer(Body body) const {
     TUTTI_NO_UNROLL
-    for (auto step = static_cast<int>(ctx.threads() - ctx.thread()); step < comm.ranks();
-         step += static_cast<int>(ctx.threads())) {
-      body(comm.rank_after(step));
+    for (auto distance = static_cast<int>(ctx.threads() - ctx.thread()); distance < comm.ranks();
+         distance += static_cast<int>(ctx.threads())) {
+      body(comm.rank_after(distance));
       if (kSpecialized<Ctx>) break;
     }
   }
 
-  /// Sends this round's header to every peer, unless the thread has failed. With `kRelease`, the header also
-  /// publishes the stores that the block made before its last drain_and_barrier().
-  template <bool kRelease>
-  TUTTI_DEVICE void send_header(std::uint64_t offering = 0) {
-    for_thread_peers([&](int peer) TUTTI_INLINE {
+  /// Sends this round's header to every peer, unless the thread has failed. With kRelease, the header also
+  /// publishes the stores that the block made before its last drain_and_barrier(). `offer_bit` is 0 or
+  /// kZeroCopyOfferBit.
+  template <MemoryOrder kOrder>
+  TUTTI_DEVICE void send_header(std::uint64_t offer_bit = 0) {
+    for_each_assigned_peer([&](int peer) TUTTI_INLINE {
       std::byte* header = comm.staging[peer] + comm.layout.header(ctx.block(), round(), comm.rank);
-      if (kRelease) ctx.release();  // pairs with the acquire in wait_for_headers()
+      if (kOrder == MemoryOrder::kRelease) ctx.release();  // pairs with the acquire in wait_for_headers()
       if (waiter.failed()) return;
-      ctx.store_line(header + offsetof(RoundHeader, weight),
-                     LlLine::of(work.arithmetic.weights_differ ? weight_ : work.fusion_hash, round()));
+      ctx.store_line(header + offsetof(RoundHeader, weight_or_hash),
+                     LlLine::of(work.arithmetic.weights_differ ? own_weight_ : work.fusion_hash, round()));
       ctx.store_line(header + offsetof(RoundHeader, signature),
-                     LlLine::of(work.signature | offering, round()));
+                     LlLine::of(work.signature | offer_bit, round()));
     });
   }
 
   /// Waits for every peer's header of this round, and checks its signature. One thread polls each header; the
-  /// rest of the block may rely on it only after the next barrier. A peer whose kOffering bit differs from
-  /// `offering` or, with `compares_hash`, whose fusion hash differs makes peers_disagreed_at_start() true.
-  template <bool kAcquire>
-  TUTTI_DEVICE void wait_for_headers(std::uint64_t offering = 0, bool compares_hash = false) {
+  /// rest of the block may rely on it only after the next barrier. A peer whose kZeroCopyOfferBit differs
+  /// from `offer_bit` or, with `compares_hash`, whose fusion hash differs makes peers_disagreed_at_start()
+  /// true.
+  template <MemoryOrder kOrder>
+  TUTTI_DEVICE void wait_for_headers(std::uint64_t offer_bit = 0, bool compares_hash = false) {
     tracing::start_waiting(ctx, comm);
-    for_thread_peers([&](int peer) TUTTI_INLINE {
+    for_each_assigned_peer([&](int peer) TUTTI_INLINE {
       const std::byte* header = inbox(peer, comm.layout.header(ctx.block(), round(), peer));
       std::uint64_t theirs = work.signature;
       waiter.wait([&] {
         const LlLine signature = ctx.load_line(header + offsetof(RoundHeader, signature));
         // In a specialized kernel weights never differ, so the line is needed only for the fusion hash.
-        const LlLine weight = kSpecialized<Ctx> && !compares_hash
-                                  ? signature
-                                  : ctx.load_line(header + offsetof(RoundHeader, weight));
-        if (!signature.has_flag(round()) || !weight.has_flag(round())) return peer;
-        theirs = signature.payload() & ~kOffering;
-        peer_disagrees_ = peer_disagrees_ || (signature.payload() & kOffering) != offering ||
-                          (compares_hash && weight.payload() != work.fusion_hash);
+        const LlLine weight_or_hash = kSpecialized<Ctx> && !compares_hash
+                                          ? signature
+                                          : ctx.load_line(header + offsetof(RoundHeader, weight_or_hash));
+        if (!signature.has_flag(round()) || !weight_or_hash.has_flag(round())) return peer;
+        theirs = signature.payload() & ~kZeroCopyOfferBit;
+        offer_or_hash_differs_ = offer_or_hash_differs_ ||
+                                 (signature.payload() & kZeroCopyOfferBit) != offer_bit ||
+                                 (compares_hash && weight_or_hash.payload() != work.fusion_hash);
         // Only block 0 reports a mismatch: it takes part in every call, so it knows the call's number. Other
         // blocks keep waiting until they see its fault.
         return theirs == work.signature || ctx.block() == 0 ? kNoRank : peer;
@@ -131,7 +137,7 @@ class Channel {
       if (theirs != work.signature && !waiter.failed()) {
         waiter.report(Fault::kCallMismatch, peer, work.signature, theirs);
       }
-      if (kAcquire) ctx.acquire();  // pairs with the release in send_header()
+      if (kOrder == MemoryOrder::kAcquire) ctx.acquire();  // pairs with the release in send_header()
     });
     tracing::stop_waiting(ctx, comm);
   }
@@ -147,9 +153,9 @@ class Channel {
   /// Whether the headers just received were the call's first, and the ranks disagreed on zero copy or on the
   /// fusion hash. The first call of this function is a block barrier; later calls return false.
   [[nodiscard]] TUTTI_DEVICE bool peers_disagreed_at_start() {
-    if (!at_start_) return false;
-    at_start_ = false;
-    return ctx.any(peer_disagrees_);
+    if (!in_first_round_) return false;
+    in_first_round_ = false;
+    return ctx.any(offer_or_hash_differs_);
   }
 
   /// Counts `calls` collectives as completed and saves the state for the next launch. Thread 0 can overwrite
@@ -157,7 +163,8 @@ class Channel {
   TUTTI_DEVICE void commit(int calls = 1) {
     state_.calls += static_cast<std::uint64_t>(calls);
     if (ctx.thread() == 0 && !waiter.failed())
-      comm.channels[ctx.block()] = {state_.rounds, false, state_.calls};
+      comm.channels[ctx.block()] = {
+          .rounds = state_.rounds, .done_by_zero_copy = false, .calls = state_.calls};
   }
   /// A block barrier. If all threads are `done`, none has failed and no scrub is due, ends the round and the
   /// call and returns true. Otherwise it saves the unchanged state, which avoids a branch.
@@ -168,9 +175,9 @@ class Channel {
     return ended != 0;
   }
   /// Like commit(), but increments the call count in memory, for a kernel with no register to spare.
-  TUTTI_DEVICE void commit_and_count_in_memory() { save(false, 1); }
+  TUTTI_DEVICE void commit_and_count_in_memory() { save(/*done_by_zero_copy=*/false, /*calls=*/1); }
   /// Saves the state but leaves the call to the next kernel, which reads `done` as done_by_zero_copy().
-  TUTTI_DEVICE void leave_to_next_kernel(bool done) { save(done, 0); }
+  TUTTI_DEVICE void leave_to_next_kernel(bool done) { save(done, /*calls=*/0); }
   [[nodiscard]] TUTTI_DEVICE bool done_by_zero_copy() const { return state_.done_by_zero_copy; }
 
   Ctx& ctx;
@@ -180,7 +187,7 @@ class Channel {
   Waiter<Ctx> waiter;
 
  private:
-  static constexpr std::uint32_t kScrubPeriod = 1U << 30;
+  static constexpr std::uint32_t kScrubPeriod = 1U << 30;  ///< in rounds; see scrub()
 
   [[nodiscard]] TUTTI_DEVICE bool needs_scrub() const { return (round() + 2) % kScrubPeriod < 2; }
 
@@ -197,8 +204,8 @@ class Channel {
     const std::uint32_t bytes = 2 * comm.layout.slots().ll;
     TUTTI_NO_UNROLL
     for (int slot = 0; slot < 2 * comm.ranks(); ++slot) {
-      const auto phase = static_cast<Phase>(slot % 2);
-      std::byte* lines = inbox(slot / 2, comm.layout.ll_slot(ctx.block(), round(), phase, slot / 2));
+      const auto slot_kind = static_cast<SlotKind>(slot % 2);
+      std::byte* lines = inbox(slot / 2, comm.layout.ll_slot(ctx.block(), round(), slot_kind, slot / 2));
       TUTTI_NO_UNROLL
       for (std::size_t at = ctx.thread() * sizeof(LlLine); at < bytes; at += ctx.threads() * sizeof(LlLine)) {
         ctx.store_line(lines + at, LlLine::of(0, round()));
@@ -209,9 +216,9 @@ class Channel {
   }
 
   ChannelState state_;
-  std::uint64_t weight_;
-  bool at_start_ = true;
-  bool peer_disagrees_ = false;  ///< this thread saw an offer bit or a fusion hash that differs from ours
+  std::uint64_t own_weight_;            ///< this rank's factor in a PreMulSum or an average
+  bool in_first_round_ = true;          ///< cleared by peers_disagreed_at_start()
+  bool offer_or_hash_differs_ = false;  ///< in a header that this thread has read
 };
 
 }  // namespace tutti

@@ -28,6 +28,7 @@ TUTTI_DEVICE void store_line(Ctx& ctx, LlLine& to, std::uint64_t payload, std::u
   ctx.store_line(reinterpret_cast<std::byte*>(&to), LlLine::of(payload, flag));
 }
 
+/// Whether the line has `flag`, without which `payload` is stale.
 template <Context Ctx>
 TUTTI_DEVICE bool load_line(Ctx& ctx, const LlLine& from, std::uint64_t& payload, std::uint32_t flag) {
   const LlLine line = ctx.load_line(reinterpret_cast<const std::byte*>(&from));
@@ -48,7 +49,7 @@ TUTTI_DEVICE void post_to_proxy(Ctx& ctx, const DeviceComm& comm, ProxyRequest r
   store_line(ctx, entry.request, bytes << 32 | request.packed(), flag);
 }
 
-/// Whether the proxy FIFO of channel 0 has room for a signal or a query.
+/// Whether the proxy FIFO of channel 0 has room for a ProxyRequest of type kSignal or kQuery.
 template <Context Ctx>
 TUTTI_DEVICE bool has_room_for_signal(Ctx& ctx, const DeviceComm& comm) {
   const ProxyFifo& proxy_fifo = comm.proxy_fifos[0];
@@ -86,6 +87,7 @@ class FifoSlot {
     std::uint64_t ignored = 0;
     return load_line(ctx_, end_.local_control(ctx_.block()).credits[slot_], ignored, lap_);
   }
+  /// The slot to fill.
   [[nodiscard]] TUTTI_DEVICE std::byte* outbox() const { return slot_in(end_.outbox); }
   TUTTI_DEVICE void post(PieceHeader piece_header, std::uint32_t bytes) const {
     if (goes_through_proxy())
@@ -107,6 +109,7 @@ class FifoSlot {
     const bool has_weight = load_line(ctx_, ready_flag.weight, piece_header.weight, lap_ + 1);
     return has_tag && has_call && has_weight;
   }
+  /// The slot to read.
   [[nodiscard]] TUTTI_DEVICE std::byte* inbox() const { return slot_in(end_.inbox); }
   TUTTI_DEVICE void credit() const {
     if (goes_through_proxy()) return post_to_proxy(ctx_, comm_, request(ProxyRequest::Type::kCredit));
@@ -127,7 +130,7 @@ class FifoSlot {
   const FifoEnd& end_;
   int peer_;
   std::uint32_t slot_;
-  std::uint32_t lap_;
+  std::uint32_t lap_;  ///< how often the slot has been used before
 };
 
 }  // namespace tutti

@@ -32,14 +32,14 @@ struct Peers {
 };
 
 struct Hop {
-  Peers from;
-  const std::byte* own = nullptr;
-  int own_index = INT32_MAX;    ///< the position of `own` among the sources, which are reduced in order
-  bool own_is_partial = false;  ///< `own` is a partial result, so any weight is already applied
-  bool completes = false;       ///< the result has every rank's contribution
-  std::byte* out = nullptr;
-  Peers to;
-  std::uint32_t bytes = 0;  ///< 0 if there is nothing to do
+  Peers from;                      ///< each sends this rank a piece
+  const std::byte* own = nullptr;  ///< this rank's contribution, if any
+  int own_index = INT32_MAX;       ///< the position of `own` among the sources, which are reduced in order
+  bool own_is_partial = false;     ///< `own` is a partial result, so any weight is already applied
+  bool completes = false;          ///< the result has every rank's contribution
+  std::byte* out = nullptr;        ///< where the result is stored, if anywhere
+  Peers to;                        ///< each is sent the result
+  std::uint32_t bytes = 0;         ///< 0 if there is nothing to do
 
   [[nodiscard]] constexpr int sources() const { return from.count() + (own != nullptr ? 1 : 0); }
   /// Which of the sources `own` is; INT32_MAX if it is null.

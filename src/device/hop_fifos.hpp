@@ -27,12 +27,15 @@ class HopFifos {
         hash_(work_.fusion_hash) {}
 
   /// Precedes the call's hops. False on failure.
-  [[nodiscard]] TUTTI_DEVICE bool begin_call() { return announce_call() && compare_calls(kUp, kAcross); }
-  TUTTI_DEVICE void end_call() { static_cast<void>(compare_calls(kDown, kDown)); }
+  [[nodiscard]] TUTTI_DEVICE bool begin_call() {
+    return announce_call() && compare_calls(kUpTrees, kBetweenRoots);
+  }
+  TUTTI_DEVICE void end_call() { static_cast<void>(compare_calls(kDownTrees, kDownTrees)); }
   /// After end_call(): whether all ranks began with the same hash, other than 0.
   [[nodiscard]] TUTTI_DEVICE bool all_have_hash() const { return hash_ != 0; }
 
-  /// Waits for incoming pieces and free outgoing slots, and fills the tables. False on failure.
+  /// Waits for incoming pieces and free outgoing slots, and fills inputs(), outputs() and weights(). False on
+  /// failure.
   [[nodiscard]] TUTTI_DEVICE bool wait_peers(const Hop& hop) {
     Waiter<Ctx>& waiter = channel_.waiter;
     bool hash_differs = false;
@@ -56,7 +59,7 @@ class HopFifos {
         waiter.report(Fault::kCallMismatch, peer, work_.signature, piece_header.tag);
       }
       inputs()[table_index] = fifo_slot.inbox();
-      weights()[table_index].weight = LlLine::of(piece_header.weight, 0);
+      weights()[table_index].weight_or_hash = LlLine::of(piece_header.weight, 0);
     });
     tracing::stop_waiting(ctx_, comm_);
     if (kFused && ctx_.any(hash_differs)) hash_ = 0;
@@ -83,19 +86,21 @@ class HopFifos {
   }
 
   // This block's tables for the current hop: inputs() and weights() by source, outputs() by target.
-  [[nodiscard]] TUTTI_DEVICE std::byte** inputs() const { return comm_.peer_buffers + 2 * row(); }
+  [[nodiscard]] TUTTI_DEVICE std::byte** inputs() const { return comm_.peer_buffers + 2 * table_offset(); }
   [[nodiscard]] TUTTI_DEVICE std::byte** outputs() const { return inputs() + comm_.ranks(); }
-  [[nodiscard]] TUTTI_DEVICE RoundHeader* weights() const { return comm_.source_weights + row(); }
+  [[nodiscard]] TUTTI_DEVICE RoundHeader* weights() const { return comm_.source_weights + table_offset(); }
 
  private:
   using Slot = FifoSlot<Ctx, Traffic::kCollectives>;
 
-  // The steps of compare_calls().
-  static constexpr int kUp = 0;
-  static constexpr int kAcross = 1;
-  static constexpr int kDown = 2;
+  // The directions of compare_calls(), in order.
+  static constexpr int kUpTrees = 0;
+  static constexpr int kBetweenRoots = 1;
+  static constexpr int kDownTrees = 2;
 
-  [[nodiscard]] TUTTI_DEVICE std::size_t row() const { return std::size_t{ctx_.block()} * comm_.ranks(); }
+  [[nodiscard]] TUTTI_DEVICE std::size_t table_offset() const {
+    return std::size_t{ctx_.block()} * comm_.ranks();
+  }
 
   /// PieceHeader::call. Only the bits below the hash are compared as the call's number.
   [[nodiscard]] TUTTI_DEVICE std::uint64_t call_and_hash() const {
@@ -119,21 +124,21 @@ class HopFifos {
   /// Most collectives complete only with data from all ranks, and every piece header is checked on the way. A
   /// rooted or empty collective has no such check. So empty pieces go up the trees and between their roots
   /// before the data, and down the trees afterwards. False on failure.
-  [[nodiscard]] TUTTI_DEVICE bool compare_calls(int first_step, int last_step) {
+  [[nodiscard]] TUTTI_DEVICE bool compare_calls(int first_direction, int last_direction) {
     const RankMap& rank_map = comm_.rank_map;
     if (rank_map.hosts == 1 || ctx_.block() != 0 || (!has_root(work_.kind) && work_.bytes != 0)) return true;
     const int host = rank_map.host_of[comm_.rank];
     const bool is_tree_root = host < 2 && rank_map.ring_index[comm_.rank] == rank_map.host_start[host];
     const Peers parent = Peers::only(rank_map.tree[0]);
-    const Peers children{rank_map.tree, rank_map.degree, 0};
+    const Peers children{.list = rank_map.tree, .listed = rank_map.degree, .gap = 0};
     TUTTI_NO_UNROLL
-    for (int step = first_step; step <= last_step; ++step) {
+    for (int direction = first_direction; direction <= last_direction; ++direction) {
       Hop hop;
-      if (step == kUp) hop = {.from = children, .to = parent};
-      if (step == (is_tree_root ? kAcross : kDown)) hop.from = parent;
-      if (step == kDown) hop.to = children;
+      if (direction == kUpTrees) hop = {.from = children, .to = parent};
+      if (direction == (is_tree_root ? kBetweenRoots : kDownTrees)) hop.from = parent;
+      if (direction == kDownTrees) hop.to = children;
       if (!wait_peers(hop)) return false;
-      post_peers(hop, 0, 0);
+      post_peers(hop, /*weight=*/0, /*bytes=*/0);
     }
     return true;
   }
@@ -158,7 +163,7 @@ class HopFifos {
   Ctx& ctx_;
   const DeviceComm& comm_;
   const Work& work_;
-  std::uint64_t hash_;
+  std::uint64_t hash_;  ///< Work::fusion_hash, or 0 once a piece has had another
 };
 
 }  // namespace tutti

@@ -19,8 +19,9 @@ using Words = std::array<std::uint64_t, kLlBatch<Ctx>>;
 
 /// The staging offset of the LL line that carries payload offset `at` in the round in progress.
 template <Context Ctx>
-TUTTI_DEVICE std::uint32_t ll_offset(const Channel<Ctx>& channel, Phase phase, int source, std::uint32_t at) {
-  return channel.comm.layout.ll_slot(channel.ctx.block(), channel.round(), phase, source) + 2 * at;
+TUTTI_DEVICE std::uint32_t ll_offset(const Channel<Ctx>& channel, SlotKind slot_kind, int source,
+                                     std::uint32_t at) {
+  return channel.comm.layout.ll_slot(channel.ctx.block(), channel.round(), slot_kind, source) + 2 * at;
 }
 
 /// Sends one word. A failed thread sends nothing: it may hold garbage, which a peer would take for data.
@@ -40,17 +41,17 @@ TUTTI_DEVICE void put_to_all(Channel<Ctx>& channel, Ranks targets, std::uint32_t
   });
 }
 
-/// Polls the LL lines at one offset from a batch of sources, all at once. With `kPredicated` their addresses
-/// stay in registers, which pays only if the thread waits for nothing else.
+/// Polls the LL lines at one offset from a batch of sources, all at once. With `kPredicated` the loads have
+/// no branches and their addresses stay in registers, which pays only if the thread waits for nothing else.
 template <Context Ctx, bool kPredicated = false>
 class LinePoller {
  public:
   /// `own` is this rank's word, which is not read from staging.
-  TUTTI_DEVICE LinePoller(Channel<Ctx>& channel, Phase phase, Ranks sources, std::uint32_t at,
+  TUTTI_DEVICE LinePoller(Channel<Ctx>& channel, SlotKind slot_kind, Ranks sources, std::uint32_t at,
                           std::uint64_t own)
       : channel_(channel),
         sources_(sources),
-        first_(channel.staging + ll_offset(channel, phase, sources.first, at)),
+        first_(channel.staging + ll_offset(channel, slot_kind, sources.first, at)),
         pitch_(channel.comm.layout.ll_pitch()),
         own_index_(channel.comm.rank - sources.first) {
     TUTTI_UNROLL
@@ -72,6 +73,7 @@ class LinePoller {
     return flag_differences == 0;
   }
 
+  /// A source whose line has not arrived, or kNoRank.
   [[nodiscard]] TUTTI_DEVICE int missing() const {
     int missing = kNoRank;
     for_each_unrolled<kLlBatch<Ctx>>(sources_, [&](int i) {
@@ -101,16 +103,16 @@ class LinePoller {
 };
 
 template <Context Ctx>
-TUTTI_DEVICE Words<Ctx> wait_for_words(Channel<Ctx>& channel, Phase phase, Ranks sources, std::uint32_t at,
-                                       std::uint64_t own) {
-  LinePoller<Ctx> poller(channel, phase, sources, at, own);
+TUTTI_DEVICE Words<Ctx> wait_for_words(Channel<Ctx>& channel, SlotKind slot_kind, Ranks sources,
+                                       std::uint32_t at, std::uint64_t own) {
+  LinePoller<Ctx> poller(channel, slot_kind, sources, at, own);
   channel.waiter.wait_for_data([&]() TUTTI_INLINE { return poller.poll(); },
                                [&]() TUTTI_INLINE { return poller.missing(); });
   return poller.words();
 }
 
-/// Reduces the words that `sources` scattered at offset `at`, in rank order. All must have arrived. `words`
-/// holds the first batch; later batches are loaded again from staging.
+/// Reduces the words that `sources` sent as input at offset `at`, in rank order. All must have arrived.
+/// `words` holds the first batch; later batches are loaded again from staging.
 template <Context Ctx>
 TUTTI_DEVICE std::uint64_t reduce_arrived(Channel<Ctx>& channel, Arithmetic arithmetic, Weights weights,
                                           Ranks sources, const Words<Ctx>& words, std::uint64_t own,
@@ -124,7 +126,7 @@ TUTTI_DEVICE std::uint64_t reduce_arrived(Channel<Ctx>& channel, Arithmetic arit
     for_each_unrolled<kLlBatch<Ctx>>(sources, [&](int i) TUTTI_INLINE { add(sources.first + i, words[i]); });
     TUTTI_NO_UNROLL
     for (int source = sources.first + kLlBatch<Ctx>; !kSpecialized<Ctx> && source < sources.end(); ++source) {
-      const std::byte* slot = channel.inbox(source, ll_offset(channel, Phase::kScatter, source, at));
+      const std::byte* slot = channel.inbox(source, ll_offset(channel, SlotKind::kInput, source, at));
       add(source, source == channel.comm.rank ? own : channel.ctx.load_line(slot).payload());
     }
     result = math.template finish<std::uint64_t>(total);
@@ -132,7 +134,7 @@ TUTTI_DEVICE std::uint64_t reduce_arrived(Channel<Ctx>& channel, Arithmetic arit
   return result;
 }
 
-/// Waits for the words that `sources` scattered at offset `at`, and reduces them.
+/// Waits for the words that `sources` sent as input at offset `at`, and reduces them.
 template <Context Ctx>
 TUTTI_DEVICE std::uint64_t reduce_word(Channel<Ctx>& channel, Arithmetic arithmetic, Weights weights,
                                        Ranks sources, std::uint64_t own, std::uint32_t at) {
@@ -140,13 +142,13 @@ TUTTI_DEVICE std::uint64_t reduce_word(Channel<Ctx>& channel, Arithmetic arithme
   int skipped = kSpecialized<Ctx> ? 0 : (sources.count - 1) & -kLlBatch<Ctx>;  // ends with the first batch
   TUTTI_NO_UNROLL
   do {
-    words = wait_for_words(channel, Phase::kScatter, sources.after(skipped), at, own);
+    words = wait_for_words(channel, SlotKind::kInput, sources.after(skipped), at, own);
     skipped -= kLlBatch<Ctx>;
   } while (skipped >= 0);
   return reduce_arrived(channel, arithmetic, weights, sources, words, own, at);
 }
 
-/// Call between load_saved_state() and the first send_header(). Otherwise one thread could report a mismatch
+/// Call between load_start_state() and the first send_header(). Otherwise one thread could report a mismatch
 /// before another has loaded DeviceComm::faulted; that thread would start as failed and never send its
 /// header. A specialized kernel needs no barrier: the threads that send headers are in one wave.
 template <Context Ctx>
@@ -158,8 +160,8 @@ TUTTI_DEVICE void start_together(Ctx& ctx) {
 /// call would never send. False on failure.
 template <Context Ctx>
 [[nodiscard]] TUTTI_DEVICE bool exchange_headers(Channel<Ctx>& channel) {
-  channel.template send_header<false>();
-  channel.template wait_for_headers<false>();
+  channel.template send_header<MemoryOrder::kRelaxed>();
+  channel.template wait_for_headers<MemoryOrder::kRelaxed>();
   return !channel.work.arithmetic.weights_differ ||
          channel.waiter.report_and_sync();  // all threads read weights
 }

@@ -2,7 +2,7 @@
 // as soon as its own data has arrived. Half of the bytes on the link are flags.
 //
 // LlProtocol has the interface of SimpleProtocol, but waits for data in reduce() and receive(), and ends the
-// round in finish(). So both phases of a two-shot fit into one round.
+// round in finish(). So two-shot's inputs and results travel in the same round.
 //
 // In place is safe: a thread has the same offsets in every part, so it reads a word before it overwrites it.
 #pragma once
@@ -24,7 +24,7 @@ class LlProtocol {
 
   TUTTI_DEVICE void send(const SourceParts& parts) {
     for_each_word(parts.bytes, [&](std::uint32_t at) TUTTI_INLINE {
-      const std::uint32_t offset = ll_offset(channel_, Phase::kScatter, comm_.rank, at);
+      const std::uint32_t offset = ll_offset(channel_, SlotKind::kInput, comm_.rank, at);
       if (parts.pitch == 0) {
         const std::uint64_t word = load_payload(ctx_, {parts.data, parts.bytes}, at);
         put_to_all(channel_, peers_among(parts.ranks, comm_), offset, LlLine::of(word, channel_.round()));
@@ -50,17 +50,17 @@ class LlProtocol {
       const std::uint64_t result =
           reduce_word(channel_, channel_.work.arithmetic, channel_.weights(channel_.round()), spec.sources,
                       own_word({spec.own, spec.bytes}, at), at);
-      put_to_all(channel_, spec.targets, ll_offset(channel_, Phase::kGather, comm_.rank, at),
+      put_to_all(channel_, spec.targets, ll_offset(channel_, SlotKind::kResult, comm_.rank, at),
                  LlLine::of(result, channel_.round()));
       if (spec.out != nullptr) store_payload(ctx_, {spec.out, spec.bytes}, at, result);
     });
   }
 
-  TUTTI_DEVICE void receive(Phase phase, const SinkParts& parts, const std::byte* own = nullptr) {
+  TUTTI_DEVICE void receive(SlotKind slot_kind, const SinkParts& parts, const std::byte* own = nullptr) {
     for_each_word(parts.bytes, [&](std::uint32_t at) TUTTI_INLINE {
       const std::uint64_t word = own_word({own, parts.bytes}, at);
       for_each_rank_batch<Ctx, kLlBatch<Ctx>>(parts.longer_than(at), [&](Ranks batch) TUTTI_INLINE {
-        store_words(parts, batch, at, wait_for_words(channel_, phase, batch, at, word),
+        store_words(parts, batch, at, wait_for_words(channel_, slot_kind, batch, at, word),
                     own != nullptr ? kNoRank : comm_.rank);
       });
     });
@@ -69,6 +69,7 @@ class LlProtocol {
   [[nodiscard]] TUTTI_DEVICE bool finish() { return channel_.advance(); }
 
  private:
+  /// The offset in a piece of this thread's first 8-byte word.
   [[nodiscard]] TUTTI_DEVICE std::uint32_t first_word() const { return ctx_.thread() * kLlWordBytes; }
 
   template <class Body>

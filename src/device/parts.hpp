@@ -83,7 +83,7 @@ constexpr Ranks peers_among(Ranks ranks, const DeviceComm& comm) {
   return {ranks.first, ranks.first == comm.rank ? 0 : ranks.count};
 }
 
-/// One span of a user buffer for each rank in `ranks`.
+/// One span of a user buffer for each rank in `ranks`: a piece of each rank's part, or the pieces of a chunk.
 template <class Byte>
 struct Parts {
   Ranks ranks;

@@ -19,24 +19,24 @@ namespace tutti {
 template <Context Ctx>
 TUTTI_DEVICE void count_exit(Ctx& ctx, const DeviceComm& comm) {
   if (ctx.blocks() == 1) return;
-  ctx.add(&comm.counts->exit_balance, ctx.block() == 0 ? std::uint64_t{1} - ctx.blocks() : 1);
+  ctx.add(&comm.block_counts->exit_balance, ctx.block() == 0 ? std::uint64_t{1} - ctx.blocks() : 1);
 }
 
 /// Called by one thread of each failed block. The first block to fail waits until all blocks have ended and
 /// returns true; later ones return false at once.
 template <Context Ctx>
 TUTTI_DEVICE bool wait_for_other_blocks(Ctx& ctx, const DeviceComm& comm) {
-  const bool first = ctx.increment(&comm.counts->failed) == 0;
+  const bool first = ctx.increment(&comm.block_counts->failed) == 0;
   ctx.release();  // pairs with the first block's acquire
   ctx.store_word(&comm.status->failed_launch, 1);
   if (comm.replayed) ctx.store_word(&comm.status->failed_replay, 1);
   count_exit(ctx, comm);
   if (!first) return false;
   TUTTI_NO_UNROLL
-  for (std::uint32_t polls = 1; ctx.load_word(&comm.counts->exit_balance) != 0; ++polls)
+  for (std::uint32_t polls = 1; ctx.load_word(&comm.block_counts->exit_balance) != 0; ++polls)
     static_cast<void>(ctx.pause(polls));
   ctx.acquire();
-  ctx.store_word(&comm.counts->failed, 0);
+  ctx.store_word(&comm.block_counts->failed, 0);
   return true;
 }
 
@@ -51,6 +51,7 @@ TUTTI_DEVICE void end_launch(Ctx& ctx, const DeviceComm& comm, bool succeeded, P
   if (ctx.any(ctx.thread() == 0 && wait_for_other_blocks(ctx, comm))) poison_outputs();
 }
 
+/// Fills `out` with `value`, which is Arithmetic::poison().
 template <Context Ctx>
 TUTTI_DEVICE void poison(Ctx& ctx, std::byte* out, std::uint64_t bytes, std::byte value) {
   if constexpr (Ctx::kSingleThread) {

@@ -1,5 +1,5 @@
-// The basic step of every variant: reduce some sources in rank order, store the result, and send it on. This
-// file describes such a step, and runs it on plain data (not LL lines).
+// The basic operation of every variant: reduce some sources in rank order, store the result, and send it on.
+// This file describes such an operation, and runs it on plain data (not LL lines).
 #pragma once
 
 #include <algorithm>
@@ -14,7 +14,7 @@
 
 namespace tutti {
 
-/// For algorithms in which each rank reduces one slice: the peers that need this rank's result.
+/// For algorithms in which each rank reduces a share of the buffer: the peers that need this rank's result.
 constexpr Ranks targets_of(const Work& work, const DeviceComm& comm) {
   return work.kind == Kind::kReduceScatter ? Ranks{} : peers_among(output_ranks(work, comm), comm);
 }
@@ -24,7 +24,7 @@ struct ReduceSpec {
   Ranks sources;
   const std::byte* own = nullptr;  ///< this rank's contribution, if it is among the sources
   std::byte* out = nullptr;        ///< optional
-  Ranks targets;                   ///< get the result in the gather phase; may wrap past the last rank
+  Ranks targets;                   ///< get the result in their result slots; may wrap past the last rank
   std::uint32_t bytes = 0;
 };
 
@@ -39,7 +39,7 @@ struct Weights {
   [[nodiscard]] TUTTI_DEVICE std::uint64_t bits_of(Ctx& ctx, int source, bool is_own) const {
     if (headers == nullptr || is_own) return own;
     const std::byte* header = inboxes.from(source, headers + static_cast<std::size_t>(source) * pitch);
-    return ctx.load_line(header + offsetof(RoundHeader, weight)).payload();
+    return ctx.load_line(header + offsetof(RoundHeader, weight_or_hash)).payload();
   }
 
   template <Context Ctx, class M>

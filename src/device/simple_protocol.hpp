@@ -6,7 +6,7 @@
 //
 // On a CPU, writing a cache line that another core has read is slow, and writing one that this core has just
 // read is fast. So on CPUs each pair of ranks swaps its two slots in every round, and only set 0 is used. A
-// rank writes to the slot that it has just read, so it must read a phase before it writes that phase.
+// rank writes to the slot that it has just read, so it must finish reading a slot before it writes it.
 #pragma once
 
 #include <cstddef>
@@ -18,6 +18,7 @@
 
 namespace tutti {
 
+/// `kDepth` is the number of loads that a thread has in flight.
 template <Context Ctx, int kDepth = kCopyDepth>
 class SimpleProtocol {
  public:
@@ -25,41 +26,41 @@ class SimpleProtocol {
   TUTTI_DEVICE explicit SimpleProtocol(Channel<Ctx>& channel, std::uint32_t offset = 0)
       : channel_(channel), ctx_(channel.ctx), comm_(channel.comm), offset_(offset) {}
 
-  /// Writes each peer's part into that peer's scatter slot.
+  /// Writes each peer's span into this rank's input slot on that peer.
   TUTTI_DEVICE void send(const SourceParts& parts) {
-    for_each_rank(ctx_, comm_, peers_among(parts.ranks, comm_),
-                  [&](int peer, ThreadGroup group) TUTTI_INLINE {
-                    copy<CacheHint::kCached, CacheHint::kStreaming, kDepth>(
-                        ctx_, with_warps_reversed<Ctx>(group), outbox(Phase::kScatter, peer), parts.of(peer));
-                  });
+    for_each_rank(
+        ctx_, comm_, peers_among(parts.ranks, comm_), [&](int peer, ThreadGroup group) TUTTI_INLINE {
+          copy<CacheHint::kCached, CacheHint::kStreaming, kDepth>(
+              ctx_, with_warps_reversed<Ctx>(group), outbox(SlotKind::kInput, peer), parts.of(peer));
+        });
   }
 
   /// Where data for `peer` goes in the round in progress.
-  [[nodiscard]] TUTTI_DEVICE std::byte* outbox(Phase phase, int peer) const {
+  [[nodiscard]] TUTTI_DEVICE std::byte* outbox(SlotKind slot_kind, int peer) const {
     const std::uint32_t round = channel_.round();
-    return swapped(round) ? channel_.staging + slot(round, phase, peer)
-                          : comm_.staging[peer] + slot(round, phase, comm_.rank);
+    return swapped(round) ? channel_.staging + slot(round, slot_kind, peer)
+                          : comm_.staging[peer] + slot(round, slot_kind, comm_.rank);
   }
 
   /// The address of the data that `peer` sent before the last sync_round().
-  [[nodiscard]] TUTTI_DEVICE const std::byte* inbox(Phase phase, int peer) const {
+  [[nodiscard]] TUTTI_DEVICE const std::byte* inbox(SlotKind slot_kind, int peer) const {
     const std::uint32_t previous_round = channel_.round() - 1;
-    return swapped(previous_round) ? comm_.staging[peer] + slot(previous_round, phase, comm_.rank)
-                                   : channel_.inbox(peer, slot(previous_round, phase, peer));
+    return swapped(previous_round) ? comm_.staging[peer] + slot(previous_round, slot_kind, comm_.rank)
+                                   : channel_.inbox(peer, slot(previous_round, slot_kind, peer));
   }
 
-  /// Publishes what this block has pushed and waits until every peer has done so. False on failure.
+  /// Publishes what this block has sent and waits until every peer has done so. False on failure.
   [[nodiscard]] TUTTI_DEVICE bool sync_round() {
     ctx_.drain_and_barrier();
-    channel_.template send_header<true>();
-    channel_.template wait_for_headers<true>();
+    channel_.template send_header<MemoryOrder::kRelease>();
+    channel_.template wait_for_headers<MemoryOrder::kAcquire>();
     return channel_.advance();
   }
 
   /// After sync_round(): true if some ranks offered zero copy and sent no data, so the round must be redone.
   [[nodiscard]] TUTTI_DEVICE bool must_restart() { return channel_.peers_disagreed_at_start(); }
 
-  /// Resolves `spec` to addresses. Its sources are the data that peers scattered in the previous round.
+  /// Resolves `spec` to addresses. Its sources are the input slots of the previous round.
   [[nodiscard]] TUTTI_DEVICE ReduceCopyArgs resolve(const ReduceSpec& spec) const {
     const std::uint32_t round = channel_.round();
     const std::uint32_t previous_round = round - 1;
@@ -67,29 +68,30 @@ class SimpleProtocol {
             .arithmetic = channel_.work.arithmetic,
             .weights = channel_.weights(previous_round),
             .own_index = comm_.rank,
-            .slots = channel_.staging + slot(previous_round, Phase::kScatter, 0),
+            .slots = channel_.staging + slot(previous_round, SlotKind::kInput, 0),
             .pitch = comm_.layout.slots().simple,
             .inboxes = channel_.inboxes(),
             .inputs = swapped(previous_round) ? comm_.staging : nullptr,
-            .input_offset = slot(previous_round, Phase::kScatter, comm_.rank),
+            .input_offset = slot(previous_round, SlotKind::kInput, comm_.rank),
             .outputs = comm_.staging,
-            .target_offset = slot(round, Phase::kGather, comm_.rank),
-            .outboxes = swapped(round) ? channel_.staging + slot(round, Phase::kGather, 0) : nullptr};
+            .target_offset = slot(round, SlotKind::kResult, comm_.rank),
+            .outboxes = swapped(round) ? channel_.staging + slot(round, SlotKind::kResult, 0) : nullptr};
   }
 
   TUTTI_DEVICE void reduce(const ReduceSpec& spec) {
     reduce_copy(ctx_, comm_, resolve(spec),
-                channel_.staging + slot(channel_.round() - 1, Phase::kScatter, comm_.rank));
+                channel_.staging + slot(channel_.round() - 1, SlotKind::kInput, comm_.rank));
   }
 
-  /// Copies what each peer sent in `phase` to its part. This rank's part comes from `own`, if that is set.
-  TUTTI_DEVICE void receive(Phase phase, const SinkParts& parts, const std::byte* own = nullptr) {
+  /// Copies what each peer sent in its `slot_kind` slot to its span. This rank's span comes from `own`, if
+  /// that is set.
+  TUTTI_DEVICE void receive(SlotKind slot_kind, const SinkParts& parts, const std::byte* own = nullptr) {
     Ranks sources = peers_among(parts.ranks, comm_);
     if (own != nullptr && own != parts.start_of(comm_.rank)) ++sources.count;  // this rank comes next
     for_each_rank(ctx_, comm_, sources, [&](int source, ThreadGroup group) TUTTI_INLINE {
       const Sink to = parts.of(source);
       copy<CacheHint::kStreaming, CacheHint::kStreaming, kDepth>(
-          ctx_, group, to.data, {source == comm_.rank ? own : inbox(phase, source), to.bytes});
+          ctx_, group, to.data, {source == comm_.rank ? own : inbox(slot_kind, source), to.bytes});
     });
   }
 
@@ -100,9 +102,10 @@ class SimpleProtocol {
   /// Whether the data of `round` is in the sender's staging buffer rather than the receiver's.
   static constexpr bool swapped(std::uint32_t round) { return Ctx::kSingleThread && round % 2 == 1; }
 
-  [[nodiscard]] TUTTI_DEVICE std::uint32_t slot(std::uint32_t round, Phase phase, int source) const {
-    if (Ctx::kSingleThread) return comm_.layout.simple_slot(ctx_.block(), 0, phase, source) + offset_;
-    return comm_.layout.simple_slot(ctx_.block(), round, phase, source);
+  /// An offset in a staging buffer.
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t slot(std::uint32_t round, SlotKind slot_kind, int source) const {
+    if (Ctx::kSingleThread) return comm_.layout.simple_slot(ctx_.block(), 0, slot_kind, source) + offset_;
+    return comm_.layout.simple_slot(ctx_.block(), round, slot_kind, source);
   }
 
   Channel<Ctx>& channel_;

@@ -1,6 +1,6 @@
 // Spin waits that end when the data arrives, the host aborts, another thread faults, or the timeout expires.
 //
-// A timeout is raised in two steps. check_timeout_and_abort() detects it inside the wait and only marks the
+// Raising a timeout takes two calls. check_timeout_and_abort() detects it inside the wait and only marks the
 // thread as failed. The thread's next report_and_sync() reports Fault::kTimeout to the host through
 // KernelStatus, and fails the rest of the block. Other blocks see DeviceComm::faulted in their own waits.
 //
@@ -19,6 +19,7 @@ namespace tutti {
 
 inline constexpr int kNoRank = -1;
 
+/// The waits of one thread, and whether that thread has failed.
 template <Context Ctx>
 class Waiter {
  public:
@@ -47,21 +48,21 @@ class Waiter {
     std::uint64_t since = 0;
     TUTTI_NO_UNROLL
     for (std::uint32_t polls = 1; !failed_ && !arrived(); ++polls) {
-      if (ctx_.pause(polls)) check_timeout_and_abort<true>(missing(), since);
+      if (ctx_.pause(polls)) check_timeout_and_abort</*kInReduceLoop=*/true>(missing(), since);
     }
   }
 
   /// Call after each failed poll. `since` holds the wait's start time; the caller initialises it to 0.
   TUTTI_DEVICE void idle(int peer, std::uint32_t polls, std::uint64_t& since) {
-    if (ctx_.pause(polls)) check_timeout_and_abort<false>(peer, since);
+    if (ctx_.pause(polls)) check_timeout_and_abort</*kInReduceLoop=*/false>(peer, since);
   }
 
-  /// Fails this thread. Only the first thread of the rank to fail writes the reason to KernelStatus.
+  /// Fails this thread. Only the first thread of the rank to fail writes the arguments to KernelStatus.
   TUTTI_DEVICE void report(Fault fault, int peer, std::uint64_t own_value, std::uint64_t peer_value) {
     failed_ = true;
     if (ctx_.increment(comm_.faulted) != 0) return;
     KernelStatus* status = comm_.status;
-    ctx_.store_word(&status->peer, static_cast<std::uint64_t>(peer));
+    ctx_.store_word(&status->fault_peer, static_cast<std::uint64_t>(peer));
     ctx_.store_word(&status->calls, ctx_.load_word(&comm_.channels[0].calls));
     ctx_.store_word(&status->own_value, own_value);
     ctx_.store_word(&status->peer_value, peer_value);
@@ -92,6 +93,7 @@ class Waiter {
               (ctx_.load_word(&comm_.status->abort) | ctx_.load_word(comm_.faulted)) != 0;
   }
 
+  /// Tells the watchdog of a wait that is long but has not failed.
   template <bool kInReduceLoop>
   TUTTI_DEVICE void report_stall(int peer) {
     KernelStatus* status = comm_.status;

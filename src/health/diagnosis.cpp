@@ -58,7 +58,7 @@ std::optional<Error> diagnose(KernelStatus& status, const PeerTable& peer_table,
   // Pairs with the release in Waiter::report().
   const auto fault = static_cast<Fault>(load_acquire(status.fault));
   if (fault == Fault::kNone) return std::nullopt;
-  const auto peer = static_cast<int>(status.peer);
+  const auto peer = static_cast<int>(status.fault_peer);
   if (fault == Fault::kCallMismatch)
     return call_mismatch(status.calls + 1, peer_table.rank(), status.own_value, peer, status.peer_value);
   if (fault == Fault::kSizeMismatch) {

@@ -14,7 +14,7 @@ using bootstrap::GossipMessage;
 constexpr std::chrono::milliseconds kTick = bootstrap::Listener::kTick;
 constexpr std::chrono::milliseconds kStallThreshold{kStallMilliseconds};
 /// A stall is over when the kernel has not reported it for this long.
-constexpr std::chrono::milliseconds kStallGap{350};
+constexpr std::chrono::milliseconds kStallExpiry{350};
 
 constexpr std::string_view kAborted = "has aborted its communicator";
 
@@ -54,7 +54,7 @@ std::optional<Error> Watchdog::diagnose_failure() {
   const std::scoped_lock lock(diagnosis_mutex_);
   if (auto error = stored_failure()) return error;
   if (static_cast<Fault>(load_acquire(status_.fault)) == Fault::kTimeout)
-    flight_recorder_.set_awaited(static_cast<int>(status_.peer));  // other ranks that time out will ask
+    flight_recorder_.set_awaited(static_cast<int>(status_.fault_peer));  // other ranks that time out will ask
   if (const auto fault = diagnose(status_, peer_table_, settings_)) fail_with(*fault);
   return stored_failure();
 }
@@ -80,7 +80,7 @@ void Watchdog::fail_as_remote_error(const Error& error) {
 
 void Watchdog::abort() {
   // If no launch has failed yet, later failures come from this abort and need no message.
-  if (load_acquire(status_.failed_launch) == 0) printed_ = true;
+  if (load_acquire(status_.failed_launch) == 0) skips_printing_ = true;
   collected_ = true;
   // A mismatch that a kernel has reported is a more useful error than the abort.
   if (static_cast<Fault>(load_acquire(status_.fault)) > Fault::kTimeout) diagnose_failure();
@@ -89,7 +89,7 @@ void Watchdog::abort() {
 }
 
 void Watchdog::revoke() {
-  if (load_acquire(status_.failed_launch) == 0) printed_ = true;
+  if (load_acquire(status_.failed_launch) == 0) skips_printing_ = true;
   collected_ = true;
   stop(Error(ncclInvalidUsage, "revoked"));
   gossip_.send({GossipMessage::Kind::kDeparture, peer_table_.rank(), "has revoked its communicator"});
@@ -102,7 +102,7 @@ bool Watchdog::has_uncollected_failure() {
 }
 
 void Watchdog::print_failure(const Error& error) {
-  if (load_acquire(status_.failed_launch) != 0 && !printed_.exchange(true))
+  if (load_acquire(status_.failed_launch) != 0 && !skips_printing_.exchange(true))
     write_to_stderr(
         fmt::format("{}: a call has failed, and its output is no result: {}", label_, error.what()));
 }
@@ -118,7 +118,7 @@ bool Watchdog::has_left(int rank) {
   const std::vector<GossipMessage> losses = gossip_.lost_ranks();
   const std::scoped_lock lock(mutex_);
   if (departed_.contains(rank) || std::ranges::count(losses, rank, &GossipMessage::rank) != 0) return true;
-  asked_ = std::min(asked_.value_or(rank), rank);
+  rank_to_monitor_ = std::min(rank_to_monitor_.value_or(rank), rank);
   return false;
 }
 
@@ -146,21 +146,21 @@ void Watchdog::on_gossip() {
 
 void Watchdog::on_tick() {
   if (const auto error = stored_failure()) {
-    if (!printed_ && load_acquire(status_.failed_launch) != 0 && worker_.is_idle())
+    if (!skips_printing_ && load_acquire(status_.failed_launch) != 0 && worker_.is_idle())
       in_background([this, error = *error] { print_failure(error); });
-    limit_failed_replays(*error);
-    check_peer_in_buffers();
+    end_process_if_replays_keep_failing(*error);
+    tell_kernel_if_peer_is_dead();
   } else if (load_acquire(status_.fault) != 0) {
     if (worker_.is_idle()) in_background([this] { diagnose_failure(); });
   } else {
     if (const auto losses = gossip_.lost_ranks(); !losses.empty()) stop(losses.front().as_error());
-    compare_with_peers();
+    check_call_histories();
     check_stall();
   }
   std::unique_lock lock(mutex_);
-  const std::optional<int> asked = std::exchange(asked_, std::nullopt);
+  const std::optional<int> rank = std::exchange(rank_to_monitor_, std::nullopt);
   lock.unlock();
-  if (asked) link_to_peer(*asked);
+  if (rank) monitor_peer(*rank);
 }
 
 /// Sends no gossip, because memory may have run out.
@@ -194,9 +194,7 @@ void Watchdog::handle_message(const GossipMessage& message) {
   }
 }
 
-/// Ends the process if replays keep failing: a graph launch cannot return the error, and the program
-/// may never call ncclCommGetAsyncError.
-void Watchdog::limit_failed_replays(const Error& error) {
+void Watchdog::end_process_if_replays_keep_failing(const Error& error) {
   if (std::atomic_ref(status_.failed_replay).exchange(0) == 0 || collected_ || !settings_.failed_replay_time)
     return;
   if (!first_failed_replay_) first_failed_replay_ = Clock::now();
@@ -208,9 +206,7 @@ void Watchdog::limit_failed_replays(const Error& error) {
   std::abort();
 }
 
-/// Tells a failed zero-copy kernel whether the peer that may still use its buffers is dead. A peer that has
-/// aborted may still have kernels running until it closes its listener.
-void Watchdog::check_peer_in_buffers() {
+void Watchdog::tell_kernel_if_peer_is_dead() {
   const std::uint64_t peer_plus_one = std::atomic_ref(status_.peer_in_buffers).exchange(0);
   if (peer_plus_one == 0) return;
   const auto peer = static_cast<int>(peer_plus_one - 1);
@@ -227,7 +223,7 @@ void Watchdog::check_peer_in_buffers() {
   });
 }
 
-void Watchdog::compare_with_peers() {
+void Watchdog::check_call_histories() {
   publish_call_history();
   std::unique_lock lock(mutex_);
   if (!std::exchange(comparison_due_, false)) return;
@@ -241,8 +237,8 @@ void Watchdog::compare_with_peers() {
   }
 }
 
-void Watchdog::link_to_peer(int peer) {
-  if (gossip_.needs_link_to(peer) && worker_.is_idle())
+void Watchdog::monitor_peer(int peer) {
+  if (gossip_.needs_connection_to(peer) && worker_.is_idle())
     in_background([this, peer] { gossip_.monitor(peer, peer_table_.info(peer).listener); });
 }
 
@@ -251,7 +247,7 @@ void Watchdog::check_stall() {
   const std::uint64_t awaited = std::atomic_ref(status_.awaited_rank_plus_1).exchange(0);
   const std::uint64_t call = std::atomic_ref(status_.stalled_call).exchange(0);
   if (awaited == 0) {
-    if (stall_ && now - stall_->seen > kStallGap) stall_.reset();
+    if (stall_ && now - stall_->last_reported > kStallExpiry) stall_.reset();
     if (!stall_) flight_recorder_.set_awaited(-1);
     return;
   }
@@ -265,7 +261,7 @@ void Watchdog::check_stall() {
   stall.wait = wait;
   flight_recorder_.set_awaited(wait.peer);
   handle_stall(stall);
-  stall.seen = now;
+  stall.last_reported = now;
 }
 
 void Watchdog::handle_stall(Stall& stall) {
@@ -273,8 +269,8 @@ void Watchdog::handle_stall(Stall& stall) {
   const int peer = stall.wait.peer;
   const auto departure = departed_.find(peer);
   if (departure == departed_.end()) {
-    link_to_peer(peer);
-  } else if (const auto& [how, when] = departure->second; stall.seen > when + kTick) {
+    monitor_peer(peer);
+  } else if (const auto& [how, when] = departure->second; stall.last_reported > when + kTick) {
     // Anything that the peer sent before it left would have ended the wait by now.
     fail_with({ncclRemoteError, fmt::format("rank {} {}, but rank {} is waiting {}", peer, how,
                                             peer_table_.rank(), stall.wait.text())});

@@ -43,10 +43,15 @@ class Watchdog final : bootstrap::Listener::Observer {
   /// Whether a launch has failed or the ranks' calls have mismatched, and the program has not been told.
   [[nodiscard]] bool has_uncollected_failure();
 
-  // Each stops the kernels and tells the other ranks. comm/communicator.hpp says how they differ.
+  // Each of these four stops the kernels and tells the other ranks.
+
+  /// The others get ncclTimeout and ncclInvalidUsage unchanged, and any other code as ncclRemoteError.
   void fail_with(const Error& error);
+  /// The others get ncclRemoteError, whatever the code.
   void fail_as_remote_error(const Error& error);
+  /// For ncclCommAbort: the others treat this rank as lost, and fail.
   void abort();
+  /// For ncclCommRevoke: only the ranks that wait for this rank fail.
   void revoke();
 
   /// Tells the peers that this rank has left, so that the end of its process is not a failure. A peer that
@@ -68,10 +73,11 @@ class Watchdog final : bootstrap::Listener::Observer {
     CallHistory call_history{};
   };
 
+  /// A kernel's wait that has lasted longer than kStallMilliseconds.
   struct Stall {
     Wait wait;
     Clock::time_point since;
-    Clock::time_point seen;
+    Clock::time_point last_reported;
     bool warned = false;
   };
 
@@ -80,21 +86,31 @@ class Watchdog final : bootstrap::Listener::Observer {
   std::optional<Error> diagnose_failure();
   /// Unless there is a failure already, sends `message`, stores `error` and stops the kernels.
   void stop(const Error& error, const std::optional<bootstrap::GossipMessage>& message = {});
+  /// Gossips this rank's CallHistory, if it has changed.
   void publish_call_history();
+  /// To stderr, once, and only if a launch has failed.
   void print_failure(const Error& error);
 
-  // These run on the listeners' thread.
+  // These run on the listeners' thread, on_tick() once every Listener::kTick.
   void on_gossip() override;
   void on_tick() override;
   void on_error(const Error& error) noexcept override;
   /// Runs `task` on `worker_`.
   void in_background(std::function<void()> task);
   void handle_message(const bootstrap::GossipMessage& message);
-  void limit_failed_replays(const Error& error);
-  void check_peer_in_buffers();
-  void compare_with_peers();
-  void link_to_peer(int peer);
+  /// Ends the process if replays keep failing: a graph launch cannot return the error, and the program
+  /// may never call ncclCommGetAsyncError.
+  void end_process_if_replays_keep_failing(const Error& error);
+  /// Tells a failed zero-copy kernel whether the peer that may still use its buffers is dead. A peer that has
+  /// aborted may still have kernels running until it closes its listener.
+  void tell_kernel_if_peer_is_dead();
+  /// Fails if a peer's CallHistory shows another call than this rank's.
+  void check_call_histories();
+  /// Opens a gossip connection to `peer` in the background, to learn if it has left or died.
+  void monitor_peer(int peer);
+  /// Updates `stall_` from KernelStatus.
   void check_stall();
+  /// Fails if the awaited peer has left, and warns after TUTTI_WARN_TIME.
   void handle_stall(Stall& stall);
 
   const PeerTable& peer_table_;
@@ -103,16 +119,16 @@ class Watchdog final : bootstrap::Listener::Observer {
   FlightRecorder& flight_recorder_;
   KernelStatus& status_;
   const Settings& settings_;
-  std::string label_;
+  std::string label_;  ///< names the communicator and rank in messages
 
   std::mutex diagnosis_mutex_;  ///< may be held for half a second
   std::mutex mutex_;
   std::optional<Error> failure_;
-  CallHistoryUpdate own_update_;  ///< the latest that was sent
-  std::optional<int> asked_;      ///< the lowest rank passed to has_left() since the last tick
-  bool comparison_due_ = false;   ///< `own_update_` or `peer_updates_` has changed
-  std::atomic<bool> collected_{false};
-  std::atomic<bool> printed_{false};
+  CallHistoryUpdate own_update_;             ///< the latest that was sent
+  std::optional<int> rank_to_monitor_;       ///< the lowest rank passed to has_left() since the last tick
+  bool comparison_due_ = false;              ///< `own_update_` or `peer_updates_` has changed
+  std::atomic<bool> collected_{false};       ///< the program has been told of the failure, or has caused it
+  std::atomic<bool> skips_printing_{false};  ///< the failure has been printed, or needs no message
 
   std::map<int, CallHistoryUpdate> peer_updates_;
   /// By rank: the `how` of its leave(), and when this rank received it. Written under `mutex_`.

@@ -49,7 +49,7 @@ TUTTI_DEVICE bool run_call(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   if constexpr (kFamily == KernelFamily::kWord) {
     return OneShotWord<Ctx>(ctx, comm, work).run();
   } else {
-    Channel<Ctx> channel(ctx, comm, work, load_saved_state(ctx, comm));
+    Channel<Ctx> channel(ctx, comm, work, load_start_state(ctx, comm));
     if (kFamily == KernelFamily::kLl) start_together(ctx);
     // A rank that has failed must send nothing. The LL protocol checks for failure at each store.
     if (kFamily == KernelFamily::kLl || (channel.waiter.report_and_sync() && !channel.done_by_zero_copy())) {
@@ -98,7 +98,7 @@ TUTTI_DEVICE void run_family(Ctx& ctx, const DeviceComm& comm, const Work& work)
 template <Context Ctx>
 TUTTI_DEVICE void run_zero_copy(Ctx& ctx, const DeviceComm& comm, const Work& work) {
   tracing::start(ctx, comm);
-  Channel<Ctx> channel(ctx, comm, work, load_saved_state(ctx, comm));
+  Channel<Ctx> channel(ctx, comm, work, load_start_state(ctx, comm));
   if (channel.waiter.report_and_sync()) {
     const bool done = ZeroCopy<Ctx>(channel).run();
     channel.leave_to_next_kernel(done);

@@ -27,7 +27,7 @@ TUTTI_DEVICE void run_fusion(Ctx& ctx, const DeviceComm& comm, const Fusion& fus
     succeeded = ctx.load_word(comm.faulted) == 0;
   } else {
     Work header_work;
-    Channel<Ctx> channel(ctx, comm, header_work, load_saved_state(ctx, comm));
+    Channel<Ctx> channel(ctx, comm, header_work, load_start_state(ctx, comm));
     succeeded = FusedLl<Ctx>(channel, header_work, fusion).run();
   }
   end_fusion(ctx, comm, fusion, succeeded);

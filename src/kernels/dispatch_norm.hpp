@@ -28,7 +28,7 @@ TUTTI_DEVICE void run_with_norm(Ctx& ctx, const DeviceComm& comm, const AllReduc
                                 Algorithm algorithm) {
   tracing::start(ctx, comm);
   const Work work = as_specialized(with_kind(fused.work, Kind::kAllReduce));  // true of every fused norm
-  Channel<Ctx> channel(ctx, comm, work, load_saved_state(ctx, comm));
+  Channel<Ctx> channel(ctx, comm, work, load_start_state(ctx, comm));
   algorithm(channel);
   end_launch(ctx, comm, channel.waiter.report_and_sync(),
              [&]() TUTTI_INLINE { poison_outputs(ctx, fused.norm); });

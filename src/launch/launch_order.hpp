@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 
+#include "backend/background_release.hpp"
 #include "backend/runtime.hpp"
 #include "support/scoped_value.hpp"
 
@@ -17,8 +18,10 @@ namespace tutti {
 /// each replay of a graph that the application has captured.
 class LaunchOrder {
  public:
-  /// `shares_device`: another rank in this process uses the same GPU, so launches take the submission lock.
-  /// If `mixes_graphs` is false, the application itself orders its graph launches against other work.
+  /// `shares_device`: another rank in this process uses the same GPU, so launches take
+  /// backend::lock_submission().
+  /// If `mixes_graphs` (NCCL_GRAPH_MIXING_SUPPORT) is false, the application itself orders its graph launches
+  /// against other work.
   LaunchOrder(bool shares_device, bool mixes_graphs)
       : shares_device_(shares_device), mixes_graphs_(mixes_graphs) {}
 
@@ -26,16 +29,17 @@ class LaunchOrder {
   /// `stream` and then record `done`, because the caller may destroy the stream before the next call.
   template <class Launch>
   void run_in_order(backend::Stream stream, Launch launch) {
+    background_release::wait_while_resumed();
     const std::uint64_t id = backend::capture_id(stream);
     const bool throttles = shares_device_ && id == 0 && ++launches_ % kThrottlePeriod == 0;
     if (throttles) throttle_.synchronize();
     const auto submission_lock = lock_submission();
-    Tail& tail = id == 0 ? eager_ : tail_of_capture(id, stream);
-    const bool changes_queue = tail.stream && !backend::same_queue(*tail.stream, stream);
-    if (changes_queue || (id == 0 && has_graphs_)) tail.event.make_wait(stream);
-    launch(tail.event, id != 0);
-    tail.stream = stream;
-    if (tail.replays) tail.replays->extend(stream);
+    LatestLaunch& latest = id == 0 ? eager_ : latest_in_capture(id, stream);
+    const bool changes_queue = latest.stream && !backend::same_queue(*latest.stream, stream);
+    if (changes_queue || (id == 0 && has_graphs_)) latest.event.make_wait(stream);
+    launch(latest.event, id != 0);
+    latest.stream = stream;
+    if (latest.replays) latest.replays->extend(stream);
     if (throttles) throttle_.record(stream);
   }
 
@@ -63,41 +67,42 @@ class LaunchOrder {
   static constexpr std::uint32_t kThrottlePeriod = 128;
 
   /// The runtime does not report the end of a capture, so only this many recent captures are tracked.
-  static constexpr std::size_t kCaptures = 16;
+  static constexpr std::size_t kMaxTrackedCaptures = 16;
 
   /// The latest eager launch, or the latest launch in one capture.
-  struct Tail {
-    std::uint64_t capture = 0;
+  struct LatestLaunch {
+    std::uint64_t capture = 0;  ///< its backend::capture_id()
     backend::Event event{};
     std::optional<backend::Stream> stream{};
-    std::optional<backend::ReplayOrder> replays{};
+    std::optional<backend::ReplayOrder> replays{};  ///< orders replays with eager launches
   };
 
-  Tail& tail_of_capture(std::uint64_t id, backend::Stream stream) {
-    if (const auto known = std::ranges::find(captures_, id, &Tail::capture); known != captures_.end()) {
+  LatestLaunch& latest_in_capture(std::uint64_t id, backend::Stream stream) {
+    if (const auto known = std::ranges::find(captures_, id, &LatestLaunch::capture);
+        known != captures_.end()) {
       captures_.splice(captures_.begin(), captures_, known);
       return *known;
     }
-    if (captures_.size() == kCaptures) captures_.pop_back();
-    Tail& tail = captures_.emplace_front();
-    tail.capture = id;
-    if (mixes_graphs_) tail.replays.emplace(eager_.event, stream);
+    if (captures_.size() == kMaxTrackedCaptures) captures_.pop_back();
+    LatestLaunch& latest = captures_.emplace_front();
+    latest.capture = id;
+    if (mixes_graphs_) latest.replays.emplace(eager_.event, stream);
     has_graphs_ = has_graphs_ || mixes_graphs_;
-    return tail;
+    return latest;
   }
 
   [[nodiscard]] std::unique_lock<std::timed_mutex> lock_submission() const {
     return shares_device_ ? backend::lock_submission() : std::unique_lock<std::timed_mutex>{};
   }
 
-  Tail eager_;
-  std::list<Tail> captures_;  ///< the most recently used first
-  backend::Event dependency_;
+  LatestLaunch eager_;
+  std::list<LatestLaunch> captures_;  ///< the most recently used first
+  backend::Event dependency_;         ///< for add_dependency()
   bool shares_device_;
   bool mixes_graphs_;
-  bool has_graphs_ = false;
+  bool has_graphs_ = false;  ///< a replay may have recorded the event of `eager_`
   std::uint32_t launches_ = 0;
-  backend::Event throttle_;
+  backend::Event throttle_;  ///< recorded every kThrottlePeriod launches
 };
 
 }  // namespace tutti

@@ -105,7 +105,7 @@ void Launcher::offer_buffers(Work& work, backend::Stream stream) {
 void Launcher::launch(const Collective& call, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
   const std::uint64_t signature = signature_of(call);
-  latest_.store(signature, std::memory_order_relaxed);
+  latest_signature_.store(signature, std::memory_order_relaxed);
 
   if (device_comm_.ranks() == 1 && call.count == 0) return;
   if (is_quantized(machine_, call)) {
@@ -143,7 +143,7 @@ std::size_t Launcher::launch_fusable(std::span<const Collective* const> calls, b
                .calls = static_cast<std::uint32_t>(taken.size()),
                .type = Type::kFusion};
   for (const Fusion::Call& call : taken) tag.bytes += call.bytes;
-  latest_.store(taken.back().signature, std::memory_order_relaxed);
+  latest_signature_.store(taken.back().signature, std::memory_order_relaxed);
 
   const LogLevel level =
       std::exchange(latest_fusion_hash_, fusion.hash) == fusion.hash ? LogLevel::kTrace : LogLevel::kInfo;
@@ -180,7 +180,7 @@ void Launcher::launch(const OneSided& call, backend::Stream stream) {
 void Launcher::launch(const AllReduceNormLaunch& launch, backend::Stream stream) {
   const backend::DeviceScope scope(options_.device);
   const Work& work = launch.fused.work;
-  latest_.store(work.signature, std::memory_order_relaxed);
+  latest_signature_.store(work.signature, std::memory_order_relaxed);
   submit(
       launch.fused, launch.grid, stream,
       {.signature = work.signature, .bytes = work.bytes, .variant = static_cast<std::uint8_t>(work.variant)});

@@ -21,7 +21,7 @@
 
 namespace tutti {
 
-/// One thread at a time may launch. drain(), finish_deregistrations() and latest() are thread-safe.
+/// One thread at a time may launch. drain(), finish_deregistrations() and latest_signature() are thread-safe.
 class Launcher {
  public:
   struct Options {
@@ -29,8 +29,8 @@ class Launcher {
     std::string label;  ///< for messages
     HostEnvironment environment;
     bool shares_device = false;  ///< another rank in this process uses the same GPU
-    bool fuses = true;
-    bool mixes_graphs = true;
+    bool fuses = true;           ///< TUTTI_FUSION
+    bool mixes_graphs = true;    ///< NCCL_GRAPH_MIXING_SUPPORT
   };
 
   /// Expects the device to be current. `tracer` may be null.
@@ -50,7 +50,7 @@ class Launcher {
   void launch(const TileWait& wait, backend::Stream stream);
   void copy(std::byte* to, const std::byte* from, std::size_t bytes, backend::Stream stream);
 
-  /// The memory is for the launches that are made before the next reserve_workspace().
+  /// Scratch device memory, for the launches that are made before the next reserve_workspace().
   std::byte* reserve_workspace(std::size_t bytes);
 
   /// Runs `enqueue`, whose calls go into one of Tutti's own graphs. These calls never use zero copy: without
@@ -60,17 +60,20 @@ class Launcher {
 
   /// Makes work that is put on `later` from now on wait for the work that is on `earlier` now.
   void add_dependency(backend::Stream earlier, backend::Stream later);
+  /// Waits for the launches so far.
   void drain();
   /// Finishes deregistrations, in the background if queued work still uses the buffers. Never waits for that
   /// work, because an application's watchdog deregisters before it aborts.
   void finish_deregistrations();
 
   /// The signature of the latest collective; 0 if there has been none.
-  [[nodiscard]] std::uint64_t latest() const { return latest_; }
+  [[nodiscard]] std::uint64_t latest_signature() const { return latest_signature_; }
 
  private:
+  /// Launches the kernel for `descriptor`, such as a Work or a Fusion, in order.
   template <class Descriptor>
   void submit(const Descriptor& descriptor, Grid grid, backend::Stream stream, TraceTag tag);
+  /// Sets the offers of zero copy in `work`, if its buffers are registered.
   void offer_buffers(Work& work, backend::Stream stream);
   void log_call(const Work& work, bool repeated) const;
   void log(LogLevel level, LogSubsystem subsystem, std::string_view message) const;
@@ -84,11 +87,11 @@ class Launcher {
   FlightRecorder& flight_recorder_;
   std::unique_ptr<trace::Recorder> tracer_;
   LaunchOrder order_;
-  std::atomic<std::uint64_t> latest_{0};
+  std::atomic<std::uint64_t> latest_signature_{0};
   std::uint64_t planned_signature_ = 0;  ///< the signature that plan_ is for; no call has 0
   Plan plan_;
-  bool in_own_graph_ = false;
-  std::uint64_t latest_fusion_hash_ = 0;  ///< the hash of the latest fusion
+  bool in_own_graph_ = false;             ///< inside capture_own_graph()
+  std::uint64_t latest_fusion_hash_ = 0;  ///< a repeated fusion is logged at a lower level
   std::uint64_t zero_copy_launches_ = 0;  ///< the latest Work::zero_copy_launch
   Retrier deregistration_retrier_;
 };

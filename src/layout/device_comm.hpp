@@ -32,8 +32,8 @@ struct FifoState {
 struct FifoEnd {
   std::byte* local = nullptr;   ///< the FifoControl that this rank polls
   std::byte* remote = nullptr;  ///< the peer's FifoControl; null if the peer is reached through the proxy
-  std::byte* inbox = nullptr;
-  std::byte* outbox = nullptr;
+  std::byte* inbox = nullptr;   ///< the slots that this rank reads
+  std::byte* outbox = nullptr;  ///< the slots that this rank fills
   std::uint32_t channel_pitch = 0;
   std::uint32_t slot_pitch = 0;
 
@@ -45,6 +45,7 @@ struct FifoEnd {
   }
 };
 
+/// Why a kernel has failed. kSizeMismatch is between a send and its receive.
 enum class Fault : std::uint8_t { kNone, kTimeout, kCallMismatch, kSizeMismatch };
 
 struct CallRecord {
@@ -70,9 +71,9 @@ struct CallRecordLines {
 
 /// Host-visible memory, through which the host stops kernels and kernels report.
 struct KernelStatus {
-  std::uint64_t abort;  ///< written by the host
-  std::uint64_t fault;  ///< a Fault, written after the fields below
-  std::uint64_t peer;
+  std::uint64_t abort;       ///< set by the host to end all waits
+  std::uint64_t fault;       ///< a Fault, written after the fields below
+  std::uint64_t fault_peer;  ///< the rank that was awaited, or whose call differs
   std::uint64_t calls;       ///< collectives completed before the fault
   std::uint64_t own_value;   ///< this rank's signature or size
   std::uint64_t peer_value;  ///< the peer's signature or size
@@ -89,7 +90,7 @@ struct KernelStatus {
   std::uint64_t failed_launch;
   std::uint64_t failed_replay;
 
-  // Each is a rank + 1 (algorithms/direct/zero_copy.hpp).
+  // For failures in zero copy. Each is a rank + 1 (algorithms/direct/zero_copy.hpp).
   std::uint64_t peer_in_buffers;  ///< a peer that may still be using the buffers of a failed call
   std::uint64_t dead_peer;        ///< the host's reply, once that peer has no running kernels
 
@@ -103,9 +104,9 @@ struct KernelStatus {
 /// Counters that synchronise the blocks of a launch. All are zero between launches.
 struct BlockCounts {
   std::uint64_t exit_balance;  ///< zero again once all blocks have ended (device/poison.hpp)
-  std::uint64_t failed;
-  /// Blocks that have completed the transfers due in this stage of a group. The last block to do so resets
-  /// the count (algorithms/p2p/send_receive.hpp).
+  std::uint64_t failed;        ///< the blocks that have ended in failure
+  /// Blocks that have completed the transfers that must end in this stage of a group. The last block to do so
+  /// resets the count (algorithms/p2p/send_receive.hpp).
   std::uint64_t due_complete;
 };
 
@@ -134,7 +135,7 @@ struct DeviceComm {
   std::byte* const* staging = nullptr;  ///< every rank's staging buffer, as this device maps it
   ChannelState* channels = nullptr;
   std::uint64_t* faulted = nullptr;  ///< in device memory; nonzero once any thread has failed
-  BlockCounts* counts = nullptr;
+  BlockCounts* block_counts = nullptr;
   int rank = 0;
   StagingLayout layout;
   FifoState* fifo_states = nullptr;  ///< [channel][traffic][peer]
@@ -147,21 +148,21 @@ struct DeviceComm {
   /// A row for each registered buffer: its address as each rank sees it, then its serial number.
   std::uint64_t* registrations = nullptr;
   std::byte** peer_buffers = nullptr;     ///< [channel][input, output][peer], during a collective
-  std::uint64_t* fusion_state = nullptr;  ///< [channel], during a fusion
+  std::uint64_t* fusion_state = nullptr;  ///< [channel]: block 0's progress in a fusion
   Trace trace;
   const FifoEnd* fifo_ends = nullptr;  ///< [traffic][peer]
-  ProxyFifo* proxy_fifos = nullptr;
+  ProxyFifo* proxy_fifos = nullptr;    ///< [channel]
   RankMap rank_map;
   /// [channel][source]: in a hop, holds the factor by which each source's piece is multiplied.
   RoundHeader* source_weights = nullptr;
-  std::byte* bounce_buffer = nullptr;  ///< room for one piece per channel
+  std::byte* bounce_buffer = nullptr;  ///< a piece per channel, for unaligned data and partial results
   Inboxes inboxes;
 
   [[nodiscard]] constexpr int ranks() const { return layout.ranks(); }
 
-  /// The rank `steps` places after this one, for steps from 0 to ranks().
-  [[nodiscard]] constexpr int rank_after(int steps) const {
-    return rank + steps < ranks() ? rank + steps : rank + steps - ranks();
+  /// The rank `distance` places after this one, for distances from 0 to ranks().
+  [[nodiscard]] constexpr int rank_after(int distance) const {
+    return rank + distance < ranks() ? rank + distance : rank + distance - ranks();
   }
 
   [[nodiscard]] constexpr int fifo_index(Traffic traffic, int peer) const {

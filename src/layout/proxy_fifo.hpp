@@ -19,13 +19,14 @@ struct ProxyRequest {
     /// A piece whose WireHeader and data are separate writes, because one end has its data in device memory.
     kSplitPiece,
     kCredit,
-    kSignal,
-    kHandshake,  ///< between proxies; `slot` has the step
+    kSignal,     ///< a one-sided signal
+    kHandshake,  ///< between proxies; `slot` has the Handshake
     kQuery,      ///< asks for a kAnswer once the peer has arrived at a collective
     kAnswer,     ///< the reply to a kQuery
   };
 
-  /// kDrainSecondary precedes kClose, and completes once the writes on the secondary endpoint have landed.
+  /// kDrainSecondary precedes kClose, and completes once the writes on the secondary endpoint
+  /// (ofi/relay.hpp) have landed.
   enum class Handshake : std::uint8_t { kConnect, kDrainSecondary, kClose };
 
   static constexpr int kMaxPeers = 1 << 18;
@@ -37,8 +38,8 @@ struct ProxyRequest {
   std::uint32_t slot = 0;
   std::uint32_t credits = 0;  ///< between proxies: a bit for each slot that has been emptied
 
-  static constexpr ProxyRequest of(Handshake step, int peer) {
-    return {.type = Type::kHandshake, .peer = peer, .slot = static_cast<std::uint32_t>(step)};
+  static constexpr ProxyRequest of(Handshake which, int peer) {
+    return {.type = Type::kHandshake, .peer = peer, .slot = static_cast<std::uint32_t>(which)};
   }
   [[nodiscard]] constexpr Handshake handshake() const { return static_cast<Handshake>(slot); }
   /// Whether a kernel of the peer is to get it.
@@ -71,7 +72,7 @@ struct ProxyFifo {
   const std::uint64_t* taken = nullptr;  ///< counts the entries that the proxy has consumed
   std::uint64_t capacity = 0;
   std::uint64_t* arrived = nullptr;  ///< for the proxy: the latest collective that this rank has arrived at
-  std::uint64_t posted = 0;
+  std::uint64_t posted = 0;          ///< counts the entries that kernels have added
 };
 
 }  // namespace tutti

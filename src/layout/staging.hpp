@@ -1,8 +1,8 @@
 // The layout of a rank's staging buffer: the memory into which its peers write the data that it reads.
 //
 // The buffer is divided into channels. Block b of a kernel uses channel b and communicates only with block b
-// of its peers. For each peer, a channel has four LL slots and four Simple slots (two phases, double-buffered
-// so that consecutive rounds alternate) and a FIFO with credits, for sends and routed collectives.
+// of its peers. For each peer, a channel has four LL slots and four Simple slots (one of each SlotKind in
+// each of two sets, which rounds use in turn) and a FIFO with credits, for sends and routed collectives.
 // device/channel.hpp says why slots are safe to reuse. Simple on a CPU uses only the first set.
 #pragma once
 
@@ -38,11 +38,13 @@ inline constexpr std::uint32_t kLlWordBytes = 8;
 /// payloads share its cache line.
 struct RoundHeader {
   LlLine signature;
-  LlLine weight;  ///< the sender's PreMulSum scalar if those differ by rank, else Work::fusion_hash
+  /// The sender's PreMulSum scalar if those differ by rank, else Work::fusion_hash.
+  LlLine weight_or_hash;
 };
 
-/// The two halves of a two-shot round. One-shot uses the first.
-enum class Phase : std::uint8_t { kScatter, kGather };
+/// Which of a sender's two slots in a set: that for its input, or that for what it has reduced. One-shot
+/// needs only the first, and a fusion borrows the second.
+enum class SlotKind : std::uint8_t { kInput, kResult };
 
 inline constexpr std::uint32_t kCacheLineBytes = 128;  ///< keeps different writers off one cache line
 inline constexpr std::uint32_t kMaxChannels = 64;
@@ -93,9 +95,11 @@ class StagingLayout {
       : ranks_(static_cast<std::uint32_t>(ranks)),
         channels_(channels),
         slots_(slots),
-        simple_area_(channels * 4 * ranks_ * ll_pitch()),
-        fifo_area_(simple_area_ + channels * 4 * ranks_ * slots.simple) {}
+        simple_area_(channels * kSlotsPerSender * ranks_ * ll_pitch()),
+        fifo_area_(simple_area_ + channels * kSlotsPerSender * ranks_ * slots.simple) {}
 
+  /// The ranks that a channel has slots for. In FabricModel::neighbour_layout it is twice the ranks of a
+  /// host, because each has a FIFO for messages and one for collectives (Traffic).
   [[nodiscard]] constexpr int ranks() const { return static_cast<int>(ranks_); }
   /// A specialized kernel stores its constant number of ranks here, so that the compiler can fold it.
   constexpr void assume_ranks(int ranks) { ranks_ = static_cast<std::uint32_t>(ranks); }
@@ -109,15 +113,15 @@ class StagingLayout {
   [[nodiscard]] constexpr std::uint32_t ll_pitch() const { return kCacheLineBytes + 2 * slots_.ll; }
 
   [[nodiscard]] constexpr std::uint32_t header(std::uint32_t channel, std::uint32_t round, int source) const {
-    return slot(channel, round, Phase::kScatter, source) * ll_pitch();
+    return slot(channel, round, SlotKind::kInput, source) * ll_pitch();
   }
-  [[nodiscard]] constexpr std::uint32_t ll_slot(std::uint32_t channel, std::uint32_t round, Phase phase,
-                                                int source) const {
-    return slot(channel, round, phase, source) * ll_pitch() + std::uint32_t{sizeof(RoundHeader)};
+  [[nodiscard]] constexpr std::uint32_t ll_slot(std::uint32_t channel, std::uint32_t round,
+                                                SlotKind slot_kind, int source) const {
+    return slot(channel, round, slot_kind, source) * ll_pitch() + std::uint32_t{sizeof(RoundHeader)};
   }
-  [[nodiscard]] constexpr std::uint32_t simple_slot(std::uint32_t channel, std::uint32_t round, Phase phase,
-                                                    int source) const {
-    return simple_area_ + slot(channel, round, phase, source) * slots_.simple;
+  [[nodiscard]] constexpr std::uint32_t simple_slot(std::uint32_t channel, std::uint32_t round,
+                                                    SlotKind slot_kind, int source) const {
+    return simple_area_ + slot(channel, round, slot_kind, source) * slots_.simple;
   }
 
   /// The offset of FIFO `index` on channel 0. Each further channel adds channel_pitch().
@@ -127,9 +131,12 @@ class StagingLayout {
   [[nodiscard]] constexpr std::uint32_t channel_pitch() const { return ranks_ * fifo_pitch(); }
 
  private:
-  [[nodiscard]] constexpr std::uint32_t slot(std::uint32_t channel, std::uint32_t round, Phase phase,
+  static constexpr std::uint32_t kSlotsPerSender = 4;  ///< of each protocol: two sets of two kinds
+
+  [[nodiscard]] constexpr std::uint32_t slot(std::uint32_t channel, std::uint32_t round, SlotKind slot_kind,
                                              int source) const {
-    const std::uint32_t row = channel * 4 + round % 2 * 2 + static_cast<std::uint32_t>(phase);
+    const std::uint32_t row =
+        channel * kSlotsPerSender + round % 2 * 2 + static_cast<std::uint32_t>(slot_kind);
     return row * ranks_ + static_cast<std::uint32_t>(source);
   }
   [[nodiscard]] constexpr std::uint32_t fifo_pitch() const {
@@ -139,8 +146,8 @@ class StagingLayout {
   std::uint32_t ranks_ = 1;
   std::uint32_t channels_ = 1;
   Slots slots_;
-  std::uint32_t simple_area_ = 0;
-  std::uint32_t fifo_area_ = 0;
+  std::uint32_t simple_area_ = 0;  ///< the offset of the Simple slots, which follow the LL slots
+  std::uint32_t fifo_area_ = 0;    ///< the offset of the FIFOs
 };
 
 }  // namespace tutti

@@ -11,6 +11,7 @@
 
 namespace tutti {
 
+/// Which collective.
 enum class Kind : std::uint8_t {
   kAllReduce,
   kAllGather,
@@ -41,7 +42,7 @@ struct Arithmetic {
   Element element = Element::kU64;
   Operator op = Operator::kSum;
   bool is_signed = false;
-  bool maximum = false;
+  bool maximum = false;         ///< with kMinMax
   bool weights_differ = false;  ///< each rank has its own weight, sent in its round header
   Fp8 fp8 = Fp8::kE4M3;
   /// A weighted sum is divided by this; 1 means no division. For half, bfloat16, float and double, any other
@@ -88,7 +89,7 @@ struct RegisteredRange {
 };
 
 /// Set in RoundHeader::signature if the sender offers zero copy. No signature uses this bit.
-inline constexpr std::uint64_t kOffering = std::uint64_t{1} << 63;
+inline constexpr std::uint64_t kZeroCopyOfferBit = std::uint64_t{1} << 63;
 
 /// One collective.
 struct Work {
@@ -98,7 +99,7 @@ struct Work {
   std::uint64_t signature = 0;  ///< what all ranks must agree on (plan/signature.hpp)
   std::uint64_t weight = 0;     ///< this rank's factor in a weighted sum, in the bits of an element
   const std::byte* weight_address = nullptr;  ///< if set, the factor is read from here when the work runs
-  std::uint32_t piece = 0;                    ///< bytes that a block sends to one peer in one step
+  std::uint32_t piece = 0;                    ///< bytes that a block sends to one peer at a time
   int root = 0;
   Arithmetic arithmetic;
   Kind kind = Kind::kAllReduce;
@@ -106,9 +107,9 @@ struct Work {
   std::uint8_t element_bytes = 1;
   bool offers_zero_copy = false;       ///< this rank offers zero copy (algorithms/direct/zero_copy.hpp)
   bool fp32_partials = false;          ///< partial results are sent in fp32 (device/fp32_partials.hpp)
-  std::uint16_t pipelined_pieces = 1;  ///< in a chunk, on each tree (algorithms/routed/double_tree.hpp)
-  RegisteredRange in_offer;
-  RegisteredRange out_offer;
+  std::uint16_t pipelined_pieces = 1;  ///< that a chunk of double-tree sends up each tree
+  RegisteredRange in_offer;            ///< where `in` is, for zero copy
+  RegisteredRange out_offer;           ///< where `out` is
   std::uint64_t zero_copy_launch = 0;  ///< counts the eager launches with offers, from 1
   /// Fusion::hash, if this is the first call of a fusion. Round headers carry it in place of a weight,
   /// and piece headers with the call's number.
@@ -143,8 +144,8 @@ struct Fusion {
 
   std::uint64_t hash = 0;  ///< of all the calls' signatures; never 0
   int count = 0;
-  /// With LL, the calls' data is treated as one concatenated row, of which a block takes `piece` bytes per
-  /// round. `starts` has each call's offset in the row, followed by the row's length. Across hosts it has
+  /// With LL, the calls' data is concatenated, and a block takes `piece` bytes of it per round.
+  /// `starts` has each call's offset in it, followed by the total length. Across hosts it has
   /// each call's offset in a FIFO's slot, and a 0 begins a bundle (algorithms/fused/fused_routed.hpp).
   std::uint32_t piece = 0;
   std::array<std::uint32_t, kCapacity + 1> starts{};

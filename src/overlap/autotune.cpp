@@ -187,7 +187,7 @@ TunedSchedules autotune(const OverlapOptions& options, Pipeline& pipeline, Commu
   ScheduleTimer timer(pipeline, communicator, session, options.graphs && on_gpu);
   Operands without_gemm = operands;
   without_gemm.gemm = nullptr;
-  return choose_schedules(options, communicator.machine().all_pairs_layout.channels(),
+  return choose_schedules(options, communicator.machine().base_layout.channels(),
                           [&](std::span<const OverlapSchedule> schedules, bool with_gemm) {
                             return timer.time(schedules, with_gemm ? operands : without_gemm, stream);
                           });

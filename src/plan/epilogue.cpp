@@ -23,14 +23,14 @@ NormPlan share_rows(const MachineModel& machine, const Collective& call, Variant
   const std::uint64_t in_series = ceil_div(rows, channels * max_rows);
   const std::uint64_t at_a_time = ceil_div(rows, channels * in_series);
   const auto blocks = static_cast<std::uint32_t>(std::min(channels, ceil_div(rows, at_a_time)));
-  return {{.variant = variant, .grid = {blocks, machine.max_block_threads}, .pieces_in_series = in_series},
+  return {{.variant = variant, .grid = {blocks, machine.max_block_threads}, .chunks_per_block = in_series},
           static_cast<std::uint32_t>(at_a_time)};
 }
 
 /// `plain` is the plan of the all-reduce alone.
 std::optional<NormPlan> plan_layer_norm(const MachineModel& machine, const Collective& call,
                                         const Plan& plain, const Epilogue& norm) {
-  const StagingLayout& layout = machine.all_pairs_layout;
+  const StagingLayout& layout = machine.base_layout;
   const std::uint64_t max_rows = layout.slots().simple / norm.row_bytes;
   if (family_of(plain.variant) != KernelFamily::kSimple || max_rows == 0) return std::nullopt;
   NormPlan shared =
@@ -42,7 +42,7 @@ std::optional<NormPlan> plan_layer_norm(const MachineModel& machine, const Colle
 /// Nothing if a row is longer than a chunk of that protocol.
 std::optional<NormPlan> plan_chunks(const MachineModel& machine, const Collective& call, const Epilogue& norm,
                                     bool simple) {
-  const StagingLayout& layout = machine.all_pairs_layout;
+  const StagingLayout& layout = machine.base_layout;
   const bool one_shot = layout.ranks() == 2;
   const auto slices = static_cast<std::uint32_t>(one_shot && simple ? 1 : layout.ranks());
   const std::uint64_t max_rows =
@@ -77,8 +77,7 @@ std::optional<NormPlan> plan_rms_norm(const MachineModel& machine, const Collect
 
 std::optional<AllReduceNormLaunch> plan_all_reduce_norm(const MachineModel& machine, const Collective& call,
                                                         const Epilogue& norm) {
-  if (machine.all_pairs_layout.ranks() == 1 || !can_sign_norm(call.count, norm.row_bytes))
-    return std::nullopt;
+  if (machine.base_layout.ranks() == 1 || !can_sign_norm(call.count, norm.row_bytes)) return std::nullopt;
   const Plan plain = plan_collective(machine, call);
   const std::optional<NormPlan> chosen = norm.kind == EpilogueKind::kLayerNorm
                                              ? plan_layer_norm(machine, call, plain, norm)

@@ -43,13 +43,13 @@ bool is_small_one_shot(const MachineModel& machine, std::uint64_t bytes, const P
   const bool uses_ll = plan.variant == Variant::kOneShotWord || plan.variant == Variant::kOneShotPacket;
   if (!fuses_with_simple(machine)) return uses_ll && bytes <= std::uint64_t{plan.grid.blocks} * plan.piece;
   return (uses_ll || plan.variant == Variant::kOneShotBulk) &&
-         bytes <= std::min(machine.all_pairs_layout.slots().simple, 4 * kKiB);
+         bytes <= std::min(machine.base_layout.slots().simple, 4 * kKiB);
 }
 
 /// Whether a call across hosts is a single small chunk.
 bool is_small_routed(const Work& work, const Plan& plan) {
   constexpr std::uint64_t kMaxBytes = 8 * kKiB;  // a fusion moves words, which is slower than packs
-  return work.bytes != 0 && work.bytes <= kMaxBytes && plan.grid.blocks == 1 && plan.pieces_in_series == 1 &&
+  return work.bytes != 0 && work.bytes <= kMaxBytes && plan.grid.blocks == 1 && plan.chunks_per_block == 1 &&
          work.piece == plan.piece;
 }
 
@@ -81,8 +81,8 @@ void bundle_calls(const MachineModel& machine, FusionLaunch& launch) {
 void partition_fusion(const MachineModel& machine, FusionLaunch& launch, std::uint32_t max_piece) {
   Fusion& fusion = launch.fusion;
   const std::uint32_t total_bytes = fusion.starts.at(fusion.count) - fusion.starts[1];
-  const std::uint32_t channels = machine.all_pairs_layout.channels();
-  const std::uint32_t slot_size = machine.all_pairs_layout.slots().ll;
+  const std::uint32_t channels = machine.base_layout.channels();
+  const std::uint32_t slot_size = machine.base_layout.slots().ll;
   // Block 0 runs the first call and so starts late. It gets no piece while the other blocks have room.
   const std::uint32_t extra_blocks =
       std::min(ceil_div(total_bytes, std::max(2 * machine.max_block_threads, kCacheLineBytes)), channels - 1);
@@ -92,7 +92,7 @@ void partition_fusion(const MachineModel& machine, FusionLaunch& launch, std::ui
 
   // The last threads exchange the round headers. In a warp shared with data threads, the two would serialize.
   const std::uint32_t header_threads =
-      round_up(static_cast<std::uint32_t>(machine.all_pairs_layout.ranks()), Grid::kWarpSize);
+      round_up(static_cast<std::uint32_t>(machine.base_layout.ranks()), Grid::kWarpSize);
   const std::uint32_t threads =
       std::bit_ceil(std::max(max_piece, fusion.piece) / kLlWordBytes + header_threads);
   launch.grid = {std::max(launch.grid.blocks, std::min(data_blocks + 1, channels)),
@@ -103,7 +103,7 @@ void partition_fusion(const MachineModel& machine, FusionLaunch& launch, std::ui
 
 std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
                                         std::span<const Collective* const> calls) {
-  const int ranks = machine.all_pairs_layout.ranks();
+  const int ranks = machine.base_layout.ranks();
   if (ranks == 1 || calls.size() < 2) return std::nullopt;
 
   FusionLaunch launch;

@@ -78,12 +78,12 @@ Work lower(const MachineModel& machine, const Collective& call, const Plan& plan
   if (!reduces(call.kind)) return work;
 
   work.arithmetic = arithmetic_of(machine, call.type, call.reduction.op);
-  if (call.reduction.op == ncclAvg) make_average(work, machine.all_pairs_layout.ranks());
+  if (call.reduction.op == ncclAvg) make_average(work, machine.base_layout.ranks());
   work.fp32_partials = needs_fp32_partials(work);
   if (work.fp32_partials)
     work.piece = std::min(work.piece, machine.neighbour_layout().slots().fifo / 4 * type.bytes);
   work.pipelined_pieces = static_cast<std::uint16_t>(
-      std::min<std::uint64_t>(ceil_div(plan.pieces_in_series * plan.piece, work.piece), UINT16_MAX));
+      std::min<std::uint64_t>(ceil_div(plan.chunks_per_block * plan.piece, work.piece), UINT16_MAX));
   return work;
 }
 

@@ -12,28 +12,36 @@ namespace {
 // The first two rows are fitted to sweeps with each variant forced. The other two are estimates from
 // published link speeds; they only set the sizes at which the planner switches variants.
 LinkModel link_model_of(Interconnect interconnect) {
+  // ll_latency, simple_latency, ll_rate, simple_rate, link_rate
   switch (interconnect) {
     case Interconnect::kCpuMemory:
-      return {0.2, 0.22, 4'000, 60'000, 10'000, true};
+      return {0.2, 0.22, 4'000, 60'000, 10'000};
     case Interconnect::kOneGpu:
-      return {0.8, 3.5, 40'000, 90'000, 3'000'000, true};
+      return {0.8, 3.5, 40'000, 90'000, 3'000'000};
     case Interconnect::kGpuLinks:
-      return {1.5, 5.0, 40'000, 90'000, 100'000, true};
+      return {1.5, 5.0, 40'000, 90'000, 100'000};
     case Interconnect::kHostStaged:
       break;
   }
-  return {3.0, 6.0, 10'000, 30'000, 20'000, true};
+  return {3.0, 6.0, 10'000, 30'000, 20'000};
 }
 
 /// Uses the machine's actual link rates where they are known, less 20% for protocol overhead.
 LinkModel link_model_of(const MachineFacts& facts) {
-  constexpr double kUsable = 0.8 * 1000;
+  constexpr double kUsableRatePerGbs = 0.8 * 1000;  // from GB/s to bytes per microsecond
   LinkModel link_model = link_model_of(facts.interconnect);
   if (facts.interconnect != Interconnect::kGpuLinks || facts.links.rate == 0) return link_model;
-  link_model.link_rate = facts.links.rate * kUsable;
-  link_model.one_port = facts.links.one_port;
-  link_model.ring_rate = facts.links.ring_rate * kUsable;
+  link_model.link_rate = facts.links.rate * kUsableRatePerGbs;
+  link_model.rate_is_shared = facts.links.rate_is_shared;
+  link_model.ring_rate = facts.links.ring_rate * kUsableRatePerGbs;
   return link_model;
+}
+
+/// A rank with its own GPU is bound by the links, and 32 blocks leave room for the application's kernels. On
+/// a shared GPU, the blocks of waiting ranks must not keep a late rank's kernels from ever running. So the
+/// ranks of the first communicator use half of it in total, those of the second a quarter, and so on.
+std::uint32_t default_blocks(const MachineFacts& facts) {
+  return facts.shares_devices ? facts.compute_units / 2 >> std::min(facts.earlier_communicators, 31U) : 32;
 }
 
 /// The number of channels for a staging buffer that has slots for `ranks` ranks.
@@ -43,7 +51,8 @@ std::uint32_t channel_count(const MachineFacts& facts, int ranks, std::uint32_t 
   const std::uint32_t wanted = limits.max_blocks != CommLimits::kNone
                                    ? limits.max_blocks
                                    : std::max(default_channels, limits.min_blocks);
-  const std::uint32_t memory_limit = 512 / static_cast<std::uint32_t>(ranks);  // keeps slots large
+  constexpr std::uint32_t kMaxChannelsTimesRanks = 512;  // keeps slots large
+  const std::uint32_t memory_limit = kMaxChannelsTimesRanks / static_cast<std::uint32_t>(ranks);
   return std::max(std::min({wanted, kMaxChannels, facts.compute_units, memory_limit}), 1U);
 }
 
@@ -67,12 +76,14 @@ StagingLayout::Slots size_slots(const MachineFacts& facts, std::uint32_t channel
       .ll = slot_bytes(cpu ? 0 : 16 * kKiB, ranks, 8 * kKiB), .simple = simple, .fifo = std::bit_floor(fifo)};
 }
 
+/// Sets MachineModel::fabric, and sizes the wide and narrow FIFOs.
 void add_fabric(MachineModel& machine, const MachineFacts& facts) {
   constexpr std::uint32_t kBudget = 32 * kMiB;  // for each kind of FIFO, wide and narrow
   const int fifos_per_channel = 2 * facts.placement.max_local_ranks();
   // A proxy thread needs two blocks to stay busy, and the thread with the most blocks limits the rate.
   const std::uint32_t threads = std::clamp(facts.socket_threads, 1U, kMaxNetChannels / 2);
-  const std::uint32_t default_channels = threads * std::max(ceil_div(8U, threads), 2U);
+  const std::uint32_t default_channels =
+      std::min(threads * std::max(ceil_div(8U, threads), 2U), default_blocks(facts));
   const std::uint32_t channels =
       std::min(channel_count(facts, fifos_per_channel, default_channels), kMaxNetChannels);
   // A single block needs larger slots, because no other block hides its per-message cost. A CPU rank needs
@@ -90,18 +101,14 @@ void add_fabric(MachineModel& machine, const MachineFacts& facts) {
 
   const std::uint32_t narrow_channels = std::min(channel_count(facts, facts.ranks, channels), channels);
   const std::uint32_t narrow = slot_bytes(kBudget, narrow_channels * facts.ranks * 2 * kNetFifoDepth, wide);
-  machine.all_pairs_layout = StagingLayout(facts.ranks, narrow_channels, {.fifo = narrow});
+  machine.base_layout = StagingLayout(facts.ranks, narrow_channels, {.fifo = narrow});
 }
 
 }  // namespace
 
 MachineModel model_machine(const MachineFacts& facts) {
-  // A rank with its own GPU is bound by the links, and 32 blocks leave room for the application's kernels.
-  // Ranks that share a GPU use half of it in total. With more, the blocks of waiting ranks could keep a late
-  // rank's GEMM, or a second communicator's blocks, from ever running.
-  const std::uint32_t channels =
-      channel_count(facts, facts.ranks, facts.shares_devices ? facts.compute_units / 2 : 32);
-  MachineModel machine{.all_pairs_layout = StagingLayout(facts.ranks, channels, size_slots(facts, channels)),
+  const std::uint32_t channels = channel_count(facts, facts.ranks, default_blocks(facts));
+  MachineModel machine{.base_layout = StagingLayout(facts.ranks, channels, size_slots(facts, channels)),
                        .max_block_threads = facts.max_block_threads,
                        .link_model = link_model_of(facts),
                        .fnuz = facts.fnuz,

@@ -20,9 +20,9 @@ using VariantSet = std::bitset<kMaxVariants>;
 
 /// The variants that the planner may choose.
 struct VariantChoice {
-  VariantSet preferred = VariantSet{}.set();
-  VariantSet fallback = VariantSet{}.set();  ///< used when no preferred variant applies
-  bool reproducible = false;                 ///< reductions must match a sum in rank order bit for bit
+  VariantSet preferred = VariantSet{}.set();  ///< those of TUTTI_ALGO or NCCL_ALGO; else equal to `fallback`
+  VariantSet fallback = VariantSet{}.set();   ///< those of NCCL_PROTO; used if no preferred variant applies
+  bool reproducible = false;                  ///< reductions must match a sum in rank order bit for bit
 
   bool operator==(const VariantChoice&) const = default;
 };
@@ -62,13 +62,13 @@ struct TuningRule {
 
 /// Times are in microseconds and rates in bytes per microsecond.
 struct LinkModel {
-  double ll_hop;        ///< latency from an LL store until the peer sees it
-  double simple_round;  ///< latency from the end of a block's stores until its peers proceed
-  double ll_rate;       ///< payload that one block reads and writes with the LL protocol
-  double simple_rate;   ///< the same with the Simple protocol
-  double link_rate;
-  bool one_port;         ///< all of a rank's traffic shares link_rate; if false, each pair gets link_rate
-  double ring_rate = 0;  ///< from a rank to the next in the ring; 0 means link_rate
+  double ll_latency;           ///< latency from an LL store until the peer sees it
+  double simple_latency;       ///< latency from the end of a block's stores until its peers proceed
+  double ll_rate;              ///< payload that one block reads and writes with the LL protocol
+  double simple_rate;          ///< the same with the Simple protocol
+  double link_rate;            ///< between two ranks of a host
+  bool rate_is_shared = true;  ///< by all of a rank's traffic; if false, each pair gets link_rate
+  double ring_rate = 0;        ///< from a rank to the next in the ring; 0 means link_rate
 };
 
 /// Between hosts, a smaller piece does not pay for its network message.
@@ -81,30 +81,31 @@ struct FabricSpeed {
 };
 
 /// The extra model of a communicator that spans hosts, which has two FIFO sizes.
-/// MachineModel::all_pairs_layout has the narrow ones, between all pairs. neighbour_layout has the wide ones,
+/// MachineModel::base_layout has the narrow ones, between all pairs. neighbour_layout has the wide ones,
 /// within a host and to ring and tree neighbours.
 struct FabricModel {
-  StagingLayout neighbour_layout;  ///< of the wide FIFOs, two per channel for each rank of a host
+  StagingLayout neighbour_layout;  ///< of the wide FIFOs, one per Traffic for each rank of a host
   FabricSpeed nominal_speed{};     ///< see MachineFacts
   FabricSpeed measured_speed{};
   Network network = Network::kRdma;
 };
 
+/// All that the planner knows of a communicator. It is the same on all ranks.
 struct MachineModel {
-  StagingLayout all_pairs_layout;  ///< of the staging on one host; across hosts, of the narrow FIFOs
+  StagingLayout base_layout;  ///< of the staging on one host; across hosts, of the narrow FIFOs
   std::uint32_t max_block_threads = 1;
   LinkModel link_model{};
-  bool fnuz = false;
+  bool fnuz = false;  ///< fp8 has the FNUZ encodings
   VariantChoice choice;
   Interconnect interconnect = Interconnect::kCpuMemory;
-  std::vector<TuningRule> rules{};
-  Placement placement{all_pairs_layout.ranks()};
-  std::optional<FabricModel> fabric{};
-  std::uint32_t proxy_threads = 1;  ///< used only with a fabric
+  std::vector<TuningRule> rules{};  ///< from the tuning file
+  Placement placement{base_layout.ranks()};
+  std::optional<FabricModel> fabric{};  ///< set if the ranks span hosts
+  std::uint32_t proxy_threads = 1;      ///< used only with a fabric
 
   /// The layout of the staging buffers that the ranks of one host share.
   [[nodiscard]] const StagingLayout& neighbour_layout() const {
-    return fabric ? fabric->neighbour_layout : all_pairs_layout;
+    return fabric ? fabric->neighbour_layout : base_layout;
   }
 };
 
@@ -114,17 +115,19 @@ struct CommLimits {
 
   std::uint32_t min_blocks = 1;
   std::uint32_t max_blocks = kNone;
-  std::uint32_t buff_size = kNone;  ///< total bytes in a channel's Simple slots
+  std::uint32_t buff_size = kNone;  ///< NCCL_BUFFSIZE: total bytes in a channel's Simple slots
 };
 
+/// The input of model_machine(): the ranks' hardware and settings, combined (ranks/peer_info.hpp).
 struct MachineFacts {
   int ranks = 1;
   Interconnect interconnect = Interconnect::kCpuMemory;
   std::uint32_t max_block_threads = 1;
-  std::uint32_t compute_units = 1;  ///< available to one rank while all ranks on its device run
-  bool shares_devices = false;
+  std::uint32_t compute_units = 1;          ///< available to one rank while all ranks on its device run
+  bool shares_devices = false;              ///< some device has more than one rank
+  std::uint32_t earlier_communicators = 0;  ///< the most that any rank's process already has on its device
   CommLimits limits;
-  bool fnuz = false;
+  bool fnuz = false;  ///< fp8 has the FNUZ encodings
   VariantChoice choice;
   Placement placement{ranks};
   topology::Links links{};

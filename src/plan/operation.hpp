@@ -96,7 +96,7 @@ struct Message {
   std::uint64_t bytes = 0;
   int peer = 0;
   ncclDataType_t type = ncclUint8;
-  StageRange stages{};
+  StageRange stages{};  ///< the stages of its group in which it may move
   bool in_all_to_all = false;
 };
 

@@ -30,9 +30,9 @@ class Placement {
   [[nodiscard]] std::span<const int> ranks_on(int host) const;
   /// The index of `rank` among the ranks of its host, in ring order.
   [[nodiscard]] int local_rank(int rank) const { return ring_index_[rank] - host_start_[host_of(rank)]; }
-  /// The rank `steps` positions after `rank` in the ring. `steps` may be -1.
-  [[nodiscard]] int after(int rank, int steps) const {
-    return ring_[(ring_index_[rank] + ranks() + steps) % ranks()];
+  /// The rank `distance` positions after `rank` in the ring. `distance` may be -1.
+  [[nodiscard]] int after(int rank, int distance) const {
+    return ring_[(ring_index_[rank] + ranks() + distance) % ranks()];
   }
 
   /// The ranks on other hosts with which `rank` may exchange pieces in the rings or the trees, sorted.
@@ -56,6 +56,7 @@ class Placement {
   /// RankMap::tree for `rank`.
   [[nodiscard]] std::vector<int> tree(int rank) const;
 
+  // As in RankMap.
   std::vector<int> ring_;
   std::vector<int> ring_index_;
   std::vector<int> host_of_;

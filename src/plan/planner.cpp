@@ -13,13 +13,13 @@ namespace tutti {
 namespace {
 
 /// All that a plan depends on in a call.
-struct Request {
+struct CallShape {
   Kind kind;
   std::uint64_t bytes;
   bool depends_on_order = reduces(kind);  ///< as in Collective
 };
 
-/// The maximum bytes that a block can send to one peer in one step.
+/// The maximum bytes that a block can send to one peer at a time.
 std::uint32_t largest_piece(const MachineModel& machine, Variant variant, std::uint32_t threads) {
   const StagingLayout::Slots slots = layout_for(machine, variant).slots();
   switch (family_of(variant)) {
@@ -38,31 +38,35 @@ std::uint32_t largest_piece(const MachineModel& machine, Variant variant, std::u
 /// Indexed by KernelFamily: with fewer bytes for each thread, another block does not pay off.
 constexpr std::array<std::uint32_t, 4> kMinBytesPerThread{2, 4, 16, 16};
 
-struct Partition {
+/// How a call's bytes are divided among blocks. The fields are those of Plan.
+struct GridAndPiece {
   Grid grid;
   std::uint32_t piece;
   std::uint64_t chunks_per_block;
 };
 
 /// Divides `bytes_per_peer` evenly among blocks and their chunks. The block count comes from
-/// `tuned` if that is set; otherwise blocks are added while each still gets about `min_piece` bytes.
-Partition partition_bytes(const MachineModel& machine, Variant variant, std::uint64_t bytes_per_peer,
-                          std::optional<Grid> tuned) {
+/// `tuned_grid` if that is set; otherwise blocks are added while each still gets about `min_piece` bytes.
+GridAndPiece divide_among_blocks(const MachineModel& machine, Variant variant, std::uint64_t bytes_per_peer,
+                                 std::optional<Grid> tuned_grid) {
   const KernelFamily family = family_of(variant);
   const bool simple = uses_simple_protocol(family);
-  const auto peers = static_cast<std::uint32_t>(std::max(machine.all_pairs_layout.ranks() - 1, 1));
-  const std::uint32_t thread_groups = family == KernelFamily::kWord ? 1 : std::bit_ceil(peers);
-  const std::uint32_t threads =
-      std::min(tuned ? std::max(tuned->threads, simple ? Grid::kWarpSize : 1) : machine.max_block_threads,
-               machine.max_block_threads);
+  const auto peers = static_cast<std::uint32_t>(std::max(machine.base_layout.ranks() - 1, 1));
+  // A block's threads are split among the peers, except in the word kernel, where each sends to all.
+  const std::uint32_t peers_sharing_threads = family == KernelFamily::kWord ? 1 : std::bit_ceil(peers);
+  const std::uint32_t threads = std::min(
+      tuned_grid ? std::max(tuned_grid->threads, simple ? Grid::kWarpSize : 1) : machine.max_block_threads,
+      machine.max_block_threads);
   const std::uint32_t max_piece = largest_piece(machine, variant, threads);
   const std::uint32_t per_thread = kMinBytesPerThread.at(static_cast<std::size_t>(family));
-  const std::uint32_t min_piece = std::min(
-      machine.fabric ? kMinNetPieceBytes : std::max(threads * per_thread / thread_groups, kCacheLineBytes),
-      max_piece);
+  const std::uint32_t min_piece =
+      std::min(machine.fabric ? kMinNetPieceBytes
+                              : std::max(threads * per_thread / peers_sharing_threads, kCacheLineBytes),
+               max_piece);
 
-  const std::uint64_t wanted = tuned ? tuned->blocks : ceil_div(bytes_per_peer, min_piece);
-  const std::uint64_t blocks = std::min<std::uint64_t>(wanted, layout_for(machine, variant).channels());
+  const std::uint64_t wanted_blocks = tuned_grid ? tuned_grid->blocks : ceil_div(bytes_per_peer, min_piece);
+  const std::uint64_t blocks =
+      std::min<std::uint64_t>(wanted_blocks, layout_for(machine, variant).channels());
   const std::uint64_t chunks_per_block = ceil_div(bytes_per_peer, blocks * max_piece);
   const std::uint64_t piece =
       round_up(ceil_div(bytes_per_peer, blocks * chunks_per_block), simple ? kCacheLineBytes : kLlWordBytes);
@@ -71,40 +75,43 @@ Partition partition_bytes(const MachineModel& machine, Variant variant, std::uin
   const std::uint64_t useful_threads =
       std::bit_ceil(std::max<std::uint64_t>(2 * piece / kLlWordBytes, Grid::kTwoWaves));
   return {.grid = {static_cast<std::uint32_t>(std::min(blocks, ceil_div(bytes_per_peer, piece))),
-                   simple || tuned
+                   simple || tuned_grid
                        ? threads
                        : static_cast<std::uint32_t>(std::min<std::uint64_t>(useful_threads, threads))},
           .piece = static_cast<std::uint32_t>(piece),
           .chunks_per_block = chunks_per_block};
 }
 
-/// In microseconds.
-double predict_time(const MachineModel& machine, const VariantCost& cost, bool simple,
-                    const Partition& partition, Request request) {
-  const auto bytes = static_cast<double>(request.bytes);
-  const LinkModel& links = machine.link_model;
-  const auto chunks_per_block = static_cast<double>(partition.chunks_per_block);
-  const double latency_time =
-      (cost.steps * chunks_per_block + cost.startup_steps) * (simple ? links.simple_round : links.ll_hop);
+/// In LL, half of the bytes on a link are flags.
+double bytes_with_flags(double bytes, bool simple) { return simple ? bytes : 2 * bytes; }
 
-  double link_bytes = (simple ? bytes : 2 * bytes) * (links.one_port ? cost.rank_bytes : cost.link_bytes);
+/// In microseconds. `simple` is false for LL.
+double predict_time(const MachineModel& machine, const VariantCost& cost, bool simple,
+                    const GridAndPiece& division, CallShape shape) {
+  const auto bytes = static_cast<double>(shape.bytes);
+  const LinkModel& links = machine.link_model;
+  const auto chunks_per_block = static_cast<double>(division.chunks_per_block);
+  const double latency_time = (cost.steps * chunks_per_block + cost.startup_steps) *
+                              (simple ? links.simple_latency : links.ll_latency);
+
+  double link_bytes =
+      bytes_with_flags(bytes, simple) * (links.rate_is_shared ? cost.rank_bytes : cost.link_bytes);
   // With host staging, a rank both writes and reads over its link. While the pipeline fills and drains, one
   // direction is idle, which costs one extra piece for each block.
-  if (machine.interconnect == Interconnect::kHostStaged && cost.is_pipelined &&
-      partition.chunks_per_block > 1)
-    link_bytes += static_cast<double>(partition.grid.blocks) * partition.piece;
+  if (machine.interconnect == Interconnect::kHostStaged && cost.is_pipelined && division.chunks_per_block > 1)
+    link_bytes += static_cast<double>(division.grid.blocks) * division.piece;
   const double link_rate = cost.uses_ring_links && links.ring_rate > 0 ? links.ring_rate : links.link_rate;
-  const double memory_rate = partition.grid.blocks * (simple ? links.simple_rate : links.ll_rate);
+  const double memory_rate = division.grid.blocks * (simple ? links.simple_rate : links.ll_rate);
   const double transfer_time = std::max(link_bytes / link_rate, bytes * cost.memory_bytes / memory_rate);
   if (!machine.fabric) return latency_time + transfer_time;
 
   // Pieces are stored and then forwarded. While one block waits for its piece, other blocks use the links.
   const FabricSpeed fabric =
-      request.depends_on_order ? machine.fabric->nominal_speed : machine.fabric->measured_speed;
+      shape.depends_on_order ? machine.fabric->nominal_speed : machine.fabric->measured_speed;
   const VariantCost::Network& network = cost.network;
-  const double step = fabric.latency + network.fan_out * partition.piece / fabric.rate;
-  return network.startup_steps * step +
-         std::max(latency_time + transfer_time + network.steps * chunks_per_block * step,
+  const double step_time = fabric.latency + network.fan_out * division.piece / fabric.rate;
+  return network.startup_steps * step_time +
+         std::max(latency_time + transfer_time + network.steps * chunks_per_block * step_time,
                   bytes * network.bytes / fabric.rate);
 }
 
@@ -114,81 +121,88 @@ VariantCost cost_of(const MachineModel& machine, Variant variant, Kind kind) {
       kind, {placement.ranks(), placement.hosts(), placement.min_local_ranks(), placement.max_local_ranks()});
 }
 
-std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, Request request,
-                                 std::optional<Grid> tuned = std::nullopt) {
-  const Kind kind = request.kind;
-  const std::uint64_t bytes = request.bytes;
+/// Empty if `variant` cannot run the call.
+std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, CallShape shape,
+                                 std::optional<Grid> tuned_grid = std::nullopt) {
+  const Kind kind = shape.kind;
+  const std::uint64_t bytes = shape.bytes;
   const Placement& placement = machine.placement;
-  if (!implements(variant, kind, machine.all_pairs_layout.ranks(), placement.hosts())) return std::nullopt;
+  if (!implements(variant, kind, machine.base_layout.ranks(), placement.hosts())) return std::nullopt;
   const VariantInfo& info = info_of(variant);
   const VariantCost cost = cost_of(machine, variant, kind);
-  const Partition chosen = partition_bytes(machine, variant, ceil_div(bytes, cost.pieces_per_chunk), tuned);
-  if (info.family == KernelFamily::kWord && chosen.chunks_per_block > 1) return std::nullopt;
+  const GridAndPiece division =
+      divide_among_blocks(machine, variant, ceil_div(bytes, cost.pieces_per_chunk), tuned_grid);
+  if (info.family == KernelFamily::kWord && division.chunks_per_block > 1) return std::nullopt;
 
   const bool simple = uses_simple_protocol(info.family);
-  const auto size = static_cast<double>(bytes);
-  const double with_flags = simple ? size : 2 * size;
+  const double with_flags = bytes_with_flags(static_cast<double>(bytes), simple);
   return Plan{.variant = variant,
-              .grid = chosen.grid,
-              .piece = chosen.piece,
-              .pieces_in_series = chosen.chunks_per_block,
+              .grid = division.grid,
+              .piece = division.piece,
+              .chunks_per_block = division.chunks_per_block,
               .rank_bytes = with_flags * cost.rank_bytes,
               .link_bytes = with_flags * cost.link_bytes,
               .network_bytes = with_flags * cost.network.bytes,
-              .microseconds = predict_time(machine, cost, simple, chosen, request),
-              .tuned = tuned.has_value()};
+              .microseconds = predict_time(machine, cost, simple, division, shape),
+              .tuned = tuned_grid.has_value()};
 }
 
-/// Whether `variant` is in `among` and not excluded. One that is excluded unless it is forced qualifies if
-/// `among` has nothing else. It also does if a rule names it, except for the ring, which would round more.
-bool may_choose(const MachineModel& machine, VariantSet among, Variant variant, Kind kind,
-                bool in_rule = false) {
-  const bool forced = among.count() == 1 || (in_rule && info_of(variant).rounding != Rounding::kPerRank);
-  return among[index_of(variant)] && why_excluded(machine, variant, kind, forced).empty();
+/// Whether `variant` is `allowed` and not excluded. `forced` is as for why_excluded().
+bool may_choose(const MachineModel& machine, VariantSet allowed, Variant variant, Kind kind, bool forced) {
+  return allowed[index_of(variant)] && why_excluded(machine, variant, kind, forced).empty();
 }
 
-std::optional<Plan> plan_from_rules(const MachineModel& machine, Request request) {
+std::optional<Plan> plan_from_tuning_rules(const MachineModel& machine, CallShape shape) {
   const auto rule = std::ranges::find_if(machine.rules, [&](const TuningRule& one) {
-    return one.kind == request.kind && one.min_bytes <= request.bytes && request.bytes <= one.max_bytes;
+    return one.kind == shape.kind && one.min_bytes <= shape.bytes && shape.bytes <= one.max_bytes;
   });
   if (rule == machine.rules.end()) return std::nullopt;
-  if (!may_choose(machine, machine.choice.preferred, rule->variant, request.kind, true)) return std::nullopt;
-  return plan_variant(machine, rule->variant, request, rule->grid);
+  const VariantSet allowed = machine.choice.preferred;
+  // A rule forces its variant, unless that rounds at every rank: only a setting can ask for less precision.
+  const bool forced = allowed.count() == 1 || info_of(rule->variant).rounding != Rounding::kPerRank;
+  if (!may_choose(machine, allowed, rule->variant, shape.kind, forced)) return std::nullopt;
+  return plan_variant(machine, rule->variant, shape, rule->grid);
 }
 
-std::optional<Plan> fastest_plan(const MachineModel& machine, VariantSet among, Request request) {
+std::optional<Plan> fastest_plan(const MachineModel& machine, VariantSet allowed, CallShape shape) {
+  const bool forced = allowed.count() == 1;
   std::optional<Plan> best;
   for (const Variant variant : kVariants) {
-    if (!may_choose(machine, among, variant, request.kind)) continue;
-    const std::optional<Plan> plan = plan_variant(machine, variant, request);
+    if (!may_choose(machine, allowed, variant, shape.kind, forced)) continue;
+    const std::optional<Plan> plan = plan_variant(machine, variant, shape);
     if (plan && (!best || plan->microseconds < best->microseconds)) best = plan;
   }
   return best;
 }
 
-Plan choose_plan(const MachineModel& machine, Request request) {
-  if (request.bytes == 0) {
-    return {.variant = Variant::kRing,
-            .grid = {1, std::min(machine.max_block_threads, Grid::kTwoWaves)},
-            .piece = kCacheLineBytes,
-            .microseconds = machine.link_model.simple_round};
-  }
+/// For a call without data. No ring runs: the routed kernel compares the ranks' signatures before any hop,
+/// and kRing is its one variant for any number of hosts.
+Plan signature_check_plan(const MachineModel& machine) {
+  return {.variant = Variant::kRing,
+          .grid = {1, std::min(machine.max_block_threads, Grid::kTwoWaves)},
+          .piece = kCacheLineBytes,
+          .microseconds = machine.link_model.simple_latency};
+}
+
+Plan choose_plan(const MachineModel& machine, CallShape shape) {
+  if (shape.bytes == 0) return signature_check_plan(machine);
   const VariantChoice& choice = machine.choice;
-  if (const auto plan = plan_from_rules(machine, request)) return *plan;
-  if (const auto plan = fastest_plan(machine, choice.preferred, request)) return *plan;
+  if (const auto plan = plan_from_tuning_rules(machine, shape)) return *plan;
+  if (const auto plan = fastest_plan(machine, choice.preferred, shape)) return *plan;
   // Try the fallback set, unless the ranks span hosts and only one-host variants were asked for. In that
   // case, or if nothing else applies, use all-pairs.
   const auto is_wanted_across_hosts = [&](Variant variant) {
     return choice.preferred[index_of(variant)] && info_of(variant).hosts != HostCount::kOne;
   };
   if (!machine.fabric || std::ranges::any_of(kVariants, is_wanted_across_hosts)) {
-    if (const auto plan = fastest_plan(machine, choice.fallback, request)) return *plan;
+    if (const auto plan = fastest_plan(machine, choice.fallback, shape)) return *plan;
   }
-  return plan_variant(machine, Variant::kAllPairs, request).value_or(Plan{});
+  return plan_variant(machine, Variant::kAllPairs, shape).value_or(Plan{});
 }
 
 /// Across hosts a quantized sum is a plain one, which may round to bfloat16 on each host. Each rounding errs
-/// by up to 1/256, and together they must stay within the 1/levels that docs/quantization.md allows.
+/// by up to 1/256, and together they must stay within the 1/Quantization::levels() that
+/// docs/quantization.md allows.
 bool must_round_once(const MachineModel& machine, const Collective& call) {
   const Quantization quantization{.bits = quantized_bits(call.reduction.op)};
   return quantization.bits != 0 && call.type == ncclBfloat16 && call.count != 0 &&
@@ -198,7 +212,7 @@ bool must_round_once(const MachineModel& machine, const Collective& call) {
 }  // namespace
 
 const StagingLayout& layout_for(const MachineModel& machine, Variant variant) {
-  return info_of(variant).connects_all_pairs ? machine.all_pairs_layout : machine.neighbour_layout();
+  return info_of(variant).connects_all_pairs ? machine.base_layout : machine.neighbour_layout();
 }
 
 std::string_view why_excluded(const MachineModel& machine, Variant variant, Kind kind, bool forced) {
@@ -216,23 +230,23 @@ Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes
 }
 
 std::uint32_t channels_for(const MachineModel& machine, const Collective& call) {
-  const std::uint32_t channels = machine.all_pairs_layout.channels();
+  const std::uint32_t channels = machine.base_layout.channels();
   return call.max_blocks != 0 ? std::min(call.max_blocks, channels) : channels;
 }
 
 Plan plan_collective(const MachineModel& machine, const Collective& call) {
-  const Request request{call.kind, call.bytes(), call.depends_on_order()};
+  const CallShape shape{call.kind, call.bytes(), call.depends_on_order()};
   if (must_round_once(machine, call))
-    return plan_variant(machine, Variant::kAllPairs, request).value_or(Plan{});
-  if (call.max_blocks == 0) return choose_plan(machine, request);
+    return plan_variant(machine, Variant::kAllPairs, shape).value_or(Plan{});
+  if (call.max_blocks == 0) return choose_plan(machine, shape);
   MachineModel limited = machine;
-  limited.all_pairs_layout = StagingLayout(machine.all_pairs_layout.ranks(), channels_for(machine, call),
-                                           machine.all_pairs_layout.slots());
+  limited.base_layout =
+      StagingLayout(machine.base_layout.ranks(), channels_for(machine, call), machine.base_layout.slots());
   if (limited.fabric) {
     StagingLayout& wide = limited.fabric->neighbour_layout;
     wide = StagingLayout(wide.ranks(), std::min(call.max_blocks, wide.channels()), wide.slots());
   }
-  return choose_plan(limited, request);
+  return choose_plan(limited, shape);
 }
 
 std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
@@ -247,7 +261,7 @@ std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64
 double predict_time(const MachineModel& machine, const Plan& plan, Kind kind, std::uint64_t bytes) {
   return predict_time(machine, cost_of(machine, plan.variant, kind),
                       uses_simple_protocol(family_of(plan.variant)),
-                      {plan.grid, plan.piece, plan.pieces_in_series}, {kind, bytes});
+                      {plan.grid, plan.piece, plan.chunks_per_block}, {kind, bytes});
 }
 
 }  // namespace tutti

@@ -15,10 +15,10 @@ namespace tutti {
 struct Plan {
   Variant variant{};
   Grid grid;
-  std::uint32_t piece = 0;
-  std::uint64_t pieces_in_series = 1;  ///< that a block sends to one peer
-  double rank_bytes = 0;     ///< bytes that leave or enter the busiest rank within its host, flags included
-  double link_bytes = 0;     ///< the part of rank_bytes that goes to or from one peer
+  std::uint32_t piece = 0;             ///< the bytes that a block sends to one peer at a time
+  std::uint64_t chunks_per_block = 1;  ///< that each block works on, one after another
+  double rank_bytes = 0;  ///< bytes that leave or enter the busiest rank within its host, LL flags included
+  double link_bytes = 0;  ///< the part of rank_bytes that goes to or from one peer
   double network_bytes = 0;  ///< bytes that the busiest rank sends or receives between hosts
   double microseconds = 0;   ///< predicted time, excluding the launch
   bool tuned = false;        ///< the plan comes from one of MachineModel::rules
@@ -28,19 +28,20 @@ struct Plan {
 /// A reduction is planned as a sum of floats.
 Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes);
 
-/// The same for a call, within its Collective::max_blocks. Every launch of a single collective starts here.
+/// The same for a call, within its Collective::max_blocks.
 Plan plan_collective(const MachineModel& machine, const Collective& call);
 
 /// The layout whose slots and channels `variant` uses.
 const StagingLayout& layout_for(const MachineModel& machine, Variant variant);
 
-/// The channels of MachineModel::all_pairs_layout that `call` may use.
+/// The channels of MachineModel::base_layout that `call` may use.
 std::uint32_t channels_for(const MachineModel& machine, const Collective& call);
 
 /// A plan for each variant that can run the collective, fastest first.
 std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64_t bytes);
 
-/// Why the planner skips `variant` regardless of its speed; empty if the variant is eligible.
+/// Why the planner skips `variant` regardless of its speed; empty if the variant is eligible. `forced` means
+/// that a setting allows no other variant, or that a tuning rule names this one.
 std::string_view why_excluded(const MachineModel& machine, Variant variant, Kind kind, bool forced = false);
 
 /// Plan::microseconds for a `plan` whose variant, grid and pieces the caller has chosen.

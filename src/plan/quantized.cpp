@@ -27,7 +27,7 @@ bool is_quantized(const MachineModel& machine, const Collective& call) {
 }
 
 QuantizedLaunch plan_quantized(const MachineModel& machine, const Collective& call) {
-  const StagingLayout& layout = machine.all_pairs_layout;
+  const StagingLayout& layout = machine.base_layout;
   const DataType& type = kDataTypes.at(call.type);
   const Quantization quantization{quantized_bits(call.reduction.op), largest_value(type.element)};
   const bool one_shot = Quantization::is_one_shot(layout.ranks());

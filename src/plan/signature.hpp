@@ -21,7 +21,8 @@ inline constexpr int kNormCountBits = 35;  ///< width of the count field when a 
 constexpr std::uint64_t signature_of(const Collective& call) {
   return static_cast<std::uint64_t>(call.kind) | static_cast<std::uint64_t>(call.type) << 3 |
          static_cast<std::uint64_t>(call.reduction.op) << 7 | static_cast<std::uint64_t>(call.root) << 10 |
-         std::uint64_t{call.max_blocks} << 10 | ((std::uint64_t{call.count} + 1) << kCountShift & ~kOffering);
+         std::uint64_t{call.max_blocks} << 10 |
+         ((std::uint64_t{call.count} + 1) << kCountShift & ~kZeroCopyOfferBit);
 }
 
 /// A row of a fused norm has 1 to 1024 units of this many bytes.

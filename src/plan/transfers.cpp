@@ -56,9 +56,8 @@ Message make_self_copy(const MessagePair& matched, int rank) {
 /// The first piece's channel depends only on the pair of ranks, so that two ends that disagree on the size
 /// still use the same channel and detect the mismatch.
 Transfer make_transfer(const MachineModel& machine, int rank, const Message& message) {
-  const std::uint32_t channels = machine.all_pairs_layout.channels();
-  const std::uint32_t max_piece =
-      message.role == Role::kCopy ? 128 * kKiB : machine.all_pairs_layout.slots().fifo;
+  const std::uint32_t channels = machine.base_layout.channels();
+  const std::uint32_t max_piece = message.role == Role::kCopy ? 128 * kKiB : machine.base_layout.slots().fifo;
   // An empty message is still one piece, so that it pairs with its receive.
   const std::uint64_t bytes = std::max<std::uint64_t>(message.bytes, 1);
   const bool crosses_hosts = machine.placement.host_of(rank) != machine.placement.host_of(message.peer);
@@ -69,7 +68,7 @@ Transfer make_transfer(const MachineModel& machine, int rank, const Message& mes
       round_up(ceil_div(bytes, stripes * ceil_div(bytes, stripes * max_piece)), kCacheLineBytes);
   const std::uint64_t pieces = ceil_div(bytes, piece);
   const std::uint64_t used = std::min(stripes, pieces);
-  const auto ranks = static_cast<std::uint32_t>(machine.all_pairs_layout.ranks());
+  const auto ranks = static_cast<std::uint32_t>(machine.base_layout.ranks());
   // Ranks 0 and 1 begin at channel 0, so that two ranks launch no idle blocks.
   const std::uint32_t pair = (static_cast<std::uint32_t>(rank + message.peer) + ranks - 1) % ranks;
   const std::uint32_t spread = std::max(channels / ranks, 1U);
@@ -97,7 +96,7 @@ Grid grid_for(const MachineModel& machine, std::span<const Transfer> transfers) 
   // Idle threads cost time.
   const std::uint64_t threads = std::min<std::uint64_t>(
       std::bit_ceil(std::max<std::uint64_t>(bytes / 64, 64)), machine.max_block_threads);
-  return {std::min(channels_used, machine.all_pairs_layout.channels()), static_cast<std::uint32_t>(threads)};
+  return {std::min(channels_used, machine.base_layout.channels()), static_cast<std::uint32_t>(threads)};
 }
 
 }  // namespace
@@ -114,7 +113,7 @@ std::vector<Transfer> make_transfers(const MachineModel& machine, int rank,
     return index;
   };
 
-  for (const auto& [key, matched] : pair_messages(rank, machine.all_pairs_layout.ranks(), messages)) {
+  for (const auto& [key, matched] : pair_messages(rank, machine.base_layout.ranks(), messages)) {
     const auto [send, receive] = matched;
     if ((send != nullptr ? send : receive)->peer == rank) {
       const Message copy = make_self_copy(matched, rank);
@@ -133,7 +132,7 @@ std::vector<Transfer> make_transfers(const MachineModel& machine, int rank,
 }
 
 std::size_t backlog_bytes(const MachineModel& machine, std::size_t transfers) {
-  return round_up(transfers * (sizeof(Transfer) + machine.all_pairs_layout.channels() * sizeof(Progress)),
+  return round_up(transfers * (sizeof(Transfer) + machine.base_layout.channels() * sizeof(Progress)),
                   kCacheLineBytes);
 }
 
@@ -173,9 +172,8 @@ double predict_transfers_time(const MachineModel& machine, std::span<const Messa
     (message.role == Role::kSend ? sent : received) += static_cast<double>(message.bytes);
   }
   const LinkModel& link_model = machine.link_model;
-  const double copy_time =
-      2 * (sent + received) / (machine.all_pairs_layout.channels() * link_model.simple_rate);
-  return 2 * link_model.simple_round + std::max(std::max(sent, received) / link_model.link_rate, copy_time);
+  const double copy_time = 2 * (sent + received) / (machine.base_layout.channels() * link_model.simple_rate);
+  return 2 * link_model.simple_latency + std::max(std::max(sent, received) / link_model.link_rate, copy_time);
 }
 
 }  // namespace tutti

@@ -54,7 +54,7 @@ bool locality_matters(std::span<const PeerInfo> infos) {
 }
 
 Locality find_locality(std::span<const PeerInfo> infos, int rank) {
-  Locality locality{.report = {.links = {.one_port = false}}};
+  Locality locality{.report = {.links = {.rate_is_shared = false}}};
   if (!on_one_host(infos)) locality.report.has_libfabric = ofi::library_problem().empty();
   if (infos[rank].device.processor == backend::Processor::kCpu) return locality;
   try {

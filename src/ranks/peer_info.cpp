@@ -21,13 +21,6 @@ std::uint32_t compute_units_per_rank(std::uint32_t ranks_on_device, const PeerIn
   return std::min(info.compute_unit_quota, info.device.compute_units / std::max(ranks_on_device, 1U));
 }
 
-/// The kernels of all communicators on a shared GPU must be resident at once. So each communicator gets half
-/// as many compute units as the one before it, and model_machine() uses half of those.
-std::uint32_t compute_units_of_communicator(std::uint32_t ranks_on_device, const PeerInfo& info) {
-  const std::uint32_t halvings = ranks_on_device > 1 ? std::min(info.earlier_communicators, 31U) : 0;
-  return std::max(compute_units_per_rank(ranks_on_device, info) >> halvings, 1U);
-}
-
 int ranks_on_device_in_process(std::span<const PeerInfo> infos, const PeerInfo& self) {
   return static_cast<int>(std::ranges::count_if(infos, [&](const PeerInfo& info) {
     return info.process == self.process && info.device.bus_id == self.device.bus_id;
@@ -41,7 +34,7 @@ void check_compatible(const PeerInfo& first, const PeerInfo& info, std::ptrdiff_
          "ranks the same value",
          rank);
   }
-  if (info.tuning != first.tuning) {
+  if (info.tuning_hash != first.tuning_hash) {
     fail(ncclInvalidUsage, "TUTTI_TUNING_FILE differs between ranks 0 and {}; give all ranks the same file",
          rank);
   }
@@ -74,7 +67,7 @@ std::pair<int, int> count_on_machine(std::span<const PeerInfo> infos, const Peer
 }  // namespace
 
 PeerInfo describe_self(const InitArgs& init_args, const backend::DeviceInfo& device,
-                       const bootstrap::BootstrapHandle& listener, std::uint64_t tuning) {
+                       const bootstrap::BootstrapHandle& listener, std::uint64_t tuning_hash) {
   const Settings& settings = init_args.settings;
   const Config& config = init_args.config;
   PeerInfo self{
@@ -83,7 +76,7 @@ PeerInfo describe_self(const InitArgs& init_args, const backend::DeviceInfo& dev
       .listener = listener,
       .host_id = hash_combine(std::hash<std::string>{}(settings.host_id), namespace_identity("ipc")),
       .choice = settings.choice,
-      .tuning = tuning,
+      .tuning_hash = tuning_hash,
       .limits = {.min_blocks = settings.min_blocks.value_or(config.min_blocks.value_or(1)),
                  .max_blocks = settings.max_blocks.value_or(config.max_blocks.value_or(CommLimits::kNone)),
                  .buff_size = settings.buff_size.value_or(CommLimits::kNone)},
@@ -109,8 +102,9 @@ MachineFacts agree_on_facts(std::span<const PeerInfo> infos) {
     const std::uint32_t ranks_on_device = ranks_per_device[{info.machine(), info.device.bus_id}];
     check_compatible(first, info, &info - &first);
     facts.max_block_threads = std::min(facts.max_block_threads, info.device.threads);
-    facts.compute_units = std::min(facts.compute_units, compute_units_of_communicator(ranks_on_device, info));
+    facts.compute_units = std::min(facts.compute_units, compute_units_per_rank(ranks_on_device, info));
     facts.shares_devices = facts.shares_devices || ranks_on_device > 1;
+    facts.earlier_communicators = std::max(facts.earlier_communicators, info.earlier_communicators);
     facts.limits = {.min_blocks = std::max(facts.limits.min_blocks, info.limits.min_blocks),
                     .max_blocks = std::min(facts.limits.max_blocks, info.limits.max_blocks),
                     .buff_size = std::min(facts.limits.buff_size, info.limits.buff_size)};

@@ -14,18 +14,19 @@ namespace tutti {
 
 /// Plain data: ranks exchange it.
 struct PeerInfo {
-  std::uint64_t process = 0;
+  std::uint64_t process = 0;  ///< process_identity()
   backend::DeviceInfo device;
   std::array<std::uint64_t, 16> cores{};  ///< the CPU affinity mask of the rank's thread
   bootstrap::BootstrapHandle listener;
   std::uint64_t host_id = 0;  ///< a hash of NCCL_HOSTID and the IPC namespace
   VariantChoice choice;
-  std::uint64_t tuning = 0;  ///< Tuning::hash()
+  std::uint64_t tuning_hash = 0;  ///< Tuning::hash()
   CommLimits limits;
   std::uint32_t compute_unit_quota = CommLimits::kNone;  ///< InitArgs::compute_unit_quota
   std::uint32_t earlier_communicators = 0;               ///< DeviceUse::earlier()
-  bool peer_memory = true;
+  bool peer_memory = true;                               ///< Settings::peer_memory
 
+  /// Identifies the physical machine.
   [[nodiscard]] std::uint64_t machine() const { return listener.machine; }
   /// NCCL_HOSTID splits one machine into several hosts. So do containers that cannot share memory.
   [[nodiscard]] std::uint64_t host() const { return hash_combine(machine(), host_id); }
@@ -34,10 +35,11 @@ struct PeerInfo {
   }
 };
 
+/// This rank's record.
 PeerInfo describe_self(const InitArgs& init_args, const backend::DeviceInfo& device,
-                       const bootstrap::BootstrapHandle& listener, std::uint64_t tuning);
+                       const bootstrap::BootstrapHandle& listener, std::uint64_t tuning_hash);
 
-/// Throws ncclInvalidUsage if the ranks cannot work together.
+/// Combines all ranks' records. Throws ncclInvalidUsage if the ranks cannot work together.
 MachineFacts agree_on_facts(std::span<const PeerInfo> infos);
 
 /// The cores that `self`, one of `infos`, can count on in addition to the core for its own thread.

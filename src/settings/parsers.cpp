@@ -156,25 +156,31 @@ bool parse_comm_id(std::string_view value, Settings& settings) {
 }
 
 bool parse_protocols(std::string_view value, Settings& settings) {
+  constexpr std::size_t kSimple = 0;
+  constexpr std::size_t kLl = 1;
+  constexpr std::size_t kLl128 = 2;
   const auto chosen = parse_lists("NCCL_PROTO", value, {"simple", "ll", "ll128"}, settings);
   if (!chosen) return false;
   for (const Variant variant : kVariants) {
     if (info_of(variant).hosts == HostCount::kSeveral) continue;  // between hosts there is only Simple
-    settings.choice.fallback[index_of(variant)] =
-        uses_simple_protocol(family_of(variant)) ? chosen->test(0) : chosen->test(1) || chosen->test(2);
+    settings.choice.fallback[index_of(variant)] = uses_simple_protocol(family_of(variant))
+                                                      ? chosen->test(kSimple)
+                                                      : chosen->test(kLl) || chosen->test(kLl128);
   }
   settings.choice.preferred = settings.choice.fallback;
   return true;
 }
 
 bool parse_nccl_algorithms(std::string_view value, Settings& settings) {
+  constexpr std::bitset<32> kOnlyRing = 1U << 0;
+  constexpr std::bitset<32> kOnlyTree = 1U << 1;
   const auto chosen = parse_lists(
       "NCCL_ALGO", value,
       {"ring", "tree", "collnet", "collnetdirect", "collnetchain", "nvls", "nvlstree", "pat"}, settings);
   if (!chosen) return false;
-  if (*chosen == 1) {
+  if (*chosen == kOnlyRing) {
     settings.choice.preferred.reset().set(index_of(Variant::kRing));
-  } else if (*chosen == 2) {
+  } else if (*chosen == kOnlyTree) {
     settings.choice.preferred.reset().set(index_of(Variant::kTree)).set(index_of(Variant::kDoubleTree));
   } else {
     settings.notes.emplace_back("NCCL_ALGO has no effect in Tutti unless it is Ring or Tree");
@@ -182,6 +188,7 @@ bool parse_nccl_algorithms(std::string_view value, Settings& settings) {
   return true;
 }
 
+/// TUTTI_ALGO. A name without its protocol, such as one-shot, stands for all of its variants.
 bool parse_variants(std::string_view value, Settings& settings) {
   const std::string wanted = normalize_name(value);
   VariantSet chosen;
@@ -279,8 +286,9 @@ bool parse_blocking(std::string_view value, Settings& settings) {
 }
 
 bool parse_seconds(std::string_view value, std::optional<std::chrono::duration<double>>& time) {
+  constexpr double kMaxSeconds = 1e9;
   const double seconds = parse_number<double>(value).value_or(-1);
-  if (!(seconds >= 0 && seconds <= 1e9)) return false;
+  if (!(seconds >= 0 && seconds <= kMaxSeconds)) return false;
   time.reset();
   if (seconds > 0) time = std::chrono::duration<double>(seconds);
   return true;

@@ -9,10 +9,11 @@
 
 namespace tutti {
 
+/// 0 or 1, false or true, no or yes, off or on.
 std::optional<bool> parse_switch(std::string_view text);
 /// For the switches that RCCL turns on with any number but 0.
 std::optional<bool> parse_nonzero(std::string_view text);
-/// 0 gives no time.
+/// 0 unsets `time`.
 bool parse_seconds(std::string_view value, std::optional<std::chrono::duration<double>>& time);
 
 bool parse_debug(std::string_view value, Settings& settings);

@@ -44,25 +44,27 @@ struct Settings {
   LogOptions log;
   SocketSettings network;
   FabricSettings fabric;
-  VariantChoice choice;
-  bool peer_memory = true;
+  VariantChoice choice;     ///< TUTTI_ALGO, NCCL_ALGO, NCCL_PROTO and TUTTI_REPRODUCIBLE
+  bool peer_memory = true;  ///< not NCCL_P2P_DISABLE
   std::optional<topology::Level> p2p_level;
-  bool local_register = true;
-  bool shared_memory = true;
+  bool local_register = true;  ///< NCCL_LOCAL_REGISTER
+  bool shared_memory = true;   ///< not NCCL_SHM_DISABLE
   std::optional<std::uint32_t> proxy_threads;
   std::string host_id;
   std::optional<std::uint32_t> min_blocks;
   std::optional<std::uint32_t> max_blocks;
   std::optional<std::uint32_t> buff_size;
-  std::optional<bool> blocking;
-  std::optional<std::chrono::duration<double>> timeout;
+  std::optional<bool> blocking;                          ///< NCCL_COMM_BLOCKING
+  std::optional<std::chrono::duration<double>> timeout;  ///< TUTTI_TIMEOUT: for each wait; unset is no limit
+  /// How long a wait may last before a warning.
   std::optional<std::chrono::duration<double>> warning_time = std::chrono::minutes(1);
+  /// How long graph replays may fail unnoticed before the process is ended.
   std::optional<std::chrono::duration<double>> failed_replay_time = std::chrono::seconds(3);
-  std::optional<bool> graph_mixing;
-  StackPolicy stack;
-  bool fuses = true;
+  std::optional<bool> graph_mixing;     ///< NCCL_GRAPH_MIXING_SUPPORT
+  StackPolicy stack;                    ///< the GPU's stack size limit
+  bool fuses = true;                    ///< TUTTI_FUSION
   std::optional<BatchPath> batch_path;  ///< unset: time both paths and use the faster
-  std::uint32_t batch_cache = 8;
+  std::uint32_t batch_cache = 8;        ///< the most graphs that a batch keeps
   std::string tuning_file;
   std::string trace_folder;
   std::string topology_file;

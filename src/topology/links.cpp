@@ -12,10 +12,10 @@ namespace {
 /// One pair's share of `path` when all pairs communicate at once. `near` and `far` are the numbers of
 /// partitions in use at the two ends.
 Links share_of(const Path& path, int near, int far) {
-  if (path.kind == PathKind::kPartition) return {.rate = path.rate / (near - 1), .one_port = false};
+  if (path.kind == PathKind::kPartition) return {.rate = path.rate / (near - 1), .rate_is_shared = false};
   // A route through other GPUs competes with the traffic of those GPUs.
   if (path.kind == PathKind::kXgmi || path.kind == PathKind::kNvlink)
-    return {.rate = path.rate / (path.hops * path.hops * near * far), .one_port = false};
+    return {.rate = path.rate / (path.hops * path.hops * near * far), .rate_is_shared = false};
   return {.rate = path.rate / std::max(near, far), .peer_access = path.peer_access};
 }
 
@@ -26,7 +26,7 @@ Links summarize_links(const Topology& topology, std::span<const int> gpus) {
   std::map<int, int> partitions;
   for (const int gpu : used) ++partitions[whole_gpu(topology, gpu)];
 
-  Links links{.one_port = false};
+  Links links{.rate_is_shared = false};
   for (const int from : used) {
     for (const int to : used) {
       if (from == to) continue;
@@ -43,7 +43,7 @@ Links summarize_links(const Topology& topology, std::span<const int> gpus) {
 }
 
 Links worst_of(const Links& a, const Links& b) {
-  return {slower(a.rate, b.rate), slower(a.ring_rate, b.ring_rate), a.one_port || b.one_port,
+  return {slower(a.rate, b.rate), slower(a.ring_rate, b.ring_rate), a.rate_is_shared || b.rate_is_shared,
           a.peer_access && b.peer_access};
 }
 

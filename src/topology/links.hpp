@@ -9,10 +9,10 @@ struct Topology;
 
 /// Plain data: ranks exchange it. Rates are in GB/s each way, and 0 where they are not known.
 struct Links {
-  double rate = 0;          ///< of the slowest pair, when all pairs communicate at once
-  double ring_rate = 0;     ///< of the ring's slowest step
-  bool one_port = true;     ///< all of a GPU's traffic shares `rate`; if false, each pair gets `rate`
-  bool peer_access = true;  ///< expected to work between every pair
+  double rate = 0;             ///< of the slowest pair, when all pairs communicate at once
+  double ring_rate = 0;        ///< of the ring's slowest step
+  bool rate_is_shared = true;  ///< all of a GPU's traffic shares `rate`; if false, each pair gets `rate`
+  bool peer_access = true;     ///< expected to work between every pair
 };
 
 /// `gpus` holds each rank's device index.

@@ -42,7 +42,7 @@ class FabricRank {
     client = std::make_unique<ofi::ProxyClient>(share, rank, staging_, options.timeout);
     proxy_fifos_ = staging_.proxy_fifos();
     device_comm_ = {.rank = rank,
-                    .layout = two_hosts().all_pairs_layout,
+                    .layout = two_hosts().base_layout,
                     .fifo_ends = fifo_ends_.data(),
                     .proxy_fifos = proxy_fifos_.data()};
     fifo_ends_.at(device_comm_.fifo_index(Traffic::kCollectives, 1 - rank)) =

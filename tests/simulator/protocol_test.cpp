@@ -17,7 +17,7 @@ constexpr std::size_t kOneHostVariants = static_cast<std::size_t>(Variant::kRing
 
 /// Slots so small that a few hundred bytes take several blocks and rounds.
 MachineModel tiny_machine(int ranks, std::uint32_t threads, bool fnuz) {
-  return {.all_pairs_layout = StagingLayout(ranks, 3, {.ll = 128, .simple = 256, .fifo = 256}),
+  return {.base_layout = StagingLayout(ranks, 3, {.ll = 128, .simple = 256, .fifo = 256}),
           .max_block_threads = threads,
           .link_model = {1, 1, 1, 1, 1, false},
           .fnuz = fnuz};
@@ -25,15 +25,15 @@ MachineModel tiny_machine(int ranks, std::uint32_t threads, bool fnuz) {
 
 MachineModel over_hosts(MachineModel machine, int hosts) {
   if (hosts == 1) return machine;
-  const int ranks = machine.all_pairs_layout.ranks();
+  const int ranks = machine.base_layout.ranks();
   std::vector<Placement::Location> places;
   for (int rank = 0; rank < ranks; ++rank)
     places.push_back({static_cast<std::uint64_t>(rank % hosts), -rank});
   machine.placement = Placement(places);
-  machine.fabric = {StagingLayout(2 * ranks, machine.all_pairs_layout.channels(),
-                                  {.fifo = machine.all_pairs_layout.slots().fifo}),
-                    {1, 1},
-                    {1, 1}};
+  machine.fabric = {
+      StagingLayout(2 * ranks, machine.base_layout.channels(), {.fifo = machine.base_layout.slots().fifo}),
+      {1, 1},
+      {1, 1}};
   return machine;
 }
 
@@ -435,7 +435,7 @@ TEST(Simulated, NothingIsStagedWhenAllRanksHaveRegisteredAndOnlyThen) {
       const SimulatedRank& own = program.simulator.rank(rank);
       const auto slots =
           std::span(own.staging)
-              .subspan(own.device_comm.layout.simple_slot(0, 0, Phase::kScatter, 0) / sizeof(LlLine));
+              .subspan(own.device_comm.layout.simple_slot(0, 0, SlotKind::kInput, 0) / sizeof(LlLine));
       staged = staged || std::ranges::any_of(slots, [](LlLine word) { return word.low != 0; });
     }
     EXPECT_EQ(staged, registering != kAll) << "seed " << seed;

@@ -19,9 +19,9 @@ void deliver(const Block::Store& store) { std::memcpy(store.to, store.data.data(
 Simulator::Simulator(const MachineModel& machine, std::uint64_t seed, Flaw flaw)
     : seed_(seed),
       flaw_(flaw),
-      ranks_(static_cast<std::size_t>(machine.all_pairs_layout.ranks())),
+      ranks_(static_cast<std::size_t>(machine.base_layout.ranks())),
       staging_(ranks_.size()) {
-  const StagingLayout& layout = machine.all_pairs_layout;
+  const StagingLayout& layout = machine.base_layout;
   MachineModel one_host = machine;
   one_host.placement = Placement(layout.ranks());
   for (int number = 0; number < layout.ranks(); ++number) {
@@ -42,7 +42,7 @@ Simulator::Simulator(const MachineModel& machine, std::uint64_t seed, Flaw flaw)
     own.device_comm = {.staging = staging_.data(),
                        .channels = own.channels.data(),
                        .faulted = &own.faulted,
-                       .counts = &own.counts,
+                       .block_counts = &own.counts,
                        .rank = number,
                        .layout = layout,
                        .fifo_states = own.fifo_states.data(),

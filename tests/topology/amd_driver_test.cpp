@@ -34,7 +34,7 @@ TEST(Kfd, GivesTheMeshOfAnMi300xServerWithoutRsmi) {
     for (int b = 0; b < a; ++b) EXPECT_EQ(find_path(machine, a, b), (Path{kXgmi, 1, 64})) << a << ", " << b;
   }
   EXPECT_EQ(links_among_all(machine).rate, 64);
-  EXPECT_FALSE(links_among_all(machine).one_port);
+  EXPECT_FALSE(links_among_all(machine).rate_is_shared);
 }
 
 TEST(Kfd, CorrectsTheRatesOfRsmi) {
@@ -77,7 +77,7 @@ TEST(Kfd, ThePartitionsInUseShareTheLinksOfTheirGpu) {
   const Links all = links_among_all(machine);
   EXPECT_EQ(all.rate, 4);
   EXPECT_EQ(all.ring_rate, 64) << "a ring leaves each GPU once";
-  EXPECT_FALSE(all.one_port);
+  EXPECT_FALSE(all.rate_is_shared);
   EXPECT_THAT(ring_order(machine, std::array{0, 5, 2, 4, 1, 0}), ElementsAre(0, 5, 4, 2, 3, 1));
 }
 
@@ -85,7 +85,7 @@ TEST(Kfd, PartitionsShareAPcieLinkToo) {
   const FakeMachine fake(instinct_gpus(2), no_xgmi, instinct_server(0));
   const Links links = links_among_all(discover(""));
   EXPECT_EQ(links.rate, 32);
-  EXPECT_TRUE(links.one_port);
+  EXPECT_TRUE(links.rate_is_shared);
 }
 
 TEST(Kfd, GpusMayBePartitionedDifferently) {
@@ -111,7 +111,7 @@ TEST(Kfd, TwoHivesAreJoinedByPcie) {
   const Topology machine = discover("");
   EXPECT_EQ(find_path(machine, 0, 6), (Path{kXgmi, 1, 50}));
   EXPECT_EQ(find_path(machine, 0, 1).kind, kNode);
-  EXPECT_TRUE(links_among_all(machine).one_port);
+  EXPECT_TRUE(links_among_all(machine).rate_is_shared);
 
   const std::vector<int> ring = ring_order(machine, devices_in_role(machine, Role::kGpu));
   int crossings = 0;

@@ -144,7 +144,7 @@ TEST(Bootstrap, AnExchangeSendsARankOnlyTheSliceItAsksFor) {
   EXPECT_THROW(send_slice(2, 0, 0), Error);
   EXPECT_THROW(send_slice(1, 2, 2), Error);
   EXPECT_THROW(send_slice(1, 2, UINT32_MAX), Error);
-  EXPECT_THROW(exchange.add_record(1, bootstrap::bytes_of(bootstrap::Slice{})), Error);
+  EXPECT_THROW(exchange.add_record(1, bootstrap::bytes_of(bootstrap::RankRange{})), Error);
   send_slice(1, 0, 0);
   EXPECT_EQ(received(0) + "|" + received(1) + "|" + received(2), "abc||b");
 }
@@ -196,11 +196,11 @@ TEST(RankInfos, CommunicatorsOnASharedGpuFitTogether) {
   std::vector infos{gpu_peer(1, 'a'), gpu_peer(2, 'a')};
   std::uint32_t blocks = 0;
   for (; infos[1].earlier_communicators < 6; ++infos[1].earlier_communicators)
-    blocks += 2 * model_machine(agree_on_facts(infos)).all_pairs_layout.channels();
+    blocks += 2 * model_machine(agree_on_facts(infos)).base_layout.channels();
   EXPECT_EQ(blocks, 2 * (30 + 15 + 7 + 3 + 1 + 1));
 
   infos[1].device.bus_id = {'b'};
-  EXPECT_EQ(agree_on_facts(infos).compute_units, 120);
+  EXPECT_EQ(model_machine(agree_on_facts(infos)).base_layout.channels(), 32);
 }
 
 TEST(RankInfos, TheTightestRankSetsTheLimits) {

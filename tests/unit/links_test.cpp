@@ -33,7 +33,7 @@ class Links : public DeviceTest {
       if (TUTTI_BACKEND_NVIDIA) {
         EXPECT_EQ(rank->zero_copy.problem, "");
       }
-      std::vector<std::byte> staging(rank->machine.all_pairs_layout.staging_bytes());
+      std::vector<std::byte> staging(rank->machine.base_layout.staging_bytes());
       harness::copy(staging.data(), rank->staging->addresses.at(rank->device_comm.rank), staging.size(),
                     nullptr);
       EXPECT_EQ(std::ranges::count(staging, std::byte{}), staging.size()) << "kernels expect zeros";

@@ -40,7 +40,7 @@ TEST(Planner, EveryPlanFitsItsSlotsAndGivesEachBlockWork) {
     if (i % 3 == 0) machine.rules = {{kind, 0, UINT64_MAX, kVariants.at(random() % kVariants.size()), tuned}};
     const Plan plan = plan_collective(machine, kind, bytes);
 
-    const StagingLayout::Slots slots = machine.all_pairs_layout.slots();
+    const StagingLayout::Slots slots = machine.base_layout.slots();
     const bool ring = plan.variant == Variant::kRing;
     const bool simple = uses_simple_protocol(family_of(plan.variant));
     const bool sliced = plan.variant == Variant::kTwoShotBulk || plan.variant == Variant::kTwoShotPacket ||
@@ -49,7 +49,7 @@ TEST(Planner, EveryPlanFitsItsSlotsAndGivesEachBlockWork) {
     ASSERT_TRUE(implements(plan.variant, kind, ranks));
     ASSERT_LE(plan.piece, ring ? slots.fifo : (simple ? slots.simple : slots.ll));
     ASSERT_EQ(plan.piece % (simple ? kCacheLineBytes : kLlWordBytes), 0);
-    ASSERT_LE(plan.grid.blocks, machine.all_pairs_layout.channels());
+    ASSERT_LE(plan.grid.blocks, machine.base_layout.channels());
     ASSERT_LT((plan.grid.blocks - 1) * chunk, bytes);
     ASSERT_TRUE(std::has_single_bit(plan.grid.threads) && plan.grid.threads <= machine.max_block_threads);
     if (plan.variant != Variant::kOneShotWord) continue;
@@ -184,7 +184,7 @@ TEST(Planner, ReductionsOfFloatsFollowTheNominalSpeedAndAllOthersTheMeasuredOne)
 
 TEST(MachineModel, NoLayoutDependsOnTheFabricsSpeed) {
   const auto sizes = [](const MachineModel& machine) {
-    return std::tuple{machine.all_pairs_layout.staging_bytes(), machine.all_pairs_layout.channels(),
+    return std::tuple{machine.base_layout.staging_bytes(), machine.base_layout.channels(),
                       machine.neighbour_layout().staging_bytes(), machine.neighbour_layout().channels()};
   };
   EXPECT_EQ(sizes(cluster_of(4, {}, {1, 100'000}, {1, 100'000})),
@@ -202,12 +202,12 @@ TEST(Planner, ReproducibleSumsOverrideWhatIsForced) {
 
 TEST(MachineModel, StagingStaysSmallAndSharedGpusStayResident) {
   for (const Interconnect interconnect : kAllInterconnects) {
-    EXPECT_LT(machine_of(interconnect, 1).all_pairs_layout.staging_bytes(), 1.25 * kMiB);
+    EXPECT_LT(machine_of(interconnect, 1).base_layout.staging_bytes(), 1.25 * kMiB);
     for (int ranks = 2; ranks <= 64; ++ranks)
-      EXPECT_LT(machine_of(interconnect, ranks).all_pairs_layout.staging_bytes(), 60 * kMiB) << ranks;
+      EXPECT_LT(machine_of(interconnect, ranks).base_layout.staging_bytes(), 60 * kMiB) << ranks;
   }
   for (int ranks = 2; ranks <= 132; ++ranks)
-    EXPECT_LE(machine_of(Interconnect::kOneGpu, ranks).all_pairs_layout.channels() * ranks, 132U);
+    EXPECT_LE(machine_of(Interconnect::kOneGpu, ranks).base_layout.channels() * ranks, 132U);
 }
 
 TEST(Signature, TellsEveryField) {

@@ -43,7 +43,7 @@ class WatchdogCluster {
   void stall(int rank, int peer) { std::atomic_ref(ranks_.at(rank).status.awaited_rank_plus_1) = peer + 1; }
 
   void time_out(int rank, int peer) {
-    ranks_.at(rank).status.peer = peer;
+    ranks_.at(rank).status.fault_peer = peer;
     std::atomic_ref(ranks_.at(rank).status.fault) = static_cast<int>(Fault::kTimeout);
   }
 

@@ -81,7 +81,7 @@ void print_machine(const MachineModel& machine) {
   const LinkModel& link_model = machine.link_model;
   if (machine.placement.max_local_ranks() > 1) {
     fmt::print("Within a host: {}, {:.4g} GB/s for each {}; ring {}\n", name_of(machine.interconnect),
-               link_model.link_rate / 1000, link_model.one_port ? "rank" : "pair",
+               link_model.link_rate / 1000, link_model.rate_is_shared ? "rank" : "pair",
                fmt::join(machine.placement.ranks_on(0), " "));
   }
   if (machine.fabric) {

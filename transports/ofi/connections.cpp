@@ -14,10 +14,10 @@ using Handshake = ProxyRequest::Handshake;
 
 /// A peer may exit without closing once it has done its part of a call, and a credit to it then fails. The
 /// watchdog gives the call a second to finish and then has the better message.
-constexpr std::chrono::milliseconds kLossDelay{2500};
+constexpr std::chrono::milliseconds kErrorDeferral{2500};
 
-/// A peer that is running may have been stopped until a moment ago.
-constexpr std::chrono::seconds kResumeTime{3};
+/// Between two checks that a peer is running. It may have been stopped until a moment ago.
+constexpr std::chrono::seconds kRecheckDelay{3};
 
 }  // namespace
 
@@ -25,11 +25,11 @@ Connections::Connections(Endpoints& endpoints, PostQueue& post_queue, NetStaging
     : endpoints_(endpoints),
       post_queue_(post_queue),
       options_(options),
-      host_(endpoints.register_staging(staging.host())),
+      host_registration_(endpoints.register_staging(staging.host())),
       completion_handler_(std::bind_front(&Connections::on_completion, this)) {
   try {
     if (!staging.device().empty())
-      device_ =
+      device_registration_ =
           endpoints.register_staging(staging.device(), backend::hmem_interface(), backend::current_device());
   } catch (const Error& error) {
     staging.drop_device_memory();
@@ -41,7 +41,8 @@ Connections::Connections(Endpoints& endpoints, PostQueue& post_queue, NetStaging
 }
 
 ConnectInfo Connections::connect_info() const {
-  return {endpoints_.info(), options_.first_id, host().remote, data().remote, device_.has_value()};
+  return {endpoints_.info(), options_.first_id, host().remote, data().remote,
+          device_registration_.has_value()};
 }
 
 void Connections::start(std::vector<ConnectInfo> connect_infos, Handlers handlers) {
@@ -64,18 +65,20 @@ void Connections::send(ProxyRequest request, RmaOp op) {
     Peer& remote = peer(request.peer);
     if (!remote.closed && !remote.unreachable) {
       if (remote.connected) return post(remote, pending);
-      remote.held.push_back(pending);
+      remote.awaiting_connect.push_back(pending);
       return connect(request.peer);
     }
   }
   drop(pending);
 }
 
-/// Data that cannot reach a peer fails the communicator at once, since a close would not wait for the Loss.
+/// Data that cannot reach a peer fails the communicator at once, since a close would not wait for a
+/// DeferredError.
 void Connections::drop(const PendingRma& pending) {
   if (const auto found = peers_.find(pending.request.peer); found != peers_.end()) {
     const Peer& remote = found->second;
-    if (remote.loss && !remote.closed && pending.request.is_payload()) fail(remote.loss->error);
+    if (remote.deferred_error && !remote.closed && pending.request.is_payload())
+      fail(remote.deferred_error->error);
   }
   if (handlers_) handlers_->completed(pending);
 }
@@ -111,22 +114,23 @@ void Connections::post(Peer& remote, PendingRma pending) {
 
 // ---- The handshakes ----
 
-void Connections::post_handshake(int rank, Handshake step, EndpointId endpoint_id) {
+void Connections::post_handshake(int rank, Handshake handshake, EndpointId endpoint_id) {
   RmaOp op = endpoints_.scratch_write(connect_info(rank).endpoints);
   op.endpoint_id = endpoint_id;
   // To complete a delivered write, shm reads the target's queue, which a rank in this process may have
   // unmapped.
   if (endpoints_.provider().is_shm()) op.mode = RmaOp::Mode::kWrite;
-  post(peer(rank), {op, ProxyRequest::of(step, rank)});
+  post(peer(rank), {op, ProxyRequest::of(handshake, rank)});
 }
 
 void Connections::connect(int rank) {
   if (!std::exchange(peer(rank).sent_connect, true)) post_handshake(rank, Handshake::kConnect);
 }
 
-bool Connections::holds_payloads(const std::function<bool(int)>& has_left) const {
+bool Connections::has_data_awaiting_connect(const std::function<bool(int)>& has_left) const {
   return std::ranges::any_of(peers_, [&](const auto& entry) {
-    return std::ranges::any_of(entry.second.held, &ProxyRequest::is_payload, &PendingRma::request) &&
+    return std::ranges::any_of(entry.second.awaiting_connect, &ProxyRequest::is_payload,
+                               &PendingRma::request) &&
            !(has_left && has_left(entry.first));
   });
 }
@@ -140,11 +144,10 @@ void Connections::start_close() {
   }
 }
 
-/// If either end is closing, sends kClose as soon as all earlier writes to `rank` have landed.
 void Connections::continue_close(int rank) {
   Peer& remote = peer(rank);
   if (!closing_since_ && !remote.closed && !remote.unreachable) return;
-  for (const PendingRma& pending : std::exchange(remote.held, {})) drop(pending);
+  for (const PendingRma& pending : std::exchange(remote.awaiting_connect, {})) drop(pending);
   if (remote.sent_close || remote.in_flight != 0 || !(closing_since_ || remote.closed)) return;
   if (remote.used_secondary && !remote.unreachable) {
     post_handshake(rank, Handshake::kDrainSecondary, EndpointId::kSecondary);
@@ -172,7 +175,7 @@ bool Connections::is_closed_cleanly() const {
 }
 
 bool Connections::has_close_timed_out(Clock::time_point now) const {
-  return closing_since_ && now - *closing_since_ > options_.timeout;
+  return closing_since_ && now - *closing_since_ > options_.host_timeout;
 }
 
 // ---- Receiving ----
@@ -188,7 +191,7 @@ void Connections::on_arrival(ProxyRequest request) {
   if (request.handshake() == Handshake::kConnect && !closing_since_ && !remote.closed) {
     remote.connected = true;
     connect(request.peer);
-    for (const PendingRma& pending : std::exchange(remote.held, {})) post(remote, pending);
+    for (const PendingRma& pending : std::exchange(remote.awaiting_connect, {})) post(remote, pending);
   }
   continue_close(request.peer);
 }
@@ -198,7 +201,8 @@ void Connections::on_completion(const PendingRma& pending, const std::string& er
   Peer& remote = peer(request.peer);
   --remote.in_flight;
   remote.deadline.reset();
-  if (!error.empty()) lose(request.peer, error, request.is_payload());
+  if (!error.empty())
+    mark_unreachable(request.peer, error, request.is_payload() ? Raise::kNow : Raise::kDeferred);
   // A read that has failed has flushed nothing.
   if (handlers_ && (error.empty() || pending.op.mode != RmaOp::Mode::kRead)) handlers_->completed(pending);
   continue_close(request.peer);
@@ -210,34 +214,31 @@ void Connections::fail(const Error& error) const {
   if (handlers_) handlers_->callbacks.fail(error);
 }
 
-/// Sends nothing more to `rank`. A write that has failed may or may not have arrived, so it is not repeated.
-void Connections::lose(int rank, std::string_view reason, bool at_once) {
+void Connections::mark_unreachable(int rank, std::string_view reason, Raise when) {
   Peer& remote = peer(rank);
   const Error error(ncclRemoteError,
                     endpoints_.describe_failure(options_.rank, rank, connect_info(rank).endpoints, reason));
   if (!std::exchange(remote.unreachable, true)) {
     write_log(remote.closed ? LogLevel::kInfo : LogLevel::kWarn, LogSubsystem::kInit, error.what());
-    remote.loss = {error, Clock::now() + kLossDelay};
+    remote.deferred_error = {error, Clock::now() + kErrorDeferral};
   }
-  if (at_once) fail(error);
+  if (when == Raise::kNow) fail(error);
 }
 
 void Connections::check_timeouts(Clock::time_point now) {
   for (auto& [rank, remote] : peers_) {
-    if (remote.loss && !remote.closed && !closing_since_ && now > remote.loss->deadline) {
-      fail(remote.loss->error);
-      remote.loss.reset();
+    if (remote.deferred_error && !remote.closed && !closing_since_ && now > remote.deferred_error->deadline) {
+      fail(remote.deferred_error->error);
+      remote.deferred_error.reset();
     }
-    if (remote.in_flight != 0 || (remote.sent_close && !is_closed(rank))) check_progress(rank, now);
+    if (remote.in_flight != 0 || (remote.sent_close && !is_closed(rank))) check_stuck_writes(rank, now);
   }
 }
 
-/// A provider may retry for ever on a dead link. A peer that a debugger has stopped looks the same, and is no
-/// failure. So stuck writes fail only if the peer's process is found running twice in a row.
-void Connections::check_progress(int rank, Clock::time_point now) {
+void Connections::check_stuck_writes(int rank, Clock::time_point now) {
   Peer& remote = peer(rank);
   if (!remote.deadline) {
-    remote.deadline = now + options_.timeout;
+    remote.deadline = now + options_.host_timeout;
     remote.was_running = false;
   }
   if (now < *remote.deadline || !handlers_) return;
@@ -247,11 +248,12 @@ void Connections::check_progress(int rank, Clock::time_point now) {
 
   const bool is_running = remote.is_running.get();
   if (is_running && remote.was_running) {
-    const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(options_.timeout).count();
-    lose(rank, fmt::format("no write has completed for {} s (TUTTI_HOST_TIMEOUT)", seconds), true);
+    const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(options_.host_timeout).count();
+    mark_unreachable(rank, fmt::format("no write has completed for {} s (TUTTI_HOST_TIMEOUT)", seconds),
+                     Raise::kNow);
   }
   remote.was_running = is_running;
-  remote.deadline = now + kResumeTime;
+  remote.deadline = now + kRecheckDelay;
 }
 
 }  // namespace tutti::ofi

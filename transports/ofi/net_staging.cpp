@@ -15,7 +15,7 @@ NetLayout::NetLayout(const MachineModel& machine, int rank)
   const auto fifo_for = [](const StagingLayout& layout) {
     return Fifo{0, layout.channels(), kCacheLineBytes + layout.slots().fifo};
   };
-  narrow_ = fifo_for(machine.all_pairs_layout);
+  narrow_ = fifo_for(machine.base_layout);
   wide_ = fifo_for(machine.neighbour_layout());
 
   // Each slot has at most two entries in the proxy FIFO: one piece and one credit.

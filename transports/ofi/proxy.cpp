@@ -35,8 +35,8 @@ Proxy::Proxy(const Request& request, const Callbacks& callbacks)
 /// Peers that are running answer at once. Waiting for them lets this thread free the staging, and close the
 /// endpoints without a write in flight.
 Proxy::~Proxy() {
-  const ProxyClient::CloseLimits limits{
-      Clock::now() + std::chrono::milliseconds(200), [] { return false; }, {}};
+  constexpr std::chrono::milliseconds kCloseTimeout{200};
+  const ProxyClient::CloseLimits limits{Clock::now() + kCloseTimeout, [] { return false; }, {}};
   for (const auto& client : clients_) client->start_close();
   for (const auto& client : clients_) client->wait_until_closed(limits);
 }

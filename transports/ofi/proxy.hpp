@@ -26,6 +26,7 @@ struct DeviceAffinity {
   std::set<int> cpus;
 };
 
+/// What a Proxy is made from.
 struct Request {
   bootstrap::Session& session;
   const MachineModel& machine;  ///< must outlive the Proxy
@@ -58,7 +59,7 @@ class Proxy {
   void wake_up(std::uint32_t blocks);
 
   /// Waits until each peer has received everything that this rank sent or `has_left`, unless the communicator
-  /// fails. Nothing may be sent afterwards.
+  /// fails. After `timeout` it fails with ncclTimeout. Nothing may be sent afterwards.
   void finish_sends_and_close(const std::function<bool(int)>& has_left,
                               std::optional<std::chrono::duration<double>> timeout);
 
@@ -71,7 +72,7 @@ class Proxy {
   Callbacks callbacks_;
   std::string description_;
   std::unique_ptr<NetStaging> staging_;
-  std::vector<std::unique_ptr<ProxyClient>> clients_;  ///< exactly one if kernels run on a CPU
+  std::vector<std::unique_ptr<ProxyClient>> clients_;  ///< one per proxy thread; one in all on a CPU
 };
 
 }  // namespace tutti::ofi

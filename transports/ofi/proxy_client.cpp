@@ -7,14 +7,16 @@ namespace {
 
 /// How long a kernel that has ended goes on sending, before it leaves that to the thread.
 constexpr std::chrono::milliseconds kFinishTime{1};
-constexpr std::chrono::seconds kReleaseTimeout{2};
+constexpr std::chrono::seconds kReleaseTimeout{2};  ///< for release_user_buffers()
 
 }  // namespace
 
-ProxyClient::ProxyClient(ProxyThread::Share share, int rank, NetStaging& staging, Clock::duration timeout)
+ProxyClient::ProxyClient(ProxyThread::Share share, int rank, NetStaging& staging,
+                         Clock::duration host_timeout)
     : thread_(std::move(share.thread)), rank_(rank), staging_(staging) {
   const auto lock = thread_->lock();
-  member_ = &thread_->add(staging, {rank, share.first_id, timeout});  // NOLINT(*-prefer-member-initializer)
+  member_ =
+      &thread_->add(staging, {rank, share.first_id, host_timeout});  // NOLINT(*-prefer-member-initializer)
 }
 
 ProxyClient::~ProxyClient() {
@@ -23,11 +25,11 @@ ProxyClient::~ProxyClient() {
   thread_->remove(*member_);
 }
 
-void ProxyClient::start(const MachineModel& machine, Relay::ChannelSlice slice,
+void ProxyClient::start(const MachineModel& machine, Relay::ChannelSubset subset,
                         std::vector<ConnectInfo> connect_infos, const Callbacks& callbacks) {
   const auto lock = thread_->lock();
   if (const std::optional<Error>& failure = thread_->failure()) throw Error(*failure);
-  relay_ = std::make_unique<Relay>(machine, rank_, staging_, *member_->connections, slice);
+  relay_ = std::make_unique<Relay>(machine, rank_, staging_, *member_->connections, subset);
   member_->connections->start(std::move(connect_infos),
                               {callbacks, std::bind_front(&Relay::on_arrival, relay_.get()),
                                std::bind_front(&Relay::on_completion, relay_.get())});
@@ -96,8 +98,9 @@ void ProxyClient::release_user_buffers(std::unique_lock<std::mutex>& lock) {
 bool ProxyClient::flush(const CloseLimits& limits) {
   auto lock = thread_->lock();
   const auto done = [&] {
-    return member_->relay == nullptr || limits.gives_up() ||
-           (!relay_->has_unread_requests() && !member_->connections->holds_payloads(limits.has_left));
+    return member_->relay == nullptr || limits.is_aborted() ||
+           (!relay_->has_unread_requests() &&
+            !member_->connections->has_data_awaiting_connect(limits.has_left));
   };
   return thread_->progress_until(lock, limits.deadline, done) || thread_->failure();
 }
@@ -110,7 +113,7 @@ void ProxyClient::start_close() {
 
 bool ProxyClient::wait_until_closed(const CloseLimits& limits) {
   auto lock = thread_->lock();
-  const auto done = [&] { return limits.gives_up() || member_->connections->is_closed(limits.has_left); };
+  const auto done = [&] { return limits.is_aborted() || member_->connections->is_closed(limits.has_left); };
   return thread_->progress_until(lock, limits.deadline, done) || thread_->failure();
 }
 

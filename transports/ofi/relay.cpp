@@ -14,6 +14,7 @@ using Type = ProxyRequest::Type;
 /// How long a credit waits to be piggybacked on a piece before it is sent alone.
 constexpr std::chrono::milliseconds kMaxCreditDelay{1};
 
+/// From this size on, a piece may take the secondary endpoint.
 constexpr std::uint32_t kLargePieceBytes = 64 * kKiB;
 
 /// The acquire loads pair with a kernel's release before it posts a piece or a credit.
@@ -34,18 +35,18 @@ void publish_line(LlLine& to, std::uint64_t payload, std::uint32_t flag) {
 }  // namespace
 
 Relay::Relay(const MachineModel& machine, int rank, const NetStaging& staging, Connections& connections,
-             ChannelSlice slice)
+             ChannelSubset subset)
     : machine_(machine),
       rank_(rank),
       staging_(staging),
-      readers_(make_readers(staging.layout(), slice)),
+      readers_(make_readers(staging.layout(), subset)),
       connections_(connections),
       user_buffer_io_(connections.endpoints(), staging.host()),
-      host_(connections.host()) {}
+      host_region_(connections.host()) {}
 
-std::vector<Relay::ProxyFifoReader> Relay::make_readers(const NetLayout& layout, ChannelSlice slice) {
+std::vector<Relay::ProxyFifoReader> Relay::make_readers(const NetLayout& layout, ChannelSubset subset) {
   std::vector<ProxyFifoReader> readers;
-  for (std::size_t channel = slice.index; channel < layout.proxy_fifos().size(); channel += slice.count)
+  for (std::size_t channel = subset.index; channel < layout.proxy_fifos().size(); channel += subset.count)
     readers.push_back({layout.proxy_fifos()[channel]});
   return readers;
 }
@@ -87,15 +88,14 @@ Relay::NetFifo& Relay::net_fifo(ProxyRequest request) {
 }
 
 FifoControl& Relay::control(const NetFifo& state) const {
-  return *reinterpret_cast<FifoControl*>(host_.base + state.fifo.control(state.request.channel));
+  return *reinterpret_cast<FifoControl*>(host_region_.base + state.fifo.control(state.request.channel));
 }
 
 // ---- From this rank's kernels to the fabric ----
 
-/// Returns the next entry of the proxy FIFO, and sets `flag` to the flag that marks it as written.
 ReadyFlag& Relay::next_entry(const ProxyFifoReader& reader, std::uint32_t& flag) const {
   flag = static_cast<std::uint32_t>(reader.taken / reader.fifo_layout.capacity + 1);
-  return *reinterpret_cast<ReadyFlag*>(host_.base +
+  return *reinterpret_cast<ReadyFlag*>(host_region_.base +
                                        reader.fifo_layout.entry(reader.taken % reader.fifo_layout.capacity));
 }
 
@@ -127,7 +127,7 @@ bool Relay::consume_requests(ProxyFifoReader& reader) {
     }
   }
   if (taken == before) return false;
-  std::atomic_ref(*reinterpret_cast<std::uint64_t*>(host_.base + reader.fifo_layout.taken))
+  std::atomic_ref(*reinterpret_cast<std::uint64_t*>(host_region_.base + reader.fifo_layout.taken))
       .store(taken, std::memory_order_release);
   return true;
 }
@@ -147,7 +147,8 @@ void Relay::send_piece(ProxyRequest request, std::uint32_t bytes, const PieceHea
   const std::size_t from = state.fifo.outbox(request.channel, request.slot);
   const std::size_t to = receiver.layout.fifo(request.traffic, rank_).inbox(request.channel, request.slot);
   const bool is_split = bytes != 0 && (data_on_device() || connect_info.data_on_device);
-  state.slots.at(request.slot).references = is_split ? 3 : 2;
+  const int writes = is_split ? 2 : 1;
+  state.slots.at(request.slot).releases_awaited = writes + 1;  // and the peer's credit
 
   if (is_split) {
     request.type = Type::kSplitPiece;
@@ -159,14 +160,14 @@ void Relay::send_piece(ProxyRequest request, std::uint32_t bytes, const PieceHea
   }
   request.credits = std::exchange(state.pending_credits, 0);
   RmaOp op{.endpoint_id = endpoint_for(request.peer, bytes),
-           .local = host_,
+           .local = host_region_,
            .local_offset = from,
            .remote = connect_info.host,
            .remote_offset = to,
            .bytes = kCacheLineBytes + (is_split ? 0 : bytes)};
   WireHeader header{piece_header};
-  user_buffer_io_.redirect(request.peer, host_.base + from + kCacheLineBytes, header, op);
-  std::memcpy(host_.base + from, &header, sizeof header);
+  user_buffer_io_.redirect(request.peer, host_region_.base + from + kCacheLineBytes, header, op);
+  std::memcpy(host_region_.base + from, &header, sizeof header);
   send(request, op);
 }
 
@@ -198,16 +199,15 @@ void Relay::send_answers() {
   std::erase_if(querying_ranks_, [this](int rank) {
     FifoControl& fifo_control = control(net_fifo({.peer = rank}));
     fifo_control.answer_out =
-        std::atomic_ref(*reinterpret_cast<std::uint64_t*>(host_.base + NetLayout::kArrived));
+        std::atomic_ref(*reinterpret_cast<std::uint64_t*>(host_region_.base + NetLayout::kArrived));
     if (fifo_control.answer_out < fifo_control.query_in) return false;
     send_word({Type::kAnswer, rank}, offsetof(FifoControl, answer_out), offsetof(FifoControl, answer_in));
     return true;
   });
 }
 
-/// Writes 8 bytes from offset `from` of this rank's FifoControl (kMessages, channel 0) to `to` of the peer's.
 void Relay::send_word(ProxyRequest request, std::size_t from, std::size_t to) {
-  send(request, {.local = host_,
+  send(request, {.local = host_region_,
                  .local_offset = net_fifo(request).fifo.control(0) + from,
                  .remote = connections_.connect_info(request.peer).host,
                  .remote_offset = peer(request.peer).layout.fifo(Traffic::kMessages, rank_).control(0) + to,
@@ -235,7 +235,7 @@ void Relay::on_arrival(ProxyRequest request) {
       return set_ready_flag(request);
     case Type::kSplitPiece:
       if (++state.slots.at(request.slot).split_writes % 2 != 0) return;
-      return data_on_device() ? read_back(request) : set_ready_flag(request);
+      return data_on_device() ? flush_to_device(request) : set_ready_flag(request);
     case Type::kSignal:
       std::atomic_ref(control(state).signals).fetch_add(1, std::memory_order_release);
       return;
@@ -256,12 +256,11 @@ void Relay::on_answer(ProxyRequest request) {
   send_query(request.peer);
 }
 
-/// A completion does not prove that a write has crossed PCIe to the device. A later read of the slot does.
-void Relay::read_back(ProxyRequest request) {
+void Relay::flush_to_device(ProxyRequest request) {
   connections_.read_own(
       request,
       {.mode = RmaOp::Mode::kRead,
-       .local = host_,
+       .local = host_region_,
        .local_offset = NetLayout::kReadBack,
        .remote = connections_.data().remote,
        .remote_offset = net_fifo(request).fifo.inbox(request.channel, request.slot) + kCacheLineBytes,
@@ -280,8 +279,8 @@ void Relay::on_completion(const PendingRma& pending) {
 
 void Relay::set_ready_flag(ProxyRequest request) {
   NetFifo& state = net_fifo(request);
-  const WireHeader header =
-      WireHeader::before(host_.base + state.fifo.inbox(request.channel, request.slot) + kCacheLineBytes);
+  const WireHeader header = WireHeader::before(
+      host_region_.base + state.fifo.inbox(request.channel, request.slot) + kCacheLineBytes);
   user_buffer_io_.on_arrival(request.peer, header);
   const std::uint32_t lap = ++state.slots.at(request.slot).ready_laps;
   ReadyFlag& ready_flag = control(state).ready_flags.at(request.slot);
@@ -292,7 +291,7 @@ void Relay::set_ready_flag(ProxyRequest request) {
 
 void Relay::release_slot(NetFifo& state, std::uint32_t slot) const {
   Slot& slot_state = state.slots.at(slot);
-  if (--slot_state.references == 0)
+  if (--slot_state.releases_awaited == 0)
     publish_line(control(state).credits.at(slot), 0, ++slot_state.credit_laps);
 }
 

@@ -27,13 +27,13 @@ class Relay {
  public:
   /// Relay `index` of `count` serves the channels c with c % count == index, and talks only to the relays
   /// with the same index on other ranks.
-  struct ChannelSlice {
+  struct ChannelSubset {
     std::uint32_t index = 0;
     std::uint32_t count = 1;
   };
 
   Relay(const MachineModel& machine, int rank, const NetStaging& staging, Connections& connections,
-        ChannelSlice slice);
+        ChannelSubset subset);
 
   /// Turns the kernels' requests into writes. Does not block. True if there were any.
   bool progress();
@@ -56,10 +56,10 @@ class Relay {
   };
 
   struct Slot {
-    std::uint32_t ready_laps = 0;  ///< how often the ready flag has been set
-    std::uint32_t credit_laps = 0;
-    int split_writes = 0;  ///< kSplitPiece writes received, two per piece
-    int references = 0;    ///< on the outbox slot: one per incomplete write, one for the peer's credit
+    std::uint32_t ready_laps = 0;   ///< how often the ready flag has been set
+    std::uint32_t credit_laps = 0;  ///< how often the kernel has been given a credit
+    int split_writes = 0;           ///< kSplitPiece writes received, two per piece
+    int releases_awaited = 0;       ///< one per incomplete write, and one for the peer's credit
   };
 
   /// The read position in one proxy FIFO.
@@ -83,20 +83,29 @@ class Relay {
   NetFifo& net_fifo(ProxyRequest request);
   [[nodiscard]] FifoControl& control(const NetFifo& state) const;
 
-  static std::vector<ProxyFifoReader> make_readers(const NetLayout& layout, ChannelSlice slice);
+  static std::vector<ProxyFifoReader> make_readers(const NetLayout& layout, ChannelSubset subset);
+  /// Returns the next entry of the proxy FIFO, and sets `flag` to the flag that marks it as written.
   [[nodiscard]] ReadyFlag& next_entry(const ProxyFifoReader& reader, std::uint32_t& flag) const;
   bool consume_requests(ProxyFifoReader& reader);
+  /// Keeps a credit for the next piece to that peer, or for send_credits().
   void defer_credit(ProxyRequest request);
   void send_piece(ProxyRequest request, std::uint32_t bytes, const PieceHeader& piece_header);
   void send_credits();
+
+  // Queries ask whether a peer has arrived at a collective (device/arrival.hpp).
   void send_query(int rank);
   void send_answers();
+
+  /// Writes 8 bytes from offset `from` of this rank's FifoControl (kMessages, channel 0) to `to` of the
+  /// peer's.
   void send_word(ProxyRequest request, std::size_t from, std::size_t to);
   void send(ProxyRequest request, const RmaOp& op);
 
   void on_answer(ProxyRequest request);
-  void read_back(ProxyRequest request);
+  /// A completion does not prove that a write has crossed PCIe to the device. A later read of the slot does.
+  void flush_to_device(ProxyRequest request);
   void set_ready_flag(ProxyRequest request);
+  /// Counts down Slot::releases_awaited. At 0 the kernel gets its credit, and may refill the outbox slot.
   void release_slot(NetFifo& state, std::uint32_t slot) const;
 
   const MachineModel& machine_;
@@ -107,7 +116,7 @@ class Relay {
   std::map<std::uint32_t, NetFifo> net_fifos_;
   Connections& connections_;
   UserBufferIo user_buffer_io_;
-  Region host_;
+  Region host_region_;
   std::vector<NetFifo*> fifos_with_credits_;
   std::vector<int> querying_ranks_;  ///< the ranks that wait for a kAnswer
   std::size_t payloads_in_flight_ = 0;

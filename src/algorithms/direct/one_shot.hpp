@@ -1,9 +1,9 @@
-// One-shot: every rank pushes its data directly to each rank that needs it. Implements every
+// One-shot: every rank sends its data directly to each rank that needs it. Implements every
 // collective, with either protocol.
 //
 // Steps:  one round for each piece: send, then reduce or copy out what arrived.
 // Bytes:  one part (Work::bytes) on each link that is used. That is the minimum for the split collectives,
-//         and P/2 times the minimum for all-reduce, in return for a single step.
+//         and P/2 times the minimum for all-reduce on P ranks, in return for a single step.
 // Reuse:  by rounds (device/channel.hpp). In place, the same block sends a piece before sync_round() and
 //         overwrites the piece after sync_round().
 #pragma once
@@ -18,7 +18,7 @@
 
 namespace tutti {
 
-/// The two stages, send() and deliver(), for the piece at offset `at`.
+/// The piece at offset `at`: send() comes before the round's headers, and deliver() writes the output after.
 class OneShot {
  public:
   constexpr OneShot(const DeviceComm& comm, const Work& work, std::uint64_t at)
@@ -36,7 +36,7 @@ class OneShot {
     if (reduces(work_.kind)) {
       protocol.reduce({.sources = {0, comm_.ranks()}, .own = own, .out = work_.out + at_, .bytes = bytes_});
     } else {
-      protocol.receive(Phase::kScatter, outputs(), own);
+      protocol.receive(SlotKind::kInput, outputs(), own);
     }
   }
 

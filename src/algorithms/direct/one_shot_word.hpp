@@ -29,7 +29,7 @@ class OneShotWord {
         bytes_(min_of(static_cast<std::uint32_t>(work.bytes) - start_, work.piece)),
         at_(ctx.thread() * kLlWordBytes),
         own_(has_word() ? load_payload(ctx, {work.in + start_, bytes_}, at_) : 0),
-        channel_(ctx, comm, work, load_saved_state<true>(ctx, comm)),
+        channel_(ctx, comm, work, load_start_state</*kFirstRead=*/true>(ctx, comm)),
         all_{0, comm.ranks()},
         peers_(all_peers(comm)),
         staging_(addresses_of<kBatch>(comm.staging, comm, peers_)) {}
@@ -38,7 +38,7 @@ class OneShotWord {
   [[nodiscard]] TUTTI_DEVICE bool run() {
     if constexpr (kSpecialized<Ctx>) {
       if (channel_.try_commit(try_fast_path())) return true;
-      channel_.template wait_for_headers<false>();
+      channel_.template wait_for_headers<MemoryOrder::kRelaxed>();
       if (has_word()) deliver();
     } else {
       start_together(ctx_);
@@ -75,7 +75,7 @@ class OneShotWord {
     });
     if (!active) return true;
 
-    LinePoller<Ctx, true> poller(channel_, Phase::kScatter, all_, at, word);
+    LinePoller<Ctx, /*kPredicated=*/true> poller(channel_, SlotKind::kInput, all_, at, word);
     TUTTI_NO_UNROLL
     for (std::uint32_t polls = 1; !poller.poll(); ++polls) {
       if (ctx_.pause(polls)) return false;
@@ -90,7 +90,7 @@ class OneShotWord {
   }
 
   [[nodiscard]] TUTTI_DEVICE std::uint32_t offset_of(std::uint32_t at) const {
-    return ll_offset(channel_, Phase::kScatter, channel_.comm.rank, at);
+    return ll_offset(channel_, SlotKind::kInput, channel_.comm.rank, at);
   }
 
   TUTTI_DEVICE void send() {

@@ -1,12 +1,12 @@
-// Two-shot, for all-reduce, reduce and broadcast. A chunk is cut into one slice for each rank. Ranks scatter
-// their slices to the owners; each owner reduces its slice in rank order and pushes the result to the ranks
-// that have an output.
+// Two-shot, for all-reduce, reduce and broadcast. A chunk has one piece for each of the P ranks. Every rank
+// sends piece i to rank i (scatter), which reduces the copies in rank order and sends the result to the ranks
+// that have an output (reduce). Those copy it out (gather).
 //
-// Steps:  with LL, one round of two steps for each chunk. With Simple, the three stages are pipelined: a
-//         round scatters chunk k, reduces chunk k - 1 and copies out chunk k - 2.
+// Steps:  with LL, two for each chunk, both in one round: a wait for the inputs and one for the results. With
+//         Simple, one: a round scatters chunk k, reduces chunk k - 1 and gathers chunk k - 2.
 // Bytes:  2/P of the buffer on each link, 2(P-1)/P from each rank: the minimum for all-reduce.
-// Reuse:  by rounds (device/channel.hpp), with a slot for each phase. In place, a slice is overwritten only
-//         by its result, which cannot exist before the slice was sent.
+// Reuse:  by rounds (device/channel.hpp); inputs and results have separate slots. In place, a piece is
+//         overwritten only by its result, which cannot exist before the piece was sent.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@
 
 namespace tutti {
 
-/// The three stages, each for the chunk that starts at a given offset.
+/// scatter(), reduce() and gather() each work on the chunk that starts at offset `chunk`.
 template <Context Ctx, class Protocol>
 class TwoShot {
  public:
@@ -31,7 +31,7 @@ class TwoShot {
         work_(channel.work) {}
 
   TUTTI_DEVICE void scatter(std::uint64_t chunk) {
-    if (chunk < work_.bytes && work_.has_input(comm_.rank)) protocol.send(slices(work_.in, chunk));
+    if (chunk < work_.bytes && work_.has_input(comm_.rank)) protocol.send(pieces(work_.in, chunk));
   }
 
   TUTTI_DEVICE void reduce(std::uint64_t chunk) {
@@ -47,7 +47,7 @@ class TwoShot {
 
   TUTTI_DEVICE void gather(std::uint64_t chunk) {
     if (chunk < work_.bytes && work_.has_output(comm_.rank))
-      protocol.receive(Phase::kGather, slices(work_.out, chunk));
+      protocol.receive(SlotKind::kResult, pieces(work_.out, chunk));
   }
 
   Protocol protocol;
@@ -56,14 +56,14 @@ class TwoShot {
 
  private:
   template <class Byte>
-  [[nodiscard]] TUTTI_DEVICE Parts<Byte> slices(Byte* buffer, std::uint64_t chunk) const {
+  [[nodiscard]] TUTTI_DEVICE Parts<Byte> pieces(Byte* buffer, std::uint64_t chunk) const {
     const std::uint32_t piece = work_.piece;
     const std::uint32_t chunk_bytes = static_cast<std::uint32_t>(comm_.ranks()) * piece;
     const std::uint32_t bytes = clip(chunk, chunk_bytes, work_.bytes);
     if (bytes == chunk_bytes) return {{0, comm_.ranks()}, buffer + chunk, piece, piece};
-    const std::uint32_t full_slices = (bytes - 1) / piece;
+    const std::uint32_t full_pieces = (bytes - 1) / piece;
     return {
-        {0, static_cast<int>(full_slices) + 1}, buffer + chunk, piece, piece, bytes - full_slices * piece};
+        {0, static_cast<int>(full_pieces) + 1}, buffer + chunk, piece, piece, bytes - full_pieces * piece};
   }
 
   const DeviceComm& comm_;
@@ -89,7 +89,7 @@ template <Context Ctx>
 TUTTI_DEVICE void two_shot_simple(Channel<Ctx>& channel) {
   TwoShot<Ctx, SimpleProtocol<Ctx>> two_shot(channel);
   const std::uint64_t end = channel.work.bytes;
-  // The offset of each stage's chunk. A stage is idle while its offset is `end` or more.
+  // The offsets of the three chunks in the pipeline. `end` or more stands for none.
   std::uint64_t scattering = two_shot.first;
   std::uint64_t reducing = end;
   std::uint64_t gathering = end;

@@ -45,14 +45,14 @@ class ZeroCopy {
     }
     if (channel_.peers_disagreed_at_start()) return false;
 
-    channel_.template send_header<false>();
-    channel_.template wait_for_headers<false>();
+    channel_.template send_header<MemoryOrder::kRelaxed>();
+    channel_.template wait_for_headers<MemoryOrder::kRelaxed>();
     if (!channel_.advance()) {
       wait_for_peers_to_leave(channel_.round() + 1);
       return true;
     }
     if (reads_peer_input(work_.kind)) {
-      reduce_own_slice();
+      reduce_own_share();
     } else {
       push_parts();
     }
@@ -73,17 +73,17 @@ class ZeroCopy {
   /// Sends each peer the addresses of this rank's buffers in the peer's address space, and fills inputs_ and
   /// outputs_ from the peers' offers. Returns false on failure.
   [[nodiscard]] TUTTI_DEVICE bool exchange_offers() {
-    channel_.for_thread_peers([&](int peer) {
-      std::byte* slot = comm_.staging[peer] + ll_offset(channel_, Phase::kScatter, comm_.rank, 0);
+    channel_.for_each_assigned_peer([&](int peer) {
+      std::byte* slot = comm_.staging[peer] + ll_offset(channel_, SlotKind::kInput, comm_.rank, 0);
       put_word(channel_, slot, row(work_.in_offer)[peer] + work_.in_offer.offset);
       put_word(channel_, slot + sizeof(LlLine), row(work_.out_offer)[peer] + work_.out_offer.offset);
     });
     ctx_.drain_and_barrier();
-    channel_.template send_header<true>(kOffering);
-    channel_.template wait_for_headers<true>(kOffering);
+    channel_.template send_header<MemoryOrder::kRelease>(kZeroCopyOfferBit);
+    channel_.template wait_for_headers<MemoryOrder::kAcquire>(kZeroCopyOfferBit);
     ctx_.barrier();
-    channel_.for_thread_peers([&](int peer) {
-      const std::byte* slot = channel_.staging + ll_offset(channel_, Phase::kScatter, peer, 0);
+    channel_.for_each_assigned_peer([&](int peer) {
+      const std::byte* slot = channel_.staging + ll_offset(channel_, SlotKind::kInput, peer, 0);
       inputs_[peer] = reinterpret_cast<std::byte*>(ctx_.load_line(slot).payload());
       outputs_[peer] = reinterpret_cast<std::byte*>(ctx_.load_line(slot + sizeof(LlLine)).payload());
     });
@@ -94,7 +94,7 @@ class ZeroCopy {
   /// Tells the peers that this block has failed and will not access their buffers again.
   TUTTI_DEVICE void announce_failure() const {
     ctx_.drain_and_barrier();
-    channel_.for_thread_peers([&](int peer) {
+    channel_.for_each_assigned_peer([&](int peer) {
       ctx_.release();
       ctx_.store_word(&comm_.message_fifo(peer).remote_control(ctx_.block()).failed, 1);
     });
@@ -105,7 +105,7 @@ class ZeroCopy {
   TUTTI_DEVICE void wait_for_peers_to_leave(std::uint32_t last_round) const {
     announce_failure();
     const std::uint64_t start = ctx_.clock();
-    channel_.for_thread_peers([&](int peer) {
+    channel_.for_each_assigned_peer([&](int peer) {
       const std::byte* header = channel_.staging + comm_.layout.header(ctx_.block(), last_round, peer);
       const std::uint64_t* failed = &comm_.message_fifo(peer).local_control(ctx_.block()).failed;
       const auto peer_plus_one = static_cast<std::uint64_t>(peer) + 1;
@@ -127,13 +127,13 @@ class ZeroCopy {
     return min_of(round_up(ceil_div(bytes, ctx_.blocks()), kCacheLineBytes), max_bytes);
   }
 
-  /// Each rank reduces one slice of all inputs, and stores the result on every rank that has an output.
-  TUTTI_DEVICE void reduce_own_slice() {
+  /// Each rank reduces an equal share of all inputs, and stores the result on every rank that has an output.
+  TUTTI_DEVICE void reduce_own_share() {
     const auto rank = static_cast<std::uint64_t>(comm_.rank);
     const bool split = input_is_split(work_.kind);
-    const std::uint64_t slice = round_up(ceil_div(work_.bytes, comm_.ranks()), kCacheLineBytes);
-    const std::uint64_t begin = split ? 0 : min_of(rank * slice, work_.bytes);
-    const std::uint64_t end = split ? work_.bytes : min_of(begin + slice, work_.bytes);
+    const std::uint64_t share = round_up(ceil_div(work_.bytes, comm_.ranks()), kCacheLineBytes);
+    const std::uint64_t begin = split ? 0 : min_of(rank * share, work_.bytes);
+    const std::uint64_t end = split ? work_.bytes : min_of(begin + share, work_.bytes);
     const std::uint64_t part = split ? rank * work_.bytes : 0;
     const std::uint32_t header_round = channel_.round() - 1;
     const std::uint64_t piece = piece_for(end - begin, comm_.ranks() > 2 ? 32 : 64);
@@ -155,7 +155,7 @@ class ZeroCopy {
                          .outputs = outputs_,
                          .target_offset = at},
           channel_.staging +
-              comm_.layout.simple_slot(ctx_.block(), header_round, Phase::kScatter, comm_.rank));
+              comm_.layout.simple_slot(ctx_.block(), header_round, SlotKind::kInput, comm_.rank));
       if (needs_barrier_per_piece()) ctx_.barrier();
     }
   }

@@ -157,8 +157,8 @@ class LlChunkNorm : public ChunkNorm<Ctx, Codec> {
     return this->is_one_shot() ? 1 - comm_.rank : place.slice;
   }
   /// The staging offset of the line with the first word of the pack at `place`.
-  [[nodiscard]] TUTTI_DEVICE std::uint32_t first_line(Place place, Phase phase, int source) const {
-    return ll_offset(channel_, this->is_one_shot() ? static_cast<Phase>(place.slice) : phase, source,
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t first_line(Place place, SlotKind slot_kind, int source) const {
+    return ll_offset(channel_, this->is_one_shot() ? static_cast<SlotKind>(place.slice) : slot_kind, source,
                      place.at / kWords);
   }
   /// The distance between the lines of a pack's words.
@@ -174,7 +174,7 @@ class LlChunkNorm : public ChunkNorm<Ctx, Codec> {
       tile.for_each([&](std::uint32_t i, std::uint32_t distance) TUTTI_INLINE {
         const Place place = this->place_of(at + distance);
         if (!is_own(place))
-          lines[i] = comm_.staging[partner(place)] + first_line(place, Phase::kScatter, comm_.rank);
+          lines[i] = comm_.staging[partner(place)] + first_line(place, SlotKind::kInput, comm_.rank);
       });
       tile.for_each([&](std::uint32_t i, std::uint32_t /*distance*/) TUTTI_INLINE {
         if (lines[i] == nullptr) return;
@@ -199,11 +199,11 @@ class LlChunkNorm : public ChunkNorm<Ctx, Codec> {
       const auto own = ctx_.template load<CacheHint::kCached, std::uint64_t>(slice.data + at);
       auto total = math.template start<std::uint64_t>();
       for_each_rank_batch<Ctx, kLlBatch<Ctx>>({0, comm_.ranks()}, [&](Ranks batch) TUTTI_INLINE {
-        const Words<Ctx> words = wait_for_words(channel_, Phase::kScatter, batch, in_slot, own);
+        const Words<Ctx> words = wait_for_words(channel_, SlotKind::kInput, batch, in_slot, own);
         for_each_unrolled<kLlBatch<Ctx>>(batch, [&](int i) TUTTI_INLINE { math.add(total, words[i], 1); });
       });
       const auto sum = math.template finish<std::uint64_t>(total);
-      put_to_all(channel_, all_peers(comm_), ll_offset(channel_, Phase::kGather, comm_.rank, in_slot),
+      put_to_all(channel_, all_peers(comm_), ll_offset(channel_, SlotKind::kResult, comm_.rank, in_slot),
                  LlLine::of(sum, channel_.round()));
       ctx_.template store<CacheHint::kCached>(slice.data + at, sum);
     }
@@ -218,7 +218,7 @@ class LlChunkNorm : public ChunkNorm<Ctx, Codec> {
       if (is_own(place)) {
         packs[i] = ctx_.template load<CacheHint::kCached, Pack>(chunk.data + tile.offset + distance);
       } else {
-        addresses[i] = channel_.inbox(partner(place), first_line(place, Phase::kGather, partner(place)));
+        addresses[i] = channel_.inbox(partner(place), first_line(place, SlotKind::kResult, partner(place)));
       }
     });
 
@@ -290,7 +290,8 @@ class SimpleChunkNorm : public ChunkNorm<Ctx, Codec> {
                       protocol_.resolve({{0, comm_.ranks()}, slice.data, slice.data, peers, slice.bytes}));
     if constexpr (Ctx::kSingleThread) {  // a CPU's loop only stores the result
       for (int i = 0; i < peers.count; ++i)
-        ctx_.copy(protocol_.outbox(Phase::kGather, peers.wrapped(i, comm_.ranks())), slice.data, slice.bytes);
+        ctx_.copy(protocol_.outbox(SlotKind::kResult, peers.wrapped(i, comm_.ranks())), slice.data,
+                  slice.bytes);
     }
   }
 
@@ -305,10 +306,10 @@ class SimpleChunkNorm : public ChunkNorm<Ctx, Codec> {
   }
 
   [[nodiscard]] TUTTI_DEVICE const std::byte* address_of(const Chunk& chunk, std::uint64_t offset) const {
-    if (this->is_one_shot()) return protocol_.inbox(Phase::kScatter, 1 - comm_.rank) + offset;
+    if (this->is_one_shot()) return protocol_.inbox(SlotKind::kInput, 1 - comm_.rank) + offset;
     const Place place = this->place_of(offset);
     return place.slice == comm_.rank ? chunk.data + offset
-                                     : protocol_.inbox(Phase::kGather, place.slice) + place.at;
+                                     : protocol_.inbox(SlotKind::kResult, place.slice) + place.at;
   }
 
   SimpleProtocol<Ctx> protocol_{channel_};

@@ -1,10 +1,10 @@
-// A two-shot all-reduce (Simple protocol) fused with LayerNorm. Slices are whole rows, and the owner of a
-// slice normalises the sum before sending it, so each rank normalises 1/P of the rows. The sum is rounded to
+// A two-shot all-reduce (Simple protocol) fused with LayerNorm. Pieces are whole rows, and the owner of a
+// piece normalises the sum before sending it, so each rank normalises 1/P of the rows. The sum is rounded to
 // the element type first, so the result is bit-identical to an all-reduce followed by run_norm().
 //
 // Steps, Bytes and Reuse are as in algorithms/direct/two_shot.hpp. In a specialized kernel a thread has one
 // pack of a row, and the sum stays in registers. Otherwise the owner stores the sum in its own
-// slice of the input, which is never sent.
+// piece of the input, which is never sent.
 #pragma once
 
 #include <array>
@@ -79,7 +79,7 @@ class TwoShotNorm : public TwoShot<Ctx, SimpleProtocol<Ctx>> {
     constexpr int kPreloaded = kSpecialized<Ctx> ? min_of(Ctx::kRanks - 1, 3) : 1;
     const Ranks peers = all_peers(comm_);
     const auto outbox = [this, peers](int i) {
-      return this->protocol.outbox(Phase::kGather, peers.wrapped(i, comm_.ranks()));
+      return this->protocol.outbox(SlotKind::kResult, peers.wrapped(i, comm_.ranks()));
     };
     std::array<std::byte*, kPreloaded> preloaded{};
     for_each_unrolled<kPreloaded>(peers, [&](int i) { preloaded[i] = outbox(i); });

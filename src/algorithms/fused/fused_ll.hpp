@@ -10,7 +10,7 @@
 // Bytes:  twice each part, on each link that is used.
 // Reuse:  by rounds (device/channel.hpp). No call writes what another reads or writes (plan/fusion.hpp). In
 //         place, the same thread reads and writes a word.
-//         The fused range goes into the gather slots with flags that no round uses, so a peer in another call
+//         The fused range goes into the result slots with flags that no round uses, so a peer in another call
 //         never mistakes it for data. No rank reads the range before the hashes are known to match, and by
 //         then all earlier speculative sends have been erased.
 //         A block whose first round is in the fused range needs no header for that round: a peer whose hash
@@ -62,15 +62,16 @@ class FusedLl {
   static constexpr int kHashesMatch = Fusion::kCapacity + 1;
   static constexpr int kFailed = Fusion::kCapacity + 2;
 
-  /// Added to the round number to give the flag of an LL line. Lines with kSingleCall go into the scatter
-  /// slots, and all other lines into the gather slots.
+  /// Added to the round number to give the flag of an LL line. Lines with kSingleCall go into the input
+  /// slots, and all other lines into the result slots.
   using FlagOffset = std::uint32_t;
   static constexpr FlagOffset kSingleCall = 0;
   static constexpr FlagOffset kFusedRange = 1U << 31;
-  static constexpr FlagOffset kErased = 0U - 2;
+  static constexpr FlagOffset kErased = 0U - 2;  ///< the flag of the last round that used these slots
 
   /// A header that is never overwritten would look current again when the round number wraps. So the last two
-  /// rounds of every kHeaderPeriod send headers even if none is needed. These include the rounds that scrub.
+  /// rounds of every kHeaderPeriod send headers even if none is needed. These include the rounds of
+  /// Channel::scrub().
   static constexpr std::uint32_t kHeaderPeriod = 1U << 16;
 
   /// One of this thread's words.
@@ -116,7 +117,8 @@ class FusedLl {
     send_header();   // before the data, since all blocks wait for the comparison of the hashes
     ctx_.barrier();  // or a mismatch report could stop a thread that has yet to send its header
     send(piece);
-    channel_.template wait_for_headers<false>(0, calls_done_ == 0);
+    channel_.template wait_for_headers<MemoryOrder::kRelaxed>(/*offer_bit=*/0,
+                                                              /*compares_hash=*/calls_done_ == 0);
     if (ctx_.block() == 0 && channel_.waiter.report_and_sync()) {
       unfused_ = calls_done_ != 0 || channel_.peers_disagreed_at_start();
       publish_status(unfused_ ? calls_done_ + 1 : kHashesMatch);
@@ -131,7 +133,7 @@ class FusedLl {
     const bool sends_header = !first || (channel_.round() + 2) % kHeaderPeriod < 2;
     if (sends_header && piece.bytes != 0 && peers_agree(piece)) {
       send_header();
-      channel_.template wait_for_headers<false>();
+      channel_.template wait_for_headers<MemoryOrder::kRelaxed>();
     }
     return piece;
   }
@@ -139,7 +141,7 @@ class FusedLl {
   TUTTI_DEVICE void send_header() {
     header_work_.signature = fusion_.calls[calls_done_].signature;
     header_work_.fusion_hash = calls_done_ == 0 ? fusion_.hash : 0;
-    channel_.template send_header<false>();
+    channel_.template send_header<MemoryOrder::kRelaxed>();
   }
 
   /// Erases a piece that was sent speculatively, after the hashes did not match. Returns false on failure.
@@ -210,22 +212,23 @@ class FusedLl {
     return load_payload(ctx_, {call.in + part, call.bytes}, at);
   }
 
-  [[nodiscard]] TUTTI_DEVICE std::uint32_t phase_offset(FlagOffset flag_offset) const {
-    const Phase phase = flag_offset == kSingleCall ? Phase::kScatter : Phase::kGather;
-    return comm_.layout.ll_slot(0, 0, phase, 0) - comm_.layout.ll_slot(0, 0, Phase::kScatter, 0);
+  [[nodiscard]] TUTTI_DEVICE std::uint32_t slot_kind_offset(FlagOffset flag_offset) const {
+    const SlotKind slot_kind = flag_offset == kSingleCall ? SlotKind::kInput : SlotKind::kResult;
+    return comm_.layout.ll_slot(0, 0, slot_kind, 0) - comm_.layout.ll_slot(0, 0, SlotKind::kInput, 0);
   }
 
-  /// A Channel for reading only, whose scatter phase has the slots and the flag that `flag_offset` selects.
+  /// A Channel for reading only, whose SlotKind::kInput has the slots and the flag that `flag_offset`
+  /// selects.
   [[nodiscard]] TUTTI_DEVICE Channel<Ctx> read_view(FlagOffset flag_offset) const {
     const ChannelState state{.rounds = channel_.round() - 1 + flag_offset};
-    return {ctx_, comm_, header_work_, {state, 0, channel_.staging + phase_offset(flag_offset)}};
+    return {ctx_, comm_, header_work_, {state, 0, channel_.staging + slot_kind_offset(flag_offset)}};
   }
 
   /// put_to_all(), with the slots and the flag that `flag_offset` selects.
   TUTTI_DEVICE void put(Ranks targets, FlagOffset flag_offset, std::uint32_t slot_offset,
                         std::uint64_t payload) {
     put_to_all(channel_, targets,
-               phase_offset(flag_offset) + ll_offset(channel_, Phase::kScatter, comm_.rank, slot_offset),
+               slot_kind_offset(flag_offset) + ll_offset(channel_, SlotKind::kInput, comm_.rank, slot_offset),
                LlLine::of(payload, channel_.round() + flag_offset));
   }
 
@@ -261,7 +264,7 @@ class FusedLl {
     const bool from_all = output_is_split(call.kind);
     const Ranks sources = from_all ? Ranks{0, comm_.ranks()} : Ranks{call.root, 1};
     for_each_rank_batch<Ctx, kLlBatch<Ctx>>(sources, [&](Ranks batch) TUTTI_INLINE {
-      const Words<Ctx> words = wait_for_words(data, Phase::kScatter, batch, word.slot_offset, word.own);
+      const Words<Ctx> words = wait_for_words(data, SlotKind::kInput, batch, word.slot_offset, word.own);
       for_each_unrolled<kLlBatch<Ctx>>(batch, [&](int i) TUTTI_INLINE {
         const std::size_t part = from_all ? static_cast<std::size_t>(batch.first + i) * call.bytes : 0;
         store_payload(ctx_, {call.out + part, call.bytes}, word.call_offset, words[i]);

@@ -139,7 +139,7 @@ TUTTI_DEVICE bool fused_routed(Ctx& ctx, const DeviceComm& comm, const Fusion& f
     while (hashes_match && end < fusion.count && fusion.starts[end] != 0) ++end;
     Work work = routed_work_of(fusion.calls[first]);
     work.fusion_hash = first == 0 ? fusion.hash : 0;
-    Channel<Ctx> channel(ctx, comm, work, load_saved_state(ctx, comm));
+    Channel<Ctx> channel(ctx, comm, work, load_start_state(ctx, comm));
     if (!channel.waiter.report_and_sync()) return false;  // a rank that has failed must send nothing
     if (Bundle<Ctx, Schedule>(channel, fusion, first, end).run()) hashes_match = true;
     channel.commit(end - first);

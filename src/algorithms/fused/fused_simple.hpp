@@ -19,12 +19,12 @@ namespace tutti {
 /// rank sends its next one.
 template <Context Ctx>
 bool peers_have_hash(Ctx& ctx, const DeviceComm& comm, std::uint64_t fusion_hash) {
-  const SavedState saved = load_saved_state(ctx, comm);
+  const BlockStartState saved = load_start_state(ctx, comm);
   bool same = saved.faulted == 0;
   for (int step = 1; same && step < comm.ranks(); ++step) {
     const std::byte* header =
         saved.staging + comm.layout.header(0, saved.state.rounds, comm.rank_after(step));
-    same = ctx.load_line(header + offsetof(RoundHeader, weight)).payload() == fusion_hash;
+    same = ctx.load_line(header + offsetof(RoundHeader, weight_or_hash)).payload() == fusion_hash;
   }
   return same;
 }
@@ -33,15 +33,15 @@ bool peers_have_hash(Ctx& ctx, const DeviceComm& comm, std::uint64_t fusion_hash
 /// or Fusion::count on failure.
 template <Context Ctx>
 int run_fused_round(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion, int first) {
-  const auto for_each_call = [&](auto stage) {
+  const auto for_each_call = [&](auto body) {
     int index = first;
     for (std::uint32_t offset = 0; index < fusion.count; ++index) {
       Work work = work_of(fusion.calls[index]);
       work.piece = fusion.calls[index].bytes;
       if (offset + work.piece > comm.layout.slots().simple) break;
-      Channel<Ctx> channel(ctx, comm, work, load_saved_state(ctx, comm));
+      Channel<Ctx> channel(ctx, comm, work, load_start_state(ctx, comm));
       SimpleProtocol<Ctx> protocol(channel, offset);
-      stage(OneShot(comm, work, 0), protocol);
+      body(OneShot(comm, work, 0), protocol);
       offset += round_up(work.piece, sizeof(typename Ctx::Pack));
     }
     return index;
@@ -49,7 +49,7 @@ int run_fused_round(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion, int 
 
   const int end = for_each_call([](const OneShot& call, auto& protocol) { call.send(protocol); });
   const Work header_work{.signature = fusion.calls[first].signature};
-  Channel<Ctx> channel(ctx, comm, header_work, load_saved_state(ctx, comm));
+  Channel<Ctx> channel(ctx, comm, header_work, load_start_state(ctx, comm));
   if (!SimpleProtocol<Ctx>(channel).sync_round()) return fusion.count;
   channel.commit(end - first);
   return for_each_call([](const OneShot& call, auto& protocol) { call.deliver(protocol); });

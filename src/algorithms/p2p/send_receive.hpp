@@ -96,7 +96,7 @@ class TransferRunner {
     if (transfer.stages.last == stage_.number || transfer.role == Role::kCopy) return true;
     if (!due_complete_) return false;
     // Another block still has transfers due, and its peer may need a piece from this block first.
-    if (ctx_.load_word(&comm_.counts->due_complete) != 0) return true;
+    if (ctx_.load_word(&comm_.block_counts->due_complete) != 0) return true;
     if (stage_.precedes_collective) return !has_arrived(ctx_, comm_, transfer.peer, comm_.channels[0]);
     return stage_.signals != 0 &&
            ctx_.load_word(&comm_.message_fifo(stage_.signaller).local_control().signals) <
@@ -144,9 +144,10 @@ class TransferRunner {
   /// collective, announces the rank's arrival.
   TUTTI_DEVICE void count_due_complete() {
     due_complete_ = true;
-    if (!ctx_.any(ctx_.thread() == 0 && ctx_.increment(&comm_.counts->due_complete) == ctx_.blocks() - 1))
+    if (!ctx_.any(ctx_.thread() == 0 &&
+                  ctx_.increment(&comm_.block_counts->due_complete) == ctx_.blocks() - 1))
       return;
-    if (ctx_.thread() == 0) ctx_.store_word(&comm_.counts->due_complete, 0);
+    if (ctx_.thread() == 0) ctx_.store_word(&comm_.block_counts->due_complete, 0);
     if (stage_.precedes_collective) announce_arrival(ctx_, comm_, comm_.channels[0].calls + 1);
   }
 

@@ -1,5 +1,5 @@
 // The quantized all-reduce, with the Simple protocol. It is two-shot (algorithms/direct/two_shot.hpp): the
-// owner of a slice dequantizes the ranks' pieces, sums them in fp32 and rank order, and sends the sum
+// owner of a piece dequantizes the ranks' copies, sums them in fp32 and rank order, and sends the sum
 // quantized again. Two ranks use one-shot, which sends the same bytes and does not quantize the sum.
 //
 // A rank uses its own values only as its peers would receive them, quantized. So all ranks get the same bits,
@@ -34,7 +34,7 @@ class QuantizedSum {
   TUTTI_DEVICE void run() {
     const std::uint64_t end = call_.work.bytes;
     const std::uint64_t chunk_bytes = std::uint64_t{call_.work.piece} * (is_one_shot() ? 1 : comm_.ranks());
-    // The offset of each stage's chunk. A stage is idle while its offset is `end` or more.
+    // The offsets of the chunks in the pipeline. `end` or more stands for none.
     std::uint64_t scattering = ctx_.block() * chunk_bytes;
     std::uint64_t reducing = end;
     std::uint64_t gathering = end;
@@ -56,7 +56,7 @@ class QuantizedSum {
 
   TUTTI_DEVICE void scatter(std::uint64_t chunk) {
     for_each_rank(ctx_, comm_, all_peers(comm_), [&](int peer, ThreadGroup group) TUTTI_INLINE {
-      std::byte* const outbox = protocol_.outbox(Phase::kScatter, peer);
+      std::byte* const outbox = protocol_.outbox(SlotKind::kInput, peer);
       for_each_block(chunk, peer, group, [&](std::uint32_t index, std::uint64_t at) TUTTI_INLINE {
         io_.send(outbox, index, quantizer_.quantize(io_.load_input(at)));
       });
@@ -71,7 +71,7 @@ class QuantizedSum {
                        const QuantizedBlock result = quantizer_.quantize(sum);
                        TUTTI_NO_UNROLL
                        for (int step = 1; step < comm_.ranks(); ++step)
-                         io_.send(protocol_.outbox(Phase::kGather, comm_.rank_after(step)), index, result);
+                         io_.send(protocol_.outbox(SlotKind::kResult, comm_.rank_after(step)), index, result);
                        sum = quantizer_.dequantize(result);
                      }
                      io_.store_output(at, sum);
@@ -80,7 +80,7 @@ class QuantizedSum {
 
   TUTTI_DEVICE void gather(std::uint64_t chunk) {
     for_each_rank(ctx_, comm_, all_peers(comm_), [&](int peer, ThreadGroup group) TUTTI_INLINE {
-      const std::byte* const inbox = protocol_.inbox(Phase::kGather, peer);
+      const std::byte* const inbox = protocol_.inbox(SlotKind::kResult, peer);
       for_each_block(chunk, peer, group, [&](std::uint32_t index, std::uint64_t at) TUTTI_INLINE {
         io_.store_output(at, quantizer_.dequantize(io_.receive(inbox, index)));
       });
@@ -93,7 +93,7 @@ class QuantizedSum {
     TUTTI_NO_UNROLL
     for (int source = 0; source < comm_.ranks(); ++source) {
       const BlockValues values = quantizer_.dequantize(
-          source == comm_.rank ? own : io_.receive(protocol_.inbox(Phase::kScatter, source), index));
+          source == comm_.rank ? own : io_.receive(protocol_.inbox(SlotKind::kInput, source), index));
       TUTTI_UNROLL
       for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += values[i];
     }
@@ -132,7 +132,7 @@ class QuantizedSum {
 template <Context Ctx>
 TUTTI_DEVICE void run_quantized(Ctx& ctx, const DeviceComm& comm, const QuantizedAllReduce& call) {
   tracing::start(ctx, comm);
-  Channel<Ctx> channel(ctx, comm, call.work, load_saved_state(ctx, comm));
+  Channel<Ctx> channel(ctx, comm, call.work, load_start_state(ctx, comm));
   if (channel.waiter.report_and_sync()) QuantizedSum<Ctx>(channel, call).run();
   channel.commit_and_count_in_memory();
   end_launch(ctx, comm, channel.waiter.report_and_sync(),

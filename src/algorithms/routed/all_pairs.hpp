@@ -2,7 +2,7 @@
 // and all-to-all, where each part has its own source or destination. Its reductions add in rank order and
 // round once, so results are bit-identical to those of the direct variants on one host.
 //
-// Steps:  for each chunk a rank sends to every peer, reduces or copies its own slice, and
+// Steps:  for each chunk a rank sends to every peer, reduces or copies its own piece, and
 //         receives from every peer.
 // Bytes:  as in algorithms/direct/one_shot.hpp; for all-reduce and reduce, as in two-shot.
 // Reuse:  by credits (device/fifo.hpp). In place, a whole chunk is sent before any of it is overwritten.
@@ -17,15 +17,15 @@
 
 namespace tutti {
 
-/// Whether each rank reduces one slice of the buffer, as in two-shot.
-constexpr bool is_sliced(Kind kind) { return reduces(kind) && !input_is_split(kind); }
+/// Whether each rank reduces one piece of each chunk, as in two-shot.
+constexpr bool uses_two_shot(Kind kind) { return reduces(kind) && !input_is_split(kind); }
 
 class AllPairsSchedule {
  public:
   constexpr AllPairsSchedule(const DeviceComm& comm, const Work& work) : comm_(comm), work_(work) {}
 
   [[nodiscard]] constexpr std::uint64_t chunk_bytes() const {
-    return std::uint64_t{work_.piece} * (is_sliced(work_.kind) ? comm_.ranks() : 1);
+    return std::uint64_t{work_.piece} * (uses_two_shot(work_.kind) ? comm_.ranks() : 1);
   }
   [[nodiscard]] constexpr int hops() const { return 2 * comm_.ranks() - 1; }
 
@@ -37,9 +37,9 @@ class AllPairsSchedule {
     const int from = sends ? comm_.rank : peer;
     const int to = receives ? comm_.rank : peer;
     const std::uint64_t at =
-        chunk + (is_sliced(work_.kind) ? static_cast<std::uint64_t>(peer) * work_.piece : 0);
+        chunk + (uses_two_shot(work_.kind) ? static_cast<std::uint64_t>(peer) * work_.piece : 0);
 
-    if (!work_.has_input(from) || !(work_.has_output(to) || (sends && is_sliced(work_.kind)))) return {};
+    if (!work_.has_input(from) || !(work_.has_output(to) || (sends && uses_two_shot(work_.kind)))) return {};
     if (!sends && work_.kind == Kind::kReduceScatter) return {};
     Hop hop{.bytes = clip(at, work_.piece, work_.bytes)};
     if (hop.bytes == 0) return {};
@@ -67,15 +67,16 @@ class AllPairsSchedule {
 
 inline VariantCost all_pairs_cost(Kind kind, RankCounts counts) {
   const double p = counts.ranks;
-  const bool sliced = is_sliced(kind);
-  const double to_each = sliced ? 2 / p : 1;
+  const bool two_shot = uses_two_shot(kind);
+  const double to_each = two_shot ? 2 / p : 1;
   const double remote_peers = p - counts.min_local_ranks;
-  return {.pieces_per_chunk = sliced ? static_cast<std::uint32_t>(counts.ranks) : 1,
-          .link_bytes = counts.max_local_ranks > 1 ? to_each : 0,
-          .rank_bytes = to_each * (counts.max_local_ranks - 1),
-          .memory_bytes = 4 * to_each * p,
-          .steps = 2 * p - 1,
-          .network = {.bytes = to_each * remote_peers, .steps = sliced ? 2.0 : 1.0, .fan_out = remote_peers}};
+  return {
+      .pieces_per_chunk = two_shot ? static_cast<std::uint32_t>(counts.ranks) : 1,
+      .link_bytes = counts.max_local_ranks > 1 ? to_each : 0,
+      .rank_bytes = to_each * (counts.max_local_ranks - 1),
+      .memory_bytes = 4 * to_each * p,
+      .steps = 2 * p - 1,
+      .network = {.bytes = to_each * remote_peers, .steps = two_shot ? 2.0 : 1.0, .fan_out = remote_peers}};
 }
 
 }  // namespace tutti
