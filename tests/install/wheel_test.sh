@@ -17,7 +17,8 @@ cd "$work"
 cp "$source_dir"/tests/install/{torch,mpi}_user.py .
 unset PYTHONPATH TUTTI_LIBRARY
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 PIP_DISABLE_PIP_VERSION_CHECK=1 NCCL_SOCKET_IFNAME=lo
-# The same relative paths and flags in each build let ccache compile each file once.
+# With the compiler, flags and relative paths of the other host builds, ccache compiles each file once.
+export CXX=${CXX:-c++}
 options=(--quiet --no-cache-dir --config-settings={build-dir="$2",cmake.define.{TUTTI_BACKEND=host,TUTTI_WERROR=ON,CMAKE_CXX_COMPILER_LAUNCHER=ccache}})
 
 # use VENV

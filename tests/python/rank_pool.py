@@ -1,5 +1,6 @@
 """Runs test functions on processes that live as long as a test module, since importing PyTorch takes seconds."""
 
+import contextlib
 import functools
 import importlib
 import multiprocessing
@@ -69,8 +70,8 @@ class RankPool:
 
     def stop(self, check=True):
         processes, self.processes = self.processes, []
-        for process, pipe in zip(processes, self.pipes if processes else [], strict=True):
-            if process.is_alive():
+        for pipe in self.pipes if processes else []:
+            with contextlib.suppress(ConnectionError):
                 pipe.send(None)
         for process in processes:
             process.join(2 if ON_HOST and not check else 30)  # a GPU's kernels first have to time out

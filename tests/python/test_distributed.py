@@ -168,6 +168,18 @@ def test_pending_messages_hold_up_nothing_on_the_cpu():
     equal(value, 4)
 
 
+@needs_host
+@on_ranks
+def test_a_receive_checks_its_tag_on_the_cpu():
+    if dist.get_rank() == 0:
+        for tag in (7, 8):
+            dist.send(full(tag), 1, tag=tag)
+    elif dist.get_rank() == 1:
+        dist.recv(full(0), 0, tag=7)
+        with pytest.raises(tutti.Error, match="a receive with tag 9 got a message with tag 8"):
+            dist.recv(full(0), 0, tag=9)
+
+
 @on_ranks
 def test_a_message_as_the_first_call_of_a_group():
     group, value = dist.new_group(), full(dist.get_rank())

@@ -1,6 +1,7 @@
 """Runs a process group's operations on a GPU, with the stream order of PyTorch's NCCL back end."""
 
 import datetime
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -65,10 +66,12 @@ class GpuRunner:
     def __init__(self, communicator: Communicator) -> None:
         self._communicator = communicator
         self._stream = torch.cuda.Stream(communicator.device)
+        self._launching = threading.Lock()
 
     def run(self, operation: Operation, asynchronous: bool) -> Work:
         if not asynchronous:
-            operation.run(self._communicator, torch._C._cuda_getCurrentRawStream(self._communicator.device))
+            with self._launching:
+                operation.run(self._communicator, torch._C._cuda_getCurrentRawStream(self._communicator.device))
             return DONE
         return self._start(operation, GpuWork)
 
@@ -90,6 +93,6 @@ class GpuRunner:
     def _start(self, operation: Operation, kind: type[GpuWork]) -> Work:
         caller = torch.cuda.current_stream(self._stream.device)
         self._stream.wait_stream(caller)
-        with torch.cuda.stream(self._stream):
+        with self._launching, torch.cuda.stream(self._stream):
             operation.run(self._communicator, self._stream.cuda_stream)
         return kind(operation, self._communicator, self._stream, caller)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from tutti._arrays import Place
 from tutti._library import Error, Result
 from tutti.communicator import Communicator
 from tutti.distributed.work import DONE, NO_TIMEOUT, Operation, Work, merged, timed_out
@@ -19,13 +20,16 @@ _CLOSING_TIME = 2  # the seconds that a group's end gives to messages that the p
 
 
 class HostWork(Work):
-    def __init__(self, operation: Operation, check: Callable[[], None]) -> None:
+    def __init__(self, operation: Operation, check: Callable[[], None] = lambda: None) -> None:
         """While a thread waits, it calls `check`, which raises if the operation can no longer complete."""
         super().__init__(operation.outputs)
-        self._name, self._check = operation.name, check
+        self._operation, self._check = operation, check
         self._error: BaseException | None = None
         self._done = threading.Event()
         self._completion = torch.futures.Future()
+
+    def run(self, communicator: Communicator) -> None:
+        self._operation.run(communicator, 0)
 
     def complete(self, error: BaseException | None) -> None:
         self._error = error
@@ -37,7 +41,7 @@ class HostWork(Work):
         while not self._done.wait(min(_CHECK_PERIOD, deadline - time.monotonic())):
             self._check()
             if time.monotonic() >= deadline:
-                raise timed_out(self._name, timeout)
+                raise timed_out(self._operation.name, timeout)
         if self._error:
             raise self._error
         return True
@@ -56,6 +60,21 @@ class HostWork(Work):
             return super().get_future()
         # Unlike set_exception(), a callback that raises gives an error that PyTorch's C++ code sees too.
         return self._completion.then(lambda _: self.wait() and self._outputs)
+
+
+class Message(HostWork):
+    """A send or a receive on a communicator in which rank 0 sends to rank 1. Its tag goes first, to be checked."""
+
+    def run(self, communicator: Communicator) -> None:
+        peer, wanted = 1 - communicator.rank, self._operation.tag
+        tag = torch.tensor([wanted], device="cpu")
+        header = (communicator.calls.send if peer else communicator.calls.recv)(Place(None, 0), tag, peer)
+        (call,) = self._operation.calls
+        calls = header, call._replace(arguments=(*call.arguments[:-1], peer))
+        self._operation._replace(calls=calls).run(communicator, 0)
+        if tag.item() != wanted:
+            text = f"a receive with tag {wanted} got a message with tag {tag.item()}: messages match in order"
+            raise Error(text, Result.INVALID_USAGE)
 
 
 class Works(Work):
@@ -87,15 +106,15 @@ class Queue:
         self._connect = connect
         self._communicator: Communicator | None = None
         self._failure: Exception | None = None  # set once no operation can run any more
-        self._pending: collections.deque[tuple[Operation, HostWork]] = collections.deque()  # the first is running
+        self._pending: collections.deque[HostWork] = collections.deque()  # the first is running
         self._changed = threading.Condition()
+        self._running = threading.Lock()
         self._thread: threading.Thread | None = None
         self._stopped = False
 
-    def submit(self, operation: Operation, check: Callable[[], None]) -> Work:
-        work = HostWork(operation, check)
+    def submit(self, work: HostWork) -> Work:
         with self._changed:
-            self._pending.append((operation, work))
+            self._pending.append(work)
             self._changed.notify_all()
             if self._thread is None:
                 self._thread = threading.Thread(target=self._serve, name="tutti", daemon=True)
@@ -103,6 +122,12 @@ class Queue:
         if threading.current_thread() is self._thread:  # a callback, which may go on to wait for this work
             self.drain()
         return work
+
+    def run(self, operation: Operation) -> None:
+        """Runs it on this thread, after those that are queued."""
+        self.drain()
+        with self._running:
+            operation.run(self._connected(), 0)
 
     def drain(self, seconds: float | None = None) -> bool:
         """Whether all operations have run within that time."""
@@ -134,10 +159,10 @@ class Queue:
             self._run_first()
 
     def _run_first(self) -> None:
-        operation, work = self._pending[0]
-        failure = None
+        work, failure = self._pending[0], None
         try:
-            operation.run(self._connected(), 0)
+            with self._running:
+                work.run(self._connected())
         except Exception as error:
             failure = error
         with self._changed:
@@ -171,9 +196,8 @@ class HostRunner:
         if _between_ranks(operation):
             return self._run_message(operation)
         if asynchronous:
-            return self._collectives.submit(operation, lambda: None)
-        self._collectives.drain()
-        operation.run(self._communicator, 0)
+            return self._collectives.submit(HostWork(operation))
+        self._collectives.run(operation)
         return DONE
 
     def run_barrier(self, operation: Operation, asynchronous: bool) -> Work:
@@ -203,10 +227,7 @@ class HostRunner:
         source, target = operation.pair or (0, 0)
         if (source, target) not in self._messages:
             self._messages[source, target] = Queue(lambda: self._connect_pair(source, target))
-        (call,) = operation.calls
-        peer = int(source == self._communicator.rank)  # in the pair's communicator, rank 0 sends to rank 1
-        operation = operation._replace(calls=[call._replace(arguments=(*call.arguments[:-1], peer))])
-        return self._messages[source, target].submit(operation, self._communicator.check)
+        return self._messages[source, target].submit(Message(operation, self._communicator.check))
 
     def _stop(self, end: Callable[[Communicator], None]) -> None:
         with contextlib.ExitStack() as stack:  # which goes on after a failure

@@ -107,13 +107,13 @@ class Operations:
         calls += [self._calls.recv(self._place, output, peer) for peer, output in enumerate(outputs)]
         return Operation("all_to_all", calls, outputs)
 
-    def send(self, tensor: Tensor, peer: int) -> Operation:
+    def send(self, tensor: Tensor, peer: int, tag: int) -> Operation:
         call = self._calls.send(self._place, _in_memory_order(tensor), peer)
-        return Operation("send", (call,), (tensor,), pair=(self._rank, peer))
+        return Operation("send", (call,), (tensor,), pair=(self._rank, peer), tag=tag)
 
-    def recv(self, tensor: Tensor, peer: int) -> Operation:
+    def recv(self, tensor: Tensor, peer: int, tag: int) -> Operation:
         call = self._calls.recv(self._place, _in_memory_order(tensor), peer)
-        return Operation("recv", (call,), (tensor,), pair=(peer, self._rank))
+        return Operation("recv", (call,), (tensor,), pair=(peer, self._rank), tag=tag)
 
     def barrier(self) -> Operation:
         device = "cpu" if self._place.device is None else torch.device("cuda", self._place.device)

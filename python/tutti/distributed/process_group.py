@@ -211,15 +211,15 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             work.wait(timeout)
         return work
 
-    # ---- Messages. As with NCCL, they match in order and tags are ignored. ----
+    # ---- Messages. As with NCCL, they match in order, not by tag. ----
 
     @_connected
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
-        return self._message(self._operations.send(_only(tensors), peer))
+        return self._message(self._operations.send(_only(tensors), peer, tag))
 
     @_connected
     def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
-        return self._message(self._operations.recv(_only(tensors), peer))
+        return self._message(self._operations.recv(_only(tensors), peer, tag))
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
         raise ValueError(f'the back end "{NAME}" cannot receive from any source; pass src')
@@ -269,11 +269,16 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def setGroupDesc(self, description: str) -> None:
         self._description = description
 
+    def supports_tensor_alloc(self, device: torch.device) -> bool:
+        return False
+
     def get_group_store(self) -> Any:
         return self._store
 
     @property
     def _device_types(self) -> list[torch.device]:
+        if self not in dist.distributed_c10d._world.pg_map:
+            return []  # while it is being made, or PyTorch would attach a flight recorder that needs a C++ back end
         kinds = ["cpu"] if backend() == "host" else ["cuda", "cpu"] if self._has_gloo else ["cuda"]
         return [torch.device(kind) for kind in kinds]
 

@@ -23,6 +23,7 @@ class Operation(NamedTuple):
     outputs: Sequence[torch.Tensor]
     copies: Sequence[tuple[torch.Tensor, torch.Tensor]] = ()  # (to, from), made after the calls
     pair: tuple[int, int] | None = None  # of a message: its sender and its receiver
+    tag: int = 0
 
     def run(self, communicator: Communicator, stream: int) -> None:
         """`stream` must be the current one."""
