@@ -24,7 +24,7 @@ class SimulatedContext {
   [[nodiscard]] std::uint32_t threads() const { return thread_.block->grid.threads; }
   [[nodiscard]] std::uint32_t block() const { return thread_.block->index; }
   [[nodiscard]] std::uint32_t blocks() const { return thread_.block->grid.blocks; }
-  static int log2(std::uint32_t value) { return 31 - std::countl_zero(value); }
+  static constexpr int log2(std::uint32_t value) { return 31 - std::countl_zero(value); }
 
   void barrier() {
     if (scheduler_.flaw() != Flaw::kNoBarrier) any(false);

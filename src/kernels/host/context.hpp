@@ -45,7 +45,7 @@ class HostContext {
   static std::uint32_t threads() { return 1; }
   static std::uint32_t block() { return 0; }
   static std::uint32_t blocks() { return 1; }
-  static int log2(std::uint32_t value) { return 31 - std::countl_zero(value | 1U); }
+  static constexpr int log2(std::uint32_t value) { return 31 - std::countl_zero(value | 1U); }
 
   static void barrier() {}
   static bool any(bool vote) { return vote; }
