@@ -180,5 +180,7 @@ def test_sglangs_hooks_serve_its_tensor_parallel_groups(monkeypatch, calls):
     out, residual = group.fused_allreduce_rmsnorm(x[RANK].clone(), x[0], weight, 0.5)
     torch.testing.assert_close([out, residual], [F.rms_norm(residual, [32], weight, 0.5), x.sum(0) + x[0]])
     assert group.fused_allreduce_rmsnorm(x[RANK], x[0], weight.half(), 0.5) is None
+    assert group.fused_allreduce_rmsnorm_quant_per_group(x[RANK], x[0], weight, 0.5) is None
     hooks["destroy"](None, group)
+    assert group.fused_allreduce_rmsnorm_quant_per_group(x[RANK], x[0], weight, 0.5) == "SGLang's"
     assert group.all_reduce(data(1)) == "SGLang's"

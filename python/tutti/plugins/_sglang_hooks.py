@@ -99,6 +99,11 @@ def _all_reduce_rms_norm(
     return ops.all_reduce_rms_norm_(*tensors, eps, group=group.tutti.communicator)
 
 
+def _all_reduce_rms_norm_fp8(method: _Method, group: Any, input_: Tensor, *arguments: Any, **options: Any) -> Any:
+    """SGLang's own goes to AITER. After None, the caller makes the all-reduce with the norm, and then quantises."""
+    return None if _serves(group, input_) else method(group, input_, *arguments, **options)
+
+
 HookRegistry.register(f"{_GROUP}.__init__", _attach, HookType.AFTER)
 HookRegistry.register(f"{_GROUP}.destroy", _detach, HookType.AFTER)
 for _name, _hook in {
@@ -109,6 +114,7 @@ for _name, _hook in {
     "reduce_scatter_tensor": _reduce_scatter,
     "_reduce_scatter_tensor": _reduce_scatter_into,
     "fused_allreduce_rmsnorm": _all_reduce_rms_norm,
+    "fused_allreduce_rmsnorm_quant_per_group": _all_reduce_rms_norm_fp8,
 }.items():
     HookRegistry.register(f"{_GROUP}.{_name}", _hook, HookType.AROUND)
 
