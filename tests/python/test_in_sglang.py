@@ -20,7 +20,7 @@ def teardown_module():
 
 
 def set_up(*arguments):
-    os.environ["TUTTI_PLUGIN"] = "1"
+    os.environ |= {"TUTTI_PLUGIN": "1", "SGLANG_HOST_IP": "127.0.0.1"}
     rank_data.set_up(*arguments)
     importlib.import_module("sglang.srt.plugins").load_plugins()
     # SGLang registers its operators only for GPUs, though they are plain Python.
@@ -49,7 +49,7 @@ def test_every_hook_has_found_its_target():
     assert HookRegistry._patched == set(HookRegistry._hooks) != set()
 
 
-@pytest.mark.parametrize("kind", ["tp", "attention_tp", "moe_ep"])
+@pytest.mark.parametrize("kind", ["tp", "attention_tp", "moe_tp", "shared_experts_tp", "moe_ep"])
 @on_ranks
 @patching
 def test_a_tensor_parallel_group_reaches_tutti(calls, kind):
@@ -92,6 +92,13 @@ def test_the_fused_norm():
     results = make("tp").fused_allreduce_rmsnorm(x[RANK].clone(), residual, weight, 0.5)
     total = x.sum(0) + residual
     torch.testing.assert_close(results, (F.rms_norm(total, [64], weight, 0.5), total))
+
+
+@on_ranks
+def test_no_fusion_takes_the_all_reduce_away_by_default():
+    from sglang.srt.arg_groups.model_hook import _flashinfer_allreduce_fusion_auto_enable
+
+    assert _flashinfer_allreduce_fusion_auto_enable(None) == {}
 
 
 @on_ranks

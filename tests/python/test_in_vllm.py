@@ -1,4 +1,4 @@
-"""The plug-in in vLLM's own loader, GroupCoordinator and communicators. Tutti must be installed."""
+"""The plug-in in vLLM's own loader, GroupCoordinator, communicators and layers. Tutti must be installed."""
 
 import importlib.util
 import os
@@ -7,7 +7,7 @@ import pytest
 import rank_data
 import torch
 import torch.distributed as dist
-from rank_data import DEVICE, RANK, RANKS, check_all_reduce, check_batch_invariance, parts, patching, same
+from rank_data import DEVICE, RANK, RANKS, check_all_reduce, check_batch_invariance, data, parts, patching, same
 from rank_pool import ON_HOST, RankPool, needs_gpu
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="needs vLLM")
@@ -19,9 +19,14 @@ def teardown_module():
 
 
 def set_up(*arguments):
-    os.environ |= {"TUTTI_PLUGIN": "1"} | ({"VLLM_TARGET_DEVICE": "cpu"} if ON_HOST else {})
+    os.environ |= {"TUTTI_PLUGIN": "1", "VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1"}
+    # vLLM's own all-reduces cannot be set up for ranks that share a GPU.
+    os.environ |= {"VLLM_DISABLE_PYNCCL": "1", "VLLM_ALLREDUCE_USE_SYMM_MEM": "0", "VLLM_ALLREDUCE_USE_FLASHINFER": "0"}
+    if ON_HOST:
+        os.environ["VLLM_TARGET_DEVICE"] = "cpu"
     rank_data.set_up(*arguments)
     importlib.import_module("vllm.plugins").load_general_plugins()
+    importlib.import_module("vllm.distributed").set_custom_all_reduce(False)
 
 
 def make(name):
@@ -63,10 +68,37 @@ def test_other_groups_are_left_alone(calls):
 @on_ranks
 @patching
 def test_a_compiled_model_reaches_tutti(calls):
-    name, x = make("tp").unique_name, parts(4, 8)
+    group, x = make("tp"), parts(4, 8)
+    name = group.unique_name  # vLLM holds its groups only weakly
     model = torch.compile(lambda x: torch.ops.vllm.all_reduce(x + 1, name) * 2, backend="aot_eager", fullgraph=True)
     same(model(x[RANK]), (x + 1).sum(0) * 2)
     assert calls == ["all_reduce"]
+
+
+@on_ranks
+@patching
+def test_parallel_layers_reach_tutti(calls, monkeypatch):
+    from vllm import distributed
+    from vllm.config import VllmConfig, set_current_vllm_config
+    from vllm.model_executor.layers.linear import ColumnParallelLinear, RowParallelLinear
+    from vllm.platforms import current_platform
+
+    monkeypatch.setattr(current_platform, "check_and_update_config", lambda config: None)  # it asks for kernels
+    with set_current_vllm_config(VllmConfig()), DEVICE:
+        distributed.init_distributed_environment(RANKS, RANK, local_rank=0, backend="gloo")
+        distributed.initialize_model_parallel(RANKS, backend="gloo")
+        layers = (
+            RowParallelLinear(16, 16, bias=False, input_is_parallel=False),
+            ColumnParallelLinear(16, 16, bias=False, gather_output=True),
+        )
+    x = data(5, 16)
+    for seed, layer in enumerate(layers):
+        weight = data(16, 16, seed=seed)
+        layer.weight.weight_loader(layer.weight, weight)
+        layer.cpu_linear = torch.nn.functional.linear  # in place of a kernel that only vLLM's build for CPUs has
+        same(layer(x)[0], x @ weight.T)
+    assert calls == ["all_reduce", "all_gather"]
+    distributed.destroy_model_parallel()
 
 
 @on_ranks
