@@ -61,6 +61,14 @@ def finish_unfused(group: dist.ProcessGroup, output: Any, x: Tensor, residual: T
     return F.layer_norm(y.add_(residual), y.shape[-1:], norm.weight, norm.bias, norm.eps)
 
 
+def new_group(backend: str, nccl_blocks: int | None) -> Any:
+    options = None
+    if backend == "nccl" and nccl_blocks:
+        options = dist.ProcessGroupNCCL.Options()
+        options.config.max_ctas = nccl_blocks
+    return dist.new_group(backend=backend, pg_options=options)
+
+
 def load(name: str | None) -> Any:
     if name:
         logging.set_verbosity_error()  # it lists the weights of heads that are not used
@@ -131,6 +139,7 @@ def main() -> int:
     parser.add_argument("--dtype", choices=TOLERANCES, default="float16" if on_gpu else "float32")
     parser.add_argument("--iterations", type=positive, default=20 if on_gpu else 1)
     parser.add_argument("--vs", nargs="+", default=[], metavar="BACKEND", help="also run unfused on these")
+    parser.add_argument("--nccl-blocks", type=positive, help="NCCL's maxCTAs, which ranks on one GPU must limit")
     arguments = parser.parse_args()
 
     device = torch.device("cpu")
@@ -147,7 +156,8 @@ def main() -> int:
         parser.error(f"the model takes at most {whole.config.max_position_embeddings} tokens")
 
     finishes = {"fused": finish_fused} | {
-        backend: functools.partial(finish_unfused, dist.new_group(backend=backend)) for backend in arguments.vs
+        backend: functools.partial(finish_unfused, new_group(backend, arguments.nccl_blocks))
+        for backend in arguments.vs
     }
     dtype = getattr(torch, arguments.dtype)
     models = {name: shard(copy.deepcopy(whole).to(dtype), finish) for name, finish in finishes.items()}
