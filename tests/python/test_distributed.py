@@ -411,7 +411,9 @@ def test_the_profiler_names_the_collective():
     with torch.profiler.profile() as profile:
         dist.reduce_scatter_tensor(full(0), full(1, 20))
         dist.barrier()
-    (event,) = [
-        event for event in profile.events() if event.name == "tutti:reduce_scatter" and event.device_type.name == "CPU"
-    ]
-    assert ON_HOST or any("tutti" in kernel.name for call in (event, *event.cpu_children) for kernel in call.kernels)
+    named = [event for event in profile.events() if event.name == "tutti:reduce_scatter"]
+    ranges = {event.device_type.name: event.time_range for event in named}
+    assert set(ranges) == ({"CPU"} if ON_HOST else {"CPU", "CUDA"})
+    if not ON_HOST:
+        kernels = [event for event in profile.events() if event.device_type.name == "CUDA" and "tutti_" in event.name]
+        assert any(ranges["CUDA"].start <= kernel.time_range.start < ranges["CUDA"].end for kernel in kernels)
