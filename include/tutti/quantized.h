@@ -12,7 +12,7 @@ extern "C" {
 #endif
 
 /** This many consecutive elements, counted from the start of the buffer, share a scale. */
-#define TUTTI_QUANTIZED_BLOCK 32
+#define TUTTI_QUANTIZED_BLOCK 32 /* NOLINT(modernize-macro-to-enum): for #if too */
 
 /** Like ncclAllReduce with ncclSum, for ncclBfloat16, ncclHalf and ncclFloat. `bits` is 8 or 4, and the same
  * on all ranks. The sum is in fp32, and all ranks get the same result. With one rank, and across hosts,

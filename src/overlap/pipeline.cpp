@@ -39,7 +39,7 @@ std::byte* Pipeline::address_of(const Pass& pass, Chunk chunk) const {
   return pass.operands.matrix + shape_.bytes(chunk.first * shape_.parts);
 }
 
-Epilogue Pipeline::norm_of(const Pass& pass, Chunk chunk) const {
+Epilogue Pipeline::norm_of(const Pass& pass, Chunk chunk) {
   return pass.operands.norm.value_or(Epilogue{}).of_rows(chunk.first, chunk.count);
 }
 

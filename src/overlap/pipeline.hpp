@@ -80,7 +80,7 @@ class Pipeline {
 
   [[nodiscard]] std::vector<Chunk> chunks(const OverlapSchedule& schedule) const;
   [[nodiscard]] std::byte* address_of(const Pass& pass, Chunk chunk) const;
-  [[nodiscard]] Epilogue norm_of(const Pass& pass, Chunk chunk) const;
+  [[nodiscard]] static Epilogue norm_of(const Pass& pass, Chunk chunk);
   [[nodiscard]] tuttiRows_t whole(const Pass& pass) const;
   [[nodiscard]] tuttiRows_t own_shard(const Pass& pass) const;
   [[nodiscard]] std::vector<tuttiRows_t> rows_of(const Pass& pass, Chunk chunk) const;

@@ -159,8 +159,10 @@ std::string test_links(const SelectionRequest& request, Selection& selection) {
   if (problem = first_problem(session, problem); !problem.empty()) return problem;
 
   ProxyThread& thread = *selection.tested_thread;
-  for (const auto lock = thread.lock(); const Port& port : ports)
-    thread.endpoints().accept_writes_from(port.endpoints);
+  {
+    const auto lock = thread.lock();
+    for (const Port& port : ports) thread.endpoints().accept_writes_from(port.endpoints);
+  }
   session.barrier();
   const std::span<const int> next_host =
       placement.ranks_on((placement.host_of(rank) + 1) % placement.hosts());

@@ -99,7 +99,7 @@ class BlockIo {
   }
 
   template <class Body>
-  TUTTI_DEVICE auto with_codec(Body body) const {
+  TUTTI_DEVICE auto with_codec(Body body) const {  // NOLINT(modernize-use-nodiscard): it may be void
     const Element element = call_.work.arithmetic.element;
     if (element == Element::kBfloat16) return body(Bfloat16Codec<Ctx>{});
     if (element == Element::kHalf) return body(HalfCodec<Ctx>{});

@@ -80,14 +80,14 @@ class Quantizer {
     std::uint32_t any = 0;
     std::uint32_t finite = 0;
     TUTTI_UNROLL
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const std::uint32_t magnitude = magnitude_of(values[i]);
+    for (const float value : values) {
+      const std::uint32_t magnitude = magnitude_of(value);
       any = magnitude > any ? magnitude : any;
     }
     if (is_finite(any)) return round_up_to_scale(any);
     TUTTI_UNROLL
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const std::uint32_t magnitude = is_finite(magnitude_of(values[i])) ? magnitude_of(values[i]) : 0;
+    for (const float value : values) {
+      const std::uint32_t magnitude = is_finite(magnitude_of(value)) ? magnitude_of(value) : 0;
       finite = magnitude > finite ? magnitude : finite;
     }
     return round_up_to_scale(finite) | kNonFinite;
