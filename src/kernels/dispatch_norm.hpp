@@ -5,6 +5,7 @@
 
 #include "algorithms/epilogue/chunk_norm.hpp"
 #include "algorithms/epilogue/two_shot_norm.hpp"
+#include "algorithms/epilogue/word_norm.hpp"
 #include "algorithms/variants.hpp"
 #include "device/poison.hpp"
 #include "kernels/specialized.hpp"
@@ -54,6 +55,14 @@ TUTTI_DEVICE void run_all_reduce_rms_norm(Ctx& ctx, const DeviceComm& comm, cons
       channel.commit_and_count_in_memory();
     }
   });
+}
+
+/// The body of a specialized kernel.
+template <class Codec, Element kElement, NormContext Ctx>
+TUTTI_DEVICE void run_word_rms_norm(Ctx& ctx, const DeviceComm& comm, const AllReduceNorm& fused) {
+  const Work work = as_sum_of(as_specialized(fused.work), kElement);
+  end_launch(ctx, comm, WordNorm<Ctx, Codec>(ctx, comm, work, fused).run(),
+             [&]() TUTTI_INLINE { poison_outputs(ctx, fused.norm); });
 }
 
 /// Any norm, protocol and type, for contexts that have no kernel for each.

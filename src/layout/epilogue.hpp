@@ -1,6 +1,8 @@
 // The work descriptor of an epilogue: what a rank computes from the result of an all-reduce.
 #pragma once
 
+#include <tutti/config.h>
+
 #include <cstddef>
 #include <cstdint>
 
@@ -68,18 +70,21 @@ struct Epilogue {
   static constexpr std::uint32_t depth_of(EpilogueKind norm) {
     return norm == EpilogueKind::kRmsNorm ? 4 : 1;
   }
+  /// depth_of() in the LL and word kernels for RMSNorm, in which a full block covers 16 KiB and no more.
+  static constexpr std::uint32_t kLlDepth = TUTTI_BACKEND_AMD ? 4 : 2;
 
-  /// The threads that share a row, which set the order in which its statistics are summed. The number of rows
-  /// and the kernel play no part, so a row's bits depend on neither.
-  [[nodiscard]] constexpr std::uint32_t threads_per_row(std::uint32_t threads) const {
-    std::uint32_t size = kMinRowThreads;
-    while (size < threads && size * depth_of(kind) * kPackBytes < row_bytes) size *= 2;
-    return min_of(size, threads);
+  /// Whether `threads` threads keep a whole row in registers, with `depth` packs each.
+  [[nodiscard]] constexpr bool fits_registers(std::uint32_t threads, std::uint32_t depth) const {
+    return row_bytes <= threads * depth * kPackBytes;
   }
 
-  /// Whether `threads` threads keep a whole row in registers.
-  [[nodiscard]] constexpr bool fits_registers(std::uint32_t threads) const {
-    return row_bytes <= threads * depth_of(kind) * kPackBytes;
+  /// How many of a block's `threads` share each of its `block_rows` rows: enough to keep the row in
+  /// registers, and more as long as threads would otherwise be idle.
+  [[nodiscard]] constexpr std::uint32_t threads_per_row(std::uint32_t threads, std::uint32_t depth,
+                                                        std::uint64_t block_rows) const {
+    std::uint32_t size = kMinRowThreads;
+    while (size < threads && !fits_registers(size, 2 * size * block_rows <= threads ? 1 : depth)) size *= 2;
+    return min_of(size, threads);
   }
 };
 
@@ -98,6 +103,8 @@ struct AllReduceNorm {
   /// For LayerNorm the rows in a piece (algorithms/epilogue/two_shot_norm.hpp), and for RMSNorm those in a
   /// chunk (algorithms/epilogue/chunk_norm.hpp).
   std::uint32_t rows = 0;
+  /// With one-shot-word (algorithms/epilogue/word_norm.hpp), in place of `rows`.
+  std::uint32_t blocks_per_row = 0;
 };
 
 }  // namespace tutti

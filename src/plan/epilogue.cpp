@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "algorithms/variants.hpp"
+#include "kernels/specialized.hpp"
 #include "plan/lowering.hpp"
 #include "plan/signature.hpp"
 #include "support/math.hpp"
@@ -12,7 +13,8 @@ namespace {
 
 struct NormPlan {
   Plan plan;
-  std::uint32_t rows;  ///< as in AllReduceNorm
+  std::uint32_t rows = 0;  ///< as in AllReduceNorm, like `blocks_per_row`
+  std::uint32_t blocks_per_row = 0;
 };
 
 /// Divides `rows` evenly among the blocks, which take at most `max_rows` at a time. Plan::piece is left to
@@ -39,7 +41,7 @@ std::optional<NormPlan> plan_layer_norm(const MachineModel& machine, const Colle
   return shared;
 }
 
-/// Nothing if a row is longer than a chunk of that protocol.
+/// Nothing if a row is longer than a chunk of that protocol, or than a GPU's block keeps in registers.
 std::optional<NormPlan> plan_chunks(const MachineModel& machine, const Collective& call, const Epilogue& norm,
                                     bool simple) {
   const StagingLayout& layout = machine.base_layout;
@@ -47,7 +49,9 @@ std::optional<NormPlan> plan_chunks(const MachineModel& machine, const Collectiv
   const auto slices = static_cast<std::uint32_t>(one_shot && simple ? 1 : layout.ranks());
   const std::uint64_t max_rows =
       slices * (simple ? layout.slots().simple : layout.slots().ll) / norm.row_bytes;
-  if (max_rows == 0) return std::nullopt;
+  const std::uint32_t threads = machine.max_block_threads;
+  const std::uint32_t depth = simple ? Epilogue::depth_of(norm.kind) : Epilogue::kLlDepth;
+  if (max_rows == 0 || (threads > 1 && !norm.fits_registers(threads, depth))) return std::nullopt;
 
   using enum Variant;
   const Variant with_ll = one_shot ? kOneShotPacket : kTwoShotPacket;
@@ -57,13 +61,41 @@ std::optional<NormPlan> plan_chunks(const MachineModel& machine, const Collectiv
   return shared;
 }
 
+/// Divides each row evenly among as few blocks as one-shot-word needs. Nothing if there are too few, or if
+/// the call is not one that algorithms/epilogue/word_norm.hpp is compiled for or gains on.
+std::optional<NormPlan> plan_words(const MachineModel& machine, const Collective& call,
+                                   const Epilogue& norm) {
+  const StagingLayout& layout = machine.base_layout;
+  const std::uint32_t threads = machine.max_block_threads;
+  const bool staging_on_gpu =
+      machine.interconnect == Interconnect::kOneGpu || machine.interconnect == Interconnect::kGpuLinks;
+  if (!staging_on_gpu || std::ranges::count(kSpecializedRanks, layout.ranks()) == 0 ||
+      norm.element_bytes != 2 || norm.output != NormOutput::kElement ||
+      !norm.fits_registers(threads, Epilogue::kLlDepth) ||
+      norm.row_bytes / Epilogue::kPackBytes * sizeof(std::uint64_t) > layout.slots().simple)
+    return std::nullopt;
+
+  const std::uint32_t max_piece = std::min(layout.slots().ll, threads / 2 * kLlWordBytes);
+  for (std::uint32_t per_row = ceil_div(norm.row_bytes, max_piece);
+       per_row * norm.rows <= channels_for(machine, call); ++per_row) {
+    if (norm.row_bytes % (per_row * Epilogue::kPackBytes) != 0) continue;
+    return NormPlan{.plan = {.variant = Variant::kOneShotWord,
+                             .grid = {static_cast<std::uint32_t>(per_row * norm.rows), threads},
+                             .piece = norm.row_bytes / per_row},
+                    .blocks_per_row = per_row};
+  }
+  return std::nullopt;
+}
+
 /// Whole rows often take fewer blocks than the all-reduce alone, so the other protocol may be the faster. It
 /// is taken unless a setting or a tuning file has chosen.
 std::optional<NormPlan> plan_rms_norm(const MachineModel& machine, const Collective& call, const Plan& plain,
                                       const Epilogue& norm) {
   const KernelFamily family = family_of(plain.variant);
-  const std::uint32_t threads = machine.max_block_threads;
-  if (family == KernelFamily::kRouted || (threads > 1 && !norm.fits_registers(threads))) return std::nullopt;
+  if (family == KernelFamily::kRouted) return std::nullopt;
+  if (family == KernelFamily::kWord) {
+    if (const std::optional<NormPlan> words = plan_words(machine, call, norm)) return words;
+  }
   const std::optional<NormPlan> same = plan_chunks(machine, call, norm, family == KernelFamily::kSimple);
   const std::optional<NormPlan> other = plan_chunks(machine, call, norm, family != KernelFamily::kSimple);
   if (!same || !other || plain.tuned || !machine.choice.preferred[index_of(other->plan.variant)]) return same;
@@ -84,18 +116,21 @@ std::optional<AllReduceNormLaunch> plan_all_reduce_norm(const MachineModel& mach
                                              : plan_rms_norm(machine, call, plain, norm);
   if (!chosen) return std::nullopt;
   Work work = lower(machine, call, chosen->plan);
-  work.out = norm.out;
+  if (norm.kind == EpilogueKind::kLayerNorm) work.out = norm.out;
   work.signature = with_norm(work.signature, norm.kind, norm.row_bytes);
-  return AllReduceNormLaunch{{work, norm, chosen->rows}, chosen->plan.grid};
+  return AllReduceNormLaunch{{work, norm, chosen->rows, chosen->blocks_per_row}, chosen->plan.grid};
 }
 
 Grid plan_epilogue(const MachineModel& machine, const Epilogue& epilogue) {
   const std::uint32_t threads = machine.max_block_threads;
-  const std::uint32_t rows_at_once = epilogue.kind == EpilogueKind::kBias
-                                         ? threads * kLlWordBytes
-                                         : threads / epilogue.threads_per_row(threads);
-  return {static_cast<std::uint32_t>(std::min<std::uint64_t>(ceil_div(epilogue.rows, rows_at_once), 1024)),
-          threads};
+  const auto grid = [threads](std::uint64_t blocks) {
+    return Grid{static_cast<std::uint32_t>(min_of(blocks, 1024)), threads};
+  };
+  if (epilogue.kind == EpilogueKind::kBias) return grid(ceil_div(epilogue.rows, threads * kLlWordBytes));
+  // A few rows finish soonest with a block each.
+  const std::uint32_t rows_at_once =
+      threads / epilogue.threads_per_row(threads, Epilogue::depth_of(epilogue.kind), epilogue.rows);
+  return grid(std::max(ceil_div(epilogue.rows, rows_at_once), min_of(epilogue.rows, kMaxChannels)));
 }
 
 }  // namespace tutti

@@ -257,5 +257,17 @@ TEST_F(Kernels, RmsNormHasTheSameBitsInEachKernel) {
   EXPECT_TRUE(solve_with("two-shot-bulk", true) == unfused);
 }
 
+TEST_F(Kernels, RmsNormOfARowOnSeveralBlocksHasTheSameBits) {
+  const auto solve_with = [&](const char* variant) {
+    const ScopedSetting algorithm("TUTTI_ALGO", variant);
+    const TestComm world(all_gpus());
+    std::vector<RmsNormProblem::Results> results;
+    for (const std::size_t columns : {2'048, 544, 1'280})
+      results.push_back(solve_rms_norm(world, {.rows = 1, .columns = columns, .has_bias = columns == 544}));
+    return results;
+  };
+  EXPECT_TRUE(solve_with("one-shot-word") == solve_with("ring"));
+}
+
 }  // namespace
 }  // namespace tutti::test

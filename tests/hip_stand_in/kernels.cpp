@@ -42,7 +42,8 @@ Body with_descriptor(void** arguments, Run run) {
           descriptor = argument<Descriptor>(arguments, 1)](BlockContext& ctx) { run(ctx, comm, descriptor); };
 }
 
-/// `zero_copy` says that the kernel also contains the zero-copy path.
+/// `zero_copy` says that the kernel also contains the zero-copy path. An AllReduceNorm starts with a Work
+/// too.
 Body collective(void** arguments, bool zero_copy) {
   return with_descriptor<Work>(arguments, [zero_copy](BlockContext& ctx, const DeviceComm& comm, Work work) {
     if (work.variant == Variant::kOneShotWord)
@@ -69,7 +70,7 @@ Body body_of(const std::string& name, void** arguments) {
     };
   }
   if (has("tutti_zero_copy")) return with_descriptor<Work>(arguments, run_zero_copy<BlockContext>);
-  if (has("4WorkE")) return collective(arguments, has("tutti_specialized"));
+  if (has("4WorkE") || has("tutti_word_rms_norm")) return collective(arguments, has("tutti_specialized"));
   if (has("tutti_routed_fusion")) return with_descriptor<Fusion>(arguments, run_routed_fusion<BlockContext>);
   if (has("6FusionE")) return with_descriptor<Fusion>(arguments, run_fusion<BlockContext>);
   if (has("tutti_send_recv_pair"))
@@ -92,6 +93,16 @@ Body body_of(const std::string& name, void** arguments) {
     return with_descriptor<LinkTest>(
         arguments, [](BlockContext& ctx, auto&, const LinkTest& test) { run_link_test(ctx, test); });
   return {};
+}
+
+/// The part of a kernel that needs the results of other blocks, and here runs after all of them. Mostly
+/// empty.
+Body second_half_of(const std::string& name, void** arguments) {
+  if (name.find("tutti_word_rms_norm") == std::string::npos) return {};
+  return with_descriptor<AllReduceNorm>(
+      arguments, [](BlockContext& ctx, const DeviceComm& comm, const AllReduceNorm& fused) {
+        run_epilogue(ctx, comm, fused.norm);
+      });
 }
 
 /// The number of blocks that run at once. Further blocks wait for one to finish.
@@ -138,9 +149,14 @@ hipError_t hipExtLaunchKernel(const void* kernel, dim3 blocks, dim3 /*threads*/,
                               hipEvent_t stop, int /*flags*/) {
   std::unique_lock lock(kernels().mutex);
   const Body body = body_of(kernels().names[kernel], arguments);
+  const Body second_half = second_half_of(kernels().names[kernel], arguments);
   lock.unlock();
   if (!body) return failure(hipErrorInvalidDeviceFunction);
-  return enqueue(stream, [gpu = gpu_of(stream), blocks, body] { run_grid(gpu, blocks.x, body); }, stop);
+  const auto run = [gpu = gpu_of(stream), blocks, body, second_half] {
+    run_grid(gpu, blocks.x, body);
+    if (second_half) run_grid(gpu, blocks.x, second_half);
+  };
+  return enqueue(stream, run, stop);
 }
 
 hipError_t hipLaunchKernel(const void* kernel, dim3 blocks, dim3 threads, void** arguments,

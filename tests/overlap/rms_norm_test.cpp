@@ -70,18 +70,44 @@ TEST_F(RmsNorms, HaveTheSameBitsWithEachProtocolAndUnfused) {
   }
 }
 
+/// On a GPU the smallest calls spread each row over several blocks, and take two kernels if they are traced.
+TEST_F(RmsNorms, OfAFewRowsHaveTheSameBitsAsUnfused) {
+  const TemporaryFile place("traces");
+  for (const auto& [ranks, traced] : {std::pair{2, false}, {4, false}, {8, false}, {2, true}}) {
+    const TestComm unfused = world_with("ring", ranks);
+    const ScopedSetting tracing("TUTTI_TRACE", traced ? place.folder + "/norms" : "");
+    const TestComm world(ranks, "");
+    std::size_t turn = 0;
+    for (const std::size_t columns : {8'192, 32, 576, 4'096, 2'880, 7'168, 5'120}) {
+      for (const std::size_t rows : {1, 3, 2}) {
+        ++turn;
+        const Shape shape{.rows = rows,
+                          .columns = columns,
+                          .type = turn % 2 == 0 ? ncclHalf : ncclBfloat16,
+                          .has_residual = turn % 7 != 0,
+                          .has_bias = turn % 4 == 0,
+                          .weight_offset = turn % 5 == 0 ? 1.0F : 0.0F};
+        const auto in_place = static_cast<InPlace>((turn / 2 + ranks) % 4);
+        EXPECT_TRUE(solve_rms_norm(world, shape, in_place) == solve_rms_norm(unfused, shape, in_place))
+            << ranks << " ranks, turn " << turn;
+      }
+    }
+  }
+}
+
 TEST_F(RmsNorms, GiveARowTheSameBitsInAnyBatch) {
   for (const int ranks : {2, 4}) {
     const TestComm world(ranks);
-    for (const std::size_t columns : {256, 4'096}) {
-      const Shape all{.rows = 150, .columns = columns, .type = ncclFloat};
+    for (const auto& [columns, type] :
+         {std::pair<std::size_t, ncclDataType_t>{256, ncclFloat}, {4'096, ncclFloat}, {4'096, ncclHalf}}) {
+      const Shape all{.rows = 150, .columns = columns, .type = type};
       const Results whole = solve_rms_norm(world, all);
       for (const std::size_t rows : {1, 2, 7, 40}) {
         Shape some = all;
         some.rows = rows;
         some.first_row = 101 - rows;
         const Results part = solve_rms_norm(world, some);
-        const std::size_t start = some.first_row * columns * sizeof(float);
+        const std::size_t start = some.first_row * (whole.out.size() / all.rows);
         EXPECT_TRUE(std::ranges::equal(part.out, std::span(whole.out).subspan(start, part.out.size())));
       }
     }
@@ -174,6 +200,20 @@ TEST_F(RmsNorms, FailWithNanIfAPeerDiffers) {
 TEST_F(RmsNorms, FailWithNanIfAPeerIsAbsent) {
   const ScopedSetting timeout("TUTTI_TIMEOUT", "1");
   expect_failure(ncclTimeout, "RMSNorm of 64 columns", [](const TestComm&, const RmsNormCall&) {});
+}
+
+TEST_F(RmsNorms, OfOneRowFailWithNanIfAPeerIsAbsent) {
+  const ScopedSetting timeout("TUTTI_TIMEOUT", "1");
+  const TestComm world(2, "");
+  const RmsNormProblem problem({2, 1, 4'096}, world.fnuz());
+  const std::vector<RmsNormCall> calls = prepare_rms_norm(world, problem);
+  world.each([&](int rank) {
+    if (rank == 0) calls[0].issue(world.comm(0), world.stream(0));
+  });
+  EXPECT_TRUE(failed_with(world.outcome(0), ncclTimeout, "for rank 1"));
+  const Results results = calls[0].results();
+  EXPECT_TRUE(all_nan(results.out, ncclBfloat16, false));
+  EXPECT_TRUE(all_nan(results.residual, ncclBfloat16, false));
 }
 
 TEST_F(RmsNorms, AreReplayedInGraphs) {

@@ -36,19 +36,28 @@ class OneShotWord {
 
   /// Ends at a barrier. Returns false on failure.
   [[nodiscard]] TUTTI_DEVICE bool run() {
+    return run([this](std::uint64_t result)
+                   TUTTI_INLINE { store_payload(ctx_, {work_.out + start_, bytes_}, at_, result); });
+  }
+
+  /// As above, but a thread with a word passes its result to `store`, once or twice. The last call holds.
+  template <class Store>
+  [[nodiscard]] TUTTI_DEVICE bool run(Store store) {
     if constexpr (kSpecialized<Ctx>) {
-      if (channel_.try_commit(try_fast_path())) return true;
+      if (channel_.try_commit(try_fast_path(store))) return true;
       channel_.template wait_for_headers<MemoryOrder::kRelaxed>();
-      if (has_word()) deliver();
+      if (has_word()) store(reduce());
     } else {
       start_together(ctx_);
       if (has_word()) send();
-      if (exchange_headers(channel_) && has_word()) deliver();
+      if (exchange_headers(channel_) && has_word()) store(reduce());
     }
     if (!channel_.advance()) return false;
     channel_.commit();
     return true;
   }
+
+  [[nodiscard]] TUTTI_DEVICE std::byte* staging() const { return channel_.staging; }
 
  private:
   static constexpr int kBatch = kLlBatch<Ctx>;
@@ -61,7 +70,8 @@ class OneShotWord {
   /// half with full checks.
   ///
   /// Nothing branches before the stores, or the compiler would move loads to after the branch.
-  [[nodiscard]] TUTTI_DEVICE bool try_fast_path() {
+  template <class Store>
+  [[nodiscard]] TUTTI_DEVICE bool try_fast_path(Store store) {
     static_assert(offsetof(RoundHeader, signature) == 0 && sizeof(RoundHeader) == 2 * sizeof(LlLine));
     const std::uint32_t from_end = ctx_.threads() - ctx_.thread();
     const bool sends_signature = from_end == 2;
@@ -99,11 +109,10 @@ class OneShotWord {
     put_to_all(channel_, peers_.after(kBatch), offset, LlLine::of(own_, channel_.round()));
   }
 
-  TUTTI_DEVICE void deliver() { store(reduce_word(channel_, work_.arithmetic, weights(), all_, own_, at_)); }
-  [[nodiscard]] TUTTI_DEVICE Weights weights() const { return channel_.weights(channel_.round()); }
-  TUTTI_DEVICE void store(std::uint64_t result) {
-    store_payload(ctx_, {work_.out + start_, bytes_}, at_, result);
+  [[nodiscard]] TUTTI_DEVICE std::uint64_t reduce() {
+    return reduce_word(channel_, work_.arithmetic, weights(), all_, own_, at_);
   }
+  [[nodiscard]] TUTTI_DEVICE Weights weights() const { return channel_.weights(channel_.round()); }
 
   Ctx& ctx_;
   const Work& work_;

@@ -19,7 +19,7 @@
 namespace tutti {
 
 /// What both protocols share: a block's chunks, their slices, and the norm.
-template <NormContext Ctx, class Codec>
+template <NormContext Ctx, class Codec, std::uint32_t kGpuDepth>
 class ChunkNorm {
  public:
   TUTTI_DEVICE ChunkNorm(Channel<Ctx>& channel, const AllReduceNorm& fused)
@@ -31,7 +31,7 @@ class ChunkNorm {
 
  protected:
   using Pack = RowPack<Ctx>;
-  static constexpr int kDepth = kRowDepth<Ctx, EpilogueKind::kRmsNorm>;
+  static constexpr int kDepth = row_depth<Ctx>(kGpuDepth);
   using Tile = RowTile<kDepth>;
   using Packs = std::array<Pack, kDepth>;
 
@@ -67,9 +67,10 @@ class ChunkNorm {
     return {chunk.data + min_of(at, chunk.bytes), clip(at, piece_, chunk.bytes)};
   }
 
-  /// `receive(tile)` returns the sums of a Tile of the chunk or, in one-shot, the peer's input.
-  template <class Receive>
-  TUTTI_DEVICE void normalise(const Chunk& chunk, Receive receive) {
+  /// `receive(tile)` returns the sums of a Tile of the chunk or, in one-shot, the peer's input. All threads
+  /// call `prepare()` once before that, on a GPU while the residual and the weight are being loaded.
+  template <class Prepare, class Receive>
+  TUTTI_DEVICE void normalise(const Chunk& chunk, Prepare prepare, Receive receive) {
     const auto sums = [&](const Tile& tile) TUTTI_INLINE {
       Packs packs = receive(tile);
       if (!is_one_shot()) return packs;
@@ -83,17 +84,21 @@ class ChunkNorm {
       return packs;
     };
     if constexpr (Ctx::kWarpSize == 1) {  // a single thread cannot hold a row, so it stores the sums first
+      prepare();
       vectorised(ctx_, [&] {
         for (std::uint32_t at = 0; at < chunk.bytes; at += sizeof(Pack))
           ctx_.template store<CacheHint::kCached>(chunk.data + at, sums({at, sizeof(Pack), sizeof(Pack)})[0]);
       });
       RowNorm<Ctx, EpilogueKind::kRmsNorm, Codec, Pack, true>(ctx_, fused_.norm, chunk.rows).run();
     } else {
+      bool prepared = false;
       const auto sums_in_matrix = [&](Tile tile) TUTTI_INLINE {
+        if (!prepared) prepare();
+        prepared = true;
         tile.offset = static_cast<std::uint32_t>(tile.offset - chunk.rows.first * fused_.norm.row_bytes);
         return sums(tile);
       };
-      RowNorm<Ctx, EpilogueKind::kRmsNorm, Codec, Pack, false>(ctx_, fused_.norm, chunk.rows)
+      RowNorm<Ctx, EpilogueKind::kRmsNorm, Codec, Pack, false, kDepth>(ctx_, fused_.norm, chunk.rows)
           .run(sums_in_matrix, [](std::uint64_t /*offset*/, Pack) {});
     }
   }
@@ -113,8 +118,8 @@ class ChunkNorm {
 /// A slot holds the first words of all packs, then the second words, and so on. So adjacent threads access
 /// adjacent lines, whether each takes a pack or a word.
 template <NormContext Ctx, class Codec>
-class LlChunkNorm : public ChunkNorm<Ctx, Codec> {
-  using Base = ChunkNorm<Ctx, Codec>;
+class LlChunkNorm : public ChunkNorm<Ctx, Codec, Epilogue::kLlDepth> {
+  using Base = ChunkNorm<Ctx, Codec, Epilogue::kLlDepth>;
   using Base::channel_, Base::comm_, Base::ctx_, Base::kDepth, Base::piece_;
   using typename Base::Chunk, typename Base::Pack, typename Base::Packs, typename Base::Place,
       typename Base::Tile;
@@ -127,13 +132,13 @@ class LlChunkNorm : public ChunkNorm<Ctx, Codec> {
     TUTTI_NO_UNROLL
     for (std::uint64_t row = this->first_row(); row < this->fused_.norm.rows; row += this->row_stride()) {
       const Chunk chunk = this->chunk_at(row);
-      send(chunk);
-      if (!exchange_headers(channel_)) return;
-      if (!this->is_one_shot()) {
+      const auto exchange = [&]() TUTTI_INLINE {
+        send(chunk);
+        if (!exchange_headers(channel_) || this->is_one_shot()) return;
         reduce(this->own_slice(chunk));
         ctx_.barrier();  // other threads normalise the own slice
-      }
-      this->normalise(chunk, [&](const Tile& tile) TUTTI_INLINE { return receive(chunk, tile); });
+      };
+      this->normalise(chunk, exchange, [&](const Tile& tile) TUTTI_INLINE { return receive(chunk, tile); });
       if (!channel_.advance()) return;
     }
   }
@@ -247,8 +252,8 @@ class LlChunkNorm : public ChunkNorm<Ctx, Codec> {
 
 /// With the Simple protocol, the stages are pipelined as in two_shot_simple().
 template <NormContext Ctx, class Codec>
-class SimpleChunkNorm : public ChunkNorm<Ctx, Codec> {
-  using Base = ChunkNorm<Ctx, Codec>;
+class SimpleChunkNorm : public ChunkNorm<Ctx, Codec, Epilogue::depth_of(EpilogueKind::kRmsNorm)> {
+  using Base = ChunkNorm<Ctx, Codec, Epilogue::depth_of(EpilogueKind::kRmsNorm)>;
   using Base::channel_, Base::comm_, Base::ctx_, Base::piece_;
   using typename Base::Chunk, typename Base::Pack, typename Base::Packs, typename Base::Place,
       typename Base::Tile;
@@ -296,13 +301,16 @@ class SimpleChunkNorm : public ChunkNorm<Ctx, Codec> {
   }
 
   TUTTI_DEVICE void normalise(const Chunk& chunk) {
-    Base::normalise(chunk, [&](const Tile& tile) TUTTI_INLINE {
-      Packs packs{};
-      tile.for_each([&](std::uint32_t i, std::uint32_t distance) TUTTI_INLINE {
-        packs[i] = ctx_.template load<CacheHint::kStreaming, Pack>(address_of(chunk, tile.offset + distance));
-      });
-      return packs;
-    });
+    Base::normalise(
+        chunk, [] {},
+        [&](const Tile& tile) TUTTI_INLINE {
+          Packs packs{};
+          tile.for_each([&](std::uint32_t i, std::uint32_t distance) TUTTI_INLINE {
+            packs[i] =
+                ctx_.template load<CacheHint::kStreaming, Pack>(address_of(chunk, tile.offset + distance));
+          });
+          return packs;
+        });
   }
 
   [[nodiscard]] TUTTI_DEVICE const std::byte* address_of(const Chunk& chunk, std::uint64_t offset) const {

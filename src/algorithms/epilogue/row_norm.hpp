@@ -1,5 +1,5 @@
-// LayerNorm and RMSNorm of rows of a sum. Every kernel that normalises does it here, and differs only in
-// where the sum comes from, so all give the same bits.
+// LayerNorm and RMSNorm of rows of a sum, by a block that has whole rows. Its callers differ only in where
+// the sum comes from.
 //
 // A thread group makes a pass over a row for each statistic, and one to store the result. Each thread keeps
 // its first kDepth Units of the row in registers, which on a GPU covers most rows entirely, and reloads any
@@ -8,12 +8,13 @@
 
 #include <array>
 #include <bit>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <type_traits>
 
+#include "algorithms/epilogue/norm_math.hpp"
 #include "device/arithmetic.hpp"
 #include "layout/epilogue.hpp"
 #include "support/math.hpp"
@@ -21,13 +22,6 @@
 #include "support/portable.hpp"
 
 namespace tutti {
-
-/// group_reduce(value, group, combine) combines `value` over `group` consecutive threads in a fixed order,
-/// and returns the result to each of them. It is a block barrier.
-template <class Ctx>
-concept NormContext = Context<Ctx> && requires(Ctx ctx, float (*combine)(float, float)) {
-  { ctx.group_reduce(0.0F, 1U, combine) } -> std::same_as<float>;
-};
 
 /// Calls `body(codec)` for `element`, which is fp16, bf16 or fp32.
 template <Context Ctx, class Body>
@@ -80,19 +74,23 @@ using RowPack = std::conditional_t<Ctx::kSingleThread, std::array<std::uint64_t,
 
 /// The units of a row that a thread keeps in registers. A block of one thread gains nothing from more than
 /// one.
-template <Context Ctx, EpilogueKind kKind>
-inline constexpr int kRowDepth = Ctx::kWarpSize == 1 ? 1 : Epilogue::depth_of(kKind);
+template <Context Ctx>
+constexpr int row_depth(std::uint32_t on_a_gpu) {
+  return Ctx::kWarpSize == 1 ? 1 : static_cast<int>(on_a_gpu);
+}
 
 /// A Unit is a RowPack, or one element if a row is not a whole number of those. Without kLongRows, a thread
 /// has at most kDepth units of a row.
-template <NormContext Ctx, EpilogueKind kKind, class Codec, class Unit, bool kLongRows>
+template <NormContext Ctx, EpilogueKind kKind, class Codec, class Unit, bool kLongRows,
+          int kDepth =
+              sizeof(Unit) == sizeof(typename Codec::Stored) ? 1 : row_depth<Ctx>(Epilogue::depth_of(kKind))>
 class RowNorm {
  public:
   TUTTI_DEVICE RowNorm(Ctx& ctx, const Epilogue& norm, RowRange rows)
       : ctx_(ctx),
         norm_(norm),
         rows_(rows),
-        group_(norm.threads_per_row(ctx.threads())),
+        group_(norm.threads_per_row(ctx.threads(), kDepth, rows.count)),
         column_((ctx.thread() & (group_ - 1)) * kSize) {}
 
   /// Normalises the rows. Offsets count from the start of the matrix. `first_sums(tile)` supplies the sums of
@@ -119,13 +117,12 @@ class RowNorm {
   }
 
  private:
-  using Stored = typename Codec::Stored;
+  using Math = NormMath<kKind, Codec, Unit>;
+  using Values = typename Math::Values;
+  using Operands = typename Math::Operands;
   static constexpr std::uint32_t kSize = sizeof(Unit);
-  static constexpr std::size_t kCount = kSize / sizeof(Stored);
-  using Codes = std::array<Stored, kCount>;
-  using Values = std::array<float, kCount>;
-  static constexpr bool kRms = kKind == EpilogueKind::kRmsNorm;
-  static constexpr int kDepth = kSize == sizeof(Stored) ? 1 : kRowDepth<Ctx, kKind>;
+  static constexpr std::size_t kCount = Math::kCount;
+  static constexpr bool kRms = Math::kRms;
   using Tile = RowTile<kDepth>;
   using Fp8Codes = std::array<std::uint8_t, kCount>;
   /// A GPU stores only integers and Packs.
@@ -134,20 +131,12 @@ class RowNorm {
                          std::conditional_t<kCount == 1, std::uint8_t,
                                             std::conditional_t<kCount == 4, std::uint32_t, std::uint64_t>>>;
 
-  /// What a thread knows of one unit of a row. RMSNorm normalises the new residual as it is stored.
-  struct Operands {
-    std::conditional_t<kRms, Unit, Values> input;
-    Unit weight;
-    Unit shift;
-  };
-
   /// A thread past the last row, or past the end of the row, has an empty tile and only takes part in
   /// group_reduce().
   struct Row {
     Tile tile;
     std::array<Operands, kDepth> operands;
-    float mean = 0;
-    float inverse = 0;  ///< of the standard deviation, or of the root mean square
+    typename Math::Statistics statistics{};
   };
 
   template <class FirstSums, class OnResult>
@@ -156,16 +145,18 @@ class RowNorm {
     const Tile tile{index * norm_.row_bytes + column_, group_ * kSize, left};
     Row row{tile, {}};
     load_operands(row.operands, tile, column_, first_sums);
-    if constexpr (!kRms) row.mean = average(row, [](float value) { return value; });
-    const float variance =
-        average(row, [mean = row.mean](float value) { return (value - mean) * (value - mean); });
-    row.inverse = 1 / std::sqrt(variance + norm_.epsilon);
+    float mean = 0;
+    if constexpr (!kRms)
+      mean = Math::mean_of(norm_, total(row, [](const Operands& operands) { return operands.input; }));
+    const auto squares = [mean](const Operands& operands)
+                             TUTTI_INLINE { return Math::squared_deviations(operands, mean); };
+    row.statistics = {mean, Math::inverse_of(norm_, total(row, squares))};
 
     if constexpr (kRms) {
       if (norm_.output != NormOutput::kElement) return store_fp8(row, index);
     }
     for_each_unit(row, [&](std::uint64_t at, const Operands& operands) TUTTI_INLINE {
-      const Unit unit = narrow(result(row, operands));
+      const Unit unit = Math::narrow(Math::result(norm_, operands, row.statistics));
       ctx_.template store<CacheHint::kCached>(norm_.out + at, unit);
       if constexpr (kRms) store_residual(at, operands);
       on_result(at, unit);
@@ -184,14 +175,7 @@ class RowNorm {
     const auto biases = tile.template load<Unit>(ctx_, norm_.bias, column);
     const auto shifts = tile.template load<Unit>(ctx_, kRms ? nullptr : norm_.shift, column);
     tile.for_each([&](std::uint32_t i, std::uint32_t /*distance*/) TUTTI_INLINE {
-      Values input = widen(sums[i]);
-      if (norm_.bias != nullptr) add(input, biases[i]);
-      add(input, residuals[i]);
-      if constexpr (kRms) {
-        operands[i] = {narrow(input), weights[i]};
-      } else {
-        operands[i] = {input, weights[i], shifts[i]};
-      }
+      operands[i] = Math::operands(norm_, sums[i], biases[i], residuals[i], weights[i], shifts[i]);
     });
   }
 
@@ -206,6 +190,12 @@ class RowNorm {
     const Tile& tile = row.tile;
     tile.for_each([&](std::uint32_t i, std::uint32_t distance)
                       TUTTI_INLINE { body(tile.offset + distance, row.operands[i]); });
+    for_each_unit_beyond(tile, body);
+  }
+
+  /// The part of for_each_unit() that reloads.
+  template <class Body>
+  TUTTI_DEVICE void for_each_unit_beyond(const Tile& tile, Body body) const {
     TUTTI_NO_UNROLL
     for (std::uint32_t distance = kDepth * tile.pitch; kLongRows && distance < tile.left;
          distance += tile.pitch)
@@ -235,31 +225,21 @@ class RowNorm {
     return operands[0];
   }
 
-  /// Returns the mean of `term(input)` over the row, to every thread of the group.
-  template <class Term>
-  [[nodiscard]] TUTTI_DEVICE float average(const Row& row, Term term) const {
-    Values totals{};
-    for_each_unit(row, [&](std::uint64_t /*at*/, const Operands& operands) TUTTI_INLINE {
-      const Values input = widen(operands.input);
-      TUTTI_UNROLL
-      for (std::size_t i = 0; i < kCount; ++i) totals[i] += term(input[i]);
-    });
-    float own = 0;
-    TUTTI_UNROLL
-    for (std::size_t i = 0; i < kCount; ++i) own += totals[i];
-    const std::uint32_t columns = norm_.row_bytes / std::uint32_t{sizeof(Stored)};
-    return ctx_.group_reduce(own, group_, [](float a, float b) { return a + b; }) /
-           static_cast<float>(columns);
-  }
-
-  [[nodiscard]] TUTTI_DEVICE Values result(const Row& row, const Operands& operands) const {
-    Values values = widen(operands.input);
-    const Values weight = widen(operands.weight);
-    TUTTI_UNROLL
-    for (std::size_t i = 0; i < kCount; ++i)
-      values[i] = (values[i] - row.mean) * row.inverse * (kRms ? weight[i] + norm_.weight_offset : weight[i]);
-    if constexpr (!kRms) add(values, operands.shift);
-    return values;
+  /// Returns the total of `terms_of(operands)` over the row, to every thread of the group.
+  template <class Terms>
+  [[nodiscard]] TUTTI_DEVICE float total(const Row& row, Terms terms_of) const {
+    const std::plus<float> plus;
+    std::array<float, kDepth> by_unit{};
+    row.tile.for_each([&](std::uint32_t i, std::uint32_t /*distance*/)
+                          TUTTI_INLINE { by_unit[i] = reduce_by_halves(terms_of(row.operands[i]), plus); });
+    float own = reduce_by_halves(by_unit, plus);
+    if constexpr (kLongRows) {  // such a row's group depends on its length alone
+      Values rest{};
+      for_each_unit_beyond(row.tile, [&](std::uint64_t /*at*/, const Operands& operands)
+                                         TUTTI_INLINE { Math::add(rest, terms_of(operands)); });
+      own += reduce_by_halves(rest, plus);
+    }
+    return ctx_.group_reduce(own, group_, plus);
   }
 
   TUTTI_DEVICE void store_residual(std::uint64_t at, const Operands& operands) const {
@@ -274,12 +254,13 @@ class RowNorm {
                             : float_of(ctx_.template load<CacheHint::kCached, std::uint32_t>(norm_.scales));
     const float factor = 1 / scale;
     for_each_unit_in_a_loop(row, [&](std::uint64_t at, const Operands& operands) TUTTI_INLINE {
-      const Values values = result(row, operands);
+      const Values values = Math::result(norm_, operands, row.statistics);
       Fp8Codes codes;
       TUTTI_UNROLL
       for (std::size_t i = 0; i < kCount; ++i)
         codes[i] = static_cast<std::uint8_t>(format.narrow(values[i] * factor));
-      ctx_.template store<CacheHint::kCached>(norm_.out + at / sizeof(Stored), std::bit_cast<Fp8Unit>(codes));
+      ctx_.template store<CacheHint::kCached>(norm_.out + at / sizeof(typename Codec::Stored),
+                                              std::bit_cast<Fp8Unit>(codes));
       store_residual(at, operands);
     });
   }
@@ -291,7 +272,7 @@ class RowNorm {
     const auto larger = [](float a, float b) { return bits_of(a) < bits_of(b) ? b : a; };  // of magnitudes
     float own = 0;
     for_each_unit_in_a_loop(row, [&](std::uint64_t /*at*/, const Operands& operands) TUTTI_INLINE {
-      const Values values = result(row, operands);
+      const Values values = Math::result(norm_, operands, row.statistics);
       TUTTI_UNROLL
       for (std::size_t i = 0; i < kCount; ++i) own = larger(own, float_of(bits_of(values[i]) & 0x7fffffff));
     });
@@ -300,28 +281,6 @@ class RowNorm {
     if (column_ == 0 && row.tile.left != 0)
       ctx_.template store<CacheHint::kCached>(norm_.scales + row_number * sizeof(float), bits_of(scale));
     return scale;
-  }
-
-  static TUTTI_DEVICE Values widen(const Values& values) { return values; }
-  static TUTTI_DEVICE Values widen(Unit unit) {
-    const auto codes = std::bit_cast<Codes>(unit);
-    Values values;
-    TUTTI_UNROLL
-    for (std::size_t i = 0; i < kCount; ++i) values[i] = Codec::widen(codes[i]);
-    return values;
-  }
-
-  static TUTTI_DEVICE Unit narrow(const Values& values) {
-    Codes codes;
-    TUTTI_UNROLL
-    for (std::size_t i = 0; i < kCount; ++i) codes[i] = Codec::narrow(values[i]);
-    return std::bit_cast<Unit>(codes);
-  }
-
-  static TUTTI_DEVICE void add(Values& values, Unit unit) {
-    const Values terms = widen(unit);
-    TUTTI_UNROLL
-    for (std::size_t i = 0; i < kCount; ++i) values[i] += terms[i];
   }
 
   Ctx& ctx_;

@@ -30,9 +30,11 @@ const void* specialized_kernel_of(const Work& work, int ranks) {
 }
 
 const void* kernel_of(const DeviceComm& comm, const AllReduceNorm& fused, Grid grid) {
-  const bool specialized = can_specialize(comm, fused.work, grid) && fused.norm.fits_registers(grid.threads);
-  if (fused.norm.kind == EpilogueKind::kLayerNorm)
-    return specialized ? specialized_layer_norm_kernel(comm.ranks()) : layer_norm_kernel();
+  const bool specialized = can_specialize(comm, fused.work, grid);
+  if (fused.norm.kind == EpilogueKind::kLayerNorm) {
+    const bool fits = fused.norm.fits_registers(grid.threads, Epilogue::depth_of(EpilogueKind::kLayerNorm));
+    return specialized && fits ? specialized_layer_norm_kernel(comm.ranks()) : layer_norm_kernel();
+  }
   const KernelFamily family = family_of(fused.work.variant);
   const Element element = fused.norm.arithmetic.element;
   if (specialized && element != Element::kFloat)
@@ -75,6 +77,8 @@ std::size_t load_kernels() {
     kernels.push_back(epilogue_kernel(kind));
   for (const KernelFamily family : {KernelFamily::kLl, KernelFamily::kSimple}) {
     for (const Element element : kSpecializedElements) kernels.push_back(rms_norm_kernel(family, element));
+  }
+  for (const KernelFamily family : {KernelFamily::kWord, KernelFamily::kLl, KernelFamily::kSimple}) {
     for (const int ranks : kSpecializedRanks) {
       kernels.insert(kernels.end(), {specialized_rms_norm_kernel(family, ranks, Element::kHalf),
                                      specialized_rms_norm_kernel(family, ranks, Element::kBfloat16)});
@@ -83,8 +87,8 @@ std::size_t load_kernels() {
   for (const void* kernel : kernels) {
     hipFuncAttributes attributes{};
     if (const hipError_t result = hipFuncGetAttributes(&attributes, kernel); result != hipSuccess) {
-      check(result, "load the kernels",
-            fmt::format("; check that Tutti was built for {}", describe_device().target.data()));
+      const auto hint = fmt::format("; check that Tutti was built for {}", describe_device().target.data());
+      check(result, "load the kernels", result == hipErrorOutOfMemory ? "" : hint);
     }
     stack = std::max(stack, attributes.localSizeBytes);
   }
@@ -120,6 +124,11 @@ void launch(const DeviceComm& comm, const Signal& signal, const Launch& config) 
 }
 
 void launch(const DeviceComm& comm, const AllReduceNorm& fused, const Launch& config) {
+  // There is no general kernel for one-shot-word with a norm. Peers cannot tell it from two kernels.
+  if (fused.work.variant == Variant::kOneShotWord && !can_specialize(comm, fused.work, config.grid)) {
+    launch(comm, fused.work, {config.grid, config.stream});
+    return launch(comm, fused.norm, config);
+  }
   launch_kernel(kernel_of(comm, fused, config.grid), comm, &fused, config);
 }
 

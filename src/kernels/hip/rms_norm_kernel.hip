@@ -14,7 +14,22 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
                                           fused);
 }
 
+template <int kRanks, class Codec, Element kElement>
+__global__ void __launch_bounds__(kMaxThreads, 1)
+    tutti_word_rms_norm(const TUTTI_GRID_CONSTANT DeviceComm comm,
+                        const TUTTI_GRID_CONSTANT AllReduceNorm fused) {
+  GpuNormContext<SpecializedContext<kRanks>> ctx;
+  run_word_rms_norm<Codec, kElement>(ctx, with_ranks(comm, kRanks), fused);
+}
+
 namespace {
+
+template <int kRanks>
+const void* word_kernel_for(Element element) {
+  return reinterpret_cast<const void*>(
+      element == Element::kHalf ? tutti_word_rms_norm<kRanks, HalfCodec<GpuContext>, Element::kHalf>
+                                : tutti_word_rms_norm<kRanks, Bfloat16Codec<GpuContext>, Element::kBfloat16>);
+}
 
 template <class Codec, class Base>
 const void* kernel_for(KernelFamily family) {
@@ -38,7 +53,9 @@ const void* rms_norm_kernel(KernelFamily family, Element element) {
 
 const void* specialized_rms_norm_kernel(KernelFamily family, int ranks, Element element) {
   return with_specialized_ranks(ranks, [=](auto known) {
-    return kernel_for_16_bits<SpecializedContext<decltype(known)::value>>(family, element);
+    constexpr int kRanks = decltype(known)::value;
+    return family == KernelFamily::kWord ? word_kernel_for<kRanks>(element)
+                                         : kernel_for_16_bits<SpecializedContext<kRanks>>(family, element);
   });
 }
 
