@@ -5,9 +5,9 @@
 // A rank uses its own values only as its peers would receive them, quantized. So all ranks get the same bits,
 // and those depend on neither the owner, the grid nor the position of a quantization block.
 //
-// Steps:  a round scatters chunk k, reduces chunk k - 1 and, in two-shot, dequantizes the sums of chunk k
-// - 2. Bytes:  Quantization::sent_bytes() for each block, 2(P-1)/P times from each rank. Reuse:  as in
-// two-shot.
+// Steps:  a round scatters chunk k, reduces chunk k - 1 and, in two-shot, dequantizes chunk k - 2.
+// Bytes:  Quantization::sent_bytes() for each block, 2(P-1)/P times from each rank.
+// Reuse:  as in two-shot.
 #pragma once
 
 #include <cstddef>
@@ -38,12 +38,18 @@ class QuantizedSum {
     std::uint64_t scattering = ctx_.block() * chunk_bytes;
     std::uint64_t reducing = end;
     std::uint64_t gathering = end;
+    // Half of a GPU's blocks write while the others read, which keeps both directions of a link busy. A CPU
+    // must read a slot before it writes it (device/simple_protocol.hpp).
+    const bool sends_first = !Ctx::kSingleThread && ctx_.block() % 2 == 0;
     TUTTI_NO_UNROLL
     while (true) {
-      // A CPU must read a slot before it writes it (device/simple_protocol.hpp).
-      if (gathering < end) gather(gathering);
-      if (reducing < end) reduce(reducing);
-      if (scattering < end) scatter(scattering);
+      TUTTI_NO_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        const bool sends = (half == 0) == sends_first;
+        if (sends && scattering < end) scatter(scattering);
+        if (!sends && gathering < end) gather(gathering);
+        if (!sends && reducing < end) reduce(reducing);
+      }
       gathering = is_one_shot() ? end : reducing;
       reducing = scattering;
       scattering += ctx_.blocks() * chunk_bytes;
