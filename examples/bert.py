@@ -82,12 +82,17 @@ def load(name: str | None) -> Any:
 
 def make_pass(model: Any, ids: Tensor) -> Callable[[], Tensor]:
     """Returns a function that computes the hidden states, and waits for them."""
-    states: Tensor = model(ids).last_hidden_state  # outside a capture, so that Tutti can autotune
+
+    def forward() -> Any:
+        # In a capture, model(ids) would make an attention mask, which rules out the fastest attention kernels.
+        return model.encoder(model.embeddings(ids)).last_hidden_state
+
+    states: Tensor = forward()  # outside a capture, so that Tutti can autotune
     if not ids.is_cuda:
-        return lambda: model(ids).last_hidden_state
+        return forward
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        states = model(ids).last_hidden_state
+        states = forward()
 
     def replay() -> Tensor:
         graph.replay()
