@@ -119,6 +119,11 @@ else()
   list(TRANSFORM kernels REPLACE ".+" "kernels/hip/\\0_kernel.hip")
   list(APPEND kernels kernels/hip/small_kernels.hip)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE ${TUTTI_KERNEL_LANGUAGE})
+  # clang merges the loads of these kernels' arguments, and then reserves scratch for them that it never uses.
+  if(TUTTI_BACKEND_AMD)
+    set_source_files_properties(kernels/hip/rms_norm_kernel.hip PROPERTIES
+      COMPILE_OPTIONS "-mllvm=-amdgpu-load-store-vectorizer=0")
+  endif()
 endif()
 
 # The kernels take longest. Each is compiled on its own, beside everything else.

@@ -195,14 +195,14 @@ class Program {
     }
   }
 
-  /// Rows of up to 256 bytes fit a chunk of either protocol.
+  /// Rows of up to 256 bytes, and 32 for each thread, fit a chunk of either protocol.
   void add_rms_norm(Variant variant) {
     machine_.choice.preferred = only(variant);
     NormTrial& trial = norms_.emplace_back(
         harness::RmsNormProblem::Shape{
             .ranks = ranks_,
             .rows = 1 + random_() % 40,
-            .columns = 32 * (1 + random_() % std::min(machine_.max_block_threads, 4U)),
+            .columns = 32 * (1 + random_() % std::clamp(machine_.max_block_threads / 2, 1U, 4U)),
             .output = static_cast<tuttiNormOutput_t>(random_() % 3),
             .first_row = random_() % 1000},
         machine_.fnuz);

@@ -59,7 +59,8 @@ class ChunkNorm {
 
   [[nodiscard]] TUTTI_DEVICE Place place_of(std::uint64_t offset) const {
     const auto in_chunk = static_cast<std::uint32_t>(offset);
-    return {static_cast<int>(in_chunk / piece_), in_chunk % piece_};
+    const std::uint32_t slice = is_one_shot() ? std::uint32_t{in_chunk >= piece_} : in_chunk / piece_;
+    return {static_cast<int>(slice), in_chunk - slice * piece_};
   }
 
   [[nodiscard]] TUTTI_DEVICE Sink own_slice(const Chunk& chunk) const {
