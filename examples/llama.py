@@ -155,7 +155,7 @@ def main() -> int:
     parser.add_argument("--seeded", action="store_true", help="in its place, seeded layers like Llama 3.2 1B's")
     parser.add_argument("--prompt", default="The capital of France is")
     parser.add_argument("--tokens", type=int, default=32, help="how many to decode")
-    parser.add_argument("--bits", type=int, choices=[8, 4], help="decode with quantised all-reduces, and no verdict")
+    parser.add_argument("--bits", type=int, choices=[8, 4], help="decode with quantized all-reduces, and no verdict")
     parser.add_argument("--perplexity", type=pathlib.Path, metavar="FILE", help="score this text, and decode nothing")
     parser.add_argument("--dtype", choices=TOLERANCES, default="bfloat16" if on_gpu else "float32")
     arguments = parser.parse_args()

@@ -189,12 +189,12 @@ constexpr std::array kSettings{
             "1 turns on the plug-ins for vLLM and SGLang. From the environment only. Default: 0.",
             [](std::string_view value, Settings&) { return parse_switch(value).has_value(); }},
     Setting{"TUTTI_PLUGIN_BITS", "8, 4 or 0",
-            "The plug-ins quantise large all-reduces to this many bits. From the environment only. Default: "
-            "0, which quantises none.",
+            "The plug-ins quantize large all-reduces to this many bits. From the environment only. Default: "
+            "0, which quantizes none.",
             [](std::string_view value, Settings&) { return value == "8" || value == "4" || value == "0"; }},
     Setting{
         "TUTTI_PLUGIN_BITS_FROM", "bytes, such as 262144",
-        "The smallest all-reduce that the plug-ins quantise. From the environment only. Default: 1048576.",
+        "The smallest all-reduce that the plug-ins quantize. From the environment only. Default: 1048576.",
         [](std::string_view value, Settings&) {
           return value.find_first_not_of("0123456789") == std::string_view::npos;
         }},

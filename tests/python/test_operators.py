@@ -44,7 +44,7 @@ def test_coalesced_sums():
 
 @pytest.mark.parametrize(("bits", "levels"), [(8, 127), (4, 7)])
 @on_ranks
-def test_quantised_sums_keep_their_bound(bits, levels):
+def test_quantized_sums_keep_their_bound(bits, levels):
     x = torch.randn(RANKS, 64, 32, generator=torch.Generator().manual_seed(0)).to(DEVICE)
     out = ops.all_reduce(x[RANK], bits=bits)
     bound = 1.03 * x.abs().amax(-1, keepdim=True).sum(0) / levels

@@ -49,7 +49,7 @@ def test_inputs_may_have_any_strides(calls):
 
 @on_ranks
 @patching
-def test_only_large_sums_of_floats_are_quantised(monkeypatch, calls):
+def test_only_large_sums_of_floats_are_quantized(monkeypatch, calls):
     make().all_reduce(data(1 << 19))
     monkeypatch.setenv("TUTTI_PLUGIN_BITS", ' "4" ')
     monkeypatch.setenv("TUTTI_PLUGIN_BITS_FROM", "4096")

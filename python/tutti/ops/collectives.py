@@ -1,4 +1,4 @@
-"""Sums and gathers, plain or quantised."""
+"""Sums and gathers, plain or quantized."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from tutti.ops._operator import in_place, like_input, nothing, operator
 
 
 def all_reduce(input: Tensor, *, bits: int | None = None, group: Group = None) -> Tensor:
-    """The sum over the ranks. With `bits` of 8 or 4, floats are quantised to that many on their way."""
+    """The sum over the ranks. With `bits` of 8 or 4, floats are quantized to that many on their way."""
     out: Tensor = _all_reduce(input, bits, key_of(group))
     return out
 

@@ -100,7 +100,7 @@ def _all_reduce_rms_norm(
 
 
 def _all_reduce_rms_norm_fp8(method: _Method, group: Any, input_: Tensor, *arguments: Any, **options: Any) -> Any:
-    """SGLang's own goes to AITER. After None, the caller makes the all-reduce with the norm, and then quantises."""
+    """SGLang's own goes to AITER. After None, the caller makes the all-reduce with the norm, and then quantizes."""
     return None if _serves(group, input_) else method(group, input_, *arguments, **options)
 
 

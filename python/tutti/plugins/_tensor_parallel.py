@@ -39,7 +39,7 @@ class TensorParallel:
         """Collective."""
         self.bits, self._bits_from = _settings.bits(), _settings.bits_from()
         if self.bits and batch_invariant:
-            raise ValueError("TUTTI_PLUGIN_BITS quantises by the size of the batch, so it cannot be batch-invariant")
+            raise ValueError("TUTTI_PLUGIN_BITS quantizes by the size of the batch, so it cannot be batch-invariant")
         if device.type != ("cpu" if backend() == "host" else "cuda"):
             raise RuntimeError(f"TUTTI_PLUGIN is on, but Tutti's {backend()} back end cannot serve device {device}")
         # A communicator reads its settings only as it is made, and takes an empty one as unset.
