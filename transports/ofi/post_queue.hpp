@@ -38,11 +38,12 @@ class PostQueue {
   [[nodiscard]] bool has_cancelled() const { return cancelled_ != 0; }
   /// Posts waiting operations, polls, and calls the handlers. True if there was progress.
   bool progress();
+  /// The first of those steps alone.
+  bool post_waiting();
   /// Whether any operation has failed so far.
   [[nodiscard]] bool has_failed() const { return has_failed_; }
 
  private:
-  bool post_waiting();
   void complete(PendingRma* pending, const std::string& error);
 
   Endpoints& endpoints_;

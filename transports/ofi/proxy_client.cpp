@@ -68,7 +68,7 @@ void ProxyClient::finish() {
   if (member_->relay == nullptr) return;
   if (relay_->user_buffer_io().holds_user_buffers()) return release_user_buffers(lock);
   if (!relay_->has_pending_sends()) return;
-  thread_->progress_for(*member_);
+  thread_->post_requests_of(*member_);
   thread_->progress_until(lock, Clock::now() + kFinishTime, [this] { return !relay_->has_pending_sends(); });
 }
 

@@ -162,6 +162,16 @@ void ProxyThread::progress_for(Member& member) {
   progress();
 }
 
+void ProxyThread::post_requests_of(Member& member) {
+  if (failure_) return;
+  try {
+    member.relay->progress();
+    post_queue_.post_waiting();
+  } catch (...) {
+    stop(Error::current());
+  }
+}
+
 bool ProxyThread::progress_until(std::unique_lock<std::mutex>& lock, Clock::time_point deadline,
                                  const std::function<bool()>& done) {
   for (Clock::time_point last_progress = Clock::now(); !done();) {

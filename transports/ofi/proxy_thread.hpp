@@ -64,6 +64,9 @@ class ProxyThread {
 
   /// One pass over the relays and the endpoints, by a kernel of `member`.
   void progress_for(Member& member);
+  /// Posts what the kernel of `member` has requested. Unlike a pass it does not poll, which takes a system
+  /// call.
+  void post_requests_of(Member& member);
   /// Makes progress until `done()`, and unlocks in between. False at `deadline`, or after a failure().
   bool progress_until(std::unique_lock<std::mutex>& lock, Clock::time_point deadline,
                       const std::function<bool()>& done);
