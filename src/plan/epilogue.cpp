@@ -117,7 +117,7 @@ std::optional<AllReduceNormLaunch> plan_all_reduce_norm(const MachineModel& mach
   if (!chosen) return std::nullopt;
   Work work = lower(machine, call, chosen->plan);
   if (norm.kind == EpilogueKind::kLayerNorm) work.out = norm.out;
-  work.signature = with_norm(work.signature, norm.kind, norm.row_bytes);
+  work.signature = with_norm(work.signature, norm);
   return AllReduceNormLaunch{{work, norm, chosen->rows, chosen->blocks_per_row}, chosen->plan.grid};
 }
 

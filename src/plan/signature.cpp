@@ -15,12 +15,11 @@ std::string describe_signature(std::uint64_t signature) {
   if (reduces(kind)) text += fmt::format(", {}", kOperatorNames.at(norm ? 0 : op));
   if (has_root(kind)) return text + fmt::format(", root {})", root);
   if (root % 128 != 0) text += fmt::format(", blocks {}", root % 128);
+  if (!norm) return text + ")";
   const std::uint64_t units = root / 128 + 32 * (signature >> (kCountShift + kNormCountBits));
-  const bool rms = static_cast<EpilogueKind>(op) == EpilogueKind::kRmsNorm;
-  if (norm)
-    text +=
-        fmt::format(", {} of {} columns", rms ? "RMSNorm" : "LayerNorm", units * kNormRowUnit / type.bytes);
-  return text + ")";
+  const bool rms = static_cast<EpilogueKind>(op & ~kNormInFp8) == EpilogueKind::kRmsNorm;
+  return text + fmt::format(", {} of {} columns{})", rms ? "RMSNorm" : "LayerNorm",
+                            units * kNormRowUnit / type.bytes, (op & kNormInFp8) != 0 ? " in fp8" : "");
 }
 
 }  // namespace tutti

@@ -34,12 +34,16 @@ constexpr bool can_sign_norm(std::uint64_t count, std::uint32_t row_bytes) {
          (count + 1) >> kNormCountBits == 0;
 }
 
+/// In the operator field of a call with a norm, beside the EpilogueKind. The plan depends on it.
+inline constexpr std::uint64_t kNormInFp8 = 4;
+
 /// Adds a fused norm to the `signature` of a sum. The upper 6 bits of the root field become nonzero; together
-/// with the top 5 bits of the count field they encode the row length. The operator field holds `kind`.
-constexpr std::uint64_t with_norm(std::uint64_t signature, EpilogueKind kind, std::uint32_t row_bytes) {
-  const std::uint64_t units = row_bytes / kNormRowUnit - 1;
-  return signature | static_cast<std::uint64_t>(kind) << 7 | (1 + units % 32) << 17 |
-         units / 32 << (kCountShift + kNormCountBits);
+/// with the top 5 bits of the count field they encode the row length.
+constexpr std::uint64_t with_norm(std::uint64_t signature, const Epilogue& norm) {
+  const std::uint64_t op =
+      static_cast<std::uint64_t>(norm.kind) | (norm.output != NormOutput::kElement ? kNormInFp8 : 0);
+  const std::uint64_t units = norm.row_bytes / kNormRowUnit - 1;
+  return signature | op << 7 | (1 + units % 32) << 17 | units / 32 << (kCountShift + kNormCountBits);
 }
 
 constexpr Kind kind_in(std::uint64_t signature) { return static_cast<Kind>(signature % 8); }

@@ -190,6 +190,11 @@ TEST_F(RmsNorms, FailWithNanIfAPeerDiffers) {
         norm.weight = norm.residual;
         tuttiAllReduceRmsNorm(call.matrix().data(), 4, 128, ncclHalf, &norm, world.comm(1), world.stream(1));
       });
+  expect_failure(ncclInvalidUsage, "RMSNorm of 64 columns in fp8",
+                 [](const TestComm& world, const RmsNormCall& call) {
+                   const tuttiRmsNorm_t norm{.out = call.matrix().data(), .weight = call.norm.weight};
+                   tuttiAllReduceRmsNorm(norm.out, 8, 64, ncclHalf, &norm, world.comm(1), world.stream(1));
+                 });
   expect_failure(ncclInvalidUsage, "RMSNorm of 64 columns",
                  [](const TestComm& world, const RmsNormCall& call) {
                    const tuttiLayerNorm_t norm{.out = call.matrix().data(), .scale = call.norm.weight};
