@@ -52,6 +52,17 @@ class Waiter {
     }
   }
 
+  /// Polls `arrived()`, which another block of this rank makes true. If that block is late it most likely
+  /// waits for a peer, so this wait reports no stall and times out only well after that block would.
+  template <class Arrived>
+  TUTTI_DEVICE void wait_for_own_block(Arrived arrived) {
+    std::uint64_t since = 0;
+    TUTTI_NO_UNROLL
+    for (std::uint32_t polls = 1; !failed_ && !arrived(); ++polls) {
+      if (ctx_.pause(polls)) fail_on_timeout_or_abort(comm_.rank, ticks_since(since) / 2);
+    }
+  }
+
   /// Call after each failed poll. `since` holds the wait's start time; the caller initialises it to 0.
   TUTTI_DEVICE void idle(int peer, std::uint32_t polls, std::uint64_t& since) {
     if (ctx_.pause(polls)) check_timeout_and_abort</*kInReduceLoop=*/false>(peer, since);
@@ -85,10 +96,20 @@ class Waiter {
   /// faulted. The timeout applies to each wait separately, and counts from the wait's first check.
   template <bool kInReduceLoop>
   TUTTI_DEVICE void check_timeout_and_abort(int peer, std::uint64_t& since) {
+    const std::uint64_t waited = ticks_since(since);
+    if (waited > comm_.stall_ticks) report_stall<kInReduceLoop>(peer);
+    fail_on_timeout_or_abort(peer, waited);
+  }
+
+  /// The first call sets `since`.
+  TUTTI_DEVICE std::uint64_t ticks_since(std::uint64_t& since) {
     const std::uint64_t now = ctx_.clock();
     if (since == 0) since = now;
-    if (now - since > comm_.stall_ticks) report_stall<kInReduceLoop>(peer);
-    if (comm_.timeout_ticks != 0 && now - since > comm_.timeout_ticks) timed_out_peer_ = peer;
+    return now - since;
+  }
+
+  TUTTI_DEVICE void fail_on_timeout_or_abort(int peer, std::uint64_t waited_ticks) {
+    if (comm_.timeout_ticks != 0 && waited_ticks > comm_.timeout_ticks) timed_out_peer_ = peer;
     failed_ = timed_out_peer_ != kNoRank ||
               (ctx_.load_word(&comm_.status->abort) | ctx_.load_word(comm_.faulted)) != 0;
   }

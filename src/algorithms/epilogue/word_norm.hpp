@@ -2,7 +2,7 @@
 // block would need longer for a row's instructions than a second kernel takes to launch.
 //
 // The blocks of a row exchange the sum of squares of each pack, within their rank. Each stores its sums in
-// the mailbox of every block of the row, and then adds up its own mailbox.
+// the mailbox of every block of the row, and then adds up its own mailbox. So they must be resident together.
 //
 // Steps:  as in algorithms/direct/one_shot_word.hpp, and then that exchange, which crosses no link.
 // Reuse:  a mailbox is a Simple slot for results from the rank itself, which nothing else uses. Its block
@@ -111,8 +111,7 @@ class WordNorm {
       });
       return all != 0;
     };
-    // Another block of this rank is late only if it waits for a peer, and then reports that peer itself.
-    waiter.wait_for_data(arrived, [&] { return comm_.rank; });
+    waiter.wait_for_own_block(arrived);
     for_each_entry([&](std::uint32_t /*i*/, std::uint64_t* entry)
                        TUTTI_INLINE { ctx_.store_word(entry, 0); });
     return reduce_by_halves(sums, std::plus<float>{});
