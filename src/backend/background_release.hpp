@@ -25,7 +25,8 @@ void resume();
 
 /// The back end calls this before each free. It blocks only a thread of start() or run() that is paused.
 void wait_while_paused();
-/// Call before a launch. If another thread has resumed paused releases, waits until they end or pause again.
+/// Call before a launch. While another thread is in run() or resume(), paused releases may free memory. This
+/// waits until they have ended or are paused again.
 void wait_while_resumed();
 
 /// Pauses the releases for as long as it exists, except during run() and resume().

@@ -58,8 +58,9 @@ class Watchdog final : bootstrap::Listener::Observer {
   /// still waits for this rank fails with the message "rank N <how>".
   void leave(const std::string& how);
 
-  /// Whether `rank` is known to have left or to be lost. Does not block. A departure is not forwarded, so
-  /// while the caller keeps asking, the watchdog connects to the lowest rank that it asks about.
+  /// Whether `rank` is known to have left or to be lost. Does not block. Only ranks that are connected to
+  /// a leaving rank hear of it. So while the caller keeps asking, the watchdog connects to the lowest rank
+  /// that it is asked about.
   [[nodiscard]] bool has_left(int rank);
 
   /// Collective; no kernel may be running. Clears the call history, since kernels will count from 1 again.

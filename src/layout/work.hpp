@@ -107,7 +107,7 @@ struct Work {
   std::uint8_t element_bytes = 1;
   bool offers_zero_copy = false;       ///< this rank offers zero copy (algorithms/direct/zero_copy.hpp)
   bool fp32_partials = false;          ///< partial results are sent in fp32 (device/fp32_partials.hpp)
-  std::uint16_t pipelined_pieces = 1;  ///< that a chunk of double-tree sends up each tree
+  std::uint16_t pipelined_pieces = 1;  ///< in double-tree, the pieces of a chunk for each tree
   RegisteredRange in_offer;            ///< where `in` is, for zero copy
   RegisteredRange out_offer;           ///< where `out` is
   std::uint64_t zero_copy_launch = 0;  ///< counts the eager launches with offers, from 1

@@ -158,7 +158,7 @@ std::optional<Plan> plan_from_tuning_rules(const MachineModel& machine, CallShap
   });
   if (rule == machine.rules.end()) return std::nullopt;
   const VariantSet allowed = machine.choice.preferred;
-  // A rule forces its variant, unless that rounds at every rank: only a setting can ask for less precision.
+  // A rule forces its variant, unless that is less precise (Rounding::kPerRank), which takes a setting.
   const bool forced = allowed.count() == 1 || info_of(rule->variant).rounding != Rounding::kPerRank;
   if (!may_choose(machine, allowed, rule->variant, shape.kind, forced)) return std::nullopt;
   return plan_variant(machine, rule->variant, shape, rule->grid);
@@ -175,8 +175,8 @@ std::optional<Plan> fastest_plan(const MachineModel& machine, VariantSet allowed
   return best;
 }
 
-/// For a call without data. No ring runs: the routed kernel compares the ranks' signatures before any hop,
-/// and kRing is its one variant for any number of hosts.
+/// For a call without data, whose ranks only compare signatures. The routed kernel does that first, and then
+/// finds nothing to send. kRing selects that kernel for any number of hosts.
 Plan signature_check_plan(const MachineModel& machine) {
   return {.variant = Variant::kRing,
           .grid = {1, std::min(machine.max_block_threads, Grid::kTwoWaves)},
@@ -200,10 +200,9 @@ Plan choose_plan(const MachineModel& machine, CallShape shape) {
   return plan_variant(machine, Variant::kAllPairs, shape).value_or(Plan{});
 }
 
-/// Across hosts a quantized sum is a plain one, which may round to bfloat16 on each host. Each rounding errs
-/// by up to 1/256, and together they must stay within the 1/Quantization::levels() that
-/// docs/quantization.md allows.
-bool must_round_once(const MachineModel& machine, const Collective& call) {
+/// Across hosts a quantized sum is a plain one, whose partial sums may be narrowed to bfloat16 on each host.
+/// True if those errors, of up to 1/256 each, could exceed the bound in docs/quantization.md.
+bool needs_fp32_throughout(const MachineModel& machine, const Collective& call) {
   const Quantization quantization{.bits = quantized_bits(call.reduction.op)};
   return quantization.bits != 0 && call.type == ncclBfloat16 && call.count != 0 &&
          (machine.placement.hosts() - 1) * quantization.levels() > 256;
@@ -236,7 +235,7 @@ std::uint32_t channels_for(const MachineModel& machine, const Collective& call) 
 
 Plan plan_collective(const MachineModel& machine, const Collective& call) {
   const CallShape shape{call.kind, call.bytes(), call.depends_on_order()};
-  if (must_round_once(machine, call))
+  if (needs_fp32_throughout(machine, call))
     return plan_variant(machine, Variant::kAllPairs, shape).value_or(Plan{});
   if (call.max_blocks == 0) return choose_plan(machine, shape);
   MachineModel limited = machine;

@@ -12,11 +12,12 @@
 
 namespace tutti {
 
+/// How a collective runs: its variant and grid, and what the model predicts of it.
 struct Plan {
   Variant variant{};
   Grid grid;
   std::uint32_t piece = 0;             ///< the bytes that a block sends to one peer at a time
-  std::uint64_t chunks_per_block = 1;  ///< that each block works on, one after another
+  std::uint64_t chunks_per_block = 1;  ///< a block works on its chunks one after another
   double rank_bytes = 0;  ///< bytes that leave or enter the busiest rank within its host, LL flags included
   double link_bytes = 0;  ///< the part of rank_bytes that goes to or from one peer
   double network_bytes = 0;  ///< bytes that the busiest rank sends or receives between hosts

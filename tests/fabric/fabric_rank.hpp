@@ -36,9 +36,9 @@ class FabricRank {
   FabricRank(const ofi::Provider& provider, int rank, Options options)
       : rank_(rank), staging_(two_hosts(), rank, {}) {
     if (options.device_memory) staging_.add_device_memory(nullptr);
-    const ofi::ProxyThread::Share share = ofi::ProxyThread::share(
+    const ofi::ProxyThread::Reference reference = ofi::ProxyThread::get_or_create(
         {.provider = provider, .ranks = 2, .index_on_device = rank, .kernels_progress = true});
-    thread = share.thread;
+    thread = reference.thread;
     client = std::make_unique<ofi::ProxyClient>(share, rank, staging_, options.timeout);
     proxy_fifos_ = staging_.proxy_fifos();
     device_comm_ = {.rank = rank,

@@ -239,20 +239,20 @@ void Connections::check_stuck_writes(int rank, Clock::time_point now) {
   Peer& remote = peer(rank);
   if (!remote.deadline) {
     remote.deadline = now + options_.host_timeout;
-    remote.was_running = false;
+    remote.answered_last_probe = false;
   }
   if (now < *remote.deadline || !handlers_) return;
-  if (!remote.is_running.valid())
-    remote.is_running = std::async(std::launch::async, handlers_->callbacks.is_running, rank);
-  if (remote.is_running.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
+  if (!remote.liveness_probe.valid())
+    remote.liveness_probe = std::async(std::launch::async, handlers_->callbacks.is_running, rank);
+  if (remote.liveness_probe.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
 
-  const bool is_running = remote.is_running.get();
-  if (is_running && remote.was_running) {
+  const bool is_running = remote.liveness_probe.get();
+  if (is_running && remote.answered_last_probe) {
     const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(options_.host_timeout).count();
     mark_unreachable(rank, fmt::format("no write has completed for {} s (TUTTI_HOST_TIMEOUT)", seconds),
                      Raise::kNow);
   }
-  remote.was_running = is_running;
+  remote.answered_last_probe = is_running;
   remote.deadline = now + kRecheckDelay;
 }
 

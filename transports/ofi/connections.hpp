@@ -118,8 +118,8 @@ class Connections {
 
     // For check_stuck_writes().
     std::optional<Clock::time_point> deadline{};  ///< reset by each completion
-    std::future<bool> is_running{};
-    bool was_running = false;
+    std::future<bool> liveness_probe{};  ///< whether the peer's process answers over the bootstrap network
+    bool answered_last_probe = false;
   };
 
   Peer& peer(int rank);

@@ -19,6 +19,7 @@ struct PendingRma;
 /// `error` is empty on success. May call PostQueue::add().
 using CompletionHandler = std::function<void(const PendingRma&, const std::string& error)>;
 
+/// An RMA operation from the time that it is queued until it completes.
 struct PendingRma {
   RmaOp op;              ///< first, so that an RmaOp* converts to a PendingRma*
   ProxyRequest request;  ///< `peer` is the remote rank

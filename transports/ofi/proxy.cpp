@@ -20,11 +20,11 @@ Proxy::Proxy(const Request& request, const Callbacks& callbacks)
     Callbacks thread_callbacks = callbacks;
     // Only thread 0 reports connections: its peers include those of every other thread.
     if (index != 0) thread_callbacks.connected = [](std::size_t) {};
-    ProxyThread::Share share =
-        ProxyThread::share({request.provider, request.session.ranks(), request.index_on_device, index,
-                            request.affinity.cpus, machine_.interconnect == Interconnect::kCpuMemory});
+    ProxyThread::Reference reference = ProxyThread::get_or_create(
+        {request.provider, request.session.ranks(), request.index_on_device, index, request.affinity.cpus,
+         machine_.interconnect == Interconnect::kCpuMemory});
     ProxyClient& client = *clients_.emplace_back(
-        std::make_unique<ProxyClient>(std::move(share), rank_, *staging_, request.host_timeout));
+        std::make_unique<ProxyClient>(std::move(reference), rank_, *staging_, request.host_timeout));
     client.start(machine_, {index, count}, request.session.all_gather(client.connect_info()),
                  thread_callbacks);
   }

@@ -11,12 +11,12 @@ constexpr std::chrono::seconds kReleaseTimeout{2};  ///< for release_user_buffer
 
 }  // namespace
 
-ProxyClient::ProxyClient(ProxyThread::Share share, int rank, NetStaging& staging,
+ProxyClient::ProxyClient(ProxyThread::Reference reference, int rank, NetStaging& staging,
                          Clock::duration host_timeout)
-    : thread_(std::move(share.thread)), rank_(rank), staging_(staging) {
+    : thread_(std::move(reference.thread)), rank_(rank), staging_(staging) {
   const auto lock = thread_->lock();
-  member_ =
-      &thread_->add(staging, {rank, share.first_id, host_timeout});  // NOLINT(*-prefer-member-initializer)
+  member_ = &thread_->add(staging,
+                          {rank, reference.first_id, host_timeout});  // NOLINT(*-prefer-member-initializer)
 }
 
 ProxyClient::~ProxyClient() {

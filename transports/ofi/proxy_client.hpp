@@ -12,7 +12,7 @@ namespace tutti::ofi {
 class ProxyClient : public ProxyHooks {
  public:
   /// Expects the device to be current. `host_timeout` is that of Connections::Options.
-  ProxyClient(ProxyThread::Share share, int rank, NetStaging& staging, Clock::duration host_timeout);
+  ProxyClient(ProxyThread::Reference reference, int rank, NetStaging& staging, Clock::duration host_timeout);
   ProxyClient(const ProxyClient&) = delete;
   ProxyClient& operator=(const ProxyClient&) = delete;
   /// Does not wait. The thread completes the close.

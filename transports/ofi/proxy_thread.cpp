@@ -35,7 +35,7 @@ Clock::duration sleep_time(Clock::duration idle) {
 
 }  // namespace
 
-ProxyThread::Share ProxyThread::share(const Request& request) {
+ProxyThread::Reference ProxyThread::get_or_create(const Request& request) {
   // A forked child has none of its parent's threads.
   using Key = std::tuple<pid_t, std::string, int, int, std::uint32_t>;
   // Never destroyed: an init may still run at exit.

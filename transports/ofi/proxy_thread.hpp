@@ -28,7 +28,8 @@ class ProxyThread {
     bool kernels_progress = false;  ///< kernels call progress_for() while they run
   };
 
-  struct Share {
+  /// A communicator's counted reference to its thread.
+  struct Reference {
     std::shared_ptr<ProxyThread> thread;
     int first_id = 0;  ///< see ConnectInfo
   };
@@ -41,8 +42,8 @@ class ProxyThread {
     Clock::time_point last_active{};
   };
 
-  /// Expects the device to be current. The endpoints close when the last Share ends.
-  static Share share(const Request& request);
+  /// Expects the device to be current. The endpoints close when the last Reference ends.
+  static Reference get_or_create(const Request& request);
 
   explicit ProxyThread(const Request& request);
   ProxyThread(const ProxyThread&) = delete;

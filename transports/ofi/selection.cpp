@@ -146,8 +146,8 @@ std::string test_links(const SelectionRequest& request, Selection& selection) {
   std::string problem;
   try {
     selection.tested_thread =
-        ProxyThread::share({selection.provider, session.ranks(), request.index_on_device, 0, request.cpus,
-                            request.kernels_progress})
+        ProxyThread::get_or_create({selection.provider, session.ranks(), request.index_on_device, 0,
+                                    request.cpus, request.kernels_progress})
             .thread;
     const auto lock = selection.tested_thread->lock();
     own.endpoints = selection.tested_thread->endpoints().info();

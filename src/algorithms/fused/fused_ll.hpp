@@ -8,13 +8,14 @@
 //
 // Steps:  one round for the first call and, concurrently, one for each piece of the fused range.
 // Bytes:  twice each part, on each link that is used.
-// Reuse:  by rounds (device/channel.hpp). No call writes what another reads or writes (plan/fusion.hpp). In
-//         place, the same thread reads and writes a word.
-//         The fused range goes into the result slots with flags that no round uses, so a peer in another call
-//         never mistakes it for data. No rank reads the range before the hashes are known to match, and by
-//         then all earlier speculative sends have been erased.
-//         A block whose first round is in the fused range needs no header for that round: a peer whose hash
-//         has arrived has ended its earlier launches, and so has finished reading the previous round.
+// Reuse:  by rounds (device/channel.hpp). Three things are particular to a fusion:
+//   - No call writes what another reads or writes (plan/fusion.hpp). In place, the same thread reads and
+//     writes a word.
+//   - A peer in another call never mistakes the fused range for its data, because the range's LL flags are
+//     the round number plus 2^31. A rank reads the range only once the hashes match, and by then all earlier
+//     speculative sends have been erased.
+//   - A block whose first round is in the fused range needs no header for that round. A peer whose hash has
+//     arrived has ended its earlier launches, and so has finished reading the previous round.
 #pragma once
 
 #include <array>
