@@ -109,7 +109,8 @@ if(TUTTI_BACKEND_HOST)
   target_sources(tutti_api PRIVATE api/host_streams.cpp)
   target_sources(tutti_core PRIVATE
     backend/host/graph.cpp backend/host/memory.cpp backend/host/runtime.cpp backend/host/stream.cpp)
-  set(kernels kernels/host/kernels.cpp kernels/host/epilogue_kernels.cpp kernels/host/quantized_kernel.cpp)
+  set(kernels kernels/host/kernels.cpp kernels/host/epilogue_kernels.cpp kernels/host/quantized_kernel.cpp
+    kernels/host/sum_16_bits.cpp)
   # Lets the compiler compute both arms of a select, and so vectorise the conversions.
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 else()

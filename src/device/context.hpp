@@ -47,7 +47,8 @@ concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, typen
 
   // Data access. A Pack is the widest access, and needs kPackAlignment. kSingleThread means that a block is
   // one CPU thread. Such a context also has copy(); streams(), which tells whether copy() is the best way to
-  // write to an address; and vectorised(), which runs a loop on the CPU's best vector unit.
+  // write to an address; vectorised(), which runs a loop on the CPU's best vector unit; and
+  // reduce_leading_bytes().
   { Ctx::kPackAlignment } -> std::same_as<const std::size_t&>;
   { Ctx::kSingleThread } -> std::same_as<const bool&>;
   { ctx.template load<CacheHint::kStreaming, typename Ctx::Pack>(bytes) } -> std::same_as<typename Ctx::Pack>;

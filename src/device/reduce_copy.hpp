@@ -126,9 +126,10 @@ TUTTI_DEVICE void reduce_copy_packs(Ctx& ctx, const DeviceComm& comm, const M ma
 }
 
 /// The reduce loop of a CPU. For each source it makes one pass over a tile of totals: a plain loop over
-/// elements, which compilers vectorise at any width.
+/// elements, which compilers vectorise at any width. It skips the first `done_bytes`.
 template <Context Ctx, class M>
-TUTTI_DEVICE void reduce_copy_tiles(Ctx& ctx, const M math, const ReduceCopyArgs args) {
+TUTTI_DEVICE void reduce_copy_tiles(Ctx& ctx, const M math, const ReduceCopyArgs args,
+                                    std::size_t done_bytes) {
   using Stored = typename M::Stored;
   using Accumulator = typename M::Accumulator;
   constexpr std::size_t kTile = 1024 / sizeof(Accumulator);
@@ -141,7 +142,7 @@ TUTTI_DEVICE void reduce_copy_tiles(Ctx& ctx, const M math, const ReduceCopyArgs
   const auto load_total = [totals](std::size_t i) { return totals[i]; };
   const auto store_total = [totals](std::size_t i, Accumulator total) { totals[i] = total; };
 
-  for (std::size_t first = 0; first < elements; first += kTile) {
+  for (std::size_t first = done_bytes / sizeof(Stored); first < elements; first += kTile) {
     const std::size_t count = min_of(kTile, elements - first);
     const auto add_source = [&](auto input, int source) {
       return [input, math, from = args.source(source) + first * sizeof(Stored),
@@ -181,7 +182,8 @@ template <Context Ctx, class M>
 TUTTI_DEVICE void reduce_copy_typed(Ctx& ctx, const DeviceComm& comm, const M& math,
                                     const ReduceCopyArgs& args) {
   if constexpr (Ctx::kSingleThread) {
-    ctx.vectorised([&] { reduce_copy_tiles(ctx, math, args); });
+    const std::size_t done_bytes = ctx.reduce_leading_bytes(math, args);
+    ctx.vectorised([&] { reduce_copy_tiles(ctx, math, args, done_bytes); });
   } else if constexpr (sizeof(typename M::Accumulator) == 4 * sizeof(typename M::Stored)) {
     // Widening fp8 takes the most registers, so the unit is a word.
     reduce_copy_packs<1, 4, Ctx, M, std::uint64_t>(ctx, comm, math, args);

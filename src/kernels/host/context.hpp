@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <chrono>
@@ -12,8 +13,10 @@
 #include <thread>
 
 #include "device/context.hpp"
+#include "device/reduce_copy.hpp"
 #include "kernels/host/proxy_hooks.hpp"
 #include "kernels/host/streaming.hpp"
+#include "kernels/host/sum_16_bits.hpp"
 #include "kernels/host/vector_unit.hpp"
 #include "support/minifloat.hpp"
 #include "support/spans.hpp"
@@ -96,6 +99,25 @@ class HostContext {
   template <class Body>
   void vectorised(Body body) const {
     run_on(unit_, body);
+  }
+
+  /// Reduces the start of `args.spec`, if the CPU has a faster way than the general loop. Returns the bytes.
+  template <class M>
+  std::size_t reduce_leading_bytes(const M& math, const ReduceCopyArgs& args) {
+    if constexpr (sizeof(typename M::Stored) == 2) {
+      const Ranks ranks = args.spec.sources;
+      const Operator op = args.arithmetic.op;
+      std::array<WeightedSource, 64> sources;
+      const bool is_sum =
+          op == Operator::kSum || (op == Operator::kWeightedSum && args.arithmetic.divisor == 1);
+      if (!is_sum || ranks.count > std::ssize(sources)) return 0;
+      for (int rank = ranks.first; rank < ranks.end(); ++rank)
+        sources[rank - ranks.first] = {args.source(rank),
+                                       args.weights.of(*this, math, rank, rank == args.own_index)};
+      return sum_16_bit_floats(unit_, args.arithmetic.element, std::span(sources).first(ranks.count),
+                               {args.spec.out, args.spec.bytes});
+    }
+    return 0;
   }
 
   static float widen_half(std::uint16_t code) { return half_format().widen(code); }
