@@ -39,7 +39,7 @@ class FabricRank {
     const ofi::ProxyThread::Reference reference = ofi::ProxyThread::get_or_create(
         {.provider = provider, .ranks = 2, .index_on_device = rank, .kernels_progress = true});
     thread = reference.thread;
-    client = std::make_unique<ofi::ProxyClient>(share, rank, staging_, options.timeout);
+    client = std::make_unique<ofi::ProxyClient>(reference, rank, staging_, options.timeout);
     proxy_fifos_ = staging_.proxy_fifos();
     device_comm_ = {.rank = rank,
                     .layout = two_hosts().base_layout,

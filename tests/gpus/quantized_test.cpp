@@ -22,7 +22,7 @@ TEST_F(QuantizedKernel, StaysWithinTheBoundAndItsBuffers) {
 
     QuantizedCall extremes(world, ncclBfloat16, 4, 4 * std::size_t{TUTTI_QUANTIZED_BLOCK});
     extremes.change_inputs([](int rank, std::size_t i, double value) {
-      if (rank == 1 && i < 3) return std::array<double, 3>{NAN, INFINITY, -INFINITY}.at(i);
+      if (rank == 1 && i < 3) return double{std::array{NAN, INFINITY, -INFINITY}.at(i)};
       return std::ldexp(value, std::array{0, 0, 120, -126}.at(i / TUTTI_QUANTIZED_BLOCK));
     });
     extremes.run();

@@ -43,6 +43,7 @@ concept NormContext = Context<Ctx> && requires(Ctx ctx, float (*combine)(float, 
 template <EpilogueKind kKind, class Codec, class Unit>
 struct NormMath {
   static constexpr bool kRms = kKind == EpilogueKind::kRmsNorm;
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a Unit may be one element
   static constexpr std::size_t kCount = sizeof(Unit) / sizeof(typename Codec::Stored);
   using Codes = std::array<typename Codec::Stored, kCount>;
   using Values = std::array<float, kCount>;

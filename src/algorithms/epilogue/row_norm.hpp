@@ -228,7 +228,7 @@ class RowNorm {
   /// Returns the total of `terms_of(operands)` over the row, to every thread of the group.
   template <class Terms>
   [[nodiscard]] TUTTI_DEVICE float total(const Row& row, Terms terms_of) const {
-    const std::plus<float> plus;
+    const std::plus plus;
     std::array<float, kDepth> by_unit{};
     row.tile.for_each([&](std::uint32_t i, std::uint32_t /*distance*/)
                           TUTTI_INLINE { by_unit[i] = reduce_by_halves(terms_of(row.operands[i]), plus); });

@@ -48,7 +48,7 @@ class WordNorm {
     const typename Math::Operands operands = Math::operands(norm_, sum, bias, residual, weight, 0);
     send(sum_of_pack(Math::squared_deviations(operands, 0)));
     Waiter<Ctx> waiter(ctx_, comm_, /*faulted=*/0, work_.signature);
-    const float total = ctx_.group_reduce(receive(waiter), ctx_.threads(), std::plus<float>{});
+    const float total = ctx_.group_reduce(receive(waiter), ctx_.threads(), std::plus{});
     if (has_word()) {
       const auto result = Math::result(norm_, operands, {.inverse = Math::inverse_of(norm_, total)});
       ctx_.template store<CacheHint::kCached>(norm_.out + offset_, Math::narrow(result));
@@ -82,7 +82,7 @@ class WordNorm {
   [[nodiscard]] TUTTI_DEVICE float sum_of_pack(typename Math::Values terms) const {
     TUTTI_UNROLL
     for (float& term : terms) term += ctx_.partner_value(term);
-    return reduce_by_halves(terms, std::plus<float>{});
+    return reduce_by_halves(terms, std::plus{});
   }
 
   /// The two threads of a pack take the row's blocks in turn.
@@ -114,7 +114,7 @@ class WordNorm {
     waiter.wait_for_own_block(arrived);
     for_each_entry([&](std::uint32_t /*i*/, std::uint64_t* entry)
                        TUTTI_INLINE { ctx_.store_word(entry, 0); });
-    return reduce_by_halves(sums, std::plus<float>{});
+    return reduce_by_halves(sums, std::plus{});
   }
 
   Ctx& ctx_;
