@@ -1,253 +1,11 @@
 // Random programs on the simulated GPU. SIMULATOR_SEEDS=N sets the number of seeds.
 
 #include <algorithm>
-#include <deque>
 
-#include "algorithms/variants.hpp"
-#include "harness/rms_norm.hpp"
-#include "simulator/simulator.hpp"
-#include "support/lowered.hpp"
-#include "support/math.hpp"
-#include "support/random_scenario.hpp"
+#include "simulator/program.hpp"
 
 namespace tutti::test {
 namespace {
-
-constexpr std::size_t kOneHostVariants = static_cast<std::size_t>(Variant::kRing) + 1;
-
-/// Slots so small that a few hundred bytes take several blocks and rounds.
-MachineModel tiny_machine(int ranks, std::uint32_t threads, bool fnuz) {
-  return {.base_layout = StagingLayout(ranks, 3, {.ll = 128, .simple = 256, .fifo = 256}),
-          .max_block_threads = threads,
-          .link_model = {1, 1, 1, 1, 1, false},
-          .fnuz = fnuz};
-}
-
-MachineModel over_hosts(MachineModel machine, int hosts) {
-  if (hosts == 1) return machine;
-  const int ranks = machine.base_layout.ranks();
-  std::vector<Placement::Location> places;
-  for (int rank = 0; rank < ranks; ++rank)
-    places.push_back({static_cast<std::uint64_t>(rank % hosts), -rank});
-  machine.placement = Placement(places);
-  machine.fabric = {
-      StagingLayout(2 * ranks, machine.base_layout.channels(), {.fifo = machine.base_layout.slots().fifo}),
-      {1, 1},
-      {1, 1}};
-  return machine;
-}
-
-Variant random_routed_variant(std::mt19937_64& random) {
-  const std::size_t first = index_of(Variant::kRing);
-  return kVariants.at(first + random() % (kVariants.size() - first));
-}
-
-/// A fused RMSNorm of bfloat16, in place on every rank.
-class NormTrial {
- public:
-  NormTrial(const harness::RmsNormProblem::Shape& shape, bool fnuz)
-      : problem_(shape, fnuz), fp8_(fp8_encoding(ncclFloat8e4m3, fnuz)) {
-    for (int rank = 0; rank < shape.ranks; ++rank) {
-      matrices_.push_back(problem_.input(rank));
-      results_.push_back({Bytes(problem_.out_bytes()), problem_.residual(),
-                          std::vector(shape.rows, harness::RmsNormProblem::kStaticScale)});
-    }
-  }
-
-  AllReduceNormLaunch plan(const MachineModel& machine, int rank) {
-    const harness::RmsNormProblem::Shape& shape = problem_.shape();
-    std::byte* const matrix = matrices_[rank].data();
-    auto& [out, residual, scales] = results_[rank];
-    const Epilogue norm{.sum = matrix,
-                        .out = shape.output == tuttiNormUnquantized ? matrix : out.data(),
-                        .residual_out = residual.data(),
-                        .residual = residual.data(),
-                        .weight = problem_.weight().data(),
-                        .scales = reinterpret_cast<std::byte*>(scales.data()),
-                        .rows = shape.rows,
-                        .row_bytes = static_cast<std::uint32_t>(2 * shape.columns),
-                        .epsilon = harness::RmsNormProblem::kEpsilon,
-                        .arithmetic = {.element = Element::kBfloat16, .fp8 = fp8_},
-                        .kind = EpilogueKind::kRmsNorm,
-                        .output = static_cast<NormOutput>(shape.output),
-                        .element_bytes = 2};
-    const Collective call{
-        .in = matrix, .out = matrix, .count = shape.rows * shape.columns, .type = ncclBfloat16};
-    return plan_all_reduce_norm(machine, call, norm).value();  // NOLINT(bugprone-unchecked-optional-access)
-  }
-
-  [[nodiscard]] std::size_t count_wrong() {
-    std::size_t wrong = 0;
-    for (std::size_t rank = 0; rank < results_.size(); ++rank) {
-      if (problem_.shape().output == tuttiNormUnquantized) results_[rank].out = matrices_[rank];
-      wrong += problem_.count_wrong(results_[rank]);
-    }
-    return wrong;
-  }
-
- private:
-  using Bytes = harness::RmsNormProblem::Bytes;
-
-  harness::RmsNormProblem problem_;
-  Fp8 fp8_;
-  std::vector<Bytes> matrices_;
-  std::vector<harness::RmsNormProblem::Results> results_;
-};
-
-class Program {
- public:
-  explicit Program(std::uint64_t seed, Flaw flaw = Flaw::kNone, int hosts = 1, int min_ranks = 2)
-      : random_(seed),
-        ranks_(min_ranks + static_cast<int>(seed % 5)),
-        machine_(over_hosts(tiny_machine(ranks_, 2U << (seed / 5 % 3), seed % 2 == 1), hosts)),
-        simulator(machine_, seed, flaw) {}
-
-  /// The ranks whose bits are set in `registered` have registered their buffers.
-  void add(Scenario scenario, Variant variant, int absent = -1, std::uint64_t registered = 0) {
-    scenario.call.ranks = ranks_;
-    scenario.exact_inputs = family_of(variant) == KernelFamily::kRouted && variant != Variant::kAllPairs;
-    machine_.choice.preferred = only(variant);
-    Trial& trial = trials_.emplace_back(scenario, machine_.fnuz);
-    for (int rank = 0; rank < ranks_; ++rank) {
-      if (rank == absent) continue;
-      const Collective call = collective_of(trial, rank);
-      const Plan plan = plan_collective(machine_, call.kind, call.bytes());
-      Work work = lower(machine_, call, plan);
-      if ((registered >> rank & 1) != 0) {
-        simulator.rank(rank).buffers.emplace_back(trial.rank(rank).allocation);
-        add_offers(work, rank, ranks_, [](const std::byte* begin, std::uint64_t) {
-          return RegisteredRange{reinterpret_cast<std::uintptr_t>(begin), 0, 1};
-        });
-      }
-      simulator.rank(rank).launches.emplace_back(CollectiveLaunch{work, plan.grid});
-    }
-  }
-
-  /// A call that suits zero copy.
-  void add_registered(std::uint64_t registered) {
-    Scenario scenario = random_scenario(random_, ranks_, 900);
-    scenario.misaligned = !reduces(scenario.call.pattern) && scenario.call.pattern != Pattern::kBroadcast &&
-                          scenario.misaligned;
-    scenario.in_place = scenario.in_place && scenario.call.pattern != Pattern::kAllToAll;
-    scenario.call.count = round_up(scenario.call.count, 64 / numbers_of(scenario.call.type).size());
-    machine_.choice.fallback = only(Variant::kOneShotBulk);
-    add(scenario, random_() % 2 == 0 ? Variant::kOneShotBulk : Variant::kTwoShotBulk, -1, registered);
-    machine_.choice = {};
-  }
-
-  /// Adds small calls. With `alike` all ranks group them the same way, and otherwise at random.
-  void add_group(bool alike, std::size_t max_count = 50) {
-    std::vector<Scenario> scenarios(2 + random_() % 14);
-    for (Scenario& scenario : scenarios) scenario = random_scenario(random_, ranks_, max_count);
-    add_group(alike, scenarios);
-  }
-
-  void add_group(bool alike, std::span<const Scenario> scenarios,
-                 VariantSet variants = only(Variant::kOneShotWord) | only(Variant::kOneShotPacket)) {
-    const std::size_t count = scenarios.size();
-    machine_.choice.preferred = variants;
-    for (const Scenario& scenario : scenarios) trials_.emplace_back(scenario, machine_.fnuz);
-    for (int rank = 0; rank < ranks_; ++rank) {
-      std::deque<Collective> calls;
-      std::vector<const Collective*> all;
-      for (std::size_t i = trials_.size() - count; i < trials_.size(); ++i) {
-        all.push_back(&calls.emplace_back(collective_of(trials_[i], rank)));
-      }
-      auto& launches = simulator.rank(rank).launches;
-      for (std::span rest(all); !rest.empty();) {
-        const auto fused = plan_fusion(
-            machine_, rank, alike || random_() % 2 == 0 ? rest : rest.first(1 + random_() % rest.size()));
-        const Plan plan = plan_collective(machine_, rest[0]->kind, rest[0]->bytes());
-        launches.push_back(fused ? SimulatedLaunch(*fused)
-                                 : CollectiveLaunch{lower(machine_, *rest[0], plan), plan.grid});
-        rest = rest.subspan(fused ? fused->fusion.count : 1);
-      }
-    }
-  }
-
-  /// An uneven all-to-all, as sends and receives.
-  void add_messages() {
-    // Several messages in each direction share a FIFO. With 13 cuts they need the backlog.
-    const std::size_t cuts = random_() % 4 == 0 ? 13 : 2;
-    const Case call{Pattern::kAllToAllv, random_() % 1500, ncclUint8, ncclSum, 0, ranks_};
-    Trial& trial =
-        trials_.emplace_back(Scenario{call, random_() % 2 == 0, random_() % 2 == 0, false, random_() % 1000});
-    for (int rank = 0; rank < ranks_; ++rank) {
-      Trial::Rank& own = trial.rank(rank);
-      const harness::Parts parts = uneven_parts(call, rank);
-      // Some ranks make one exchange at a time, in an order on which all agree.
-      const bool singly = cuts == 2 && random_() % 2 == 0;
-      std::vector<Message> messages;
-      for (std::size_t turn = 0; turn < cuts * ranks_; ++turn) {
-        const std::size_t cut = turn / ranks_;
-        const auto peer = static_cast<int>((turn + ranks_ - rank) % ranks_);
-        const std::size_t begin = parts.counts[peer] * cut / cuts;
-        const std::size_t bytes = parts.counts[peer] * (cut + 1) / cuts - begin;
-        const std::size_t at = parts.offsets[peer] + begin;
-        messages.push_back({Transfer::Role::kSend, &own.allocation[own.in + at], nullptr, bytes, peer});
-        messages.push_back({Transfer::Role::kReceive, nullptr, &own.allocation[own.out + at], bytes, peer});
-        if (!singly && turn + 1 < cuts * ranks_) continue;
-        for (const TransferLaunch& launch :
-             plan_transfers(machine_, make_transfers(machine_, rank, std::exchange(messages, {})), {},
-                            simulator.rank(rank).backlog.data()))
-          simulator.rank(rank).launches.emplace_back(launch);
-      }
-    }
-  }
-
-  /// Rows of up to 256 bytes, and 32 for each thread, fit a chunk of either protocol.
-  void add_rms_norm(Variant variant) {
-    machine_.choice.preferred = only(variant);
-    NormTrial& trial = norms_.emplace_back(
-        harness::RmsNormProblem::Shape{
-            .ranks = ranks_,
-            .rows = 1 + random_() % 40,
-            .columns = 32 * (1 + random_() % std::clamp(machine_.max_block_threads / 2, 1U, 4U)),
-            .output = static_cast<tuttiNormOutput_t>(random_() % 3),
-            .first_row = random_() % 1000},
-        machine_.fnuz);
-    for (int rank = 0; rank < ranks_; ++rank)
-      simulator.rank(rank).launches.emplace_back(trial.plan(machine_, rank));
-  }
-
-  void add_random(int calls, bool registers = true) {
-    for (int i = 0; i < calls; ++i) {
-      if (random_() % 8 == 0) add_group(random_() % 2 == 0);
-      const std::size_t choice = random_() % (kOneHostVariants + 3);
-      if (choice == kOneHostVariants) add_messages();
-      if (choice > kOneHostVariants && registers) add_registered(choice % 2 == 0 ? random_() : ~0ULL);
-      if (choice >= kOneHostVariants) continue;
-      const auto variant = static_cast<Variant>(choice);
-      add(random_scenario(random_, ranks_, variant == Variant::kOneShotWord ? 12 : 900), variant);
-    }
-  }
-
-  ::testing::AssertionResult run() {
-    if (!simulator.run()) return ::testing::AssertionFailure() << "deadlock, or an access was misaligned";
-    for (const Trial& trial : trials_) {
-      if (auto verdict = trial.verdict(); !verdict) return verdict;
-    }
-    for (NormTrial& norm : norms_) {
-      if (const std::size_t wrong = norm.count_wrong())
-        return ::testing::AssertionFailure() << wrong << " wrong elements after an RMSNorm";
-    }
-    return ::testing::AssertionSuccess();
-  }
-
-  [[nodiscard]] int ranks() const { return ranks_; }
-  [[nodiscard]] std::size_t calls() const { return trials_.size(); }
-  [[nodiscard]] Fault fault(int rank) { return static_cast<Fault>(simulator.rank(rank).status.fault); }
-
- private:
-  std::mt19937_64 random_;
-  int ranks_;
-  MachineModel machine_;
-  std::deque<Trial> trials_;
-  std::deque<NormTrial> norms_;
-
- public:
-  Simulator simulator;
-};
 
 std::uint64_t seeds() {
   const char* wanted = std::getenv("SIMULATOR_SEEDS");
@@ -256,7 +14,7 @@ std::uint64_t seeds() {
 
 TEST(Simulated, MixedProgramsAreRightUnderAnySchedule) {
   for (std::uint64_t seed = 0; seed < seeds(); ++seed) {
-    Program program(seed);
+    SimulatedProgram program(seed);
     program.add_random(10);
     ASSERT_TRUE(program.run()) << "seed " << seed;
   }
@@ -264,7 +22,7 @@ TEST(Simulated, MixedProgramsAreRightUnderAnySchedule) {
 
 TEST(Simulated, MoreRanksThanAThreadTakesAtOnceAreRight) {
   for (std::uint64_t seed = 0; seed < seeds() / 15; ++seed) {
-    Program program(seed, Flaw::kNone, 1, 9);
+    SimulatedProgram program(seed, Flaw::kNone, 1, 9);
     program.add({{.count = 3}}, Variant::kOneShotWord);
     program.add_random(4);
     ASSERT_TRUE(program.run()) << "seed " << seed;
@@ -273,7 +31,7 @@ TEST(Simulated, MoreRanksThanAThreadTakesAtOnceAreRight) {
 
 TEST(Simulated, FusedRmsNormsAreRightBetweenOtherCalls) {
   for (std::uint64_t seed = 0; seed < seeds() / 3; ++seed) {
-    Program program(seed, Flaw::kNone, 1, seed % 16 == 15 ? 9 : 2);
+    SimulatedProgram program(seed, Flaw::kNone, 1, seed % 16 == 15 ? 9 : 2);
     for (const Variant variant : {Variant::kTwoShotPacket, Variant::kTwoShotBulk, Variant::kTwoShotPacket}) {
       program.add_rms_norm(variant);
       program.add_random(static_cast<int>(seed % 2));
@@ -286,7 +44,7 @@ constexpr std::uint64_t kFourRanksOfEightThreads = 12;  ///< and every 15th seed
 
 TEST(Simulated, SpecializedKernelsAreRightBesideGenericOnes) {
   for (std::uint64_t seed = kFourRanksOfEightThreads; seed < seeds(); seed += 15) {
-    Program program(seed);
+    SimulatedProgram program(seed);
     std::uint64_t salt = seed * 100;
     for (const Pattern pattern : kCollectives) {
       for (int variant = 0; variant < static_cast<int>(Variant::kRing); ++variant) {
@@ -303,7 +61,7 @@ TEST(Simulated, RanksThatGroupAlikeShareRoundsAndOthersKeepInStep) {
   std::array<std::uint64_t, 2> rounds{};
   std::array<std::uint64_t, 2> calls{};
   for (std::uint64_t seed = 0; seed < seeds(); ++seed) {
-    Program program(seed);
+    SimulatedProgram program(seed);
     for (int i = 0; i < 3; ++i) program.add_group(seed % 2 == 0);
     ASSERT_TRUE(program.run()) << "seed " << seed;
     const ChannelState first = program.simulator.rank(0).channels[0];
@@ -317,7 +75,7 @@ TEST(Simulated, RanksThatGroupAlikeShareRoundsAndOthersKeepInStep) {
 
 TEST(Simulated, DataOfAnAbandonedFusionMisleadsNoLaterCall) {
   for (std::uint64_t seed = 0; seed < seeds(); ++seed) {
-    Program program(seed);
+    SimulatedProgram program(seed);
     program.add_group(false, 2);  // so small that only the fused launch uses the other channels
     if (seed % 2 == 0) program.add({{.count = 300}}, Variant::kTwoShotPacket);
     program.add_group(true, 2);
@@ -327,7 +85,7 @@ TEST(Simulated, DataOfAnAbandonedFusionMisleadsNoLaterCall) {
 
 TEST(Simulated, TheRootOfAFusionOfBroadcastsNeverOverrunsItsPeers) {
   for (std::uint64_t seed = 0; seed < seeds() / 3; ++seed) {
-    Program program(seed);
+    SimulatedProgram program(seed);
     const Case call{.pattern = Pattern::kBroadcast, .count = 30, .ranks = program.ranks()};
     std::uint64_t salt = 0;
     for (const std::size_t calls : {3, 3, 3, 3, 16, 3}) {  // fusions of one round, and of several
@@ -343,7 +101,7 @@ TEST(Simulated, FusionsThatNeedNoHeadersStillRenewThemInTime) {
   constexpr std::uint32_t kDue = (1U << 24) - 2;
   int checked = 0;
   for (std::uint64_t seed = 0; seed < seeds() / 3; ++seed) {
-    Program program(seed);
+    SimulatedProgram program(seed);
     for (int rank = 0; rank < program.ranks(); ++rank)
       program.simulator.rank(rank).channels[1].rounds = kDue - 1;
     for (int i = 0; i < 3; ++i) program.add_group(true, 2);
@@ -360,7 +118,7 @@ TEST(Simulated, FusionsThatNeedNoHeadersStillRenewThemInTime) {
 
 TEST(Simulated, AFusionEndsOnAllBlocksWhenAPeerIsAbsentFromSomePointOn) {
   for (std::uint64_t seed = 0; seed < seeds() / 3; ++seed) {
-    Program program(seed);
+    SimulatedProgram program(seed);
     program.add_group(false);
     program.simulator.rank(1).launches.pop_back();
     for (int rank = 0; rank < program.ranks(); ++rank)
@@ -373,7 +131,7 @@ TEST(Simulated, AFusionEndsOnAllBlocksWhenAPeerIsAbsentFromSomePointOn) {
 TEST(Simulated, ATraceHasOneRecordForEachLaunch) {
   const auto log = std::make_unique<TraceLog>();
   for (std::uint64_t seed = 0; seed < 20; ++seed) {
-    Program program(seed);
+    SimulatedProgram program(seed);
     TraceTotals totals{};
     SimulatedRank& own = program.simulator.rank(1);
     own.device_comm.trace = {&totals, log.get()};
@@ -396,7 +154,7 @@ TEST(Simulated, SequenceNumbersWrapAround) {
   // Staging starts as zeros, which look like LL lines left by round 0, 2^32 rounds earlier.
   constexpr std::uint64_t kLastLap = 0xffffffff;
   for (std::uint64_t seed = 0; seed < seeds() / 3; ++seed) {
-    Program program(seed);
+    SimulatedProgram program(seed);
     for (int rank = 0; rank < program.ranks(); ++rank) {
       SimulatedRank& own = program.simulator.rank(rank);
       for (FifoState& fifo : own.fifo_states) fifo = {kLastLap * kFifoDepth, kLastLap * kFifoDepth};
@@ -425,7 +183,7 @@ TEST(Simulated, NothingIsStagedWhenAllRanksHaveRegisteredAndOnlyThen) {
   for (std::uint64_t seed = 0; seed < seeds(); ++seed) {
     enum Registering : std::uint8_t { kAll, kAllButOne, kOneHasDeregistered };
     const auto registering = static_cast<Registering>(seed % 3);
-    Program program(seed);
+    SimulatedProgram program(seed);
     for (int i = 0; i < 4; ++i) program.add_registered(registering == kAllButOne ? ~2ULL : ~0ULL);
     if (registering == kOneHasDeregistered) program.simulator.rank(1).registrations.back() = 0;
     ASSERT_TRUE(program.run()) << "seed " << seed;
@@ -446,7 +204,7 @@ TEST(Simulated, PlantedFlawsAreNoticed) {
   for (const Flaw flaw : {Flaw::kNoRelease, Flaw::kNoBarrier, Flaw::kNoDrain}) {
     bool noticed = false;
     for (std::uint64_t seed = 0; seed < 30 && !noticed; ++seed) {
-      Program program(seed, flaw);
+      SimulatedProgram program(seed, flaw);
       program.add_random(10, false);  // with a flaw, zero copy may follow a pointer that has yet to come
       noticed = !program.run();
     }
@@ -457,7 +215,7 @@ TEST(Simulated, PlantedFlawsAreNoticed) {
 TEST(Simulated, ProgramsAcrossHostsAreRightUnderAnySchedule) {
   for (std::uint64_t seed = 0; seed < seeds(); ++seed) {
     std::mt19937_64 random(seed);
-    Program program(seed, Flaw::kNone, 2 + static_cast<int>(random() % 4));
+    SimulatedProgram program(seed, Flaw::kNone, 2 + static_cast<int>(random() % 4));
     for (int i = 0; i < 6; ++i) {
       if (random() % 6 == 0) program.add_messages();
       program.add(random_scenario(random, program.ranks(), 600), random_routed_variant(random));
@@ -468,7 +226,7 @@ TEST(Simulated, ProgramsAcrossHostsAreRightUnderAnySchedule) {
 
 TEST(Simulated, TheDoubleTreesPipelineIsRightUnderAnySchedule) {
   for (std::uint64_t seed = 0; seed < seeds() / 5; ++seed) {
-    Program program(seed, Flaw::kNone, 3 + static_cast<int>(seed % 7), 7);
+    SimulatedProgram program(seed, Flaw::kNone, 3 + static_cast<int>(seed % 7), 7);
     program.add({{.count = 3001, .type = ncclHalf, .op = ncclAvg}, true}, Variant::kDoubleTree);
     program.add({{.count = 2500, .type = ncclInt32, .op = ncclAvg}}, Variant::kDoubleTree);
     ASSERT_TRUE(program.run()) << "seed " << seed;
@@ -478,7 +236,7 @@ TEST(Simulated, TheDoubleTreesPipelineIsRightUnderAnySchedule) {
 TEST(Simulated, FusionsAcrossHostsAreRightHoweverRanksGroupTheirCalls) {
   for (std::uint64_t seed = 0; seed < seeds(); ++seed) {
     std::mt19937_64 random(seed);
-    Program program(seed, Flaw::kNone, 2 + static_cast<int>(random() % 4));
+    SimulatedProgram program(seed, Flaw::kNone, 2 + static_cast<int>(random() % 4));
     for (int i = 0; i < 3; ++i) {
       std::vector<Scenario> scenarios(2 + random() % 14);
       Case previous;
@@ -500,7 +258,7 @@ TEST(Simulated, FusionsAcrossHostsAreRightHoweverRanksGroupTheirCalls) {
 TEST(Simulated, AcrossHostsAFusionSharesPiecesIfAllRanksHaveIt) {
   constexpr std::size_t kCalls = 9;
   for (const bool alike : {true, false}) {
-    Program program(2, Flaw::kNone, 2);  // ranks 2 and 3 lead the two hosts
+    SimulatedProgram program(2, Flaw::kNone, 2);  // ranks 2 and 3 lead the two hosts
     const Scenario call{.call = {.count = 8, .ranks = program.ranks()}, .exact_inputs = true};
     program.add_group(true, std::vector(kCalls, call), only(Variant::kTree));
     auto& launches = program.simulator.rank(0).launches;
@@ -515,7 +273,7 @@ TEST(Simulated, AcrossHostsAFusionSharesPiecesIfAllRanksHaveIt) {
 
 TEST(Simulated, AllRanksReportAMismatchBetweenAnyTwoVariants) {
   for (std::uint64_t seed = 0; seed < kOneHostVariants * kOneHostVariants; ++seed) {
-    Program program(seed);
+    SimulatedProgram program(seed);
     program.add({{.count = 3}}, static_cast<Variant>(seed % kOneHostVariants));
     program.add({{.count = 500}}, static_cast<Variant>(seed / kOneHostVariants));
     for (int rank = 0; rank < program.ranks(); ++rank) {
@@ -530,7 +288,7 @@ TEST(Simulated, AllRanksReportAMismatchBetweenAnyTwoVariants) {
 
 TEST(Simulated, SpecializedOneShotWordNoticesAMismatchOfEqualSize) {
   for (std::uint64_t seed = kFourRanksOfEightThreads; seed < seeds(); seed += 15) {
-    Program program(seed);
+    SimulatedProgram program(seed);
     program.add({{.count = 4}}, Variant::kOneShotWord);
     program.add({{.count = 8, .type = ncclHalf}}, Variant::kOneShotWord);
     auto& launches = program.simulator.rank(1).launches;
@@ -548,7 +306,7 @@ TEST(Simulated, ARankThatGaveUpNeverFeedsALatePeerWrongData) {
     // All but the last rank time out in a first call, and have a second one, on other data, queued behind it.
     const auto variant = static_cast<Variant>(seed % kOneHostVariants);
     const std::size_t count = variant == Variant::kOneShotWord ? 4 : 20;
-    Program early(seed);
+    SimulatedProgram early(seed);
     const int last = early.ranks() - 1;
     const Scenario first{.call = {.count = count, .type = ncclInt32, .ranks = early.ranks()},
                          .exact_inputs = variant == Variant::kRing,
