@@ -90,7 +90,7 @@ void wait_while_paused() {
   releases.changed.wait(lock, [&] { return releases.pauses == 0 || Clock::now() < releases.resumed_until; });
 }
 
-void wait_while_resumed() {
+void wait_for_running_frees() {
   Releases& releases = Releases::instance();
   if (releases.resumers == 0) return;
   std::unique_lock lock(releases.mutex);

@@ -18,7 +18,7 @@ inline constexpr std::chrono::milliseconds kMaxWait{700};
 
 /// Drops `object` on a new thread, on which `device` is current. Returns at once.
 void start(std::shared_ptr<void> object, int device);
-/// Like start(), but waits for that thread and as resume() does, until `deadline` at most.
+/// Like start(), but also lets paused releases go on, and waits for them all until `deadline` at most.
 void run(std::shared_ptr<void> object, int device, Clock::time_point deadline);
 /// Lets paused releases go on, and waits for them for kMaxWait at most.
 void resume();
@@ -27,7 +27,7 @@ void resume();
 void wait_while_paused();
 /// Call before a launch. While another thread is in run() or resume(), paused releases may free memory. This
 /// waits until they have ended or are paused again.
-void wait_while_resumed();
+void wait_for_running_frees();
 
 /// Pauses the releases for as long as it exists, except during run() and resume().
 class Pause {

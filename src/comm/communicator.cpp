@@ -235,6 +235,7 @@ std::map<std::string, std::string> Communicator::describe() const {
           {"fallback", text_or_null(resources_->peer_access.reason())},
           {"zeroCopyProblem", text_or_null(resources_->zero_copy.problem)},
           {"deviceName", json_string(peer_table_.info(rank()).device.name.data())},
+          // The format's keys: "medium" is the interconnect, and "lanes" the threads of a block.
           {"medium", json_string(name_of(machine().interconnect))},
           {"lanes", std::to_string(machine().max_block_threads)},
           {"channels", std::to_string(machine().neighbour_layout().channels())},

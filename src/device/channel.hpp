@@ -110,9 +110,9 @@ class Channel {
   }
 
   /// Waits for every peer's header of this round, and checks its signature. One thread polls each header; the
-  /// rest of the block may rely on it only after the next barrier. A peer whose kZeroCopyOfferBit differs
-  /// from `offer_bit` or, with `compares_hash`, whose fusion hash differs makes peers_disagreed_at_start()
-  /// true.
+  /// rest of the block may rely on it only after the next barrier. For peers_disagreed_at_start(), it notes
+  /// whether a peer's kZeroCopyOfferBit differs from `offer_bit`, and with `compares_hash` whether its fusion
+  /// hash differs.
   template <MemoryOrder kOrder>
   TUTTI_DEVICE void wait_for_headers(std::uint64_t offer_bit = 0, bool compares_hash = false) {
     tracing::start_waiting(ctx, comm);
@@ -150,8 +150,8 @@ class Channel {
     return true;
   }
 
-  /// Whether the headers just received were the call's first, and the ranks disagreed on zero copy or on the
-  /// fusion hash. The first call of this function is a block barrier; later calls return false.
+  /// Whether the ranks disagreed on zero copy or on the fusion hash in the collective's first headers. The
+  /// first use of this function is a block barrier; later ones return false.
   [[nodiscard]] TUTTI_DEVICE bool peers_disagreed_at_start() {
     if (!in_first_round_) return false;
     in_first_round_ = false;
@@ -176,7 +176,8 @@ class Channel {
   }
   /// Like commit(), but increments the call count in memory, for a kernel with no register to spare.
   TUTTI_DEVICE void commit_and_count_in_memory() { save(/*done_by_zero_copy=*/false, /*calls=*/1); }
-  /// Saves the state but leaves the call to the next kernel, which reads `done` as done_by_zero_copy().
+  /// Saves the state. The next kernel counts the collective, and first runs it unless `done`, which it reads
+  /// as done_by_zero_copy().
   TUTTI_DEVICE void leave_to_next_kernel(bool done) { save(done, /*calls=*/0); }
   [[nodiscard]] TUTTI_DEVICE bool done_by_zero_copy() const { return state_.done_by_zero_copy; }
 

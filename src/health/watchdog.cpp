@@ -207,7 +207,7 @@ void Watchdog::end_process_if_replays_keep_failing(const Error& error) {
 }
 
 void Watchdog::tell_kernel_if_peer_is_dead() {
-  const std::uint64_t peer_plus_one = std::atomic_ref(status_.peer_in_buffers).exchange(0);
+  const std::uint64_t peer_plus_one = std::atomic_ref(status_.zero_copy_peer).exchange(0);
   if (peer_plus_one == 0) return;
   const auto peer = static_cast<int>(peer_plus_one - 1);
   const auto is_peer_death = [peer](const GossipMessage& loss) {

@@ -29,7 +29,7 @@ class LaunchOrder {
   /// `stream` and then record `done`, because the caller may destroy the stream before the next call.
   template <class Launch>
   void run_in_order(backend::Stream stream, Launch launch) {
-    background_release::wait_while_resumed();
+    background_release::wait_for_running_frees();
     const std::uint64_t id = backend::capture_id(stream);
     const bool throttles = shares_device_ && id == 0 && ++launches_ % kThrottlePeriod == 0;
     if (throttles) throttle_.synchronize();

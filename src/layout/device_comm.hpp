@@ -91,8 +91,8 @@ struct KernelStatus {
   std::uint64_t failed_replay;
 
   // For failures in zero copy. Each is a rank + 1 (algorithms/direct/zero_copy.hpp).
-  std::uint64_t peer_in_buffers;  ///< a peer that may still be using the buffers of a failed call
-  std::uint64_t dead_peer;        ///< the host's reply, once that peer has no running kernels
+  std::uint64_t zero_copy_peer;  ///< a peer that may still be using the buffers of a failed call
+  std::uint64_t dead_peer;       ///< the host's reply, once that peer has no running kernels
 
   /// By channel: the latest Work::zero_copy_launch whose buffers no peer uses any more.
   std::array<std::uint64_t, kMaxChannels> completed_zero_copy_launches;
@@ -107,7 +107,7 @@ struct BlockCounts {
   std::uint64_t failed;        ///< the blocks that have ended in failure
   /// Blocks that have completed the transfers that must end in this stage of a group. The last block to do so
   /// resets the count (algorithms/p2p/send_receive.hpp).
-  std::uint64_t due_complete;
+  std::uint64_t done_with_stage;
 };
 
 /// Finds the staging buffer in which a peer's stores arrive. A rank that has peer access with only some of

@@ -87,8 +87,8 @@ std::optional<NormPlan> plan_words(const MachineModel& machine, const Collective
   return std::nullopt;
 }
 
-/// Whole rows often take fewer blocks than the all-reduce alone, so the other protocol may be the faster. It
-/// is taken unless a setting or a tuning file has chosen.
+/// Whole rows often take fewer blocks than the all-reduce alone, which can change the faster protocol. So
+/// this compares both, unless a setting or a tuning file has chosen one.
 std::optional<NormPlan> plan_rms_norm(const MachineModel& machine, const Collective& call, const Plan& plain,
                                       const Epilogue& norm) {
   const KernelFamily family = family_of(plain.variant);

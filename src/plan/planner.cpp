@@ -158,7 +158,7 @@ std::optional<Plan> plan_from_tuning_rules(const MachineModel& machine, CallShap
   });
   if (rule == machine.rules.end()) return std::nullopt;
   const VariantSet allowed = machine.choice.preferred;
-  // A rule forces its variant, unless that is less precise (Rounding::kPerRank), which takes a setting.
+  // Only a setting can force a variant that is less precise (Rounding::kPerRank). A rule forces any other.
   const bool forced = allowed.count() == 1 || info_of(rule->variant).rounding != Rounding::kPerRank;
   if (!may_choose(machine, allowed, rule->variant, shape.kind, forced)) return std::nullopt;
   return plan_variant(machine, rule->variant, shape, rule->grid);
@@ -189,8 +189,8 @@ Plan choose_plan(const MachineModel& machine, CallShape shape) {
   const VariantChoice& choice = machine.choice;
   if (const auto plan = plan_from_tuning_rules(machine, shape)) return *plan;
   if (const auto plan = fastest_plan(machine, choice.preferred, shape)) return *plan;
-  // Try the fallback set, unless the ranks span hosts and only one-host variants were asked for. In that
-  // case, or if nothing else applies, use all-pairs.
+  // Try the fallback set if the ranks are on one host, or if the settings prefer a variant that spans hosts.
+  // The last resort is all-pairs.
   const auto is_wanted_across_hosts = [&](Variant variant) {
     return choice.preferred[index_of(variant)] && info_of(variant).hosts != HostCount::kOne;
   };
@@ -201,7 +201,8 @@ Plan choose_plan(const MachineModel& machine, CallShape shape) {
 }
 
 /// Across hosts a quantized sum is a plain one, whose partial sums may be narrowed to bfloat16 on each host.
-/// True if those errors, of up to 1/256 each, could exceed the bound in docs/quantization.md.
+/// True if those errors, of up to 1/256 each, could exceed the bound in docs/quantization.md. The call then
+/// takes all-pairs, which makes no partial sums.
 bool needs_fp32_throughout(const MachineModel& machine, const Collective& call) {
   const Quantization quantization{.bits = quantized_bits(call.reduction.op)};
   return quantization.bits != 0 && call.type == ncclBfloat16 && call.count != 0 &&

@@ -42,7 +42,7 @@ std::uint32_t channels_for(const MachineModel& machine, const Collective& call);
 std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64_t bytes);
 
 /// Why the planner skips `variant` regardless of its speed; empty if the variant is eligible. `forced` means
-/// that a setting allows no other variant, or that a tuning rule names this one.
+/// that a setting allows no other variant, or that a tuning rule names this one and it loses no precision.
 std::string_view why_excluded(const MachineModel& machine, Variant variant, Kind kind, bool forced = false);
 
 /// Plan::microseconds for a `plan` whose variant, grid and pieces the caller has chosen.

@@ -1,3 +1,5 @@
+// In the format, "medium" is the interconnect, and "lanes" the threads of a block.
+
 #include "settings/tuning_file.hpp"
 
 #include <algorithm>

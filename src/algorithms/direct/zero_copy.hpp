@@ -114,7 +114,7 @@ class ZeroCopy {
            !ctx_.load_line(header).has_flag(last_round) && ctx_.load_word(failed) == 0; ++polls) {
         if (!ctx_.pause(polls) || ctx_.clock() - start < comm_.stall_ticks) continue;
         if (ctx_.load_word(&comm_.status->dead_peer) == peer_plus_one) break;
-        ctx_.store_word(&comm_.status->peer_in_buffers, peer_plus_one);
+        ctx_.store_word(&comm_.status->zero_copy_peer, peer_plus_one);
       }
       ctx_.acquire();  // pairs with the release in the peer's send_header() or announce_failure()
     });

@@ -49,7 +49,7 @@ class TransferRunner {
     if (stage_.precedes_collective && ctx_.block() == 0 && ctx_.thread() == 0) query_arrivals();
     bool succeeded = move_while_awaited(stage_.resumes ? has_awaited() : assign_piece_numbers());
     if (stage_.pauses && succeeded) {
-      count_due_complete();
+      count_done_with_stage();
       succeeded = move_while_awaited(has_awaited());
     }
     end_launch(ctx_, comm_, succeeded, [&]() TUTTI_INLINE {
@@ -94,9 +94,9 @@ class TransferRunner {
   [[nodiscard]] TUTTI_DEVICE bool is_awaited(const Transfer& transfer, const Progress& progress) const {
     if (!is_active(transfer, progress)) return false;
     if (transfer.stages.last == stage_.number || transfer.role == Role::kCopy) return true;
-    if (!due_complete_) return false;
+    if (!done_with_stage_) return false;
     // Another block still has transfers due, and its peer may need a piece from this block first.
-    if (ctx_.load_word(&comm_.block_counts->due_complete) != 0) return true;
+    if (ctx_.load_word(&comm_.block_counts->done_with_stage) != 0) return true;
     if (stage_.precedes_collective) return !has_arrived(ctx_, comm_, transfer.peer, comm_.channels[0]);
     return stage_.signals != 0 &&
            ctx_.load_word(&comm_.message_fifo(stage_.signaller).local_control().signals) <
@@ -142,12 +142,12 @@ class TransferRunner {
 
   /// Counts this block as having completed its due transfers. The last block resets the count and, before a
   /// collective, announces the rank's arrival.
-  TUTTI_DEVICE void count_due_complete() {
-    due_complete_ = true;
+  TUTTI_DEVICE void count_done_with_stage() {
+    done_with_stage_ = true;
     if (!ctx_.any(ctx_.thread() == 0 &&
-                  ctx_.increment(&comm_.block_counts->due_complete) == ctx_.blocks() - 1))
+                  ctx_.increment(&comm_.block_counts->done_with_stage) == ctx_.blocks() - 1))
       return;
-    if (ctx_.thread() == 0) ctx_.store_word(&comm_.block_counts->due_complete, 0);
+    if (ctx_.thread() == 0) ctx_.store_word(&comm_.block_counts->done_with_stage, 0);
     if (stage_.precedes_collective) announce_arrival(ctx_, comm_, comm_.channels[0].calls + 1);
   }
 
@@ -193,7 +193,7 @@ class TransferRunner {
         if (is_awaited(transfer, progress)) awaited = transfer.peer;
       });
       if (!some_ready && awaited != kNoRank) waiter_.idle(awaited, polls, since);
-      if (ctx_.any(some_ready || waiter_.failed()) || (due_complete_ && !ctx_.any(awaited != kNoRank)))
+      if (ctx_.any(some_ready || waiter_.failed()) || (done_with_stage_ && !ctx_.any(awaited != kNoRank)))
         return waiter_.report_and_sync();
     }
   }
@@ -241,7 +241,7 @@ class TransferRunner {
   Progress* table_;
   TransferStage stage_;
   Waiter<Ctx> waiter_;
-  bool due_complete_ = false;
+  bool done_with_stage_ = false;
 };
 
 }  // namespace tutti
