@@ -1,4 +1,4 @@
-// In the format, "medium" is the interconnect, and "lanes" the threads of a block.
+// In a tuning file, "medium" is the interconnect, and "lanes" the threads of a block.
 
 #include "settings/tuning_file.hpp"
 
