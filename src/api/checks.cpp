@@ -39,8 +39,8 @@ void check_buffer(std::string_view name, const void* buffer, std::uint64_t bytes
 }
 
 Aliasing check_buffers(const Collective& call, int rank, int ranks) {
-  const bool split_in = input_is_split(call.kind);
-  const bool split_out = output_is_split(call.kind);
+  const bool split_in = input_has_part_per_rank(call.kind);
+  const bool split_out = output_has_part_per_rank(call.kind);
   const DataType& type = checked_type(call.type);
   const std::uint64_t in_bytes =
       has_input(call.kind, call.root, rank) ? checked_bytes(call.count, type, split_in ? ranks : 1) : 0;

@@ -211,7 +211,7 @@ void Session::check_limits(Clock::time_point start) {
   if (limits_.check) limits_.check();
   if (limits_.warning_time && Clock::now() - start > *limits_.warning_time) {
     warn_once(
-        fmt::format("{}: has waited {} s for the other ranks, in init or a call like it{}. It waits on.",
+        fmt::format("{}: has waited {} s for the other ranks, in init or a call like it{}. Still waiting.",
                     limits_.label, limits_.warning_time->count(), describe_missing_ranks()));
     limits_.warning_time.reset();
   }

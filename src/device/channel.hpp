@@ -167,7 +167,7 @@ class Channel {
           .rounds = state_.rounds, .done_by_zero_copy = false, .calls = state_.calls};
   }
   /// A block barrier. If all threads are `done`, none has failed and no scrub is due, ends the round and the
-  /// call and returns true. Otherwise it saves the unchanged state, which avoids a branch.
+  /// call and returns true. The state is stored either way, changed or not, so that no branch is needed.
   [[nodiscard]] TUTTI_DEVICE bool try_commit(bool done) {
     const int ended = ctx.any(!done || waiter.failed() || needs_scrub()) ? 0 : 1;
     state_.rounds += ended;
@@ -176,8 +176,8 @@ class Channel {
   }
   /// Like commit(), but increments the call count in memory, for a kernel with no register to spare.
   TUTTI_DEVICE void commit_and_count_in_memory() { save(/*done_by_zero_copy=*/false, /*calls=*/1); }
-  /// Saves the state. The next kernel counts the collective, and first runs it unless `done`, which it reads
-  /// as done_by_zero_copy().
+  /// Saves the state, with `done` as the next kernel's done_by_zero_copy(). That kernel runs the collective
+  /// if `done` is false, and counts it in either case.
   TUTTI_DEVICE void leave_to_next_kernel(bool done) { save(done, /*calls=*/0); }
   [[nodiscard]] TUTTI_DEVICE bool done_by_zero_copy() const { return state_.done_by_zero_copy; }
 

@@ -10,23 +10,24 @@
 
 namespace tutti {
 
-/// A sequence of ranks: `also`, if set, followed by the `listed` entries of `list` except the one at `gap`.
+/// A sequence of ranks: `also`, if set, followed by the `listed` entries of `list` except the one at
+/// `skipped_index`.
 struct Peers {
   static constexpr int kNone = -1;
 
   const int* list = nullptr;  ///< null stands for 0, 1, 2, ...
   int listed = 0;
-  int gap = kNone;
+  int skipped_index = kNone;
   int also = kNone;
 
   static constexpr Peers only(int rank) { return {.also = rank}; }
 
   [[nodiscard]] constexpr int count() const {
-    return listed - (gap != kNone ? 1 : 0) + (also != kNone ? 1 : 0);
+    return listed - (skipped_index != kNone ? 1 : 0) + (also != kNone ? 1 : 0);
   }
   constexpr int operator[](int i) const {
     if (also != kNone && i-- == 0) return also;
-    if (gap != kNone && i >= gap) ++i;
+    if (skipped_index != kNone && i >= skipped_index) ++i;
     return list != nullptr ? list[i] : i;
   }
 };

@@ -15,7 +15,7 @@ namespace tutti {
 
 /// With `kFused`, piece headers also carry Work::fusion_hash, until this rank receives a piece with another
 /// hash; from then on they carry 0, as all do without `kFused`. In every call a chain of pieces leads from
-/// each rank to each other. So at its end either all ranks still have their hash, or none has.
+/// each rank to every other. So at its end either all ranks still have their hash, or none has.
 template <Context Ctx, bool kFused = false>
 class HopFifos {
  public:
@@ -130,7 +130,7 @@ class HopFifos {
     const int host = rank_map.host_of[comm_.rank];
     const bool is_tree_root = host < 2 && rank_map.ring_index[comm_.rank] == rank_map.host_start[host];
     const Peers parent = Peers::only(rank_map.tree[0]);
-    const Peers children{.list = rank_map.tree, .listed = rank_map.degree, .gap = 0};
+    const Peers children{.list = rank_map.tree, .listed = rank_map.degree, .skipped_index = 0};
     TUTTI_NO_UNROLL
     for (int direction = first_direction; direction <= last_direction; ++direction) {
       Hop hop;

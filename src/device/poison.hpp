@@ -74,9 +74,9 @@ template <Context Ctx, class Call>
 TUTTI_DEVICE void poison_output(Ctx& ctx, const DeviceComm& comm, const Call& call) {
   if (!has_output(call.kind, call.root, comm.rank)) return;
   const std::uint64_t bytes = call.bytes;
-  const bool split = output_is_split(call.kind);
+  const bool split = output_has_part_per_rank(call.kind);
   const bool keeps_own = !reduces(call.kind) && has_input(call.kind, call.root, comm.rank) &&
-                         call.in + (input_is_split(call.kind) ? comm.rank * bytes : 0) ==
+                         call.in + (input_has_part_per_rank(call.kind) ? comm.rank * bytes : 0) ==
                              call.out + (split ? comm.rank * bytes : 0);
   TUTTI_NO_UNROLL
   for (int part = 0; part < (split ? comm.ranks() : 1); ++part) {

@@ -278,7 +278,7 @@ void Watchdog::handle_stall(Stall& stall) {
   if (!stall.warned && settings_.warning_time && Clock::now() - stall.since >= *settings_.warning_time) {
     stall.warned = true;
     in_background([this, wait = stall.wait, seconds = settings_.warning_time->count()] {
-      warn_once(fmt::format("{}: has waited {} s {}; {}. It waits on.", label_, seconds, wait.text(),
+      warn_once(fmt::format("{}: has waited {} s {}; {}. Still waiting.", label_, seconds, wait.text(),
                             describe_straggler(peer_table_, wait.peer)));
     });
   }

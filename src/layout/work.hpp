@@ -68,14 +68,16 @@ constexpr bool has_output(Kind kind, int root, int rank) {
 }
 
 /// Whether the input, or the output, holds one part for each rank.
-constexpr bool input_is_split(Kind kind) {
+constexpr bool input_has_part_per_rank(Kind kind) {
   return kind == Kind::kReduceScatter || kind == Kind::kScatter || kind == Kind::kAllToAll;
 }
-constexpr bool output_is_split(Kind kind) {
+constexpr bool output_has_part_per_rank(Kind kind) {
   return kind == Kind::kAllGather || kind == Kind::kGather || kind == Kind::kAllToAll;
 }
 
-constexpr bool is_split(Kind kind) { return input_is_split(kind) || output_is_split(kind); }
+constexpr bool has_part_per_rank(Kind kind) {
+  return input_has_part_per_rank(kind) || output_has_part_per_rank(kind);
+}
 
 /// Whether zero copy reads peers' inputs, and whether it writes their outputs.
 constexpr bool reads_peer_input(Kind kind) { return reduces(kind) || kind == Kind::kBroadcast; }

@@ -31,9 +31,9 @@ std::vector<Access> list_accesses(std::span<const GroupedCall> calls) {
       const Kind kind = collective->kind;
       const auto total_bytes = [&](bool split) { return collective->bytes() * (split ? call.ranks : 1); };
       if (has_input(kind, collective->root, call.rank))
-        add(collective->in, total_bytes(input_is_split(kind)), false);
+        add(collective->in, total_bytes(input_has_part_per_rank(kind)), false);
       if (has_output(kind, collective->root, call.rank))
-        add(collective->out, total_bytes(output_is_split(kind)), true);
+        add(collective->out, total_bytes(output_has_part_per_rank(kind)), true);
       add(collective->bias, collective->bytes(), false);
       add(collective->reduction.scalar_address, kDataTypes.at(collective->type).bytes, false);
     }

@@ -120,10 +120,10 @@ std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
       plan = plan_collective(machine, *call);
     }
     const Work work = lower(machine, *call, plan);
-    const AddressRange in =
-        address_range_of(work.has_input(rank), work.in, bytes * (input_is_split(work.kind) ? ranks : 1));
-    const AddressRange out =
-        address_range_of(work.has_output(rank), work.out, bytes * (output_is_split(work.kind) ? ranks : 1));
+    const AddressRange in = address_range_of(work.has_input(rank), work.in,
+                                             bytes * (input_has_part_per_rank(work.kind) ? ranks : 1));
+    const AddressRange out = address_range_of(work.has_output(rank), work.out,
+                                              bytes * (output_has_part_per_rank(work.kind) ? ranks : 1));
     const bool is_small =
         machine.fabric ? is_small_routed(work, plan) : is_small_one_shot(machine, bytes, plan);
     if (!is_small || outputs.overlaps(in) || outputs.overlaps(out) || inputs.overlaps(out)) break;

@@ -115,9 +115,9 @@ void add_offers(Work& work, int rank, int ranks, const FindRegisteredRange& find
   // In a gather, a rank without an output has nothing that peers need. It offers if its input is registered,
   // as a guess that the root will offer too.
   const bool in_counts = work.has_input(rank) && (reads_peer_input(work.kind) || !work.has_output(rank));
-  const auto in = offer(in_counts, work.in, input_is_split(work.kind));
-  const auto out =
-      offer(writes_peer_output(work.kind) && work.has_output(rank), work.out, output_is_split(work.kind));
+  const auto in = offer(in_counts, work.in, input_has_part_per_rank(work.kind));
+  const auto out = offer(writes_peer_output(work.kind) && work.has_output(rank), work.out,
+                         output_has_part_per_rank(work.kind));
   if (!in || !out) return;
   work.offers_zero_copy = true;
   work.in_offer = *in;

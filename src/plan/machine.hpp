@@ -84,8 +84,9 @@ struct FabricSpeed {
 /// MachineModel::base_layout has the narrow ones, between all pairs. neighbour_layout has the wide ones,
 /// within a host and to ring and tree neighbours.
 struct FabricModel {
-  StagingLayout neighbour_layout;  ///< of the wide FIFOs, one per Traffic for each rank of a host
-  FabricSpeed nominal_speed{};     ///< see MachineFacts
+  /// Each rank of a host has two wide FIFOs in it: one for messages and one for collectives (Traffic).
+  StagingLayout neighbour_layout;
+  FabricSpeed nominal_speed{};  ///< see MachineFacts
   FabricSpeed measured_speed{};
   Network network = Network::kRdma;
 };
@@ -132,7 +133,7 @@ struct MachineFacts {
   Placement placement{ranks};
   topology::Links links{};
   std::uint32_t socket_threads = 0;  ///< maximum proxy threads for each rank; 0 unless hosts use TCP
-  /// From the NIC's link speed and the provider's class, and so the same in every run. Calls whose bits
+  /// From the NIC's link speed and whether it is TCP or RDMA, and so the same in every run. Calls whose bits
   /// depend on the plan are planned with it. Neither speed affects a layout.
   FabricSpeed nominal_speed{};
   FabricSpeed measured_speed{};  ///< timed at init; all other calls are planned with it

@@ -190,7 +190,7 @@ Plan choose_plan(const MachineModel& machine, CallShape shape) {
   if (const auto plan = plan_from_tuning_rules(machine, shape)) return *plan;
   if (const auto plan = fastest_plan(machine, choice.preferred, shape)) return *plan;
   // Try the fallback set if the ranks are on one host, or if the settings prefer a variant that spans hosts.
-  // The last resort is all-pairs.
+  // Otherwise they prefer one-host variants, which sum in rank order, as only all-pairs does across hosts.
   const auto is_wanted_across_hosts = [&](Variant variant) {
     return choice.preferred[index_of(variant)] && info_of(variant).hosts != HostCount::kOne;
   };

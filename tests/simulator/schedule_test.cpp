@@ -31,8 +31,8 @@ class ScheduleRunner {
                  std::uint16_t pipelined_pieces = 1)
       : placement_(placement),
         ranks_(static_cast<std::size_t>(placement.ranks())),
-        in_(bytes * (input_is_split(kind) ? ranks_ : 1)),
-        out_(bytes * (output_is_split(kind) ? ranks_ : 1)),
+        in_(bytes * (input_has_part_per_rank(kind) ? ranks_ : 1)),
+        out_(bytes * (output_has_part_per_rank(kind) ? ranks_ : 1)),
         work_{.in = in_.data(),
               .out = out_.data(),
               .bytes = bytes,
@@ -186,8 +186,10 @@ class ScheduleRunner {
     }
     for (int rank = 0; rank < placement_.ranks(); ++rank) {
       for (std::size_t at = 0; at < out_.size(); ++at) {
-        const std::size_t from = at % work_.bytes + (input_is_split(work_.kind) ? rank * work_.bytes : 0);
-        const int source = output_is_split(work_.kind) ? static_cast<int>(at / work_.bytes) : work_.root;
+        const std::size_t from =
+            at % work_.bytes + (input_has_part_per_rank(work_.kind) ? rank * work_.bytes : 0);
+        const int source =
+            output_has_part_per_rank(work_.kind) ? static_cast<int>(at / work_.bytes) : work_.root;
         const Number wanted = reduces(work_.kind) ? sums[from] : input(source, from);
         if (states_[rank].results[at] == (work_.has_output(rank) ? wanted : 0)) continue;
         return ::testing::AssertionFailure() << "rank " << rank << " is wrong at " << at;
@@ -228,7 +230,8 @@ TEST(Schedules, AreRightForAnyPlacement) {
       for (std::size_t number = 0; number < 8; ++number) {
         const auto kind = static_cast<Kind>(number);
         if (!implements(variant, kind, placement.ranks(), placement.hosts())) continue;
-        const std::uint64_t bytes = 1 + random() % (input_is_split(kind) || output_is_split(kind) ? 5 : 150);
+        const std::uint64_t bytes =
+            1 + random() % (input_has_part_per_rank(kind) || output_has_part_per_rank(kind) ? 5 : 150);
         const int root = has_root(kind) ? static_cast<int>(random() % placement.ranks()) : 0;
         ASSERT_TRUE(ScheduleRunner(placement, variant, kind, bytes, root, 1 + random() % 20).run())
             << "round " << round << ", " << name_of(variant) << ", kind " << number;

@@ -2,7 +2,7 @@
 // collective, with either protocol.
 //
 // Steps:  one round for each piece: send, then reduce or copy out what arrived.
-// Bytes:  one part (Work::bytes) on each link that is used. That is the minimum for the split collectives,
+// Bytes:  one part (Work::bytes) on each link that is used. That is the minimum if has_part_per_rank(),
 //         and P/2 times the minimum for all-reduce on P ranks, in return for a single step.
 // Reuse:  by rounds (device/channel.hpp). In place, the same block sends a piece before sync_round() and
 //         overwrites the piece after sync_round().
@@ -42,12 +42,13 @@ class OneShot {
 
  private:
   [[nodiscard]] TUTTI_DEVICE SourceParts inputs() const {
-    return {output_ranks(work_, comm_), work_.in + at_, input_is_split(work_.kind) ? work_.bytes : 0, bytes_};
+    return {output_ranks(work_, comm_), work_.in + at_, input_has_part_per_rank(work_.kind) ? work_.bytes : 0,
+            bytes_};
   }
 
   [[nodiscard]] TUTTI_DEVICE SinkParts outputs() const {
-    return {input_ranks(work_, comm_), work_.out + at_, output_is_split(work_.kind) ? work_.bytes : 0,
-            bytes_};
+    return {input_ranks(work_, comm_), work_.out + at_,
+            output_has_part_per_rank(work_.kind) ? work_.bytes : 0, bytes_};
   }
 
   const DeviceComm& comm_;

@@ -72,8 +72,8 @@ class TwoShot {
 
 template <Context Ctx>
 TUTTI_DEVICE void two_shot_ll(Channel<Ctx>& channel) {
-  // Never planned for a split collective. The check lets a kernel specialized for one omit the code below.
-  if (is_split(channel.work.kind)) return;
+  // Never planned for such a collective. The check lets a kernel specialized for one omit the code below.
+  if (has_part_per_rank(channel.work.kind)) return;
   TwoShot<Ctx, LlProtocol<Ctx>> two_shot(channel);
   TUTTI_NO_UNROLL
   for (std::uint64_t chunk = two_shot.first; chunk < channel.work.bytes; chunk += two_shot.stride) {

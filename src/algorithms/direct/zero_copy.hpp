@@ -130,7 +130,7 @@ class ZeroCopy {
   /// Each rank reduces an equal share of all inputs, and stores the result on every rank that has an output.
   TUTTI_DEVICE void reduce_own_share() {
     const auto rank = static_cast<std::uint64_t>(comm_.rank);
-    const bool split = input_is_split(work_.kind);
+    const bool split = input_has_part_per_rank(work_.kind);
     const std::uint64_t share = round_up(ceil_div(work_.bytes, comm_.ranks()), kCacheLineBytes);
     const std::uint64_t begin = split ? 0 : min_of(rank * share, work_.bytes);
     const std::uint64_t end = split ? work_.bytes : min_of(begin + share, work_.bytes);
@@ -168,8 +168,8 @@ class ZeroCopy {
 
   TUTTI_DEVICE void push_parts() {
     if (!work_.has_input(comm_.rank)) return;
-    const std::uint64_t in_pitch = input_is_split(work_.kind) ? work_.bytes : 0;
-    const std::uint64_t part = output_is_split(work_.kind) ? comm_.rank * work_.bytes : 0;
+    const std::uint64_t in_pitch = input_has_part_per_rank(work_.kind) ? work_.bytes : 0;
+    const std::uint64_t part = output_has_part_per_rank(work_.kind) ? comm_.rank * work_.bytes : 0;
     const std::uint64_t piece = piece_for(work_.bytes, 128);
     const Ranks targets =
         only_root_has_output(work_.kind) ? Ranks{work_.root, 1} : Ranks{comm_.rank, comm_.ranks()};

@@ -14,8 +14,8 @@
 //   - A peer in another call never mistakes the fused range for its data, because the range's LL flags are
 //     the round number plus 2^31. A rank reads the range only once the hashes match, and by then all earlier
 //     speculative sends have been erased.
-//   - A block whose first round is in the fused range needs no header for that round. A peer whose hash has
-//     arrived has ended its earlier launches, and so has finished reading the previous round.
+//   - A block whose first round is in the fused range needs no header for that round, because a peer
+//     sends its hash only after its earlier launches have completed, and so has read the previous round.
 #pragma once
 
 #include <array>
@@ -209,7 +209,8 @@ class FusedLl {
   }
 
   [[nodiscard]] TUTTI_DEVICE std::uint64_t input_for(const Call& call, int rank, std::uint32_t at) const {
-    const std::size_t part = input_is_split(call.kind) ? static_cast<std::size_t>(rank) * call.bytes : 0;
+    const std::size_t part =
+        input_has_part_per_rank(call.kind) ? static_cast<std::size_t>(rank) * call.bytes : 0;
     return load_payload(ctx_, {call.in + part, call.bytes}, at);
   }
 
@@ -244,7 +245,7 @@ class FusedLl {
         const int peer = comm_.rank_after(step);
         if (!has_output(call.kind, call.root, peer)) continue;
         put({peer, 1}, piece.flag_offset, word.slot_offset,
-            input_is_split(call.kind) ? input_for(call, peer, word.call_offset) : word.own);
+            input_has_part_per_rank(call.kind) ? input_for(call, peer, word.call_offset) : word.own);
       }
     });
   }
@@ -262,7 +263,7 @@ class FusedLl {
   }
 
   TUTTI_DEVICE void receive(Channel<Ctx>& data, const Call& call, Word word) {
-    const bool from_all = output_is_split(call.kind);
+    const bool from_all = output_has_part_per_rank(call.kind);
     const Ranks sources = from_all ? Ranks{0, comm_.ranks()} : Ranks{call.root, 1};
     for_each_rank_batch<Ctx, kLlBatch<Ctx>>(sources, [&](Ranks batch) TUTTI_INLINE {
       const Words<Ctx> words = wait_for_words(data, SlotKind::kInput, batch, word.slot_offset, word.own);

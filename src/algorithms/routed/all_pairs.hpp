@@ -18,7 +18,7 @@
 namespace tutti {
 
 /// Whether each rank reduces one piece of each chunk, as in two-shot.
-constexpr bool uses_two_shot(Kind kind) { return reduces(kind) && !input_is_split(kind); }
+constexpr bool uses_two_shot(Kind kind) { return reduces(kind) && !input_has_part_per_rank(kind); }
 
 class AllPairsSchedule {
  public:
@@ -43,9 +43,9 @@ class AllPairsSchedule {
     if (!sends && work_.kind == Kind::kReduceScatter) return {};
     Hop hop{.bytes = clip(at, work_.piece, work_.bytes)};
     if (hop.bytes == 0) return {};
-    if (sends) hop.own = work_.in + at + (input_is_split(work_.kind) ? to * work_.bytes : 0);
+    if (sends) hop.own = work_.in + at + (input_has_part_per_rank(work_.kind) ? to * work_.bytes : 0);
     if (receives && work_.has_output(to))
-      hop.out = work_.out + at + (output_is_split(work_.kind) ? from * work_.bytes : 0);
+      hop.out = work_.out + at + (output_has_part_per_rank(work_.kind) ? from * work_.bytes : 0);
     if (!sends) hop.from.also = peer;
     if (!receives) hop.to.also = peer;
     if (index == last && reduces(work_.kind)) add_reduction(hop);
@@ -54,7 +54,7 @@ class AllPairsSchedule {
 
  private:
   constexpr void add_reduction(Hop& hop) const {
-    hop.from = {.listed = comm_.ranks(), .gap = comm_.rank};
+    hop.from = {.listed = comm_.ranks(), .skipped_index = comm_.rank};
     hop.own_index = comm_.rank;
     hop.completes = true;
     if (work_.kind == Kind::kAllReduce) hop.to = hop.from;

@@ -38,7 +38,7 @@ class BasicRingSchedule {
         local_index_(rank_map_.ring_index[comm.rank] - member_start(member_)) {}
 
   [[nodiscard]] constexpr std::uint64_t chunk_bytes() const {
-    if (is_split(work_.kind)) return work_.piece;
+    if (has_part_per_rank(work_.kind)) return work_.piece;
     return std::uint64_t{work_.piece} * rails_ * (work_.kind == Kind::kAllReduce ? members_ : 1);
   }
 
@@ -94,9 +94,10 @@ class BasicRingSchedule {
     return piece.owner_member == member_ && piece.owner_index == local_index_;
   }
 
-  /// If a host has more ranks than there are rails, a split collective takes several laps of the ring.
+  /// If a host has more ranks than there are rails, a call with a part for each rank takes several laps.
   [[nodiscard]] constexpr int steps() const {
-    if (is_split(work_.kind)) return members_ * (kFlat ? 1 : ceil_div(rank_map_.max_local_ranks, rails_));
+    if (has_part_per_rank(work_.kind))
+      return members_ * (kFlat ? 1 : ceil_div(rank_map_.max_local_ranks, rails_));
     return has_root(work_.kind) ? 1 : 2 * members_ - 1;
   }
 
@@ -108,7 +109,7 @@ class BasicRingSchedule {
       piece.owner_member = member_of(work_.root);
       piece.owner_index = rank_map_.ring_index[work_.root] - member_start(piece.owner_member);
       at += static_cast<std::uint64_t>(rail) * work_.piece;
-    } else if (is_split(work_.kind)) {
+    } else if (has_part_per_rank(work_.kind)) {
       piece.owner_member = member_before(step % members_ + (piece.reducing ? 1 : 0));
       piece.owner_index = step / members_ * rails_ + rail;
       if (piece.owner_index >= member_size(piece.owner_member)) return {};
@@ -117,8 +118,8 @@ class BasicRingSchedule {
       piece = {member_before(step + 1), rail, step < members_, step >= members_ - 1};
       at += static_cast<std::uint64_t>(piece.owner_member * rails_ + rail) * work_.piece;
     }
-    piece.in = at + (input_is_split(work_.kind) ? part : 0);
-    piece.out = at + (output_is_split(work_.kind) ? part : 0);
+    piece.in = at + (input_has_part_per_rank(work_.kind) ? part : 0);
+    piece.out = at + (output_has_part_per_rank(work_.kind) ? part : 0);
     piece.bytes = clip(at, work_.piece, work_.bytes);
     return piece;
   }
@@ -181,7 +182,7 @@ inline VariantCost hierarchical_cost(Kind kind, RankCounts counts) {
   const double rails = counts.min_local_ranks;
   const double hosts = counts.hosts;
   const double local_peers = counts.max_local_ranks - 1;
-  if (is_split(kind)) {
+  if (has_part_per_rank(kind)) {
     const double parts = ceil_div(counts.max_local_ranks, counts.min_local_ranks) * hosts;  // on one rail
     const double remote_parts = parts - parts / hosts;
     return {.link_bytes = local_peers > 0 ? parts : 0,

@@ -13,9 +13,9 @@ namespace {
 /// whose cache lines will have just been read.
 std::span<const std::byte> output_to_stream(const DeviceComm& comm, const Work& work) {
   const auto whole = [&](bool split) { return split ? work.bytes * comm.ranks() : work.bytes; };
-  const std::size_t bytes = whole(output_is_split(work.kind));
+  const std::size_t bytes = whole(output_has_part_per_rank(work.kind));
   if (bytes < min_streamed_bytes() || !work.has_output(comm.rank)) return {};
-  const std::span input(work.in, work.has_input(comm.rank) ? whole(input_is_split(work.kind)) : 0);
+  const std::span input(work.in, work.has_input(comm.rank) ? whole(input_has_part_per_rank(work.kind)) : 0);
   const bool in_place = input.size() >= bytes && lies_in(input, work.out);
   return {work.out, in_place ? 0 : bytes};
 }
