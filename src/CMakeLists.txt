@@ -71,7 +71,7 @@ add_library(tutti_core STATIC
   plan/epilogue.cpp
   plan/fifos.cpp
   plan/fusion.cpp
-  plan/lowering.cpp
+  plan/make_work.cpp
   plan/quantized.cpp
   plan/stages.cpp
   plan/transfers.cpp

@@ -9,7 +9,7 @@
 #include "comm/group.hpp"
 #include "comm/handles.hpp"
 #include "overlap/norm.hpp"
-#include "plan/lowering.hpp"
+#include "plan/make_work.hpp"
 #include "support/spans.hpp"
 
 namespace tutti::api {

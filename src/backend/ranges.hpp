@@ -22,7 +22,7 @@ class Range {
   }
 
   /// Whether a profiler sees ranges, and so whether a name is worth formatting.
-  static bool is_seen() { return profiler().push != nullptr; }
+  static bool has_profiler() { return profiler().push != nullptr; }
 
  private:
   static const Profiler& profiler() {

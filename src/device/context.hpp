@@ -1,7 +1,8 @@
 // The execution context: everything that the algorithms need from the hardware, bound at compile time.
 //
 // Each thread has a context object. A launch is a grid of blocks, whose size is a power of two. No code
-// assumes a wave size, and only start_together() in device/ll_lines.hpp assumes that threads run in lockstep.
+// assumes a wave size, and only barrier_before_headers() in device/ll_lines.hpp assumes that threads run in
+// lockstep.
 #pragma once
 
 #include <concepts>

@@ -152,7 +152,7 @@ TUTTI_DEVICE std::uint64_t reduce_word(Channel<Ctx>& channel, Arithmetic arithme
 /// before another has loaded DeviceComm::faulted; that thread would start as failed and never send its
 /// header. A specialized kernel needs no barrier: the threads that send headers are in one wave.
 template <Context Ctx>
-TUTTI_DEVICE void start_together(Ctx& ctx) {
+TUTTI_DEVICE void barrier_before_headers(Ctx& ctx) {
   if (!kSpecialized<Ctx>) ctx.barrier();
 }
 

@@ -50,7 +50,7 @@ TUTTI_DEVICE bool run_call(Ctx& ctx, const DeviceComm& comm, const Work& work) {
     return OneShotWord<Ctx>(ctx, comm, work).run();
   } else {
     Channel<Ctx> channel(ctx, comm, work, load_start_state(ctx, comm));
-    if (kFamily == KernelFamily::kLl) start_together(ctx);
+    if (kFamily == KernelFamily::kLl) barrier_before_headers(ctx);
     // A rank that has failed must send nothing. The LL protocol checks for failure at each store.
     if (kFamily == KernelFamily::kLl || (channel.waiter.report_and_sync() && !channel.done_by_zero_copy())) {
       run_variant<kFamily>(channel);

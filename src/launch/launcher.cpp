@@ -5,7 +5,7 @@
 #include "algorithms/variants.hpp"
 #include "backend/ranges.hpp"
 #include "plan/fusion.hpp"
-#include "plan/lowering.hpp"
+#include "plan/make_work.hpp"
 #include "plan/quantized.hpp"
 #include "plan/signature.hpp"
 
@@ -16,7 +16,7 @@ using Type = TraceTag::Type;
 
 /// Kernels serve many collectives, so a profiler tells them apart by the range that they are launched in.
 std::optional<backend::Range> range_of(const TraceTag& tag) {
-  if (!backend::Range::is_seen()) return std::nullopt;
+  if (!backend::Range::has_profiler()) return std::nullopt;
   std::string name;
   if (tag.type == Type::kTransfers) {
     name = fmt::format("SendRecv({} messages, {} bytes)", tag.calls, tag.bytes);
@@ -116,7 +116,7 @@ void Launcher::launch(const Collective& call, backend::Stream stream) {
   } else if (device_comm_.ranks() > 1 || call.reduction.op == kPreMulSum) {
     const bool repeated = std::exchange(planned_signature_, signature) == signature;
     if (!repeated) plan_ = plan_collective(machine_, call);
-    Work work = lower(machine_, call, plan_);
+    Work work = make_work(machine_, call, plan_);
     if (!in_own_graph_) offer_buffers(work, stream);
     log_call(work, repeated);
     submit(work, plan_.grid, stream,
@@ -125,7 +125,7 @@ void Launcher::launch(const Collective& call, backend::Stream stream) {
     copy(call.out, call.in, call.bytes(), stream);
   }
   if (call.bias == nullptr || call.count == 0) return;
-  const Epilogue bias = lower_bias(machine_, call);
+  const Epilogue bias = make_bias_epilogue(machine_, call);
   submit(bias, plan_epilogue(machine_, bias), stream, {});
 }
 

@@ -4,7 +4,7 @@
 
 #include "algorithms/variants.hpp"
 #include "kernels/specialized.hpp"
-#include "plan/lowering.hpp"
+#include "plan/make_work.hpp"
 #include "plan/signature.hpp"
 #include "support/math.hpp"
 
@@ -115,7 +115,7 @@ std::optional<AllReduceNormLaunch> plan_all_reduce_norm(const MachineModel& mach
                                              ? plan_layer_norm(machine, call, plain, norm)
                                              : plan_rms_norm(machine, call, plain, norm);
   if (!chosen) return std::nullopt;
-  Work work = lower(machine, call, chosen->plan);
+  Work work = make_work(machine, call, chosen->plan);
   if (norm.kind == EpilogueKind::kLayerNorm) work.out = norm.out;
   work.signature = with_norm(work.signature, norm);
   return AllReduceNormLaunch{{work, norm, chosen->rows, chosen->blocks_per_row}, chosen->plan.grid};

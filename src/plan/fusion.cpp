@@ -5,7 +5,7 @@
 
 #include "algorithms/fused/fused_routed.hpp"
 #include "algorithms/variants.hpp"
-#include "plan/lowering.hpp"
+#include "plan/make_work.hpp"
 #include "plan/quantized.hpp"
 #include "plan/signature.hpp"
 #include "support/math.hpp"
@@ -119,7 +119,7 @@ std::optional<FusionLaunch> plan_fusion(const MachineModel& machine, int rank,
     if (fusion.count == 0 || signature_of(*call) != fusion.calls.at(fusion.count - 1).signature) {
       plan = plan_collective(machine, *call);
     }
-    const Work work = lower(machine, *call, plan);
+    const Work work = make_work(machine, *call, plan);
     const AddressRange in = address_range_of(work.has_input(rank), work.in,
                                              bytes * (input_has_part_per_rank(work.kind) ? ranks : 1));
     const AddressRange out = address_range_of(work.has_output(rank), work.out,

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "algorithms/variants.hpp"
-#include "plan/lowering.hpp"
+#include "plan/make_work.hpp"
 #include "support/math.hpp"
 
 namespace tutti {
@@ -50,7 +50,7 @@ QuantizedLaunch plan_quantized(const MachineModel& machine, const Collective& ca
                   .grid = {static_cast<std::uint32_t>(std::min(blocks, ceil_div(slice, piece))),
                            machine.max_block_threads},
                   .piece = piece_blocks * Quantization::kBlockElements * type.bytes};
-  return {{lower(machine, call, plan), quantization, piece_blocks}, plan.grid};
+  return {{make_work(machine, call, plan), quantization, piece_blocks}, plan.grid};
 }
 
 }  // namespace tutti

@@ -5,7 +5,7 @@
 #include <map>
 #include <utility>
 
-#include "plan/lowering.hpp"
+#include "plan/make_work.hpp"
 #include "support/error.hpp"
 #include "support/math.hpp"
 

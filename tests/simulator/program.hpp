@@ -7,7 +7,7 @@
 #include "algorithms/variants.hpp"
 #include "harness/rms_norm.hpp"
 #include "simulator/simulator.hpp"
-#include "support/lowered.hpp"
+#include "support/collective_of.hpp"
 #include "support/math.hpp"
 #include "support/random_scenario.hpp"
 
@@ -112,7 +112,7 @@ class SimulatedProgram {
       if (rank == absent) continue;
       const Collective call = collective_of(trial, rank);
       const Plan plan = plan_collective(machine_, call.kind, call.bytes());
-      Work work = lower(machine_, call, plan);
+      Work work = make_work(machine_, call, plan);
       if ((registered >> rank & 1) != 0) {
         simulator.rank(rank).buffers.emplace_back(trial.rank(rank).allocation);
         add_offers(work, rank, ranks_, [](const std::byte* begin, std::uint64_t) {
@@ -159,7 +159,7 @@ class SimulatedProgram {
             machine_, rank, alike || random_() % 2 == 0 ? rest : rest.first(1 + random_() % rest.size()));
         const Plan plan = plan_collective(machine_, rest[0]->kind, rest[0]->bytes());
         launches.push_back(fused ? SimulatedLaunch(*fused)
-                                 : CollectiveLaunch{lower(machine_, *rest[0], plan), plan.grid});
+                                 : CollectiveLaunch{make_work(machine_, *rest[0], plan), plan.grid});
         rest = rest.subspan(fused ? fused->fusion.count : 1);
       }
     }

@@ -14,9 +14,9 @@
 
 #include "algorithms/variants.hpp"
 #include "kernels/dispatch_routed.hpp"
-#include "plan/lowering.hpp"
+#include "plan/make_work.hpp"
 #include "plan/planner.hpp"
-#include "support/lowered.hpp"
+#include "support/collective_of.hpp"
 #include "support/math.hpp"
 
 namespace tutti::test {
@@ -278,7 +278,7 @@ std::pair<int, std::uint64_t> measure_all_reduce(int hosts, std::uint64_t bytes,
   const Plan plan = plan_collective(machine, call);
   const std::uint64_t row_bytes = std::uint64_t{plan.piece} * plan.grid.blocks;
   ScheduleRunner runner(machine.placement, plan.variant, call.kind, ceil_div(bytes, row_bytes), 0,
-                        lower(machine, call, plan).pipelined_pieces);
+                        make_work(machine, call, plan).pipelined_pieces);
   EXPECT_TRUE(runner.run());
   const std::uint64_t sent = runner.max_network_pieces() * row_bytes;
   fmt::print("{:>6} ranks {:>11} bytes  {:<13}{:>5} steps {:>10} bytes sent {:>7.0f} us predicted\n",

@@ -8,7 +8,7 @@
 
 #include "algorithms/variants.hpp"
 #include "plan/signature.hpp"
-#include "support/lowered.hpp"
+#include "support/collective_of.hpp"
 #include "support/math.hpp"
 
 namespace tutti::test {

@@ -10,8 +10,8 @@
 
 #include "algorithms/variants.hpp"
 #include "plan/operation.hpp"
+#include "support/collective_of.hpp"
 #include "support/environment.hpp"
-#include "support/lowered.hpp"
 #include "support/temporary_file.hpp"
 
 namespace tutti::test {

@@ -5,7 +5,7 @@
 #include "connect/resources.hpp"
 #include "kernels/host/kernels.hpp"
 #include "kernels/host/streaming.hpp"
-#include "support/lowered.hpp"
+#include "support/collective_of.hpp"
 #include "support/threads.hpp"
 
 namespace tutti::test {
@@ -33,7 +33,7 @@ TEST_P(VectorUnits, GiveTheReferenceBits) {
     for (Trial& trial : trials) {
       const Collective call = collective_of(trial, rank);
       const Plan plan = plan_collective(resources->machine, call.kind, call.bytes());
-      run_kernel(resources->device_comm, lower(resources->machine, call, plan), {.oversubscribed = true},
+      run_kernel(resources->device_comm, make_work(resources->machine, call, plan), {.oversubscribed = true},
                  GetParam());
     }
   });

@@ -48,7 +48,7 @@ class OneShotWord {
       channel_.template wait_for_headers<MemoryOrder::kRelaxed>();
       if (has_word()) store(reduce());
     } else {
-      start_together(ctx_);
+      barrier_before_headers(ctx_);
       if (has_word()) send();
       if (exchange_headers(channel_) && has_word()) store(reduce());
     }

@@ -129,7 +129,7 @@ class LlChunkNorm : public ChunkNorm<Ctx, Codec, Epilogue::kLlDepth> {
   using Base::Base;
 
   TUTTI_DEVICE void run() {
-    start_together(ctx_);
+    barrier_before_headers(ctx_);
     TUTTI_NO_UNROLL
     for (std::uint64_t row = this->first_row(); row < this->fused_.norm.rows; row += this->row_stride()) {
       const Chunk chunk = this->chunk_at(row);

@@ -1,7 +1,7 @@
 // Converts a Trial to the internal Collective, for tests that go below the API.
 #pragma once
 
-#include "plan/lowering.hpp"
+#include "plan/make_work.hpp"
 #include "plan/planner.hpp"
 #include "support/trial.hpp"
 

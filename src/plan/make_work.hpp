@@ -15,9 +15,11 @@ namespace tutti {
 /// Returns Fp8::kE4M3, the default, for types other than fp8.
 Fp8 fp8_encoding(ncclDataType_t type, bool fnuz);
 
-Work lower(const MachineModel& machine, const Collective& call, const Plan& plan);
+/// The kernel argument for `call`, run as `plan` says.
+Work make_work(const MachineModel& machine, const Collective& call, const Plan& plan);
 
-Epilogue lower_bias(const MachineModel& machine, const Collective& call);
+/// The epilogue that adds the bias of `call` to its result.
+Epilogue make_bias_epilogue(const MachineModel& machine, const Collective& call);
 
 /// Finds the registered buffer that contains [begin, begin + bytes).
 using FindRegisteredRange =

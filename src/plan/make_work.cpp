@@ -1,4 +1,4 @@
-#include "plan/lowering.hpp"
+#include "plan/make_work.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -61,7 +61,7 @@ Fp8 fp8_encoding(ncclDataType_t type, bool fnuz) {
   return fnuz && type == ncclFloat8e4m3 ? Fp8::kE4M3Fnuz : Fp8::kE4M3;
 }
 
-Work lower(const MachineModel& machine, const Collective& call, const Plan& plan) {
+Work make_work(const MachineModel& machine, const Collective& call, const Plan& plan) {
   const DataType& type = kDataTypes.at(call.type);
   Work work{.in = call.in,
             .out = call.out,
@@ -87,7 +87,7 @@ Work lower(const MachineModel& machine, const Collective& call, const Plan& plan
   return work;
 }
 
-Epilogue lower_bias(const MachineModel& machine, const Collective& call) {
+Epilogue make_bias_epilogue(const MachineModel& machine, const Collective& call) {
   const ncclRedOp_t op =
       operator_of(call.reduction.op) == Operator::kWeightedSum ? ncclSum : call.reduction.op;
   return {.sum = call.out,
