@@ -130,8 +130,7 @@ int plan(const PlanOptions& options) {
              describe_bytes(static_cast<double>(options.bytes)), ranks, ranks == 1 ? "" : "s", options.hosts,
              options.hosts == 1 ? "" : "s");
   print_machine(machine);
-  print_plans(machine, kind,
-              input_is_split(kind) || output_is_split(kind) ? ceil_div(options.bytes, ranks) : options.bytes);
+  print_plans(machine, kind, has_part_per_rank(kind) ? ceil_div(options.bytes, ranks) : options.bytes);
   if (std::fflush(stdout) != 0) fail_system("write the output");
   return 0;
 }
