@@ -75,7 +75,7 @@ std::optional<NormPlan> plan_words(const MachineModel& machine, const Collective
       norm.row_bytes / Epilogue::kPackBytes * sizeof(std::uint64_t) > layout.slots().simple)
     return std::nullopt;
 
-  const std::uint32_t max_piece = std::min(layout.slots().ll, threads / 2 * kLlWordBytes);
+  const std::uint32_t max_piece = largest_piece(machine, Variant::kOneShotWord, threads);
   for (std::uint32_t per_row = ceil_div(norm.row_bytes, max_piece);
        per_row * norm.rows <= channels_for(machine, call); ++per_row) {
     if (norm.row_bytes % (per_row * Epilogue::kPackBytes) != 0) continue;

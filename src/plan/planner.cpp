@@ -19,22 +19,6 @@ struct CallShape {
   bool depends_on_order = reduces(kind);  ///< as in Collective
 };
 
-/// The maximum bytes that a block can send to one peer at a time.
-std::uint32_t largest_piece(const MachineModel& machine, Variant variant, std::uint32_t threads) {
-  const StagingLayout::Slots slots = layout_for(machine, variant).slots();
-  switch (family_of(variant)) {
-    case KernelFamily::kWord:  // half of the threads move data; the other half exchange round headers
-      return std::min(slots.ll, std::max(threads / 2, 1U) * kLlWordBytes);
-    case KernelFamily::kLl:
-      return slots.ll;
-    case KernelFamily::kSimple:
-      return slots.simple;
-    case KernelFamily::kRouted:
-      break;
-  }
-  return slots.fifo;
-}
-
 /// Indexed by KernelFamily: with fewer bytes for each thread, another block does not pay off.
 constexpr std::array<std::uint32_t, 4> kMinBytesPerThread{2, 4, 16, 16};
 
@@ -227,6 +211,21 @@ std::string_view why_excluded(const MachineModel& machine, Variant variant, Kind
 
 Plan plan_collective(const MachineModel& machine, Kind kind, std::uint64_t bytes) {
   return choose_plan(machine, {kind, bytes});
+}
+
+std::uint32_t largest_piece(const MachineModel& machine, Variant variant, std::uint32_t threads) {
+  const StagingLayout::Slots slots = layout_for(machine, variant).slots();
+  switch (family_of(variant)) {
+    case KernelFamily::kWord:  // half of the threads move data; the other half exchange round headers
+      return std::min(slots.ll, std::max(threads / 2, 1U) * kLlWordBytes);
+    case KernelFamily::kLl:
+      return slots.ll;
+    case KernelFamily::kSimple:
+      return slots.simple;
+    case KernelFamily::kRouted:
+      break;
+  }
+  return slots.fifo;
 }
 
 std::uint32_t channels_for(const MachineModel& machine, const Collective& call) {

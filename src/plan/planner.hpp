@@ -41,6 +41,9 @@ std::uint32_t channels_for(const MachineModel& machine, const Collective& call);
 /// A plan for each variant that can run the collective, fastest first.
 std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64_t bytes);
 
+/// The maximum bytes that a block can send to one peer at a time.
+std::uint32_t largest_piece(const MachineModel& machine, Variant variant, std::uint32_t threads);
+
 /// Why the planner skips `variant` regardless of its speed; empty if the variant is eligible. `forced` means
 /// that a setting allows no other variant, or that a tuning rule names this one and it loses no precision.
 std::string_view why_excluded(const MachineModel& machine, Variant variant, Kind kind, bool forced = false);
