@@ -85,7 +85,7 @@ void Bench::wait(Library& library) {
     if (context_.ranks.size() > 1) harness::use_device(rank.device);
     harness::synchronize(rank.stream);
   }
-  library.check_health();
+  library.finish();
 }
 
 void Bench::run_once(Library& library) {

@@ -63,8 +63,9 @@ class Library {
   /// `local` indexes the worker's ranks.
   virtual void issue(const harness::Case& call, std::size_t local, const std::byte* in, std::byte* out) = 0;
 
-  /// Throws on an asynchronous error. Call it after synchronizing the streams.
-  virtual void check_health() = 0;
+  /// Call after synchronizing the ranks' streams. Waits for any work that the library has put on other
+  /// streams, and throws on an asynchronous error.
+  virtual void finish() = 0;
 
  private:
   std::span<const Rank> ranks_;
@@ -81,5 +82,9 @@ std::unique_ptr<Library> open_mpi(const Rank& rank);
 /// A lower bound for any library: each rank makes one device-to-device copy, which reads and writes as many
 /// bytes as the call's input and output together.
 std::unique_ptr<Library> open_copy(std::span<const Rank> ranks);
+
+/// A lower bound for a call that is staged in host memory: each rank's copy engines move the bytes that its
+/// link must carry, in both directions at once. It uses a second stream, and so cannot be captured.
+std::unique_ptr<Library> open_pcie(std::span<const Rank> ranks);
 
 }  // namespace tutti::perf

@@ -31,7 +31,7 @@ class CopyLibrary : public Library {
     harness::queue_copy(rank.out + offset, rank.in + offset, bytes, rank.stream);
   }
 
-  void check_health() override {}
+  void finish() override {}
 
  private:
   std::size_t element_bytes_ = 0;

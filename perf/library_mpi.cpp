@@ -47,7 +47,7 @@ class MpiLibrary : public Library {
 
   void begin_group() override {}
   void end_group() override {}
-  void check_health() override {}  // MPI's default error handler ends the job
+  void finish() override {}  // MPI's default error handler ends the job
 
   void issue(const harness::Case& call, std::size_t /*local*/, const std::byte* in, std::byte* out) override {
     MPI_Comm world = MPI_COMM_WORLD;

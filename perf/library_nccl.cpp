@@ -81,7 +81,7 @@ class NcclLibrary : public Library {
     api_.issue(call, element_bytes_, call_args);
   }
 
-  void check_health() override {
+  void finish() override {
     for (const harness::CallArgs& call_args : call_args_) {
       ncclResult_t state = ncclSuccess;
       api_.check(api_.comm_get_async_error(call_args.comm, &state));

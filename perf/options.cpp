@@ -63,7 +63,7 @@ class Parser {
     add_environment();
     add_ignored_flags();
     app_.add_option("--vs", options_.versus,
-                    R"(Also time LIB.so, "mpi" or "copy", and print its time over Tutti's)");
+                    R"(Also time LIB.so, "mpi", "copy" or "pcie", and print its time over Tutti's)");
     app_.add_flag("--vs-registered", options_.registers_peer,
                   "With -R, LIB.so allocates and registers buffers of its own");
     app_.add_option("--vs-env", options_.peer_settings, "A setting that LIB.so sees and Tutti does not")
@@ -265,6 +265,8 @@ class Parser {
     const bool could_register = options_.peer_is_library() && options_.registration != Registration::kNone;
     if (options_.registers_peer && !could_register)
       throw CLI::ValidationError("--vs-registered needs -R 1 or -R 2, and --vs LIB.so");
+    if (options_.versus == "pcie" && options_.graph_launches > 0)
+      throw CLI::ValidationError("--vs pcie cannot be combined with -G: its copies take two streams");
     if (!options_.peer_settings.empty() && !options_.peer_is_library())
       throw CLI::ValidationError("--vs-env needs --vs LIB.so");
     if (could_register && !options_.registers_peer) {

@@ -59,7 +59,7 @@ struct Options {
   std::optional<int> first_device;
   std::optional<double> min_bus_bandwidth;
 
-  std::string versus;  ///< a library's path, "mpi", "copy" or empty
+  std::string versus;  ///< a library's path, "mpi", "copy", "pcie" or empty
   bool registers_peer = false;
   std::vector<std::string> peer_settings;  ///< each NAME=VALUE
   std::string json;                        ///< a file's path, or empty
@@ -68,7 +68,7 @@ struct Options {
   std::vector<std::string> notes;  ///< about flags that were accepted and have no effect
 
   [[nodiscard]] bool peer_is_library() const {
-    return !versus.empty() && versus != "mpi" && versus != "copy";
+    return !versus.empty() && versus != "mpi" && versus != "copy" && versus != "pcie";
   }
 
   /// As in rccl-tests, a tenth below the minimum passes.

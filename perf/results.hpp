@@ -52,6 +52,14 @@ struct Cell {
   }
 };
 
+/// The bytes that one rank's link carries in each direction, as a multiple of the call's larger buffer.
+inline double bus_factor(const harness::Case& call) {
+  using enum harness::Pattern;
+  const double others = static_cast<double>(call.ranks - 1) / call.ranks;
+  const bool whole = call.pattern == kBroadcast || call.pattern == kReduce || call.pattern == kSendRecv;
+  return (whole ? 1 : others) * (call.pattern == kAllReduce ? 2 : 1);
+}
+
 struct Row {
   harness::Case call;
   std::size_t bytes = 0;  ///< of the larger buffer
@@ -70,10 +78,7 @@ struct Row {
 
   /// The algorithm bandwidth scaled to the traffic on one rank's link, so comparable across rank counts.
   [[nodiscard]] double bus_bandwidth(const Measurement& measurement) const {
-    using enum harness::Pattern;
-    const double others = static_cast<double>(call.ranks - 1) / call.ranks;
-    const bool whole = call.pattern == kBroadcast || call.pattern == kReduce || call.pattern == kSendRecv;
-    return algorithm_bandwidth(measurement) * (whole ? 1 : others) * (call.pattern == kAllReduce ? 2 : 1);
+    return algorithm_bandwidth(measurement) * bus_factor(call);
   }
 };
 

@@ -118,6 +118,7 @@ class Sweep {
   void add_peer() {
     if (options_.versus == "mpi") return add_library([&] { return open_mpi(ranks_[0]); });
     if (options_.versus == "copy") return add_library([&] { return open_copy(ranks_); });
+    if (options_.versus == "pcie") return add_library([&] { return open_pcie(ranks_); });
     // Tutti has already read its settings, so only the peer library sees --vs-env.
     for (const std::string& setting : options_.peer_settings) worker_.export_setting(setting);
     const harness::Api api = harness::Api::load(options_.versus);

@@ -108,13 +108,15 @@ TEST_F(UnderMpi, APeerCanHaveSettingsOfItsOwn) {
                 ::testing::ContainsRegex(fmt::format("count 1048576[^\n]* takes {}", variant)));
 }
 
-TEST_F(PerfPrograms, ACopyIsTimedButNotChecked) {
+TEST_F(PerfPrograms, CopiesAreTimedButNotChecked) {
   for (const std::string_view name : harness::kPatternNames) {
-    const Outcome outcome =
-        run("", fmt::format("{}_perf", name), "-t 3 -b 96K -e 96K -n 2 --trials 1 --vs copy");
-    ASSERT_TRUE(is_clean(outcome, 1));
-    EXPECT_GT(std::stod(outcome.rows[0].at(13)), 0);
-    EXPECT_EQ(outcome.rows[0].at(14), "N/A");
+    for (const std::string peer : {"copy", "pcie"}) {
+      const Outcome outcome =
+          run("", fmt::format("{}_perf", name), "-t 3 -b 96K -e 96K -n 2 --trials 1 --vs " + peer);
+      ASSERT_TRUE(is_clean(outcome, 1));
+      EXPECT_GT(std::stod(outcome.rows[0].at(13)), 0);
+      EXPECT_EQ(outcome.rows[0].at(14), "N/A");
+    }
   }
 }
 
@@ -227,19 +229,21 @@ TEST_F(UnderMpi, ASplitTimesGroups) {
 }
 
 TEST_F(PerfPrograms, BadCommandLinesAreExplained) {
-  const std::vector<std::pair<std::string, std::string>> cases{{"-b 8Q", "not a size"},
-                                                               {"-d quad", "bfloat16"},
-                                                               {"-b 64M", "greater than the last"},
-                                                               {"-n 0", "--iters"},
-                                                               {"-D 1", "only 0"},
-                                                               {"-Z xml", "json, csv"},
-                                                               {"--vs /no/such.so", "cannot load"},
-                                                               {"-J /no/such/file", "cannot write"},
-                                                               {"--vs libm.so.6", "has no nccl"},
-                                                               {"--vs-registered -R 1", "and --vs LIB.so"},
-                                                               {"--vs-env A=1", "needs --vs LIB.so"},
-                                                               {"--vs libm.so.6 --vs-env A", "NAME=VALUE"},
-                                                               {"--vs mpi", "--vs mpi"}};
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"-b 8Q", "not a size"},
+      {"-d quad", "bfloat16"},
+      {"-b 64M", "greater than the last"},
+      {"-n 0", "--iters"},
+      {"-D 1", "only 0"},
+      {"-Z xml", "json, csv"},
+      {"--vs /no/such.so", "cannot load"},
+      {"-J /no/such/file", "cannot write"},
+      {"--vs libm.so.6", "has no nccl"},
+      {"--vs-registered -R 1", "and --vs LIB.so"},
+      {"--vs-env A=1", "needs --vs LIB.so"},
+      {"--vs libm.so.6 --vs-env A", "NAME=VALUE"},
+      {"--vs pcie -G 1", "cannot be combined with -G"},
+      {"--vs mpi", "--vs mpi"}};
   for (const auto& [flags, phrase] : cases) {
     const Outcome outcome = all_reduce(flags);
     EXPECT_THAT(outcome.code, ::testing::AnyOf(1, 2)) << flags;
