@@ -10,7 +10,9 @@ It compares the hidden states with those of the unsharded model in fp32, and tim
 import argparse
 import copy
 import functools
+import json
 import os
+import pathlib
 import statistics
 import sys
 import time
@@ -112,21 +114,20 @@ def milliseconds(run: Callable[[], Tensor], device: torch.device) -> float:
     return float(elapsed)
 
 
-def compare(whole: Any, models: dict[str, Any], ids: Tensor, iterations: int, tolerance: float) -> bool:
-    """Prints each model's error and median time. Returns whether all errors are within `tolerance`."""
+def compare(whole: Any, models: dict[str, Any], ids: Tensor, iterations: int, tolerance: float) -> dict[str, Any]:
+    """Prints each model's error and median time. Returns the times of the first two, and the largest error."""
     expected = whole(ids).last_hidden_state
     passes = {name: make_pass(model, ids) for name, model in models.items()}
     rounds = [[milliseconds(run, ids.device) for run in passes.values()] for _ in range(iterations)]
     times = [statistics.median(column) for column in zip(*rounds, strict=True)]
-    right = True
-    for (name, run), median in zip(passes.items(), times, strict=True):
-        error = ((run() - expected).norm(dim=-1) / expected.norm(dim=-1)).max().item()
-        right &= error <= tolerance
+    errors = [((run() - expected).norm(dim=-1) / expected.norm(dim=-1)).max().item() for run in passes.values()]
+    for name, median, error in zip(passes, times, errors, strict=True):
         if dist.get_rank() == 0:
             verdict = "ok" if error <= tolerance else "WRONG"
             timing = f"{median:9.3f} ms, ratio {median / times[0]:.2f}"
             print(f"batch {len(ids):3}, {name:9} {timing}, error {error:.1e} {verdict}", flush=True)
-    return right
+    row = {"batch": len(ids), "error": max(errors), "right": all(error <= tolerance for error in errors)}
+    return row | dict(zip(("tutti_ms", "peer_ms"), times, strict=False))
 
 
 def positive(text: str) -> int:
@@ -145,7 +146,10 @@ def main() -> int:
     parser.add_argument("--iterations", type=positive, default=20 if on_gpu else 1)
     parser.add_argument("--vs", nargs="+", default=[], metavar="BACKEND", help="also run unfused on these")
     parser.add_argument("--nccl-blocks", type=positive, help="NCCL's maxCTAs, which ranks on one GPU must limit")
+    parser.add_argument("--json", type=pathlib.Path, metavar="FILE", help="with one --vs, also write the results here")
     arguments = parser.parse_args()
+    if arguments.json and len(arguments.vs) != 1:
+        parser.error("--json needs one back end after --vs")
 
     device = torch.device("cpu")
     if on_gpu:
@@ -166,12 +170,16 @@ def main() -> int:
     }
     dtype = getattr(torch, arguments.dtype)
     models = {name: shard(copy.deepcopy(whole).to(dtype), finish) for name, finish in finishes.items()}
-    right = True
+    rows = []
     for batch in arguments.batch:
         ids = torch.randint(whole.config.vocab_size, (batch, arguments.sequence), generator=torch.manual_seed(batch))
-        right &= compare(whole, models, ids.to(device), arguments.iterations, TOLERANCES[arguments.dtype])
+        rows.append(compare(whole, models, ids.to(device), arguments.iterations, TOLERANCES[arguments.dtype]))
+    if arguments.json and dist.get_rank() == 0:
+        name = torch.cuda.get_device_name() if on_gpu else "CPU"
+        setup = {"device": name, "ranks": dist.get_world_size(), "peer": arguments.vs[0], "type": arguments.dtype}
+        arguments.json.write_text(json.dumps({"format": "tutti-model", "version": 1, **setup, "rows": rows}))
     dist.destroy_process_group()
-    return 0 if right else 1
+    return 0 if all(row["right"] for row in rows) else 1
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""The BERT and Llama examples under torchrun, on small seeded models. Each compares itself with transformers."""
+"""The examples and the decoding benchmark under torchrun, on small seeded models. Each checks its own results."""
 
+import json
 import os
 import pathlib
 import re
@@ -11,14 +12,25 @@ import torch
 
 transformers = pytest.importorskip("transformers")
 
-EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
+SOURCE = pathlib.Path(__file__).parents[2]
 ENVIRONMENT = os.environ | {"TUTTI_TIMEOUT": "120", "OMP_NUM_THREADS": "1"}
 
 
-def run_example(name, *arguments):
+def run_script(path, *arguments, check=True):
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
-    command = [sys.executable, *torchrun, EXAMPLES / name, "--dtype", "float32", *arguments]
-    return subprocess.run(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True, timeout=600, check=True).stdout
+    command = [sys.executable, *torchrun, path, *arguments]
+    return subprocess.run(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True, timeout=600, check=check)
+
+
+def run_example(name, *arguments):
+    return run_script(SOURCE / "examples" / name, "--dtype", "float32", *arguments).stdout
+
+
+def read_rows(path):
+    report = json.loads(path.read_text())
+    assert (report["format"], report["version"], report["ranks"], report["peer"]) == ("tutti-model", 1, 2, "tutti")
+    assert all(row["tutti_ms"] > 0 and row["peer_ms"] > 0 for row in report["rows"])
+    return [(row["batch"], row["right"]) for row in report["rows"]]
 
 
 def save_seeded(model, folder):
@@ -34,8 +46,22 @@ def test_the_bert_example_matches_transformers(tmp_path):
         vocab_size=99, hidden_size=64, num_hidden_layers=2, num_attention_heads=4, intermediate_size=97
     )
     save_seeded(transformers.BertModel(config), tmp_path)
-    report = run_example("bert.py", "--model", tmp_path, "--sequence", "100", "--batch", "1", "3", "--vs", "tutti")
+    flags = ("--sequence", "100", "--batch", "1", "3", "--vs", "tutti", "--json", tmp_path / "times.json")
+    report = run_example("bert.py", "--model", tmp_path, *flags)
     assert len(re.findall(r"error \S+ ok", report)) == 4
+    assert read_rows(tmp_path / "times.json") == [(1, True), (3, True)]
+
+
+@pytest.mark.parametrize("sums", [True, False])
+def test_the_decoding_benchmark_notices_whether_the_ranks_sum(tmp_path, sums):
+    script = SOURCE / "perf/torch_decode.py"
+    if not sums:
+        text = script.read_text().replace("dist.all_reduce(part, group=group)", "pass")
+        (script := tmp_path / script.name).write_text(text)
+    shape = ("--width", "128", "--layers", "2", "--batch", "1", "3", "--steps", "2", "--trials", "1")
+    outcome = run_script(script, *shape, "--vs", "tutti", "--json", tmp_path / "times.json", check=False)
+    assert (outcome.returncode == 0) == sums
+    assert read_rows(tmp_path / "times.json") == [(1, sums), (3, sums)]
 
 
 def test_the_llama_example_matches_transformers(tmp_path):
