@@ -1,7 +1,9 @@
 """The reports of the perf programs, read from a folder in which each is named COMPARISON.RANKS.TYPE.json."""
 
 import json
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 
@@ -9,6 +11,8 @@ from pathlib import Path
 class Cell:
     size: int
     in_place: bool
+    datatype: str
+    op: str
     times: tuple[float, float]  # Tutti's and the peer's, in microseconds
     bandwidths: tuple[float, float]  # bus bandwidth, in GB/s
 
@@ -31,7 +35,9 @@ class Run:
     datatype: str
     device: str
     libraries: tuple[Library, Library]
-    cells: tuple[Cell, ...]
+    cells: tuple[Cell, ...]  # those that the peer supports too
+    beside_copies: bool  # the peer computes nothing, and shows the hardware's limit
+    sum_times: dict[str, list[float]]  # Tutti's, by type, for the same sizes and placements
 
 
 def report_path(folder: Path, comparison: str, ranks: int, datatype: str) -> Path:
@@ -47,20 +53,20 @@ def read_run(path: Path) -> Run:
         if report["summary"]["wrong"] or not report["method"]["checks"]:
             raise ValueError("its results are wrong or unchecked")
         own, peer = (Library(x["name"], x["init_seconds"], x["device_mib_per_rank"]) for x in report["libraries"])
-        cells = tuple(
-            Cell(
-                row["bytes"],
-                place == "in_place",
-                (cell["time_us"], cell["peer"]["time_us"]),
-                (cell["busbw_gbps"], cell["peer"]["busbw_gbps"]),
-            )
-            for row in report["rows"]
-            for place in ("out_of_place", "in_place")
-            if (cell := row[place]) and cell["peer"] and row["bytes"]
-        )
+        cells, sum_times, peer_checked = [], defaultdict(list), False
+        for row, place in product(report["rows"], ("out_of_place", "in_place")):
+            if not (cell := row[place]) or not row["bytes"]:
+                continue
+            if row["op"] == "sum":
+                sum_times[row["type"]].append(cell["time_us"])
+            if theirs := cell["peer"]:
+                times, bandwidths = ((cell[key], theirs[key]) for key in ("time_us", "busbw_gbps"))
+                cells.append(Cell(row["bytes"], place == "in_place", row["type"], row["op"], times, bandwidths))
+                peer_checked |= theirs["wrong"] is not None
+        comparison, _, datatype = path.stem.rsplit(".", 2)
         ranks = report["ranks"]
         return Run(
-            path.name.split(".")[0], len(ranks), report["rows"][0]["type"], ranks[0]["device"], (own, peer), cells
+            comparison, len(ranks), datatype, ranks[0]["device"], (own, peer), tuple(cells), not peer_checked, sum_times
         )
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not the report of a sound comparison: {error}") from error
