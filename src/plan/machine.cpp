@@ -37,11 +37,23 @@ LinkModel link_model_of(const MachineFacts& facts) {
   return link_model;
 }
 
-/// A rank with its own GPU is bound by the links, and 32 blocks leave room for the application's kernels. On
-/// a shared GPU, the blocks of waiting ranks must not keep a late rank's kernels from ever running. So the
+/// A rank with its own GPU is bound by the links, and 32 blocks leave room for the application's kernels.
+/// Where each pair has its own link, a block's threads are split among the links. Many fast links then get
+/// more blocks, up to a quarter of the GPU.
+std::uint32_t blocks_on_own_gpu(const MachineFacts& facts) {
+  constexpr std::uint32_t kMinBlocks = 32;
+  constexpr double kGbsPerBlock = 4;  // an estimate: RCCL gives 112 blocks to 7 links of 64 GB/s or more
+  if (facts.links.rate_is_shared) return kMinBlocks;
+  const double rate = facts.links.rate * (facts.placement.max_local_ranks() - 1);
+  const auto wanted = static_cast<std::uint32_t>(std::min(rate / kGbsPerBlock, facts.compute_units / 4.0));
+  return std::max(std::bit_floor(wanted), kMinBlocks);
+}
+
+/// On a shared GPU, the blocks of waiting ranks must not keep a late rank's kernels from ever running. So the
 /// ranks of the first communicator use half of it in total, those of the second a quarter, and so on.
 std::uint32_t default_blocks(const MachineFacts& facts) {
-  return facts.shares_devices ? facts.compute_units / 2 >> std::min(facts.earlier_communicators, 31U) : 32;
+  if (!facts.shares_devices) return blocks_on_own_gpu(facts);
+  return facts.compute_units / 2 >> std::min(facts.earlier_communicators, 31U);
 }
 
 /// The number of channels for a staging buffer that has slots for `ranks` ranks.

@@ -107,7 +107,8 @@ constexpr std::array kSettings{
     Setting{
         "NCCL_MAX_CTAS", "a whole number from 1",
         "The most blocks in a kernel; overrides `maxCTAs` in the config. The lowest of all ranks holds, and "
-        "never more than 64. Default: 32, or less on a [shared GPU](api.md#limits).",
+        "never more than 64. Default: 32; 64 on an MI300X or later whose links to the other ranks total "
+        "256 GB/s; less on a [shared GPU](api.md#limits).",
         parse_max_blocks},
     Setting{"NCCL_BUFFSIZE", "bytes, such as 262144",
             "The staging memory of each block. Default, and the most: 524288. The least: 4096 for each rank.",

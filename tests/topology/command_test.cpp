@@ -95,7 +95,9 @@ TEST(PlanCommand, AMeshOfXgmiUsesAllItsLinksAndNoRing) {
 
 TEST(PlanCommand, AnMi300xServerIsPlannedAsXgmiWithoutRsmi) {
   const FakeMachine fake(instinct_gpus(), xgmi_mesh, instinct_server(0));
-  expect_lines(plan("", "all-reduce 256M"), 0, {"among 8 ranks", "gpu-links, 51.2 GB/s for each pair"});
+  expect_lines(
+      plan("", "all-reduce 256M"), 0,
+      {"among 8 ranks", "gpu-links, 51.2 GB/s for each pair", "two-shot-bulk +[0-9.]+ +64 [^\n]* chosen"});
 }
 
 TEST(PlanCommand, InCpxModeSixtyFourPairsShareEachLink) {

@@ -210,6 +210,24 @@ TEST(MachineModel, StagingStaysSmallAndSharedGpusStayResident) {
     EXPECT_LE(machine_of(Interconnect::kOneGpu, ranks).base_layout.channels() * ranks, 132U);
 }
 
+TEST(MachineModel, ManyFastLinksGetMoreBlocksUpToAQuarterOfTheGpu) {
+  const auto layout = [](int ranks, std::uint32_t compute_units, topology::Links links) {
+    return model_machine({.ranks = ranks,
+                          .interconnect = Interconnect::kGpuLinks,
+                          .max_block_threads = 256,
+                          .compute_units = compute_units,
+                          .links = links})
+        .base_layout;
+  };
+  const topology::Links xgmi{.rate = 64, .rate_is_shared = false};
+  EXPECT_EQ(layout(8, 304, xgmi).channels(), 64);
+  EXPECT_LT(layout(8, 304, xgmi).staging_bytes(), 60 * kMiB);
+  EXPECT_EQ(layout(5, 304, xgmi).channels(), 64);
+  EXPECT_EQ(layout(4, 304, xgmi).channels(), 32);
+  EXPECT_EQ(layout(8, 110, xgmi).channels(), 32);
+  EXPECT_EQ(layout(8, 304, {.rate = 64}).channels(), 32);  // over PCIe
+}
+
 TEST(Signature, TellsEveryField) {
   const Collective call{.kind = Kind::kReduce,
                         .count = (std::size_t{1} << 39) + 3,

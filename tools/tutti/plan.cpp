@@ -12,15 +12,12 @@
 #include "support/math.hpp"
 #include "support/text.hpp"
 #include "topo.hpp"
+#include "topology/architecture.hpp"
 #include "topology/discovery.hpp"
 #include "topology/ring.hpp"
 
 namespace tutti::command {
 namespace {
-
-/// A topology file does not give a GPU's resources. These values allow every grid that the planner may want.
-constexpr std::uint32_t kThreads = 512;
-constexpr std::uint32_t kComputeUnits = 128;
 
 Kind kind_named(const std::string& name) {
   const auto* found = std::ranges::find(kKindNames, normalize_name(name), normalize_name);
@@ -51,8 +48,10 @@ std::vector<int> add_gpus(MachineFacts& facts, const PlanOptions& options, const
   facts.links = summarize_links(machine, gpus);
   facts.interconnect = ranks_per_gpu == gpus.size() ? Interconnect::kOneGpu : Interconnect::kGpuLinks;
   if (!facts.links.peer_access || !settings.peer_memory) facts.interconnect = Interconnect::kHostStaged;
-  facts.max_block_threads = kThreads;
-  facts.compute_units = kComputeUnits / static_cast<std::uint32_t>(ranks_per_gpu);
+  // A topology does not give a GPU's resources, so these are an MI300X's or an H100's.
+  const bool amd = machine.devices.at(gpus[0]).vendor == topology::Vendor::kAmd;
+  facts.max_block_threads = architecture_of(amd ? "gfx942" : "sm_90").threads;
+  facts.compute_units = (amd ? 304 : 132) / static_cast<std::uint32_t>(ranks_per_gpu);
   facts.shares_devices = ranks_per_gpu > 1;
   return ring_order(machine, gpus);
 }
