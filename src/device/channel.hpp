@@ -17,6 +17,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "device/load_hints.hpp"
 #include "device/reduce_copy.hpp"
 #include "device/tracing.hpp"
 #include "device/waiter.hpp"
@@ -99,7 +100,8 @@ class Channel {
   template <MemoryOrder kOrder>
   TUTTI_DEVICE void send_header(std::uint64_t offer_bit = 0) {
     for_each_assigned_peer([&](int peer) TUTTI_INLINE {
-      std::byte* header = comm.staging[peer] + comm.layout.header(ctx.block(), round(), comm.rank);
+      std::byte* header = constant_entry<Ctx::kRanks>(comm.staging, peer) +
+                          comm.layout.header(ctx.block(), round(), comm.rank);
       if (kOrder == MemoryOrder::kRelease) ctx.release();  // pairs with the acquire in wait_for_headers()
       if (waiter.failed()) return;
       ctx.store_line(header + offsetof(RoundHeader, weight_or_hash),

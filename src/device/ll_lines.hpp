@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "device/channel.hpp"
+#include "device/load_hints.hpp"
 #include "support/math.hpp"
 #include "support/portable.hpp"
 
@@ -35,7 +36,7 @@ template <Context Ctx>
 TUTTI_DEVICE void put_to_all(Channel<Ctx>& channel, Ranks targets, std::uint32_t offset, LlLine lines) {
   if (channel.waiter.failed()) return;
   for_each_rank_batch<Ctx, kLlBatch<Ctx>>(targets, [&](Ranks batch) TUTTI_INLINE {
-    const auto staging = addresses_of<kLlBatch<Ctx>>(channel.comm.staging, channel.comm, batch);
+    const auto staging = addresses_of<kLlBatch<Ctx>>(as_constant(channel.comm.staging), channel.comm, batch);
     for_each_unrolled<kLlBatch<Ctx>>(batch,
                                      [&](int i) { channel.ctx.store_line(staging[i] + offset, lines); });
   });

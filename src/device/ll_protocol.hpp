@@ -11,6 +11,7 @@
 #include <cstdint>
 
 #include "device/ll_lines.hpp"
+#include "device/load_hints.hpp"
 #include "device/reduce_copy.hpp"
 #include "support/portable.hpp"
 
@@ -32,7 +33,8 @@ class LlProtocol {
       }
       for_each_rank_batch<Ctx, kLlBatch<Ctx>>(parts.longer_than(at), [&](Ranks batch) TUTTI_INLINE {
         const Words<Ctx> words = load_words(parts, batch, at);
-        const auto staging = addresses_of<kLlBatch<Ctx>>(comm_.staging, comm_, batch);
+        const auto staging = addresses_of<kLlBatch<Ctx>>(as_constant(comm_.staging), comm_, batch);
+        wait_for_loads(words);
         for_each_unrolled<kLlBatch<Ctx>>(batch, [&](int i) {
           if (batch.first + i == comm_.rank) cache_own_word(at, words[i]);
           if (batch.first + i != comm_.rank) put_word(channel_, staging[i] + offset, words[i]);

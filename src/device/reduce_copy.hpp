@@ -9,6 +9,7 @@
 
 #include "device/arithmetic.hpp"
 #include "device/copy.hpp"
+#include "device/load_hints.hpp"
 #include "support/math.hpp"
 #include "support/portable.hpp"
 
@@ -82,10 +83,16 @@ TUTTI_DEVICE std::array<Pack, kWidth> reduce_at(Ctx& ctx, const M& math, const R
   for (int i = 0; i < kWidth; ++i) totals[i] = math.template start<Pack>();
 
   for_each_rank_batch<Ctx, kBatch>(args.spec.sources, [&](Ranks batch) TUTTI_INLINE {
+    std::array<const std::byte*, kBatch> sources{};  // these may be loaded from a table
+    if constexpr (kPreloadAddresses) {
+      for_each_unrolled<kBatch>(batch,
+                                [&](int j) TUTTI_INLINE { sources[j] = args.source(batch.first + j); });
+      wait_for_loads(sources);
+    }
     std::array<std::array<Pack, kWidth>, kBatch> packs{};
     for_each_unrolled<kBatch>(batch, [&](int j) TUTTI_INLINE {
       packs[j] = Tiling<Ctx, Pack, kWidth>::template load<CacheHint::kStreaming>(
-          ctx, args.source(batch.first + j) + at, left);
+          ctx, (kPreloadAddresses ? sources[j] : args.source(batch.first + j)) + at, left);
     });
     for_each_unrolled<kBatch>(batch, [&](int j) TUTTI_INLINE {
       const auto weight = args.weights.of(ctx, math, batch.first + j, batch.first + j == args.own_index);

@@ -13,6 +13,7 @@
 #include <cstdint>
 
 #include "device/channel.hpp"
+#include "device/load_hints.hpp"
 #include "device/reduce_copy.hpp"
 #include "support/portable.hpp"
 
@@ -73,7 +74,7 @@ class SimpleProtocol {
             .inboxes = channel_.inboxes(),
             .inputs = swapped(previous_round) ? comm_.staging : nullptr,
             .input_offset = slot(previous_round, SlotKind::kInput, comm_.rank),
-            .outputs = comm_.staging,
+            .outputs = as_constant(comm_.staging),
             .target_offset = slot(round, SlotKind::kResult, comm_.rank),
             .outboxes = swapped(round) ? channel_.staging + slot(round, SlotKind::kResult, 0) : nullptr};
   }

@@ -11,8 +11,8 @@
 
 namespace tutti {
 
-/// Eight bytes of payload in the LL protocol. Each half holds four bytes of data and a flag, and is one
-/// aligned 8-byte store: the widest that every link delivers atomically. So a reader that sees a flag also
+/// Eight bytes of payload in the LL protocol. Each half holds four bytes of data and a flag, since an
+/// aligned 8-byte word is the widest that every link delivers atomically. So a reader that sees a flag also
 /// has the data, without a fence.
 struct alignas(16) LlLine {
   std::uint64_t low;

@@ -182,6 +182,8 @@ class LlChunkNorm : public ChunkNorm<Ctx, Codec, Epilogue::kLlDepth> {
         if (!is_own(place))
           lines[i] = comm_.staging[partner(place)] + first_line(place, SlotKind::kInput, comm_.rank);
       });
+      wait_for_loads(packs);
+      wait_for_loads(lines);
       tile.for_each([&](std::uint32_t i, std::uint32_t /*distance*/) TUTTI_INLINE {
         if (lines[i] == nullptr) return;
         const auto words = std::bit_cast<PackWords>(packs[i]);

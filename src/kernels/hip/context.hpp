@@ -6,11 +6,14 @@
 
 #include "device/context.hpp"
 #include "kernels/hip/intrinsics.hpp"
+#include "kernels/hip/kernels.hpp"
 #include "layout/work.hpp"
 
 namespace tutti {
 
-struct GpuContext {
+struct GpuContext : intrinsics::VotingBarrier {
+  static_assert(kMaxThreads <= kMaxBlockThreads);
+
   using Pack = intrinsics::Pack128;
   static constexpr std::size_t kPackAlignment = sizeof(Pack);
   static constexpr std::uint32_t kWarpSize = Grid::kWarpSize;
@@ -25,7 +28,6 @@ struct GpuContext {
   static TUTTI_DEVICE int log2(std::uint32_t value) { return 31 - __clz(static_cast<int>(value)); }
 
   static TUTTI_DEVICE void barrier() { __syncthreads(); }
-  static TUTTI_DEVICE bool any(bool vote) { return __syncthreads_or(vote ? 1 : 0) != 0; }
   static TUTTI_DEVICE void drain_and_barrier() {
     intrinsics::drain();
     __syncthreads();
@@ -58,16 +60,14 @@ struct GpuContext {
   template <CacheHint kHint, class Unit>
   static TUTTI_DEVICE Unit load(const std::byte* from) {
     const auto* unit = reinterpret_cast<const Unit*>(from);
-    intrinsics::assume_global(from);
-    return kHint == CacheHint::kStreaming ? intrinsics::load_streaming(unit) : *unit;
+    return kHint == CacheHint::kStreaming ? intrinsics::load_streaming(unit) : *intrinsics::as_global(unit);
   }
   template <CacheHint kHint, class Unit>
   static TUTTI_DEVICE void store(std::byte* to, Unit unit) {
     if constexpr (kHint == CacheHint::kStreaming) {
       intrinsics::store_streaming(reinterpret_cast<Unit*>(to), unit);
     } else {
-      intrinsics::assume_global(to);
-      *reinterpret_cast<Unit*>(to) = unit;
+      *intrinsics::as_global(reinterpret_cast<Unit*>(to)) = unit;
     }
   }
 

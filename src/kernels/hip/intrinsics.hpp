@@ -43,18 +43,67 @@ TUTTI_DEVICE void release() {
 }
 TUTTI_DEVICE void acquire() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, ""); }
 
-TUTTI_DEVICE std::uint64_t load_word(const std::uint64_t* from) {
-  return __hip_atomic_load(from, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
-}
-TUTTI_DEVICE void store_word(std::uint64_t* to, std::uint64_t word) {
-  __hip_atomic_store(to, word, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+/// A block barrier that also returns the OR of the threads' votes. __syncthreads_or() takes three barriers.
+class VotingBarrier {
+ public:
+  VotingBarrier() = default;
+  VotingBarrier(const VotingBarrier&) = delete;
+  VotingBarrier& operator=(const VotingBarrier&) = delete;
+
+  /// Calls alternate between two words: the next call's barrier separates a word's reads from its next
+  /// writes.
+  TUTTI_DEVICE bool any(bool vote) {
+    __shared__ std::uint64_t words[2];  // a byte for each wave
+    turn_ ^= 1;
+    reinterpret_cast<std::byte*>(&words[turn_])[threadIdx.x / warpSize] = static_cast<std::byte>(__any(vote));
+    __syncthreads();
+    const std::uint32_t waves = (blockDim.x + warpSize - 1) / warpSize;
+    return (words[turn_] << (64 - 8 * waves)) != 0;  // the shift drops the bytes of absent waves
+  }
+
+  static constexpr std::uint32_t kMaxBlockThreads = 8 * 32;  // 8 waves of 32 lanes
+
+ private:
+  int turn_ = 0;
+};
+
+/// A pointer that was loaded from memory might point to LDS, so it gets flat instructions. Those may complete
+/// out of order, so the use of one load's result would wait for all later loads and stores too.
+template <class T>
+TUTTI_DEVICE auto as_global(T* address) {
+  return (T __attribute__((address_space(1)))*)address;
 }
 
-// Two 8-byte accesses: AMD has no 16-byte access with a memory scope.
+TUTTI_DEVICE std::uint64_t load_word(const std::uint64_t* from) {
+  return __hip_atomic_load(as_global(from), __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+TUTTI_DEVICE void store_word(std::uint64_t* to, std::uint64_t word) {
+  __hip_atomic_store(as_global(to), word, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+
+/// Two 8-byte loads: clang has no 16-byte access with a memory scope, and inserts no s_waitcnt for a load in
+/// inline assembly.
 TUTTI_DEVICE LlLine load_line(const std::uint64_t* from) { return {load_word(from), load_word(from + 1)}; }
+
+/// One 16-byte store with the modifiers of store_word(), so that a wave writes whole cache lines. With two
+/// 8-byte stores, each cache line would cross the link twice, half full. Only drain() waits for this store.
 TUTTI_DEVICE void store_line(std::uint64_t* to, LlLine line) {
+  [[maybe_unused]] const auto pack = std::bit_cast<Pack128>(line);
+  // clang inserts no wait states around inline assembly. On gfx9, the store needs them after a read of an
+  // AGPR or a load that XNACK may replay, and before an instruction that overwrites its data.
+#if defined(__gfx942__) || defined(__gfx950__)
+  asm volatile("s_nop 1\n global_store_dwordx4 %0, %1, off sc0 sc1\n s_nop 1" ::"v"(to), "v"(pack)
+               : "memory");
+#elif defined(__gfx906__) || defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx1030__)
+  asm volatile("s_nop 1\n global_store_dwordx4 %0, %1, off\n s_nop 1" ::"v"(to), "v"(pack) : "memory");
+#elif defined(__GFX11__)
+  asm volatile("global_store_b128 %0, %1, off" ::"v"(to), "v"(pack) : "memory");
+#elif defined(__gfx1200__) || defined(__gfx1201__)
+  asm volatile("global_store_b128 %0, %1, off scope:SCOPE_SYS" ::"v"(to), "v"(pack) : "memory");
+#else
   store_word(to, line.low);
   store_word(to + 1, line.high);
+#endif
 }
 TUTTI_DEVICE void load_line_if(bool predicate, const std::uint64_t* from, LlLine& line) {
   if (predicate) line = load_line(from);
@@ -63,15 +112,13 @@ TUTTI_DEVICE void store_line_if(bool predicate, std::uint64_t* to, LlLine line) 
   if (predicate) store_line(to, line);
 }
 
-TUTTI_DEVICE void assume_global(const void* /*address*/) {}
-
 template <class Unit>
 TUTTI_DEVICE Unit load_streaming(const Unit* from) {
-  return __builtin_nontemporal_load(from);
+  return __builtin_nontemporal_load(as_global(from));
 }
 template <class Unit>
 TUTTI_DEVICE void store_streaming(Unit* to, Unit unit) {
-  __builtin_nontemporal_store(unit, to);
+  __builtin_nontemporal_store(unit, as_global(to));
 }
 
 TUTTI_DEVICE float widen_half(std::uint16_t code) { return std::bit_cast<_Float16>(code); }
@@ -111,6 +158,11 @@ TUTTI_DEVICE void release() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 TUTTI_DEVICE void acquire() { release(); }
 #endif
 
+struct VotingBarrier {
+  static TUTTI_DEVICE bool any(bool vote) { return __syncthreads_or(vote ? 1 : 0) != 0; }
+  static constexpr std::uint32_t kMaxBlockThreads = 1024;
+};
+
 TUTTI_DEVICE std::uint64_t load_word(const std::uint64_t* from) {
   std::uint64_t word;
   asm volatile("ld.relaxed.sys.global.b64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
@@ -148,11 +200,15 @@ TUTTI_DEVICE void store_line_if(bool predicate, std::uint64_t* to, LlLine line) 
                : "memory");
 }
 
-TUTTI_DEVICE void assume_global(const void* address) { __builtin_assume(__isGlobal(address)); }
+template <class T>
+TUTTI_DEVICE T* as_global(T* address) {
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
 
 template <class Unit>
 TUTTI_DEVICE Unit load_streaming(const Unit* from) {
-  return __ldcs(from);
+  return __ldcs(as_global(from));
 }
 template <class Unit>
 TUTTI_DEVICE void store_streaming(Unit* to, Unit unit) {
