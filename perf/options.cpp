@@ -249,18 +249,7 @@ class Parser {
     options_.root = root < 0 ? std::nullopt : std::optional(root);
   }
 
-  /// Checks and defaults that depend on several flags.
-  void validate_and_adjust() {
-    if (options_.min_bytes > options_.max_bytes) {
-      throw CLI::ValidationError(
-          fmt::format("the first size, {}, is greater than the last, {}; give both -b and -e",
-                      options_.min_bytes, options_.max_bytes));
-    }
-    // Before rccl-tests had -J, --output_file named the file of -Z.
-    if (app_.count("-Z") > 0 && options_.records.empty()) options_.records = std::exchange(options_.json, "");
-    if (options_.group_of_process &&
-        (options_.versus == "mpi" || (has_root(options_.pattern) && !options_.root)))
-      throw CLI::ValidationError("NCCL_TESTS_SPLIT and its mask cannot be combined with --vs mpi or -r all");
+  void validate_and_adjust_for_peer() {
     if (!options_.versus.empty() && app_.count("--trials") == 0) options_.trials = 5;
     const bool could_register = options_.peer_is_library() && options_.registration != Registration::kNone;
     if (options_.registers_peer && !could_register)
@@ -273,6 +262,21 @@ class Parser {
       options_.notes.emplace_back(
           "-R registers the buffers with Tutti only, which is unfair to the peer; add --vs-registered");
     }
+  }
+
+  /// Checks and defaults that depend on several flags.
+  void validate_and_adjust() {
+    if (options_.min_bytes > options_.max_bytes) {
+      throw CLI::ValidationError(
+          fmt::format("the first size, {}, is greater than the last, {}; give both -b and -e",
+                      options_.min_bytes, options_.max_bytes));
+    }
+    // Before rccl-tests had -J, --output_file named the file of -Z.
+    if (app_.count("-Z") > 0 && options_.records.empty()) options_.records = std::exchange(options_.json, "");
+    if (options_.group_of_process &&
+        (options_.versus == "mpi" || (has_root(options_.pattern) && !options_.root)))
+      throw CLI::ValidationError("NCCL_TESTS_SPLIT and its mask cannot be combined with --vs mpi or -r all");
+    validate_and_adjust_for_peer();
     if (!reduces(options_.pattern)) options_.ops = {ncclSum};
     if (!has_root(options_.pattern)) options_.root = 0;
     if (!harness::kOnGpu) {
