@@ -102,11 +102,11 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
       function,
       [&] {
         ncclResult_t& answer = required(asyncError, "asyncError");
-        const handles::Slot slot = handles::inspect(comm);
+        const handles::Entry entry = handles::inspect(comm);
         std::optional<Error> failure =
-            slot.communicator ? slot.communicator->collect_failure() : std::nullopt;
-        const bool in_progress = slot.in_progress();
-        if (!failure && !in_progress && !slot.status->blocking()) failure = slot.status->failure();
+            entry.communicator ? entry.communicator->collect_failure() : std::nullopt;
+        const bool in_progress = entry.in_progress();
+        if (!failure && !in_progress && !entry.status->blocking()) failure = entry.status->failure();
         answer = in_progress ? ncclInProgress : ncclSuccess;
         if (failure) answer = report(function, *failure, CallType::kQuery);
       },

@@ -21,26 +21,26 @@ struct Table {
     return *table;
   }
 
-  /// Calls `change(slot)` under the lock, so `change` must be quick. False if `handle` has no slot.
+  /// Calls `change(entry)` under the lock, so `change` must be quick. False if `handle` has no entry.
   template <class Change>
   bool update(ncclComm_t handle, Change change) {
     const std::scoped_lock lock(mutex);
-    const auto entry = slots.find(handle);
-    if (entry == slots.end()) return false;
-    change(entry->second);
+    const auto found = entries.find(handle);
+    if (found == entries.end()) return false;
+    change(found->second);
     ++changes;
     return true;
   }
 
-  std::optional<Slot> take(ncclComm_t handle) {
+  std::optional<Entry> take(ncclComm_t handle) {
     const std::scoped_lock lock(mutex);
-    auto entry = slots.extract(handle);
+    auto found = entries.extract(handle);
     ++changes;
-    return entry ? std::optional(std::move(entry.mapped())) : std::nullopt;
+    return found ? std::optional(std::move(found.mapped())) : std::nullopt;
   }
 
   std::mutex mutex;
-  std::map<ncclComm_t, Slot> slots;
+  std::map<ncclComm_t, Entry> entries;
   std::uintptr_t next = 0x70770000;
   std::atomic<std::uint64_t> changes{0};
 };
@@ -56,9 +56,9 @@ std::shared_ptr<Communicator> find_ready(ncclComm_t handle) {
          "the communicator is still in progress; end the group, or poll ncclCommGetAsyncError until it is "
          "done");
   }
-  const Slot slot = inspect(handle);  // read again: the job may have filled the slot just before it ended
-  if (slot.communicator) return slot.communicator;
-  throw Error(slot.status->failure().value_or(Error(ncclInternalError, "the communicator was not made")));
+  const Entry entry = inspect(handle);  // read again: the job may have filled the entry just before it ended
+  if (entry.communicator) return entry.communicator;
+  throw Error(entry.status->failure().value_or(Error(ncclInternalError, "the communicator was not made")));
 }
 
 }  // namespace
@@ -67,53 +67,53 @@ ncclComm_t reserve() {
   Table& table = Table::instance();
   const std::scoped_lock lock(table.mutex);
   auto* handle = std::bit_cast<ncclComm_t>(table.next += alignof(std::max_align_t));
-  table.slots.emplace(handle, Slot{});
+  table.entries.emplace(handle, Entry{});
   return handle;
 }
 
 void fill(ncclComm_t handle, std::shared_ptr<Communicator> communicator) {
-  Table::instance().update(handle, [&](Slot& slot) { slot.communicator = std::move(communicator); });
+  Table::instance().update(handle, [&](Entry& entry) { entry.communicator = std::move(communicator); });
 }
 
 void attach_job(ncclComm_t handle, const std::shared_ptr<JobStatus>& status) {
-  const bool present = Table::instance().update(handle, [&](Slot& slot) {
-    if (slot.status && slot.status != status) slot.earlier_statuses.push_back(slot.status);
-    std::erase_if(slot.earlier_statuses, [](const auto& earlier) { return earlier->done_within(); });
-    slot.status = status;
+  const bool present = Table::instance().update(handle, [&](Entry& entry) {
+    if (entry.status && entry.status != status) entry.earlier_statuses.push_back(entry.status);
+    std::erase_if(entry.earlier_statuses, [](const auto& earlier) { return earlier->done_within(); });
+    entry.status = status;
   });
   if (!present) status->request_stop();
 }
 
 void withdraw(ncclComm_t handle) { Table::instance().take(handle); }
 
-Slot inspect(ncclComm_t handle) {
+Entry inspect(ncclComm_t handle) {
   Table& table = Table::instance();
   const std::scoped_lock lock(table.mutex);
-  const auto entry = table.slots.find(handle);
-  if (entry == table.slots.end()) fail_unknown(handle);
-  return entry->second;
+  const auto found = table.entries.find(handle);
+  if (found == table.entries.end()) fail_unknown(handle);
+  return found->second;
 }
 
-Slot remove(ncclComm_t handle) {
-  std::optional<Slot> slot = Table::instance().take(handle);
-  if (!slot) fail_unknown(handle);
-  return std::move(*slot);
+Entry remove(ncclComm_t handle) {
+  std::optional<Entry> entry = Table::instance().take(handle);
+  if (!entry) fail_unknown(handle);
+  return std::move(*entry);
 }
 
 std::shared_ptr<Communicator> abort(ncclComm_t handle) {
   const Clock::time_point deadline = Clock::now() + background_release::kMaxWait;
-  Slot slot = remove(handle);
-  if (slot.communicator) slot.communicator->abort();
-  if (slot.status) slot.earlier_statuses.push_back(slot.status);
-  for (const auto& status : slot.earlier_statuses) status->request_stop();
-  for (const auto& status : slot.earlier_statuses) {  // a job that takes longer cleans up after itself
+  Entry entry = remove(handle);
+  if (entry.communicator) entry.communicator->abort();
+  if (entry.status) entry.earlier_statuses.push_back(entry.status);
+  for (const auto& status : entry.earlier_statuses) status->request_stop();
+  for (const auto& status : entry.earlier_statuses) {  // a job that takes longer cleans up after itself
     static_cast<void>(
         status->done_within(std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now())));
   }
-  Communicator* address = slot.communicator.get();
+  Communicator* address = entry.communicator.get();
   if (address == nullptr) return nullptr;
   // Destroying a communicator waits for queued work and for the device. Another communicator may block both.
-  return {address, [deadline, owner = std::move(slot.communicator)](Communicator* last) mutable {
+  return {address, [deadline, owner = std::move(entry.communicator)](Communicator* last) mutable {
             background_release::run(std::move(owner), last->device(), deadline);
           }};
 }

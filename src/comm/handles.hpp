@@ -14,7 +14,7 @@
 
 namespace tutti::handles {
 
-struct Slot {
+struct Entry {
   std::shared_ptr<Communicator> communicator;  ///< null until the communicator has been created
   /// Of the latest job that creates or works on the communicator. Null while the creating group is open.
   std::shared_ptr<JobStatus> status;
@@ -38,8 +38,8 @@ void attach_job(ncclComm_t handle, const std::shared_ptr<JobStatus>& status);
 void withdraw(ncclComm_t handle);
 
 // These throw ncclInvalidArgument for a handle that is not in the table.
-Slot inspect(ncclComm_t handle);
-Slot remove(ncclComm_t handle);
+Entry inspect(ncclComm_t handle);
+Entry remove(ncclComm_t handle);
 /// Removes the handle, and stops its communicator and jobs. Dropping the result frees the communicator. The
 /// call and the drop together take less than a second; unfinished cleanup continues in the background.
 std::shared_ptr<Communicator> abort(ncclComm_t handle);

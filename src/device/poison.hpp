@@ -28,8 +28,8 @@ template <Context Ctx>
 TUTTI_DEVICE bool wait_for_other_blocks(Ctx& ctx, const DeviceComm& comm) {
   const bool first = ctx.increment(&comm.block_counts->failed) == 0;
   ctx.release();  // pairs with the first block's acquire
-  ctx.store_word(&comm.status->failed_launch, 1);
-  if (comm.replayed) ctx.store_word(&comm.status->failed_replay, 1);
+  ctx.store_word(&comm.status->kernel_failed, 1);
+  if (comm.replayed) ctx.store_word(&comm.status->replayed_kernel_failed, 1);
   count_exit(ctx, comm);
   if (!first) return false;
   TUTTI_NO_UNROLL

@@ -80,7 +80,7 @@ void Watchdog::fail_as_remote_error(const Error& error) {
 
 void Watchdog::abort() {
   // If no launch has failed yet, later failures come from this abort and need no message.
-  if (load_acquire(status_.failed_launch) == 0) skips_printing_ = true;
+  if (load_acquire(status_.kernel_failed) == 0) skips_printing_ = true;
   collected_ = true;
   // A mismatch that a kernel has reported is a more useful error than the abort.
   if (static_cast<Fault>(load_acquire(status_.fault)) > Fault::kTimeout) diagnose_failure();
@@ -89,7 +89,7 @@ void Watchdog::abort() {
 }
 
 void Watchdog::revoke() {
-  if (load_acquire(status_.failed_launch) == 0) skips_printing_ = true;
+  if (load_acquire(status_.kernel_failed) == 0) skips_printing_ = true;
   collected_ = true;
   stop(Error(ncclInvalidUsage, "revoked"));
   gossip_.send({GossipMessage::Kind::kDeparture, peer_table_.rank(), "has revoked its communicator"});
@@ -98,11 +98,11 @@ void Watchdog::revoke() {
 bool Watchdog::has_uncollected_failure() {
   const std::optional<Error> error = failure();
   return error && !collected_ &&
-         (load_acquire(status_.failed_launch) != 0 || error->code() == ncclInvalidUsage);
+         (load_acquire(status_.kernel_failed) != 0 || error->code() == ncclInvalidUsage);
 }
 
 void Watchdog::print_failure(const Error& error) {
-  if (load_acquire(status_.failed_launch) != 0 && !skips_printing_.exchange(true))
+  if (load_acquire(status_.kernel_failed) != 0 && !skips_printing_.exchange(true))
     write_to_stderr(
         fmt::format("{}: a call has failed, and its output is no result: {}", label_, error.what()));
 }
@@ -146,7 +146,7 @@ void Watchdog::on_gossip() {
 
 void Watchdog::on_tick() {
   if (const auto error = stored_failure()) {
-    if (!skips_printing_ && load_acquire(status_.failed_launch) != 0 && worker_.is_idle())
+    if (!skips_printing_ && load_acquire(status_.kernel_failed) != 0 && worker_.is_idle())
       in_background([this, error = *error] { print_failure(error); });
     end_process_if_replays_keep_failing(*error);
     tell_kernel_if_peer_is_dead();
@@ -195,7 +195,8 @@ void Watchdog::handle_message(const GossipMessage& message) {
 }
 
 void Watchdog::end_process_if_replays_keep_failing(const Error& error) {
-  if (std::atomic_ref(status_.failed_replay).exchange(0) == 0 || collected_ || !settings_.failed_replay_time)
+  if (std::atomic_ref(status_.replayed_kernel_failed).exchange(0) == 0 || collected_ ||
+      !settings_.failed_replay_time)
     return;
   if (!first_failed_replay_) first_failed_replay_ = Clock::now();
   if (Clock::now() - *first_failed_replay_ < *settings_.failed_replay_time) return;

@@ -85,10 +85,10 @@ struct KernelStatus {
   std::uint64_t stalled_call;       ///< the number of collectives completed + 1
   std::uint64_t stalled_signature;  ///< the signature, or 0 outside collectives
 
-  // A failed launch sets `failed_launch`, and `failed_replay` too if it ran from a graph. Of the two, the
-  // host clears only `failed_replay`.
-  std::uint64_t failed_launch;
-  std::uint64_t failed_replay;
+  // Set by a kernel that gave up and left its output unfinished; the second only if it ran from a graph. The
+  // host clears only the second.
+  std::uint64_t kernel_failed;
+  std::uint64_t replayed_kernel_failed;
 
   // For failures in zero copy. Each is a rank + 1 (algorithms/direct/zero_copy.hpp).
   std::uint64_t zero_copy_peer;  ///< a peer that may still be using the buffers of a failed call
