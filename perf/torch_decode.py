@@ -2,8 +2,10 @@
 
     torchrun --standalone --nproc-per-node 4 perf/torch_decode.py
 
-The model is a Llama on seeded weights, on a GPU of the size of Llama 3.2 1B. A step makes two all-reduces for each
-layer and one all-gather, and on a GPU it is a graph. The three ways take turns on the same weights. A time is the
+The model is a Llama on seeded weights. A step makes two all-reduces for each layer and one all-gather. On a GPU the
+model has the size of Llama 3.2 1B, and a step is a graph.
+
+The three ways take turns on the same weights. A time is the
 median over the trials of the slowest rank's mean. Both libraries' logits are checked against the unsharded model.
 """
 
