@@ -99,7 +99,7 @@ Communicator::Communicator(const InitArgs& init_args, bootstrap::Session& sessio
                         .shares_device = shares_gpu_in_process(),
                         .fuses = settings.fuses,
                         .mixes_graphs = settings.graph_mixing.value_or(init_args.config.graph_mixing),
-                        .registers_graphs = settings.graph_register.value_or(false)},
+                        .registers_graphs = settings.graph_register},
       *resources_, *registry_, flight_recorder_, start_trace(init_args, peer_table_, *resources_));
   // No rank continues until all have mapped every staging buffer. That takes two barriers: a rank that times
   // out in the first may free its staging buffer although other ranks pass. By the second barrier, the other

@@ -180,7 +180,8 @@ void allocate_state(Resources& resources, std::span<const PeerInfo> infos, int r
   resources.status = backend::allocate_host_visible(sizeof(KernelStatus));
   resources.device_comm = {.rank = rank,
                            .layout = resources.machine.base_layout,
-                           .status = reinterpret_cast<KernelStatus*>(resources.status.get())};
+                           .status = reinterpret_cast<KernelStatus*>(resources.status.get()),
+                           .stages_on_host = resources.machine.interconnect == Interconnect::kHostStaged};
   resources.registration_rows =
       static_cast<std::uint32_t>(std::min(1024, 65536 / resources.device_comm.ranks()));
   if (resources.can_map_buffers && infos.size() > 1 && reads_peers_quickly(resources.machine, infos, rank))

@@ -142,7 +142,7 @@ class LamportLines {
 
   /// Ends the round, at a block barrier. False on failure.
   [[nodiscard]] TUTTI_DEVICE bool finish() {
-    if (channel_.work.stages_on_host) ctx_.release();
+    if (comm_.stages_on_host) ctx_.release();
     return channel_.advance();
   }
 

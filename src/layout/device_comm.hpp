@@ -144,6 +144,7 @@ struct DeviceComm {
   std::uint64_t stall_ticks = 0;    ///< kStallMilliseconds in clock ticks
   bool replayed = false;            ///< the launch is part of an application's graph
   bool has_host_table = false;      ///< `registrations` points to host memory
+  bool stages_on_host = false;      ///< some staging is in host memory
 
   FifoState* signals = nullptr;  ///< [peer]: one-sided signals sent and awaited
   /// A row for each registered buffer: its address as each rank sees it, then its serial number.

@@ -109,7 +109,6 @@ struct Work {
   std::uint8_t element_bytes = 1;
   bool offers_zero_copy = false;       ///< this rank offers zero copy (algorithms/direct/zero_copy.hpp)
   bool fp32_partials = false;          ///< partial results are sent in fp32 (device/fp32_partials.hpp)
-  bool stages_on_host = false;         ///< some staging is in host memory
   bool shares_slots = false;           ///< peers read what all of them need from the sender's slot
   std::uint16_t pipelined_pieces = 1;  ///< in double-tree, the pieces of a chunk for each tree
   RegisteredRange in_offer;            ///< where `in` is, for zero copy

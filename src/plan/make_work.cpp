@@ -83,7 +83,6 @@ Work make_work(const MachineModel& machine, const Collective& call, const Plan& 
             .kind = call.kind,
             .variant = plan.variant,
             .element_bytes = type.bytes,
-            .stages_on_host = machine.interconnect == Interconnect::kHostStaged,
             .shares_slots = shares_slots(machine, call.kind, plan.variant)};
   if (!reduces(call.kind)) return work;
 

@@ -245,11 +245,6 @@ bool parse_traffic_class(std::string_view value, Settings& settings) {
   return traffic_class || value == "-1";
 }
 
-bool parse_graph_register(std::string_view value, Settings& settings) {
-  settings.graph_register = parse_nonzero(value);
-  return settings.graph_register.has_value();
-}
-
 bool parse_graph_mixing(std::string_view value, Settings& settings) {
   settings.graph_mixing = parse_nonzero(value);
   return settings.graph_mixing.has_value();

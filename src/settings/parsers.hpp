@@ -30,7 +30,6 @@ bool parse_net(std::string_view value, Settings& settings);
 bool parse_hca(std::string_view value, Settings& settings);
 bool parse_gid_index(std::string_view value, Settings& settings);
 bool parse_traffic_class(std::string_view value, Settings& settings);
-bool parse_graph_register(std::string_view value, Settings& settings);
 bool parse_graph_mixing(std::string_view value, Settings& settings);
 bool parse_min_blocks(std::string_view value, Settings& settings);
 bool parse_max_blocks(std::string_view value, Settings& settings);

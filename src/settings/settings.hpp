@@ -47,9 +47,9 @@ struct Settings {
   VariantChoice choice;     ///< TUTTI_ALGO, NCCL_ALGO, NCCL_PROTO and TUTTI_REPRODUCIBLE
   bool peer_memory = true;  ///< not NCCL_P2P_DISABLE
   std::optional<topology::Level> p2p_level;
-  bool local_register = true;          ///< NCCL_LOCAL_REGISTER
-  std::optional<bool> graph_register;  ///< NCCL_GRAPH_REGISTER
-  bool shared_memory = true;           ///< not NCCL_SHM_DISABLE
+  bool local_register = true;   ///< NCCL_LOCAL_REGISTER
+  bool graph_register = false;  ///< NCCL_GRAPH_REGISTER
+  bool shared_memory = true;    ///< not NCCL_SHM_DISABLE
   std::optional<std::uint32_t> proxy_threads;
   std::string host_id;
   std::optional<std::uint32_t> min_blocks;

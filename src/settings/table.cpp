@@ -96,7 +96,7 @@ constexpr std::array kSettings{
             parse_enable<&Settings::local_register, parse_nonzero>},
     Setting{"NCCL_GRAPH_REGISTER", "0 or 1",
             "1 lets captured collectives register their buffers for zero copy. Default: 0.",
-            parse_graph_register},
+            parse_enable<&Settings::graph_register, parse_nonzero>},
     Setting{"NCCL_SHM_DISABLE", "0 or 1",
             "1 asks not to stage through shared host memory. Where nothing else connects the ranks it is "
             "used all the same, "

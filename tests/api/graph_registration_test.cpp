@@ -86,7 +86,7 @@ TEST_F(GraphRegistration, ReplaysTakeZeroCopyAndEagerCallsDoNot) {
   }
 }
 
-TEST_F(GraphRegistration, ByDefaultThreadsThatShareAGpuMayFirstUseTheirStreamsForAReplay) {
+TEST_F(GraphRegistration, IsOffByDefault) {
   const ScopedSetting unset("NCCL_GRAPH_REGISTER", "");
   const TestComm world(4);
   const auto data = ascending_arrays(4, kCount, 1);

@@ -49,6 +49,7 @@ Simulator::Simulator(const MachineModel& machine, std::uint64_t seed, Flaw flaw)
                        .fifo_states = own.fifo_states.data(),
                        .status = &own.status,
                        .has_host_table = (seed + number) % 2 == 0,
+                       .stages_on_host = machine.interconnect == Interconnect::kHostStaged,
                        .registrations = own.registrations.data(),
                        .peer_buffers = own.peer_buffers.data(),
                        .fusion_state = own.fusion_state.data(),

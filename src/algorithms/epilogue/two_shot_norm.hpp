@@ -39,6 +39,15 @@ class TwoShotNorm : public TwoShot<Ctx, Protocol> {
     return {first_row, clip(first_row, piece_rows_, norm_.rows)};
   }
 
+  /// Calls `body(math, rows)` with the sum's Math and the RowNorm of `own_rows`, both for the call's type.
+  template <class Body>
+  TUTTI_DEVICE void with_math_and_norm(RowRange own_rows, Body body) const {
+    with_norm_codec<Ctx>(norm_.arithmetic.element, [&]<class Codec>(Codec codec) TUTTI_INLINE {
+      body(Math<Codec, Operator::kSum>(codec, {}),
+           RowNorm<Ctx, EpilogueKind::kLayerNorm, Codec, Pack, !kSpecialized<Ctx>>(ctx_, norm_, own_rows));
+    });
+  }
+
   Channel<Ctx>& channel_;
   Ctx& ctx_;
   const DeviceComm& comm_;
@@ -83,10 +92,7 @@ class SimpleTwoShotNorm : public TwoShotNorm<Ctx, SimpleProtocol<Ctx>> {
         this->protocol.resolve({.sources = {0, comm_.ranks()}, .own = own, .out = own, .bytes = bytes});
     const auto send_result = make_sender(start);
 
-    with_norm_codec<Ctx>(norm_.arithmetic.element, [&]<class Codec>(Codec codec) TUTTI_INLINE {
-      const Math<Codec, Operator::kSum> math(codec, {});
-      const RowNorm<Ctx, EpilogueKind::kLayerNorm, Codec, Pack, !kSpecialized<Ctx>> rows(ctx_, norm_,
-                                                                                         own_rows);
+    this->with_math_and_norm(own_rows, [&](const auto& math, const auto& rows) TUTTI_INLINE {
       if constexpr (kSpecialized<Ctx>) {
         const auto sum = [&](const RowTile<1>& tile) TUTTI_INLINE {
           if (tile.left == 0) return std::array<Pack, 1>{};
@@ -161,10 +167,7 @@ class LamportTwoShotNorm : public TwoShotNorm<Ctx, LamportProtocol<Ctx>> {
     // A thread that has failed spoils the statistics of its row, so no thread may then send a result.
     const auto fail_together = [&]() TUTTI_INLINE { static_cast<void>(channel_.waiter.report_and_sync()); };
 
-    with_norm_codec<Ctx>(norm_.arithmetic.element, [&]<class Codec>(Codec codec) TUTTI_INLINE {
-      const Math<Codec, Operator::kSum> math(codec, {});
-      const RowNorm<Ctx, EpilogueKind::kLayerNorm, Codec, Pack, !kSpecialized<Ctx>> rows(ctx_, norm_,
-                                                                                         own_rows);
+    this->with_math_and_norm(own_rows, [&](const auto& math, const auto& rows) TUTTI_INLINE {
       if constexpr (kSpecialized<Ctx>) {
         const auto sum = [&](const RowTile<1>& tile) TUTTI_INLINE {
           LamportLine line{};

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 
+#include "backend/hip/calls.hpp"
 #include "support/hip.hpp"
 #include "topology/architecture.hpp"
 
@@ -58,18 +59,14 @@ inline hipError_t allocate_coherent(void** memory, std::size_t bytes) {
 
 inline bool is_coherent(const void* address) {
   hipPointerAttribute_t found{};
-  if (hipPointerGetAttributes(&found, address) == hipSuccess)
-    return found.type == hipMemoryTypeDevice && supports_malloc_flag(found.allocationFlags, found.device);
-  static_cast<void>(hipGetLastError());
-  return false;
+  return succeeded(hipPointerGetAttributes(&found, address)) && found.type == hipMemoryTypeDevice &&
+         supports_malloc_flag(found.allocationFlags, found.device);
 }
 
 inline bool is_plain_memory_of(int device, const void* address) {
   hipPointerAttribute_t found{};
-  if (hipPointerGetAttributes(&found, address) == hipSuccess)
-    return found.type == hipMemoryTypeDevice && found.device == device && found.isManaged == 0;
-  static_cast<void>(hipGetLastError());
-  return false;
+  return succeeded(hipPointerGetAttributes(&found, address)) && found.type == hipMemoryTypeDevice &&
+         found.device == device && found.isManaged == 0;
 }
 
 inline hipError_t is_direct_link(bool* direct, int from, int to) {
