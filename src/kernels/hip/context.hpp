@@ -60,9 +60,7 @@ struct GpuContext : intrinsics::VotingBarrier {
   static TUTTI_DEVICE std::uint64_t increment(std::uint64_t* word) {
     return atomicAdd(reinterpret_cast<unsigned long long*>(word), 1ULL);
   }
-  static TUTTI_DEVICE void add(std::uint64_t* word, unsigned long long value) {
-    atomicAdd(reinterpret_cast<unsigned long long*>(word), value);
-  }
+  static TUTTI_DEVICE void add(std::uint64_t* word, std::uint64_t value) { intrinsics::add(word, value); }
   static TUTTI_DEVICE void atomic_max(std::uint64_t* word, unsigned long long value) {
     atomicMax(reinterpret_cast<unsigned long long*>(word), value);
   }

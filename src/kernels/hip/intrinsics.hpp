@@ -81,6 +81,10 @@ TUTTI_DEVICE void store_word(std::uint64_t* to, std::uint64_t word) {
   __hip_atomic_store(as_global(to), word, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
 }
 
+TUTTI_DEVICE void add(std::uint64_t* word, std::uint64_t value) {
+  __hip_atomic_fetch_add(as_global(word), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
 /// Two 8-byte loads: clang has no 16-byte access with a memory scope, and inserts no s_waitcnt for a load in
 /// inline assembly.
 TUTTI_DEVICE LlLine load_line(const std::uint64_t* from) { return {load_word(from), load_word(from + 1)}; }
@@ -177,6 +181,11 @@ TUTTI_DEVICE std::uint64_t load_word(const std::uint64_t* from) {
 }
 TUTTI_DEVICE void store_word(std::uint64_t* to, std::uint64_t word) {
   asm volatile("st.relaxed.sys.global.b64 [%0], %1;" ::"l"(to), "l"(word) : "memory");
+}
+
+/// In a kernel that has fences, atomicAdd() waits for the old value even if that is unused.
+TUTTI_DEVICE void add(std::uint64_t* word, std::uint64_t value) {
+  asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
 // One 16-byte instruction, in which each 8-byte half is atomic.
