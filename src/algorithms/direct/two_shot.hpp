@@ -119,7 +119,7 @@ TUTTI_DEVICE void two_shot_simple(Channel<Ctx>& channel) {
   }
 }
 
-inline VariantCost two_shot_ll_cost(Kind /*kind*/, RankCounts counts) {
+inline VariantCost two_shot_cost(RankCounts counts) {
   const double p = counts.ranks;
   const double sent = 2 * (p - 1) / p;
   return {.pieces_per_chunk = static_cast<std::uint32_t>(counts.ranks),
@@ -130,15 +130,22 @@ inline VariantCost two_shot_ll_cost(Kind /*kind*/, RankCounts counts) {
           .startup_steps = 1};
 }
 
+/// The root scatters or gathers a piece for each rank in turn, so the start-up grows with the ranks.
+inline VariantCost two_shot_ll_cost(Kind kind, RankCounts counts) {
+  VariantCost cost = two_shot_cost(counts);
+  if (has_root(kind)) cost.startup_steps += counts.ranks / 4.0;
+  return cost;
+}
+
 /// As in one_shot_lamport_cost(), the start-up grows with the ranks.
-inline VariantCost two_shot_lamport_cost(Kind kind, RankCounts counts) {
-  VariantCost cost = two_shot_ll_cost(kind, counts);
+inline VariantCost two_shot_lamport_cost(Kind /*kind*/, RankCounts counts) {
+  VariantCost cost = two_shot_cost(counts);
   cost.startup_steps += counts.ranks / 4.0;
   return cost;
 }
 
-inline VariantCost two_shot_simple_cost(Kind kind, RankCounts counts) {
-  VariantCost cost = two_shot_ll_cost(kind, counts);
+inline VariantCost two_shot_simple_cost(Kind /*kind*/, RankCounts counts) {
+  VariantCost cost = two_shot_cost(counts);
   cost.steps = 1;
   cost.is_pipelined = true;
   return cost;
