@@ -68,6 +68,17 @@ TUTTI_DEVICE void poison(Ctx& ctx, std::byte* out, std::uint64_t bytes, std::byt
   }
 }
 
+/// Fills the outputs of the transfers that may move data in `stage`.
+template <Context Ctx>
+TUTTI_DEVICE void poison_receives(Ctx& ctx, const Transfer* transfers, int count, std::uint32_t stage) {
+  TUTTI_NO_UNROLL
+  for (int i = 0; i < count; ++i) {
+    const Transfer& transfer = transfers[i];
+    if (transfer.role != Transfer::Role::kSend && transfer.stages.contains(stage))
+      poison(ctx, transfer.out, transfer.bytes, transfer.poison);
+  }
+}
+
 /// `call` is a Work or a Fusion::Call. An in-place part that the call would not have changed, such as the
 /// root's buffer in a broadcast, is left intact.
 template <Context Ctx, class Call>

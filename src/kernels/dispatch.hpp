@@ -164,11 +164,13 @@ TUTTI_DEVICE void run_transfers(Ctx& ctx, const DeviceComm& comm, const Transfer
 }
 
 template <Context Ctx>
-TUTTI_DEVICE void run_transfer_pair(Ctx& ctx, const DeviceComm& comm, const TransferPair& pair) {
+TUTTI_DEVICE void run_transfer_pairs(Ctx& ctx, const DeviceComm& comm, const TransferPairs& pairs) {
   tracing::start(ctx, comm);
-  const Transfer& receive = pair.receive;
-  end_launch(ctx, comm, TransferPairRunner<Ctx>(ctx, comm, pair).run(),
-             [&]() TUTTI_INLINE { poison(ctx, receive.out, receive.bytes, receive.poison); });
+  const TransferPairs::Pair own = pairs.by_block[ctx.block()];
+  const bool succeeded =
+      TransferPairRunner<Ctx>(ctx, comm, pairs.items[own.send], pairs.items[own.receive]).run();
+  end_launch(ctx, comm, succeeded,
+             [&]() TUTTI_INLINE { poison_receives(ctx, pairs.items.data(), pairs.count, 0); });
   tracing::finish(ctx, comm);
 }
 

@@ -6,6 +6,9 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <utility>
+
+#include "layout/staging.hpp"
 
 namespace tutti {
 
@@ -74,21 +77,38 @@ struct Transfers {
   std::array<Transfer, kCapacity> items{};
 };
 
-/// At most one send and one receive (algorithms/p2p/send_receive_pair.hpp). An absent one has no stripes.
-struct TransferPair {
-  Transfer send{.stripes = 0};
-  Transfer receive{.stripes = 0};
+/// The transfers of a launch in which each block has at most one send and one receive, or else one copy
+/// (algorithms/p2p/send_receive_pair.hpp).
+struct TransferPairs {
+  static constexpr int kCapacity = 16;
+
+  /// Indices in `items`. A copy is both the send and the receive.
+  struct Pair {
+    std::uint8_t send = 0;
+    std::uint8_t receive = 0;
+  };
+
+  std::array<Pair, kMaxChannels> by_block{};
+  int count = 1;
+  std::array<Transfer, 1 + kCapacity> items{{{.stripes = 0}}};  ///< the first stands for no transfer
 };
 
-inline std::optional<TransferPair> as_transfer_pair(const Transfers& transfers) {
-  if (transfers.action != Transfers::Action::kRunItems || transfers.count == 0) return std::nullopt;
-  TransferPair pair;
+/// Returns nullopt if the launch needs the general kernel. `channels` is the communicator's number.
+inline std::optional<TransferPairs> as_transfer_pairs(const Transfers& transfers, std::uint32_t channels) {
+  if (transfers.action != Transfers::Action::kRunItems || transfers.count > TransferPairs::kCapacity)
+    return std::nullopt;
+  TransferPairs pairs;
   for (const Transfer& transfer : std::span(transfers.items).first(transfers.count)) {
-    Transfer& side = transfer.role == Transfer::Role::kSend ? pair.send : pair.receive;
-    if (transfer.role == Transfer::Role::kCopy || side.stripes != 0) return std::nullopt;
-    side = transfer;
+    const auto index = static_cast<std::uint8_t>(pairs.count++);
+    pairs.items[index] = transfer;
+    const auto claim = [index](std::uint8_t& side) { return std::exchange(side, index) == 0; };
+    for (std::uint32_t stripe = 0; stripe < transfer.stripes; ++stripe) {
+      TransferPairs::Pair& pair = pairs.by_block[(transfer.first_channel + stripe) % channels];
+      if (transfer.role != Transfer::Role::kReceive && !claim(pair.send)) return std::nullopt;
+      if (transfer.role != Transfer::Role::kSend && !claim(pair.receive)) return std::nullopt;
+    }
   }
-  return pair;
+  return pairs;
 }
 
 }  // namespace tutti

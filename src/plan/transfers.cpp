@@ -53,6 +53,24 @@ Message make_self_copy(const MessagePair& matched, int rank) {
   return {Role::kCopy, send->in, receive->out, send->bytes, rank, receive->type, stages};
 }
 
+/// The distance between the first channels of a rank's peers.
+std::uint32_t channels_per_peer(const StagingLayout& layout) {
+  return std::max(layout.channels() / static_cast<std::uint32_t>(layout.ranks()), 1U);
+}
+
+/// The channels that a message may use. A small one stays within those of its peer, so that no block has
+/// messages of two peers and the launch can take the faster kernel (TransferPairs).
+std::uint64_t stripes_for(const MachineModel& machine, std::uint64_t bytes, bool crosses_hosts) {
+  const StagingLayout& layout = machine.base_layout;
+  if (crosses_hosts)
+    return std::min<std::uint64_t>(ceil_div(bytes, std::min(layout.slots().fifo, kMinNetPieceBytes)),
+                                   layout.channels());
+  const std::uint64_t min_piece = std::max(machine.max_block_threads * 16, kCacheLineBytes);
+  const bool is_small = bytes <= 4 * min_piece * channels_per_peer(layout);
+  return std::min<std::uint64_t>(ceil_div(bytes, min_piece),
+                                 is_small ? channels_per_peer(layout) : layout.channels());
+}
+
 /// The first piece's channel depends only on the pair of ranks, so that two ends that disagree on the size
 /// still use the same channel and detect the mismatch.
 Transfer make_transfer(const MachineModel& machine, int rank, const Message& message) {
@@ -60,10 +78,8 @@ Transfer make_transfer(const MachineModel& machine, int rank, const Message& mes
   const std::uint32_t max_piece = message.role == Role::kCopy ? 128 * kKiB : machine.base_layout.slots().fifo;
   // An empty message is still one piece, so that it pairs with its receive.
   const std::uint64_t bytes = std::max<std::uint64_t>(message.bytes, 1);
-  const bool crosses_hosts = machine.placement.host_of(rank) != machine.placement.host_of(message.peer);
-  const std::uint32_t min_piece = crosses_hosts ? std::min(max_piece, kMinNetPieceBytes)
-                                                : std::max(machine.max_block_threads * 16, kCacheLineBytes);
-  const std::uint64_t stripes = std::min<std::uint64_t>(ceil_div(bytes, min_piece), channels);
+  const std::uint64_t stripes =
+      stripes_for(machine, bytes, machine.placement.host_of(rank) != machine.placement.host_of(message.peer));
   const std::uint64_t piece =
       round_up(ceil_div(bytes, stripes * ceil_div(bytes, stripes * max_piece)), kCacheLineBytes);
   const std::uint64_t pieces = ceil_div(bytes, piece);
@@ -71,19 +87,19 @@ Transfer make_transfer(const MachineModel& machine, int rank, const Message& mes
   const auto ranks = static_cast<std::uint32_t>(machine.base_layout.ranks());
   // Ranks 0 and 1 begin at channel 0, so that two ranks launch no idle blocks.
   const std::uint32_t pair = (static_cast<std::uint32_t>(rank + message.peer) + ranks - 1) % ranks;
-  const std::uint32_t spread = std::max(channels / ranks, 1U);
-  return {.in = message.in,
-          .out = message.out,
-          .bytes = message.bytes,
-          .piece = static_cast<std::uint32_t>(piece),
-          .pieces_per_stripe = static_cast<std::uint32_t>(pieces / used),
-          .peer = static_cast<std::uint16_t>(message.peer),
-          .first_channel = static_cast<std::uint8_t>(pair * spread % channels),
-          .stripes = static_cast<std::uint8_t>(used),
-          .extra_pieces = static_cast<std::uint8_t>(pieces % used),
-          .role = message.role,
-          .poison = Arithmetic{.fp8 = fp8_encoding(message.type, machine.fnuz)}.poison(),
-          .stages = message.stages};
+  return {
+      .in = message.in,
+      .out = message.out,
+      .bytes = message.bytes,
+      .piece = static_cast<std::uint32_t>(piece),
+      .pieces_per_stripe = static_cast<std::uint32_t>(pieces / used),
+      .peer = static_cast<std::uint16_t>(message.peer),
+      .first_channel = static_cast<std::uint8_t>(pair * channels_per_peer(machine.base_layout) % channels),
+      .stripes = static_cast<std::uint8_t>(used),
+      .extra_pieces = static_cast<std::uint8_t>(pieces % used),
+      .role = message.role,
+      .poison = Arithmetic{.fp8 = fp8_encoding(message.type, machine.fnuz)}.poison(),
+      .stages = message.stages};
 }
 
 Grid grid_for(const MachineModel& machine, std::span<const Transfer> transfers) {

@@ -74,7 +74,7 @@ Body body_of(const std::string& name, void** arguments) {
   if (has("tutti_routed_fusion")) return with_descriptor<Fusion>(arguments, run_routed_fusion<BlockContext>);
   if (has("6FusionE")) return with_descriptor<Fusion>(arguments, run_fusion<BlockContext>);
   if (has("tutti_send_recv_pair"))
-    return with_descriptor<TransferPair>(arguments, run_transfer_pair<BlockContext>);
+    return with_descriptor<TransferPairs>(arguments, run_transfer_pairs<BlockContext>);
   if (has("tutti_signal")) return with_descriptor<Signal>(arguments, run_signal<BlockContext>);
   if (has("tutti_tile_wait")) return with_descriptor<TileWait>(arguments, run_tile_wait<BlockContext>);
   if (has("tutti_transfer")) {

@@ -141,8 +141,9 @@ void run_thread(Scheduler& scheduler, Thread& thread, const DeviceComm& comm, co
     if (family_of(norm->fused.work.variant) == KernelFamily::kLamport)
       return run_all_reduce_rms_norm<KernelFamily::kLamport, Codec>(ctx, comm, norm->fused);
     run_all_reduce_rms_norm<KernelFamily::kSimple, Codec>(ctx, comm, norm->fused);
-  } else if (const auto exchange = as_transfer_pair(std::get<TransferLaunch>(launch).transfers)) {
-    run_transfer_pair(ctx, comm, *exchange);
+  } else if (const auto pairs =
+                 as_transfer_pairs(std::get<TransferLaunch>(launch).transfers, comm.layout.channels())) {
+    run_transfer_pairs(ctx, comm, *pairs);
   } else {
     run_transfers(ctx, comm, std::get<TransferLaunch>(launch).transfers, thread.block->shared);
   }

@@ -183,7 +183,12 @@ class SimulatedProgram {
   void add_messages() {
     // Several messages in each direction share a FIFO. With 13 cuts they need the backlog.
     const std::size_t cuts = random_() % 4 == 0 ? 13 : 2;
-    const Case call{Pattern::kAllToAllv, random_() % 1500, ncclUint8, ncclSum, 0, ranks_};
+    add_messages(cuts, 1500);
+  }
+
+  /// Each part has fewer than `max_bytes` in the mean, and is cut into `cuts` messages.
+  void add_messages(std::size_t cuts, std::size_t max_bytes) {
+    const Case call{Pattern::kAllToAllv, random_() % max_bytes, ncclUint8, ncclSum, 0, ranks_};
     Trial& trial =
         trials_.emplace_back(Scenario{call, random_() % 2 == 0, random_() % 2 == 0, false, random_() % 1000});
     for (int rank = 0; rank < ranks_; ++rank) {

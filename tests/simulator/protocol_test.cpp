@@ -381,6 +381,39 @@ TEST(Simulated, ARankThatGaveUpNeverFeedsALatePeerWrongData) {
   }
 }
 
+TEST(Simulated, SmallMessagesOfSeveralPeersAreRightWithAPairForEachBlock) {
+  for (std::uint64_t seed = 1; seed < seeds(); seed += 5) {  // three ranks, and a channel for each
+    SimulatedProgram program(seed);
+    for (int i = 0; i < 4; ++i) program.add_messages(/*cuts=*/1, /*max_bytes=*/250);
+    for (const SimulatedLaunch& launch : program.simulator.rank(0).launches)
+      ASSERT_TRUE(as_transfer_pairs(std::get<TransferLaunch>(launch).transfers, /*channels=*/3));
+    program.add_messages();
+    ASSERT_TRUE(program.run()) << "seed " << seed;
+  }
+}
+
+TEST(Simulated, AFailedPairPoisonsWhatOtherBlocksHaveReceived) {
+  const MachineModel machine = tiny_machine(3, 4, false);
+  Simulator simulator(machine, 1);
+  const std::array<std::byte, 8> sent{};
+  std::array<std::byte, 3 * sent.size()> received{};
+  const auto add = [&](int rank, std::span<const Message> messages) {
+    simulator.rank(rank).launches.emplace_back(
+        plan_transfers(machine, make_transfers(machine, rank, messages), {}, nullptr).front());
+    simulator.rank(rank).device_comm.timeout_ticks = 20'000;
+  };
+  std::vector<Message> messages{{Transfer::Role::kSend, sent.data(), nullptr, sent.size(), 0}};
+  add(1, messages);  // rank 2 never sends
+  for (int peer = 0; peer < 3; ++peer)
+    messages.push_back(
+        {Transfer::Role::kReceive, nullptr, &received.at(peer * sent.size()), sent.size(), peer});
+  add(0, messages);
+  ASSERT_TRUE(as_transfer_pairs(std::get<TransferLaunch>(simulator.rank(0).launches[0]).transfers, 3));
+  ASSERT_TRUE(simulator.run());
+  EXPECT_EQ(static_cast<Fault>(simulator.rank(0).status.fault), Fault::kTimeout);
+  EXPECT_EQ(std::ranges::count(received, Arithmetic{}.poison()), received.size());
+}
+
 TEST(Simulated, AFailureOnOneChannelStopsSendsOnAll) {
   for (const bool aborted : {false, true}) {
     // Rank 1 waits on one channel for rank 0, which never sends, and would then send to rank 2 on another.

@@ -8,6 +8,7 @@
 
 #include "algorithms/variants.hpp"
 #include "plan/signature.hpp"
+#include "plan/transfers.hpp"
 #include "support/collective_of.hpp"
 #include "support/math.hpp"
 
@@ -59,6 +60,25 @@ TEST(Planner, EveryPlanFitsItsSlotsAndGivesEachBlockWork) {
     ASSERT_GE(plan.grid.blocks * chunk, bytes);
     ASSERT_LE(plan.piece, plan.grid.threads * kLlWordBytes);
   }
+}
+
+TEST(Planner, OnlySmallMessagesKeepToTheChannelsOfTheirPeer) {
+  const MachineModel machine = machine_of(Interconnect::kGpuLinks, 8);
+  const std::uint32_t channels = machine.base_layout.channels();
+  const auto all_to_all = [&](std::uint64_t bytes, int messages_per_peer = 1) {
+    std::vector<std::byte> buffer(2);  // only the addresses count
+    std::vector<Message> messages;
+    for (int i = 0; i < 8 * messages_per_peer; ++i) {
+      messages.push_back({Transfer::Role::kSend, buffer.data(), nullptr, bytes, i % 8});
+      messages.push_back({Transfer::Role::kReceive, nullptr, &buffer[1], bytes, i % 8});
+    }
+    return plan_transfers(machine, make_transfers(machine, 3, messages), {}, nullptr).front().transfers;
+  };
+  for (const std::uint64_t bytes : {0U, 1U, 64 * kKiB})
+    EXPECT_TRUE(as_transfer_pairs(all_to_all(bytes), channels)) << bytes;
+  EXPECT_FALSE(as_transfer_pairs(all_to_all(1, 2), channels));
+  EXPECT_FALSE(as_transfer_pairs(all_to_all(kMiB), channels));
+  EXPECT_EQ(all_to_all(kMiB).items[0].stripes, channels);
 }
 
 TEST(Planner, SmallCallsTakeOneHopAndLargeAllReduceSendsTheLeastPossible) {

@@ -52,14 +52,8 @@ class TransferRunner {
       count_done_with_stage();
       succeeded = move_while_awaited(has_awaited());
     }
-    end_launch(ctx_, comm_, succeeded, [&]() TUTTI_INLINE {
-      TUTTI_NO_UNROLL
-      for (int i = 0; i < count_; ++i) {
-        const Transfer& transfer = transfers_[i];
-        if (transfer.role != Role::kSend && transfer.stages.contains(stage_.number))
-          poison(ctx_, transfer.out, transfer.bytes, transfer.poison);
-      }
-    });
+    end_launch(ctx_, comm_, succeeded,
+               [&]() TUTTI_INLINE { poison_receives(ctx_, transfers_, count_, stage_.number); });
   }
 
  private:

@@ -1,4 +1,5 @@
-// At most one send and one receive: a single message, an exchange, or a step of a ring or pipeline.
+// At most one send and one receive in each block: a single message, an exchange, a step of a ring or
+// pipeline, or small messages to and from several peers, which each begin at another block.
 //
 // Steps, Bytes and Reuse are as in send_receive.hpp, and peers see no difference. Two transfers need no
 // ProgressTable: every thread tracks both in registers.
@@ -19,15 +20,17 @@ namespace tutti {
 template <Context Ctx>
 class TransferPairRunner {
  public:
-  TUTTI_DEVICE TransferPairRunner(Ctx& ctx, const DeviceComm& comm, const TransferPair& pair)
+  TUTTI_DEVICE TransferPairRunner(Ctx& ctx, const DeviceComm& comm, const Transfer& send,
+                                  const Transfer& receive)
       : ctx_(ctx),
         comm_(comm),
-        send_(ctx, comm, pair.send, &FifoState::sent),
-        receive_(ctx, comm, pair.receive, &FifoState::received),
+        send_(ctx, comm, send, &FifoState::sent),
+        receive_(ctx, comm, receive, &FifoState::received),
         waiter_(ctx, comm, ctx.load_word(comm.faulted)) {}
 
   /// Returns false on failure.
   [[nodiscard]] TUTTI_DEVICE bool run() {
+    if (send_.transfer.role == Transfer::Role::kCopy) return copy_within_rank();
     TUTTI_NO_UNROLL
     while (send_.is_active() || receive_.is_active()) {
       tracing::start_waiting(ctx_, comm_);
@@ -69,6 +72,18 @@ class TransferPairRunner {
     std::uint64_t base;  ///< the FIFO sequence number of this block's first piece
     std::uint32_t moved = 0;
   };
+
+  [[nodiscard]] TUTTI_DEVICE bool copy_within_rank() {
+    if (!waiter_.report_and_sync()) return false;
+    TUTTI_NO_UNROLL
+    for (std::uint32_t piece = 0; piece < send_.stripe.pieces(); ++piece) {
+      const std::uint64_t at = send_.stripe.offset(piece);
+      copy<CacheHint::kStreaming, CacheHint::kCached>(ctx_, whole_block(ctx_), send_.transfer.out + at,
+                                                      {send_.transfer.in + at, send_.stripe.bytes(piece)});
+    }
+    ctx_.barrier();
+    return true;
+  }
 
   [[nodiscard]] TUTTI_DEVICE Slot fifo_slot(const Side& side) const {
     return Slot(ctx_, comm_, side.end, side.transfer.peer, side.base + side.moved);

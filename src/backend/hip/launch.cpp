@@ -127,8 +127,8 @@ void launch(const DeviceComm& comm, const Fusion& fusion, const Launch& config) 
 }
 
 void launch(const DeviceComm& comm, const Transfers& transfers, const Launch& config) {
-  if (const auto pair = as_transfer_pair(transfers))
-    return launch_kernel(send_recv_pair_kernel(), comm, &*pair, config);
+  if (const auto pairs = as_transfer_pairs(transfers, comm.layout.channels()))
+    return launch_kernel(send_recv_pair_kernel(), comm, &*pairs, config);
   launch_kernel(transfer_kernel(), comm, &transfers, config);
 }
 

@@ -14,9 +14,9 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
     tutti_send_recv_pair(const TUTTI_GRID_CONSTANT DeviceComm comm,
-                         const TUTTI_GRID_CONSTANT TransferPair pair) {
+                         const TUTTI_GRID_CONSTANT TransferPairs pairs) {
   GpuContext ctx;
-  run_transfer_pair(ctx, comm, pair);
+  run_transfer_pairs(ctx, comm, pairs);
 }
 
 const void* transfer_kernel() { return reinterpret_cast<const void*>(tutti_transfer); }

@@ -38,7 +38,8 @@ void run_kernel(const DeviceComm& comm, const Fusion& fusion, HostEnvironment en
 void run_kernel(const DeviceComm& comm, const Transfers& transfers, HostEnvironment environment,
                 VectorUnit unit) {
   HostContext ctx(environment, unit);
-  if (const auto pair = as_transfer_pair(transfers)) return run_transfer_pair(ctx, comm, *pair);
+  if (const auto pairs = as_transfer_pairs(transfers, comm.layout.channels()))
+    return run_transfer_pairs(ctx, comm, *pairs);
   ProgressTable table;
   run_transfers(ctx, comm, transfers, table);
 }
