@@ -163,7 +163,9 @@ TUTTI_DEVICE void copy_anywhere(Ctx& ctx, ThreadGroup group, std::byte* to, Sour
     if (is_aligned(to, Ctx::kPackAlignment) && is_aligned(from.data, Ctx::kPackAlignment)) {
       done = copy_units<typename Ctx::Pack, kDepth, kTo, kFrom>(ctx, group, to, from.data, 0, from.bytes);
     } else if (is_aligned(to, 4) && is_aligned(from.data, 4)) {
-      done = copy_units<std::uint32_t, kDepth, kTo, kFrom>(ctx, group, to, from.data, 0, from.bytes);
+      // Four words take the registers of one pack. The limit keeps the code small.
+      constexpr int kWordDepth = min_of(4 * kDepth, 2 * kCopyDepth);
+      done = copy_units<std::uint32_t, kWordDepth, kTo, kFrom>(ctx, group, to, from.data, 0, from.bytes);
     }
     copy_units<std::uint8_t, kDepth, kTo, kFrom>(ctx, group, to, from.data, done, from.bytes);
   }
