@@ -62,6 +62,15 @@ TEST(Planner, EveryPlanFitsItsSlotsAndGivesEachBlockWork) {
   }
 }
 
+TEST(Planner, ALargeBroadcastTakesTheRingOnlyWhereTheRootsLinkIsTheLimit) {
+  MachineModel machine = machine_of(Interconnect::kOneGpu, 6);
+  EXPECT_EQ(plan_collective(machine, Kind::kBroadcast, 256 * kMiB).variant, Variant::kTwoShotBulk);
+  machine = machine_of(Interconnect::kGpuLinks, 6);
+  machine.link_model.link_rate = 25'000;
+  machine.link_model.rate_is_shared = true;
+  EXPECT_EQ(plan_collective(machine, Kind::kBroadcast, 256 * kMiB).variant, Variant::kRing);
+}
+
 TEST(Planner, OnlySmallMessagesKeepToTheChannelsOfTheirPeer) {
   const MachineModel machine = machine_of(Interconnect::kGpuLinks, 8);
   const std::uint32_t channels = machine.base_layout.channels();
