@@ -20,7 +20,8 @@ find_package(MPI COMPONENTS C)
 
 add_library(tutti_perf STATIC
   batches.cpp bench.cpp job.cpp library_copy.cpp library_mpi.cpp library_nccl.cpp library_pcie.cpp options.cpp program.cpp
-  quantized.cpp records.cpp report.cpp side_by_side.cpp sweep.cpp tune/benchmarks.cpp tune/search.cpp tune/tune.cpp workload.cpp)
+  quantized.cpp records.cpp report.cpp side_by_side.cpp sweep.cpp tune/benchmarks.cpp tune/search.cpp tune/tune.cpp
+  watchdog.cpp workload.cpp)
 target_link_libraries(tutti_perf PUBLIC tutti_harness tutti_base PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti_perf PUBLIC TUTTI_PERF_MPI=$<BOOL:${MPI_C_FOUND}> PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 target_compile_options(tutti_perf PRIVATE ${cold_optimization})  # the loops over elements are in tutti_harness

@@ -89,6 +89,7 @@ void Bench::wait(Library& library) {
 }
 
 void Bench::run_once(Library& library) {
+  const Watchdog::Step step(context_.watchdog, library, bytes_);
   issue(library, 1, 1);
   wait(library);
 }
@@ -156,6 +157,7 @@ std::uint64_t Bench::count_wrong(Library& library) {
 std::vector<Measurement> Bench::measure(std::span<Library* const> libraries) {
   std::vector<Graphs> graphs(libraries.size());
   for (std::size_t i = 0; i < libraries.size(); ++i) {
+    const Watchdog::Step step(context_.watchdog, *libraries[i], bytes_);
     issue(*libraries[i], options_.warmups, 1);
     wait(*libraries[i]);
     context_.worker.barrier();
@@ -169,6 +171,7 @@ std::vector<Measurement> Bench::measure(std::span<Library* const> libraries) {
   std::vector<std::vector<double>> times(libraries.size());
   for (int trial = 0; trial < options_.trials; ++trial) {
     for (std::size_t i = 0; i < libraries.size(); ++i) {
+      const Watchdog::Step step(context_.watchdog, *libraries[i], bytes_);
       // A library that reads other ranks' buffers leaves copies in its CPU caches, and the next writer of
       // those buffers pays to invalidate them. The untimed run keeps one library from paying for the other.
       if (!harness::kOnGpu && libraries.size() > 1) time(*libraries[i], graphs[i]);
@@ -187,6 +190,7 @@ std::vector<Measurement> Bench::measure(std::span<Library* const> libraries) {
     const bool defined =
         libraries[i]->computes() && (!in_place_ || (call_.pattern != kSendRecv && (i == 0 || !exchanges)));
     for (int check = 0; defined && check < options_.checks; ++check) {
+      const Watchdog::Step step(context_.watchdog, *libraries[i], bytes_);
       measurement.wrong = measurement.wrong.value_or(0) + count_wrong(*libraries[i]);
     }
   }

@@ -10,6 +10,7 @@
 #include "library.hpp"
 #include "options.hpp"
 #include "results.hpp"
+#include "watchdog.hpp"
 #include "workload.hpp"
 
 namespace tutti::perf {
@@ -18,6 +19,7 @@ namespace tutti::perf {
 struct SweepContext {
   const Options& options;
   Worker& worker;
+  Watchdog& watchdog;
   std::span<const Rank> ranks;
   std::size_t capacity;  ///< of each buffer, in bytes
 };

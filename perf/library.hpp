@@ -67,6 +67,9 @@ class Library {
   /// streams, and throws on an asynchronous error.
   virtual void finish() = 0;
 
+  /// Ends the library's kernels. Another thread may call it, and must then end the process.
+  virtual void abort() {}
+
  private:
   std::span<const Rank> ranks_;
 };

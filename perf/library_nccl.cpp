@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <atomic>
 #include <deque>
 #include <exception>
 #include <utility>
@@ -82,6 +83,7 @@ class NcclLibrary : public Library {
   }
 
   void finish() override {
+    if (aborted_) throw std::runtime_error("the communicators have been aborted");
     for (const harness::CallArgs& call_args : call_args_) {
       ncclResult_t state = ncclSuccess;
       api_.check(api_.comm_get_async_error(call_args.comm, &state));
@@ -89,11 +91,17 @@ class NcclLibrary : public Library {
     }
   }
 
+  void abort() override {
+    aborted_ = true;
+    for (const harness::CallArgs& call_args : call_args_) api_.comm_abort(call_args.comm);
+  }
+
  private:
   harness::Api api_;
   std::string title_;
   std::vector<harness::CallArgs> call_args_;
   std::size_t element_bytes_ = 0;
+  std::atomic<bool> aborted_ = false;
 };
 
 }  // namespace

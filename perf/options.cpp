@@ -132,6 +132,8 @@ class Parser {
     add_number("-q,--delay,--delay_inout_place", options_.delay_microseconds, 0,
                "Microseconds between out of place and in place");
     add_number("-T,--timeout", options_.timeout_seconds, 0, "Sets TUTTI_TIMEOUT");
+    add_number("--watchdog", options_.watchdog_seconds, 0,
+               "Fail if a warm-up, trial or check takes more seconds");
     app_.add_option_function<int>(
         "-z,--blocking",
         [this](int given) {

@@ -52,6 +52,7 @@ struct Options {
   Registration registration = Registration::kNone;
   int delay_microseconds = 0;
   int timeout_seconds = 0;
+  int watchdog_seconds = 0;
   Average average = Average::kMean;
   harness::MemoryKind memory = harness::MemoryKind::kCoarse;
 

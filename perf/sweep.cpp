@@ -45,7 +45,8 @@ class Sweep {
       : options_(options),
         worker_(worker),
         total_(worker.group().count * options.ranks_per_thread),
-        context_{options, worker, {}, 0} {
+        watchdog_(std::chrono::seconds(options.watchdog_seconds)),
+        context_{options, worker, watchdog_, {}, 0} {
     if (options.root >= total_) {
       throw std::runtime_error(fmt::format("-r names a rank past the last, which is {}", total_ - 1));
     }
@@ -219,6 +220,7 @@ class Sweep {
   std::vector<harness::Buffer> buffers_;
   std::vector<Rank> ranks_;
   std::vector<Rank> peer_ranks_;  ///< empty unless the peer library has its own buffers
+  Watchdog watchdog_;
   SweepContext context_;
   std::vector<std::unique_ptr<Library>> libraries_;
   Results results_;

@@ -126,6 +126,8 @@ if(TUTTI_BUILD_PERF)
 
   add_library(faulty MODULE programs/faulty_library.c)
   target_link_libraries(faulty PRIVATE tutti)
+  add_library(hanging MODULE programs/hanging_library.c)
+  target_link_libraries(hanging PRIVATE tutti)
   add_library(overrunning MODULE programs/overrunning_library.c)
   target_link_libraries(overrunning PRIVATE tutti)
   add_library(profiler MODULE programs/profiler.c)

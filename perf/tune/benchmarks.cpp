@@ -102,7 +102,8 @@ Benchmark BenchmarkFactory::open(Kind kind, std::optional<Candidate> candidate) 
     options_.checks = checks ? 1 : 0;
     options_.iterations =
         static_cast<int>(std::clamp<std::uint64_t>((std::uint64_t{16} << 20) / bytes, 4, 40));
-    const SweepContext context{options_, worker_, {&rank_, 1}, rank_.capacity};
+    Watchdog none(std::chrono::seconds(0));
+    const SweepContext context{options_, worker_, none, {&rank_, 1}, rank_.capacity};
     const std::vector<Measurement> measured = Bench(context, workload, call, false).measure(libraries);
     for (const Measurement& measurement : measured) {
       if (measurement.wrong > 0U) throw std::runtime_error("a result is wrong; please report this");

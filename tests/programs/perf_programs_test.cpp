@@ -169,6 +169,15 @@ TEST_F(PerfPrograms, AWritePastTheOutputFailsTheRun) {
   EXPECT_THAT(outcome.output, HasSubstr("# Out of bounds values : 4 FAILED"));
 }
 
+TEST_F(PerfPrograms, TheWatchdogNamesTheLibraryThatHangs) {
+  const std::string flags = fmt::format("-t 2 --watchdog 3 --vs '{}'", built("lib/libhanging.so"));
+  EXPECT_TRUE(is_clean(all_reduce(flags + " -b 8 -e 8"), 1));
+  const Outcome outcome = all_reduce(flags + " -b 4000 -e 4000");
+  EXPECT_EQ(outcome.code, 1);
+  EXPECT_THAT(outcome.output, ::testing::ContainsRegex(
+                                  "libhanging.so .* has not finished its calls of 4000 bytes within 3 s"));
+}
+
 TEST_F(PerfPrograms, WriteJsonWithTheRatioToAPeer) {
   const std::string path = fmt::format("{}tutti-perf-{}.json", ::testing::TempDir(), getpid());
   ASSERT_TRUE(is_clean(

@@ -8,6 +8,8 @@ from pathlib import Path
 from comparisons import Launch, Model, Sweep
 
 SOURCE = Path(__file__).parents[2]
+TIMEOUT_SECONDS = 60
+WATCHDOG_SECONDS = TIMEOUT_SECONDS + 30  # later than Tutti's own error, which says more
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Method:
             *("-b", str(min(sweep.min_bytes, max_bytes)), "-e", str(max_bytes)),
             *("-f", str(sweep.factor or self.factor), "-d", datatype),
             *sweep.flags,
+            *("--watchdog", str(WATCHDOG_SECONDS)),
             *("--vs", sweep.peer or self.peer, "--trials", str(self.trials), "-J", str(report)),
         ]
         cap = {"NCCL_MAX_CTAS": str(max(self.shared_blocks // ranks, 1))} if self.shared_blocks else {}
@@ -77,7 +80,11 @@ class Method:
                 return [*mpirun, *tcp, *hosts[1:]]
 
     def _environment(self) -> dict[str, str]:
-        defaults = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "TUTTI_TIMEOUT": "60"}
+        defaults = {
+            "OMPI_ALLOW_RUN_AS_ROOT": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+            "TUTTI_TIMEOUT": str(TIMEOUT_SECONDS),
+        }
         if self.shared_blocks:
             defaults |= {
                 "NCCL_MULTI_RANK_GPU_ENABLE": "1",

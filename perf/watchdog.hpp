@@ -1,0 +1,45 @@
+// Ends the program if a library hangs. A peer library may have no timeout of its own.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <mutex>
+#include <stop_token>
+#include <thread>
+
+#include "library.hpp"
+
+namespace tutti::perf {
+
+class Watchdog {
+ public:
+  /// A library's warm-up, trial or check, which is watched for as long as this object exists.
+  class Step {
+   public:
+    Step(Watchdog& watchdog, Library& library, std::size_t bytes);
+    Step(const Step&) = delete;
+    Step& operator=(const Step&) = delete;
+    ~Step();
+
+   private:
+    friend Watchdog;
+
+    Watchdog& watchdog_;
+    Library& library_;
+    std::size_t bytes_;
+    std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  };
+
+  /// A Step may last for `limit`, or for any time if that is 0.
+  explicit Watchdog(std::chrono::seconds limit);
+
+ private:
+  void watch(const std::stop_token& stop);
+
+  std::chrono::seconds limit_;
+  std::mutex mutex_;
+  const Step* step_ = nullptr;
+  std::jthread thread_;  ///< last, so that it ends before the other members do
+};
+
+}  // namespace tutti::perf
