@@ -133,7 +133,7 @@ class Parser {
                "Microseconds between out of place and in place");
     add_number("-T,--timeout", options_.timeout_seconds, 0, "Sets TUTTI_TIMEOUT");
     add_number("--watchdog", options_.watchdog_seconds, 0,
-               "Fail if a warm-up, trial or check takes more seconds");
+               "Seconds that an init, trial, check or teardown may take; 0 is no limit");
     app_.add_option_function<int>(
         "-z,--blocking",
         [this](int given) {

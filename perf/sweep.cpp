@@ -65,6 +65,16 @@ class Sweep {
     if (!options.versus.empty()) add_peer();
   }
 
+  Sweep(const Sweep&) = delete;
+  Sweep& operator=(const Sweep&) = delete;
+
+  ~Sweep() {
+    for (std::size_t i = 0; i < libraries_.size(); ++i) {
+      const Watchdog::Step step(watchdog_, "the teardown of " + title_of(i));
+      libraries_[i].reset();
+    }
+  }
+
   Results run() {
     worker_.print(format_heading(options_, results_));
     for (int cycle = 0; options_.cycles == 0 || cycle < options_.cycles; ++cycle) {
@@ -80,6 +90,10 @@ class Sweep {
   }
 
  private:
+  [[nodiscard]] std::string title_of(std::size_t library) const {
+    return library == 0 ? "Tutti" : options_.versus;
+  }
+
   [[nodiscard]] std::size_t guarded_bytes() const { return context_.capacity + harness::kMaxGuardBytes; }
 
   [[nodiscard]] harness::Buffer allocate() const {
@@ -151,7 +165,11 @@ class Sweep {
 
     const std::optional<std::size_t> before = free_memory();
     const auto start = std::chrono::steady_clock::now();
-    Library& library = *libraries_.emplace_back(open());
+    {
+      const Watchdog::Step step(watchdog_, "the init of " + title_of(libraries_.size()));
+      libraries_.push_back(open());
+    }
+    Library& library = *libraries_.back();
     library.prepare(call, workload);
     Bench(context_, workload, call, false).run_once(library);
     worker_.barrier();

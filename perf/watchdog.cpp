@@ -5,11 +5,15 @@
 #include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 namespace tutti::perf {
 
 Watchdog::Step::Step(Watchdog& watchdog, Library& library, std::size_t bytes)
-    : watchdog_(watchdog), library_(library), bytes_(bytes) {
+    : Step(watchdog, fmt::format("a call of {} bytes in {}", bytes, library.name()), &library) {}
+
+Watchdog::Step::Step(Watchdog& watchdog, std::string description, Library* to_abort)
+    : watchdog_(watchdog), description_(std::move(description)), to_abort_(to_abort) {
   const std::scoped_lock lock(watchdog_.mutex_);
   watchdog_.step_ = this;
 }
@@ -32,11 +36,11 @@ void Watchdog::watch(const std::stop_token& stop) {
   while (!stopped.wait_for(lock, stop, std::chrono::milliseconds(250), is_overdue)) {
     if (stop.stop_requested()) return;
   }
-  fmt::print(stderr, "rank {}: {} has not finished its calls of {} bytes within {} s (--watchdog)\n",
-             step_->library_.ranks().front().number, step_->library_.name(), step_->bytes_, limit_.count());
+  fmt::print(stderr, "{} has not finished within {} s (--watchdog)\n", step_->description_, limit_.count());
   std::fflush(stdout);
-  step_->library_.abort();
-  std::this_thread::sleep_for(std::chrono::seconds(2));  // the exit ends other ranks, which must abort first
+  // NCCL's abort ends its kernels, but then waits until the program has destroyed its graphs.
+  if (step_->to_abort_ != nullptr) std::thread(&Library::abort, step_->to_abort_).detach();
+  std::this_thread::sleep_for(std::chrono::seconds(3));  // also for other ranks, which this exit will end
   std::_Exit(1);
 }
 

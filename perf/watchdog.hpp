@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <mutex>
 #include <stop_token>
+#include <string>
 #include <thread>
 
 #include "library.hpp"
@@ -13,10 +14,13 @@ namespace tutti::perf {
 
 class Watchdog {
  public:
-  /// A library's warm-up, trial or check, which is watched for as long as this object exists.
+  /// Is watched for as long as this object exists.
   class Step {
    public:
+    /// A warm-up, trial or check. If it hangs, `library` is aborted.
     Step(Watchdog& watchdog, Library& library, std::size_t bytes);
+    /// `description` is such as "the init of NCCL".
+    Step(Watchdog& watchdog, std::string description, Library* to_abort = nullptr);
     Step(const Step&) = delete;
     Step& operator=(const Step&) = delete;
     ~Step();
@@ -25,8 +29,8 @@ class Watchdog {
     friend Watchdog;
 
     Watchdog& watchdog_;
-    Library& library_;
-    std::size_t bytes_;
+    std::string description_;
+    Library* to_abort_;
     std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   };
 

@@ -68,7 +68,7 @@ TUTTI_DEVICE void poison(Ctx& ctx, std::byte* out, std::uint64_t bytes, std::byt
   }
 }
 
-/// Fills the outputs of the transfers that may move data in `stage`.
+/// Fills the outputs of the receives and copies that may move data in `stage`.
 template <Context Ctx>
 TUTTI_DEVICE void poison_receives(Ctx& ctx, const Transfer* transfers, int count, std::uint32_t stage) {
   TUTTI_NO_UNROLL

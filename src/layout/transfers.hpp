@@ -89,8 +89,9 @@ struct TransferPairs {
   };
 
   std::array<Pair, kMaxChannels> by_block{};
-  int count = 1;
-  std::array<Transfer, 1 + kCapacity> items{{{.stripes = 0}}};  ///< the first stands for no transfer
+  int count = 1;  ///< of `items`
+  /// The first stands for no transfer. Transfer::next and after_send are not indices in this array.
+  std::array<Transfer, 1 + kCapacity> items{{{.stripes = 0}}};
 };
 
 /// Returns nullopt if the launch needs the general kernel. `channels` is the communicator's number.

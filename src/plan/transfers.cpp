@@ -58,15 +58,16 @@ std::uint32_t channels_per_peer(const StagingLayout& layout) {
   return std::max(layout.channels() / static_cast<std::uint32_t>(layout.ranks()), 1U);
 }
 
-/// The channels that a message may use. A small one stays within those of its peer, so that no block has
-/// messages of two peers and the launch can take the faster kernel (TransferPairs).
+/// The number of channels that a message may use. Within a host, a small one takes no more than
+/// channels_per_peer(), so that messages to different peers get different blocks (TransferPairs).
 std::uint64_t stripes_for(const MachineModel& machine, std::uint64_t bytes, bool crosses_hosts) {
   const StagingLayout& layout = machine.base_layout;
   if (crosses_hosts)
     return std::min<std::uint64_t>(ceil_div(bytes, std::min(layout.slots().fifo, kMinNetPieceBytes)),
                                    layout.channels());
   const std::uint64_t min_piece = std::max(machine.max_block_threads * 16, kCacheLineBytes);
-  const bool is_small = bytes <= 4 * min_piece * channels_per_peer(layout);
+  const std::uint64_t max_small_piece = 4 * min_piece;
+  const bool is_small = bytes <= max_small_piece * channels_per_peer(layout);
   return std::min<std::uint64_t>(ceil_div(bytes, min_piece),
                                  is_small ? channels_per_peer(layout) : layout.channels());
 }

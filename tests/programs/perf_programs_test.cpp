@@ -172,10 +172,12 @@ TEST_F(PerfPrograms, AWritePastTheOutputFailsTheRun) {
 TEST_F(PerfPrograms, TheWatchdogNamesTheLibraryThatHangs) {
   const std::string flags = fmt::format("-t 2 --watchdog 3 --vs '{}'", built("lib/libhanging.so"));
   EXPECT_TRUE(is_clean(all_reduce(flags + " -b 8 -e 8"), 1));
-  const Outcome outcome = all_reduce(flags + " -b 4000 -e 4000");
-  EXPECT_EQ(outcome.code, 1);
-  EXPECT_THAT(outcome.output, ::testing::ContainsRegex(
-                                  "libhanging.so .* has not finished its calls of 4000 bytes within 3 s"));
+  for (const auto& [bytes, step] : {std::pair(4000, "a call of 4000 bytes in"), {2000, "the teardown of"}}) {
+    const Outcome outcome = all_reduce(fmt::format("{0} -b {1} -e {1}", flags, bytes));
+    EXPECT_EQ(outcome.code, 1);
+    EXPECT_THAT(outcome.output, HasSubstr(fmt::format("{} {}", step, built("lib/libhanging.so"))));
+    EXPECT_THAT(outcome.output, HasSubstr("has not finished within 3 s"));
+  }
 }
 
 TEST_F(PerfPrograms, WriteJsonWithTheRatioToAPeer) {
