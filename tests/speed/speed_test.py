@@ -31,7 +31,7 @@ class Speed(unittest.TestCase):
         self.assertEqual(outcome.returncode, 0, outcome.stderr)
         self.assertIn("The models are left out", outcome.stdout)
         reports = list(self.folder.glob("*.json"))
-        self.assertEqual(len(reports), 33)
+        self.assertEqual(len(reports), 34)
         for report in reports:
             name, _, datatype = report.stem.split(".")
             self.assertIn(f"| {name} | ", (self.folder / "speed.md").read_text())
