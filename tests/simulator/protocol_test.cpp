@@ -392,22 +392,25 @@ TEST(Simulated, SmallMessagesOfSeveralPeersAreRightWithAPairForEachBlock) {
   }
 }
 
+/// Adds one launch for `messages`, and gives the rank a short timeout.
+void add_transfers(Simulator& simulator, const MachineModel& machine, int rank,
+                   std::span<const Message> messages) {
+  simulator.rank(rank).launches.emplace_back(
+      plan_transfers(machine, make_transfers(machine, rank, messages), {}, nullptr).front());
+  simulator.rank(rank).device_comm.timeout_ticks = 20'000;
+}
+
 TEST(Simulated, AFailedPairPoisonsWhatOtherBlocksHaveReceived) {
   const MachineModel machine = tiny_machine(3, 4, false);
   Simulator simulator(machine, 1);
   const std::array<std::byte, 8> sent{};
   std::array<std::byte, 3 * sent.size()> received{};
-  const auto add = [&](int rank, std::span<const Message> messages) {
-    simulator.rank(rank).launches.emplace_back(
-        plan_transfers(machine, make_transfers(machine, rank, messages), {}, nullptr).front());
-    simulator.rank(rank).device_comm.timeout_ticks = 20'000;
-  };
   std::vector<Message> messages{{Transfer::Role::kSend, sent.data(), nullptr, sent.size(), 0}};
-  add(1, messages);  // rank 2 never sends
+  add_transfers(simulator, machine, 1, messages);  // rank 2 never sends
   for (int peer = 0; peer < 3; ++peer)
     messages.push_back(
         {Transfer::Role::kReceive, nullptr, &received.at(peer * sent.size()), sent.size(), peer});
-  add(0, messages);
+  add_transfers(simulator, machine, 0, messages);
   ASSERT_TRUE(as_transfer_pairs(std::get<TransferLaunch>(simulator.rank(0).launches[0]).transfers, 3));
   ASSERT_TRUE(simulator.run());
   EXPECT_EQ(static_cast<Fault>(simulator.rank(0).status.fault), Fault::kTimeout);
@@ -422,9 +425,7 @@ TEST(Simulated, AFailureOnOneChannelStopsSendsOnAll) {
     std::array<std::byte, 8> data{};
     const auto add = [&](int rank, Transfer::Role role, int peer) {
       const Message message{role, data.data(), data.data(), data.size(), peer};
-      simulator.rank(rank).launches.emplace_back(
-          plan_transfers(machine, make_transfers(machine, rank, {&message, 1}), {}, nullptr).front());
-      simulator.rank(rank).device_comm.timeout_ticks = 20'000;
+      add_transfers(simulator, machine, rank, {&message, 1});
     };
     add(1, Transfer::Role::kReceive, 0);
     add(1, Transfer::Role::kSend, 2);
