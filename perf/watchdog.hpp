@@ -14,12 +14,12 @@ namespace tutti::perf {
 
 class Watchdog {
  public:
-  /// Is watched for as long as this object exists.
+  /// A part of the run that must end in time. It lasts as long as this object.
   class Step {
    public:
     /// A warm-up, trial or check. If it hangs, `library` is aborted.
     Step(Watchdog& watchdog, Library& library, std::size_t bytes);
-    /// `description` is such as "the init of NCCL".
+    /// `description` begins the error message, for example "the init of Tutti".
     Step(Watchdog& watchdog, std::string description, Library* to_abort = nullptr);
     Step(const Step&) = delete;
     Step& operator=(const Step&) = delete;

@@ -94,7 +94,7 @@ struct TransferPairs {
   std::array<Transfer, 1 + kCapacity> items{{{.stripes = 0}}};
 };
 
-/// Returns nullopt if the launch needs the general kernel. `channels` is the communicator's number.
+/// Returns nullopt if the launch needs the general kernel. `channels` is StagingLayout::channels().
 inline std::optional<TransferPairs> as_transfer_pairs(const Transfers& transfers, std::uint32_t channels) {
   if (transfers.action != Transfers::Action::kRunItems || transfers.count > TransferPairs::kCapacity)
     return std::nullopt;

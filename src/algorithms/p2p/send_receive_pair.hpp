@@ -1,5 +1,5 @@
 // At most one send and one receive in each block: a single message, an exchange, a step of a ring or
-// pipeline, or small messages to and from several peers, which each begin at another block. A block
+// pipeline, or small messages to and from several peers, which use separate blocks. A block
 // may have a copy within the rank instead.
 //
 // Steps, Bytes and Reuse are as in send_receive.hpp, and peers see no difference. Two transfers need no

@@ -175,7 +175,7 @@ inline VariantCost ring_cost(Kind kind, RankCounts counts) {
     cost.network = {.bytes = cost.rank_bytes,
                     .steps = cost.steps - 1,
                     .startup_steps = has_root(kind) ? counts.hosts : 0.0};
-  if (counts.hosts == 1 && has_root(kind)) cost.steps = 2;  // a wait for the piece, and one for the credit
+  if (counts.hosts == 1 && has_root(kind)) cost.steps = 2;  // fitted: a hop takes about two rounds
   return cost;
 }
 
