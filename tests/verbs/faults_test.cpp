@@ -39,6 +39,7 @@ TEST_F(CutLink, DuringTrafficIsAnErrorAndANewCommunicatorWorksOnceItIsMended) {
         rank.join_over_verbs();  // keeps the endpoints open, and with them the broken connection
     ncclComm_t comm = rank.join_over_verbs();
     ASSERT_OK(checked_sum(comm, 1));
+    rank.barrier();  // or the cut could come while rank 1 is still in that call
     const std::jthread cutter([&] {
       if (rank.index == 0) network("cut");
     });
@@ -127,6 +128,7 @@ TEST_P(KilledPeer, IsAnErrorAndTheSurvivorsShrink) {
   run_job(3, [victim = GetParam()](Rank& rank) mutable {
     ncclComm_t comm = rank.join_over_verbs();
     ASSERT_OK(checked_sum(comm, 300'000));
+    rank.barrier();  // or the victim could die while a slower rank is still in that call
     const std::jthread killer([&] {
       std::this_thread::sleep_for(300ms);
       if (rank.index == victim) rank.die();
