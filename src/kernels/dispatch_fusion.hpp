@@ -11,6 +11,7 @@ namespace tutti {
 template <Context Ctx>
 TUTTI_DEVICE void end_fusion(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion, bool succeeded) {
   end_launch(ctx, comm, succeeded, [&]() TUTTI_INLINE {
+    if constexpr (!Ctx::kSingleThread) FusedLl<Ctx>::reset_after_failure(ctx, comm);
     TUTTI_NO_UNROLL
     for (int call = 0; call < fusion.count; ++call) poison_output(ctx, comm, fusion.calls[call]);
   });

@@ -166,6 +166,23 @@ TEST(Simulated, AFusionEndsOnAllBlocksWhenAPeerIsAbsentFromSomePointOn) {
   }
 }
 
+TEST(Simulated, AFailedFusionLeavesNoStatusForLaterOnes) {
+  int timeouts = 0;
+  for (std::uint64_t seed = 0; seed < seeds() / 3; ++seed) {
+    SimulatedProgram program(seed);
+    for (int i = 0; i < 3; ++i) program.add_group(true);
+    // So short a timeout fails a wait at any point, also after the hashes have matched.
+    for (int rank = 0; rank < program.ranks(); ++rank)
+      program.simulator.rank(rank).device_comm.timeout_ticks = 100 << seed % 6;
+    ASSERT_TRUE(program.simulator.run()) << "seed " << seed;
+    for (int rank = 0; rank < program.ranks(); ++rank) {
+      ASSERT_EQ(std::ranges::max(program.simulator.rank(rank).fusion_state), 0U) << "seed " << seed;
+      timeouts += program.fault(rank) == Fault::kTimeout ? 1 : 0;
+    }
+  }
+  EXPECT_GT(timeouts, 0);
+}
+
 TEST(Simulated, ATraceHasOneRecordForEachLaunch) {
   const auto log = std::make_unique<TraceLog>();
   for (std::uint64_t seed = 0; seed < 20; ++seed) {

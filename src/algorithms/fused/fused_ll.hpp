@@ -55,6 +55,13 @@ class FusedLl {
     return true;
   }
 
+  /// Resets the status of all blocks after a failed launch. One block calls it, after the others have ended.
+  static TUTTI_DEVICE void reset_after_failure(Ctx& ctx, const DeviceComm& comm) {
+    TUTTI_NO_UNROLL
+    for (std::uint32_t block = ctx.thread(); block < ctx.blocks(); block += ctx.threads())
+      ctx.store_word(&comm.fusion_state[block], 0);
+  }
+
  private:
   using Call = Fusion::Call;
 
