@@ -75,7 +75,7 @@ BESIDE_A_LIBRARY: tuple[Comparison, ...] = (
     *(Sweep(name, program) for name, program in PROGRAMS.items()),
     # 251 floats times a power of 5: no size is a whole number of 8-byte words.
     *(Sweep(f"{name}-uneven", program, min_bytes=1004, factor=5, ranks=(3, 6)) for name, program in PROGRAMS.items()),
-    Sweep("all-reduce-of-every-type", flags=("-G", "3", "-o", "all"), max_bytes=4 * MIB, factor=16, datatype="all"),
+    Sweep("all-reduce-of-every-type", flags=("-G", "3", "-o", "all"), max_bytes=64 * MIB, factor=16, datatype="all"),
     Sweep("all-reduce-in-long-graphs", flags=("-n", "200", "-G", "5"), max_bytes=32 * KIB),
     Sweep("all-reduce-without-graphs", flags=EAGER, max_bytes=32 * KIB),
     Sweep("all-reduce-from-threads", flags=EAGER, max_bytes=32 * KIB, launch=Launch.THREADS),
