@@ -9,13 +9,9 @@
 namespace tutti {
 
 template <Context Ctx>
-TUTTI_DEVICE void end_fusion(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion, bool succeeded) {
-  end_launch(ctx, comm, succeeded, [&]() TUTTI_INLINE {
-    if constexpr (!Ctx::kSingleThread) FusedLl<Ctx>::reset_after_failure(ctx, comm);
-    TUTTI_NO_UNROLL
-    for (int call = 0; call < fusion.count; ++call) poison_output(ctx, comm, fusion.calls[call]);
-  });
-  tracing::finish(ctx, comm);
+TUTTI_DEVICE void poison_outputs(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion) {
+  TUTTI_NO_UNROLL
+  for (int call = 0; call < fusion.count; ++call) poison_output(ctx, comm, fusion.calls[call]);
 }
 
 /// On one host.
@@ -31,14 +27,20 @@ TUTTI_DEVICE void run_fusion(Ctx& ctx, const DeviceComm& comm, const Fusion& fus
     Channel<Ctx> channel(ctx, comm, header_work, load_start_state(ctx, comm));
     succeeded = FusedLl<Ctx>(channel, header_work, fusion).run();
   }
-  end_fusion(ctx, comm, fusion, succeeded);
+  end_launch(ctx, comm, succeeded, [&]() TUTTI_INLINE {
+    if constexpr (!Ctx::kSingleThread) FusedLl<Ctx>::reset_after_failure(ctx, comm);
+    poison_outputs(ctx, comm, fusion);
+  });
+  tracing::finish(ctx, comm);
 }
 
 /// Across hosts.
 template <Context Ctx>
 TUTTI_DEVICE void run_routed_fusion(Ctx& ctx, const DeviceComm& comm, const Fusion& fusion) {
   tracing::start(ctx, comm);
-  end_fusion(ctx, comm, fusion, fused_routed<RoutedSchedule>(ctx, comm, fusion));
+  const bool succeeded = fused_routed<RoutedSchedule>(ctx, comm, fusion);
+  end_launch(ctx, comm, succeeded, [&]() TUTTI_INLINE { poison_outputs(ctx, comm, fusion); });
+  tracing::finish(ctx, comm);
 }
 
 }  // namespace tutti
