@@ -30,8 +30,16 @@ template <Context Ctx>
 struct Fp8Codec {
   using Stored = std::uint8_t;
   using Accumulator = float;
-  [[nodiscard]] TUTTI_DEVICE Accumulator widen(Stored code) const { return Ctx::widen_fp8(format, code); }
-  [[nodiscard]] TUTTI_DEVICE Stored narrow(Accumulator value) const { return Ctx::narrow_fp8(format, value); }
+  [[nodiscard]] TUTTI_DEVICE Accumulator widen(Stored code) const { return widen_pair(code)[0]; }
+  [[nodiscard]] TUTTI_DEVICE Stored narrow(Accumulator value) const {
+    return static_cast<Stored>(narrow_pair({value, 0}));
+  }
+  [[nodiscard]] TUTTI_DEVICE FloatPair widen_pair(std::uint16_t codes) const {
+    return Ctx::widen_fp8_pair(format, codes);
+  }
+  [[nodiscard]] TUTTI_DEVICE std::uint16_t narrow_pair(FloatPair values) const {
+    return Ctx::narrow_fp8_pair(format, values);
+  }
   Minifloat format;
 };
 
@@ -108,7 +116,15 @@ class Math {
   TUTTI_DEVICE void add(Total<Unit>& total, Unit unit, Accumulator weight) const {
     const auto codes = std::bit_cast<Codes<Unit>>(unit);
     TUTTI_UNROLL
-    for (std::size_t i = 0; i < total.size(); ++i) total[i] = add_one(total[i], codes[i], weight);
+    for (std::size_t i = 0; i < codes.size(); ++i) {
+      if constexpr (kConvertsPairs) {
+        const FloatPair values = codec_.widen_pair(codes[i]);
+        total[2 * i] = reduce(total[2 * i], values[0], weight);
+        total[2 * i + 1] = reduce(total[2 * i + 1], values[1], weight);
+      } else {
+        total[i] = add_one(total[i], codes[i], weight);
+      }
+    }
   }
 
   /// Applies the divisor and rounds to the stored type.
@@ -122,13 +138,21 @@ class Math {
     }
     Codes<Unit> codes;
     TUTTI_UNROLL
-    for (std::size_t i = 0; i < total.size(); ++i) codes[i] = codec_.narrow(total[i]);
+    for (std::size_t i = 0; i < codes.size(); ++i) {
+      if constexpr (kConvertsPairs) {
+        codes[i] = codec_.narrow_pair({total[2 * i], total[2 * i + 1]});
+      } else {
+        codes[i] = codec_.narrow(total[i]);
+      }
+    }
     return std::bit_cast<Unit>(codes);
   }
 
  private:
+  static constexpr bool kConvertsPairs = requires { &Codec::widen_pair; };
+  using Code = std::conditional_t<kConvertsPairs, std::uint16_t, Stored>;  ///< what one conversion takes
   template <class Unit>
-  using Codes = std::array<Stored, sizeof(Unit) / sizeof(Stored)>;
+  using Codes = std::array<Code, sizeof(Unit) / sizeof(Code)>;
 
   static constexpr bool kInteger = std::is_integral_v<Accumulator>;
 

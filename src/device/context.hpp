@@ -57,8 +57,8 @@ concept Context = requires(Ctx ctx, std::byte* bytes, std::uint64_t* word, LlLin
   { Ctx::kSingleThread } -> std::same_as<const bool&>;
   { ctx.template load<CacheHint::kStreaming, typename Ctx::Pack>(bytes) } -> std::same_as<typename Ctx::Pack>;
   ctx.template store<CacheHint::kCached>(bytes, typename Ctx::Pack{});
-  { Ctx::widen_fp8(Minifloat{}, std::uint8_t{}) } -> std::same_as<float>;
-  { Ctx::narrow_fp8(Minifloat{}, 0.0F) } -> std::same_as<std::uint8_t>;
+  { Ctx::widen_fp8_pair(Minifloat{}, std::uint16_t{}) } -> std::same_as<FloatPair>;
+  { Ctx::narrow_fp8_pair(Minifloat{}, FloatPair{}) } -> std::same_as<std::uint16_t>;
   { Ctx::widen_half(std::uint16_t{}) } -> std::same_as<float>;
   { Ctx::narrow_half(0.0F) } -> std::same_as<std::uint16_t>;
   { Ctx::narrow_bfloat16(0.0F) } -> std::same_as<std::uint16_t>;

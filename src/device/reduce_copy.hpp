@@ -105,17 +105,17 @@ TUTTI_DEVICE std::array<Pack, kWidth> reduce_at(Ctx& ctx, const M& math, const R
 
 /// The reduce loop, over whole aligned packs. `math` and `args` are passed by value: byte stores may alias
 /// anything, and would force the compiler to reload the fields of a reference.
-template <int kWidth, int kBatch, Context Ctx, class M, class Pack = typename Ctx::Pack>
+template <int kWidth, int kBatch, Context Ctx, class M>
 TUTTI_DEVICE void reduce_copy_packs(Ctx& ctx, const DeviceComm& comm, const M math,
                                     const ReduceCopyArgs args) {
-  using Tile = Tiling<Ctx, Pack, kWidth>;
+  using Tile = Tiling<Ctx, typename Ctx::Pack, kWidth>;
   const ReduceSpec spec = args.spec;
 
   TUTTI_NO_UNROLL
   for (std::uint32_t at = Tile::first(whole_block(ctx)); at < spec.bytes;
        at += Tile::stride(whole_block(ctx))) {
     const std::uint32_t left = spec.bytes - at;
-    const std::array<Pack, kWidth> results = reduce_at<kWidth, kBatch, Ctx, M, Pack>(ctx, math, args, at);
+    const auto results = reduce_at<kWidth, kBatch>(ctx, math, args, at);
 
     constexpr int kTargets = kSpecialized<Ctx> ? min_of(Ctx::kRanks, 4) : 1;
     for_each_rank_batch<Ctx, kTargets>(spec.targets, [&](Ranks batch) TUTTI_INLINE {
@@ -187,9 +187,6 @@ TUTTI_DEVICE void reduce_copy_typed(Ctx& ctx, const DeviceComm& comm, const M& m
   if constexpr (Ctx::kSingleThread) {
     const std::size_t done_bytes = ctx.reduce_leading_bytes(math, args);
     ctx.vectorised([&] { reduce_copy_tiles(ctx, math, args, done_bytes); });
-  } else if constexpr (sizeof(typename M::Accumulator) == 4 * sizeof(typename M::Stored)) {
-    // Widening fp8 takes the most registers, so the unit is a word.
-    reduce_copy_packs<1, 4, Ctx, M, std::uint64_t>(ctx, comm, math, args);
   } else if constexpr (sizeof(typename M::Stored) == 1) {  // a pack's totals take 16 registers
     reduce_copy_packs<1, 4>(ctx, comm, math, args);
   } else if constexpr (Ctx::kRanks == 2) {

@@ -29,11 +29,15 @@ std::uint64_t reciprocal(Arithmetic arithmetic, int divisor) {
 }
 
 /// An average is a sum followed by a division. To keep the sum from overflowing, floats wider than fp8 are
-/// first scaled by a power of two, which is exact. If `ranks` is a power of two, no division remains.
+/// first scaled by a power of two, which is exact. If `ranks` is a power of two, no division remains. fp8
+/// cannot overflow, so it is scaled only to save the division.
 void make_average(Work& work, int ranks) {
+  constexpr int kMaxFp8Scale = 64;  // its reciprocal is the least normal number of E4M3
   const Element element = work.arithmetic.element;
-  const bool scaled = !is_integer(element) && element != Element::kFp8;
-  const int scale = scaled ? static_cast<int>(std::bit_ceil(static_cast<unsigned>(ranks))) : 1;
+  const auto power_of_two = static_cast<int>(std::bit_ceil(static_cast<unsigned>(ranks)));
+  const bool scaled =
+      element == Element::kFp8 ? ranks == power_of_two && ranks <= kMaxFp8Scale : !is_integer(element);
+  const int scale = scaled ? power_of_two : 1;
   work.weight = reciprocal(work.arithmetic, scale);
   if (scale != ranks)
     work.arithmetic.divisor = static_cast<std::uint16_t>(scaled ? 65536 / scale * ranks : ranks);

@@ -2,6 +2,7 @@
 // them vectorise, and without float denormals, so that flush-to-zero modes do not change results.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstdint>
 
@@ -15,6 +16,8 @@ inline constexpr std::uint32_t kFloatNan = 0x7fc00000;
 
 constexpr std::uint32_t bits_of(float value) { return std::bit_cast<std::uint32_t>(value); }
 constexpr float float_of(std::uint32_t bits) { return std::bit_cast<float>(bits); }
+
+using FloatPair = std::array<float, 2>;
 
 /// A float format with a smaller exponent range than fp32. The last four fields are bit patterns in it.
 struct Minifloat {
@@ -74,6 +77,14 @@ constexpr Minifloat fp8_format(Fp8 encoding) {
       break;
   }
   return {7, 2, 16, 0x7f, 0x7f, 0x7f, 0x80};
+}
+
+// Two fp8 codes at once, as GPUs convert them. The first is in the low byte.
+constexpr FloatPair widen_fp8_pair(const Minifloat& format, std::uint16_t codes) {
+  return {format.widen(codes & 0xffU), format.widen(codes >> 8U)};
+}
+constexpr std::uint16_t narrow_fp8_pair(const Minifloat& format, FloatPair values) {
+  return static_cast<std::uint16_t>(format.narrow(values[0]) | format.narrow(values[1]) << 8);
 }
 
 constexpr float widen_bfloat16(std::uint16_t code) { return float_of(std::uint32_t{code} << 16); }

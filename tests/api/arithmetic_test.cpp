@@ -84,6 +84,15 @@ TEST_P(AnyHosts, TheAverageOfEqualValuesIsThatValue) {
   }
 }
 
+TEST_P(AnyHosts, AnFp8AverageIsRoundedOnce) {
+  const TestComm world(4, GetParam());
+  // A quarter of each input is too small for the type.
+  expect_everywhere(world, ncclFloat8e4m3, ncclAvg, {0x1p-9, 0x1p-9, 0x1p-9, 0x1p-9}, 0x1p-9);
+  expect_everywhere(world, ncclFloat8e5m2, ncclAvg, {0x1p-16, 0x1p-16, 0x1p-16, 0x1p-16}, 0x1p-16);
+  // The sum is too large for it.
+  expect_everywhere(world, ncclFloat8e4m3, ncclAvg, {240, 240, 208, 208}, 224);
+}
+
 TEST_P(AnyHosts, PartialResultsDoNotOverflow) {
   for (const char* variant : {"auto", "tree", "double-tree", "hierarchical", "ring"}) {
     SCOPED_TRACE(variant);

@@ -44,8 +44,8 @@ class BlockContext {
   static constexpr auto any = HostContext::any;
   static constexpr auto increment = HostContext::increment;
   static constexpr auto add = HostContext::add;
-  static constexpr auto widen_fp8 = HostContext::widen_fp8;
-  static constexpr auto narrow_fp8 = HostContext::narrow_fp8;
+  static constexpr auto widen_fp8_pair = HostContext::widen_fp8_pair;
+  static constexpr auto narrow_fp8_pair = HostContext::narrow_fp8_pair;
   static constexpr auto widen_half = HostContext::widen_half;
   static constexpr auto narrow_half = HostContext::narrow_half;
   static constexpr auto narrow_bfloat16 = HostContext::narrow_bfloat16;

@@ -87,9 +87,11 @@ class SimulatedContext {
     }
   }
 
-  static float widen_fp8(const Minifloat& format, std::uint8_t code) { return format.widen(code); }
-  static std::uint8_t narrow_fp8(const Minifloat& format, float value) {
-    return static_cast<std::uint8_t>(format.narrow(value));
+  static FloatPair widen_fp8_pair(const Minifloat& format, std::uint16_t codes) {
+    return tutti::widen_fp8_pair(format, codes);
+  }
+  static std::uint16_t narrow_fp8_pair(const Minifloat& format, FloatPair values) {
+    return tutti::narrow_fp8_pair(format, values);
   }
   static float widen_half(std::uint16_t code) { return half_format().widen(code); }
   static std::uint16_t narrow_half(float value) {

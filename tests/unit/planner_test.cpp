@@ -7,6 +7,7 @@
 #include <random>
 
 #include "algorithms/variants.hpp"
+#include "plan/make_work.hpp"
 #include "plan/signature.hpp"
 #include "plan/transfers.hpp"
 #include "support/collective_of.hpp"
@@ -275,6 +276,19 @@ TEST(MachineModel, ManyFastLinksGetMoreBlocksUpToAQuarterOfTheGpu) {
   EXPECT_EQ(layout(4, 304, xgmi).channels(), 32);
   EXPECT_EQ(layout(8, 110, xgmi).channels(), 32);
   EXPECT_EQ(layout(8, 304, {.rate = 64}).channels(), 32);  // over PCIe
+}
+
+TEST(Planner, AnFp8AverageDividesOnlyIfTheTypeLacksItsWeight) {
+  for (const int hosts : {1, 3, 8, 16, 256}) {
+    const MachineModel machine = cluster_of(hosts);
+    for (const ncclDataType_t type : {ncclFloat8e4m3, ncclFloat8e5m2}) {
+      const Collective call{.count = 1, .type = type, .reduction = {ncclAvg}};
+      const Work work = make_work(machine, call, plan_collective(machine, call));
+      const float weight = fp8_format(work.arithmetic.fp8).widen(static_cast<std::uint32_t>(work.weight));
+      EXPECT_EQ(static_cast<float>(work.arithmetic.divisor) / weight, 8 * hosts);
+      EXPECT_EQ(work.arithmetic.divisor == 1, hosts == 1 || hosts == 8) << hosts;
+    }
+  }
 }
 
 TEST(Signature, TellsEveryField) {

@@ -79,11 +79,11 @@ struct GpuContext : intrinsics::VotingBarrier {
     }
   }
 
-  static TUTTI_DEVICE float widen_fp8(const Minifloat& format, std::uint8_t code) {
-    return intrinsics::widen_fp8(format, code);
+  static TUTTI_DEVICE FloatPair widen_fp8_pair(const Minifloat& format, std::uint16_t codes) {
+    return intrinsics::widen_fp8_pair(format, codes);
   }
-  static TUTTI_DEVICE std::uint8_t narrow_fp8(const Minifloat& format, float value) {
-    return static_cast<std::uint8_t>(intrinsics::narrow_fp8(format, value));
+  static TUTTI_DEVICE std::uint16_t narrow_fp8_pair(const Minifloat& format, FloatPair values) {
+    return intrinsics::narrow_fp8_pair(format, values);
   }
   static TUTTI_DEVICE float widen_half(std::uint16_t code) { return intrinsics::widen_half(code); }
   static TUTTI_DEVICE std::uint16_t narrow_half(float value) { return intrinsics::narrow_half(value); }

@@ -125,8 +125,8 @@ TUTTI_DEVICE void store_streaming(Unit* to, Unit unit) {
   __builtin_nontemporal_store(unit, as_global(to));
 }
 
-TUTTI_DEVICE float widen_fp8(const Minifloat& format, std::uint8_t code) { return format.widen(code); }
-TUTTI_DEVICE std::uint32_t narrow_fp8(const Minifloat& format, float value) { return format.narrow(value); }
+using tutti::narrow_fp8_pair;
+using tutti::widen_fp8_pair;
 TUTTI_DEVICE float widen_half(std::uint16_t code) { return std::bit_cast<_Float16>(code); }
 TUTTI_DEVICE std::uint16_t narrow_half(float value) {
   return std::bit_cast<std::uint16_t>(static_cast<_Float16>(value));
@@ -240,19 +240,22 @@ TUTTI_DEVICE std::uint16_t narrow_bfloat16(float value) {
 // NVIDIA's GPUs have only OCP's two encodings of fp8, and convert them in hardware from sm_89 on.
 #if __CUDA_ARCH__ >= 890
 /// E5M2 is the upper byte of a half.
-TUTTI_DEVICE float widen_fp8(const Minifloat& format, std::uint8_t code) {
-  const std::uint16_t from_e4m3 = __nv_cvt_fp8_to_halfraw(code, __NV_E4M3).x;
-  return widen_half(format.mantissa_bits == 3 ? from_e4m3 : static_cast<std::uint16_t>(code << 8));
+TUTTI_DEVICE FloatPair widen_fp8_pair(const Minifloat& format, std::uint16_t codes) {
+  const auto from_e4m3 = std::bit_cast<std::uint32_t>(__nv_cvt_fp8x2_to_halfraw2(codes, __NV_E4M3));
+  const std::uint32_t halves = format.mantissa_bits == 3 ? from_e4m3 : __byte_perm(codes, 0, 0x1404);
+  return {widen_half(static_cast<std::uint16_t>(halves)),
+          widen_half(static_cast<std::uint16_t>(halves >> 16))};
 }
 /// The hardware saturates infinities too, which E5M2 must keep.
-TUTTI_DEVICE std::uint32_t narrow_fp8(const Minifloat& format, float value) {
-  const std::uint32_t e4m3 = __nv_cvt_float_to_fp8(value, __NV_SATFINITE, __NV_E4M3);
-  const std::uint32_t e5m2 = __nv_cvt_float_to_fp8(value, __NV_SATFINITE, __NV_E5M2);
-  return format.mantissa_bits == 3 ? e4m3 : e5m2 + (isinf(value) ? 1 : 0);
+TUTTI_DEVICE std::uint16_t narrow_fp8_pair(const Minifloat& format, FloatPair values) {
+  const float2 pair{values[0], values[1]};
+  const std::uint16_t e4m3 = __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3);
+  const std::uint16_t e5m2 = __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E5M2);
+  return format.mantissa_bits == 3 ? e4m3 : e5m2 + (isinf(pair.x) ? 1 : 0) + (isinf(pair.y) ? 0x100 : 0);
 }
 #else
-TUTTI_DEVICE float widen_fp8(const Minifloat& format, std::uint8_t code) { return format.widen(code); }
-TUTTI_DEVICE std::uint32_t narrow_fp8(const Minifloat& format, float value) { return format.narrow(value); }
+using tutti::narrow_fp8_pair;
+using tutti::widen_fp8_pair;
 #endif
 
 TUTTI_DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
