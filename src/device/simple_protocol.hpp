@@ -75,7 +75,7 @@ class SimpleProtocol {
             .weights = channel_.weights(previous_round),
             .own_index = comm_.rank,
             .slots = channel_.staging + slot(previous_round, SlotKind::kInput, 0),
-            .pitch = comm_.layout.slots().simple,
+            .pitch = comm_.layout.simple_pitch(),
             .inboxes = channel_.inboxes(),
             .inputs = swapped(previous_round) ? comm_.staging : nullptr,
             .input_offset = slot(previous_round, SlotKind::kInput, comm_.rank),

@@ -43,7 +43,7 @@ struct RoundHeader {
 };
 
 /// Which of a sender's two slots in a set: that for its input, or that for what it has reduced. One-shot
-/// needs only the first, and a fusion borrows the second.
+/// needs only the first. A fusion borrows the second, and so does a Simple piece that is larger than a slot.
 enum class SlotKind : std::uint8_t { kInput, kResult };
 
 inline constexpr std::uint32_t kCacheLineBytes = 128;  ///< keeps different writers off one cache line
@@ -114,6 +114,9 @@ class StagingLayout {
   /// The distance between the LL slots of consecutive sources.
   [[nodiscard]] constexpr std::uint32_t ll_pitch() const { return kCacheLineBytes + 2 * slots_.ll; }
 
+  /// The same for Simple. A source's result slot follows its input slot, so one piece can fill both.
+  [[nodiscard]] constexpr std::uint32_t simple_pitch() const { return 2 * slots_.simple; }
+
   /// The size of a Lamport slot. An LL slot has room for a word for each of its lines
   /// (device/lamport_lines.hpp).
   [[nodiscard]] constexpr std::uint32_t lamport_bytes() const {
@@ -133,7 +136,8 @@ class StagingLayout {
   }
   [[nodiscard]] constexpr std::uint32_t simple_slot(std::uint32_t channel, std::uint32_t round,
                                                     SlotKind slot_kind, int source) const {
-    return simple_area_ + slot(channel, round, slot_kind, source) * slots_.simple;
+    const auto in_set = static_cast<std::uint32_t>(2 * source + static_cast<int>(slot_kind));
+    return simple_area_ + (slot(channel, round, SlotKind::kInput, 0) + in_set) * slots_.simple;
   }
 
   /// The offset of FIFO `index` on channel 0. Each further channel adds channel_pitch().

@@ -37,16 +37,17 @@ LinkModel link_model_of(const MachineFacts& facts) {
   return link_model;
 }
 
-/// A rank with its own GPU is bound by the links, and 32 blocks leave room for the application's kernels.
+/// A rank with its own GPU is bound by the links, and these blocks leave room for the application's kernels.
+constexpr std::uint32_t kUsualBlocks = 32;
+
 /// Where each pair has its own link, a block's threads are split among the links. Many fast links then get
 /// more blocks, up to a quarter of the GPU.
 std::uint32_t blocks_on_own_gpu(const MachineFacts& facts) {
-  constexpr std::uint32_t kMinBlocks = 32;
   constexpr double kGbsPerBlock = 4;  // an estimate: RCCL gives 112 blocks to 7 links of 64 GB/s or more
-  if (facts.links.rate_is_shared) return kMinBlocks;
+  if (facts.links.rate_is_shared) return kUsualBlocks;
   const double rate = facts.links.rate * (facts.placement.max_local_ranks() - 1);
   const auto wanted = static_cast<std::uint32_t>(std::min(rate / kGbsPerBlock, facts.compute_units / 4.0));
-  return std::max(std::bit_floor(wanted), kMinBlocks);
+  return std::max(std::bit_floor(wanted), kUsualBlocks);
 }
 
 /// On a shared GPU, the blocks of waiting ranks must not keep a late rank's kernels from ever running. So the
@@ -73,15 +74,24 @@ std::uint32_t slot_bytes(std::uint32_t budget, std::uint32_t slots, std::uint32_
   return std::clamp(std::bit_floor(budget / slots), kKiB, max_slot);
 }
 
+/// What a block handles between two fences with Simple: a slot for each rank, in total. It is enough to
+/// amortize a fence, and little enough for all blocks' staging to stay in cache. Fewer blocks thus get larger
+/// chunks, in no more memory than kUsualBlocks take. Peer access does not count, since it may be dropped
+/// later.
+std::uint32_t chunk_bytes(const MachineFacts& facts, std::uint32_t channels) {
+  constexpr std::uint32_t kLeast = 128 * kKiB;
+  if (facts.interconnect == Interconnect::kCpuMemory) return kLeast;
+  return kLeast * std::bit_floor(std::clamp(std::min(facts.compute_units, kUsualBlocks) / channels, 1U, 4U));
+}
+
 StagingLayout::Slots size_slots(const MachineFacts& facts, std::uint32_t channels) {
   const auto ranks = static_cast<std::uint32_t>(facts.ranks);
   if (ranks == 1)
     return {.ll = kCacheLineBytes, .simple = 4 * kKiB, .fifo = kCacheLineBytes};  // nothing is sent
 
-  // A block's chunk is large enough to amortize a fence, and small enough for staging to stay in cache.
   const bool cpu = facts.interconnect == Interconnect::kCpuMemory;
   const std::uint32_t simple =
-      slot_bytes(std::min(128 * kKiB, facts.limits.buff_size / 4), ranks, 512 * kKiB);
+      slot_bytes(std::min(chunk_bytes(facts, channels), facts.limits.buff_size / 4), ranks, 512 * kKiB);
   const std::uint32_t fifo =
       slot_bytes(cpu ? kMiB : 8 * kMiB, channels * ranks, std::min(2 * simple * ranks, 64 * kKiB));
   return {

@@ -29,8 +29,8 @@ std::uint64_t reciprocal(Arithmetic arithmetic, int divisor) {
 }
 
 /// An average is a sum followed by a division. To keep the sum from overflowing, floats wider than fp8 are
-/// first scaled by a power of two, which is exact. If `ranks` is a power of two, no division remains. fp8
-/// cannot overflow, so it is scaled only to save the division.
+/// first scaled by a power of two, which is exact. If `ranks` is a power of two, no division remains. An fp32
+/// sum of fp8 values cannot overflow, so those are scaled only to save the division.
 void make_average(Work& work, int ranks) {
   constexpr int kMaxFp8Scale = 64;  // its reciprocal is the least normal number of E4M3
   const Element element = work.arithmetic.element;

@@ -29,11 +29,19 @@ struct GridAndPiece {
   std::uint64_t chunks_per_block;
 };
 
+/// Whether a piece fills a sender's input slot and its result slot, which halves the rounds. Only the slots
+/// to or from the root are in use, so they still fit the cache. A reduction's bounce buffer has only one
+/// slot.
+bool fills_both_slots(Variant variant, Kind kind) {
+  return variant == Variant::kOneShotBulk && has_root(kind) && !reduces(kind);
+}
+
 /// Divides `bytes_per_peer` evenly among blocks and their chunks. The block count comes from
 /// `tuned_grid` if that is set; otherwise blocks are added while each still gets about `min_piece` bytes.
 /// Each block gets `min_chunks` chunks or more, if they are that large too.
-GridAndPiece divide_among_blocks(const MachineModel& machine, Variant variant, std::uint64_t bytes_per_peer,
-                                 std::uint64_t min_chunks, std::optional<Grid> tuned_grid) {
+GridAndPiece divide_among_blocks(const MachineModel& machine, Variant variant, Kind kind,
+                                 std::uint64_t bytes_per_peer, std::uint64_t min_chunks,
+                                 std::optional<Grid> tuned_grid) {
   const KernelFamily family = family_of(variant);
   const bool simple = uses_simple_protocol(family);
   const bool ll = uses_ll_protocol(family);
@@ -43,7 +51,8 @@ GridAndPiece divide_among_blocks(const MachineModel& machine, Variant variant, s
   const std::uint32_t threads = std::min(
       tuned_grid ? std::max(tuned_grid->threads, ll ? 1 : Grid::kWarpSize) : machine.max_block_threads,
       machine.max_block_threads);
-  const std::uint32_t max_piece = largest_piece(machine, variant, threads);
+  const std::uint32_t max_piece =
+      largest_piece(machine, variant, threads) * (fills_both_slots(variant, kind) ? 2 : 1);
   const std::uint32_t per_thread = kMinBytesPerThread.at(static_cast<std::size_t>(family));
   const std::uint32_t min_piece =
       std::min(machine.fabric ? kMinNetPieceBytes
@@ -135,7 +144,7 @@ std::optional<Plan> plan_variant(const MachineModel& machine, Variant variant, C
       machine.interconnect == Interconnect::kHostStaged && info.family == KernelFamily::kSimple;
   const auto sent_and_received = static_cast<std::uint64_t>(2 * cost.rank_bytes * static_cast<double>(bytes));
   const GridAndPiece division =
-      divide_among_blocks(machine, variant, ceil_div(bytes, cost.pieces_per_chunk),
+      divide_among_blocks(machine, variant, kind, ceil_div(bytes, cost.pieces_per_chunk),
                           is_pipelined_through_host ? pipelined_chunks(sent_and_received) : 0, tuned_grid);
   if (info.family == KernelFamily::kWord && division.chunks_per_block > 1) return std::nullopt;
 

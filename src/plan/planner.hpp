@@ -46,7 +46,7 @@ std::vector<Plan> list_plans(const MachineModel& machine, Kind kind, std::uint64
 /// link.
 std::uint64_t pipelined_chunks(std::uint64_t link_bytes);
 
-/// The maximum bytes that a block can send to one peer at a time.
+/// The maximum bytes that a block can send to one peer in one slot.
 std::uint32_t largest_piece(const MachineModel& machine, Variant variant, std::uint32_t threads);
 
 /// Why the planner skips `variant` regardless of its speed; empty if the variant is eligible. `forced` means

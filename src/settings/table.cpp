@@ -114,7 +114,8 @@ constexpr std::array kSettings{
         "256 GB/s; less on a [shared GPU](api.md#limits).",
         parse_max_blocks},
     Setting{"NCCL_BUFFSIZE", "bytes, such as 262144",
-            "The staging memory of each block. Default, and the most: 524288. The least: 4096 for each rank.",
+            "The staging memory of each block. Default, and the most: 524288. On a GPU that is up to twice "
+            "as high with 16 blocks or fewer, and four times with 8 or fewer. The least: 4096 for each rank.",
             parse_buff_size},
     Setting{"NCCL_COMM_BLOCKING", "0 or 1", "Overrides `blocking` in the config.", parse_blocking},
     Setting{"NCCL_GRAPH_MIXING_SUPPORT", "0 or 1",

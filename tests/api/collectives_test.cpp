@@ -81,7 +81,7 @@ TEST_P(Collectives, PipelineThroughManyRounds) {
   const ScopedSetting blocks("NCCL_MAX_CTAS", "2");  // so that a GPU needs many rounds too
   // Under a sanitizer, as many rounds with an eighth of the data.
   const std::size_t scale = kSanitized ? 8 : 1;
-  const auto slots = kSanitized ? std::make_optional<ScopedSetting>("NCCL_BUFFSIZE", "65536") : std::nullopt;
+  const ScopedSetting slots("NCCL_BUFFSIZE", kSanitized ? "65536" : "524288");
   for (const int ranks : {2, 3, 4}) {
     for (const Pattern pattern : kCollectives) {
       const bool split = harness::layout_of({pattern, 1, ncclDouble, ncclSum, 0, ranks}, 0).in_count > 1;

@@ -15,6 +15,7 @@ using Registration = DeviceTest;
 TEST_F(Registration, ResultsAreTheSameWhicheverRanksHaveRegistered) {
   const ScopedSetting protocol("NCCL_PROTO", "Simple");
   const ScopedSetting blocks("NCCL_MAX_CTAS", "3");
+  const ScopedSetting slots("NCCL_BUFFSIZE", "262144");  // so that rounds follow a restart
   for (const int ranks : kSanitized ? std::vector{3} : std::vector{2, 4, 5}) {
     std::vector<Scenario> scenarios;
     const auto add = [&](const Case& call, bool misaligned) {

@@ -136,6 +136,7 @@ TEST_F(LayerNorms, MatchTheReferenceWithTheSameBitsFusedOrNot) {
       const auto solve_by = [&](const char* variant) {
         const ScopedSetting setting("TUTTI_ALGO", variant);
         const ScopedSetting blocks("NCCL_MAX_CTAS", "2");  // so that the calls take several rounds
+        const ScopedSetting slots("NCCL_BUFFSIZE", "524288");
         return problem.solve();
       };
       const Bytes fused = solve_by("two-shot-bulk");

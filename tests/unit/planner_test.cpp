@@ -50,7 +50,8 @@ TEST(Planner, EveryPlanFitsItsSlotsAndGivesEachBlockWork) {
                         (plan.variant == Variant::kRing && kind == Kind::kAllReduce);
     const std::uint64_t chunk = std::uint64_t{plan.piece} * (sliced ? ranks : 1);
     ASSERT_TRUE(implements(plan.variant, kind, ranks));
-    ASSERT_LE(plan.piece, slot_by_family.at(static_cast<std::size_t>(family)));
+    const bool may_fill_two = plan.variant == Variant::kOneShotBulk && has_root(kind) && !reduces(kind);
+    ASSERT_LE(plan.piece, slot_by_family.at(static_cast<std::size_t>(family)) * (may_fill_two ? 2 : 1));
     ASSERT_EQ(plan.piece % (uses_ll_protocol(family) ? kLlWordBytes : kCacheLineBytes), 0);
     ASSERT_LE(plan.grid.blocks, machine.base_layout.channels());
     ASSERT_LT((plan.grid.blocks - 1) * chunk, bytes);
@@ -276,6 +277,37 @@ TEST(MachineModel, ManyFastLinksGetMoreBlocksUpToAQuarterOfTheGpu) {
   EXPECT_EQ(layout(4, 304, xgmi).channels(), 32);
   EXPECT_EQ(layout(8, 110, xgmi).channels(), 32);
   EXPECT_EQ(layout(8, 304, {.rate = 64}).channels(), 32);  // over PCIe
+}
+
+TEST(MachineModel, FewerBlocksGetLargerSlotsInNoMoreMemory) {
+  const auto layout = [](Interconnect interconnect, std::uint32_t compute_units, CommLimits limits) {
+    return model_machine({.ranks = 8,
+                          .interconnect = interconnect,
+                          .max_block_threads = 256,
+                          .compute_units = compute_units,
+                          .limits = limits})
+        .base_layout;
+  };
+  using enum Interconnect;
+  const StagingLayout usual = layout(kGpuLinks, 304, {});
+  const std::uint32_t slot = usual.slots().simple;
+  EXPECT_EQ(layout(kGpuLinks, 304, {.max_blocks = 16}).slots().simple, 2 * slot);
+  EXPECT_EQ(layout(kGpuLinks, 304, {.max_blocks = 1}).slots().simple, 4 * slot);
+  EXPECT_EQ(layout(kGpuLinks, 304, {.max_blocks = 1, .buff_size = 512 * kKiB}).slots().simple, slot);
+  EXPECT_EQ(layout(kOneGpu, 16, {.max_blocks = 16}).slots().simple, slot);
+  EXPECT_EQ(layout(kHostStaged, 304, {.max_blocks = 1}).slots().simple, 4 * slot);  // as before a fallback
+  for (std::uint32_t blocks = 1; blocks < usual.channels(); ++blocks)
+    EXPECT_LE(layout(kGpuLinks, 304, {.max_blocks = blocks}).staging_bytes(), usual.staging_bytes())
+        << blocks;
+}
+
+TEST(Planner, ARootedCopyFillsBothOfASendersSlots) {
+  const MachineModel machine = machine_of(Interconnect::kGpuLinks, 8);
+  const StagingLayout& layout = machine.base_layout;
+  EXPECT_EQ(layout.simple_slot(1, 1, SlotKind::kResult, 5),
+            layout.simple_slot(1, 1, SlotKind::kInput, 5) + layout.slots().simple);
+  for (const Kind kind : {Kind::kGather, Kind::kScatter})
+    EXPECT_EQ(plan_collective(machine, kind, 64 * kMiB).piece, layout.simple_pitch());
 }
 
 TEST(Planner, AnFp8AverageDividesOnlyIfTheTypeLacksItsWeight) {

@@ -115,7 +115,7 @@ std::vector<Trial> list_trials() {
   }
   // One block only: with all blocks, a Simple variant needs megabytes before it reuses its staging buffer.
   trials.push_back(
-      {"several-rounds", {name_of(Variant::kTwoShotBulk), 1}, run_calls, {{kAllReduce, 100'004, ncclFloat}}});
+      {"several-rounds", {name_of(Variant::kTwoShotBulk), 1}, run_calls, {{kAllReduce, 400'004, ncclFloat}}});
   return trials;
 }
 
