@@ -37,7 +37,8 @@ LinkModel link_model_of(const MachineFacts& facts) {
   return link_model;
 }
 
-/// A rank with its own GPU is bound by the links, and these blocks leave room for the application's kernels.
+/// Enough for a rank with its own GPU, which is bound by the links. Leaves room for the application's
+/// kernels.
 constexpr std::uint32_t kUsualBlocks = 32;
 
 /// Where each pair has its own link, a block's threads are split among the links. Many fast links then get
@@ -74,10 +75,12 @@ std::uint32_t slot_bytes(std::uint32_t budget, std::uint32_t slots, std::uint32_
   return std::clamp(std::bit_floor(budget / slots), kKiB, max_slot);
 }
 
-/// What a block handles between two fences with Simple: a slot for each rank, in total. It is enough to
-/// amortize a fence, and little enough for all blocks' staging to stay in cache. Fewer blocks thus get larger
-/// chunks, in no more memory than kUsualBlocks take. Peer access does not count, since it may be dropped
-/// later.
+/// The bytes that a block handles between two fences with Simple: its slots for all ranks together. A chunk
+/// is large enough to amortize a fence, and small enough for all blocks' staging to stay in cache. So fewer
+/// blocks get larger chunks, in no more memory than kUsualBlocks take.
+///
+/// The size is the same with and without peer access, because a communicator may fall back to host memory
+/// after it has allocated its staging.
 std::uint32_t chunk_bytes(const MachineFacts& facts, std::uint32_t channels) {
   constexpr std::uint32_t kLeast = 128 * kKiB;
   if (facts.interconnect == Interconnect::kCpuMemory) return kLeast;

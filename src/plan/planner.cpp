@@ -30,8 +30,8 @@ struct GridAndPiece {
 };
 
 /// Whether a piece fills a sender's input slot and its result slot, which halves the rounds. Only the slots
-/// to or from the root are in use, so they still fit the cache. A reduction's bounce buffer has only one
-/// slot.
+/// to or from the root are in use, so they still fit the cache. A reduction must not: its bounce buffer would
+/// then overwrite the mailbox of algorithms/epilogue/word_norm.hpp.
 bool fills_both_slots(Variant variant, Kind kind) {
   return variant == Variant::kOneShotBulk && has_root(kind) && !reduces(kind);
 }

@@ -295,7 +295,7 @@ TEST(MachineModel, FewerBlocksGetLargerSlotsInNoMoreMemory) {
   EXPECT_EQ(layout(kGpuLinks, 304, {.max_blocks = 1}).slots().simple, 4 * slot);
   EXPECT_EQ(layout(kGpuLinks, 304, {.max_blocks = 1, .buff_size = 512 * kKiB}).slots().simple, slot);
   EXPECT_EQ(layout(kOneGpu, 16, {.max_blocks = 16}).slots().simple, slot);
-  EXPECT_EQ(layout(kHostStaged, 304, {.max_blocks = 1}).slots().simple, 4 * slot);  // as before a fallback
+  EXPECT_EQ(layout(kHostStaged, 304, {.max_blocks = 1}).slots().simple, 4 * slot);  // as with peer access
   for (std::uint32_t blocks = 1; blocks < usual.channels(); ++blocks)
     EXPECT_LE(layout(kGpuLinks, 304, {.max_blocks = blocks}).staging_bytes(), usual.staging_bytes())
         << blocks;
