@@ -69,6 +69,17 @@ class Speed(unittest.TestCase):
         self.assertIn("| 2 | half | 0.25 | 0.12 |", text)
         self.assertIn("| 2 | bfloat16 | 1.00 | 1.00 |", text)
 
+    def test_each_number_of_ranks_has_its_own_column(self):
+        flags = ("--peer", BUILD / "lib/libtutti.so", "--types", "float", "--no-plots", "--only")
+        self.assertEqual(self.speed(*flags, "all-reduce", "--ranks", "2", "3").returncode, 0)
+        self.assertEqual(self.speed(*flags, "gather", "--ranks", "3").returncode, 0)
+        self.set_times("all-reduce.2.float", lambda row: (1, {1024: 2, 2048: 8}[row["bytes"]]))
+        self.set_times("all-reduce.3.float", lambda _: (2, 1))
+        text = self.set_times("gather.3.float", lambda _: (1, 3))
+        self.assertIn("| mean and least ratio | type | 2 ranks | 3 ranks |", text)
+        self.assertIn("| all-reduce | float | 4.00, 2.00 | 0.50, 0.50 |", text)
+        self.assertIn("| gather | float |  | 3.00, 3.00 |", text)
+
     def test_copies_give_a_share_and_no_loss(self):
         self.assertEqual(self.speed("--most", str(2 << 20), "--only", "all-reduce-beside-a-copy").returncode, 0)
         text = self.set_times("all-reduce-beside-a-copy.2.float", lambda row: (1 << 20, 1 << 19))

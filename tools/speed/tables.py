@@ -1,5 +1,6 @@
 """The runs as Markdown."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from statistics import geometric_mean
@@ -36,6 +37,16 @@ def ratios(runs: Sequence[Run]) -> str:
         where = f"{place_of(worst, run)}, {run.ranks} ranks, {run.datatype}"
         rows.append((comparison, str(len(cells)), f"{mean:.2f}", f"{worst.ratio:.2f}", where))
     return table(("comparison", "cells", "geometric mean", "least", "at"), rows)
+
+
+def ratios_by_ranks(runs: Sequence[Run]) -> str:
+    cells: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
+    for run in runs:
+        values = [cell.ratio for cell in run.cells]
+        cells[run.comparison, run.datatype][run.ranks] = f"{geometric_mean(values):.2f}, {min(values):.2f}"
+    counts = sorted({run.ranks for run in runs})
+    rows = ([*key, *(row.get(count, "") for count in counts)] for key, row in cells.items())
+    return table(("mean and least ratio", "type", *(f"{count} ranks" for count in counts)), rows)
 
 
 def losses(model_rows: Sequence[ModelRow], runs: Sequence[Run]) -> str:
@@ -88,7 +99,7 @@ def document(model_rows: Sequence[ModelRow], runs: Sequence[Run]) -> str:
     if model_rows:
         text += f"\n## Inside a model\n\n{models(model_rows)}"
     if compared := [run for run in runs if not run.beside_copies]:
-        text += f"\n## Collectives alone\n\n{ratios(compared)}"
+        text += f"\n## Collectives alone\n\n{ratios(compared)}\n{ratios_by_ranks(compared)}"
     if model_rows or compared:
         text += f"\n## Where Tutti is slower\n\n{losses(model_rows, compared)}"
     if plain := [run for run in runs if run.comparison == "all-reduce"]:
