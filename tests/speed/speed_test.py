@@ -27,9 +27,13 @@ class Speed(unittest.TestCase):
         return subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
 
     def test_every_comparison_runs_and_is_drawn(self):
-        outcome = self.speed("--peer", BUILD / "lib/libtutti.so", "--ranks", "2", "--types", "bfloat16")
+        (self.folder / "torch.py").write_text("raise ImportError('no PyTorch here')")
+        flags = ("--peer", BUILD / "lib/libtutti.so", "--ranks", "2", "--types", "bfloat16", "--python", sys.executable)
+        with mock.patch.dict(os.environ, PYTHONPATH=str(self.folder)):
+            outcome = self.speed(*flags)
         self.assertEqual(outcome.returncode, 0, outcome.stderr)
-        self.assertIn("The models are left out", outcome.stdout)
+        for model in ("decode", "bert"):
+            self.assertRegex(outcome.stdout, f"{model} is left out.*no PyTorch here")
         reports = list(self.folder.glob("*.json"))
         self.assertEqual(len(reports), 34)
         for report in reports:

@@ -54,6 +54,12 @@ class Method:
         ]
         if self.shared_blocks:  # with all blocks taken by ranks that wait, a late rank's GEMM may never start
             words += ["--nccl-blocks", str(max(self.shared_blocks * 7 // 8 // ranks, 1))]
+        return Command(words, self._model_environment())
+
+    def import_command(self, model: Model) -> Command:
+        return Command([self.python, "-c", f"import {', '.join(model.imports)}"], self._model_environment())
+
+    def _model_environment(self) -> dict[str, str]:
         environment = self._environment()
 
         def prepend(name: str, path: Path) -> None:
@@ -63,7 +69,7 @@ class Method:
         prepend("PYTHONPATH", SOURCE / "python")
         if self.on_gpu and "/" in self.peer:  # in place of PyTorch's own RCCL or NCCL
             prepend("LD_PRELOAD", Path(self.peer))
-        return Command(words, environment)
+        return environment
 
     def _launch(self, launch: Launch, ranks: int, program: list[str]) -> list[str]:
         mpirun = ["mpirun", "--oversubscribe", *(() if self.peer == "mpi" else ("--bind-to", "none"))]

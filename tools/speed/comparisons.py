@@ -38,6 +38,7 @@ class Model:
 
     name: str
     script: str  # relative to the source directory
+    imports: tuple[str, ...]  # the modules without which it cannot run
     heads: int
     flags: tuple[str, ...] = ()
     ranks: tuple[int, ...] = (2, 4)  # unless --ranks is given
@@ -62,7 +63,7 @@ WINDOWS = ("-G", "3", "-R", "2")
 TUNED_SOCKETS = tuple(
     f"--vs-env=NCCL_{setting}" for setting in ("SOCKET_NTHREADS=1", "NSOCKS_PERTHREAD=1", "MIN_CTAS=4")
 )
-DECODE = Model("decode", "perf/torch_decode.py", heads=8)
+DECODE = Model("decode", "perf/torch_decode.py", imports=("tutti.distributed",), heads=8)
 
 
 def over_tcp(name: str, flags: tuple[str, ...]) -> Sweep:
@@ -71,7 +72,7 @@ def over_tcp(name: str, flags: tuple[str, ...]) -> Sweep:
 
 BESIDE_A_LIBRARY: tuple[Comparison, ...] = (
     DECODE,
-    Model("bert", "examples/bert.py", heads=16, flags=("--batch", "1", "8")),
+    Model("bert", "examples/bert.py", imports=("tutti.ops", "transformers"), heads=16, flags=("--batch", "1", "8")),
     *(Sweep(name, program) for name, program in PROGRAMS.items()),
     # 251 floats times a power of 5: no size is a whole number of 8-byte words.
     *(Sweep(f"{name}-uneven", program, min_bytes=1004, factor=5, ranks=(3, 6)) for name, program in PROGRAMS.items()),
@@ -99,7 +100,7 @@ BESIDE_A_LIBRARY: tuple[Comparison, ...] = (
 )
 
 BESIDE_MPI: tuple[Comparison, ...] = (
-    Model(DECODE.name, DECODE.script, DECODE.heads, flags=("--batch", "1", "16"), ranks=(2,)),
+    Model(DECODE.name, DECODE.script, DECODE.imports, DECODE.heads, flags=("--batch", "1", "16"), ranks=(2,)),
     Sweep("all-reduce", flags=(), min_bytes=8, max_bytes=64 * MIB, ranks=(2,)),
     # Not beside MPI, which lacks the narrow floats. Open MPI 4.1's vectorised sums of uint8 also saturate.
     Sweep("all-reduce-of-every-type", flags=(), max_bytes=16 * MIB, factor=4, peer="copy", datatype="all", ranks=(2,)),

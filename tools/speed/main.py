@@ -25,10 +25,6 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def has_pytorch(python: str) -> bool:
-    return subprocess.run([python, "-c", "import torch"], capture_output=True, check=False).returncode == 0
-
-
 def parse() -> tuple[argparse.Namespace, list[Comparison]]:
     parser = argparse.ArgumentParser(prog="speed.sh", description=__doc__)
     add = parser.add_argument
@@ -57,9 +53,6 @@ def parse() -> tuple[argparse.Namespace, list[Comparison]]:
     names = list(known) if options.only is None else options.only
     if unknown := [name for name in names if name not in known]:
         parser.error(f"there is no comparison {unknown[0]}; there are {', '.join(known)}")
-    if options.only is None and not has_pytorch(options.python):
-        print(f"==> The models are left out, since {options.python} has no PyTorch; --python names another", flush=True)
-        names = [name for name in names if not isinstance(known[name], Model)]
     return options, [known[name] for name in names]
 
 
@@ -78,6 +71,16 @@ def succeeds(command: Command, limit: int) -> bool:
     return job.returncode == 0
 
 
+def has_imports(method: Method, model: Model) -> bool:
+    """Prints the cause if it has not."""
+    command = method.import_command(model)
+    outcome = subprocess.run(command.words, env=command.environment, capture_output=True, text=True, check=False)
+    if outcome.returncode != 0:
+        cause = outcome.stderr.strip().rpartition("\n")[2]
+        print(f"==> {model.name} is left out. {method.python} says: {cause}. --python names another.", flush=True)
+    return outcome.returncode == 0
+
+
 def list_runs(options: argparse.Namespace, comparison: Comparison) -> Iterator[tuple[Path, Command]]:
     """Each run's report, and the command that writes it with the suffix .part."""
     method = Method(
@@ -90,6 +93,8 @@ def list_runs(options: argparse.Namespace, comparison: Comparison) -> Iterator[t
         trials=options.trials,
         shared_blocks=options.share,
     )
+    if isinstance(comparison, Model) and options.only is None and not has_imports(method, comparison):
+        return
     for ranks in options.ranks or comparison.ranks:
         if not isinstance(comparison, Model):
             for datatype in [comparison.datatype] if comparison.datatype else options.types:

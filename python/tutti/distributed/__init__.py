@@ -2,12 +2,14 @@
 
 import torch.distributed
 
+from tutti._pytorch import require
 from tutti._registration import register
 from tutti.communicator import Communicator
 from tutti.distributed.process_group import ProcessGroup
 
 __all__ = ["ProcessGroup", "communicator"]
 
+require(__name__, 2, 8)
 register()
 
 

@@ -1,4 +1,4 @@
-"""The process group. It is written in Python, so that one wheel serves every PyTorch."""
+"""The process group. It is written in Python, so that a wheel is not tied to one version of PyTorch."""
 
 import atexit
 import datetime

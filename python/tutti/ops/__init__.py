@@ -4,6 +4,11 @@
 A function whose name ends in an underscore overwrites its first argument.
 """
 
+# ruff: noqa: E402
+from tutti._pytorch import require
+
+require(__name__, 2, 10)  # first, since the modules below import what an older PyTorch lacks
+
 from tutti.ops.batch import Batch
 from tutti.ops.collectives import all_gather, all_reduce, all_reduce_, all_reduce_coalesced_, reduce_scatter
 from tutti.ops.linear import all_gather_linear, linear_all_reduce, linear_all_reduce_layer_norm, linear_reduce_scatter
